@@ -1,0 +1,247 @@
+// The engine: the chain rule, applied along the tape from the output back.
+//
+// A node's gradient is the sum of what arrives from every op that used it, so it has to wait for
+// them all. Those ops all ran after it did. So it is enough always to take the *newest* node that
+// has a gradient: nothing more can be on its way there. No sorting or counting is needed.
+//
+// The rules run as ordinary ops. With `create_graph` those go on the tape like any others, and
+// that is all there is to higher derivatives.
+#include <map>
+#include <span>
+#include <unordered_map>
+#include <wick/autograd.hpp>
+#include <wick/ops.hpp>
+
+#include "check.hpp"
+#include "tracer.hpp"
+#include "walk.hpp"
+
+namespace wick {
+
+namespace {
+
+using detail::modes;
+using detail::node_of;
+
+struct Arrival {
+  std::shared_ptr<Node> node;
+  Tensor gradient;
+};
+
+class BackwardPass {
+ public:
+  // With `wanted`, edges to other nodes are not followed.
+  BackwardPass(bool create_graph, std::optional<bool> retain_graph,
+               const std::unordered_set<const Node*>* wanted = nullptr)
+      : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {}
+
+  void start_from(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients) {
+    if (!gradients.empty() && gradients.size() != outputs.size()) {
+      fail<AutogradError>("there are {} outputs but {} gradients.", outputs.size(),
+                          gradients.size());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& y = outputs[i];
+      if (!y.requires_grad()) {
+        fail<AutogradError>(
+            "the output does not require a gradient. It depends on no tensor that does, or it was "
+            "computed under a NoGradGuard, or it is a gradient found without create_graph.");
+      }
+      const bool is_given = !gradients.empty() && gradients[i].defined();
+      if (!is_given && y.numel() != 1) {
+        fail<AutogradError>(
+            "the output {} has more than one element. Sum it, or give its gradient.", y.shape());
+      }
+      if (is_given && (gradients[i].shape() != y.shape() || gradients[i].device() != y.device())) {
+        fail<ShapeError>("the output is {} on {}, but its gradient is {} on {}.", y.shape(),
+                         y.device(), gradients[i].shape(), gradients[i].device());
+      }
+      deliver(node_of(y), is_given ? gradients[i].to(y.dtype()) : ones_like(y));
+    }
+  }
+
+  // Returns the gradients of the nodes that `keeps` picks. They are handed over only at the end,
+  // so a pass that fails changes no grad().
+  template <class Keeps>
+  std::vector<Arrival> run(const Keeps& keeps) {
+    std::vector<Arrival> kept;
+    while (!frontier_.empty()) {
+      Arrival arrival = std::move(frontier_.extract(frontier_.begin()).mapped());
+      run_hooks(arrival);
+      if (keeps(*arrival.node)) kept.push_back(arrival);
+      if (!arrival.node->is_leaf()) pass_back(arrival.node, arrival.gradient);
+    }
+    return kept;
+  }
+
+ private:
+  void deliver(const std::shared_ptr<Node>& node, Tensor gradient) {
+    Arrival& waiting = frontier_[node->sequence];
+    waiting.gradient = waiting.node ? waiting.gradient + gradient : std::move(gradient);
+    waiting.node = node;
+  }
+
+  static void run_hooks(Arrival& arrival) {
+    const auto hooks = arrival.node->hooks;  // copies, since a hook may add or remove hooks
+    for (const auto& slot : hooks) {
+      const HookHandle::Hook hook = *slot;
+      if (!hook) continue;
+      // The same tensor may be on its way to other nodes too, and the hook might write to it.
+      arrival.gradient = detail::unshared(std::move(arrival.gradient));
+      const Tensor replacement = hook(arrival.gradient);
+      if (!replacement.defined()) continue;
+      if (replacement.shape() != arrival.node->shape) {
+        fail<ShapeError>("a hook returned {} for a gradient of {}.", replacement.shape(),
+                         arrival.node->shape);
+      }
+      arrival.gradient = replacement.to(arrival.node->dtype);
+    }
+  }
+
+  // Undoes the broadcasting and promotion that the input went through, for every op at once.
+  static Tensor conform(const Tensor& gradient, const Node& input) {
+    if (gradient.shape() == input.shape) return gradient.to(input.dtype);
+    if (!broadcasts_to(input.shape, gradient.shape())) {
+      fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
+                       input.shape);
+    }
+    const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
+    return gradient.sum_to_size(input.shape).to(input.dtype);
+  }
+
+  void pass_back(const std::shared_ptr<Node>& node, const Tensor& dy) {
+    std::optional<detail::ModuleScope> module;
+    if (node->place) module.emplace(node->place->path.c_str(), *node->place->type);
+
+    for (detail::Edge& edge : node->edges) {
+      if (wanted_ != nullptr && !wanted_->contains(edge.input.get())) continue;
+      Tensor dx;
+      {
+        const detail::Override<bool> backward(modes.backward, true);
+        const Op op(node->name, dy);
+        dx = follow(node, edge, dy);
+        if (dx.defined()) dx = op.result(conform(dx, *edge.input));
+      }
+      if (dx.defined()) deliver(edge.input, std::move(dx));
+
+      // What was saved is most of a model's memory, so it goes as soon as it has been used.
+      const auto is_tensor = [](const detail::Saved& saved) { return saved.value.is_tensor(); };
+      if (!retain_ && std::any_of(edge.saved.begin(), edge.saved.end(), is_tensor)) {
+        edge.saved.clear();
+        edge.rule = nullptr;
+      }
+    }
+  }
+
+  TraceSpan section_ = Tracer::section("backward");
+  GradModeGuard recording_;
+  AutocastGuard no_autocast_{false};  // the forward pass has settled every dtype
+  bool retain_;
+  const std::unordered_set<const Node*>* wanted_;
+  std::map<uint64_t, Arrival, std::greater<>> frontier_;  // newest first
+};
+
+constexpr const char* kDerivative = "derivative";
+
+// A gradient fit to hand to the user: it shares memory with nothing. Under create_graph it also
+// gets a node that marks it as a derivative, so that it is on the tape even if it is a constant.
+Tensor handed_over(Tensor gradient, const std::shared_ptr<Node>& input) {
+  Tensor own = detail::unshared(std::move(gradient));
+  if (!modes.grad) return own.impl().base || own.requires_grad() ? own.detach() : own;
+
+  const bool is_constant = !own.requires_grad();
+  std::vector<detail::Edge> edges(1);
+  edges[0].input = is_constant ? input : node_of(own);
+  edges[0].rule = [is_constant](const Tensor& dy, const detail::Saved*) {
+    return is_constant ? Tensor() : dy;
+  };
+  Tensor marked = own.detach();
+  detail::attach(marked, kDerivative, std::move(edges));
+  return marked;
+}
+
+void accumulate(Arrival arrival) {
+  const Tensor owner(arrival.node->keeper.lock());
+  if (!owner.defined()) return;
+  Tensor& total = owner.impl().grad;
+  // The owner may have been moved to another device or dtype since the forward pass.
+  arrival.gradient = arrival.gradient.to(owner.device()).to(owner.dtype());
+  if (!total.defined()) {
+    total = handed_over(std::move(arrival.gradient), arrival.node);
+  } else if (modes.grad || total.requires_grad()) {
+    total = handed_over(total + arrival.gradient, arrival.node);
+  } else {
+    total += arrival.gradient;
+  }
+}
+
+}  // namespace
+
+void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
+              const BackwardOptions& options) {
+  BackwardPass pass(options.create_graph, options.retain_graph);
+  pass.start_from(outputs, gradients);
+  for (Arrival& arrival : pass.run([](const Node& node) { return !node.keeper.expired(); })) {
+    accumulate(std::move(arrival));
+  }
+}
+
+void Tensor::backward(const BackwardOptions& options) const {
+  wick::backward({*this}, {}, options);
+}
+
+void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
+  wick::backward({*this}, {gradient}, options);
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  std::unordered_map<const Node*, Tensor> gradients;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].requires_grad()) {
+      fail<AutogradError>(
+          "grad: input {} does not require a gradient. Call requires_grad_() on it before it is "
+          "used.",
+          i);
+    }
+    gradients[node_of(inputs[i]).get()];
+  }
+
+  // Only the nodes on a path from an input to an output need to be visited.
+  std::unordered_set<const Node*> wanted;
+  bool may_be_unused = options.allow_unused;
+  for (const Node* node : nodes_behind(outputs)) {
+    const auto is_wanted = [&](const detail::Edge& edge) {
+      return wanted.contains(edge.input.get());
+    };
+    if (gradients.contains(node) ||
+        std::any_of(node->edges.begin(), node->edges.end(), is_wanted)) {
+      wanted.insert(node);
+    }
+    may_be_unused = may_be_unused || node->name == kDerivative;
+  }
+
+  BackwardPass pass(options.create_graph, options.retain_graph, &wanted);
+  pass.start_from(outputs, options.grad_outputs);
+  for (size_t i = 0; i < inputs.size() && !may_be_unused; ++i) {
+    if (wanted.contains(node_of(inputs[i]).get())) continue;
+    fail<AutogradError>(
+        "grad: no output was computed from input {}. If that is expected, pass {{.allow_unused = "
+        "true}}.",
+        i);
+  }
+  for (Arrival& arrival : pass.run([&](const Node& node) { return gradients.contains(&node); })) {
+    gradients[arrival.node.get()] = std::move(arrival.gradient);
+  }
+
+  std::vector<Tensor> results;
+  for (const Tensor& input : inputs) {
+    Tensor& gradient = gradients[node_of(input).get()];
+    if (!gradient.defined()) gradient = zeros_like(input);
+    results.push_back(handed_over(std::move(gradient), node_of(input)));
+    gradient = results.back();  // an input that is listed again gets a copy
+  }
+  return results;
+}
+
+}  // namespace wick

@@ -1,0 +1,279 @@
+"""Times Wick beside PyTorch and JAX in one run, and prints tables of ratios.
+
+  steps    the MLP training step, eager and compiled
+  drawn    the same for MLPs of random widths, depths, batches, activations and optimizers
+  ops      single ops
+  models   the training steps of the CNN and the GPT, with their peak memory
+  whole    the fashion_mnist example, from process start
+  build    compiling a small trainer
+
+Each program is run several times, in turn with the others, and the median is shown.
+"""
+
+import argparse
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+Command = list[str | Path]
+Times = dict[str, dict[str, float]]  # microseconds, by row and then by contestant
+
+WORKLOADS = {
+    "tiny": "2-32-32-1:32:tanh:mse:adam:float32",
+    "mnist": "784-256-128-10:128:relu:cross_entropy:adam:float32",
+    "large": "784-1024-1024-10:512:relu:cross_entropy:adam:float32",
+}
+GPU_WORKLOADS = {
+    "narrow": "32-64-64-64-16:262144:relu:mse:adam:bfloat16",
+    "wide": "1024-4096-4096-4096-1000:8192:relu:cross_entropy:adam:bfloat16",
+}
+
+
+def output_of(command: Command) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def measure(commands: list[tuple[str, Command]], repeats: int) -> Times:
+    """Each command prints lines of a row's name, perhaps a mode, and a time, with tabs between."""
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for _ in range(repeats):
+        for contestant, command in commands:
+            for line in output_of(command).splitlines():
+                row, *mode, value = line.split("\t")
+                samples[row][" ".join([contestant, *mode])].append(float(value))
+    return {
+        row: {contestant: statistics.median(values) for contestant, values in times.items()}
+        for row, times in samples.items()
+    }
+
+
+def median_seconds(commands: list[Command], repeats: int) -> list[float]:
+    def seconds(command: Command) -> float:
+        start = time.perf_counter()
+        output_of(command)
+        return time.perf_counter() - start
+
+    runs = [[seconds(command) for command in commands] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*runs, strict=True)]
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
+        print("|", " | ".join(cell.ljust(n) for cell, n in zip(row, widths, strict=True)), "|")
+    print(flush=True)
+
+
+def show(microseconds: float | None) -> str:
+    if microseconds is None:
+        return ""
+    return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"
+
+
+def draw_workloads(count: int, seed: int) -> dict[str, str]:
+    rng = random.Random(seed)
+
+    def between(low: int, high: int) -> int:
+        """Each doubling is as likely as the next."""
+        return round(low * (high / low) ** rng.random())
+
+    drawn = []
+    for _ in range(count):
+        hidden = [between(8, 1000) for _ in range(rng.randint(1, 5))]
+        widths = "-".join(str(width) for width in [between(2, 1000), *hidden, between(2, 100)])
+        activation = rng.choice(["relu", "tanh", "sigmoid", "gelu"])
+        loss = rng.choice(["mse", "cross_entropy"])
+        optimizer = rng.choice(["adam", "sgd", "rmsprop"])
+        drawn.append(f"{widths}:{between(4, 2000)}:{activation}:{loss}:{optimizer}:float32")
+    return {spec.removesuffix(":float32"): spec for spec in drawn}
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.programs: Path = args.build / "bench"
+        self.where = [args.device, str(args.threads)]
+        self.on_cpu: bool = args.device == "cpu"
+
+    def libtorch_flags(self) -> tuple[list[str], list[str]]:
+        """For compiling, and for linking."""
+        script = "import torch; print(torch.__path__[0])"
+        root = Path(output_of([self.args.torch_python, "-c", script]).strip())
+        library = (root / "lib/libtorch.so").resolve().parent
+        headers = library.parent / "include"
+        return (
+            [f"-isystem{headers}", f"-isystem{headers}/torch/csrc/api/include"],
+            [
+                f"-L{library}",
+                f"-Wl,-rpath,{library},--allow-shlib-undefined",
+                "-ltorch",
+                "-ltorch_cpu",
+                "-lc10",
+            ],
+        )
+
+    def libtorch_step(self) -> Path:
+        source, program = HERE / "libtorch_step.cpp", self.programs / "libtorch_step"
+        if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+            includes, libraries = self.libtorch_flags()
+            output_of(["c++", "-std=c++20", "-O2", *includes, source, "-o", program, *libraries])
+        return program
+
+    def steps(self, workloads: dict[str, str]) -> None:
+        contestants: dict[str, Command] = {"Wick": [self.programs / "wick_step", *self.where]}
+        if self.on_cpu:
+            contestants["libtorch"] = [self.libtorch_step(), str(self.args.threads)]
+        for mode in ["eager"] if self.on_cpu else ["eager", "graphed", "compiled", "tuned"]:
+            contestants[f"PyTorch {mode}"] = [
+                self.args.torch_python,
+                HERE / "torch_step.py",
+                *self.where,
+                mode,
+            ]
+        jax: Command = [self.args.jax_python, HERE / "jax_step.py", *self.where]
+        contestants["JAX"] = [*jax, "jit"]
+
+        commands = [
+            (name, [*command, *workloads.values()]) for name, command in contestants.items()
+        ]
+        if "tiny" in workloads:
+            commands.append(("JAX scan", [*jax, "scan", workloads["tiny"]]))
+        times = measure(commands, self.args.repeats)
+
+        baseline = "libtorch" if self.on_cpu else "PyTorch eager"
+        columns = ["Wick eager", "Wick compiled", "Wick first call"]
+        columns += [name for name, _ in commands[1:]]
+        table = [["Step", *columns, f"{baseline} / eager", "fastest peer / compiled"]]
+        for name, spec in workloads.items():
+            row = times[spec]
+            fastest = min(row[peer] for peer in contestants if not peer.startswith("Wick"))
+            ratios = [row[baseline] / row["Wick eager"], fastest / row["Wick compiled"]]
+            table.append(
+                [name, *(show(row.get(c)) for c in columns), *(f"{r:.2f}×" for r in ratios)]
+            )
+        print_table(table)
+
+    def ops(self) -> None:
+        wick = self.programs / "wick_ops"
+        commands: list[tuple[str, Command]] = [
+            ("Wick", [wick, *self.where]),
+            ("PyTorch", [self.args.torch_python, HERE / "torch_ops.py", *self.where]),
+        ]
+        if not self.on_cpu:
+            commands.append(("Wick on the CPU", [wick, "cpu", str(self.args.threads)]))
+        times = measure(commands, self.args.repeats)
+
+        others = [name for name, _ in commands[1:]]
+        table = [["Op", "Wick", *others, *(f"{other} / Wick" for other in others)]]
+        for name, row in times.items():
+            if "Wick" in row:
+                ratios = [
+                    f"{row[other] / row['Wick']:.2f}×" if other in row else "" for other in others
+                ]
+                table.append([name, *(show(row.get(c)) for c in ["Wick", *others]), *ratios])
+        print_table(table)
+        speedups = [row["PyTorch"] / row["Wick"] for row in times.values() if "PyTorch" in row]
+        mean = statistics.geometric_mean(speedups)
+        print(f"Lowest {min(speedups):.2f}×, geometric mean {mean:.2f}×")
+        for op in ("copy", "exp", "sum"):
+            small, large = (times[f"{op} {size}"]["Wick"] for size in ("10M", "100M"))
+            speed = (4 if op == "sum" else 8) * 1e5 / large
+            print(f"{op}: 100M took {large / small:.1f} times as long as 10M, at {speed:.0f} GB/s")
+        print()
+
+    def models(self) -> None:
+        commands: list[tuple[str, Command]] = [
+            ("Wick", [self.programs / "wick_models", *self.where]),
+            ("PyTorch", [self.args.torch_python, HERE / "torch_models.py", *self.where]),
+        ]
+        columns = ["Wick eager", "Wick compiled", "PyTorch"]
+        table = [["Step", *columns, "PyTorch / eager", "PyTorch / compiled"]]
+        for name, row in measure(commands, self.args.repeats).items():
+            cells = [
+                f"{row[c] / 2**20:.1f} MiB" if "memory" in name else show(row[c]) for c in columns
+            ]
+            ratios = [row["PyTorch"] / row[f"Wick {mode}"] for mode in ("eager", "compiled")]
+            table.append([name, *cells, *(f"{ratio:.2f}×" for ratio in ratios)])
+        print_table(table)
+
+    def whole(self) -> None:
+        command: Command = [
+            self.args.build / "examples/fashion_mnist",
+            "--device",
+            self.args.device,
+        ]
+        command = ["env", f"OMP_NUM_THREADS={self.args.threads}", *command]
+        times = median_seconds([[*command, "--eager"], command], self.args.repeats)
+        print_table(
+            [["Whole run", "Eager", "Compiled"], ["fashion_mnist", *(f"{t:.2f} s" for t in times)]]
+        )
+
+    def build(self) -> None:
+        compiler: Command = [
+            "c++",
+            "-std=c++20",
+            "-O2",
+            "-c",
+            HERE / "small_trainer.cpp",
+            "-o",
+            "/dev/null",
+        ]
+        folders = [HERE.parent / "include", *HERE.parent.glob("*/include")]
+        both = [
+            [f"-I{folder}" for folder in folders],
+            ["-DUSE_LIBTORCH", *self.libtorch_flags()[0]],
+        ]
+        wick, libtorch = median_seconds([[*compiler, *flags] for flags in both], self.args.repeats)
+        print_table(
+            [
+                ["Compiling", "Wick", "libtorch", "libtorch / Wick"],
+                [
+                    "a small trainer",
+                    f"{wick:.2f} s",
+                    f"{libtorch:.1f} s",
+                    f"{libtorch / wick:.1f}×",
+                ],
+            ]
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("tables", nargs="*", default=["steps"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=10, help="how many MLPs to draw")
+    parser.add_argument("--seed", type=int, default=0, help="for drawing them")
+    parser.add_argument("--build", type=Path, default=HERE.parent / "build")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
+    parser.add_argument("--jax-python", default=sys.executable, help="one that has jax and optax")
+    args = parser.parse_args()
+
+    bench = Bench(args)
+    tables = {
+        "steps": lambda: bench.steps(WORKLOADS if bench.on_cpu else WORKLOADS | GPU_WORKLOADS),
+        "drawn": lambda: bench.steps(draw_workloads(args.draws, args.seed)),
+        "ops": bench.ops,
+        "models": bench.models,
+        "whole": bench.whole,
+        "build": bench.build,
+    }
+    if unknown := set(args.tables) - set(tables):
+        parser.error(f"there is no table called {unknown.pop()}")
+    try:
+        for name in args.tables:
+            tables[name]()
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error}\nThe peers need `pip install torch jax optax`; see --help.")
+
+
+if __name__ == "__main__":
+    main()

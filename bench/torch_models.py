@@ -1,0 +1,106 @@
+"""Times the steps of wick_models.cpp in eager PyTorch, and finds their peak memory.
+
+Usage: torch_models.py DEVICE THREADS
+"""
+
+import sys
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+from common import microseconds_per_call
+from torch import nn
+from torch.nn import functional
+
+VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 96, 64, 128, 4, 4
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.out = nn.Linear(WIDTH, WIDTH)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(WIDTH),
+            nn.Linear(WIDTH, 4 * WIDTH),
+            nn.GELU("tanh"),
+            nn.Linear(4 * WIDTH, WIDTH),
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        y = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(y.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torch.device) -> int:
+    """What tensors hold at the worst moment of a step, parameters and Adam's state included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        step(0)
+        return torch.cuda.max_memory_allocated()
+    adam.zero_grad()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step(0)
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
+    return 3 * sum(p.nbytes for p in adam.state) + max(accumulate(changes))
+
+
+def report(name: str, model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
+    device = torch.get_default_device()
+    adam = torch.optim.Adam(model.parameters(), fused=True)
+
+    def step(_: int) -> None:
+        adam.zero_grad()
+        loss().backward()
+        adam.step()
+
+    wait = torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
+    print(name, microseconds_per_call(step, wait), sep="\t")
+    print(f"{name} memory", peak_bytes(step, adam, device), sep="\t")
+
+
+def time_cnn() -> None:
+    def stage(inputs: int, outputs: int) -> list[nn.Module]:
+        return [
+            nn.Conv2d(inputs, outputs, 3, padding=1),
+            nn.MaxPool2d(2),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        ]
+
+    head = [
+        nn.Flatten(),
+        nn.Linear(64 * 7 * 7, 128),
+        nn.ReLU(),
+        nn.Dropout(0.25),
+        nn.Linear(128, 10),
+    ]
+    net = nn.Sequential(*stage(1, 32), *stage(32, 64), *head)
+    x, y = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
+    report("cnn", net, lambda: functional.cross_entropy(net(x), y))
+
+
+def time_gpt() -> None:
+    wte, wpe = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+    for table in (wte, wpe):
+        nn.init.normal_(table.weight, std=0.02)
+    body = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH))
+    text = torch.randint(VOCABULARY, (16, CONTEXT + 1))
+
+    def loss() -> torch.Tensor:
+        logits = functional.linear(body(wte(text[:, :-1]) + wpe(torch.arange(CONTEXT))), wte.weight)
+        return functional.cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten())
+
+    report("gpt", nn.ModuleList([wte, wpe, body]), loss)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] != "cpu":
+        torch.set_default_device(sys.argv[1])
+        torch.backends.cudnn.allow_tf32 = False  # float32 means float32, on both sides
+    torch.set_num_threads(int(sys.argv[2]))
+    time_cnn()
+    time_gpt()

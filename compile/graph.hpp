@@ -1,0 +1,93 @@
+// Graph: queued instructions in a form that can be rewritten.
+//
+// A queue mentions particular storages and numbers. A graph has only numbered *slots* and
+// numbered scalars in their place, which is what lets one plan serve every call of the same
+// structure. Three passes turn it into a plan:
+//
+//   remove_dead_work   drops whatever nobody will ever read
+//   fuse               merges elementwise work into the instruction that feeds it
+//   place_temporaries  gives every value that the user does not hold a place in one arena
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "instruction.hpp"
+
+namespace wick::compiler {
+
+struct Slot {
+  bool is_new = false;   // it has no memory yet, so it holds nothing from before the queue
+  bool is_held = false;  // someone outside the queue can still see it
+  int64_t bytes = 0;
+  // Of a storage that already has memory, the slot is only the part that is used. It starts this
+  // many bytes from the storage's origin (see Recording).
+  int64_t start = 0;
+
+  bool is_temporary() const { return is_new && !is_held; }
+};
+
+struct Value {
+  int slot = -1;
+  int scalar = -1;  // one of the two is set
+  DType dtype = DType::float32;
+  Layout layout{};
+
+  bool is_view() const { return slot >= 0; }
+  friend bool operator==(const Value&, const Value&) = default;
+};
+
+struct Task {
+  Opcode opcode;
+  DType compute;
+  bool tf32;
+  const char* origin;
+  const Program* program;
+  std::vector<Value> outputs{};
+  std::vector<Value> inputs{};
+  bool is_removed = false;
+
+  // Besides its outputs, it may report a Fault.
+  bool may_fault() const { return outputs.empty() || opcode == Opcode::cross_entropy; }
+};
+
+struct Graph {
+  Device device;
+  std::vector<Slot> slots;
+  std::vector<Task> tasks;
+  std::vector<std::unique_ptr<Program>> programs;  // the ones that fusion made
+};
+
+void remove_dead_work(Graph& graph);  // fusion.cpp
+void fuse(Graph& graph);              //
+
+// The first and last task to use a slot.
+struct Life {
+  size_t first = SIZE_MAX;
+  size_t last = 0;
+
+  bool is_used() const { return first <= last; }
+  bool meets(const Life& other) const { return first <= other.last && other.first <= last; }
+};
+
+// Where a temporary lives: in the arena, or in a result's memory before that result is written.
+struct Placement {
+  static constexpr int kArena = -1;
+  int host = kArena;
+  int64_t offset = 0;
+};
+
+struct MemoryPlan {
+  std::vector<Placement> placements;  // by slot; only those of temporaries mean anything
+  int64_t arena_bytes = 0;
+
+  // An arena is held from start to end, along with every result. If that would be more than eager
+  // mode holds at its worst, there is none, and each slot has memory only while it is in use.
+  bool has_arena = true;
+  std::vector<Life> lives{};  // by slot
+};
+
+MemoryPlan place_temporaries(const Graph& graph);  // memory.cpp
+MemoryPlan without_arena(const Graph& graph);      //
+
+}  // namespace wick::compiler

@@ -1,0 +1,91 @@
+// compile: one line around a training step, to make it faster. It has no rules to remember.
+//
+//   auto step = compile([&](const Tensor& x, const Tensor& y) { ...; return loss; });
+//
+// Other systems record a function once and replay the recording, which freezes whatever the host
+// did that time: a branch, a learning rate, a dropout seed. Wick runs your function on *every*
+// call, but queues the instructions instead of running them. When the function returns, or reads
+// a value, the queue is looked up by its structure among the plans made so far:
+//
+//   queue -> seen before? -- no --> drop dead work, fuse, place temporaries -> plan
+//                 |                                                             |
+//                yes --> give the plan this call's addresses and scalars, and launch it
+//
+// So nothing can go stale. What differs from eager mode is rounding, and when you hear of a bad
+// value such as a label out of range: at the next read. The queue belongs to the calling thread,
+// so call synchronize() before handing a tensor to another thread from inside the function.
+//
+// Read next: queue.cpp, then graph.hpp.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <wick/modes.hpp>
+
+namespace wick {
+
+struct CompileStats {
+  std::int64_t launches = 0;
+  std::int64_t plans_made = 0;  // if this keeps up with `launches`, no two calls are alike
+  std::int64_t plans_kept = 0;
+  std::int64_t queued = 0;    // instructions in the last launch, before fusion
+  std::int64_t launched = 0;  // and after
+};
+
+namespace detail {
+
+class PlanQueue;
+struct QueuePool;
+std::shared_ptr<QueuePool> make_queue_pool();
+CompileStats stats_of(QueuePool& pool);
+
+// Queues this thread's instructions while it lives. Inside another, it does nothing.
+class Queueing {
+ public:
+  explicit Queueing(QueuePool& pool);
+  ~Queueing();  // after an exception, runs what was queued before it, as eager mode would have
+  Queueing(const Queueing&) = delete;
+  Queueing& operator=(const Queueing&) = delete;
+
+  void finish();
+
+ private:
+  QueuePool& pool_;
+  std::unique_ptr<PlanQueue> queue_;
+};
+
+}  // namespace detail
+
+// Copies share their plans. Several threads may call one at once.
+template <class Function>
+class Compiled {
+ public:
+  explicit Compiled(Function function) : function_(std::move(function)) {}
+
+  template <class... Args>
+  decltype(auto) operator()(Args&&... args) const {
+    detail::Queueing queueing(*pool_);
+    if constexpr (std::is_void_v<std::invoke_result_t<Function&, Args...>>) {
+      function_(std::forward<Args>(args)...);
+      queueing.finish();
+    } else {
+      decltype(auto) result = function_(std::forward<Args>(args)...);
+      queueing.finish();
+      return result;
+    }
+  }
+
+  CompileStats stats() const { return detail::stats_of(*pool_); }
+
+ private:
+  mutable Function function_;  // as in std::function: a `mutable` lambda or a module may be called
+  std::shared_ptr<detail::QueuePool> pool_ = detail::make_queue_pool();
+};
+
+template <class Function>
+Compiled<Function> compile(Function function) {
+  return Compiled<Function>(std::move(function));
+}
+
+}  // namespace wick

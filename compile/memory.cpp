@@ -1,0 +1,100 @@
+// The memory plan: temporaries that are never alive together can have the same address.
+//
+// Picture each temporary as a rectangle, as wide as its life and as tall as its size. They are
+// packed largest first, each as low as it will go. The arena's size is the top of the pile.
+//
+//   address ^   [ dz2 ][  dz1  ]
+//           |  [ h2 ]
+//           | [      h1      ]
+//           +--------------------> instructions
+//
+// The results that the user holds get their memory before the plan starts, where eager mode
+// would allocate each only as it is computed. So that this costs nothing, a result's memory is
+// lent to temporaries until then: the first layer's gradient, written last, houses activations.
+#include <algorithm>
+
+#include "liveness.hpp"
+
+namespace wick::compiler {
+
+namespace {
+
+class Pile {
+ public:
+  int64_t lowest_gap(const Life& life, int64_t bytes) const {
+    int64_t offset = 0;
+    for (const Rectangle& other : rectangles_) {
+      if (!other.life.meets(life)) continue;
+      if (offset + bytes <= other.begin) break;
+      offset = std::max(offset, other.end);
+    }
+    return offset;
+  }
+
+  void add(const Life& life, int64_t offset, int64_t bytes) {
+    const auto is_higher = [offset](const Rectangle& other) { return other.begin > offset; };
+    rectangles_.insert(std::find_if(rectangles_.begin(), rectangles_.end(), is_higher),
+                       {life, offset, offset + bytes});
+  }
+
+ private:
+  struct Rectangle {
+    Life life;
+    int64_t begin;
+    int64_t end;
+  };
+  std::vector<Rectangle> rectangles_;  // from the lowest up
+};
+
+}  // namespace
+
+MemoryPlan without_arena(const Graph& graph) {
+  return {.placements = std::vector<Placement>(graph.slots.size()),
+          .has_arena = false,
+          .lives = Liveness(graph).lives()};
+}
+
+MemoryPlan place_temporaries(const Graph& graph) {
+  const Liveness liveness(graph);
+  const std::vector<Life>& lives = liveness.lives();
+  std::vector<int> temporaries;
+  std::vector<int> results;
+  for (size_t slot = 0; slot < graph.slots.size(); ++slot) {
+    if (!lives[slot].is_used() || !graph.slots[slot].is_new) continue;
+    (graph.slots[slot].is_held ? results : temporaries).push_back(static_cast<int>(slot));
+  }
+  std::stable_sort(temporaries.begin(), temporaries.end(),
+                   [&](int a, int b) { return graph.slots[a].bytes > graph.slots[b].bytes; });
+
+  // A cache line on the CPU; what cuBLAS likes best elsewhere.
+  const int64_t alignment = graph.device.is_cpu() ? 64 : 256;
+  MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
+  Pile arena;
+  std::vector<Pile> lent(graph.slots.size());
+  for (const int slot : temporaries) {
+    const Life& life = lives[slot];
+    const int64_t bytes = (graph.slots[slot].bytes + alignment - 1) / alignment * alignment;
+    Placement place{.offset = arena.lowest_gap(life, bytes)};
+    for (const int host : results) {
+      if (place.host != Placement::kArena || place.offset + bytes <= plan.arena_bytes) break;
+      if (life.last >= lives[host].first || bytes > graph.slots[host].bytes) continue;
+      const int64_t offset = lent[host].lowest_gap(life, bytes);
+      if (offset + bytes <= graph.slots[host].bytes) place = {host, offset};
+    }
+    (place.host == Placement::kArena ? arena : lent[place.host]).add(life, place.offset, bytes);
+    if (place.host == Placement::kArena)
+      plan.arena_bytes = std::max(plan.arena_bytes, place.offset + bytes);
+    plan.placements[slot] = place;
+  }
+
+  // A GPU's plan needs fixed addresses. On the CPU, an allocation is next to nothing beside the
+  // work on a tensor big enough for its memory to matter.
+  int64_t peak = allocated(plan.arena_bytes);
+  for (const int result : results) peak += allocated(graph.slots[result].bytes);
+  if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > liveness.peak()) {
+    return without_arena(graph);
+  }
+  return plan;
+}
+
+}  // namespace wick::compiler

@@ -1,0 +1,55 @@
+// Recording: the queued instructions, split into what a plan depends on and what it does not.
+//
+//   structure   opcodes, programs, dtypes, layouts, and which operands share a storage
+//   parameters  the storages themselves, and the values of the scalars
+//
+// The structure is a flat list of words. It is at once the key into the cache of plans and, if
+// there is no plan yet, all that is needed to make one. Appending to it is the whole cost of
+// queueing an instruction.
+#pragma once
+
+#include "graph.hpp"
+
+namespace wick::compiler {
+
+class Recording {
+ public:
+  // Offsets are recorded from an origin near the first one seen. So batch i of a large tensor has
+  // the same structure for every i, and only its origin differs.
+  struct Binding {
+    std::shared_ptr<Storage> storage;
+    int64_t origin;  // in bytes
+    bool is_new;
+  };
+
+  void append(const Instruction& instruction);
+  void seal();  // adds which storages are still held; nothing can be appended after it
+  void clear();
+
+  int64_t instructions() const { return instructions_; }
+  Device device() const { return bindings_.front().storage->device(); }
+  bool holds(const Storage& storage) const {
+    return !table_.empty() && table_[position(&storage)] >= 0;
+  }
+
+  std::span<const int64_t> structure() const { return {words_.data(), used_}; }
+  std::span<const Binding> bindings() const { return bindings_; }
+  std::span<const Scalar> scalars() const { return scalars_; }
+
+  Graph to_graph() const;
+
+ private:
+  int64_t* make_room(size_t words);
+  int64_t* append(int64_t* out, const Argument& argument);
+  int slot_of(const View& view);
+  size_t position(const Storage* storage) const;
+
+  std::vector<int64_t> words_;
+  size_t used_ = 0;
+  int64_t instructions_ = 0;
+  std::vector<Binding> bindings_;  // by slot
+  std::vector<Scalar> scalars_;
+  std::vector<int> table_;  // storages to slots, by open addressing: unlike a map, it is reused
+};
+
+}  // namespace wick::compiler

@@ -1,0 +1,131 @@
+// The CUDA backend, and the search for GPUs.
+//
+// Running an instruction only queues it on the GPU's stream, so the host runs ahead and prepares
+// the next while the GPU works. Nothing waits until a value is read, which is also when a bad
+// label or index comes to light.
+//
+// Read next: launch.hpp, for how an instruction becomes kernels; graph.cpp, for `compile`.
+#include "check.hpp"
+#include "graph.hpp"
+#include "staging.hpp"
+
+namespace wick {
+namespace cuda {
+namespace {
+
+size_t bytes_of(const View& view) { return view.layout.numel() * size_of(view.dtype); }
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index) : gpu_(index) {}
+
+  Gpu& gpu() { return gpu_; }
+
+  std::byte* allocate(int64_t bytes) override { return gpu_.allocator().allocate(bytes); }
+  void release(std::byte* memory, int64_t bytes) noexcept override {
+    gpu_.allocator().release(memory, bytes);
+  }
+  MemoryStats memory_stats() override { return gpu_.allocator().stats(); }
+  void reset_peak_memory() override { gpu_.allocator().reset_peak(); }
+  void empty_cache() override { gpu_.allocator().empty_cache(); }
+
+  void upload(const View& to, const void* from) override {
+    const Gpu::Lock lock(gpu_);
+    if (!staging_) staging_.emplace(gpu_.stream());
+    staging_->upload(to.data(), static_cast<const std::byte*>(from), bytes_of(to));
+  }
+
+  void download(void* to, const View& from) override {
+    const Gpu::Lock lock(gpu_);
+    if (const size_t bytes = bytes_of(from); bytes > 0) {
+      check(driver().cuMemcpyDtoHAsync(to, device_pointer(from.data()), bytes, gpu_.stream()),
+            "copy from the GPU");
+    }
+    gpu_.wait();
+  }
+
+  void run(const Instruction& instruction) override {
+    const Gpu::Lock lock(gpu_);
+    lower(instruction, gpu_);
+  }
+
+  void synchronize() override {
+    const Gpu::Lock lock(gpu_);
+    gpu_.wait();
+  }
+
+  std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
+                                      std::span<Storage* const> moving) override {
+    return make_graph(gpu_, instructions, moving);
+  }
+
+ private:
+  Gpu gpu_;
+  std::optional<Staging> staging_;
+};
+
+// The GPUs of this machine, or the reason why there are none.
+struct Census {
+  struct Entry {
+    std::mutex mutex;
+    std::atomic<Backend*> backend = nullptr;
+  };
+  std::vector<Entry> gpus;
+  std::string why_none = "the driver sees no GPU.";
+
+  Census() {
+    const detail::Override<const char*> no_op(detail::modes.op, nullptr);
+    const detail::Override<const detail::ModuleScope*> no_module(detail::modes.module, nullptr);
+    try {
+      gpus = std::vector<Entry>(count_gpus());
+    } catch (const Error& error) {
+      why_none = error.what();
+    }
+  }
+
+  static int count_gpus() {
+    int version = 0;
+    check(driver().cuDriverGetVersion(&version), "tell its version");
+    if (version / 1000 < CUDA_VERSION / 1000) {
+      fail<DeviceError>(
+          "the driver is for CUDA {}, but Wick was built with CUDA {}. Update the "
+          "driver, or build with the older toolkit.",
+          version / 1000, CUDA_VERSION / 1000);
+    }
+    check(driver().cuInit(0), "start");
+    int count = 0;
+    check(driver().cuDeviceGetCount(&count), "count the GPUs");
+    return count;
+  }
+};
+
+Census& census() {
+  static auto* census = new Census;
+  return *census;
+}
+
+}  // namespace
+
+int device_count() { return static_cast<int>(census().gpus.size()); }
+
+Gpu& gpu_of(Device device) { return static_cast<CudaBackend&>(cuda_backend(device.index())).gpu(); }
+
+}  // namespace cuda
+
+Backend& cuda_backend(int index) {
+  const int count = cuda::device_count();
+  if (count == 0) {
+    fail<DeviceError>("cuda:{} is not available: {}", index, cuda::census().why_none);
+  }
+  if (index < 0 || index >= count) {
+    fail<DeviceError>("cuda:{} is not available: the last GPU is cuda:{}.", index, count - 1);
+  }
+  auto& [mutex, backend] = cuda::census().gpus[index];
+  if (backend == nullptr) {
+    const std::lock_guard lock(mutex);
+    if (backend == nullptr) backend = new cuda::CudaBackend(index);
+  }
+  return *backend;
+}
+
+}  // namespace wick

@@ -1,0 +1,69 @@
+// Gemm: a matrix product in the terms that cuBLAS takes.
+//
+// cuBLAS is column-major, and the same bytes that we read as a row-major X it reads as X^T. So
+// for y = a b we ask it for  y^T = b^T a^T:  swap the operands, and nothing has to move. An
+// operand that is itself a transposed view needs only a flag. One with no stride of 1 among its
+// last two, or with a negative one, has no such description and must be copied.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <optional>
+#include <wick/dtype.hpp>
+
+#include "layout.hpp"
+
+namespace wick::cuda {
+
+struct BlasMatrix {
+  bool transposed = false;  // it is column-major to us
+  int64_t leading = 0;      // the stride that is not 1
+  int64_t batch_stride = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that <=> is compared with
+  friend auto operator<=>(const BlasMatrix&, const BlasMatrix&) = default;
+};
+
+// `layout` is [..., rows, columns], already broadcast to the batch shape of the product.
+std::optional<BlasMatrix> as_blas_matrix(const Layout& layout);
+
+// y[batches, m, n] = a[batches, m, k] b[batches, k, n] + c, with y contiguous. Every address is
+// a multiple of kGemmAlignment, so these fields are all that the choice of algorithm depends on.
+struct Gemm {
+  enum class Addend : std::uint8_t { none, bias, matrix };  // c is nothing, [n], or like y
+
+  DType dtype = DType::float32;
+  bool tf32 = false;
+  int64_t batches = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  BlasMatrix a{};
+  BlasMatrix b{};
+  Addend addend = Addend::none;
+  BlasMatrix c{};
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): as above
+  friend auto operator<=>(const Gemm&, const Gemm&) = default;
+};
+
+inline constexpr int64_t kGemmAlignment = 16;
+
+// Two of a grid's three dimensions end at 65,535, and cuBLAS may put the batch in one of them.
+inline constexpr int64_t kMaxGemmBatches = 32768;
+
+struct GemmCall {
+  Gemm gemm;
+  std::byte* y = nullptr;
+  std::byte* a = nullptr;
+  std::byte* b = nullptr;
+  std::byte* c = nullptr;
+  std::byte* workspace = nullptr;
+
+  friend bool operator==(const GemmCall&, const GemmCall&) = default;
+};
+
+// Whether a product goes to cuBLAS, rather than to our own kernel (kernels/product.cuh).
+bool suits_blas(DType dtype, int64_t batches, int64_t m, int64_t n, int64_t k);
+
+}  // namespace wick::cuda

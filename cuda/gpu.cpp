@@ -1,0 +1,157 @@
+// What a Gpu asks of the driver.
+#include "gpu.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <wick/modes.hpp>
+
+#include "check.hpp"
+#include "jit.hpp"
+
+namespace wick::cuda {
+namespace {
+
+constexpr size_t kMaxNames = 16384;  // every plan that `compile` makes brings new program ids
+
+}  // namespace
+
+ContextGuard::ContextGuard(CUcontext context)
+    : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+
+ContextGuard::~ContextGuard() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+void* allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
+  return memory;
+}
+
+Gpu::Gpu(int index)
+    : index_(index),
+      allocator_(fmt::format("cuda:{}", index),
+                 {.allocate = [this](int64_t bytes) { return allocate_block(bytes); },
+                  .release = [this](std::byte* block) { free_block(block); }}) {
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, index), "find the GPU");
+  for (const auto digit : {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                           CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, digit, device), "read the GPU's architecture");
+    architecture_ = architecture_ * 10 + value;
+  }
+
+  // The primary context is the one that cuBLAS and the user's own CUDA code share.
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+  const ContextGuard context(context_);
+  for (CUstream* stream : {&stream_, &capture_stream_}) {
+    check(driver().cuStreamCreate(stream, CU_STREAM_NON_BLOCKING), "make a stream");
+  }
+  fault_record_ = new (allocate_pinned(sizeof(FaultRecord))) FaultRecord{};
+}
+
+std::byte* Gpu::allocate_block(int64_t bytes) {
+  const ContextGuard context(context_);
+  CUdeviceptr block = 0;
+  const CUresult result = driver().cuMemAlloc(&block, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+  check(result, "allocate memory");
+  return std::bit_cast<std::byte*>(block);
+}
+
+// Queued work may still be using the block. Errors wait for the next call that can throw.
+void Gpu::free_block(std::byte* block) noexcept {
+  const ContextGuard context(context_);
+  driver().cuStreamSynchronize(stream_);
+  driver().cuMemFree(device_pointer(block));
+}
+
+std::shared_ptr<Storage> Gpu::scratch(int64_t bytes) {
+  return std::make_shared<Storage>(Device::cuda(index_), bytes);
+}
+
+CUfunction Gpu::load(const KernelCall& call, const std::string& image) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  with_room("load a kernel", [&] { return driver().cuModuleLoadData(&module, image.data()); });
+  with_room("find a kernel", [&] {
+    return driver().cuModuleGetFunction(&function, module, entry_point_of(call).c_str());
+  });
+  return function;
+}
+
+CUfunction Gpu::function_for(const KernelCall& call) {
+  if (const auto known = by_name_.find(call.name()); known != by_name_.end()) return known->second;
+
+  const std::string source = source_of(call);
+  CUfunction& function = by_source_[source];
+  if (function == nullptr) function = load(call, compile_kernel(source, architecture_));
+  if (by_name_.size() == kMaxNames) by_name_.clear();
+  return by_name_[call.name()] = function;
+}
+
+void Gpu::compile_ahead(std::span<const KernelCall> calls) {
+  std::vector<const KernelCall*> missing;
+  std::vector<std::string> sources;
+  for (const KernelCall& call : calls) {
+    if (by_name_.contains(call.name())) continue;
+    std::string source = source_of(call);
+    if (by_source_[source] != nullptr || std::ranges::count(sources, source) > 0) continue;
+    missing.push_back(&call);
+    sources.push_back(std::move(source));
+  }
+  const std::vector<std::string> images = compile_kernels(sources, architecture_);
+  for (size_t i = 0; i < missing.size(); ++i) by_source_[sources[i]] = load(*missing[i], images[i]);
+}
+
+void Gpu::launch(const KernelCall& call) {
+  CUfunction function = function_for(call);
+  void* parameters = const_cast<std::byte*>(call.parameters().data());
+  with_room("launch a kernel", [&] {
+    return driver().cuLaunchKernel(function, call.blocks, 1, 1, kThreads, 1, 1, 0, stream_,
+                                   &parameters, nullptr);
+  });
+}
+
+Blas& Gpu::blas() { return blas_ ? *blas_ : blas_.emplace(architecture_); }
+
+std::optional<int64_t> Gpu::workspace_for(const Gemm& gemm) { return blas().workspace_for(gemm); }
+
+void Gpu::launch(const GemmCall& call) { blas().run(call, stream_); }
+
+// Capture has a stream to itself, so other threads can go on waiting for the main one. Relaxed
+// mode lets them allocate meanwhile, and lets cuBLAS load a kernel that it has not used before.
+CUgraph Gpu::capture(const GemmCall& call) {
+  check(driver().cuStreamBeginCapture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED),
+        "begin a capture");
+  CUgraph graph = nullptr;
+  try {
+    blas().run(call, capture_stream_);
+  } catch (...) {
+    driver().cuStreamEndCapture(capture_stream_, &graph);
+    if (graph != nullptr) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  check(driver().cuStreamEndCapture(capture_stream_, &graph), "end a capture");
+  return graph;
+}
+
+void Gpu::wait() {
+  check(driver().cuStreamSynchronize(stream_), "finish its work");
+  if (fault_record_->raised == 0) return;
+
+  // The stream is idle and we hold the lock, so no kernel is writing the record.
+  const FaultRecord record = std::exchange(*fault_record_, {});
+  const auto number = [&](int i) {
+    return record.is_real != 0 ? Scalar(record.reals[i]) : Scalar(record.integers[i]);
+  };
+  // The message must name the op that was at fault, not the one that happened to read.
+  const detail::Override<const char*> op(detail::modes.op, record.origin);
+  const detail::Override<const detail::ModuleScope*> module(detail::modes.module, nullptr);
+  throw_fault({static_cast<Opcode>(record.opcode), number(0), number(1), number(2)});
+}
+
+}  // namespace wick::cuda

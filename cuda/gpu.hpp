@@ -1,0 +1,98 @@
+// Gpu: one device, with its stream, its memory and its compiled kernels.
+//
+// All work goes down one stream, in order. That is what makes a caching allocator safe: a block
+// can be handed out again the moment it is freed, since whatever uses it next is queued behind
+// whatever used it last. As a Target, a Gpu puts each call on that stream at once.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "blas.hpp"
+#include "caching_allocator.hpp"
+#include "launch.hpp"
+
+namespace wick::cuda {
+
+// Makes a context this thread's for a scope, and leaves the user's own CUDA code as it was.
+class [[nodiscard]] ContextGuard {
+ public:
+  explicit ContextGuard(CUcontext context);
+  ~ContextGuard();
+  ContextGuard(const ContextGuard&) = delete;
+  ContextGuard& operator=(const ContextGuard&) = delete;
+
+ private:
+  bool pushed_;  // it fails once the driver has shut down, at exit
+};
+
+class Gpu final : public Target {
+ public:
+  explicit Gpu(int index);
+
+  // Must be held around every other call, except those to the allocator.
+  struct [[nodiscard]] Lock {
+    explicit Lock(Gpu& gpu) : turn(gpu.mutex_), context(gpu.context_) {}
+    std::lock_guard<std::mutex> turn;
+    ContextGuard context;
+  };
+
+  CachingAllocator& allocator() { return allocator_; }
+  CUstream stream() const { return stream_; }
+
+  void launch(const KernelCall& call) override;
+  void launch(const GemmCall& call) override;
+  std::shared_ptr<Storage> scratch(int64_t bytes) override;
+  std::optional<int64_t> workspace_for(const Gemm& gemm) override;
+  FaultRecord* fault_record() override { return fault_record_; }
+
+  CUfunction function_for(const KernelCall& call);
+  void compile_ahead(std::span<const KernelCall> calls);  // on all cores at once
+  CUgraph capture(const GemmCall& call);                  // the caller destroys it
+
+  // Waits for the stream, and throws the Fault that a kernel has recorded, if one has.
+  void wait();
+
+  // The driver needs memory of its own, which our cache may be sitting on.
+  template <class Call>
+  void with_room(const char* task, Call call) {
+    CUresult result = call();
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      allocator_.empty_cache();
+      result = call();
+    }
+    check(result, task);
+  }
+
+ private:
+  std::byte* allocate_block(int64_t bytes);
+  void free_block(std::byte* block) noexcept;
+  CUfunction load(const KernelCall& call, const std::string& image);
+  Blas& blas();
+
+  int index_;
+  int architecture_ = 0;  // 90 for compute capability 9.0
+  CUcontext context_ = nullptr;
+  CUstream stream_ = nullptr;
+  CUstream capture_stream_ = nullptr;
+  FaultRecord* fault_record_ = nullptr;
+  std::mutex mutex_;
+  CachingAllocator allocator_;
+  std::optional<Blas> blas_;
+
+  // The first is quick to ask. The second knows that two programs with different ids are one.
+  std::unordered_map<KernelName, CUfunction, KernelName::Hash> by_name_;
+  std::unordered_map<std::string, CUfunction> by_source_;
+};
+
+// For a library that queues work of its own on the stream, as NCCL does (backend.cpp).
+Gpu& gpu_of(Device device);
+
+inline CUdeviceptr device_pointer(const std::byte* memory) {
+  return reinterpret_cast<CUdeviceptr>(memory);
+}
+
+// Host memory that is never paged out, so the GPU can reach it, and at the same address.
+void* allocate_pinned(size_t bytes);
+
+}  // namespace wick::cuda

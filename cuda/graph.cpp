@@ -1,0 +1,246 @@
+// A plan as a CUDA graph that cannot go stale.
+//
+// A graph freezes its kernels' parameters, and between launches a plan's scalars and addresses
+// change. So before each launch we lower again any instruction whose operands differ from last
+// time, and write the new parameters into its nodes. That is usually a few: the optimizer's step,
+// a dropout mask, and those that read the batch.
+//
+// The nodes that cuBLAS makes are closed to us, and cannot be patched. Once a storage has been
+// seen to move, lowering hands cuBLAS a copy at a fixed address instead (`Target::moves`), and the
+// copying kernel is ours. Weights stay put, so they are never copied.
+//
+// The first launch is a plain loop. A plan that is never used again then costs no graph, and by
+// the second we know what moves. The graph is rebuilt only if another of cuBLAS's operands starts.
+#include "graph.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+#include <variant>
+
+#include "dependencies.hpp"
+
+namespace wick::cuda {
+namespace {
+
+using Call = std::variant<KernelCall, GemmCall>;
+
+struct Whereabouts {
+  const std::byte* address = nullptr;
+  bool has_moved = false;
+};
+using MovingStorages = std::unordered_map<const Storage*, Whereabouts>;
+
+// What one instruction lowers to. It keeps its scratch memory, so the graph's addresses stay good
+// and branches that run side by side share none.
+class Recording final : public Target {
+ public:
+  Recording(const Instruction& instruction, Gpu& gpu, const MovingStorages& moving)
+      : instruction_(instruction), gpu_(gpu), moving_(moving) {}
+
+  // Lowers the instruction if its operands have changed, and says whether they have.
+  bool refresh() {
+    if (!operands_changed()) return false;
+    std::swap(calls, previous_calls);
+    calls.clear();
+    scratch_used_ = 0;
+    lower(instruction_, *this);
+    return true;
+  }
+  void forget() { operands_.clear(); }
+
+  void launch(const KernelCall& call) override { calls.emplace_back(call); }
+  void launch(const GemmCall& call) override { calls.emplace_back(call); }
+  std::shared_ptr<Storage> scratch(int64_t bytes) override {
+    if (scratch_used_ == scratch_.size()) scratch_.emplace_back();
+    std::shared_ptr<Storage>& storage = scratch_[scratch_used_++];
+    if (storage == nullptr || storage->bytes() != bytes) storage = gpu_.scratch(bytes);
+    return storage;
+  }
+  std::optional<int64_t> workspace_for(const Gemm& gemm) override {
+    return gpu_.workspace_for(gemm);
+  }
+  bool moves(const Storage& storage) const override {
+    const auto found = moving_.find(&storage);
+    return found != moving_.end() && found->second.has_moved;
+  }
+  FaultRecord* fault_record() override { return gpu_.fault_record(); }
+
+  std::vector<Call> calls;
+  std::vector<Call> previous_calls;
+  std::vector<CUgraphNode> nodes;  // one for each call
+
+ private:
+  // By their bits, so that NaN equals itself and 0 differs from -0.
+  bool operands_changed() {
+    std::swap(operands_, previous_operands_);
+    operands_.clear();
+    for (const auto operands : {instruction_.outputs, instruction_.inputs}) {
+      for (const auto [view, scalar] : operands) {
+        if (view != nullptr) {
+          operands_.push_back(reinterpret_cast<intptr_t>(view->data()));
+        } else {
+          operands_.insert(operands_.end(),
+                           {scalar->integer(), std::bit_cast<int64_t>(scalar->real()),
+                            std::bit_cast<int64_t>(scalar->imag())});
+        }
+      }
+    }
+    return operands_ != previous_operands_;
+  }
+
+  const Instruction& instruction_;
+  Gpu& gpu_;
+  const MovingStorages& moving_;
+  std::vector<int64_t> operands_;
+  std::vector<int64_t> previous_operands_;
+  std::vector<std::shared_ptr<Storage>> scratch_;
+  size_t scratch_used_ = 0;
+};
+
+class Graph final : public Executable {
+ public:
+  Graph(Gpu& gpu, std::span<const Instruction> instructions, std::span<Storage* const> moving)
+      : gpu_(gpu), instructions_(instructions), storages_(moving.begin(), moving.end()) {
+    for (const Instruction& instruction : instructions) {
+      recordings_.emplace_back(instruction, gpu, moving_);
+    }
+  }
+  ~Graph() override {
+    const Gpu::Lock lock(gpu_);
+    destroy();
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void launch() override {
+    const Gpu::Lock lock(gpu_);
+    note_addresses();
+    if (instructions_.empty()) return;
+    if (!std::exchange(has_run_, true)) return run_as_a_loop();
+    try {
+      for (Recording& recording : recordings_) {
+        if (recording.refresh() && executable_ != nullptr && !patch(recording)) destroy();
+      }
+      if (executable_ == nullptr) build();
+    } catch (...) {  // out of memory, most likely. Leave nothing half updated.
+      destroy();
+      for (Recording& recording : recordings_) recording.forget();
+      throw;
+    }
+    gpu_.with_room("launch a graph",
+                   [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
+  }
+
+ private:
+  // Compiling is most of a first launch. Unlike eager mode, we can see every kernel coming.
+  void run_as_a_loop() {
+    std::vector<KernelCall> kernels;
+    for (const Instruction& instruction : instructions_) {
+      Recording rehearsal(instruction, gpu_, moving_);
+      rehearsal.refresh();
+      for (const Call& call : rehearsal.calls) {
+        if (const auto* kernel = std::get_if<KernelCall>(&call)) kernels.push_back(*kernel);
+      }
+    }
+    gpu_.compile_ahead(kernels);
+    for (const Instruction& instruction : instructions_) lower(instruction, gpu_);
+  }
+
+  void note_addresses() {
+    for (Storage* storage : storages_) {
+      Whereabouts& known = moving_[storage];
+      known.has_moved |= has_run_ && known.address != storage->memory();
+      known.address = storage->memory();
+    }
+  }
+
+  // `use` gets the description of a kernel's node, which points into this frame.
+  template <class Use>
+  void describe(const KernelCall& call, const char* task, Use use) {
+    void* parameters = const_cast<std::byte*>(call.parameters().data());
+    CUDA_KERNEL_NODE_PARAMS node{};
+    node.func = gpu_.function_for(call);
+    node.gridDimX = call.blocks;
+    node.blockDimX = kThreads;
+    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+    node.kernelParams = &parameters;
+    gpu_.with_room(task, [&] { return use(node); });
+  }
+
+  // Launches already queued keep their old parameters. Returns false if patching will not do.
+  bool patch(const Recording& recording) {
+    if (recording.calls.size() != recording.previous_calls.size()) return false;
+    for (size_t i = 0; i < recording.calls.size(); ++i) {
+      if (recording.calls[i] == recording.previous_calls[i]) continue;
+      const auto* call = std::get_if<KernelCall>(&recording.calls[i]);
+      const auto* previous = std::get_if<KernelCall>(&recording.previous_calls[i]);
+      if (call == nullptr || previous == nullptr || call->name() != previous->name()) return false;
+      describe(*call, "update a graph", [&](const CUDA_KERNEL_NODE_PARAMS& node) {
+        return driver().cuGraphExecKernelNodeSetParams(executable_, recording.nodes[i], &node);
+      });
+    }
+    return true;
+  }
+
+  CUgraphNode add_node(const Call& call, const std::vector<CUgraphNode>& after) {
+    CUgraphNode added = nullptr;
+    if (const auto* kernel = std::get_if<KernelCall>(&call)) {
+      describe(*kernel, "add to a graph", [&](const CUDA_KERNEL_NODE_PARAMS& node) {
+        return driver().cuGraphAddKernelNode(&added, graph_, after.data(), after.size(), &node);
+      });
+    } else {
+      CUgraph product = gpu_.capture(std::get<GemmCall>(call));
+      const CUresult result =
+          driver().cuGraphAddChildGraphNode(&added, graph_, after.data(), after.size(), product);
+      driver().cuGraphDestroy(product);  // the node has a copy
+      check(result, "add to a graph");
+    }
+    return added;
+  }
+
+  // The edges come from today's addresses. They hold for later ones too, because a storage that
+  // moves never shares its memory with another.
+  void build() {
+    std::vector<std::vector<Access>> accesses(instructions_.size());
+    std::ranges::transform(instructions_, accesses.begin(), accesses_of);
+    const auto waits_for = dependencies(accesses);
+
+    check(driver().cuGraphCreate(&graph_, 0), "make a graph");
+    for (size_t i = 0; i < recordings_.size(); ++i) {
+      std::vector<CUgraphNode> after;
+      after.reserve(waits_for[i].size());
+      for (const size_t j : waits_for[i]) after.push_back(recordings_[j].nodes.back());
+      recordings_[i].nodes.clear();
+      for (const Call& call : recordings_[i].calls) {
+        after = {recordings_[i].nodes.emplace_back(add_node(call, after))};
+      }
+    }
+    gpu_.with_room("finish a graph",
+                   [&] { return driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0); });
+  }
+
+  // The driver lets a launch that is under way finish.
+  void destroy() noexcept {
+    if (executable_ != nullptr) driver().cuGraphExecDestroy(std::exchange(executable_, nullptr));
+    if (graph_ != nullptr) driver().cuGraphDestroy(std::exchange(graph_, nullptr));
+  }
+
+  Gpu& gpu_;
+  std::span<const Instruction> instructions_;
+  std::vector<Storage*> storages_;
+  MovingStorages moving_;
+  std::vector<Recording> recordings_;
+  CUgraph graph_ = nullptr;  // kept because its nodes are how the executable's are named
+  CUgraphExec executable_ = nullptr;
+  bool has_run_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
+                                       std::span<Storage* const> moving) {
+  return std::make_unique<Graph>(gpu, instructions, moving);
+}
+
+}  // namespace wick::cuda

@@ -1,0 +1,12 @@
+// A plan as a CUDA graph: one launch for a whole training step. See graph.cpp.
+#pragma once
+
+#include "backend.hpp"
+#include "gpu.hpp"
+
+namespace wick::cuda {
+
+std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
+                                       std::span<Storage* const> moving);
+
+}  // namespace wick::cuda

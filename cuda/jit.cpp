@@ -1,0 +1,149 @@
+// Writing a kernel's source and compiling it. For float32 `x * 2`, the source is about:
+//
+//   struct Formula {
+//     static void apply(const Lanes<T, Width>* x, Lanes<T, Width>* y, int i) {
+//       const T v0 = x[0].lane[i];
+//       const T v1 = x[1].lane[i];
+//       const T v2 = scalar::mul(v0, v1);
+//       y[0].lane[i] = v2;
+//     }
+//   };
+//   using Kernel = Elementwise<Formula, float, 4, 1, float, float, Constant>;
+//   __global__ void wick_Elementwise(const Kernel kernel) { kernel.run(); }
+#include "jit.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <future>
+
+#include "check.hpp"
+#include "kernel_text.hpp"
+#include "libraries.hpp"
+
+namespace wick::cuda {
+namespace {
+
+std::string expression_of(const Step& step, size_t position) {
+  if (step.op == ScalarOp::input) return fmt::format("x[{}].lane[i]", position);
+  if (step.op == ScalarOp::constant) {  // by its bits, since it may be infinite or NaN
+    return fmt::format("convert<T>(__longlong_as_double({:#x}ULL))",
+                       std::bit_cast<uint64_t>(step.constant));
+  }
+  const auto arguments = std::span(step.args).first(info(step.op).arity);
+  return fmt::format("scalar::{}(v{})", info(step.op).name, fmt::join(arguments, ", v"));
+}
+
+std::string formula_of(const Program& program) {
+  std::string body;
+  for (size_t s = 0; s < program.steps().size(); ++s) {
+    body += fmt::format("    const T v{} = {};\n", s, expression_of(program.steps()[s], s));
+  }
+  for (size_t y = 0; y < program.outputs().size(); ++y) {
+    body += fmt::format("    y[{}].lane[i] = v{};\n", y, program.outputs()[y]);
+  }
+  return fmt::format(R"(struct Formula {{
+  static constexpr int kInputs = {};
+  static constexpr int kOutputs = {};
+  template <class T, int Width>
+  __device__ static void apply(const Lanes<T, Width>* x, Lanes<T, Width>* y, int i) {{
+{}  }}
+}};
+)",
+                     program.inputs(), program.outputs().size(), body);
+}
+
+// The newest architecture that NVRTC knows and this one can run.
+int nearest_known(int architecture) {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count), "count its architectures");
+  std::vector<int> known(count);
+  check(nvrtc().nvrtcGetSupportedArchs(known.data()), "list its architectures");
+  const auto newer = std::ranges::upper_bound(known, architecture);
+  if (newer == known.begin()) {
+    fail<DeviceError>(
+        "this CUDA Toolkit compiles for sm_{} and later, but the GPU is sm_{}. "
+        "Build Wick with an older toolkit.",
+        known.front(), architecture);
+  }
+  return *(newer - 1);
+}
+
+template <class GetSize, class Get>
+std::string read(nvrtcProgram program, GetSize get_size, Get get) {
+  size_t size = 0;
+  check(get_size(program, &size), "measure its output");
+  std::string output(size, '\0');
+  check(get(program, output.data()), "hand over its output");
+  return output;
+}
+
+}  // namespace
+
+std::string entry_point_of(const KernelCall& call) {
+  return fmt::format("wick_{}", call.name().kernel);
+}
+
+// __grid_constant__ lets `run` use the parameters where they are, instead of from a copy.
+std::string source_of(const KernelCall& call) {
+  const KernelName& name = call.name();
+  return fmt::format(R"(#include "{}"
+using namespace wick;
+using namespace wick::cuda;
+{}using Kernel = {}<{}>;
+static_assert(sizeof(Kernel) == {}, "the host wrote other members than the kernel has");
+extern "C" __global__ void __launch_bounds__(kThreads) {}(const
+#if __CUDA_ARCH__ >= 700
+    __grid_constant__
+#endif
+    Kernel kernel) {{
+  kernel.run();
+}}
+)",
+                     name.file, call.program() != nullptr ? formula_of(*call.program()) : "",
+                     name.kernel, fmt::join(std::span(name.arguments).first(name.count), ", "),
+                     call.parameters().size(), entry_point_of(call));
+}
+
+std::string compile_kernel(const std::string& source, int architecture) {
+  const Nvrtc& api = nvrtc();
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "wick.cu", kHeaderNames.size(),
+                               kHeaderTexts.data(), kHeaderNames.data()),
+        "take a kernel's source");
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  // A GPU newer than NVRTC gets PTX, which its driver finishes compiling.
+  const int known = nearest_known(architecture);
+  const bool is_known = known == architecture;
+  const std::string target =
+      fmt::format("--gpu-architecture={}_{}", is_known ? "sm" : "compute", known);
+  // Left to itself the compiler turns a * b + c into one operation with one rounding, and a
+  // fused chain would not match the same ops run one by one.
+  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false"};
+  if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+    const std::string log = read(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+    fail<DeviceError>("NVRTC could not compile a kernel.\n{}\n{}", log.c_str(), source);
+  }
+  return is_known ? read(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+                  : read(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX);
+}
+
+std::vector<std::string> compile_kernels(std::span<const std::string> sources, int architecture) {
+  std::vector<std::string> images(sources.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < sources.size(); i = next++) {
+      images[i] = compile_kernel(sources[i], architecture);
+    }
+  };
+  const size_t cores = std::max(1U, std::thread::hardware_concurrency());
+  std::vector<std::future<void>> workers(std::min(cores, sources.size()));
+  for (auto& worker : workers) worker = std::async(std::launch::async, work);
+  for (auto& worker : workers) worker.get();
+  return images;
+}
+
+}  // namespace wick::cuda

@@ -1,0 +1,175 @@
+// What every kernel is made of: dtypes, strided loops, and loads and stores of several lanes.
+//
+// A kernel is a struct. Its members are its parameters, and `run` is what each thread does. The
+// host writes the members in order as 8-byte words (KernelCall, in launch.hpp), so each is a
+// multiple of 8 bytes long. Its template arguments are chosen when it is first needed (jit.hpp).
+//
+// Every kernel loops over its work in steps of the whole grid, with 64-bit indices. No size is
+// then too large, and any number of blocks is correct.
+//
+// Read next: elementwise.cuh.
+#pragma once
+
+#include "shared.hpp"
+
+namespace wick::cuda {
+
+using scalar::Complex;
+using scalar::convert;
+
+template <class A, class B>
+inline constexpr bool kIsSame = false;
+template <class A>
+inline constexpr bool kIsSame<A, A> = true;
+
+__device__ inline Int thread_index() { return Int{blockIdx.x} * kThreads + threadIdx.x; }
+__device__ inline Int thread_count() { return Int{gridDim.x} * kThreads; }
+__device__ inline Int smaller(Int a, Int b) { return a < b ? a : b; }
+
+// ---- Dtypes. Elements are stored as S and computed on as T. ----
+
+struct Bool {
+  unsigned char byte;  // data from a file or a user may hold other values than 0 and 1
+};
+struct Half {
+  unsigned short bits;
+};
+struct BFloat16 {
+  unsigned short bits;  // the upper half of a float
+};
+
+__device__ inline int widen(Bool x) { return x.byte != 0; }
+__device__ inline float widen(Half x) {
+  float y;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits));
+  return y;
+}
+__device__ inline float widen(BFloat16 x) { return __uint_as_float(unsigned{x.bits} << 16); }
+template <class S>
+__device__ S widen(S x) {
+  return x;
+}
+
+__device__ inline Half to_half(float x) {
+  Half y;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+  return y;
+}
+
+// Adding just under a half rounds to nearest, and adding the last kept bit sends ties to even.
+// The carry could turn a NaN into something else.
+__device__ inline BFloat16 to_bfloat16(float x) {
+  const unsigned bits = __float_as_uint(x);
+  const unsigned rounded = bits + 0x7FFFU + (bits >> 16 & 1U);
+  return {static_cast<unsigned short>(x != x ? 0x7FC0U : rounded >> 16)};
+}
+
+// `convert`, extended to the three types above.
+template <class To, class From>
+__device__ To cast(From x) {
+  if constexpr (kIsSame<To, Bool>) {
+    return {convert<bool>(widen(x))};
+  } else if constexpr (kIsSame<To, Half>) {
+    return to_half(convert<float>(widen(x)));
+  } else if constexpr (kIsSame<To, BFloat16>) {
+    return to_bfloat16(convert<float>(widen(x)));
+  } else {
+    return convert<To>(widen(x));
+  }
+}
+
+// Long sums are kept in Wide<T>: a float stops growing by ones at 2^24.
+// clang-format off
+template <class T> struct Widest { using Type = T; };
+template <> struct Widest<float> { using Type = double; };
+template <> struct Widest<Complex<float>> { using Type = Complex<double>; };
+template <class T> using Wide = typename Widest<T>::Type;
+// clang-format on
+
+template <class T>
+__device__ T highest() {
+  if constexpr (scalar::kIsFloat<T>) {
+    return __uint_as_float(0x7F800000U);  // infinity
+  } else {
+    return 0x7FFFFFFFFFFFFFFF;
+  }
+}
+template <class T>
+__device__ T lowest() {
+  return -highest<T>() - 1;
+}
+
+// ---- Loops ----
+
+// StridedLoop, with its rank known to the compiler. The loop below unrolls, operands share its
+// divisions, and a contiguous tensor needs none at all.
+template <int Rank, int Operands>
+struct Loop {
+  Int shape[Rank];
+  Int strides[Operands][Rank];
+
+  __device__ Int offset(int operand, Int index) const {
+    Int result = 0;
+#pragma unroll
+    for (int d = Rank - 1; d > 0; --d) {
+      result += index % shape[d] * strides[operand][d];
+      index /= shape[d];
+    }
+    return result + index * strides[operand][0];
+  }
+  __device__ Int step(int operand) const { return strides[operand][Rank - 1]; }
+};
+
+// ---- Lanes ----
+//
+// The obvious kernel gives each thread one element. Memory answers slowly, though, and is only
+// kept busy if many bytes are on their way at once. So a thread takes Width neighbours, in one
+// instruction where they are packed and aligned. That is decided here rather than on the host,
+// so neither the choice of kernel nor the order of a sum depends on an address.
+
+template <class T, int Width>
+struct Lanes {
+  T lane[Width];
+};
+
+template <class S, int Width>
+struct alignas(sizeof(S) * Width) Packet {
+  S lane[Width];
+
+  __device__ static bool fits(const S* first, Int step, Int count) {
+    return Width > 1 && step == 1 && count >= Width &&
+           reinterpret_cast<scalar::Unsigned>(first) % sizeof(Packet) == 0;
+  }
+};
+
+// first[0], first[step], ... of which only `count` exist. The other lanes get `padding`.
+template <int Width, class T, class S>
+__device__ Lanes<T, Width> load(const S* first, Int step, Int count, T padding) {
+  Lanes<T, Width> x;
+  if (Packet<S, Width>::fits(first, step, count)) {
+    const auto packet = *reinterpret_cast<const Packet<S, Width>*>(first);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) x.lane[i] = cast<T>(packet.lane[i]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) x.lane[i] = i < count ? cast<T>(first[i * step]) : padding;
+  }
+  return x;
+}
+
+template <int Width, class T, class S>
+__device__ void store(S* first, Int step, Int count, const Lanes<T, Width>& y) {
+  Packet<S, Width> packet;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) packet.lane[i] = cast<S>(y.lane[i]);
+  if (Packet<S, Width>::fits(first, step, count)) {
+    *reinterpret_cast<Packet<S, Width>*>(first) = packet;
+  } else {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      if (i < count) first[i * step] = packet.lane[i];
+    }
+  }
+}
+
+}  // namespace wick::cuda

@@ -1,0 +1,115 @@
+// The kernels that run a Program: load, compute in registers, store.
+//
+// `Formula` is the program as C++, written by jit.cpp. However long it is, each operand crosses
+// the memory bus once, and that is all that fusing elementwise ops is for.
+#pragma once
+
+#include "common.cuh"
+
+namespace wick::cuda {
+
+// Where an operand has no dtype, one of these says what it is instead.
+struct Constant;  // a scalar
+struct Given;     // a value that the thread has computed already
+
+// A scalar is a parameter, not part of the source, so a new learning rate needs no new kernel.
+template <class T>
+union Slot {
+  void* data;
+  T scalar;
+  Int size[2];
+};
+
+// `Stored` has a type for each operand, outputs first. With Width > 1, the lanes of one thread
+// lie in one row of the loop.
+template <class Formula, class T, int Width, int Rank, class... Stored>
+struct Elementwise {
+  static constexpr int kOperands = sizeof...(Stored);
+  using Values = Lanes<T, Width>;
+
+  Int numel;
+  Loop<Rank, kOperands> loop;
+  Slot<T> slots[kOperands];
+
+  __device__ void run() const {
+    for (Int i = thread_index() * Width; i < numel; i += thread_count() * Width) apply(i, T{});
+  }
+
+  // All reads come before any write, because an output may be an input.
+  __device__ void apply(Int index, T given) const {
+    Values values[kOperands];
+    read<0, Stored...>(index, given, values);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) Formula::apply(values + Formula::kOutputs, values, i);
+    write<0, Stored...>(index, values);
+  }
+
+  template <int I, class S, class... Rest>
+  __device__ void read(Int index, T given, Values* values) const {
+    if constexpr (kIsSame<S, Constant> || kIsSame<S, Given>) {
+#pragma unroll
+      for (T& lane : values[I].lane) lane = kIsSame<S, Given> ? given : slots[I].scalar;
+    } else if constexpr (I >= Formula::kOutputs) {
+      values[I] = load<Width>(address<S>(I, index), loop.step(I), numel - index, T{});
+    }
+    if constexpr (I + 1 < kOperands) read<I + 1, Rest...>(index, given, values);
+  }
+
+  template <int I, class S, class... Rest>
+  __device__ void write(Int index, const Values* values) const {
+    store(address<S>(I, index), loop.step(I), numel - index, values[I]);
+    if constexpr (I + 1 < Formula::kOutputs) write<I + 1, Rest...>(index, values);
+  }
+
+  template <class S>
+  __device__ S* address(int operand, Int index) const {
+    return static_cast<S*>(slots[operand].data) + loop.offset(operand, index);
+  }
+};
+
+// One launch for many tensors, most of them too small to be worth a launch each. The tensors
+// are cut into tiles, a block's worth each, and the tiles of all groups are numbered in one row.
+template <class Formula, class T, int Width, int Views, int Groups>
+struct Foreach {
+  static constexpr int kOutputs = Formula::kOutputs;
+  static constexpr int kOperands = kOutputs + Formula::kInputs;
+
+  struct Group {
+    Int first_tile;
+    Int numel;
+    T* data[Views];  // outputs first
+  };
+
+  Group groups[Groups];
+  Int tiles;
+  Slot<T> scalars[kOperands - Views + 1];  // one spare, since no array may be empty
+
+  __device__ void run() const {
+    int g = 0;
+    for (Int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+      while (g + 1 < Groups && groups[g + 1].first_tile <= tile) ++g;
+      const Int index = ((tile - groups[g].first_tile) * kThreads + threadIdx.x) * Width;
+      if (index < groups[g].numel) apply(groups[g], index);
+    }
+  }
+
+  __device__ void apply(const Group& group, Int index) const {
+    const Int count = group.numel - index;
+    Lanes<T, Width> values[kOperands];
+#pragma unroll
+    for (int i = kOutputs; i < Views; ++i) {
+      values[i] = load<Width>(group.data[i] + index, 1, count, T{});
+    }
+#pragma unroll
+    for (int i = Views; i < kOperands; ++i) {
+#pragma unroll
+      for (T& lane : values[i].lane) lane = scalars[i - Views].scalar;
+    }
+#pragma unroll
+    for (int i = 0; i < Width; ++i) Formula::apply(values + kOutputs, values, i);
+#pragma unroll
+    for (int i = 0; i < kOutputs; ++i) store(group.data[i] + index, 1, count, values[i]);
+  }
+};
+
+}  // namespace wick::cuda

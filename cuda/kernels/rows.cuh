@@ -1,0 +1,178 @@
+// Sort, cumsum, gather and scatter: the kernels whose threads each work alone on part of a row.
+//
+// None has a barrier or an atomic. Each thread works out for itself where its result belongs,
+// and no two arrive at the same place.
+#pragma once
+
+#include "common.cuh"
+
+namespace wick::cuda {
+
+// One row of each operand. at(operand, j) is the offset of its element j.
+template <int Operands>
+struct Rows {
+  Int starts[Operands];
+  Int steps[Operands];
+
+  __device__ Int operator()(int operand, Int j) const {
+    return starts[operand] + j * steps[operand];
+  }
+};
+
+// A thread for each element of some rows. `loop` finds each operand's row, and has two operands
+// of its own: a first that sets the order of the walk, and a last for the position in the row.
+template <int Rank, int Operands>
+struct Elements {
+  Int numel;
+  Loop<Rank, Operands + 2> loop;
+  Int steps[Operands];
+
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+    for (Int e = thread_index(); e < numel; e += thread_count()) {
+      Rows<Operands> at;
+#pragma unroll
+      for (int operand = 0; operand < Operands; ++operand) {
+        at.starts[operand] = loop.offset(operand + 1, e);
+        at.steps[operand] = steps[operand];
+      }
+      visit(loop.offset(Operands + 1, e), at);
+    }
+  }
+};
+
+// The first position in [low, high) that fails `test`, where those that pass all come first.
+template <class Test>
+__device__ Int bisect(Int low, Int high, Test test) {
+  while (low < high) {
+    const Int middle = low + (high - low) / 2;
+    if (test(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// One pass of a merge sort. An element's place is the number of elements that go before it. The
+// first pass counts them one by one within a short run. Each later pass merges pairs of sorted
+// runs: an element knows its place in its own, and finds its place in the other by bisection.
+// Ties go to the element that was first, which makes the sort stable.
+template <bool Descending, class T, class S, int Rank>
+struct Sort {
+  S* values;
+  Int* indices;
+  const S* old_values;
+  const Int* old_indices;
+  Elements<Rank, 4> elements;
+  Int length;
+  Int sorted;  // the length of the runs so far; 1 in the first pass
+
+  __device__ void run() const {
+    elements.for_each([&](Int i, const Rows<4>& at) {
+      const S mine = old_values[at(2, i)];
+      const auto goes_before = [&](Int j) {
+        const T a = cast<T>(old_values[at(2, j)]);
+        const T b = cast<T>(mine);
+        return j < i ? !precedes(b, a) : precedes(a, b);
+      };
+
+      Int place = 0;
+      if (sorted == 1) {
+        const Int start = i - i % kSortedRun;
+        const Int end = smaller(start + kSortedRun, length);
+        place = start;
+        for (Int j = start; j < end; ++j) place += goes_before(j);
+      } else {
+        const Int other = smaller((i / sorted ^ 1) * sorted, length);
+        const Int passed = bisect(other, smaller(other + sorted, length), goes_before) - other;
+        place = i - i % (2 * sorted) + i % sorted + passed;
+      }
+      values[at(0, place)] = mine;
+      indices[at(1, place)] = sorted == 1 ? i : old_indices[at(3, i)];
+    });
+  }
+
+  __device__ static bool precedes(T a, T b) {
+    return Descending ? scalar::sorts_before(b, a) : scalar::sorts_before(a, b);
+  }
+};
+
+// A running sum looks sequential, but a chunk of it needs only the total of the chunks before.
+// So: total each chunk, take the running sum of those totals in the same way, and then walk each
+// chunk from there. Here an "element" is a chunk.
+template <class T, class Y, class X, int Rank>
+struct Cumsum {
+  Y* y;
+  const X* x;
+  Wide<T>* totals;
+  Elements<Rank, 3> chunks;
+  Int length;
+  Int only_totals;
+
+  __device__ void run() const {
+    chunks.for_each([&](Int chunk, const Rows<3>& at) {
+      Wide<T> sum = {};
+      if (!only_totals && chunk > 0) sum = totals[at(2, chunk - 1)];
+      const Int end = smaller((chunk + 1) * kCumsumChunk, length);
+      for (Int i = chunk * kCumsumChunk; i < end; ++i) {
+        sum = scalar::add(sum, cast<Wide<T>>(x[at(1, i)]));
+        if (!only_totals) y[at(0, i)] = cast<Y>(sum);
+      }
+      if (only_totals) totals[at(2, chunk)] = sum;
+    });
+  }
+};
+
+template <class S, int Rank>
+struct Gather {
+  S* y;
+  const S* x;
+  const Int* index;
+  Elements<Rank, 3> elements;
+  Int length;  // of a row of x
+
+  __device__ void run() const {
+    elements.for_each([&](Int i, const Rows<3>& at) {
+      const Int from = index[at(2, i)];
+      y[at(0, i)] = from >= 0 && from < length ? x[at(1, from)] : S{};
+    });
+  }
+};
+
+// The indices are sorted, and the last of each stretch of equal ones acts for them all.
+template <bool Add, class T, class S, int Rank>
+struct Scatter {
+  S* y;
+  const S* source;
+  const Int* index;
+  const Int* order;
+  Elements<Rank, 4> elements;
+  Int length;  // of a row of y
+  Int count;   // of a row of the others
+
+  __device__ void run() const {
+    elements.for_each([&](Int i, const Rows<4>& at) {
+      const Int to = index[at(2, i)];
+      if (to < 0 || to >= length || (i + 1 < count && index[at(2, i + 1)] == to)) return;
+      if constexpr (Add) {
+        // Knowing the bounds beforehand lets the loads of the sum run ahead of it.
+        const auto is_lower = [&](Int j) { return index[at(2, j)] < to; };
+        const Int first = i > 0 && is_lower(i - 1) ? i : bisect(0, i, is_lower);
+        auto sum = cast<Wide<T>>(y[at(0, to)]);
+        for (Int j = first; j <= i; ++j) sum = scalar::add(sum, cast<Wide<T>>(value(j, at)));
+        y[at(0, to)] = cast<S>(sum);
+      } else {
+        y[at(0, to)] = value(i, at);
+      }
+    });
+  }
+
+  __device__ S value(Int i, const Rows<4>& at) const {
+    const Int from = order[at(3, i)];
+    return from >= 0 && from < count ? source[at(1, from)] : S{};
+  }
+};
+
+}  // namespace wick::cuda

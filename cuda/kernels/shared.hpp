@@ -1,0 +1,29 @@
+// The few definitions that the host and the kernels must agree on.
+#pragma once
+
+#include "scalar_math.hpp"
+
+namespace wick::cuda {
+
+using scalar::Int;
+
+inline constexpr int kWarp = 32;
+inline constexpr int kThreads = 256;  // in every block of every kernel
+
+inline constexpr int kProductTile = 16;  // a block of `Product` makes this many rows and columns
+inline constexpr int kSortedRun = 256;   // how long the runs are after a sort's first pass
+inline constexpr int kCumsumChunk = 64;  // how many elements one thread of `Cumsum` walks
+
+// A device assert would end CUDA for the whole process. So a kernel that meets a bad value skips
+// it and fills this in. It lies in host memory that the GPU can reach, so the host looks at it
+// after every wait without a copy.
+struct FaultRecord {
+  int raised;
+  int is_real;  // which of the two arrays holds the value, its lower bound and its upper bound
+  Int opcode;
+  const char* origin;
+  Int integers[3];
+  double reals[3];
+};
+
+}  // namespace wick::cuda

@@ -1,0 +1,143 @@
+// Softmax and cross-entropy, each in one kernel.
+//
+//   softmax(x)_i = e^(x_i - top) / total,   top = max x,   total = sum_j e^(x_j - top)
+//
+// Taking `top` off changes nothing but keeps e^x from overflowing. In ordinary ops this is five
+// launches and three temporaries. Here one team walks its row three times, and after the first
+// walk a row of ordinary length is in the cache.
+#pragma once
+
+#include "check.cuh"
+#include "teams.cuh"
+
+namespace wick::cuda {
+
+// A row, as one member of its team sees it. A team without a row passes a length of 0.
+template <class T, class X, int Width>
+struct SoftmaxRow {
+  const X* x;
+  Int step;
+  Int length;
+  Teams teams;
+  T top = lowest<T>();
+  T total = 0;
+
+  __device__ SoftmaxRow(const X* first, Int its_step, Int its_length, Teams its_teams)
+      : x(first), step(its_step), length(its_length), teams(its_teams) {
+    walk([&](Int, const Lanes<T, Width>& xs) {
+#pragma unroll
+      for (const T lane : xs.lane) top = scalar::maximum(top, lane);
+    });
+    top = teams.pool(top, [](T a, T b) { return scalar::maximum(a, b); });
+
+    Wide<T> sum = 0;
+    walk([&](Int, const Lanes<T, Width>& xs) {
+      T few = 0;
+#pragma unroll
+      for (const T lane : xs.lane) few += scalar::exp(lane - top);
+      sum += few;
+    });
+    total = teams.sum(static_cast<T>(sum));
+  }
+
+  // Lanes past the end hold -inf, which changes neither the top nor the total.
+  template <class Visit>
+  __device__ void walk(Visit visit) const {
+    for (Int i = teams.member() * Width; i < length; i += teams.size * Width) {
+      visit(i, load<Width>(x + i * step, step, length - i, lowest<T>()));
+    }
+  }
+
+  // y_i = f(x_i - top, i)
+  template <class Y, class F>
+  __device__ void write(Y* y, Int y_step, F f) const {
+    walk([&](Int i, Lanes<T, Width> values) {
+#pragma unroll
+      for (int j = 0; j < Width; ++j) values.lane[j] = f(values.lane[j] - top, i + j);
+      store(y + i * y_step, y_step, length - i, values);
+    });
+  }
+};
+
+template <bool Log, class T, class Y, class X, int Width, int Rank>
+struct Softmax {
+  Y* y;
+  const X* x;
+  Int y_step;
+  Int x_step;
+  Int rows;
+  Int length;
+  Loop<Rank, 2> starts;
+  Teams teams;
+
+  __device__ void run() const {
+    teams.for_each(rows, [&](Int r, bool exists) {
+      const SoftmaxRow<T, X, Width> row(x + starts.offset(1, r), x_step, exists ? length : 0,
+                                        teams);
+      const T log_total = scalar::log(row.total);
+      row.write(y + starts.offset(0, r), y_step, [&](T shifted, Int) {
+        return Log ? shifted - log_total : scalar::exp(shifted) / row.total;
+      });
+    });
+  }
+};
+
+// A row's loss is  log(total) - (x_label - top),  and its slope is  softmax(x) - one_hot(label).
+// Each block leaves the sum of its rows' losses in losses[block].
+template <class T, class Loss, class Slope, class X, int Width>
+struct CrossEntropy {
+  Loss* losses;
+  Slope* slope;  // or null
+  const X* logits;
+  const Int* labels;
+  const Int* label_count;  // how many are not ignored; null if each block is to count for itself
+  Int row_stride;
+  Int class_stride;
+  Int label_stride;
+  Int rows;
+  Int classes;
+  Int ignore_index;
+  Int is_mean;
+  Teams teams;
+  Alarm alarm;
+
+  __device__ void run() const {
+    const Teams block = {kThreads, 1};
+    const Int divisor = is_mean ? count_labels(block) : 1;
+    const T scale = 1 / static_cast<T>(divisor);
+
+    double loss = 0;
+    teams.for_each(rows, [&](Int r, bool exists) {
+      const Int label = exists ? labels[r * label_stride] : ignore_index;
+      const bool counts = label != ignore_index && is_class(label);
+      const SoftmaxRow<T, X, Width> row(logits + r * row_stride, class_stride, exists ? classes : 0,
+                                        teams);
+      if (teams.member() == 0 && counts) {
+        loss += scalar::log(row.total) - (cast<T>(row.x[label * class_stride]) - row.top);
+      } else if (teams.member() == 0 && label != ignore_index) {
+        alarm.raise(label, Int{0}, classes - 1);
+      }
+      if (slope == nullptr) return;
+      row.write(slope + r * classes, 1, [&](T shifted, Int i) {
+        return counts ? (scalar::exp(shifted) / row.total - (i == label ? 1 : 0)) * scale : T{0};
+      });
+    });
+
+    loss = block.sum(loss);
+    if (threadIdx.x == 0) losses[blockIdx.x] = cast<Loss>(loss / divisor);
+  }
+
+  __device__ bool is_class(Int label) const { return label >= 0 && label < classes; }
+
+  __device__ Int count_labels(Teams block) const {
+    if (label_count != nullptr) return *label_count;
+    Int count = 0;
+    for (Int r = threadIdx.x; r < rows; r += kThreads) {
+      const Int label = labels[r * label_stride];
+      count += label != ignore_index && is_class(label);
+    }
+    return block.sum(count);
+  }
+};
+
+}  // namespace wick::cuda

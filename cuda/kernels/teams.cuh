@@ -1,0 +1,70 @@
+// Teams: how the threads of a block share out rows, and pool what they find.
+//
+// The obvious way to reduce many rows is a thread for each. But a few long rows would leave the
+// GPU idle, and neighbouring threads would read far apart, when memory is fastest for a warp that
+// reads one stretch. So each row gets a team, laid out whichever way keeps neighbours together.
+// With eight threads and rows a and b:
+//
+//   size 4, spacing 1:   a a a a b b b b     when a row's elements are neighbours
+//   size 4, spacing 2:   a b a b a b a b     when the rows are: the columns of a matrix
+//
+// Both numbers are powers of two, chosen in geometry.cpp.
+#pragma once
+
+#include "common.cuh"
+
+namespace wick::cuda {
+
+// The value that thread `threadIdx.x ^ bit` holds. Within a warp it comes straight from that
+// thread's registers; between warps it goes through shared memory.
+template <class V>
+__device__ V exchange(V value, int bit) {
+  if (bit < kWarp) {
+    unsigned words[sizeof(V) / 4];
+    memcpy(words, &value, sizeof(V));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(0xFFFFFFFFU, word, bit);
+    memcpy(&value, words, sizeof(V));
+    return value;
+  }
+  __shared__ V board[kThreads];
+  __syncthreads();  // everyone has read the last exchange
+  board[threadIdx.x] = value;
+  __syncthreads();
+  return board[threadIdx.x ^ bit];
+}
+
+struct Teams {
+  int size;
+  int spacing;
+
+  __device__ int member() const { return threadIdx.x / spacing % size; }
+
+  // Calls visit(row, exists) for each row of this thread's team. Every thread of a block makes
+  // the same number of calls, past the end if need be, so that all of them reach each `pool`.
+  template <class Visit>
+  __device__ void for_each(Int rows, Visit visit) const {
+    const Int per_block = kThreads / size;
+    const int team = threadIdx.x % spacing + threadIdx.x / (spacing * size) * spacing;
+    for (Int first = blockIdx.x * per_block; first < rows; first += gridDim.x * per_block) {
+      visit(first + team, first + team < rows);
+    }
+  }
+
+  // Combines the members' values, and gives the result to all. Each round pairs the threads
+  // whose numbers differ in one bit: log2(size) rounds, always in the same order.
+  template <class V, class Combine>
+  __device__ V pool(V value, Combine combine) const {
+    for (int bit = spacing; bit < spacing * size; bit *= 2) {
+      value = combine(value, exchange(value, bit));
+    }
+    return value;
+  }
+
+  template <class V>
+  __device__ V sum(V value) const {
+    return pool(value, [](V a, V b) { return a + b; });
+  }
+};
+
+}  // namespace wick::cuda

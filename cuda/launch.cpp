@@ -1,0 +1,81 @@
+// How a call spells a kernel's template arguments and lays out its members.
+#include "launch.hpp"
+
+#include <algorithm>
+
+namespace wick::cuda {
+namespace {
+
+template <class T>
+T value_as(const Scalar& x) {
+  if (x.is_integral()) return scalar::convert<T>(x.integer());
+  return scalar::convert<T>(scalar::Complex<double>{x.real(), x.imag()});
+}
+
+}  // namespace
+
+size_t KernelName::Hash::operator()(const KernelName& name) const {
+  size_t hash = std::hash<const void*>()(name.kernel) + name.program_id;
+  for (int i = 0; i < name.count; ++i) {
+    hash = hash * 1000003 + std::hash<const void*>()(name.arguments[i]);
+  }
+  return hash;
+}
+
+void KernelCall::add_argument(int number) {
+  // The largest is a count of foreach groups, and each of those takes at least three words.
+  static constexpr auto kNumerals = [] {
+    std::array<std::array<char, 4>, kMaxBytes / 24 + 1> numerals{};
+    for (size_t n = 0; n < numerals.size(); ++n) {
+      int length = n < 10 ? 1 : (n < 100 ? 2 : 3);
+      for (size_t rest = n; length > 0; rest /= 10) numerals[n][--length] = "0123456789"[rest % 10];
+    }
+    return numerals;
+  }();
+  add_argument(kNumerals[number].data());
+}
+
+void KernelCall::add_argument(DType dtype) {
+  static constexpr std::array<const char*, kDTypeCount> kTypes = {
+      "Bool",  "unsigned char", "signed char",    "short",
+      "int",   "Int",           "Half",           "BFloat16",
+      "float", "double",        "Complex<float>", "Complex<double>"};
+  add_argument(kTypes[static_cast<size_t>(dtype)]);
+}
+
+void KernelCall::add_argument(const Program& program) {
+  program_ = &program;
+  name_.program_id = program.id();
+  add_argument("Formula");
+}
+
+void KernelCall::add_loop(const StridedLoop& loop, int operands) {
+  for (int d = 0; d < loop.rank; ++d) add(loop.shape[d]);
+  for (int i = 0; i < operands; ++i) {
+    for (int d = 0; d < loop.rank; ++d) add(loop.strides[i][d]);
+  }
+}
+
+void KernelCall::add_slot(const Argument& operand, DType compute) {
+  std::array<std::byte, 16> slot{};
+  const auto fill = [&](const auto& value) {
+    std::ranges::copy(std::as_bytes(std::span(&value, 1)), slot.begin());
+  };
+  if (operand.view != nullptr) {
+    fill(operand.view->data());
+  } else if (compute == DType::int64) {
+    fill(value_as<Int>(*operand.scalar));
+  } else if (compute == DType::float32 || compute == DType::complex64) {
+    fill(value_as<scalar::Complex<float>>(*operand.scalar));  // a real kernel reads the first half
+  } else {
+    fill(value_as<scalar::Complex<double>>(*operand.scalar));
+  }
+  add(slot);
+}
+
+bool KernelCall::operator==(const KernelCall& other) const {
+  return name_ == other.name_ && blocks == other.blocks && size_ == other.size_ &&
+         std::memcmp(parameters_.data(), other.parameters_.data(), size_) == 0;
+}
+
+}  // namespace wick::cuda

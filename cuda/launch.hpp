@@ -1,0 +1,125 @@
+// Lowering: an instruction becomes a few calls, of our kernels or of cuBLAS.
+//
+// Calls are plain data, and `lower` only hands them to a Target. The GPU's stream is one target
+// and a CUDA graph is another, so eager and compiled code run the same kernels. A third, in the
+// tests, compiles each call and needs no GPU.
+//
+// Read next: lower.cpp, then kernels/common.cuh.
+#pragma once
+
+#include <array>
+#include <cstring>
+
+#include "gemm.hpp"
+#include "geometry.hpp"
+#include "instruction.hpp"
+
+namespace wick::cuda {
+
+// One instance of a kernel, such as Gather<float, 2>. Every word is a string that lives for
+// ever, so names are built, hashed and compared as pointers, and spelled out only to compile.
+struct KernelName {
+  static constexpr int kMaxArguments = StridedLoop::kMaxOperands + 8;
+
+  const char* file;  // in kernels/
+  const char* kernel;
+  uint64_t program_id = 0;
+  int count = 0;
+  std::array<const char*, kMaxArguments> arguments{};
+
+  friend bool operator==(const KernelName&, const KernelName&) = default;
+  struct Hash {
+    size_t operator()(const KernelName& name) const;
+  };
+};
+
+class KernelCall {
+ public:
+  static constexpr size_t kMaxBytes = 4096;  // of parameters; every GPU takes this many
+
+  // The rest are template arguments: words, dtypes, small numbers, flags and a Program.
+  template <class... Arguments>
+  KernelCall(const char* file, const char* kernel, const Arguments&... arguments)
+      : name_{file, kernel} {
+    (add_argument(arguments), ...);
+  }
+  void add_argument(const char* word) { name_.arguments[name_.count++] = word; }
+  void add_argument(bool flag) { add_argument(flag ? "true" : "false"); }
+  void add_argument(int number);
+  void add_argument(DType dtype);
+  void add_argument(const Program& program);
+
+  // Sets the kernel's next members.
+  template <class... Members>
+  void add(const Members&... members) {
+    (add_member(members), ...);
+  }
+  void add_loop(const StridedLoop& loop, int operands);
+  void add_slot(const Argument& operand, DType compute);
+
+  const KernelName& name() const { return name_; }
+  const Program* program() const { return program_; }
+  std::span<const std::byte> parameters() const { return {parameters_.data(), size_}; }
+  bool operator==(const KernelCall& other) const;
+
+  int64_t blocks = 1;
+
+ private:
+  template <class Member>
+  void add_member(const Member& member) {
+    constexpr size_t kBytes = sizeof(Member);  // NOLINT(bugprone-sizeof-expression): pointers too
+    static_assert(std::is_trivially_copyable_v<Member> && kBytes % 8 == 0);
+    std::memcpy(parameters_.data() + size_, static_cast<const void*>(&member), kBytes);
+    size_ += kBytes;
+  }
+
+  KernelName name_;
+  const Program* program_ = nullptr;
+  size_t size_ = 0;
+  alignas(8) std::array<std::byte, kMaxBytes> parameters_;
+};
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // The calls of one instruction run one after another.
+  virtual void launch(const KernelCall& call) = 0;
+  virtual void launch(const GemmCall& call) = 0;
+
+  // Memory for those calls to use among themselves.
+  virtual std::shared_ptr<Storage> scratch(int64_t bytes) = 0;
+  View temporary(const Dims& shape, DType dtype) {
+    return {scratch(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
+  }
+
+  // How much workspace cuBLAS wants; nothing, if it has no algorithm for the product.
+  virtual std::optional<int64_t> workspace_for(const Gemm& gemm) = 0;
+
+  // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
+  virtual bool moves(const Storage& /*storage*/) const { return false; }
+
+  virtual FaultRecord* fault_record() = 0;
+};
+
+void lower(const Instruction& instruction, Target& target);
+
+// ---- The parts of `lower`, which call one another ----
+
+void lower_elementwise(const Instruction& instruction, Target& target);
+void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target);
+void lower_matmul(const Instruction& instruction, Target& target);
+void lower_softmax(const Instruction& instruction, Target& target);
+void lower_cross_entropy(const Instruction& instruction, Target& target);
+void lower_sort(const Instruction& instruction, Target& target);
+void lower_cumsum(const View& y, const View& x, Target& target);
+void lower_gather(const Instruction& instruction, Target& target);
+void lower_scatter(const Instruction& instruction, Target& target);
+
+// Adds the template arguments and members of an `Elementwise`, and returns its width. As an
+// epilogue it is given its first input, in place of the first two of the instruction.
+int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_epilogue);
+
+void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target);
+
+}  // namespace wick::cuda

@@ -1,0 +1,177 @@
+// Which kernel each opcode gets, and the lowering of those that go element by element.
+//
+// Each function here mirrors a struct in kernels/: first its template arguments, then its members
+// in order. The two cannot drift far, since a kernel whose size differs does not compile.
+#include <algorithm>
+
+#include "launch.hpp"
+
+namespace wick::cuda {
+namespace {
+
+void lower_foreach(const Instruction& instruction, Target& target) {
+  const size_t groups = instruction.groups();
+  const size_t ys = instruction.program->outputs().size();
+  const size_t xs = instruction.views_per_group();
+  const auto scalars = instruction.inputs.subspan(groups * xs);
+  const int width = width_for(size_of(instruction.compute));
+
+  // The table of groups travels as parameters, so nothing is uploaded. It holds some 50 of
+  // Adam's, and a model with more takes a launch for each tableful.
+  const size_t room = KernelCall::kMaxBytes - 8 - 16 * (scalars.size() + 1);
+  const size_t capacity = room / (8 * (2 + ys + xs));
+  for (size_t first = 0; first < groups; first += capacity) {
+    const size_t count = std::min(capacity, groups - first);
+    KernelCall call("elementwise.cuh", "Foreach", *instruction.program, instruction.compute, width,
+                    static_cast<int>(ys + xs), static_cast<int>(count));
+    int64_t tiles = 0;
+    for (size_t g = first; g < first + count; ++g) {
+      const int64_t numel = instruction.output(g * ys).layout.numel();
+      call.add(tiles, numel);
+      for (size_t i = 0; i < ys; ++i) call.add(instruction.output(g * ys + i).data());
+      for (size_t i = 0; i < xs; ++i) call.add(instruction.input(g * xs + i).data());
+      tiles += ceil_div(numel, kThreads * width);
+    }
+    call.add(tiles);
+    for (const Argument& scalar : scalars) call.add_slot(scalar, instruction.compute);
+    call.add_slot(Scalar(), instruction.compute);
+    call.blocks = blocks_for(tiles, 1);
+    target.launch(call);
+  }
+}
+
+void lower_iota(const View& y, Target& target) {
+  KernelCall call("fill.cuh", "Iota", y.dtype);
+  call.add(y.data(), y.layout.numel());
+  call.blocks = blocks_for(y.layout.numel());
+  target.launch(call);
+}
+
+void lower_random(const Instruction& instruction, Target& target) {
+  const View& y = instruction.output();
+  const bool has_range = instruction.opcode == Opcode::integers;
+  KernelCall call("fill.cuh", "Random", instruction.opcode == Opcode::normal, y.dtype);
+  call.add(y.data(), y.layout.numel(), instruction.scalar(0).integer(),
+           instruction.scalar(1).integer(), has_range ? instruction.scalar(2).integer() : 0);
+  call.blocks = blocks_for(y.layout.numel(), kThreads * width_for(size_of(y.dtype)));
+  target.launch(call);
+}
+
+void lower_check(const Instruction& instruction, Target& target) {
+  const View& x = instruction.input();
+  const Scalar& low = instruction.scalar(1);
+  const Scalar& high = instruction.scalar(2);
+  const bool is_real = is_floating(x.dtype) || !low.is_integral() || !high.is_integral();
+  const StridedLoop loop(x.shape(), {&x.layout}, StridedLoop::Order::memory);
+
+  KernelCall call("check.cuh", "Check", is_real ? DType::float64 : DType::int64, x.dtype,
+                  loop.rank);
+  call.add(x.data(), loop.numel);
+  call.add_loop(loop, 1);
+  if (is_real) {
+    call.add(low.real(), high.real());
+  } else {
+    call.add(low.integer(), high.integer());
+  }
+  add_alarm(call, instruction.opcode, instruction.origin, target);
+  call.blocks = blocks_for(loop.numel);
+  target.launch(call);
+}
+
+}  // namespace
+
+void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target) {
+  call.add(target.fault_record(), static_cast<int64_t>(check), origin);
+}
+
+int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_epilogue) {
+  static const Layout kNoLayout;  // of a scalar: it broadcasts to anything
+  static const Scalar kGiven;
+
+  std::array<Argument, StridedLoop::kMaxOperands> operands;
+  auto* end = std::ranges::copy(instruction.outputs, operands.data()).out;
+  if (is_epilogue) *end++ = kGiven;
+  end = std::ranges::copy(instruction.inputs.subspan(is_epilogue ? 2 : 0), end).out;
+  const auto count = static_cast<int>(end - operands.data());
+
+  std::array<const Layout*, StridedLoop::kMaxOperands> layouts{};
+  int64_t widest = 1;
+  for (int i = 0; i < count; ++i) {
+    const View* view = operands[i].view;
+    layouts[i] = view != nullptr ? &view->layout : &kNoLayout;
+    if (view != nullptr) widest = std::max(widest, size_of(view->dtype));
+  }
+  const StridedLoop loop(instruction.output().shape(), std::span(layouts.data(), count),
+                         is_epilogue ? StridedLoop::Order::logical : StridedLoop::Order::memory);
+  const int width = is_epilogue ? 1 : width_for(loop, count, widest);
+
+  call.add_argument(instruction.program != nullptr ? *instruction.program : Program::identity());
+  call.add_argument(instruction.compute);
+  call.add_argument(width);
+  call.add_argument(loop.rank);
+  call.add(loop.numel);
+  call.add_loop(loop, count);
+  for (const Argument& operand : std::span(operands.data(), count)) {
+    if (operand.view != nullptr) {
+      call.add_argument(operand.view->dtype);
+    } else {
+      call.add_argument(operand.scalar == &kGiven ? "Given" : "Constant");
+    }
+    call.add_slot(operand, instruction.compute);
+  }
+  return width;
+}
+
+void lower_elementwise(const Instruction& instruction, Target& target) {
+  KernelCall call("elementwise.cuh", "Elementwise");
+  const int width = add_elementwise(call, instruction, false);
+  call.blocks = blocks_for(instruction.output().layout.numel(), kThreads * width);
+  target.launch(call);
+}
+
+void lower(const Instruction& instruction, Target& target) {
+  switch (instruction.opcode) {
+    case Opcode::elementwise:
+      return lower_elementwise(instruction, target);
+    case Opcode::foreach:
+      return lower_foreach(instruction, target);
+    case Opcode::sum:
+    case Opcode::mean:
+    case Opcode::prod:
+    case Opcode::max:
+    case Opcode::min:
+    case Opcode::argmax:
+    case Opcode::argmin:
+      return lower_reduction(instruction.opcode, instruction.output(), instruction.input(), target);
+    case Opcode::sort_ascending:
+    case Opcode::sort_descending:
+      return lower_sort(instruction, target);
+    case Opcode::cumsum:
+      return lower_cumsum(instruction.output(), instruction.input(), target);
+    case Opcode::softmax:
+    case Opcode::log_softmax:
+      return lower_softmax(instruction, target);
+    case Opcode::gather:
+      return lower_gather(instruction, target);
+    case Opcode::scatter:
+    case Opcode::scatter_add:
+      return lower_scatter(instruction, target);
+    case Opcode::matmul:
+      return lower_matmul(instruction, target);
+    case Opcode::cross_entropy:
+      return lower_cross_entropy(instruction, target);
+    case Opcode::iota:
+      return lower_iota(instruction.output(), target);
+    case Opcode::uniform:
+    case Opcode::normal:
+    case Opcode::integers:
+      return lower_random(instruction, target);
+    case Opcode::check_index:
+    case Opcode::check_label:
+    case Opcode::check_probability:
+    case Opcode::check_divisor:
+      return lower_check(instruction, target);
+  }
+}
+
+}  // namespace wick::cuda

@@ -1,0 +1,117 @@
+// Lowering for the kernels of kernels/rows.cuh: sort, cumsum, gather and scatter.
+#include "launch.hpp"
+
+namespace wick::cuda {
+namespace {
+
+// Adds an `Elements` with a thread for each element of `walk`, in the order of its memory. It
+// also adds the rank, which is each of these kernels' last template argument.
+void add_elements(KernelCall& call, const Layout& walk, std::initializer_list<const View*> views) {
+  constexpr size_t kMostViews = 4;
+  const int64_t last = walk.rank() - 1;
+  const Layout position = Layout::contiguous({walk.shape[last]});
+  std::array<Layout, kMostViews> starts;
+  std::array<const Layout*, kMostViews + 2> layouts = {&walk};
+  int count = 1;
+  for (const View* view : views) {
+    Layout& start = starts[count - 1] = view->layout;
+    start.shape[last] = 1;  // so that it broadcasts along the row
+    layouts[count++] = &start;
+  }
+  layouts[count++] = &position;
+
+  const StridedLoop loop(walk.shape, std::span(layouts.data(), count), StridedLoop::Order::memory);
+  call.add_argument(loop.rank);
+  call.add(loop.numel);
+  call.add_loop(loop, count);
+  for (const View* view : views) call.add(view->layout.strides.back());
+  call.blocks = blocks_for(loop.numel);
+}
+
+DType wide_type(DType dtype) {
+  if (is_complex(dtype)) return DType::complex128;
+  return is_floating(dtype) ? DType::float64 : DType::int64;
+}
+
+}  // namespace
+
+void lower_sort(const Instruction& instruction, Target& target) {
+  struct Sorted {
+    View values;
+    View indices;
+  };
+  const View& x = instruction.input();
+  const int64_t length = x.shape().back();
+  int merges = 0;
+  while (int64_t{kSortedRun} << merges < length) ++merges;
+
+  // Passes go back and forth between the outputs and a spare pair, and must end in the outputs.
+  Sorted to = {instruction.output(0), instruction.output(1)};
+  Sorted from = to;
+  if (merges > 0) {
+    from = {target.temporary(x.shape(), x.dtype), target.temporary(x.shape(), DType::int64)};
+  }
+  if (merges % 2 == 1) std::swap(to, from);
+
+  for (int pass = 0; pass <= merges; ++pass) {
+    const View& old_values = pass == 0 ? x : from.values;
+    KernelCall call("rows.cuh", "Sort", instruction.opcode == Opcode::sort_descending,
+                    compute_type(x.dtype), x.dtype);
+    call.add(to.values.data(), to.indices.data(), old_values.data(), from.indices.data());
+    add_elements(call, old_values.layout, {&to.values, &to.indices, &old_values, &from.indices});
+    call.add(length, pass == 0 ? 1 : int64_t{kSortedRun} << (pass - 1));
+    target.launch(call);
+    std::swap(to, from);
+  }
+}
+
+void lower_cumsum(const View& y, const View& x, Target& target) {
+  const int64_t length = x.shape().back();
+  Layout chunks = x.layout;
+  chunks.shape[x.layout.rank() - 1] = ceil_div(length, kCumsumChunk);
+  chunks.strides[x.layout.rank() - 1] *= kCumsumChunk;
+
+  const auto pass = [&](const View& totals, bool only_totals) {
+    KernelCall call("rows.cuh", "Cumsum", compute_type(x.dtype), y.dtype, x.dtype);
+    call.add(y.data(), x.data(), totals.data());
+    add_elements(call, chunks, {&y, &x, &totals});
+    call.add(length, int64_t{only_totals});
+    target.launch(call);
+  };
+  if (length <= kCumsumChunk) return pass(x, false);  // a first chunk reads no totals
+
+  const View totals = target.temporary(chunks.shape, wide_type(x.dtype));
+  const View running_totals = target.temporary(chunks.shape, totals.dtype);
+  pass(totals, true);
+  lower_cumsum(running_totals, totals, target);
+  pass(running_totals, false);
+}
+
+void lower_gather(const Instruction& instruction, Target& target) {
+  const View& y = instruction.output();
+  const View& x = instruction.input(0);
+  const View& index = instruction.input(1);
+  KernelCall call("rows.cuh", "Gather", y.dtype);
+  call.add(y.data(), x.data(), index.data());
+  add_elements(call, y.layout, {&y, &x, &index});
+  call.add(x.shape().back());
+  target.launch(call);
+}
+
+void lower_scatter(const Instruction& instruction, Target& target) {
+  const View& y = instruction.output();
+  const View& source = instruction.input(0);
+  const View& index = instruction.input(1);
+  const View& order = instruction.input(2);
+  Layout walk = y.layout;  // the source may be broadcast, so y is the better guide to memory
+  walk.shape = source.shape();
+
+  KernelCall call("rows.cuh", "Scatter", instruction.opcode == Opcode::scatter_add,
+                  compute_type(y.dtype), y.dtype);
+  call.add(y.data(), source.data(), index.data(), order.data());
+  add_elements(call, walk, {&y, &source, &index, &order});
+  call.add(y.shape().back(), source.shape().back());
+  target.launch(call);
+}
+
+}  // namespace wick::cuda

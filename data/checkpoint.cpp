@@ -1,0 +1,129 @@
+// A checkpoint is its parts' state dicts, nested under their names. A load makes two passes, one
+// to check and one to copy, so that a file which does not fit leaves the run as it was.
+#include <filesystem>
+#include <set>
+#include <wick/checkpoint.hpp>
+#include <wick/dataset.hpp>
+#include <wick/files.hpp>
+
+#include "file.hpp"
+#include "text.hpp"
+
+namespace wick::data {
+namespace {
+
+constexpr const char* kVersionKey = "wick_checkpoint_version";
+constexpr const char* kVersion = "1";
+
+// Seeds and offsets are unsigned, and Wick has no uint64. The cast keeps all their bits.
+template <Integer T>
+Tensor count(T value) {
+  return scalar_tensor(static_cast<int64_t>(value), {.device = Device::cpu()});
+}
+
+int64_t count_in(const StateDict& state, const std::string& name) {
+  const Tensor& value = state[name];
+  if (value.dtype() != DType::int64) fail<DTypeError>("{} is {}, not int64.", name, value.dtype());
+  return value.item<int64_t>();
+}
+
+StateDict to_state_dict(RandomState random) {
+  return {{"seed", count(random.seed)}, {"offset", count(random.offset)}};
+}
+
+RandomState to_random_state(const StateDict& state) {
+  state.require_same_layout(to_state_dict({}));
+  return {static_cast<uint64_t>(count_in(state, "seed")),
+          static_cast<uint64_t>(count_in(state, "offset"))};
+}
+
+Position to_position(const StateDict& state) {
+  state.require_same_layout(Position().state_dict());
+  const Position position{count_in(state, "epoch"), count_in(state, "row"), count_in(state, "rows"),
+                          to_random_state(state.under("order."))};
+  if (position.epoch < 0 || position.row < 0 || position.row > position.rows) {
+    fail<ValueError>("there is no row {} of {} in epoch {}.", position.row, position.rows,
+                     position.epoch);
+  }
+  return position;
+}
+
+// The calling thread's generator, as a part like any other.
+struct Generator {
+  StateDict state_dict() const { return to_state_dict(get_rng_state()); }
+  void check_state_dict(const StateDict& state) const { to_random_state(state); }
+  void load_state_dict(const StateDict& state) const { set_rng_state(to_random_state(state)); }
+};
+constexpr Generator kGenerator;
+
+}  // namespace
+
+StateDict Position::state_dict() const {
+  StateDict state{{"epoch", count(epoch)}, {"row", count(row)}, {"rows", count(rows)}};
+  state.merge("order.", to_state_dict(order));
+  return state;
+}
+
+void Position::check_state_dict(const StateDict& state) const { to_position(state); }
+
+void Position::load_state_dict(const StateDict& state) { *this = to_position(state); }
+
+Checkpoint::Checkpoint(std::string path, std::vector<Part> parts)
+    : path_(std::move(path)), parts_(std::move(parts)) {
+  parts_.emplace_back("random", kGenerator);
+  std::set<std::string> names;
+  for (const Part& part : parts_) {
+    if (part.name.find('.') != std::string::npos || !names.insert(part.name).second) {
+      fail<ValueError>("Checkpoint: the name {} has a dot in it or is taken.", quote(part.name));
+    }
+  }
+}
+
+void Checkpoint::save() const {
+  StateDict state;
+  for (const Part& part : parts_) state.merge(part.name + ".", part.get());
+  state.metadata[kVersionKey] = kVersion;
+  save_safetensors(path_, state);
+}
+
+void Checkpoint::load() const {
+  const StateDict state = load_safetensors(path_, Device::cpu());
+  const auto version = state.metadata.find(kVersionKey);
+  if (version == state.metadata.end()) {
+    refuse(path_, "this is a safetensors file but not a checkpoint: it has no {}.", kVersionKey);
+  }
+  if (version->second != kVersion) {
+    refuse(path_, "this checkpoint has format version {}, and this Wick reads version {}.",
+           quote(version->second), kVersion);
+  }
+
+  // A part that nobody takes would be lost by the next save.
+  std::set<std::string> unclaimed;
+  for (const auto& [name, tensor] : state) unclaimed.insert(name.substr(0, name.find('.')));
+  for (const Part& part : parts_) unclaimed.erase(part.name);
+  if (!unclaimed.empty()) {
+    refuse(path_, "it has a part {}, which this run does not.", quote(*unclaimed.begin()));
+  }
+
+  for (const Part& part : parts_) {
+    try {
+      part.check(state.under(part.name + "."));
+    } catch (const Error& error) {
+      refuse(path_, "its part {} does not fit this run: {}", quote(part.name), error.what());
+    }
+  }
+  for (const Part& part : parts_) part.set(state.under(part.name + "."));
+}
+
+bool Checkpoint::resume() const {
+  // Only a missing file means a fresh start. Any other trouble is for `load` to report.
+  std::error_code ignored;
+  if (std::filesystem::status(path_, ignored).type() == std::filesystem::file_type::not_found) {
+    require_writable(path_);
+    return false;
+  }
+  load();
+  return true;
+}
+
+}  // namespace wick::data

@@ -1,0 +1,231 @@
+// CSV syntax, read and written. libcsv knows the rules for quotes; what it leaves to us is to
+// count lines and to find the separator. Read next: table.cpp, which gives the cells a meaning.
+#include "grid.hpp"
+
+#include <csv.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+
+#include "text.hpp"
+
+namespace wick::data {
+namespace {
+
+constexpr int64_t kMaxBytes = int64_t{2} << 30;  // so that a Grid can count in 32 bits
+constexpr size_t kTitleRecords = 10;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// Takes one line off `text`, with its end: LF, CRLF or a lone CR.
+std::string_view take_line(std::string_view& text) {
+  size_t length =
+      std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();
+  length += text.substr(length).starts_with("\r\n") ? 2 : 1;
+  const std::string_view line = text.substr(0, length);
+  text.remove_prefix(line.size());
+  return line;
+}
+
+// Feeds libcsv a line at a time, and gathers what it calls back with into a Grid.
+class Parser {
+ public:
+  explicit Parser(char separator) {
+    // In its lenient mode a stray quote would swallow the rows after it without a word.
+    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    csv_set_delim(&parser_, separator);
+    csv_set_blk_size(&parser_, 1 << 16);
+    grid.separator = separator;
+  }
+  Parser(const Parser&) = delete;
+  Parser& operator=(const Parser&) = delete;
+  ~Parser() { csv_free(&parser_); }
+
+  // False if a quote is out of place. `record_line` is then where that record began.
+  bool parse(std::string_view text, int64_t first_line, size_t most_records) {
+    for (line_ = 1; line_ < first_line && !text.empty(); ++line_) take_line(text);
+    for (record_line = line_; !text.empty(); ++line_) {
+      if (grid.records.size() >= most_records) return true;
+      const std::string_view line = take_line(text);
+      if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_record, this) < line.size()) {
+        return false;
+      }
+    }
+    return csv_fini(&parser_, end_cell, end_record, this) == 0;
+  }
+
+  Grid grid;
+  uint32_t record_line = 1;
+
+ private:
+  static void end_cell(void* letters, size_t count, void* self) {
+    Grid& grid = static_cast<Parser*>(self)->grid;
+    grid.letters += trim({static_cast<const char*>(letters), count});
+    grid.bounds.push_back(static_cast<uint32_t>(grid.letters.size()));
+  }
+
+  static void end_record(int /*line_end*/, void* self) {
+    Parser& parser = *static_cast<Parser*>(self);
+    Grid& grid = parser.grid;
+    const uint32_t first =
+        grid.records.empty() ? 0 : grid.records.back().first + grid.records.back().width;
+    if (grid.bounds[first] == grid.bounds.back()) {
+      grid.bounds.resize(first + 1);  // blank, or separators alone
+    } else {
+      grid.records.push_back(
+          {parser.record_line, first, static_cast<uint32_t>(grid.cells() - first)});
+    }
+    parser.record_line = parser.line_ + 1;
+  }
+
+  csv_parser parser_{};
+  uint32_t line_ = 1;
+};
+
+// The right separator cuts the most records into the same number of cells. The comma is tried
+// last and loses ties, because it also turns up inside numbers and names.
+//
+// Titles must not vote. The header has to be cut too, so if a separator leaves one of the first
+// few records whole, then whatever it cut above that record was not part of its table.
+char find_separator(std::string_view text, int64_t first_line) {
+  char best = ',';
+  int64_t best_votes = 0;
+  for (const char separator : {'\t', ';', '|', ','}) {
+    Parser parser(separator);
+    parser.parse(text, first_line, kSampleRecords);
+    std::map<uint32_t, int64_t> votes;
+    const std::vector<Grid::Record>& records = parser.grid.records;
+    for (size_t i = 0; i < records.size(); ++i) {
+      if (records[i].width > 1) {
+        ++votes[records[i].width];
+      } else if (i < kTitleRecords && 2 * i < records.size()) {
+        votes.clear();
+      }
+    }
+    for (const auto& [width, count] : votes) {
+      if (count <= best_votes) continue;
+      best = separator;
+      best_votes = count;
+    }
+  }
+  return best;
+}
+
+void require_text(const InputFile& file, std::string_view text) {
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = take_line(text);
+    const bool has_nul = line.find('\0') != std::string_view::npos;
+    if (!has_nul && is_utf8(line)) continue;
+    file.refuse_as_not("CSV in UTF-8",
+                       fmt::format("line {} has {}. Save it again as \"CSV UTF-8\"", number,
+                                   has_nul ? "a NUL byte, as UTF-16 does" : "another encoding"));
+  }
+}
+
+// A formula starts with one of four signs. So may a number, which is harmless and left alone.
+std::string text_cell(std::string text) {
+  const size_t start = text.find_first_not_of(" \t\r\n");
+  if (start != std::string::npos && text.find_first_of("=+-@", start) == start &&
+      !parse_number(text, '.') && !parse_number(text, ',')) {
+    text = "'" + text;
+  }
+  std::string cell(csv_write(nullptr, 0, text.data(), text.size()), '\0');
+  csv_write(cell.data(), cell.size(), text.data(), text.size());
+  return cell;
+}
+
+// Each number gets the fewest digits that read back as the same T. A whole float keeps its ".0":
+// 950 above 1.234 would look like a column with thousands separators.
+template <class T>
+std::vector<std::string> number_cells(const Tensor& numbers) {
+  std::vector<std::string> cells;
+  for (const T number : numbers.to_vector<T>()) {
+    std::string& cell = cells.emplace_back(fmt::format("{}", number));
+    if (std::is_floating_point_v<T> && cell.find_first_not_of("-0123456789") == cell.npos) {
+      cell += ".0";
+    }
+  }
+  return cells;
+}
+
+std::vector<std::string> cells_of(const Column& column) {
+  if (const auto* text = std::get_if<std::vector<std::string>>(&column.cells)) {
+    std::vector<std::string> cells(text->size());
+    std::ranges::transform(*text, cells.begin(), text_cell);
+    return cells;
+  }
+  const auto& numbers = std::get<Tensor>(column.cells);
+  if (numbers.dim() != 1 || is_complex(numbers.dtype())) {
+    fail<ValueError>("the column {} must be a vector of real numbers, not {} {}.",
+                     quote(column.name), numbers.dtype(), numbers.shape());
+  }
+  if (!is_floating(numbers.dtype())) return number_cells<int64_t>(numbers);
+  return numbers.dtype() == DType::float64 ? number_cells<double>(numbers)
+                                           : number_cells<float>(numbers);
+}
+
+}  // namespace
+
+Grid read_grid(const InputFile& file, const CsvOptions& options) {
+  if (file.size() > kMaxBytes) {
+    refuse(file.path(), "it has {} bytes; the limit for CSV is {} GiB.", file.size(),
+           kMaxBytes >> 30);
+  }
+  const std::string bytes = file.read(0, file.size());
+  std::string_view text = bytes;
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  require_text(file, text);
+
+  const int64_t first_line = options.header_line.value_or(1);
+  Parser parser(options.separator ? *options.separator : find_separator(text, first_line));
+  parser.grid.letters.reserve(text.size());
+  if (!parser.parse(text, first_line, SIZE_MAX)) {
+    refuse(file.path(),
+           "line {} has a quote that is out of place or never closed. A cell with a quote in it "
+           "is written \"like \"\"this\"\"\".",
+           parser.record_line);
+  }
+  return std::move(parser.grid);
+}
+
+std::optional<double> parse_number(std::string_view text, char decimal) {
+  std::string with_point;
+  if (decimal != '.') {
+    if (text.find('.') != std::string_view::npos) return {};
+    with_point = text;
+    std::ranges::replace(with_point, decimal, '.');
+    text = with_point;
+  }
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return {};
+  return value;
+}
+
+std::string to_csv(const std::vector<Column>& columns) {
+  std::vector<std::string> lines(1);
+  for (const Column& column : columns) {
+    const std::vector<std::string> cells = cells_of(column);
+    const bool is_first = &column == columns.data();
+    if (is_first) lines.resize(1 + cells.size());
+    if (cells.size() != lines.size() - 1) {
+      fail<ShapeError>("the column {} has {} rows but {} has {}.", quote(column.name), cells.size(),
+                       quote(columns[0].name), lines.size() - 1);
+    }
+    for (size_t i = 0; i < lines.size(); ++i) {
+      if (!is_first) lines[i] += ',';
+      lines[i] += i == 0 ? text_cell(column.name) : cells[i - 1];
+    }
+  }
+  std::string csv;
+  for (const std::string& line : lines) csv.append(line) += '\n';
+  return csv;
+}
+
+void save_csv(const std::string& path, const std::vector<Column>& columns) {
+  save_text(path, to_csv(columns));
+}
+
+}  // namespace wick::data

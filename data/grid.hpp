@@ -1,0 +1,41 @@
+// A CSV file as a grid of text, before anything is known about headers or numbers.
+#pragma once
+
+#include <wick/table.hpp>
+
+#include "file.hpp"
+
+namespace wick::data {
+
+// All the cells lie end to end in one string, so a cell costs its letters and four bytes.
+// Spaces around a cell are gone, and so are records with nothing in them.
+struct Grid {
+  struct Record {
+    uint32_t line;   // where it starts in the file, from 1
+    uint32_t first;  // its first cell
+    uint32_t width;
+  };
+
+  std::string_view cell(size_t index) const {
+    return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
+  }
+  std::string_view cell(const Record& record, size_t column) const {
+    return cell(record.first + column);
+  }
+  size_t cells() const { return bounds.size() - 1; }
+
+  char separator = ',';
+  std::string letters;
+  std::vector<uint32_t> bounds{0};
+  std::vector<Record> records;
+};
+
+// How many records are looked at to find the separator and the header.
+inline constexpr size_t kSampleRecords = 100;
+
+Grid read_grid(const InputFile& file, const CsvOptions& options);
+
+// The number that all of `text` spells, whatever the locale. NaN and infinity are not numbers.
+std::optional<double> parse_number(std::string_view text, char decimal);
+
+}  // namespace wick::data

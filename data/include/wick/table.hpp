@@ -1,0 +1,67 @@
+// Table: a CSV file, as people save them, with its columns found by name.
+//
+//   const data::Table table = data::load_csv("penguins.csv");
+//   Tensor x = table.numbers({"bill_length_mm", "body_mass_g"});
+//   auto [y, classes] = table.labels("species");
+//
+// Cells stay text until a column is asked for, so a column of notes does no harm. A cell that is
+// not what was asked for is a FileError that gives its line and column: it never becomes 0 or NaN.
+#pragma once
+
+#include <variant>
+#include <wick/creation.hpp>
+
+namespace wick::data {
+
+// The first three are worked out from the file unless they are given.
+struct CsvOptions {
+  std::optional<char> separator{};         // comma, semicolon, tab or |
+  std::optional<char> decimal{};           // point or comma
+  std::optional<int64_t> header_line{};    // counted from 1; the lines above it are skipped
+  std::vector<std::string> keep_labels{};  // real labels that look missing, as NA for Namibia
+};
+
+struct Labels {
+  Tensor indices;                    // [rows] int64, into `classes`
+  std::vector<std::string> classes;  // sorted: numbers by value, then text
+};
+
+class Table {
+ public:
+  int64_t rows() const;
+  const std::vector<std::string>& columns() const;
+
+  // The file's spelling of `name`. Short of an exact match, ASCII letter case does not count, nor
+  // does the difference between a space and an underscore. Every name below is looked up so.
+  const std::string& column(const std::string& name) const;
+
+  // False for a column that was meant to hold numbers, even if it is all NaN, or all like $12.
+  bool is_text(const std::string& name) const;
+
+  std::vector<std::string> text(const std::string& name) const;
+  Labels labels(const std::string& name) const;  // 1 and 1.0 are the same class
+
+  // [rows, names.size()], as float32 or, if asked, float64.
+  Tensor numbers(const std::vector<std::string>& names, const TensorOptions& options = {}) const;
+
+ private:
+  struct Contents;
+  friend Table load_csv(const std::string& path, const CsvOptions& options);
+  explicit Table(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
+
+  std::shared_ptr<const Contents> contents_;
+};
+
+Table load_csv(const std::string& path, const CsvOptions& options = {});
+
+struct Column {
+  std::string name;
+  std::variant<std::vector<std::string>, Tensor> cells;  // a tensor is [rows]
+};
+
+// Commas, decimal points and UTF-8. Text that a spreadsheet would run as a formula gets a ' before
+// it, which is a spreadsheet's own way of saying "this is text".
+std::string to_csv(const std::vector<Column>& columns);
+void save_csv(const std::string& path, const std::vector<Column>& columns);
+
+}  // namespace wick::data

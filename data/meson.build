@@ -1,0 +1,11 @@
+data_public = include_directories('include')
+public_headers += data_public
+
+zlib = dependency('zlib', include_type: 'system')
+libcsv = cpp.find_library('csv', has_headers: 'csv.h')
+links += [zlib, libcsv]
+
+parts += static_library('wick-data',
+  'bytes.cpp', 'checkpoint.cpp', 'curve.cpp', 'dataset.cpp', 'fashion_mnist.cpp', 'file.cpp',
+  'grid.cpp', 'idx.cpp', 'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'table.cpp', 'text.cpp',
+  include_directories: data_public, dependencies: [tensor_dep, json, zlib, libcsv, threads])

@@ -1,0 +1,85 @@
+// Drawing the progress bar. Between drawings a step costs one look at the clock.
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iostream>
+#include <wick/progress.hpp>
+
+#include "check.hpp"
+
+namespace wick::data {
+namespace {
+
+constexpr double kSecondsBetweenDrawings = 0.5;
+constexpr int64_t kBarWidth = 20;
+
+// Go back to the margin and clear the line, and clip instead of wrapping: a carriage return
+// cannot take back a line that has wrapped.
+constexpr std::string_view kBeginRedraw = "\r\x1b[K\x1b[?7l";
+constexpr std::string_view kEndRedraw = "\x1b[?7h";
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar(int64_t total, ProgressOptions options)
+    : total_(total), options_(std::move(options)) {
+  if (!options_.live) options_.live = options_.out == nullptr && ::isatty(STDERR_FILENO) == 1;
+  if (options_.out == nullptr) options_.out = &std::cerr;
+  started_at_ = drawn_at_ = now();
+}
+
+ProgressBar::~ProgressBar() {
+  if (line_is_open_) *options_.out << '\n';  // the loop was left early
+}
+
+void ProgressBar::show(const std::string& name, const Tensor& value) {
+  if (value.numel() != 1) {
+    fail<ShapeError>("show: {} must be one number, but its shape is {}.", name, value.shape());
+  }
+  if (!options_.quiet) shown_.set(name, value.detach());
+}
+
+void ProgressBar::update(int64_t done) {
+  if (options_.quiet) return;
+  if (done == 0) {
+    started_at_ = drawn_at_ = now();
+  } else if (done >= total_ || (*options_.live && now() - drawn_at_ >= kSecondsBetweenDrawings)) {
+    draw(done);
+  }
+}
+
+void ProgressBar::draw(int64_t done) {
+  const bool finished = done >= total_;
+  std::string line = options_.label.empty() ? "" : options_.label + " ";
+  if (*options_.live) {
+    const int64_t filled = finished ? kBarWidth : kBarWidth * done / total_;
+    line += fmt::format("[{:-<{}}] ", std::string(filled, '#'), kBarWidth);
+  }
+  line += fmt::format("{}/{}", done, total_);
+  for (const auto& [name, value] : shown_) {
+    line += fmt::format("  {} {:.4g}", name, value.item<double>());
+  }
+
+  // The clock is read after the values, so the rate counts work done and not just work queued.
+  drawn_at_ = now();
+  const double seconds = std::max(drawn_at_ - started_at_, 1e-9);
+  const double rate = static_cast<double>(done) / seconds;
+  line += fmt::format("  {:.{}f}/s", rate, rate < 10 ? 2 : 0);
+  if (finished) {
+    line += fmt::format("  {:.2f} s", seconds);
+  } else {
+    const auto left = std::llround(std::ceil(static_cast<double>(total_ - done) / rate));
+    line += fmt::format("  {}:{:02} left", left / 60, left % 60);
+  }
+
+  if (*options_.live) line = fmt::format("{}{}{}", kBeginRedraw, line, kEndRedraw);
+  *options_.out << line + (finished ? "\n" : "") << std::flush;
+  line_is_open_ = !finished;
+}
+
+}  // namespace wick::data

@@ -1,0 +1,158 @@
+// Averaging gradients.
+//
+// Rank r has n_r of the batch's n rows, and the gradient g_r of its mean loss over them. The
+// gradient of the mean over the whole batch is
+//
+//   g = sum over r of (n_r / n) g_r
+//
+// which is the plain mean of the g_r only if the shares are equal, as the last seldom are. So a
+// step first adds up the n_r, and in the same message finds which parameters any rank has used.
+// Those gradients are then weighted as they are packed into a few flat buckets, since every
+// message has a fixed cost. Nothing is unpacked: each gradient becomes a view of its bucket.
+#include <algorithm>
+#include <wick/data_parallel.hpp>
+
+#include "group.hpp"
+#include "ops/pointwise.hpp"
+
+namespace wick::distributed {
+namespace {
+
+constexpr int64_t kBucketBytes = 32 << 20;
+
+// One flat tensor, with a stretch in the shape of each member.
+struct Bucket {
+  DType dtype;
+  Device device;
+  int64_t numel = 0;
+  std::vector<Tensor> members{};
+  Tensor flat{};
+  std::vector<Tensor> stretches{};
+};
+
+std::vector<Bucket> make_buckets(const std::vector<Tensor>& tensors, DType (*sent_as)(DType)) {
+  std::vector<Bucket> buckets;
+  for (const Tensor& x : tensors) {
+    const DType dtype = sent_as(x.dtype());
+    auto bucket = std::ranges::find_if(buckets, [&](const Bucket& b) {
+      return b.dtype == dtype && b.device == x.device() &&
+             (b.numel + x.numel()) * size_of(dtype) <= kBucketBytes;
+    });
+    if (bucket == buckets.end()) bucket = buckets.insert(bucket, {dtype, x.device()});
+    bucket->members.push_back(x);
+    bucket->numel += x.numel();
+  }
+  for (Bucket& bucket : buckets) {
+    bucket.flat = make_tensor({bucket.numel}, bucket.dtype, bucket.device);
+    int64_t start = 0;
+    for (const Tensor& x : bucket.members) {
+      bucket.stretches.push_back(bucket.flat.narrow(0, start, x.numel()).view(x.shape()).detach());
+      start += x.numel();
+    }
+  }
+  return buckets;
+}
+
+// Each parameter's gradient becomes the sum over the ranks of weight * gradient.
+void sum_gradients(const std::vector<Tensor>& parameters, Scalar weight) {
+  const std::vector<Bucket> buckets = make_buckets(parameters, compute_type);
+  for (const Bucket& bucket : buckets) {
+    for (size_t i = 0; i < bucket.members.size(); ++i) {
+      // Letting go of the old gradient now allows `compile` to treat it as a temporary.
+      const Tensor gradient = std::exchange(bucket.members[i].impl().grad, Tensor());
+      if (gradient.defined()) {
+        map_into(Program::cached<2>(std::multiplies()), bucket.dtype,
+                 std::array{argument(bucket.stretches[i])},
+                 std::array{argument(gradient), argument(weight)});
+      } else {
+        bucket.stretches[i].zero_();
+      }
+    }
+  }
+  for (const Bucket& bucket : buckets) sum_as("the gradients", bucket.flat);
+  for (const Bucket& bucket : buckets) {
+    for (size_t i = 0; i < bucket.members.size(); ++i) {
+      bucket.members[i].impl().grad = bucket.stretches[i].to(bucket.members[i].dtype());
+    }
+  }
+}
+
+void broadcast_buffers(const nn::Module& model) {
+  std::vector<Tensor> buffers;
+  for (const auto& [name, buffer] : model.named_buffers()) buffers.push_back(buffer);
+  for (const Bucket& bucket : make_buckets(buffers, [](DType dtype) { return dtype; })) {
+    const size_t count = bucket.members.size();
+    for (size_t i = 0; i < count; ++i) bucket.stretches[i].copy_(bucket.members[i]);
+    broadcast_as("the buffers", bucket.flat, 0);
+    for (size_t i = 0; i < count; ++i) bucket.members[i].copy_(bucket.stretches[i]);
+  }
+}
+
+// Equal gradients keep the weights equal only if the ranks also agree on all of this.
+std::string describe_step(const optim::Optimizer& optimizer) {
+  std::string text = "a step with lr";
+  for (size_t g = 0; g < optimizer.group_count(); ++g) text += fmt::format(" {}", optimizer.lr(g));
+  for (const Parameter& parameter : optimizer.parameters()) {
+    if (!parameter.requires_grad()) text += fmt::format(", '{}' frozen", parameter.name);
+  }
+  return text;
+}
+
+}  // namespace
+
+DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
+                           const DataParallelOptions& options)
+    : model_(model), optimizer_(&optimizer), options_(options) {
+  const Op op("DataParallel");
+  const NoGradGuard no_grad;
+  // One at a time and by name, so that a rank with another model is told where it differs.
+  const auto take_first = [](const std::string& name, const Tensor& x) {
+    broadcast_as(fmt::format("the starting value for '{}'", name), x, 0);
+  };
+  for (const auto& [name, buffer] : model.named_buffers()) take_first(name, buffer);
+  const std::vector<Parameter> in_model = model.parameters();
+  for (const Parameter& parameter : in_model) take_first(parameter.name, parameter);
+  for (const Parameter& parameter : optimizer.parameters()) {
+    const auto is_it = [&](const Parameter& other) { return other.is_same(parameter); };
+    if (std::ranges::none_of(in_model, is_it)) take_first(parameter.name, parameter);
+  }
+  separate_generators();
+}
+
+void DataParallel::step(int64_t rows) const {
+  average_gradients(rows);
+  optimizer_->step();
+}
+
+void DataParallel::average_gradients(int64_t rows) const {
+  const Op op("average_gradients");
+  const NoGradGuard no_grad;
+  if (rows < 0) fail<ValueError>("a share cannot have {} rows.", rows);
+  if (rows == 0) {  // a mean over no rows is NaN, which even a weight of 0 would spread
+    zero_grad();
+    model_.zero_grad();
+  }
+  if (world_size() == 1) return;
+
+  // The model's other gradients count too: clipping by their norm must be the same on every rank.
+  std::vector<Parameter> parameters = optimizer_->parameters();
+  for (const Parameter& other : model_.parameters()) {
+    const auto is_it = [&](const Parameter& p) { return p.is_same(other); };
+    if (std::ranges::none_of(parameters, is_it)) parameters.push_back(other);
+  }
+  std::vector<int64_t> counts;
+  counts.reserve(parameters.size() + 1);
+  for (const Parameter& p : parameters) counts.push_back(p.requires_grad() && p.grad().defined());
+  counts.push_back(rows);
+  sum_on_host(describe_step(*optimizer_), counts);
+
+  std::vector<Tensor> used;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (counts[i] > 0) used.push_back(parameters[i]);
+  }
+  const auto all_rows = static_cast<double>(std::max<int64_t>(counts.back(), 1));
+  sum_gradients(used, static_cast<double>(rows) / all_rows);
+  if (options_.broadcast_buffers) broadcast_buffers(model_);
+}
+
+}  // namespace wick::distributed

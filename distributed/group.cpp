@@ -1,0 +1,89 @@
+// Joining the group, keeping in step with it, and leaving it.
+//
+// mpirun ends the job when a rank is killed. A rank that catches an error and returns from main
+// is harder: MPI_Finalize would wait for the others, while they wait for its gradients. So the
+// end of the program answers the roll call too, and whoever is waiting hears of it and throws.
+#include "group.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "check.hpp"
+#include "transport.hpp"
+
+namespace wick::distributed {
+namespace {
+
+// Starting MPI is slow, so it is left alone unless a launcher has been here: Open MPI's, MPICH's
+// or Slurm's.
+bool was_launched() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+// Empty if there is none. The ranks compare hashes, and send the words only to explain a mismatch.
+std::string find_disagreement(const std::string& call) {
+  if (world_size() == 1) return {};
+  const std::vector<uint64_t> calls = mpi::gather(std::hash<std::string>()(call));
+  const auto odd = std::ranges::find_if(calls, [&](uint64_t other) { return other != calls[0]; });
+  if (odd == calls.end()) return {};
+
+  const auto odd_rank = static_cast<int>(odd - calls.begin());
+  const std::string first = broadcast_text(call, 0);
+  const std::string other = broadcast_text(call, odd_rank);
+  return fmt::format(R"(the ranks disagree: rank 0 is at "{}" but rank {} is at "{}".)", first,
+                     odd_rank, other);
+}
+
+void leave() {
+  while (!find_disagreement("the end of the program").empty()) continue;
+  mpi::finish();
+}
+
+Place join() {
+  const bool is_ours = !mpi::is_started();
+  if (is_ours && !was_launched()) return {};
+  const Place place = mpi::join();
+  if (is_ours) std::atexit(leave);
+  if (std::getenv("OMP_NUM_THREADS") == nullptr) {
+    set_num_threads(std::min(get_num_threads(), place.cores));
+  }
+  return place;
+}
+
+const Place& place() {
+  static const Place mine = join();
+  return mine;
+}
+
+}  // namespace
+
+void init() { place(); }
+int rank() { return place().rank; }
+int world_size() { return place().world_size; }
+int local_rank() { return place().local_rank; }
+
+Device local_device() {
+  const int turn = local_rank();
+  return cuda::is_available() ? Device::cuda(turn % cuda::device_count()) : Device::cpu();
+}
+
+void roll_call(const std::string& call) {
+  const std::string disagreement = find_disagreement(call);
+  if (!disagreement.empty()) throw DistributedError(disagreement);
+}
+
+void sum_on_host(const std::string& call, std::vector<int64_t>& numbers) {
+  if (world_size() == 1) return;
+  roll_call(fmt::format("{} ({} numbers)", call, numbers.size()));
+  mpi::sum(reinterpret_cast<std::byte*>(numbers.data()), std::ssize(numbers), DType::int64);
+}
+
+std::string broadcast_text(std::string text, int source) {
+  if (world_size() == 1) return text;
+  text.resize(mpi::gather(text.size())[source]);
+  mpi::broadcast(reinterpret_cast<std::byte*>(text.data()), std::ssize(text), source);
+  return text;
+}
+
+}  // namespace wick::distributed

@@ -1,0 +1,25 @@
+// What the rest of this folder builds on. Each is a collective, and works for one rank alone too.
+#pragma once
+
+#include <string>
+#include <wick/distributed.hpp>
+
+namespace wick::distributed {
+
+// Throws on every rank unless all give the same description of what they are about to do. Call
+// it last before the transport: a rank that threw in between would leave the others waiting.
+void roll_call(const std::string& call);
+
+// For a few numbers that the host needs at once. It leaves the queue of `compile` as it is.
+void sum_on_host(const std::string& call, std::vector<int64_t>& numbers);
+
+std::string broadcast_text(std::string text, int source);  // needs a roll call first
+
+// `all_reduce` and `broadcast`, under a name for the roll call (collectives.cpp).
+void sum_as(std::string_view name, const Tensor& x);
+void broadcast_as(std::string_view name, const Tensor& x, int source);
+
+// Reseeds each rank that has the seed of a lower one, and no other (generators.cpp).
+void separate_generators();
+
+}  // namespace wick::distributed

@@ -1,0 +1,71 @@
+// Data-parallel training: every rank holds the whole model and works on a share of each batch.
+//
+//   distributed::init();
+//   distributed::DataParallel parallel(net, adam);
+//   for (auto [x, y] : train.batches(128, distributed::share({.shuffle = true}))) {
+//     adam.zero_grad();
+//     nn::cross_entropy(net(x), y).backward();
+//     parallel.step(x.size(0));
+//   }
+//
+// The ranks start from the same weights and step by the same gradient, so they stay the same, bit
+// for bit. That gradient is the one a single process would get from the whole batch.
+//
+// Everything here is a collective (distributed.hpp). Read next: data_parallel.cpp.
+#pragma once
+
+#include <wick/checkpoint.hpp>
+#include <wick/dataset.hpp>
+#include <wick/distributed.hpp>
+#include <wick/module.hpp>
+#include <wick/optim.hpp>
+
+namespace wick::distributed {
+
+// `options`, set to take this rank's share of every batch. If they shuffle and have no seed,
+// rank 0 draws one for all, so call this once for each pass.
+data::BatchOptions share(data::BatchOptions options = {});
+
+struct DataParallelOptions {
+  bool broadcast_buffers = true;  // at every step, so that all have rank 0's running statistics
+};
+
+class DataParallel {
+ public:
+  // Copies rank 0's parameters and buffers to the others, and gives each rank random numbers of
+  // its own, for dropout. The optimizer must outlive this; schedules and checkpoints still take it.
+  DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
+               const DataParallelOptions& options = {});
+
+  void zero_grad() const { optimizer_->zero_grad(); }
+
+  // `rows` is what this rank's loss is a mean over: as a rule, the size of its share. It may be 0.
+  void step(int64_t rows) const;
+
+  // All of `step` but the optimizer's part, for clipping or anything else that must see the whole
+  // batch's gradient. A parameter that no rank used is left without one.
+  void average_gradients(int64_t rows) const;
+
+ private:
+  nn::Module model_;
+  optim::Optimizer* optimizer_;
+  DataParallelOptions options_;
+};
+
+// A data::Checkpoint that only rank 0 writes, and that holds the random state of every rank. All
+// ranks read it, so they must see one file at `path`. They need not be as many as saved it.
+class Checkpoint {
+ public:
+  Checkpoint(std::string path, std::vector<data::Checkpoint::Part> parts);
+
+  void save() const;    // atomic; if it fails, every rank throws
+  bool resume() const;  // loads if the file exists, and says whether it did
+
+ private:
+  struct Generators;
+
+  std::shared_ptr<Generators> generators_;
+  data::Checkpoint file_;
+};
+
+}  // namespace wick::distributed

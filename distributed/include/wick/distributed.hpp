@@ -1,0 +1,42 @@
+// The group: the processes that `mpirun -n N ./program` starts, and the ways they share tensors.
+//
+// Each process is a rank, numbered from 0. Without mpirun there is one, and MPI is never started.
+//
+// A collective is a call that every rank must make, in the same order and one thread at a time.
+// Ranks that fall out of step would hang, or add up tensors that have nothing to do with each
+// other. So each collective opens with a roll call, and if the answers differ, every rank throws:
+//
+//   the ranks disagree: rank 0 is at "all_reduce of float32[3] on cpu" but rank 1 is at
+//   "the end of the program".
+//
+// Read next: data_parallel.hpp.
+#pragma once
+
+#include <wick/tensor.hpp>
+
+namespace wick::distributed {
+
+struct DistributedError : Error {
+  using Error::Error;
+};
+
+// Joins the group, which the process leaves when it exits. It also lowers the number of threads
+// to this rank's share of the cores, unless OMP_NUM_THREADS is set. Whichever function here is
+// called first does the same, and later calls do nothing.
+void init();
+
+int rank();
+int world_size();
+int local_rank();       // among the ranks on this machine
+Device local_device();  // the machine's GPUs are dealt out in turn; without any, the CPU
+
+enum class ReduceOp : std::uint8_t { sum, avg, min, max };
+
+// The collectives. Each takes any dtype, strides and device, and works under `compile`. None has
+// a derivative, so a tensor that requires a gradient needs detach() or a NoGradGuard.
+void all_reduce(const Tensor& x, ReduceOp op = ReduceOp::sum);  // in place
+void broadcast(const Tensor& x, int source = 0);                // in place
+Tensor all_gather(const Tensor& x);                             // [world_size, ...]
+void barrier();  // waits for every rank, and for the work queued on its current device
+
+}  // namespace wick::distributed

@@ -1,0 +1,87 @@
+// All that Wick asks of MPI.
+#include <mpi.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+
+#include "transport.hpp"
+
+namespace wick::distributed::mpi {
+namespace {
+
+// Long buffers go in pieces: MPI counts in ints, and takes scratch memory to match each call.
+constexpr int64_t kPieceBytes = 1 << 20;
+
+// A copy of MPI_COMM_WORLD, so that our messages never meet the program's own.
+MPI_Comm world = MPI_COMM_NULL;
+
+// Each core is divided among the ranks that may run on it. That gives the right answer whether
+// mpirun has bound them to cores, to sockets or to nothing.
+int share_of_cores(MPI_Comm machine) {
+  cpu_set_t mine{};
+  sched_getaffinity(0, sizeof(mine), &mine);
+  std::array<int, CPU_SETSIZE> users{};
+  for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &mine) ? 1 : 0;
+  MPI_Allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, machine);
+
+  int most_users = 1;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &mine)) most_users = std::max(most_users, users[core]);
+  }
+  return std::max(1, CPU_COUNT(&mine) / most_users);
+}
+
+}  // namespace
+
+bool is_started() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0;
+}
+
+Place join() {
+  int provided = 0;
+  if (!is_started()) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  MPI_Comm_dup(MPI_COMM_WORLD, &world);
+  MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
+
+  Place place;
+  MPI_Comm_rank(world, &place.rank);
+  MPI_Comm_size(world, &place.world_size);
+  MPI_Comm machine = MPI_COMM_NULL;
+  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &place.local_rank);
+  place.cores = share_of_cores(machine);
+  MPI_Comm_free(&machine);
+  return place;
+}
+
+void finish() { MPI_Finalize(); }
+
+void sum(std::byte* data, int64_t count, DType dtype) {
+  MPI_Datatype type = dtype == DType::float32 ? MPI_FLOAT : MPI_DOUBLE;
+  if (dtype == DType::int64) type = MPI_INT64_T;
+  const int64_t piece = kPieceBytes / size_of(dtype);
+  for (int64_t done = 0; done < count; done += piece) {
+    const auto length = static_cast<int>(std::min(piece, count - done));
+    MPI_Allreduce(MPI_IN_PLACE, data + done * size_of(dtype), length, type, MPI_SUM, world);
+  }
+}
+
+void broadcast(std::byte* data, int64_t bytes, int source) {
+  for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+    const auto length = static_cast<int>(std::min(kPieceBytes, bytes - done));
+    MPI_Bcast(data + done, length, MPI_BYTE, source, world);
+  }
+}
+
+std::vector<uint64_t> gather(uint64_t word) {
+  int ranks = 0;
+  MPI_Comm_size(world, &ranks);
+  std::vector<uint64_t> words(ranks);
+  MPI_Allgather(&word, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T, world);
+  return words;
+}
+
+}  // namespace wick::distributed::mpi

@@ -1,0 +1,24 @@
+// What stands in for MPI in a build without it. One rank alone asks only `is_started`.
+#include <wick/distributed.hpp>
+
+#include "transport.hpp"
+
+namespace wick::distributed::mpi {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw DistributedError(
+      "this program was started by mpirun, but Wick was built without MPI. Install Open MPI and "
+      "configure with -Ddistributed=enabled.");
+}
+
+}  // namespace
+
+bool is_started() { return false; }
+Place join() { refuse(); }
+void finish() { refuse(); }
+void sum(std::byte*, int64_t, DType) { refuse(); }
+void broadcast(std::byte*, int64_t, int) { refuse(); }
+std::vector<uint64_t> gather(uint64_t) { refuse(); }
+
+}  // namespace wick::distributed::mpi

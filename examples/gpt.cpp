@@ -1,0 +1,137 @@
+// Two jobs for the model of gpt.hpp.
+//
+//   gpt train FILE                     learn a text one byte at a time, then write more of it
+//   gpt continue FOLDER 464 3290 ...   load published GPT-2 weights, and continue some token ids
+#include "gpt.hpp"
+
+#include <CLI/CLI.hpp>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+using namespace wick;
+
+namespace {
+
+struct Flags {
+  std::string device = "best";
+  std::string path;
+  std::vector<int64_t> tokens;
+  std::string logits;
+  int64_t steps = 1000;
+  int64_t count = -1;
+  double temperature = -1;
+  uint64_t seed = 0;
+  bool eager = false;
+};
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw FileError("cannot read " + path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+void train(const Flags& flags) {
+  const std::string text = read_file(flags.path);
+  const std::set<char> distinct(text.begin(), text.end());
+  const std::string alphabet(distinct.begin(), distinct.end());
+  std::vector<int32_t> ids;
+  ids.reserve(text.size());
+  for (const char c : text) ids.push_back(static_cast<int32_t>(alphabet.find(c)));
+  const Tensor corpus = from_vector(ids);
+  if (corpus.numel() < 2) throw ValueError(flags.path + " has no text to learn from");
+
+  gpt::Config config{.vocabulary = std::ssize(alphabet)};
+  config.context = std::min(config.context, corpus.numel() - 1);
+  gpt::Model model(config);
+  optim::AdamW adam(model.parameters(), {.lr = 2e-3});
+  optim::CosineAnnealingLR schedule(adam, {.T_max = flags.steps, .eta_min = 2e-4});
+
+  std::function<Tensor()> step = [&] {
+    const Tensor starts = randint(0, corpus.numel() - config.context, {16, 1});
+    adam.zero_grad();
+    Tensor loss = model.loss(corpus[starts + arange(config.context + 1)]);
+    loss.backward();
+    optim::clip_grad_norm_(model.parameters(), 1);
+    adam.step();
+    schedule.step();
+    return loss;
+  };
+  if (!flags.eager) step = compile(step);
+  for (int64_t i = 1; i <= flags.steps; ++i) {
+    const Tensor loss = step();
+    if (i % 100 == 0 || i == flags.steps)
+      std::cout << "step " << i << ": loss " << loss.item<float>() << '\n' << std::flush;
+  }
+
+  const Tensor sample =
+      model.generate(corpus.narrow(0, 0, 1).to(DType::int64), flags.count < 0 ? 400 : flags.count,
+                     flags.temperature < 0 ? 0.8 : flags.temperature);
+  for (const int64_t id : sample.to_vector<int64_t>()) std::cout << alphabet[id];
+  std::cout << '\n';
+}
+
+gpt::Model load_published(const std::string& folder) {
+  const auto json = nlohmann::json::parse(read_file(folder + "/config.json"));
+  if (json.value("model_type", "") != "gpt2" ||
+      json.value("activation_function", "gelu_new") != "gelu_new" ||
+      !json.value("tie_word_embeddings", true) || !json.value("scale_attn_weights", true) ||
+      json.value("scale_attn_by_inverse_layer_idx", false)) {
+    throw ValueError(folder + "/config.json does not describe a plain GPT-2");
+  }
+  gpt::Model model({json.at("vocab_size"), json.at("n_positions"), json.at("n_embd"),
+                    json.at("n_head"), json.at("n_layer"), json.at("layer_norm_epsilon")});
+
+  // The files also hold each layer's causal mask, and sometimes the embedding a second time.
+  StateDict weights;
+  for (const auto& [name, tensor] : load_safetensors(folder + "/model.safetensors")) {
+    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+        name == "lm_head.weight")
+      continue;
+    weights.set(name.starts_with("transformer.") ? name.substr(name.find('.') + 1) : name, tensor);
+  }
+  model.load_state_dict(weights);
+  return model;
+}
+
+void continue_tokens(const Flags& flags) {
+  gpt::Model model = load_published(flags.path);
+  const NoGradGuard no_grad;
+  const Tensor prompt = from_vector(flags.tokens);
+  if (!flags.logits.empty()) save_npy(flags.logits, model(prompt.unsqueeze())[0]);
+  const Tensor all =
+      model.generate(prompt, flags.count < 0 ? 20 : flags.count, std::max(flags.temperature, 0.0));
+  for (const int64_t id : all.to_vector<int64_t>()) std::cout << id << ' ';
+  std::cout << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Flags flags;
+  CLI::App app("Trains a small GPT, or runs a published one.");
+  app.require_subcommand(1)->fallthrough();
+  app.add_option("--device", flags.device, "cpu, cuda, cuda:N, remote:HOST:PORT or best");
+  app.add_option("--seed", flags.seed, "For the weights, the batches and the sample");
+  app.add_option("--count", flags.count, "Tokens to generate (400 after train, else 20)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--temperature", flags.temperature,
+                 "0 takes the likeliest (0.8 after train, else 0)")
+      ->check(CLI::NonNegativeNumber);
+  CLI::App* learn = app.add_subcommand("train", "Learn a text file, then write more of it");
+  learn->add_option("file", flags.path)->required()->check(CLI::ExistingFile);
+  learn->add_option("--steps", flags.steps, "Training steps")->check(CLI::PositiveNumber);
+  learn->add_flag("--eager", flags.eager, "Run the step op by op, without wick::compile");
+  CLI::App* resume = app.add_subcommand("continue", "Continue token ids with published weights");
+  resume->add_option("folder", flags.path, "With config.json and model.safetensors")->required();
+  resume->add_option("tokens", flags.tokens)->required();
+  resume->add_option("--logits", flags.logits, "Save the logits for the given tokens (.npy)");
+  CLI11_PARSE(app, argc, argv);
+
+  manual_seed(flags.seed);
+  const DeviceGuard guard(flags.device == "best" ? Device::best() : Device::parse(flags.device));
+  learn->parsed() ? train(flags) : continue_tokens(flags);
+} catch (const std::exception& error) {
+  std::cerr << "gpt: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,29 @@
+// All of Wick. Only <wick/eigen.hpp> is left out, for the programs that want it.
+#pragma once
+
+#include <iostream>
+#include <wick/attention.hpp>
+#include <wick/autograd.hpp>
+#include <wick/checkpoint.hpp>
+#include <wick/compile.hpp>
+#include <wick/convolution.hpp>
+#include <wick/creation.hpp>
+#include <wick/curve.hpp>
+#include <wick/custom_function.hpp>
+#include <wick/data_parallel.hpp>
+#include <wick/dataset.hpp>
+#include <wick/distributed.hpp>
+#include <wick/files.hpp>
+#include <wick/init.hpp>
+#include <wick/layers.hpp>
+#include <wick/losses.hpp>
+#include <wick/modes.hpp>
+#include <wick/ops.hpp>
+#include <wick/optim.hpp>
+#include <wick/progress.hpp>
+#include <wick/random.hpp>
+#include <wick/ranked.hpp>
+#include <wick/remote.hpp>
+#include <wick/schedule.hpp>
+#include <wick/table.hpp>
+#include <wick/trace.hpp>

@@ -1,0 +1,58 @@
+project('wick', 'cpp',
+        version: '0.1.0',
+        license: 'MIT',
+        meson_version: '>=1.0',
+        default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release',
+                          'warning_level=2', 'default_library=static'])
+
+cpp = meson.get_compiler('cpp')
+
+# GCC 12 sees an overlap in every `"text" + std::string` (GCC bug 105329).
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
+
+# Lets the compiler inline the library's own functions, though they could go in a shared library.
+add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
+
+eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
+fmt = dependency('fmt', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+openmp = dependency('openmp')
+threads = dependency('threads')
+
+# Each folder is compiled apart, and sees the headers of only the folders it names. It adds
+# itself to `parts`, its public headers to `public_headers`, and what it links to `links`.
+parts = []
+public_headers = [include_directories('include')]
+links = [fmt, openmp, threads]
+
+subdir('tensor')
+subdir('autograd')
+subdir('compile')
+subdir('nn')
+subdir('optim')
+subdir('cuda')
+subdir('data')
+subdir('remote')
+subdir('distributed')
+
+libwick = library('wick', link_whole: parts, dependencies: links,
+                  version: meson.project_version(), install: true)
+wick_dep = declare_dependency(link_with: libwick, include_directories: public_headers)
+
+meson.override_dependency('wick', wick_dep)
+
+foreach folder : ['.', 'tensor', 'autograd', 'compile', 'nn', 'optim', 'data', 'remote',
+                 'distributed']
+  install_subdir(folder / 'include/wick', install_dir: get_option('includedir'))
+endforeach
+import('pkgconfig').generate(libwick, description: 'A small PyTorch-style deep learning framework',
+                             extra_cflags: '-std=c++20')
+
+cli11 = dependency('CLI11', required: get_option('examples'), include_type: 'system')
+if cli11.found()
+  subdir('examples')
+  subdir('bench')
+endif
+subdir('tests')

@@ -1,0 +1,86 @@
+// Activations beyond relu, tanh and sigmoid. Each is one formula, and so is its derivative.
+#include <numbers>
+#include <wick/functional.hpp>
+
+#include "ops/pointwise.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+// Both functions get `settings` after x, and the rule gets dy before it.
+template <class Formula, class Rule, class... Settings>
+Tensor activation(const char* name, const Tensor& x, Formula formula, Rule rule,
+                  Settings... settings) {
+  const Op op(name, x);
+  require_floating(x);
+  return op.record(evaluate(formula, x.dtype(), x, Operand(settings)...),
+                   wrt(x, fused(rule), x, Operand(settings)...));
+}
+
+// GELU and SiLU are x * gate(x), for a gate that rises from 0 to 1. `weigh` keeps them 0 at -inf.
+
+// The gate is Φ(x), the chance that a normal draw is below x. So y' = Φ(x) + x φ(x).
+auto normal_gate(auto x) { return 0.5 + 0.5 * (x * (1 / std::numbers::sqrt2)).erf(); }
+
+Tensor exact_gelu(const Tensor& x) {
+  return activation(
+      "gelu", x, [](auto v) { return weigh(normal_gate(v), v); },
+      [](auto dy, auto v) {
+        const auto density =
+            (-0.5 * v * v).exp() * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+        return weigh(dy, normal_gate(v) + weigh(density, v));
+      });
+}
+
+// Φ(x) ≈ (1 + tanh u) / 2 = sigmoid(2u), where u = sqrt(2/π) (x + 0.044715 x^3).
+// With s for that gate, y' = s + x s (1 - s) 2u'.
+constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kCubic = kLinear * 0.044715;
+auto cubic_gate(auto x) { return (x * (kLinear + kCubic * (x * x))).sigmoid(); }
+
+Tensor tanh_gelu(const Tensor& x) {
+  return activation(
+      "gelu", x, [](auto v) { return weigh(cubic_gate(v), v); },
+      [](auto dy, auto v) {
+        const auto s = cubic_gate(v);
+        return weigh(dy, s + weigh(s * (1 - s), v * (kLinear + 3 * kCubic * (v * v))));
+      });
+}
+
+}  // namespace
+
+Tensor gelu(const Tensor& x, Approximate approximate) {
+  return approximate == Approximate::tanh ? tanh_gelu(x) : exact_gelu(x);
+}
+
+// The gate is s = sigmoid(x). So y' = s + x s (1 - s).
+Tensor silu(const Tensor& x) {
+  return activation(
+      "silu", x, [](auto v) { return weigh(v.sigmoid(), v); },
+      [](auto dy, auto v) {
+        const auto s = v.sigmoid();
+        return weigh(dy, s + weigh(s * (1 - s), v));
+      });
+}
+
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  return activation(
+      "leaky_relu", x, [](auto v, auto slope) { return where(v > 0, v, v * slope); },
+      [](auto dy, auto v, auto slope) { return where(v > 0, dy, dy * slope); }, negative_slope);
+}
+
+// y = ln(1 + e^z) / β with z = βx, and y' = sigmoid(z). Written as max(z, 0) + ln(1 + e^-|z|), the
+// exponential cannot overflow.
+Tensor softplus(const Tensor& x, double beta, double threshold) {
+  const auto formula = [](auto v, auto b, auto limit) {
+    const auto z = v * b;
+    return where(z > limit, v, (maximum(z, 0) + (-z.abs()).exp().log1p()) / b);
+  };
+  const auto rule = [](auto dy, auto v, auto b, auto limit) {
+    return where(v * b > limit, dy, weigh(dy, (v * b).sigmoid()));
+  };
+  return activation("softplus", x, formula, rule, beta, threshold);
+}
+
+}  // namespace wick::nn

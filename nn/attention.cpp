@@ -1,0 +1,137 @@
+// Attention, in ordinary ops: two products with a softmax between them.
+#include <cmath>
+#include <wick/attention.hpp>
+#include <wick/init.hpp>
+
+#include "ops/matmul.hpp"
+#include "ops/reduce.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+// Every kind of mask becomes a number to add to the scores: -inf is a weight of e^-inf = 0.
+Tensor as_addend(const Tensor& mask, bool allowed_is) {
+  if (mask.dtype() == DType::bool_) return where(mask == allowed_is, 0.0, -INFINITY);
+  require_floating(mask);
+  return mask;
+}
+
+Tensor plus(const Tensor& maybe, const Tensor& x) { return maybe.defined() ? maybe + x : x; }
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  const Op op("scaled_dot_product_attention", query, key, value, options.attn_mask);
+  require_floating(query);
+  if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
+      key.size(-2) != value.size(-2)) {
+    fail<ShapeError>(
+        "the query {}, key {} and value {} do not fit [..., queries, n], [..., keys, n] and [..., "
+        "keys, m].",
+        query.shape(), key.shape(), value.shape());
+  }
+  const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
+
+  Tensor mask;
+  if (options.is_causal) {
+    mask = full({query.size(-2), key.size(-2)}, -INFINITY, {.device = query.device()}).triu(1);
+  }
+  // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it after.
+  Tensor is_blind;
+  if (options.attn_mask.defined()) {
+    mask = plus(mask, as_addend(options.attn_mask, true));
+    is_blind = (mask == -INFINITY).all(-1, true);
+    mask = where(is_blind, 0, mask);
+  }
+
+  // Without the scale, a score's variance would grow with the number of features, and the softmax
+  // would start out too sharp to learn.
+  const double scale = options.scale.value_or(
+      1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
+  const Tensor scores = product(prepared(query) * scale, prepared(key), {.b = true}, mask);
+  const Tensor y = product(dropout(scores.softmax(-1), options.dropout_p), prepared(value), {});
+  return op.result((is_blind.defined() ? where(is_blind, 0, y) : y).to(query.dtype()));
+}
+
+MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
+                                       MultiheadAttentionOptions options)
+    : in_proj_weight(add_parameter("in_proj_weight",
+                                   init::xavier_uniform_(empty({3 * embed_dim, embed_dim})))),
+      in_proj_bias(add_parameter("in_proj_bias", options.bias ? zeros({3 * embed_dim}) : Tensor())),
+      out_proj(add("out_proj", Linear(embed_dim, embed_dim, {.bias = options.bias}))),
+      heads_(num_heads),
+      options_(options) {
+  if (num_heads < 1 || embed_dim % num_heads != 0) {
+    fail<ValueError>("MultiheadAttention: {} features do not divide into {} heads.", embed_dim,
+                     num_heads);
+  }
+  if (options.bias) init::zeros_(out_proj.bias);
+}
+
+std::string MultiheadAttention::extra_repr() const {
+  return fmt::format("embed_dim={}, num_heads={}", in_proj_weight.size(1), heads_);
+}
+
+Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
+                                      const MultiheadMasks& masks) {
+  const Call call(*this);
+  return attend(query, key, value, masks);
+}
+
+Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                                  const MultiheadMasks& masks) {
+  const bool has_batch = query.dim() == 3;
+  const auto batch_first = [&](const Tensor& x) {
+    return !has_batch ? x.unsqueeze(0) : options_.batch_first ? x : x.transpose(0, 1);
+  };
+  if ((query.dim() != 2 && !has_batch) || key.dim() != query.dim() ||
+      value.shape() != key.shape() || batch_first(key).size(0) != batch_first(query).size(0)) {
+    fail<ShapeError>("the query {}, key {} and value {} are not sequences of one batch.",
+                     query.shape(), key.shape(), value.shape());
+  }
+
+  // To [batch, heads, length, features of a head].
+  const int64_t features = in_proj_weight.size(1);
+  const auto project = [&](const Tensor& x, int64_t third) {
+    const auto part = [&](const Tensor& all) {
+      return all.defined() ? all.narrow(0, third * features, features) : all;
+    };
+    const Tensor y = batch_first(linear(x, part(in_proj_weight), part(in_proj_bias)));
+    return y.view({y.size(0), y.size(1), heads_, features / heads_}).transpose(1, 2);
+  };
+  const Tensor q = project(query, 0);
+  const Tensor k = project(key, 1);
+  const Tensor v = project(value, 2);
+
+  const int64_t batch = q.size(0);
+  const int64_t queries = q.size(2);
+  const int64_t keys = k.size(2);
+  Tensor mask;
+  if (const Tensor& given = masks.attn_mask; given.defined()) {
+    if (given.shape() != Dims{queries, keys} &&
+        given.shape() != Dims{batch * heads_, queries, keys}) {
+      fail<ShapeError>("attn_mask is {}, but should be {} or {}.", given.shape(),
+                       Dims{queries, keys}, Dims{batch * heads_, queries, keys});
+    }
+    mask =
+        as_addend(given.dim() == 2 ? given : given.reshape({batch, heads_, queries, keys}), false);
+  }
+  if (const Tensor& given = masks.key_padding_mask; given.defined()) {
+    const Dims expected = has_batch ? Dims{batch, keys} : Dims{keys};
+    if (given.shape() != expected)
+      fail<ShapeError>("key_padding_mask is {}, but should be {}.", given.shape(), expected);
+    mask = plus(mask, as_addend(given.reshape({batch, 1, 1, keys}), false));
+  }
+
+  const Tensor heads =
+      scaled_dot_product_attention(q, k, v,
+                                   {.attn_mask = mask,
+                                    .dropout_p = is_training() ? options_.dropout : 0,
+                                    .is_causal = masks.is_causal});
+  const Tensor y = out_proj(heads.transpose(1, 2).flatten(2));
+  return has_batch ? batch_first(y) : y.squeeze(0);  // swapping twice puts it back
+}
+
+}  // namespace wick::nn

@@ -1,0 +1,146 @@
+// Losses for classification: minus the log of the probability given to the right class.
+//
+// The usual case, one label for each row and no weights, is a single instruction that also works
+// out the gradient. Every other case goes by the plain definition in ordinary ops, and so do
+// second derivatives of the usual one.
+#include <wick/losses.hpp>
+
+#include "ops/reduce.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+int64_t class_dim(const Tensor& input) { return input.dim() > 1 ? 1 : 0; }
+
+void check_input(const Tensor& input, const Tensor& target, const Tensor& weight) {
+  require_floating(input);
+  common_device(std::array{argument(input), argument(target)});
+  if (input.dim() == 0) fail<ShapeError>("the input must be [batch, classes, ...], not 0-dim.");
+  const int64_t classes = input.size(class_dim(input));
+  if (weight.defined() && weight.shape() != Dims{classes}) {
+    fail<ShapeError>("the weight is {}, but there are {} classes.", weight.shape(), classes);
+  }
+}
+
+Tensor checked_labels(const Tensor& input, const Tensor& target) {
+  if (kind_of(target.dtype()) != Kind::integer) {
+    fail<DTypeError>("labels must be integers, not {}.", target.dtype());
+  }
+  Dims expected = input.shape();
+  expected.erase(class_dim(input));
+  if (target.shape() != expected) {
+    fail<ShapeError>("an input of {} needs labels of {}, not {}.", input.shape(), expected,
+                     target.shape());
+  }
+  return target.to(DType::int64);
+}
+
+// The sum over the classes of share * weight * -log_p. A share of 0 adds nothing, even at -inf.
+Tensor expected_loss(const Tensor& log_p, const Operand& shares, const Tensor& weight) {
+  Tensor terms = weigh(shares, -log_p);
+  if (weight.defined()) {
+    Dims column = Dims::filled(log_p.dim() - class_dim(log_p), 1);
+    column[0] = weight.numel();
+    terms = weigh(weight.reshape(column), terms);
+  }
+  return terms.sum(class_dim(log_p));
+}
+
+Tensor loss_for_labels(const Tensor& log_p, const Tensor& labels,
+                       const CrossEntropyOptions& options) {
+  const int64_t dim = class_dim(log_p);
+  const int64_t classes = log_p.size(dim);
+  const Tensor is_given = labels != options.ignore_index;
+  check_range(Opcode::check_label, where(is_given, labels, 0), 0, classes - 1);
+  const Tensor counts = logical_and(is_given, logical_and(labels >= 0, labels < classes));
+  const Tensor safe = where(counts, labels, 0);
+
+  Tensor losses = -log_p.gather(dim, safe.unsqueeze(dim)).squeeze(dim);
+  Tensor weights = counts;
+  if (options.weight.defined()) {
+    weights = where(counts, widened(options.weight)[safe], 0);
+    losses = weigh(weights, losses);
+  }
+  // Smoothing moves some of the target's probability from the label to all classes alike.
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    losses = weigh(1 - smoothing, losses) +
+             expected_loss(log_p, smoothing / static_cast<double>(classes), options.weight);
+  }
+  losses = where(counts, losses, 0);
+  if (options.reduction == Reduction::none) return losses;
+  return options.reduction == Reduction::sum ? losses.sum() : losses.sum() / weights.sum();
+}
+
+Tensor loss_for_probabilities(const Tensor& log_p, const Tensor& target,
+                              const CrossEntropyOptions& options) {
+  if (target.shape() != log_p.shape()) {
+    fail<ShapeError>(
+        "a floating target holds probabilities, so it must be {} like the input, not {}. Labels "
+        "must be integers.",
+        log_p.shape(), target.shape());
+  }
+  if (options.ignore_index >= 0) fail<ValueError>("ignore_index needs labels, not probabilities.");
+  const double smoothing = options.label_smoothing;
+  const auto classes = static_cast<double>(log_p.size(class_dim(log_p)));
+  Tensor losses =
+      expected_loss(log_p, widened(target) * (1 - smoothing) + smoothing / classes, options.weight);
+  if (options.reduction == Reduction::none) return losses;
+  return options.reduction == Reduction::sum ? losses.sum() : losses.mean();
+}
+
+// A row's loss is ln sum e^x - x[label], so its slope is softmax(x) less 1 at the label.
+Tensor fused_cross_entropy(const Op& op, const Tensor& logits, const Tensor& labels,
+                           int64_t ignore_index, bool is_mean) {
+  const Tensor loss = make_tensor({}, accumulated_type(logits.dtype()), logits.device());
+  const Tensor slope = make_tensor(logits.shape(), compute_type(logits.dtype()), logits.device());
+  const std::array outputs = {argument(loss), argument(slope)};
+  dispatch({.opcode = Opcode::cross_entropy,
+            .outputs = std::span(outputs).first(detail::is_tracked(logits) ? 2 : 1),
+            .inputs = std::array{argument(logits), argument(labels), argument(Scalar(ignore_index)),
+                                 argument(Scalar(is_mean))}});
+
+  const auto rule = [ignore_index, is_mean](const Tensor& dy, const Tensor& saved_slope,
+                                            const Tensor& x, const Tensor& y) {
+    if (!is_grad_enabled()) return weigh(dy, saved_slope);
+    const Tensor counts = (y != ignore_index).unsqueeze(1);
+    const Tensor is_label = y.unsqueeze(1) == arange(x.size(1), options_of(y));
+    const Tensor slopes = where(counts, widened(x).softmax(1) - is_label, 0);
+    return weigh(dy, is_mean ? slopes / counts.sum().clamp(1) : slopes);
+  };
+  return op.record(loss, wrt(logits, rule, slope, logits, labels));
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                     const CrossEntropyOptions& options) {
+  const Op op("cross_entropy", logits, target);
+  check_input(logits, target, options.weight);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail<ValueError>("label_smoothing must be from 0 to 1, not {}.", options.label_smoothing);
+  }
+  const auto log_p = [&] { return widened(logits).log_softmax(class_dim(logits)); };
+  if (is_floating(target.dtype())) {
+    return op.result(
+        narrowed(loss_for_probabilities(log_p(), target, options), result_type_of(logits, target)));
+  }
+  const Tensor labels = checked_labels(logits, target);
+  if (logits.dim() == 2 && logits.numel() > 0 && !options.weight.defined() &&
+      options.label_smoothing == 0 && options.reduction != Reduction::none) {
+    return fused_cross_entropy(op, logits, labels, options.ignore_index,
+                               options.reduction == Reduction::mean);
+  }
+  return op.result(narrowed(loss_for_labels(log_p(), labels, options), logits.dtype()));
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllOptions& options) {
+  const Op op("nll_loss", log_probabilities, target);
+  check_input(log_probabilities, target, options.weight);
+  const Tensor loss =
+      loss_for_labels(widened(log_probabilities), checked_labels(log_probabilities, target),
+                      {options.weight, options.ignore_index, options.reduction});
+  return op.result(narrowed(loss, log_probabilities.dtype()));
+}
+
+}  // namespace wick::nn

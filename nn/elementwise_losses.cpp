@@ -1,0 +1,125 @@
+// Losses that compare each prediction with one target. Class losses are in class_losses.cpp.
+#include <wick/functional.hpp>
+#include <wick/losses.hpp>
+
+#include "ops/reduce.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+// The dtype of the loss.
+DType check_pair(const Tensor& input, const Tensor& target) {
+  require_floating(input);
+  if (is_complex(target.dtype()))
+    fail<DTypeError>("the target must be real, not {}.", target.dtype());
+  if (input.shape() != target.shape()) {
+    fail<ShapeError>("the input is {} but the target is {}.{}", input.shape(), target.shape(),
+                     input.numel() == target.numel() ? " Reshape one to match the other." : "");
+  }
+  return result_type_of(input, target);
+}
+
+Tensor reduced(const Tensor& losses, Reduction reduction, DType dtype) {
+  if (reduction == Reduction::none) return narrowed(losses, dtype);
+  return narrowed(reduction == Reduction::mean ? losses.mean() : losses.sum(), dtype);
+}
+
+// A loss of the error e = input - target alone, given as loss(e, setting) and its slope.
+// The mean's 1/n goes into the slope, so that the whole backward pass is one instruction.
+template <class Loss, class Slope>
+Tensor error_loss(const char* name, const Tensor& input, const Tensor& target, Reduction reduction,
+                  Loss, Slope, const Operand& setting = 0) {
+  const Op op(name, input, target);
+  const DType dtype = check_pair(input, target);
+  const auto formula = [](auto x, auto t, auto s) { return Loss()(x - t, s); };
+  const DType result = accumulated_type(dtype);
+  Tensor y = evaluate(formula, reduction == Reduction::none ? result : compute_type(dtype), input,
+                      target, setting);
+  if (reduction != Reduction::none) {
+    const Opcode opcode = reduction == Reduction::mean ? Opcode::mean : Opcode::sum;
+    y = reduce(opcode, y, ReducedShape(y, y.all_dims(), false), result);
+  }
+
+  const double scale = reduction == Reduction::mean ? 1 / static_cast<double>(input.numel()) : 1;
+  const auto rule = fused([](auto dy, auto x, auto t, auto s, auto factor) {
+    return weigh(dy, factor * Slope()(x - t, s));
+  });
+  return op.record(y, wrt(input, rule, input, target, setting, Operand(scale)),
+                   wrt(target, rule, input, target, setting, Operand(-scale)));
+}
+
+Tensor weighted(const Tensor& losses, const Tensor& weight) {
+  if (!weight.defined()) return losses;
+  if (!broadcasts_to(weight.shape(), losses.shape())) {
+    fail<ShapeError>("a weight of {} does not broadcast to the input {}.", weight.shape(),
+                     losses.shape());
+  }
+  return weigh(weight, losses);
+}
+
+auto log_yes(auto p) { return maximum(p.log(), -100); }
+auto log_no(auto p) { return maximum((-p).log1p(), -100); }
+
+}  // namespace
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return error_loss(
+      "mse_loss", input, target, options.reduction, [](auto e, auto) { return e * e; },
+      [](auto e, auto) { return 2 * e; });
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return error_loss(
+      "l1_loss", input, target, options.reduction, [](auto e, auto) { return e.abs(); },
+      [](auto e, auto) { return e.sign(); });
+}
+
+// A parabola within δ of the target and a straight line beyond, so the slope is e, clamped to ±δ.
+Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options) {
+  if (!(options.delta > 0))
+    fail<ValueError>("huber_loss: delta must be positive, not {}.", options.delta);
+  return error_loss(
+      "huber_loss", input, target, options.reduction,
+      [](auto e, auto delta) {
+        return where(e.abs() < delta, 0.5 * e * e, delta * (e.abs() - 0.5 * delta));
+      },
+      [](auto e, auto delta) { return where(e.abs() > delta, delta * e.sign(), e); },
+      options.delta);
+}
+
+// loss = -t ln p - (1 - t) ln(1 - p), with the slope (p - t) / (p (1 - p)). As in PyTorch, each
+// logarithm stops at -100 and that divisor at 1e-12, so a confident mistake stays finite.
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+                            const BceOptions& options) {
+  const Op op("binary_cross_entropy", probabilities, target);
+  const DType dtype = check_pair(probabilities, target);
+  check_range(Opcode::check_probability, probabilities, 0.0, 1.0);
+  check_range(Opcode::check_probability, widened(target.detach()), 0.0, 1.0);
+
+  const auto formula = [](auto p, auto t) { return (t - 1) * log_no(p) - t * log_yes(p); };
+  const auto by_p = [](auto dy, auto p, auto t) {
+    return weigh(dy, (p - t) / maximum(p * (1 - p), 1e-12));
+  };
+  const auto by_t = [](auto dy, auto p) { return weigh(dy, log_no(p) - log_yes(p)); };
+  const Tensor wide = widened(probabilities);
+  const Tensor losses = evaluate(formula, compute_type(dtype), wide, target);
+  Op("bce", wide, target)
+      .record(losses, wrt(wide, fused(by_p), wide, target), wrt(target, fused(by_t), wide));
+  return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
+}
+
+// With p = sigmoid(x), -ln p = softplus(-x) and -ln(1 - p) = softplus(x). Neither overflows, and
+// neither loses a small probability to rounding.
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+                                        const BceWithLogitsOptions& options) {
+  const Op op("binary_cross_entropy_with_logits", logits, target);
+  const DType dtype = check_pair(logits, target);
+  const Tensor x = widened(logits);
+  const Tensor t = target.to(compute_type(dtype));
+  const Tensor positive = weighted(weigh(t, softplus(-x, 1, INFINITY)), options.pos_weight);
+  const Tensor losses = positive + weigh(1 - t, softplus(x, 1, INFINITY));
+  return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
+}
+
+}  // namespace wick::nn

@@ -1,0 +1,84 @@
+// Linear layers, look-ups and dropout.
+#include <wick/functional.hpp>
+#include <wick/random.hpp>
+
+#include "ops/matmul.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+void require_integers(const Tensor& x) {
+  if (kind_of(x.dtype()) != Kind::integer)
+    fail<DTypeError>("it needs integers, not {}.", x.dtype());
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Op op("linear", x, weight, bias);
+  if (weight.dim() == 1) {  // a single output, with no dimension for it
+    return op.result(linear(x, weight.unsqueeze(0), bias).squeeze(-1));
+  }
+  if (x.dim() == 0 || weight.dim() != 2) {
+    fail<ShapeError>("it needs an input [..., in] and a weight [out, in], not {} and {}.",
+                     x.shape(), weight.shape());
+  }
+  if (x.size(-1) != weight.size(1)) {
+    const bool flat_fits = x.dim() > 2 && x.shape().last(x.dim() - 1).product() == weight.size(1);
+    fail<ShapeError>("the input {} has {} features but the weight {} expects {}.{}", x.shape(),
+                     x.size(-1), weight.shape(), weight.size(1),
+                     flat_fits ? " flatten(1) would make it fit." : "");
+  }
+  if (x.dim() == 2) return op.result(product(x, weight, {.b = true}, bias));
+
+  Dims shape = x.shape();
+  shape[x.dim() - 1] = weight.size(0);
+  const Tensor rows = x.reshape({x.shape().first(x.dim() - 1).product(), x.size(-1)});
+  if (bias.defined() && bias.dim() > 1)
+    return op.result(product(rows, weight, {.b = true}).view(shape) + bias);
+  return op.result(product(rows, weight, {.b = true}, bias).view(shape));
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  const Op op("embedding", indices, weight);
+  if (weight.dim() != 2)
+    fail<ShapeError>("the weight must be [count, features], not {}.", weight.shape());
+  const int64_t count = weight.size(0);
+  if (padding_idx && (*padding_idx < -count || *padding_idx >= count)) {
+    fail<IndexError>("padding_idx {} is out of range for {} rows.", *padding_idx, count);
+  }
+  Dims shape = indices.shape();
+  shape.push_back(weight.size(1));
+  const Tensor rows = weight.index_select(0, indices.flatten()).view(shape);
+  if (!padding_idx) return op.result(rows);
+  const Tensor is_padding = indices.unsqueeze(-1) == (*padding_idx + count) % count;
+  return op.result(where(is_padding, rows.detach(), rows));
+}
+
+Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  const Op op("one_hot", labels);
+  require_integers(labels);
+  if (num_classes == -1) num_classes = std::max<int64_t>(labels.amax().item<int64_t>() + 1, 1);
+  if (num_classes < 1) fail<ValueError>("there cannot be {} classes.", num_classes);
+  check_range(Opcode::check_label, labels, 0, num_classes - 1);
+  const Tensor classes = arange(num_classes, {.device = labels.device()});
+  return op.result(evaluate(std::equal_to(), DType::int64, labels.unsqueeze(-1), classes));
+}
+
+// The op is linear, so the gradient goes through the same mask and scale as the values did.
+Tensor dropout(const Tensor& x, double p, bool training) {
+  const Op op("dropout", x);
+  if (!(p >= 0 && p <= 1)) fail<ValueError>("the probability must be from 0 to 1, not {}.", p);
+  if (!training || p == 0) return op.result(x);
+  require_floating(x);
+  const Tensor keep = rand_like(x, {.dtype = DType::float32}) >= p;
+  const Operand scale = p < 1 ? 1 / (1 - p) : 0;
+  const auto formula = [](auto value, auto kept, auto factor) {
+    return where(kept, value * factor, 0);
+  };
+  return op.record(evaluate(formula, x.dtype(), x, keep, scale),
+                   wrt(x, fused(formula), keep, scale));
+}
+
+}  // namespace wick::nn

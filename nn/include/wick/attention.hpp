@@ -1,0 +1,60 @@
+// Attention: each query takes a mean of the values, weighted by how well it matches their keys.
+#pragma once
+
+#include <wick/layers.hpp>
+
+namespace wick::nn {
+
+struct AttentionOptions {
+  Tensor
+      attn_mask{};  // bool, true where attention is allowed; or floating, and added to the scores
+  double dropout_p = 0;
+  bool is_causal = false;         // query i sees keys 0..i
+  std::optional<double> scale{};  // by default, 1 / sqrt(features)
+};
+
+// softmax(scale q k' + mask) v, for q [..., queries, features], k [..., keys, features] and
+// v [..., keys, value features]. A query that may see nothing gives zeros.
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options = {});
+
+struct MultiheadAttentionOptions {
+  double dropout = 0;
+  bool bias = true;
+  bool batch_first = false;  // [batch, length, features] rather than [length, batch, features]
+};
+
+// As in PyTorch's module, and unlike the function above, true means "may not attend" here.
+struct MultiheadMasks {
+  Tensor key_padding_mask{};  // [batch, keys]
+  Tensor attn_mask{};         // [queries, keys] or [batch * heads, queries, keys]
+  bool is_causal = false;
+};
+
+// Several attentions side by side, each on its own projection of the inputs. An input without a
+// batch is [length, features]. It returns the result only, and not the weights.
+class MultiheadAttention : public Module {
+ public:
+  MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options = {});
+
+  using Module::operator();  // self-attention
+  Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
+                    const MultiheadMasks& masks = {});
+
+  Tensor& in_proj_weight;  // the projections of queries, keys and values, one above the other
+  Tensor& in_proj_bias;
+  Linear& out_proj;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return attend(x, x, x, {}); }
+  std::string extra_repr() const override;
+
+ private:
+  Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                const MultiheadMasks& masks);
+
+  int64_t heads_;
+  MultiheadAttentionOptions options_;
+};
+
+}  // namespace wick::nn

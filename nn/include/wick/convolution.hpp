@@ -1,0 +1,65 @@
+// Convolution and pooling over images: [batch, channels, height, width], or one without the batch.
+#pragma once
+
+#include <wick/layers.hpp>
+
+namespace wick::nn {
+
+// A height and a width. One number stands for both.
+struct Size2d {
+  Size2d(int64_t both) : height(both), width(both) {}
+  Size2d(int64_t its_height, int64_t its_width) : height(its_height), width(its_width) {}
+  int64_t height;
+  int64_t width;
+};
+
+struct Conv2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;  // for the module; the function has a bias if it is given one
+};
+
+struct Pool2dOptions {
+  std::optional<Size2d> stride{};  // by default, the kernel's size
+  Size2d padding = 0;
+};
+
+// weight is [out_channels, in_channels / groups, height, width].
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const Conv2dOptions& options = {});
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
+Tensor avg_pool2d(const Tensor& x, Size2d kernel,
+                  const Pool2dOptions& options = {});  // counts the padding
+Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output);
+
+class Conv2d : public Module {
+ public:
+  Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
+         const Conv2dOptions& options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return conv2d(x, weight, bias, options_); }
+  std::string extra_repr() const override;
+
+ private:
+  Conv2dOptions options_;
+};
+
+// clang-format off
+struct MaxPool2d : Function { explicit MaxPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
+struct AvgPool2d : Function { explicit AvgPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
+struct AdaptiveAvgPool2d : Function { explicit AdaptiveAvgPool2d(Size2d output); };
+// clang-format on
+
+struct BatchNorm2d : BatchNorm {
+  explicit BatchNorm2d(int64_t channels, BatchNormOptions options = {})
+      : BatchNorm(channels, options, {4}) {}
+};
+
+}  // namespace wick::nn

@@ -1,0 +1,56 @@
+// The functions behind the layers. They hold no state: weights are arguments.
+#pragma once
+
+#include <wick/ops.hpp>
+
+namespace wick::nn {
+
+// x weight' + bias, for x [..., in], weight [out, in] and bias [out] or undefined.
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+// The rows of `weight` that `indices` name. Row `padding_idx` gets no gradient.
+Tensor embedding(const Tensor& indices, const Tensor& weight,
+                 std::optional<int64_t> padding_idx = {});
+
+// int64 [..., num_classes]. With -1, the largest label decides, which waits for the device.
+Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
+
+// Zeroes each element with probability p, and scales the rest up to keep the mean.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+// ---- Activations (activations.cpp) ----
+
+enum class Approximate : std::uint8_t { none, tanh };
+
+using wick::relu;
+using wick::sigmoid;
+using wick::tanh;
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+Tensor gelu(const Tensor& x, Approximate approximate = Approximate::none);
+Tensor silu(const Tensor& x);
+Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
+inline Tensor softmax(const Tensor& x, Dim dim) { return x.softmax(dim); }
+inline Tensor log_softmax(const Tensor& x, Dim dim) { return x.log_softmax(dim); }
+
+// ---- Normalisation (norms.cpp). Weights and biases may be undefined. ----
+
+// Each works over the last dimensions of x, which must have the given shape.
+Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
+Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
+                std::optional<double> eps = {});  // by default, the compute type's epsilon
+
+struct BatchNormArguments {
+  Tensor running_mean{};  // updated in place while training; used instead when not
+  Tensor running_var{};
+  Tensor weight{};
+  Tensor bias{};
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+// Over every dimension of x [batch, channels, ...] but the channels.
+Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments);
+
+}  // namespace wick::nn

@@ -1,0 +1,32 @@
+// Initialisers: random weights of a size that keeps signals from growing or fading with depth.
+//
+// An output is a sum of fan_in products, so its variance is fan_in Var(w) Var(x). Kaiming sets
+// Var(w) = gain^2 / fan_in to keep that steady; a gain of sqrt(2) makes up for ReLU dropping half.
+// The backward pass asks the same of fan_out, and Xavier splits the difference.
+//
+// Each writes in place, off the tape, and returns its tensor. Weights are [out, in, ...].
+#pragma once
+
+#include <wick/tensor.hpp>
+
+namespace wick::nn::init {
+
+enum class Fan : std::uint8_t { in, out };
+
+struct KaimingOptions {
+  double a = 0;  // the negative slope of the leaky ReLU that follows; 1 for none at all
+  Fan mode = Fan::in;
+};
+
+Tensor constant_(const Tensor& x, Scalar value);
+inline Tensor zeros_(const Tensor& x) { return constant_(x, 0); }
+inline Tensor ones_(const Tensor& x) { return constant_(x, 1); }
+Tensor uniform_(const Tensor& x, double low = 0, double high = 1);
+Tensor normal_(const Tensor& x, double mean = 0, double std = 1);
+
+Tensor xavier_uniform_(const Tensor& weight, double gain = 1);
+Tensor xavier_normal_(const Tensor& weight, double gain = 1);
+Tensor kaiming_uniform_(const Tensor& weight, KaimingOptions options = {});
+Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options = {});
+
+}  // namespace wick::nn::init

@@ -1,0 +1,164 @@
+// The standard modules. Each is a function from functional.hpp together with its weights and
+// settings, under PyTorch's names and with PyTorch's initial values.
+#pragma once
+
+#include <wick/functional.hpp>
+#include <wick/module.hpp>
+
+namespace wick::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+class Linear : public Module {
+ public:
+  Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});
+
+  Tensor& weight;  // [out, in]
+  Tensor& bias;    // [out], or undefined
+
+ protected:
+  Tensor forward(const Tensor& x) override { return linear(x, weight, bias); }
+  std::string extra_repr() const override;
+};
+
+struct EmbeddingOptions {
+  std::optional<int64_t> padding_idx{};  // a row that starts at zero and is never trained
+};
+
+class Embedding : public Module {
+ public:
+  Embedding(int64_t count, int64_t features, EmbeddingOptions options = {});
+
+  Tensor& weight;  // [count, features]
+
+ protected:
+  Tensor forward(const Tensor& x) override { return embedding(x, weight, options_.padding_idx); }
+  std::string extra_repr() const override;
+
+ private:
+  EmbeddingOptions options_;
+};
+
+// ---- Modules without weights ----
+
+// A function with its settings. `describe` is how they are printed.
+class Function : public Module {
+ public:
+  explicit Function(std::function<Tensor(const Tensor&)> function, std::string describe = {})
+      : function_(std::move(function)), settings_(std::move(describe)) {}
+
+ protected:
+  Tensor forward(const Tensor& x) override { return function_(x); }
+  std::string extra_repr() const override { return settings_; }
+
+ private:
+  std::function<Tensor(const Tensor&)> function_;
+  std::string settings_;
+};
+
+// clang-format off
+struct Identity : Function { Identity(); };
+struct ReLU : Function { ReLU(); };
+struct Sigmoid : Function { Sigmoid(); };
+struct Tanh : Function { Tanh(); };
+struct SiLU : Function { SiLU(); };
+struct GELU : Function { explicit GELU(Approximate approximate = Approximate::none); };
+struct LeakyReLU : Function { explicit LeakyReLU(double negative_slope = 0.01); };
+struct Softplus : Function { explicit Softplus(double beta = 1, double threshold = 20); };
+struct Softmax : Function { explicit Softmax(int64_t dim = -1); };
+struct LogSoftmax : Function { explicit LogSoftmax(int64_t dim = -1); };
+struct Flatten : Function { explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1); };
+// clang-format on
+
+class Dropout : public Module {
+ public:
+  explicit Dropout(double p = 0.5);
+
+ protected:
+  Tensor forward(const Tensor& x) override { return dropout(x, p_, is_training()); }
+  std::string extra_repr() const override;
+
+ private:
+  double p_;
+};
+
+// ---- Normalisation ----
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(const Dims& shape, LayerNormOptions options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return layer_norm(x, shape_, weight, bias, eps_); }
+  std::string extra_repr() const override { return wick::to_string(shape_); }
+
+ private:
+  Dims shape_;
+  double eps_;
+};
+
+struct RMSNormOptions {
+  std::optional<double> eps{};
+  bool elementwise_affine = true;
+};
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const Dims& shape, RMSNormOptions options = {});
+
+  Tensor& weight;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return rms_norm(x, shape_, weight, eps_); }
+  std::string extra_repr() const override { return wick::to_string(shape_); }
+
+ private:
+  Dims shape_;
+  std::optional<double> eps_;
+};
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = true;
+  bool track_running_stats = true;  // without them, evaluation too uses the batch's own
+};
+
+// What BatchNorm1d and its kin share. They differ only in the ranks they accept.
+class BatchNorm : public Module {
+ public:
+  Tensor& weight;
+  Tensor& bias;
+  Tensor& running_mean;
+  Tensor& running_var;
+  Tensor& num_batches_tracked;
+
+ protected:
+  BatchNorm(int64_t channels, BatchNormOptions options, const Dims& ranks);
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override { return std::to_string(channels_); }
+
+ private:
+  int64_t channels_;
+  BatchNormOptions options_;
+  Dims ranks_;
+};
+
+// For [batch, channels] and [batch, channels, length].
+struct BatchNorm1d : BatchNorm {
+  explicit BatchNorm1d(int64_t channels, BatchNormOptions options = {})
+      : BatchNorm(channels, options, {2, 3}) {}
+};
+
+}  // namespace wick::nn

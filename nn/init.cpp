@@ -1,0 +1,73 @@
+// The initialisers. init.hpp has the reasoning.
+#include <cmath>
+#include <wick/init.hpp>
+#include <wick/random.hpp>
+
+#include "ops/pointwise.hpp"
+
+namespace wick::nn::init {
+
+namespace {
+
+Tensor overwrite(const Tensor& x, const Operand& values) {
+  const NoGradGuard no_grad;
+  return x.copy_(values);
+}
+
+// A convolution's kernel counts once for each of its positions.
+double fan(const Tensor& weight, Fan mode) {
+  if (weight.dim() < 2)
+    fail<ShapeError>("a weight of shape {} has no fan-in and fan-out.", weight.shape());
+  const int64_t positions = weight.shape().last(weight.dim() - 2).product();
+  return static_cast<double>(
+      std::max<int64_t>(weight.size(mode == Fan::in ? 1 : 0) * positions, 1));
+}
+
+double xavier_deviation(const Tensor& weight, double gain) {
+  return gain * std::sqrt(2 / (fan(weight, Fan::in) + fan(weight, Fan::out)));
+}
+
+double kaiming_deviation(const Tensor& weight, KaimingOptions options) {
+  return std::sqrt(2 / (1 + options.a * options.a) / fan(weight, options.mode));
+}
+
+// A uniform draw from [-b, b] has the variance b^2 / 3.
+Tensor uniform_with_deviation(const Tensor& weight, double deviation) {
+  return uniform_(weight, -std::sqrt(3.0) * deviation, std::sqrt(3.0) * deviation);
+}
+
+}  // namespace
+
+Tensor constant_(const Tensor& x, Scalar value) { return overwrite(x, value); }
+
+Tensor uniform_(const Tensor& x, double low, double high) {
+  const Op op("uniform_", x);
+  require_floating(x);
+  if (!(low <= high)) fail<ValueError>("[{}, {}) is no range.", low, high);
+  return op.result(overwrite(x, low + (high - low) * rand_like(x, {compute_type(x.dtype())})));
+}
+
+Tensor normal_(const Tensor& x, double mean, double std) {
+  const Op op("normal_", x);
+  require_floating(x);
+  if (!(std >= 0)) fail<ValueError>("a deviation cannot be {}.", std);
+  return op.result(overwrite(x, mean + std * randn_like(x, {compute_type(x.dtype())})));
+}
+
+Tensor xavier_uniform_(const Tensor& weight, double gain) {
+  return uniform_with_deviation(weight, xavier_deviation(weight, gain));
+}
+
+Tensor xavier_normal_(const Tensor& weight, double gain) {
+  return normal_(weight, 0, xavier_deviation(weight, gain));
+}
+
+Tensor kaiming_uniform_(const Tensor& weight, KaimingOptions options) {
+  return uniform_with_deviation(weight, kaiming_deviation(weight, options));
+}
+
+Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options) {
+  return normal_(weight, 0, kaiming_deviation(weight, options));
+}
+
+}  // namespace wick::nn::init

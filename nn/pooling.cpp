@@ -1,0 +1,126 @@
+// Pooling: the largest or the mean of each window.
+#include "ops/reduce.hpp"
+#include "sliding.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+Sliding pooling_window(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
+  const Sliding slide(x.shape(), kernel, options.stride.value_or(kernel), options.padding);
+  if (x.size(-3) == 0) fail<ShapeError>("the input {} has no channels.", x.shape());
+  if (2 * slide.padding.height > kernel.height || 2 * slide.padding.width > kernel.width) {
+    fail<ValueError>("a padding of {} is more than half of the kernel, {}.", as_dims(slide.padding),
+                     as_dims(kernel));
+  }
+  return slide;
+}
+
+// Output i is the mean of the inputs that touch the i-th of `count` equal parts.
+Tensor mean_of_parts(const Tensor& x, int64_t dim, int64_t count) {
+  const int64_t n = x.size(dim);
+  if (count == 0) return x.narrow(dim, 0, 0);
+  if (n % count == 0) {
+    Dims shape = x.shape();
+    shape[dim] = n / count;
+    shape.insert(dim, count);
+    return x.reshape(shape).mean(dim + 1);
+  }
+  std::vector<Tensor> parts;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t begin = i * n / count;
+    const int64_t end = ((i + 1) * n + count - 1) / count;
+    parts.push_back(x.narrow(dim, begin, end - begin).mean(dim, true));
+  }
+  return cat(parts, dim);
+}
+
+std::string describe(Size2d kernel, const Pool2dOptions& options) {
+  return fmt::format("kernel_size={}, stride={}, padding={}", as_dims(kernel),
+                     as_dims(options.stride.value_or(kernel)), as_dims(options.padding));
+}
+
+}  // namespace
+
+// A window is a handful of elements, too few for a reduction to be quick on. So go through the
+// kernel's taps instead, each an elementwise op over the whole output, and note which tap won.
+// The gradient goes back to that one: of equals, the first.
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
+  const Op op("max_pool2d", x);
+  require_real(x.dtype());
+  const Sliding slide = pooling_window(x, kernel, options);
+  const Tensor padded =
+      slide.pad(x.detach(), is_floating(x.dtype()) ? -INFINITY : Scalar::lowest(x.dtype()));
+
+  // Until a tap has won, `winner` is the first that is not padding: a window may be all -inf.
+  const TensorOptions counting{compute_type(x.dtype()), x.device()};
+  const auto first_inside = [&](int64_t size, int64_t stride, int64_t padding) {
+    return (padding - stride * arange(size, counting)).clamp(0);
+  };
+  Tensor winner = zeros({}, counting);
+  if (slide.padding.height > 0 || slide.padding.width > 0) {
+    winner =
+        first_inside(slide.output.height, slide.stride.height, slide.padding.height).unsqueeze(1) *
+            kernel.width +
+        first_inside(slide.output.width, slide.stride.width, slide.padding.width);
+  }
+  Tensor y = slide.tap(padded, 0);
+  const auto contest = [](Expr best, Expr leader, Expr value, Expr tap) {
+    return std::array{maximum(best, value),
+                      where(value > best, tap, where(value != value, tap, leader))};
+  };
+  const Tensor best = empty_like(y);
+  const Tensor leader = empty_like(y, counting);
+  for (int64_t tap = std::min<int64_t>(1, slide.taps() - 1); tap < slide.taps(); ++tap) {
+    map_into(Program::cached<4>(contest), x.dtype(), std::array{argument(best), argument(leader)},
+             std::array{argument(y), argument(winner), argument(slide.tap(padded, tap)),
+                        argument(Scalar(tap))});
+    y = best;
+    winner = leader;
+  }
+
+  const auto rule = [slide](const Tensor& dy, const Tensor& won) {
+    const auto share =
+        fused([](auto g, auto which, auto tap) { return where(which == tap, g, 0); });
+    const bool overlaps =
+        slide.stride.height < slide.kernel.height || slide.stride.width < slide.kernel.width;
+    const Tensor dx = zeros(resized(dy.shape(), slide.padded), options_of(won));
+    for (int64_t tap = 0; tap < slide.taps(); ++tap) {
+      const Tensor part = share(dy, won, Operand(tap));
+      overlaps ? slide.tap(dx, tap).add_(part) : slide.tap(dx, tap).copy_(part);
+    }
+    return slide.unpad(dx);
+  };
+  return op.record(y, wrt(x, rule, winner));
+}
+
+Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
+  const Op op("avg_pool2d", x);
+  require_floating(x);
+  const Sliding slide = pooling_window(x, kernel, options);
+  return op.result(narrowed(slide.windows(slide.pad(widened(x), 0)).mean({-4, -3}), x.dtype()));
+}
+
+// The parts form a grid, so the mean over one is a mean down the rows of means along them.
+Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output) {
+  const Op op("adaptive_avg_pool2d", x);
+  require_floating(x);
+  require_images(x.shape());
+  check_shape(resized(x.shape(), output));
+  const Tensor along = mean_of_parts(widened(x), x.dim() - 1, output.width);
+  return op.result(narrowed(mean_of_parts(along, x.dim() - 2, output.height), x.dtype()));
+}
+
+MaxPool2d::MaxPool2d(Size2d kernel, const Pool2dOptions& options)
+    : Function([=](const Tensor& x) { return max_pool2d(x, kernel, options); },
+               describe(kernel, options)) {}
+
+AvgPool2d::AvgPool2d(Size2d kernel, const Pool2dOptions& options)
+    : Function([=](const Tensor& x) { return avg_pool2d(x, kernel, options); },
+               describe(kernel, options)) {}
+
+AdaptiveAvgPool2d::AdaptiveAvgPool2d(Size2d output)
+    : Function([=](const Tensor& x) { return adaptive_avg_pool2d(x, output); },
+               fmt::format("output_size={}", as_dims(output))) {}
+
+}  // namespace wick::nn

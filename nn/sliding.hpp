@@ -1,0 +1,47 @@
+// A window sliding over an image, as a strided view. Convolution and pooling both start here.
+//
+// With a kernel 3 wide, a row  a b c d e  is seen as  [a b c] [b c d] [c d e].  Nothing is copied:
+// "the next window" and "the next element of this window" are two dimensions with the same stride.
+#pragma once
+
+#include <wick/convolution.hpp>
+
+#include "ops/pointwise.hpp"
+
+namespace wick::nn {
+
+struct Sliding {
+  // Throws unless the settings make sense and the kernel fits in the padded image.
+  Sliding(const Dims& shape, Size2d its_kernel, Size2d its_stride, Size2d its_padding,
+          Size2d its_dilation = 1);
+
+  Tensor pad(const Tensor& x, Scalar value) const;  // contiguous
+  Tensor unpad(const Tensor& x) const;
+
+  // [..., kernel height, kernel width, output height, output width], over a padded image.
+  Tensor windows(const Tensor& x) const;
+
+  // What one position (i, j) of the kernel sees: [..., output height, output width].
+  Tensor tap(const Tensor& x, int64_t index) const;
+  int64_t taps() const { return kernel.height * kernel.width; }
+
+  Size2d kernel;
+  Size2d stride;
+  Size2d padding;
+  Size2d dilation;
+  Size2d image = 0;
+  Size2d padded = 0;
+  Size2d output = 0;
+};
+
+// `shape` with another height and width.
+inline Dims resized(Dims shape, Size2d size) {
+  shape[shape.size() - 2] = size.height;
+  shape[shape.size() - 1] = size.width;
+  return shape;
+}
+
+inline Dims as_dims(Size2d size) { return {size.height, size.width}; }
+void require_images(const Dims& shape);
+
+}  // namespace wick::nn

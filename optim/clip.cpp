@@ -1,0 +1,51 @@
+// Clipping: a limit on how far one bad batch can throw the parameters.
+#include <unordered_set>
+#include <wick/optim.hpp>
+
+#include "ops/pointwise.hpp"
+
+namespace wick::optim {
+
+namespace {
+
+std::vector<Tensor> gradients_of(const std::vector<Parameter>& parameters, double limit) {
+  if (!(limit >= 0)) fail<ValueError>("the limit cannot be {}.", limit);
+  std::vector<Tensor> gradients;
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.grad().defined() && seen.insert(&parameter.impl()).second)
+      gradients.push_back(parameter.grad());
+  }
+  return gradients;
+}
+
+}  // namespace
+
+// The squares are summed in float64: it is just the gradients that most need clipping whose
+// squares overflow float32.
+Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm) {
+  const Op op("clip_grad_norm_");
+  const NoGradGuard no_grad;
+  const std::vector<Tensor> gradients = gradients_of(parameters, max_norm);
+  if (gradients.empty()) return op.result(zeros({}));
+
+  DType dtype = gradients[0].dtype();
+  Tensor squares = zeros({}, {DType::float64, gradients[0].device()});
+  for (const Tensor& g : gradients) {
+    squares = squares +
+              evaluate([](auto x) { return x * x; }, DType::float64, g).sum().to(squares.device());
+    dtype = promote_types(dtype, g.dtype());
+  }
+  const Tensor norm = squares.sqrt();
+  const Tensor scale = minimum(max_norm / (norm + 1e-6), 1);
+  for (const Tensor& g : gradients) g *= scale.to(g.device());
+  return op.result(norm.to(dtype));
+}
+
+void clip_grad_value_(const std::vector<Parameter>& parameters, double limit) {
+  const Op op("clip_grad_value_");
+  const NoGradGuard no_grad;
+  for (const Tensor& g : gradients_of(parameters, limit)) g.clamp_(-limit, limit);
+}
+
+}  // namespace wick::optim

@@ -1,0 +1,163 @@
+// Optimizers: rules that move parameters against their gradients.
+//
+//   optim::Adam adam(net.parameters(), {.lr = 1e-3});
+//   adam.zero_grad();
+//   loss.backward();
+//   adam.step();
+//
+// The base class does the bookkeeping: which parameters have a gradient, their step counts, and
+// their state, which follows a parameter to another device or dtype and is saved under its name.
+// A subclass gives only the arithmetic.
+#pragma once
+
+#include <array>
+#include <span>
+#include <wick/state_dict.hpp>
+
+namespace wick::optim {
+
+class Optimizer {
+ public:
+  Optimizer() = default;
+  Optimizer(const Optimizer&) = delete;  // two copies would share some state and not the rest
+  Optimizer& operator=(const Optimizer&) = delete;
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+  virtual ~Optimizer() = default;
+
+  void zero_grad() const;  // makes each grad() undefined
+  void step();             // leaves alone the parameters that are frozen or have no gradient
+
+  std::vector<Parameter> parameters() const;
+
+  size_t group_count() const { return groups_.size(); }
+  std::string group_name(
+      size_t group) const;  // the first of its parameters' names, in order of the alphabet
+  double lr(size_t group = 0) const;
+  double initial_lr(size_t group);  // what the rate was when this was first called, by a schedule
+  void set_lr(double lr);           // of every group
+  void set_lr(double lr, size_t group);
+
+  // Each parameter's state and step count, and each group's rate. Other options are not saved.
+  StateDict state_dict() const;
+  void check_state_dict(const StateDict& state) const;
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  // Each parameter gets a tensor of zeros, at least float32, for each of `state_names`.
+  // One that is listed twice in a group counts once.
+  void add_group(const std::vector<Parameter>& parameters, double lr,
+                 std::vector<std::string> state_names);
+
+  // Updates parameters of one group that are all taking their step number `step`, counted from 1.
+  // For each, `tensors` has the parameter, then its state, then its gradient.
+  virtual void update(size_t group, int64_t step, std::span<const Tensor> tensors) = 0;
+
+ private:
+  struct Entry {
+    Parameter parameter;
+    int64_t steps = 0;
+    std::vector<Tensor> state{};  // made at the first step
+  };
+  struct Group {
+    double lr;
+    std::vector<std::string> state_names;
+    std::vector<Entry> entries{};
+    std::optional<double> initial_lr{};
+  };
+
+  const Group& group_at(size_t group) const;
+
+  std::vector<Group> groups_;
+  bool trains_modules_ = false;  // as opposed to, say, an image that is put through one
+};
+
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const std::vector<Parameter>& parameters, const SGDOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  void add_param_group(const std::vector<Parameter>& parameters, const SGDOptions& options);
+
+ private:
+  void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
+  std::vector<SGDOptions> options_;
+};
+
+struct AdamOptions {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool amsgrad = false;
+  bool decoupled_weight_decay = false;
+};
+
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const std::vector<Parameter>& parameters, const AdamOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  void add_param_group(const std::vector<Parameter>& parameters, const AdamOptions& options);
+
+ private:
+  void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
+  std::vector<AdamOptions> options_;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  bool amsgrad = false;
+};
+
+// Adam whose weight decay shrinks the parameter directly, rather than by way of the gradient.
+class AdamW : public Adam {
+ public:
+  explicit AdamW(const std::vector<Parameter>& parameters, const AdamWOptions& options = {})
+      : Adam(parameters, decoupled(options)) {}
+  void add_param_group(const std::vector<Parameter>& parameters, const AdamWOptions& options) {
+    Adam::add_param_group(parameters, decoupled(options));
+  }
+
+ private:
+  static AdamOptions decoupled(const AdamWOptions& o) {
+    return {o.lr, o.betas, o.eps, o.weight_decay, o.amsgrad, true};
+  }
+};
+
+struct RMSpropOptions {
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+class RMSprop : public Optimizer {
+ public:
+  explicit RMSprop(const std::vector<Parameter>& parameters, const RMSpropOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  void add_param_group(const std::vector<Parameter>& parameters, const RMSpropOptions& options);
+
+ private:
+  void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
+  std::vector<RMSpropOptions> options_;
+};
+
+// Scales the gradients down, if need be, so that together their 2-norm is at most `max_norm`.
+// Returns the norm they had. Nothing is read, so the host does not wait for the device.
+Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm);
+void clip_grad_value_(const std::vector<Parameter>& parameters, double limit);
+
+}  // namespace wick::optim

@@ -1,0 +1,206 @@
+// What every optimizer shares: groups, step counts, and state that is saved by name.
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+#include <wick/optim.hpp>
+
+#include "ops/pointwise.hpp"
+#include "oversight.hpp"
+
+namespace wick::optim {
+
+namespace {
+
+void check_rate(double lr) {
+  if (!(lr >= 0 && std::isfinite(lr))) fail<ValueError>("the learning rate cannot be {}.", lr);
+}
+
+// In 16 bits, a squared gradient would underflow and a small change to an average would be lost.
+TensorOptions state_options(const Tensor& parameter) {
+  return {.dtype = compute_type(parameter.dtype()), .device = parameter.device()};
+}
+
+}  // namespace
+
+void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
+                          std::vector<std::string> state_names) {
+  check_rate(lr);
+  if (parameters.empty())
+    fail<ValueError>(
+        "an optimizer was given no parameters. Were the layers added to their module?");
+  std::unordered_set<const TensorImpl*> in_other_groups;
+  std::set<std::string> names;
+  for (const Parameter& earlier : this->parameters()) {
+    in_other_groups.insert(&earlier.impl());
+    names.insert(earlier.name);
+  }
+
+  Group group{lr, std::move(state_names)};
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Parameter& parameter : parameters) {
+    if (!seen.insert(&parameter.impl()).second) continue;
+    // A plain tensor goes by its position.
+    const std::string name = parameter.name.empty() ? std::to_string(names.size()) : parameter.name;
+    if (in_other_groups.contains(&parameter.impl()))
+      fail<ValueError>("parameter '{}' is in two groups.", name);
+    if (!names.insert(name).second) {
+      fail<ValueError>(
+          "two parameters are called '{}', so their saved state could be mixed up. Give each "
+          "module's a prefix, as in net.parameters(\"encoder.\").",
+          name);
+    }
+    if (!is_floating(parameter.dtype()) || !parameter.is_leaf()) {
+      fail<ValueError>(
+          "parameter '{}' is not a floating leaf, so it would never get a gradient. Call "
+          "requires_grad_() last, after to() and any other op.",
+          name);
+    }
+    if (layout_of(parameter).overlaps_itself()) {
+      fail<ValueError>("several elements of parameter '{}' are one place in memory; clone() it.",
+                       name);
+    }
+    group.entries.push_back({Parameter(parameter, name)});
+  }
+  for (const Entry& entry : group.entries) {
+    entry.parameter.impl().has_optimizer = true;
+    trains_modules_ = trains_modules_ || entry.parameter.impl().is_parameter;
+  }
+  groups_.push_back(std::move(group));
+}
+
+std::vector<Parameter> Optimizer::parameters() const {
+  std::vector<Parameter> all;
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group.entries) all.push_back(entry.parameter);
+  }
+  return all;
+}
+
+void Optimizer::zero_grad() const {
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group.entries) entry.parameter.impl().grad = Tensor();
+  }
+}
+
+void Optimizer::step() {
+  const Op op("step");
+  if (trains_modules_) require_loners_trained();
+  const NoGradGuard no_grad;
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    Group& group = groups_[g];
+    // Parameters go to `update` together for as long as their step counts agree: usually, all.
+    std::vector<Tensor> batch;
+    batch.reserve(group.entries.size() * (group.state_names.size() + 2));
+    int64_t step = 0;
+    for (Entry& entry : group.entries) {
+      const Tensor& parameter = entry.parameter;
+      const Tensor& gradient = parameter.impl().grad;
+      if (!gradient.defined() || !parameter.requires_grad()) continue;
+      if (entry.steps + 1 != step && !batch.empty()) {
+        update(g, step, batch);
+        batch.clear();
+      }
+
+      const auto [dtype, device, unused] = state_options(parameter);
+      while (entry.state.size() < group.state_names.size()) {
+        entry.state.push_back(zeros(parameter.shape(), {dtype, device}));
+      }
+      batch.push_back(parameter);
+      for (Tensor& state : entry.state) {
+        if (state.dtype() != dtype || state.device() != device)
+          state = state.to(*device).to(*dtype);
+        batch.push_back(state);
+      }
+      batch.push_back(gradient);
+      step = ++entry.steps;
+    }
+    if (!batch.empty()) update(g, step, batch);
+  }
+
+  if (!detail::modes.anomaly && detail::modes.trace == nullptr) return;
+  for (const Parameter& parameter : parameters()) op.result(parameter);
+}
+
+const Optimizer::Group& Optimizer::group_at(size_t group) const {
+  if (group >= groups_.size())
+    fail<IndexError>("there is no group {} among {}.", group, groups_.size());
+  return groups_[group];
+}
+
+std::string Optimizer::group_name(size_t group) const {
+  const std::vector<Entry>& entries = group_at(group).entries;
+  const auto by_name = [](const Entry& a, const Entry& b) {
+    return a.parameter.name < b.parameter.name;
+  };
+  return std::min_element(entries.begin(), entries.end(), by_name)->parameter.name;
+}
+
+double Optimizer::lr(size_t group) const { return group_at(group).lr; }
+
+double Optimizer::initial_lr(size_t group) {
+  const double present = lr(group);
+  std::optional<double>& initial = groups_[group].initial_lr;
+  if (!initial) initial = present;
+  return *initial;
+}
+
+void Optimizer::set_lr(double lr) {
+  for (size_t g = 0; g < groups_.size(); ++g) set_lr(lr, g);
+}
+
+void Optimizer::set_lr(double lr, size_t group) {
+  check_rate(lr);
+  group_at(group);
+  groups_[group].lr = lr;
+}
+
+// State that has not been made yet is given as zeros, so the names are the same at any time.
+StateDict Optimizer::state_dict() const {
+  StateDict state;
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    const Group& group = groups_[g];
+    state.set(group_name(g) + ".lr", full({}, group.lr, {DType::float64, Device::cpu()}));
+    for (const auto& [parameter, steps, tensors] : group.entries) {
+      state.set(parameter.name + ".step", full({}, steps, {DType::int64, Device::cpu()}));
+      for (size_t i = 0; i < group.state_names.size(); ++i) {
+        state.set(parameter.name + '.' + group.state_names[i],
+                  i < tensors.size()
+                      ? tensors[i]
+                      : zeros({}, state_options(parameter)).expand(parameter.shape()));
+      }
+    }
+  }
+  return state;
+}
+
+void Optimizer::check_state_dict(const StateDict& state) const {
+  state.require_same_layout(state_dict());
+  for (size_t g = 0; g < groups_.size(); ++g)
+    check_rate(state[group_name(g) + ".lr"].item<double>());
+  for (const Parameter& parameter : parameters()) {
+    const auto steps = state[parameter.name + ".step"].item<int64_t>();
+    if (steps < 0 || steps > kMaxElements)
+      fail<ValueError>("'{}' cannot have taken {} steps.", parameter.name, steps);
+  }
+}
+
+void Optimizer::load_state_dict(const StateDict& state) {
+  check_state_dict(state);
+  const NoGradGuard no_grad;
+  std::vector<Group> loaded = groups_;
+  for (size_t g = 0; g < loaded.size(); ++g) {
+    loaded[g].lr = state[group_name(g) + ".lr"].item<double>();
+    for (auto& [parameter, steps, tensors] : loaded[g].entries) {
+      steps = state[parameter.name + ".step"].item<int64_t>();
+      tensors.clear();
+      if (steps == 0) continue;
+      for (const std::string& name : loaded[g].state_names) {
+        tensors.push_back(empty(parameter.shape(), state_options(parameter))
+                              .copy_(state[parameter.name + '.' + name]));
+      }
+    }
+  }
+  groups_ = std::move(loaded);
+}
+
+}  // namespace wick::optim

@@ -1,0 +1,121 @@
+// Each built-in curve f(t) is applied as the ratio f(t) / f(t - 1), so that schedules compose.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <wick/creation.hpp>
+#include <wick/schedule.hpp>
+
+#include "check.hpp"
+
+namespace wick::optim {
+
+namespace {
+
+void require_positive(const char* name, int64_t value) {
+  if (value < 1) fail<ValueError>("a schedule's {} must be at least 1, not {}.", name, value);
+}
+
+Schedule::Rule step_rule(StepLROptions o) {
+  require_positive("step_size", o.step_size);
+  if (!(o.gamma >= 0)) fail<ValueError>("a schedule's gamma cannot be {}.", o.gamma);
+  return [o](int64_t t, double present, double) {
+    return t > 0 && t % o.step_size == 0 ? present * o.gamma : present;
+  };
+}
+
+Schedule::Rule linear_rule(LinearLROptions o) {
+  require_positive("total_iters", o.total_iters);
+  if (!(o.start_factor > 0 && o.start_factor <= 1 && o.end_factor >= 0 && o.end_factor <= 1)) {
+    fail<ValueError>(
+        "LinearLR needs a start_factor in (0, 1] and an end_factor in [0, 1], not {} and {}.",
+        o.start_factor, o.end_factor);
+  }
+  return [o](int64_t t, double present, double) {
+    const auto factor = [&](int64_t at) {
+      return std::lerp(o.start_factor, o.end_factor,
+                       static_cast<double>(at) / static_cast<double>(o.total_iters));
+    };
+    if (t > o.total_iters) return present;
+    return present * factor(t) / (t == 0 ? 1 : factor(t - 1));
+  };
+}
+
+Schedule::Rule cosine_rule(CosineAnnealingLROptions o) {
+  require_positive("T_max", o.T_max);
+  if (!(o.eta_min >= 0)) fail<ValueError>("a schedule's eta_min cannot be {}.", o.eta_min);
+  return [o](int64_t t, double present, double initial) {
+    // (1 + cos a) / 2 = cos(a / 2)^2, which keeps its precision near the bottom.
+    const auto height = [&](int64_t at) {
+      return std::pow(
+          std::cos(std::numbers::pi / 2 * static_cast<double>(at) / static_cast<double>(o.T_max)),
+          2);
+    };
+    if (t == 0) return present;
+    // At the bottom the height is 0, and no ratio leads back up from there.
+    if (((t - 1) / o.T_max) % 2 == 1 && (t - 1) % o.T_max == 0)
+      return present + (initial - o.eta_min) * height(t);
+    return std::max(0.0, o.eta_min + (present - o.eta_min) * height(t) / height(t - 1));
+  };
+}
+
+}  // namespace
+
+Schedule::Schedule(Optimizer& optimizer, Rule rule)
+    : optimizer_(&optimizer), rule_(std::move(rule)) {
+  for (size_t g = 0; g < optimizer.group_count(); ++g) initial_.push_back(optimizer.initial_lr(g));
+  apply(0);
+}
+
+void Schedule::apply(int64_t t) {
+  if (optimizer_->group_count() != initial_.size()) {
+    fail<ValueError>(
+        "the optimizer got a new group after its schedule was made. Add the groups first.");
+  }
+  for (size_t g = 0; g < initial_.size(); ++g)
+    optimizer_->set_lr(rule_(t, optimizer_->lr(g), initial_[g]), g);
+  steps_ = t;
+}
+
+void Schedule::step() { apply(steps_ + 1); }
+
+StateDict Schedule::state_dict() const {
+  StateDict state = {{"step", full({}, steps_, {DType::int64, Device::cpu()})}};
+  for (size_t g = 0; g < initial_.size(); ++g) {
+    state.set(optimizer_->group_name(g) + ".initial_lr",
+              full({}, initial_[g], {DType::float64, Device::cpu()}));
+  }
+  return state;
+}
+
+void Schedule::check_state_dict(const StateDict& state) const {
+  state.require_same_layout(state_dict());
+  for (const auto& [name, value] : state) {
+    const auto number = value.item<double>();
+    if (!(number >= 0 && number < 1e15))
+      fail<ValueError>("a schedule's '{}' cannot be {}.", name, number);
+  }
+}
+
+void Schedule::load_state_dict(const StateDict& state) {
+  check_state_dict(state);
+  steps_ = state["step"].item<int64_t>();
+  for (size_t g = 0; g < initial_.size(); ++g) {
+    initial_[g] = state[optimizer_->group_name(g) + ".initial_lr"].item<double>();
+  }
+}
+
+StepLR::StepLR(Optimizer& optimizer, StepLROptions options)
+    : Schedule(optimizer, step_rule(options)) {}
+
+LinearLR::LinearLR(Optimizer& optimizer, LinearLROptions options)
+    : Schedule(optimizer, linear_rule(options)) {}
+
+CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, CosineAnnealingLROptions options)
+    : Schedule(optimizer, cosine_rule(options)) {}
+
+LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor)
+    : Schedule(optimizer, [factor = std::move(factor)](int64_t t, double, double initial) {
+        return initial * factor(t);
+      }) {}
+
+}  // namespace wick::optim

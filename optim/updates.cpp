@@ -1,0 +1,151 @@
+// The arithmetic of SGD, Adam and RMSprop.
+//
+// Each update is one formula of the parameter p, its state and its gradient g, which returns their
+// new values. That makes it a single pass over memory, and one instruction for all parameters.
+// Whatever changes from step to step, such as the rate, is a scalar input and not in the program.
+#include <cmath>
+#include <wick/optim.hpp>
+
+#include "ops/write.hpp"
+
+namespace wick::optim {
+
+namespace {
+
+void require_within(const char* name, double value, double below = INFINITY) {
+  if (!(value >= 0 && value < below))
+    fail<ValueError>("{} must be in [0, {}), not {}.", name, below, value);
+}
+
+// Calls function(std::true_type()) or function(std::false_type()). A formula can then test the
+// flag with `if constexpr`, and each case gets a program with only the steps that it needs.
+template <class Function>
+void with_flag(bool flag, const Function& function) {
+  flag ? function(std::true_type()) : function(std::false_type());
+}
+
+// Weight decay adds (decay / 2) p^2 to the loss, and so decay * p to the gradient.
+template <class Decays>
+Expr with_decay(Expr g, Expr p, Expr decay) {
+  return Decays::value ? g + decay * p : g;
+}
+
+}  // namespace
+
+void SGD::add_param_group(const std::vector<Parameter>& parameters, const SGDOptions& options) {
+  require_within("momentum", options.momentum);
+  require_within("weight_decay", options.weight_decay);
+  if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+    fail<ValueError>("Nesterov's method needs momentum and no dampening.");
+  }
+  add_group(parameters, options.lr,
+            options.momentum == 0 ? std::vector<std::string>()
+                                  : std::vector<std::string>{"momentum_buffer"});
+  options_.push_back(options);
+}
+
+// p -= lr g. With momentum the step is a velocity b, a fading sum of the gradients so far.
+// Nesterov's method steps by where that velocity is about to go.
+void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
+  const SGDOptions& o = options_[group];
+  with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
+    if (o.momentum == 0) {
+      const auto formula = [](Expr p, Expr g, Expr rate, Expr decay) {
+        return p - rate * with_decay<Decays>(g, p, decay);
+      };
+      return update_each(Program::cached<4>(formula), tensors,
+                         std::array<Scalar, 2>{lr(group), o.weight_decay});
+    }
+    with_flag(o.nesterov, [&]<class Nesterov>(Nesterov) {
+      const auto formula = [](Expr p, Expr b, Expr g, Expr rate, Expr decay, Expr momentum,
+                              Expr intake) {
+        g = with_decay<Decays>(g, p, decay);
+        b = momentum * b + intake * g;
+        return std::array{p - rate * (Nesterov::value ? g + momentum * b : b), b};
+      };
+      const double intake = step == 1 ? 1 : 1 - o.dampening;
+      update_each(Program::cached<7>(formula), tensors,
+                  std::array<Scalar, 4>{lr(group), o.weight_decay, o.momentum, intake});
+    });
+  });
+}
+
+void Adam::add_param_group(const std::vector<Parameter>& parameters, const AdamOptions& options) {
+  for (const double beta : options.betas) require_within("each of betas", beta, 1);
+  require_within("eps", options.eps);
+  require_within("weight_decay", options.weight_decay);
+  std::vector<std::string> state = {"exp_avg", "exp_avg_sq"};
+  if (options.amsgrad) state.emplace_back("max_exp_avg_sq");
+  add_group(parameters, options.lr, std::move(state));
+  options_.push_back(options);
+}
+
+// m and v are running means of g and g^2, and the step is lr m / sqrt(v): about lr in size,
+// whatever the scale of the gradient. Both start at 0, so after t steps they are too small by
+// c = 1 - beta^t. Correcting for that,
+//
+//   lr (m / c1) / (sqrt(v / c2) + eps)  =  (lr sqrt(c2) / c1) m / (sqrt(v) + eps sqrt(c2))
+//
+// and the right side leaves every c to the host. AMSGrad divides by the largest v so far.
+void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
+  const AdamOptions& o = options_[group];
+  const auto [beta1, beta2] = o.betas;
+  const double c1 = 1 - std::pow(beta1, static_cast<double>(step));
+  const double root_c2 = std::sqrt(1 - std::pow(beta2, static_cast<double>(step)));
+  const bool decoupled = o.decoupled_weight_decay && o.weight_decay != 0;
+  const std::array<Scalar, 6> scalars = {
+      lr(group) * root_c2 / c1,
+      o.eps * root_c2,
+      1 - beta1,
+      beta2,
+      1 - beta2,
+      decoupled ? 1 - lr(group) * o.weight_decay : o.weight_decay};
+
+  with_flag(o.weight_decay != 0 && !decoupled, [&]<class Decays>(Decays) {
+    with_flag(decoupled, [&]<class Shrinks>(Shrinks) {
+      static constexpr auto adam = [](Expr p, Expr m, Expr v, std::optional<Expr> largest, Expr g,
+                                      Expr rate, Expr eps, Expr intake1, Expr keep2, Expr intake2,
+                                      Expr decay) {
+        g = with_decay<Decays>(g, p, decay);
+        m = m + intake1 * (g - m);
+        v = keep2 * v + intake2 * g * g;
+        const Expr scale = largest ? maximum(*largest, v) : v;
+        std::vector results = {(Shrinks::value ? decay * p : p) - rate * m / (scale.sqrt() + eps),
+                               m, v};
+        if (largest) results.push_back(scale);
+        return results;
+      };
+      const auto plain = [](Expr p, Expr m, Expr v, auto... rest) {
+        return adam(p, m, v, {}, rest...);
+      };
+      update_each(o.amsgrad ? Program::cached<11>(adam) : Program::cached<10>(plain), tensors,
+                  scalars);
+    });
+  });
+}
+
+void RMSprop::add_param_group(const std::vector<Parameter>& parameters,
+                              const RMSpropOptions& options) {
+  require_within("alpha", options.alpha);
+  require_within("eps", options.eps);
+  require_within("weight_decay", options.weight_decay);
+  add_group(parameters, options.lr, {"square_avg"});
+  options_.push_back(options);
+}
+
+// Adam without m or the correction: p -= lr g / (sqrt(v) + eps).
+void RMSprop::update(size_t group, int64_t /*step*/, std::span<const Tensor> tensors) {
+  const RMSpropOptions& o = options_[group];
+  with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
+    const auto formula = [](Expr p, Expr v, Expr g, Expr rate, Expr eps, Expr keep, Expr intake,
+                            Expr decay) {
+      g = with_decay<Decays>(g, p, decay);
+      v = keep * v + intake * g * g;
+      return std::array{p - rate * g / (v.sqrt() + eps), v};
+    };
+    update_each(Program::cached<8>(formula), tensors,
+                std::array<Scalar, 5>{lr(group), o.eps, o.alpha, 1 - o.alpha, o.weight_decay});
+  });
+}
+
+}  // namespace wick::optim

@@ -1,0 +1,107 @@
+// Channel: frames over TLS, the same at both ends.
+//
+// A thread of its own does all the talking, so the thread that computes never has to:
+//
+//   send() -> [ filling ] -> [ writing ] ~~~ network ~~~ [ reading ] -> [ ready ] -> receive()
+//
+// - Batching. Messages gather for a millisecond, or while the last frame is being written.
+// - Back-pressure. Those four buffers are all there is. When `ready` is not taken, reading stops,
+//   TCP makes the other side's write wait, `filling` fills up, and send() blocks.
+// - Liveness. The thread sends heartbeats however long a computation takes. So silence can only
+//   mean that the peer or the network is gone, and a short timeout is safe.
+#pragma once
+
+#include <asio/ip/tcp.hpp>
+#include <asio/ssl/stream.hpp>
+#include <asio/steady_timer.hpp>
+#include <condition_variable>
+#include <thread>
+
+#include "tls.hpp"
+#include "wire.hpp"
+
+namespace wick::remote {
+
+using asio::ip::tcp;
+
+// "HOST:PORT", with an IPv6 host in brackets. Throws DeviceError.
+tcp::resolver::results_type resolve(std::string_view address);
+std::string address_of(const tcp::endpoint& endpoint);
+
+void require_sensible_timeout(double seconds);
+
+class Channel {
+ public:
+  // Both return at once, and go on to shake hands.
+  Channel(const tcp::resolver::results_type& server, std::string_view secret, double timeout);
+  Channel(tcp::socket client, std::string_view secret, double timeout);
+  ~Channel();
+
+  // These give false once the channel has closed.
+  bool wait_until_open();
+  bool send(ByteSpan message, ByteSpan data = {});
+  bool receive(Bytes& frame);
+  bool is_open();
+
+  void flush();  // does not wait for more messages to gather
+
+  static constexpr std::string_view kHungUp = "it closed the connection";
+  void close(std::string_view reason);
+  std::string why_closed();
+
+ private:
+  enum class State : std::uint8_t { opening, open, closed };
+
+  struct Greeting {
+    std::array<char, 4> name{'w', 'i', 'c', 'k'};
+    std::uint32_t version = kVersion;
+    std::uint32_t timeout_ms = 0;
+  };
+
+  Channel(Side side, std::string_view secret, double timeout);
+  void start();
+
+  // These run on the channel's thread. `then` makes the handler that goes on to the next one.
+  auto then(void (Channel::*next)());
+  void close_after(const asio::error_code& error);
+  void shake_hands();
+  void greet();
+  void read_greeting();
+  void open();
+  void read_length();
+  void read_frame();
+  void deliver();
+  void write(bool even_if_empty);
+  void written();
+  void wait_for_tick();
+  void tick();
+
+  asio::io_context io_{1};
+  Tls tls_;
+  asio::ssl::stream<tcp::socket> stream_{io_, tls_.context()};
+  asio::steady_timer ticker_{io_};
+  asio::steady_timer gatherer_{io_};
+  Side side_;
+  double timeout_;  // these three are in seconds
+  double tick_;
+  double silence_ = 0;
+  Greeting greeting_;  // ours, and then the peer's
+  std::uint32_t length_ = 0;
+  Bytes reading_;
+  Bytes writing_;
+  bool is_writing_ = false;
+
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable changed_;
+  State state_ = State::opening;
+  std::string why_closed_;
+  Bytes filling_ = Bytes(kLengthBytes);
+  Bytes ready_;
+  bool is_ready_ = false;
+  bool is_stalled_ = false;  // `reading_` is whole, and waits for `ready_` to be taken
+  bool will_write_ = false;  // the thread will come for `filling_` without being told
+
+  std::jthread thread_;
+};
+
+}  // namespace wick::remote

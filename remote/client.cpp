@@ -1,0 +1,235 @@
+// The remote backend: each call becomes a message, and only those that need an answer wait.
+//
+// To "allocate" is to make up an id and tell the server of it, which takes no round trip. The id
+// stands where an address would, in the Storage; as with a GPU's, the host never follows it.
+#include <map>
+#include <optional>
+#include <wick/remote.hpp>
+
+#include "backend.hpp"
+#include "channel.hpp"
+#include "check.hpp"
+#include "secret.hpp"
+
+namespace wick {
+namespace remote {
+namespace {
+
+int64_t id_of(Storage& storage) { return std::bit_cast<int64_t>(storage.memory()); }
+int64_t first_byte(const View& view) { return view.layout.offset * size_of(view.dtype); }
+int64_t byte_count(const View& view) { return view.layout.numel() * size_of(view.dtype); }
+
+class Client final : public Backend, private Queue {
+ public:
+  Client(std::string_view address, const ClientOptions& options) : address_(address) {
+    require_sensible_timeout(options.timeout);
+    const auto endpoints = resolve(address);
+    channel_.emplace(endpoints, find_secret(options.secret), options.timeout);
+    if (!channel_->wait_until_open()) {
+      fail<DeviceError>("cannot connect to remote:{}: {}.", address, channel_->why_closed());
+    }
+  }
+
+  const std::string& address() const { return address_; }
+
+  bool is_connected() {
+    const std::lock_guard lock(mutex_);
+    return channel_ && channel_->is_open();
+  }
+
+  void disconnect() {
+    const std::lock_guard lock(mutex_);
+    if (channel_ && !channel_->is_open()) why_gone_ = channel_->why_closed();
+    channel_.reset();
+  }
+
+  std::byte* allocate(int64_t bytes) override {
+    const std::lock_guard lock(mutex_);
+    send(message_.start(Request::create).integer(++last_id_).integer(bytes));
+    return std::bit_cast<std::byte*>(last_id_);
+  }
+
+  void release(std::byte* memory, int64_t /*bytes*/) noexcept override {
+    const std::lock_guard lock(mutex_);
+    try_to_send(message_.start(Request::release).integer(std::bit_cast<int64_t>(memory)));
+  }
+
+  void upload(const View& to, const void* from) override {
+    const int64_t id = id_of(*to.storage);
+    const ByteSpan data(static_cast<const std::byte*>(from), byte_count(to));
+    for (int64_t done = 0; done < std::ssize(data); done += kChunk) {
+      const std::lock_guard lock(mutex_);
+      send(message_.start(Request::write).integer(id).integer(first_byte(to) + done),
+           data.subspan(done, std::min(kChunk, std::ssize(data) - done)));
+      if (std::ssize(data) > kChunk) channel_->flush();
+    }
+  }
+
+  void download(void* to, const View& from) override {
+    const int64_t id = id_of(*from.storage);
+    const int64_t count = byte_count(from);
+    const std::lock_guard lock(mutex_);
+    ask(message_.start(Request::read).integer(id).integer(first_byte(from)).integer(count));
+    for (int64_t done = 0; done < count; done += kChunk) {
+      std::ranges::copy(next_reply().take(std::min(kChunk, count - done)),
+                        static_cast<std::byte*>(to) + done);
+    }
+  }
+
+  void run(const Instruction& instruction) override { send(Request::run, instruction); }
+  Queue* own_queue() override { return this; }
+
+  void synchronize() override {
+    const std::lock_guard lock(mutex_);
+    ask(message_.start(Request::synchronize));
+    next_reply();
+  }
+
+  std::pair<MemoryStats, CompileStats> stats() {
+    const std::lock_guard lock(mutex_);
+    ask(message_.start(Request::stats));
+    Reader in = next_reply();
+    return {{in.integer(), in.integer(), in.integer(), in.integer()},
+            {in.integer(), in.integer(), in.integer(), in.integer(), in.integer()}};
+  }
+  MemoryStats memory_stats() override { return stats().first; }
+  void reset_peak_memory() override { tell(Request::reset_peak_memory); }
+  void empty_cache() override { tell(Request::empty_cache); }
+
+ private:
+  // The network's buffers have room for thousands of training steps, and a read would wait for
+  // them all. So after each stretch of instructions we wait for the end of the one before.
+  static constexpr int kStretch = 2048;
+
+  void push(const Instruction& instruction) override { send(Request::queue, instruction); }
+  void flush() override { tell(Request::launch); }
+  bool holds(const Storage& /*storage*/) const override { return false; }  // the server's does
+
+  void tell(Request request) {
+    const std::lock_guard lock(mutex_);
+    try_to_send(message_.start(request));
+  }
+
+  void send(Request request, const Instruction& instruction) {
+    // Making an id sends a message of its own, so that comes first.
+    for (const auto arguments : {instruction.outputs, instruction.inputs}) {
+      for (const Argument& argument : arguments) {
+        if (argument.view != nullptr) id_of(*argument.view->storage);
+      }
+    }
+    const std::lock_guard lock(mutex_);
+    send(message_.start(request).instruction(instruction, id_of));
+    if (++since_query_ < kStretch) return;
+    ask(message_.start(Request::ping));
+    owed_a_ping_ = true;
+  }
+
+  // The rest are called with the mutex held.
+
+  bool try_to_send(Writer& message, ByteSpan data = {}) {
+    return channel_ && channel_->send(message.finish(data.size()), data);
+  }
+
+  void send(Writer& message, ByteSpan data = {}) {
+    if (!try_to_send(message, data)) fail_as_lost();
+  }
+
+  // Answers come in order, so after this the next one is the answer to `query`.
+  void ask(Writer& query) {
+    send(query);
+    channel_->flush();
+    since_query_ = 0;
+    if (std::exchange(owed_a_ping_, false)) next_reply();
+  }
+
+  Reader next_reply() {
+    if (replies_.empty()) {
+      if (!channel_->receive(frame_)) fail_as_lost();
+      replies_ = Reader(frame_);
+    }
+    Reader reply = replies_.message();
+    const Reply kind = reply.choice(Reply::out_of_memory, "kind of reply");
+    if (kind == Reply::ok) return reply;
+
+    // The text names the op at fault, which is not the one that is waiting here.
+    const std::string text = fmt::format("{} (on remote:{})", reply.text(), address_);
+    if (kind == Reply::value_error) throw ValueError(text);
+    if (kind == Reply::index_error) throw IndexError(text);
+    if (kind == Reply::out_of_memory) throw OutOfMemoryError(text);
+    throw DeviceError(text);
+  }
+
+  [[noreturn]] void fail_as_lost() {
+    fail<DeviceError>("remote:{} is lost, and its tensors with it: {}.", address_,
+                      channel_ ? channel_->why_closed() : why_gone_);
+  }
+
+  const std::string address_;
+  std::mutex mutex_;
+  std::optional<Channel> channel_;
+  std::string why_gone_ = "this program disconnected";
+  Writer message_;
+  Bytes frame_;
+  Reader replies_;       // what is left of `frame_`
+  int64_t last_id_ = 0;  // ids are never used again, so a stale one cannot name a new storage
+  int since_query_ = 0;
+  bool owed_a_ping_ = false;
+};
+
+}  // namespace
+}  // namespace remote
+
+// A remote Device is a place in this list. Tensors may outlive a connection, so none is removed.
+class RemoteDevices {
+ public:
+  static Device add(std::unique_ptr<remote::Client> client) {
+    const std::lock_guard lock(all().mutex_);
+    all().clients_.push_back(std::move(client));
+    return {DeviceType::remote, static_cast<int>(all().clients_.size()) - 1};
+  }
+
+  static remote::Client& at(int index) {
+    const std::lock_guard lock(all().mutex_);
+    return *all().clients_.at(index);
+  }
+
+  static remote::Client& of(Device device) {
+    if (!device.is_remote()) fail<DeviceError>("{} is not a remote device.", device);
+    return at(device.index());
+  }
+
+ private:
+  static RemoteDevices& all() {
+    static auto* devices = new RemoteDevices;
+    return *devices;
+  }
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<remote::Client>> clients_;
+};
+
+Backend& remote_backend(int index) { return RemoteDevices::at(index); }
+std::string remote_address(int index) { return RemoteDevices::at(index).address(); }
+
+Device remote::connect(std::string_view address, const ClientOptions& options) {
+  return RemoteDevices::add(std::make_unique<Client>(address, options));
+}
+
+void remote::disconnect(Device device) { RemoteDevices::of(device).disconnect(); }
+
+CompileStats remote::compile_stats(Device device) {
+  return RemoteDevices::of(device).stats().second;
+}
+
+Device Device::remote(std::string_view address) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::string, Device, std::less<>>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find(address); found != known.end()) {
+    if (RemoteDevices::of(found->second).is_connected()) return found->second;
+    remote::disconnect(found->second);
+  }
+  return known.insert_or_assign(std::string(address), remote::connect(address)).first->second;
+}
+
+}  // namespace wick

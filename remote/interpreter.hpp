@@ -1,0 +1,66 @@
+// Interpreter: carries out one client's requests. It knows nothing of sockets.
+//
+// All that a client can name is in this object's table of ids, so clients cannot meet. Nothing
+// runs until `validate` has passed it. A request that fails is skipped, and since the client is
+// far ahead by then, the error is kept for its next read, as `compile` keeps one.
+//
+// Queued instructions go into an ordinary `compile` queue. The client releases an id as soon as
+// its last tensor dies, so the queue sees the same temporaries as it would have seen there, and
+// makes the same plan.
+//
+// It keeps its error and its queue in the thread's modes, so it needs a thread to itself.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <unordered_set>
+#include <wick/compile.hpp>
+
+#include "tenant.hpp"
+#include "wire.hpp"
+
+namespace wick::remote {
+
+class Interpreter {
+ public:
+  using Send = std::function<void(ByteSpan message, ByteSpan data)>;
+  Interpreter(Host& host, Send send);
+  ~Interpreter();
+
+  void run(ByteSpan frame);
+
+ private:
+  void serve(Reader message);
+  void serve_query(Request request, Reader& message);
+  void create(Reader& message);
+  void write(Reader& message);
+  void read(Reader& message);
+  void execute(Reader& message, bool queued);
+  void launch();
+  void answer(ByteSpan data = {});
+
+  const std::shared_ptr<Storage>& find(int64_t id) const;
+  View byte_range(int64_t id, int64_t offset, int64_t count) const;
+  void require_not_lost(const Storage& storage) const;
+  void require_within_limit(const Storage& storage) const;
+  void require_affordable(const Instruction& instruction) const;
+  const char* keep_name(std::string_view name);
+  const Program* keep_program(ByteSpan bytes);
+
+  Host& host_;
+  Send send_;
+  Writer reply_;
+  Tenant tenant_;
+  std::set<std::string, std::less<>> names_;              // plans point to these
+  std::map<std::string, Program, std::less<>> programs_;  // and these, found by their bytes
+  std::shared_ptr<detail::QueuePool> plans_ = detail::make_queue_pool();
+  std::optional<detail::Queueing> queueing_;
+  size_t queued_operands_ = 0;
+  std::unordered_set<const Storage*> promised_;  // outputs of the instructions that were sent
+  std::unordered_set<const Storage*> behind_;    // of those left out, until the client is told
+  std::unordered_map<int64_t, std::shared_ptr<Storage>> storages_;
+  detail::Override<bool> validate_plans_{detail::modes.validate, true};
+};
+
+}  // namespace wick::remote

@@ -1,0 +1,75 @@
+// Counting and clearing the blocks that a tenant takes. tenant.hpp has the idea.
+#include "tenant.hpp"
+
+#include "check.hpp"
+
+namespace wick::remote {
+
+Tenant::Tenant(Host& host)
+    : host_(host),
+      device_(backend_for(host.device)),
+      turn_(host.turn, std::defer_lock),
+      cache_(fmt::format("the server, with a limit of {} MiB,", host.memory_limit >> 20),
+             {[this](int64_t bytes) { return take_block(bytes); },
+              [this](std::byte* block) { return_block(block); }}) {
+  const std::lock_guard lock(host_.roll);
+  host_.tenants.push_back(this);
+}
+
+Tenant::~Tenant() {
+  const std::lock_guard lock(host_.roll);
+  std::erase(host_.tenants, this);
+}
+
+// What an idle client has cached counts against the limit too, so it is taken back before giving
+// up.
+std::byte* Tenant::allocate(int64_t bytes) {
+  try {
+    return cache_.allocate(bytes);
+  } catch (const OutOfMemoryError&) {
+    const std::lock_guard lock(host_.roll);
+    for (Tenant* tenant : host_.tenants) tenant->empty_cache();
+  }
+  return cache_.allocate(bytes);
+}
+
+std::byte* Tenant::take_block(int64_t bytes) {
+  if (host_.memory.fetch_add(bytes) + bytes <= host_.memory_limit) {
+    try {
+      const View block{std::make_shared<Storage>(host_.device, bytes), DType::float32,
+                       Layout::contiguous(bytes / size_of(DType::float32))};
+      const Scalar zero = 0;
+      device_.run({.outputs = std::array{Argument(block)},
+                   .inputs = std::array{Argument(zero)},
+                   .program = &Program::identity()});
+      return blocks_.emplace(block.data(), block.storage).first->first;
+    } catch (const OutOfMemoryError&) {
+      // Given nothing, the cache frees what it holds and asks once more.
+    }
+  }
+  host_.memory -= bytes;
+  return nullptr;
+}
+
+void Tenant::return_block(std::byte* block) {
+  const int64_t bytes = blocks_.at(block)->bytes();
+  blocks_.erase(block);
+  device_.empty_cache();  // or the block would stay with the process, uncounted
+  host_.memory -= bytes;
+}
+
+void Tenant::begin_turn() {
+  if (!host_.device.is_cpu() && !turn_.owns_lock()) turn_.lock();
+}
+
+void Tenant::end_turn() {
+  if (!turn_.owns_lock()) return;
+  try {
+    device_.synchronize();
+  } catch (const Error&) {
+    defer_error(std::current_exception());
+  }
+  turn_.unlock();
+}
+
+}  // namespace wick::remote

@@ -1,0 +1,66 @@
+// Tenant: one client's share of the server's device.
+//
+// Allocators recycle blocks, so a fresh tensor holds whatever its last owner left. That owner must
+// not be another client. Clearing every allocation would double the cost of a cheap op, so each
+// tenant has a cache of its own instead, and clears a block just once, as it enters that cache:
+//
+//   device's allocator --(counted, cleared)--> tenant's cache <--> tensors and plan arenas
+//
+// A warm training step then pays nothing, and can see no bytes but zeros and its own.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "backend.hpp"
+#include "caching_allocator.hpp"
+
+namespace wick::remote {
+
+class Tenant;
+
+// What the tenants of one server share.
+struct Host {
+  Device device;
+  int64_t memory_limit = 0;
+  std::atomic<int64_t> memory = 0;
+  std::mutex turn{};
+  std::mutex roll{};  // guards `tenants`
+  std::vector<Tenant*> tenants{};
+};
+
+class Tenant final : public Backend {
+ public:
+  explicit Tenant(Host& host);
+  ~Tenant() override;
+
+  std::byte* allocate(int64_t bytes) override;
+  void release(std::byte* memory, int64_t bytes) noexcept override {
+    cache_.release(memory, bytes);
+  }
+  MemoryStats memory_stats() override { return cache_.stats(); }
+  void reset_peak_memory() override { cache_.reset_peak(); }
+  void empty_cache() override { cache_.empty_cache(); }
+
+  void upload(const View& to, const void* from) override { device_.upload(to, from); }
+  void download(void* to, const View& from) override { device_.download(to, from); }
+  void run(const Instruction& instruction) override { device_.run(instruction); }
+  void synchronize() override { device_.synchronize(); }
+
+  // A GPU reports a Fault to whoever waits for it next. So tenants use it in turns, and each
+  // collects its own Faults before it lets go. The CPU needs none of this.
+  void begin_turn();
+  void end_turn();
+
+ private:
+  std::byte* take_block(int64_t bytes);
+  void return_block(std::byte* block);
+
+  Host& host_;
+  Backend& device_;
+  std::unique_lock<std::mutex> turn_;
+  std::unordered_map<std::byte*, std::shared_ptr<Storage>> blocks_;  // under the cache's lock
+  CachingAllocator cache_;
+};
+
+}  // namespace wick::remote

@@ -1,0 +1,108 @@
+// The CPU backend. It runs each instruction to its end before it returns.
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "backend.hpp"
+#include "caching_allocator.hpp"
+#include "cpu/kernels.hpp"
+
+namespace wick {
+
+namespace {
+
+// Blocks start on a cache line, so that no vector load straddles two. Big ones ask for 2 MiB
+// pages: with 4 KiB ones, every row of a wide matrix would need a page-table entry of its own.
+std::byte* allocate_aligned(int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  void* block = nullptr;
+  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return static_cast<std::byte*>(block);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  std::byte* allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
+  void release(std::byte* memory, int64_t bytes) noexcept override {
+    allocator_.release(memory, bytes);
+  }
+  MemoryStats memory_stats() override { return allocator_.stats(); }
+  void reset_peak_memory() override { allocator_.reset_peak(); }
+  void empty_cache() override { allocator_.empty_cache(); }
+
+  void upload(const View& to, const void* from) override {
+    std::memcpy(to.data(), from, to.layout.numel() * size_of(to.dtype));
+  }
+  void download(void* to, const View& from) override {
+    std::memcpy(to, from.data(), from.layout.numel() * size_of(from.dtype));
+  }
+  void synchronize() override {}
+
+  void run(const Instruction& instruction) override {
+    // Storages get their memory here, before several threads could each try to give them some.
+    for (const auto arguments : {instruction.inputs, instruction.outputs}) {
+      for (const Argument& argument : arguments) {
+        if (argument.view != nullptr) argument.view->storage->memory();
+      }
+    }
+    switch (instruction.opcode) {
+      case Opcode::elementwise:
+        return cpu::run_elementwise(instruction);
+      case Opcode::foreach:
+        return cpu::run_foreach(instruction);
+      case Opcode::sum:
+      case Opcode::mean:
+      case Opcode::prod:
+      case Opcode::max:
+      case Opcode::min:
+        return cpu::run_reduction(instruction);
+      case Opcode::argmax:
+      case Opcode::argmin:
+        return cpu::run_arg_extreme(instruction);
+      case Opcode::sort_ascending:
+      case Opcode::sort_descending:
+        return cpu::run_sort(instruction);
+      case Opcode::cumsum:
+        return cpu::run_cumsum(instruction);
+      case Opcode::softmax:
+      case Opcode::log_softmax:
+        return cpu::run_softmax(instruction);
+      case Opcode::gather:
+        return cpu::run_gather(instruction);
+      case Opcode::scatter:
+      case Opcode::scatter_add:
+        return cpu::run_scatter(instruction);
+      case Opcode::matmul:
+        return cpu::run_matmul(instruction);
+      case Opcode::cross_entropy:
+        return cpu::run_cross_entropy(instruction);
+      case Opcode::iota:
+      case Opcode::uniform:
+      case Opcode::normal:
+      case Opcode::integers:
+        return cpu::run_generator(instruction);
+      case Opcode::check_index:
+      case Opcode::check_label:
+      case Opcode::check_probability:
+      case Opcode::check_divisor:
+        return cpu::run_check(instruction);
+    }
+  }
+
+ private:
+  CachingAllocator allocator_{"cpu",
+                              {allocate_aligned, [](std::byte* block) { std::free(block); }}};
+};
+
+}  // namespace
+
+Backend& cpu_backend() {
+  static Backend& backend = *new CpuBackend();
+  return backend;
+}
+
+}  // namespace wick

@@ -1,0 +1,106 @@
+// From dtypes in memory to the five compute types, and back.
+//
+// Kernels never touch a dtype directly. They `load` a stretch of elements into a small buffer of
+// the compute type, work on that, and `store` it. The buffer stays in the L1 cache, so this costs
+// little, and it deals with strides and all twelve dtypes in one place. Where memory already
+// holds what the kernel wants, `fetch` skips the copy.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+#include <wick/dims.hpp>
+#include <wick/scalar.hpp>
+
+#include "scalar_math.hpp"
+
+namespace wick::cpu {
+
+using scalar::Complex;
+
+template <class T>
+constexpr DType dtype_for() {
+  if constexpr (scalar::kIsComplex<T>) {
+    return sizeof(T) == 8 ? DType::complex64 : DType::complex128;
+  } else {
+    return dtype_of<T>();
+  }
+}
+
+// What long sums of T are kept in.
+template <class T>
+using Wide = std::conditional_t<scalar::kIsComplex<T>, Complex<double>,
+                                std::conditional_t<scalar::kIsFloat<T>, double, T>>;
+
+// Each calls `function(T{})`, with T the compute type of `dtype`.
+template <class Function>
+void with_float_type(DType dtype, const Function& function) {
+  dtype == DType::float64 ? function(double{}) : function(float{});
+}
+
+template <class Function>
+void with_real_type(DType dtype, const Function& function) {
+  is_floating(dtype) ? with_float_type(dtype, function) : function(int64_t{});
+}
+
+template <class Function>
+void with_compute_type(DType dtype, const Function& function) {
+  if (!is_complex(dtype)) return with_real_type(dtype, function);
+  dtype == DType::complex64 ? function(Complex<float>{}) : function(Complex<double>{});
+}
+
+// For kernels that only move elements, and so need just some type of the right size.
+template <class Function>
+void with_type_of_size(int64_t bytes, const Function& function) {
+  if (bytes == 1) return function(std::uint8_t{});
+  if (bytes == 2) return function(std::uint16_t{});
+  if (bytes == 4) return function(float{});
+  bytes == 8 ? function(double{}) : function(Complex<double>{});
+}
+
+template <class T>
+T scalar_as(const Scalar& value) {
+  if (value.is_integral()) return scalar::convert<T>(value.integer());
+  return scalar::convert<T>(Complex<double>{value.real(), value.imag()});
+}
+
+// A rectangle of elements in memory. Strides count elements.
+struct Block {
+  std::byte* data;
+  DType dtype;
+  int64_t stride;          // along a row
+  int64_t row_stride = 0;  // from one row to the next
+
+  Block at(int64_t row, int64_t column) const {
+    return {data + (row * row_stride + column * stride) * size_of(dtype), dtype, stride,
+            row_stride};
+  }
+};
+
+// The buffer's rows follow one another without gaps. T is any compute type.
+template <class T>
+void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1);
+template <class T>
+void store(const Block& to, const T* buffer, int64_t columns, int64_t rows = 1);
+
+template <class T>
+const T* fetch(T* buffer, const Block& from, int64_t count) {
+  if (from.dtype == dtype_for<T>() && from.stride == 1)
+    return reinterpret_cast<const T*>(from.data);
+  load(buffer, from, count);
+  return buffer;
+}
+
+// Elements that `fetch` takes at a time: enough to hide its overhead, few enough for a stack.
+inline constexpr int64_t kStretch = 512;
+
+// Calls visit(values, count, position) for each stretch of a row in turn.
+template <class T, class Visit>
+void for_each_stretch(const Block& row, int64_t length, const Visit& visit) {
+  T buffer[kStretch];
+  for (int64_t start = 0; start < length; start += kStretch) {
+    const int64_t count = length - start < kStretch ? length - start : kStretch;
+    visit(fetch(buffer, row.at(0, start), count), count, start);
+  }
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,97 @@
+// Maths on sixteen elements at a time.
+//
+// Simple operations need no help: the compiler vectorises scalar_math.hpp. For exp, log and
+// their like, Eigen has polynomials that are many times faster than the C library's functions.
+//
+// Eigen would finish an array's last few elements with the C library, and equal inputs could
+// then give different results. Here everything goes in whole groups of kLanes, padded if need
+// be, so a result never depends on its position.
+#pragma once
+
+#include <Eigen/Core>
+#include <limits>
+#include <numbers>
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "program.hpp"
+#include "scalar_math.hpp"
+
+namespace wick::cpu {
+
+inline constexpr int kLanes = 16;
+
+template <class T>
+using Lanes = Eigen::Array<T, kLanes, 1>;
+
+template <class T>
+Eigen::Map<const Lanes<T>> lanes_at(const T* x) {
+  return Eigen::Map<const Lanes<T>>(x);
+}
+
+// Eigen's exp is wrong at both ends: e^-inf comes out tiny instead of 0, and the last factor of
+// two below overflow comes out infinite. There, use  0 e^0  and  e e^(x - 1).
+template <class T>
+[[gnu::always_inline]] inline void exp_lanes(T* y, const T* x) {
+  constexpr T kLow = (std::numeric_limits<T>::min_exponent - 1) * std::numbers::ln2_v<T>;
+  constexpr T kHigh = (std::numeric_limits<T>::max_exponent - 1) * std::numbers::ln2_v<T>;
+  Lanes<T> argument;
+  Lanes<T> factor;
+#pragma omp simd
+  for (int i = 0; i < kLanes; ++i) {
+    argument[i] = x[i] < kLow ? 0 : (x[i] > kHigh ? x[i] - 1 : x[i]);
+    factor[i] = x[i] < kLow ? 0 : (x[i] > kHigh ? std::numbers::e_v<T> : 1);
+  }
+  Eigen::Map<Lanes<T>>{y} = factor * argument.exp();
+}
+
+// Eigen treats a subnormal number as the smallest normal one. So scale those up first:
+// ln x = ln(2^64 x) - 64 ln 2.
+template <class T>
+[[gnu::always_inline]] inline void log_lanes(T* y, const T* x) {
+  constexpr T kSmallest = std::numeric_limits<T>::min();
+  Lanes<T> scaled;
+#pragma omp simd
+  for (int i = 0; i < kLanes; ++i) scaled[i] = x[i] < kSmallest ? x[i] * T{0x1p64} : x[i];
+  const Lanes<T> result = scaled.log();
+#pragma omp simd
+  for (int i = 0; i < kLanes; ++i) {
+    y[i] = result[i] - (x[i] < kSmallest ? 64 * std::numbers::ln2_v<T> : 0);
+  }
+}
+
+template <ScalarOp kOp, class T, class... Args>
+T apply_scalar(Args... args) {
+#define WICK_ROW(name, arity, domain) \
+  if constexpr (kOp == ScalarOp::name) return scalar::name(args...);
+  WICK_SCALAR_OPS(WICK_ROW)
+#undef WICK_ROW
+}
+
+// y = op(a, b, c), using as many arguments as the op takes. y may be one of them.
+template <ScalarOp kOp, class T>
+[[gnu::always_inline]] inline void apply_lanes(T* y, const T* a, const T* b, const T* c) {
+  constexpr bool kIsFloat32 = std::is_same_v<T, float>;
+  using Result = Eigen::Map<Lanes<T>>;
+  if constexpr (kOp == ScalarOp::exp && scalar::kIsFloat<T>) {
+    exp_lanes(y, a);
+  } else if constexpr (kOp == ScalarOp::log) {
+    log_lanes(y, a);
+  } else if constexpr (kOp == ScalarOp::tanh && kIsFloat32) {
+    Result{y} = lanes_at(a).tanh();
+  } else if constexpr (kOp == ScalarOp::sin && kIsFloat32) {
+    Result{y} = lanes_at(a).sin();
+  } else if constexpr (kOp == ScalarOp::cos && kIsFloat32) {
+    Result{y} = lanes_at(a).cos();
+  } else if constexpr (kOp == ScalarOp::erf && kIsFloat32) {
+    Result{y} = lanes_at(a).erf();
+  } else {
+#pragma omp simd
+    for (int i = 0; i < kLanes; ++i) {
+      if constexpr (info(kOp).arity == 1) y[i] = apply_scalar<kOp, T>(a[i]);
+      if constexpr (info(kOp).arity == 2) y[i] = apply_scalar<kOp, T>(a[i], b[i]);
+      if constexpr (info(kOp).arity == 3) y[i] = apply_scalar<kOp, T>(a[i], b[i], c[i]);
+    }
+  }
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,57 @@
+// Eigen's "packets": one vector register, with the same few operations on every processor.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstring>
+#include <wick/dims.hpp>
+
+namespace wick::cpu {
+
+template <class T>
+using Packet = typename Eigen::internal::packet_traits<T>::type;
+
+template <class T>
+inline constexpr int64_t kPacketSize = Eigen::internal::packet_traits<T>::size;
+
+// A copy that is quick on short rows too, where a call to memcpy or a scalar tail would be most of
+// the work. A last, partial vector is moved as a whole one that overlaps the one before.
+template <class T, int64_t kChunk = 64 / sizeof(T)>
+[[gnu::always_inline]] inline void copy_row(T* to, const T* from, int64_t count) {
+  if (count >= kChunk) {
+    for (int64_t i = 0; i + kChunk < count; i += kChunk)
+      std::memcpy(to + i, from + i, sizeof(T) * kChunk);
+    std::memcpy(to + count - kChunk, from + count - kChunk, sizeof(T) * kChunk);
+  } else if constexpr (kChunk > 1) {
+    copy_row<T, kChunk / 2>(to, from, count);
+  }
+}
+
+// to[i][j] = from[j][i], for `rows` rows of `to`. Element by element, one side would use a
+// single value from each cache line it touches. This moves squares, and turns them over in
+// registers, so both sides read or write whole vectors.
+template <class T>
+void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
+                     int64_t columns) {
+  namespace simd = Eigen::internal;
+  constexpr int64_t kSide = kPacketSize<T>;
+  if (rows < kSide || columns < kSide) {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < rows; ++i) to[i * to_stride + j] = from[j * from_stride + i];
+    }
+    return;
+  }
+  // The last square in each direction steps back to fit, and copies some elements again.
+  for (int64_t column = 0; column < columns; column += kSide) {
+    for (int64_t row = 0; row < rows; row += kSide) {
+      const int64_t i = std::min(row, rows - kSide);
+      const int64_t j = std::min(column, columns - kSide);
+      simd::PacketBlock<Packet<T>, kSide> square;
+      for (int k = 0; k < kSide; ++k)
+        square.packet[k] = simd::ploadu<Packet<T>>(from + (j + k) * from_stride + i);
+      simd::ptranspose(square);
+      for (int k = 0; k < kSide; ++k) simd::pstoreu(to + (i + k) * to_stride + j, square.packet[k]);
+    }
+  }
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,38 @@
+// Sharing a loop among OpenMP's threads, but only when there is enough of it.
+//
+// Waking the other threads costs a microsecond or two, and their caches are cold. So every
+// caller says how much work an item is, and small jobs stay on the calling thread.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <wick/device.hpp>
+#include <wick/dims.hpp>
+
+namespace wick::cpu {
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+// How many threads `work` can keep busy. Its unit is one cheap operation on one element.
+inline int64_t threads_for(int64_t work) {
+  constexpr int64_t kWorthAThread = 24576;
+  return work < 2 * kWorthAThread ? 1 : std::min<int64_t>(work / kWorthAThread, get_num_threads());
+}
+
+using RangeBody = std::function<void(int64_t begin, int64_t end)>;
+void run_in_threads(int64_t count, int64_t threads, const RangeBody& body);
+
+// Calls body(begin, end) on ranges that together cover 0..count, one range for each thread.
+// The same thread gets the same range each time, and so may still have it in its cache.
+template <class Body>
+void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
+  const int64_t threads = std::min(threads_for(count * work_per_item), count);
+  if (threads > 1) {
+    run_in_threads(count, threads, std::cref(body));
+  } else if (count > 0) {
+    body(0, count);
+  }
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,54 @@
+// From the name of a device to the backend that does its work.
+#include <charconv>
+#include <ostream>
+
+#include "backend.hpp"
+#include "check.hpp"
+
+namespace wick {
+
+Device Device::cuda(int index) {
+  cuda_backend(index);
+  return {DeviceType::cuda, index};
+}
+
+Device Device::best() { return cuda::is_available() ? cuda() : cpu(); }
+
+Device Device::parse(std::string_view name) {
+  if (name == "cpu") return cpu();
+  if (name == "cuda") return cuda();
+  if (name.starts_with("remote:")) return remote(name.substr(7));
+  if (name.starts_with("cuda:")) {
+    int index = 0;
+    const char* last = name.data() + name.size();
+    const auto [end, error] = std::from_chars(name.data() + 5, last, index);
+    if (error == std::errc() && end == last) return cuda(index);
+  }
+  fail<DeviceError>("'{}' is not a device: use cpu, cuda, cuda:N or remote:HOST:PORT.", name);
+}
+
+std::string to_string(Device device) {
+  if (device.is_remote()) return "remote:" + remote_address(device.index());
+  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index());
+}
+
+std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
+
+Backend& backend_for(Device device) {
+  if (device.is_remote()) return remote_backend(device.index());
+  return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());
+}
+
+Device current_device() { return detail::modes.device; }
+void set_current_device(Device device) { detail::modes.device = device; }
+
+void synchronize(Device device) {
+  prepare_to_read();
+  backend_for(device).synchronize();
+}
+
+MemoryStats memory_stats(Device device) { return backend_for(device).memory_stats(); }
+void reset_peak_memory(Device device) { backend_for(device).reset_peak_memory(); }
+void empty_cache(Device device) { backend_for(device).empty_cache(); }
+
+}  // namespace wick

@@ -1,0 +1,81 @@
+// DType: what one element of a tensor is, and what type an op on two of them gives.
+//
+// The dtypes fall into four kinds, each able to hold the one before it:
+//
+//   boolean < integer < floating < complex
+//
+// Mixing kinds gives the higher one; within a kind, the narrowest type that holds both.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <string_view>
+
+namespace wick {
+
+enum class DType : std::uint8_t {
+  bool_,
+  uint8,
+  int8,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex64,
+  complex128,
+};
+inline constexpr int kDTypeCount = 12;
+
+enum class Kind : std::uint8_t { boolean, integer, floating, complex };
+
+constexpr Kind kind_of(DType dtype) {
+  if (dtype == DType::bool_) return Kind::boolean;
+  if (dtype <= DType::int64) return Kind::integer;
+  return dtype <= DType::float64 ? Kind::floating : Kind::complex;
+}
+constexpr bool is_floating(DType dtype) { return kind_of(dtype) == Kind::floating; }
+constexpr bool is_complex(DType dtype) { return kind_of(dtype) == Kind::complex; }
+
+constexpr std::int64_t size_of(DType dtype) {
+  constexpr std::int64_t kBytes[kDTypeCount] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
+  return kBytes[static_cast<int>(dtype)];
+}
+
+DType promote_types(DType a, DType b);
+
+std::string_view to_string(DType dtype);
+DType parse_dtype(std::string_view name);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+// std::complex, recognised by its members: <complex> is slow to compile.
+template <class T>
+concept ComplexNumber = std::floating_point<typename T::value_type> && requires(T z) { z.imag(); };
+
+template <class T>
+concept Number = std::integral<T> || std::floating_point<T> || ComplexNumber<T>;
+
+// The dtype that is laid out in memory exactly as T is.
+template <Number T>
+constexpr DType dtype_of() {
+  if constexpr (ComplexNumber<T>) {
+    static_assert(sizeof(T) <= 16, "Wick has no long double");
+    return sizeof(T) == 8 ? DType::complex64 : DType::complex128;
+  } else if constexpr (std::floating_point<T>) {
+    static_assert(sizeof(T) <= 8, "Wick has no long double");
+    return sizeof(T) == 4 ? DType::float32 : DType::float64;
+  } else if constexpr (sizeof(T) == 1) {
+    if (std::same_as<T, bool>) return DType::bool_;
+    return std::signed_integral<T> ? DType::int8 : DType::uint8;
+  } else {
+    static_assert(std::signed_integral<T>, "uint8 is Wick's only unsigned dtype: use int64_t");
+    if (sizeof(T) == 2) return DType::int16;
+    return sizeof(T) == 4 ? DType::int32 : DType::int64;
+  }
+}
+
+}  // namespace wick

@@ -1,0 +1,93 @@
+// The ops that read best as free functions and operators. The rest are members of Tensor.
+//
+// Operands broadcast against each other as in NumPy, and dtypes promote as in PyTorch.
+#pragma once
+
+#include <wick/tensor.hpp>
+
+namespace wick {
+
+// ---- Arithmetic (ops/binary.cpp). On bool, + is OR, - is XOR and * is AND. ----
+
+Tensor add(const Operand& a, const Operand& b);
+Tensor sub(const Operand& a, const Operand& b);
+Tensor mul(const Operand& a, const Operand& b);
+Tensor div(const Operand& a, const Operand& b);  // true division: integers give float32
+Tensor floor_divide(const Operand& a, const Operand& b);
+Tensor remainder(const Operand& a, const Operand& b);  // has the sign of b
+Tensor pow(const Operand& base, const Operand& exponent);
+Tensor maximum(const Operand& a, const Operand& b);
+Tensor minimum(const Operand& a, const Operand& b);
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+// weight * x, except that a weight of 0 gives 0 even where x is infinite or NaN.
+Tensor weigh(const Operand& weight, const Operand& x);
+
+inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b); }
+inline Tensor operator*(const Operand& a, const Operand& b) { return mul(a, b); }
+inline Tensor operator/(const Operand& a, const Operand& b) { return div(a, b); }
+inline Tensor operator%(const Operand& a, const Operand& b) { return remainder(a, b); }
+inline Tensor operator-(const Tensor& x) { return x.neg(); }
+
+// ---- Comparisons (ops/compare.cpp). Each gives a bool tensor. ----
+
+Tensor eq(const Operand& a, const Operand& b);
+Tensor ne(const Operand& a, const Operand& b);
+Tensor lt(const Operand& a, const Operand& b);
+Tensor le(const Operand& a, const Operand& b);
+Tensor gt(const Operand& a, const Operand& b);
+Tensor ge(const Operand& a, const Operand& b);
+Tensor logical_and(const Tensor& a, const Tensor& b);
+Tensor logical_or(const Tensor& a, const Tensor& b);
+Tensor logical_xor(const Tensor& a, const Tensor& b);
+
+inline Tensor operator==(const Operand& a, const Operand& b) { return eq(a, b); }
+inline Tensor operator!=(const Operand& a, const Operand& b) { return ne(a, b); }
+inline Tensor operator<(const Operand& a, const Operand& b) { return lt(a, b); }
+inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); }
+inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
+inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
+
+// Both are false for different shapes and for NaN, and both read from the device.
+bool equal(const Tensor& a, const Tensor& b);
+bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8);
+
+// ---- Products (ops/matmul.cpp) ----
+
+Tensor matmul(const Tensor& a, const Tensor& b);  // vectors, matrices and broadcast batches
+Tensor mm(const Tensor& a, const Tensor& b);      // [m, k] by [k, n]
+Tensor bmm(const Tensor& a, const Tensor& b);     // [batch, m, k] by [batch, k, n]
+Tensor dot(const Tensor& a, const Tensor& b);
+Tensor outer(const Tensor& a, const Tensor& b);
+Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend);  // in one instruction
+
+struct ProductScales {
+  Scalar beta = 1;   // of the input
+  Scalar alpha = 1;  // of the product
+};
+Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales = {});
+Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales = {});
+
+// ---- The rest ----
+
+Tensor cat(const std::vector<Tensor>& tensors, int64_t dim = 0);
+Tensor stack(const std::vector<Tensor>& tensors, int64_t dim = 0);
+
+// `ord` is any positive number, or infinity.
+Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim = false);
+inline Tensor vector_norm(const Tensor& x, double ord = 2) {
+  return vector_norm(x, ord, x.all_dims());
+}
+
+inline Tensor abs(const Tensor& x) { return x.abs(); }
+inline Tensor sqrt(const Tensor& x) { return x.sqrt(); }
+inline Tensor exp(const Tensor& x) { return x.exp(); }
+inline Tensor log(const Tensor& x) { return x.log(); }
+inline Tensor sin(const Tensor& x) { return x.sin(); }
+inline Tensor cos(const Tensor& x) { return x.cos(); }
+inline Tensor tanh(const Tensor& x) { return x.tanh(); }
+inline Tensor sigmoid(const Tensor& x) { return x.sigmoid(); }
+inline Tensor relu(const Tensor& x) { return x.relu(); }
+
+}  // namespace wick

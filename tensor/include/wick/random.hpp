@@ -1,0 +1,31 @@
+// Random tensors. The generator is only a seed and a count of what has been drawn (philox.hpp).
+//
+// A seed gives the same integer and uniform draws on every device and at every thread count,
+// and normal draws that agree within rounding. Each thread has a generator of its own, so that
+// threads do not disturb each other's sequence. One that never calls manual_seed gets a seed
+// that differs from every other thread's.
+#pragma once
+
+#include <wick/creation.hpp>
+
+namespace wick {
+
+struct RandomState {
+  uint64_t seed = 0;
+  uint64_t offset = 0;  // blocks of four 32-bit words drawn so far
+  friend bool operator==(const RandomState&, const RandomState&) = default;
+};
+
+void manual_seed(uint64_t seed);
+RandomState get_rng_state();
+void set_rng_state(RandomState state);
+
+Tensor rand(const Dims& shape, const TensorOptions& options = {});   // uniform in [0, 1)
+Tensor randn(const Dims& shape, const TensorOptions& options = {});  // mean 0, variance 1
+Tensor rand_like(const Tensor& like, const TensorOptions& options = {});
+Tensor randn_like(const Tensor& like, const TensorOptions& options = {});
+Tensor randint(int64_t low, int64_t high, const Dims& shape,  // in [low, high)
+               const TensorOptions& options = {});
+Tensor randperm(int64_t n, const TensorOptions& options = {});
+
+}  // namespace wick

@@ -1,0 +1,204 @@
+// Tensor2D and Tensor3D: tensors whose rank is in their type, and which copy like values.
+//
+// They are a thin layer. Each is a Tensor, so it goes into every op and module and onto the
+// tape. What they add:
+//
+//   Tensor2D m(2, 3, 0.0f);       // a function that takes one needs no check of the rank
+//   m(1, 2) = 5;                  // elements by reference, checked
+//   Tensor2D copy = m;            // a deep copy, and a differentiable one
+//   Tensor2DView window = m;      // no copy: writes reach m, until m is assigned anew
+//   Tensor2D p = matmul(m, m.transpose()) + 1;    // arithmetic keeps the rank
+#pragma once
+
+#include <wick/op.hpp>
+#include <wick/ops.hpp>
+#include <wick/random.hpp>
+
+namespace wick {
+
+// One element of a CPU tensor. It goes through `get` and `set`, so the tape sees its writes.
+// It reads as a double; for integers past 2^53 and for complex numbers, use `get`.
+class ElementRef {
+ public:
+  ElementRef(Tensor tensor, const Dims& index);  // throws if it is out of range or not on the CPU
+  ElementRef(const ElementRef&) = default;
+  ~ElementRef() = default;
+
+  operator double() const { return tensor_.get<double>(index_); }
+
+  ElementRef& operator=(Scalar value) {
+    tensor_.set(index_, value);
+    return *this;
+  }
+  ElementRef& operator=(const ElementRef& other);  // copies the value
+  ElementRef& operator+=(double value);
+  ElementRef& operator-=(double value);
+  ElementRef& operator*=(double value);
+  ElementRef& operator/=(double value);
+
+ private:
+  Tensor tensor_;
+  Dims index_;
+};
+
+namespace detail {
+
+const Tensor& with_rank(const Tensor& x, int64_t rank);
+void copy_exactly(const Tensor& to, const Tensor& from);
+Dims unflattened(int64_t position, const Dims& shape);
+
+}  // namespace detail
+
+template <int Rank>
+class Ranked;
+
+// Shares another tensor's elements, and keeps them alive. Copying a view makes another view.
+template <int Rank>
+class RankedView : public Tensor {
+ public:
+  explicit RankedView(const Tensor& x) : Tensor(detail::with_rank(x, Rank)) {}
+  RankedView(const RankedView&) = default;
+  RankedView(RankedView&&) noexcept = default;
+  ~RankedView() = default;
+
+  // As for Tensor: assigning to a name rebinds it, and to a temporary such as m.transpose() writes.
+  RankedView& operator=(const RankedView&) & = default;
+  RankedView& operator=(RankedView&&) & noexcept = default;
+  RankedView& operator=(const Operand& values) && {
+    Tensor(*this).operator=(values);
+    return *this;
+  }
+
+  int64_t rows() const { return size(-2); }
+  int64_t cols() const { return size(-1); }
+  int64_t batch_size() const
+    requires(Rank == 3)
+  {
+    return size(0);
+  }
+
+  template <Integer... Index>
+    requires(sizeof...(Index) == Rank)
+  ElementRef operator()(Index... index) const {
+    return {*this, {static_cast<int64_t>(index)...}};
+  }
+
+  // Element number `position`, counting in row-major order. For a row, use select(0, i).
+  template <Integer Index>
+  ElementRef operator[](Index position) const {
+    return {*this, detail::unflattened(static_cast<int64_t>(position), shape())};
+  }
+
+  // NOLINTNEXTLINE(readability-const-return-type): see Tensor's
+  const Tensor operator[](const Tensor& index) const { return Tensor::operator[](index); }
+
+  // Unlike copy_, this neither broadcasts nor crosses devices.
+  void copy_from(const Tensor& source) const { detail::copy_exactly(*this, source); }
+
+  Ranked<Rank> clone() const { return Ranked<Rank>(Tensor::clone()); }
+  Ranked<Rank> to(Device device) const { return Ranked<Rank>(Tensor::to(device)); }
+  Ranked<Rank> to(DType dtype) const { return Ranked<Rank>(Tensor::to(dtype)); }
+  Ranked<Rank> cpu() const { return to(Device::cpu()); }
+  Ranked<Rank> cuda(int index = 0) const { return to(Device::cuda(index)); }
+  RankedView transpose() const { return RankedView(Tensor::transpose()); }
+  RankedView transpose(int64_t a, int64_t b) const { return RankedView(Tensor::transpose(a, b)); }
+};
+
+// Owns its elements. It is float32 unless it was made from a tensor of another dtype.
+template <int Rank>
+class Ranked : public RankedView<Rank> {
+ public:
+  Ranked() : Ranked(empty(Dims::filled(Rank, 0))) {}
+  explicit Ranked(Tensor x) : RankedView<Rank>(detail::unshared(std::move(x))) {}
+  Ranked(const RankedView<Rank>& view) : RankedView<Rank>(view.Tensor::clone()) {}
+
+  Ranked(int64_t rows, int64_t cols, Scalar fill = 0, Device device = current_device())
+    requires(Rank == 2)
+      : Ranked(full({rows, cols}, fill, {DType::float32, device})) {}
+  Ranked(int64_t batch, int64_t rows, int64_t cols, Scalar fill = 0,
+         Device device = current_device())
+    requires(Rank == 3)
+      : Ranked(full({batch, rows, cols}, fill, {DType::float32, device})) {}
+
+  // Uniform in [0, 1).
+  static Ranked random(int64_t rows, int64_t cols, Device device = current_device())
+    requires(Rank == 2)
+  {
+    return Ranked(rand({rows, cols}, {.device = device}));
+  }
+  static Ranked random(int64_t batch, int64_t rows, int64_t cols, Device device = current_device())
+    requires(Rank == 3)
+  {
+    return Ranked(rand({batch, rows, cols}, {.device = device}));
+  }
+
+  Ranked(const Ranked& other) : RankedView<Rank>(other.Tensor::clone()) {}
+  Ranked(Ranked&&) noexcept = default;
+  Ranked& operator=(const Ranked& other) & { return *this = Ranked(other); }
+  Ranked& operator=(Ranked&&) & noexcept = default;
+  Ranked& operator=(Tensor x) & { return *this = Ranked(std::move(x)); }
+  ~Ranked() = default;
+};
+
+using Tensor2D = Ranked<2>;
+using Tensor3D = Ranked<3>;
+using Tensor2DView = RankedView<2>;
+using Tensor3DView = RankedView<3>;
+
+namespace detail {
+
+// The rank that an operand's type promises: 0 for a number, -1 for anything else.
+template <class T>
+constexpr int rank_in_type() {
+  if (std::derived_from<T, RankedView<2>>) return 2;
+  if (std::derived_from<T, RankedView<3>>) return 3;
+  return Number<T> || std::same_as<T, Scalar> || std::same_as<T, ElementRef> ? 0 : -1;
+}
+
+inline Operand as_operand(const Operand& x) { return x; }
+inline Operand as_operand(const ElementRef& x) { return static_cast<double>(x); }
+
+template <class A, class B>
+concept RankedOperands =
+    rank_in_type<A>() >= 0 && rank_in_type<B>() >= 0 && rank_in_type<A>() + rank_in_type<B>() > 0;
+
+template <class A, class B>
+using Broadcast =
+    Ranked<(rank_in_type<A>() > rank_in_type<B>() ? rank_in_type<A>() : rank_in_type<B>())>;
+
+}  // namespace detail
+
+// clang-format off
+template <class A, class B> requires detail::RankedOperands<A, B>
+auto operator+(const A& a, const B& b) {
+  return detail::Broadcast<A, B>(add(detail::as_operand(a), detail::as_operand(b)));
+}
+template <class A, class B> requires detail::RankedOperands<A, B>
+auto operator-(const A& a, const B& b) {
+  return detail::Broadcast<A, B>(sub(detail::as_operand(a), detail::as_operand(b)));
+}
+template <class A, class B> requires detail::RankedOperands<A, B>
+auto operator*(const A& a, const B& b) {
+  return detail::Broadcast<A, B>(mul(detail::as_operand(a), detail::as_operand(b)));
+}
+template <class A, class B> requires detail::RankedOperands<A, B>
+auto operator/(const A& a, const B& b) {
+  return detail::Broadcast<A, B>(div(detail::as_operand(a), detail::as_operand(b)));
+}
+// clang-format on
+
+template <int Rank>
+Ranked<Rank> operator-(const RankedView<Rank>& x) {
+  return Ranked<Rank>(x.neg());
+}
+
+template <int A, int B>
+Ranked<(A > B ? A : B)> matmul(const RankedView<A>& a, const RankedView<B>& b) {
+  return Ranked<(A > B ? A : B)>(a.matmul(b));
+}
+
+Tensor2D mm(const Tensor2DView& a, const Tensor2DView& b);
+Tensor3D bmm(const Tensor3DView& a, const Tensor3DView& b);
+Tensor3D bmm_add(const Tensor3DView& a, const Tensor3DView& b, const Tensor& addend);
+
+}  // namespace wick

@@ -1,0 +1,49 @@
+// StateDict: tensors by name, in order. Models, optimizers and files all speak it.
+#pragma once
+
+#include <map>
+#include <string>
+#include <wick/tensor.hpp>
+
+namespace wick {
+
+// A tensor that knows what its model calls it, such as "0.weight". Plain tensors have no name.
+struct Parameter : Tensor {
+  Parameter(Tensor tensor, std::string its_name = {})
+      : Tensor(std::move(tensor)), name(std::move(its_name)) {}
+  std::string name;
+};
+
+class StateDict {
+ public:
+  using Entry = std::pair<std::string, Tensor>;
+
+  StateDict() = default;
+  StateDict(std::initializer_list<Entry> entries);
+
+  void set(const std::string& name, Tensor tensor);  // adds it, or replaces it in its place
+  void erase(const std::string& name);
+  bool contains(const std::string& name) const { return positions_.contains(name); }
+  const Tensor& at(const std::string& name) const;  // throws ValueError if it is missing
+  const Tensor& operator[](const std::string& name) const { return at(name); }
+
+  size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
+  // Nesting: `merge` puts `prefix` before each of the other's names, and `under` takes it off.
+  void merge(const std::string& prefix, const StateDict& other);
+  StateDict under(const std::string& prefix) const;
+
+  // Throws, listing the differences, unless this has just the names and shapes of `expected`.
+  void require_same_layout(const StateDict& expected) const;
+
+  std::map<std::string, std::string> metadata;  // saved with the tensors
+
+ private:
+  std::vector<Entry> entries_;
+  std::map<std::string, size_t> positions_;
+};
+
+}  // namespace wick

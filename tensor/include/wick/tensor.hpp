@@ -1,0 +1,366 @@
+// Tensor: a handle to a strided view of some memory, with its place on the autograd tape.
+//
+// Copying a Tensor copies the handle, as in PyTorch; `clone` copies the elements. For the same
+// reason `const` protects the handle and not the elements, so in-place ops (their names end in
+// an underscore) are const members. Names and meanings are PyTorch's unless a comment says more.
+//
+// Read next: layout.hpp for what "strided" means, then ops/unary.cpp for a whole op.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <vector>
+#include <wick/device.hpp>
+#include <wick/dims.hpp>
+#include <wick/dtype.hpp>
+#include <wick/error.hpp>
+#include <wick/scalar.hpp>
+
+namespace wick {
+
+struct TensorImpl;
+struct ValuesAndIndices;
+class HookHandle;
+class Operand;
+
+// start:stop:step, as in NumPy. Ends may be left out, be negative, or lie outside the tensor.
+struct Slice {
+  std::optional<int64_t> start{};
+  std::optional<int64_t> stop{};
+  int64_t step = 1;
+  bool includes_stop = false;
+  bool follows_ends = false;  // walk backwards if stop lies before start
+
+  static Slice inclusive(int64_t first, int64_t last, int64_t step = 1) {
+    return {.start = first, .stop = last, .step = step, .includes_stop = true};
+  }
+  static Slice between(int64_t start, int64_t stop) {
+    return {.start = start, .stop = stop, .follows_ends = true};
+  }
+};
+
+struct VarianceOptions {
+  int64_t correction = 1;  // the sum of squares is divided by n - correction
+  bool keepdim = false;
+};
+
+struct BackwardOptions {
+  std::optional<bool> retain_graph{};  // keep the saved tensors; by default, if create_graph
+  bool create_graph = false;           // record the backward pass, for higher derivatives
+};
+
+class Tensor {
+ public:
+  Tensor() = default;  // undefined, like Python's None
+  explicit Tensor(std::shared_ptr<TensorImpl> impl) : impl_(std::move(impl)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  // `a = b` rebinds the handle. Rebinding a temporary would do nothing, so `a[0] = b` writes.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  Tensor& operator=(const Operand& values) &&;
+
+  // ---- What it is (tensor.cpp) ----
+
+  bool defined() const { return impl_ != nullptr; }
+  const Dims& shape() const;
+  const Dims& strides() const;
+  int64_t dim() const { return shape().size(); }
+  int64_t size(int64_t dim) const;
+  int64_t numel() const { return shape().product(); }
+  DType dtype() const;
+  Device device() const;
+  bool is_contiguous() const;
+  uint64_t id() const;  // unique; see reset_tensor_ids
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  bool shares_storage(const Tensor& other) const;
+
+  // ---- Values on the host (ops/transfer.cpp). A read waits for the device. ----
+
+  template <Number T>
+  T item() const {
+    T value{};
+    read_item(&value, dtype_of<T>());
+    return value;
+  }
+  template <Number T>
+  T get(const Dims& index) const {
+    return element(index).template item<T>();
+  }
+  void set(const Dims& index, Scalar value) const;
+
+  template <Number T>
+  std::vector<T> to_vector() const {
+    if constexpr (std::same_as<T, bool>) {  // vector<bool> packs bits
+      const auto bytes = to(DType::bool_).to_vector<std::uint8_t>();
+      return {bytes.begin(), bytes.end()};
+    } else {
+      std::vector<T> values(static_cast<size_t>(numel()));
+      read(values.data(), dtype_of<T>());
+      return values;
+    }
+  }
+
+  // Writes numel() elements of type `as` to `destination`, in row-major order.
+  void read(void* destination, DType as) const;
+
+  // The address of the first element of a CPU tensor; follow strides() from there. Ask for a
+  // `const T` to read only. Otherwise this counts as a write, made at the time of the call.
+  template <class T>
+  T* data_ptr() const {
+    return static_cast<T*>(expose(dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>));
+  }
+
+  // ---- Copies (ops/transfer.cpp). All but `clone` return this tensor if it already fits. ----
+
+  Tensor clone() const;
+  Tensor contiguous() const;
+  Tensor to(DType dtype) const;
+  Tensor to(Device device) const;
+  Tensor cpu() const { return to(Device::cpu()); }
+  Tensor cuda(int index = 0) const { return to(Device::cuda(index)); }
+
+  // ---- Views (ops/views.cpp). They share memory with this tensor. ----
+
+  template <Integer T>
+  Tensor operator[](T index) const {
+    return select(0, static_cast<int64_t>(index));
+  }
+  Tensor select(int64_t dim, int64_t index) const;
+  Tensor slice(int64_t dim, const Slice& slice) const;
+  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+  Tensor flip(const Dims& dims) const;
+  Tensor permute(const Dims& dims) const;
+  Tensor transpose(int64_t a, int64_t b) const;
+  Tensor transpose() const;  // reverses all dimensions
+  Tensor squeeze() const;
+  Tensor squeeze(const Dims& dims) const;
+  Tensor unsqueeze(int64_t dim = 0) const;
+  Tensor expand(const Dims& shape) const;
+  Tensor view(const Dims& shape) const;
+  Tensor reshape(const Dims& shape) const;  // a view if the strides allow, else a copy
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
+  // Any layout over a contiguous tensor's elements; `offset` counts from its first.
+  Tensor as_strided(const Dims& shape, const Dims& strides, int64_t offset = 0) const;
+  Tensor real() const;
+  Tensor imag() const;
+
+  // ---- Pieces and patterns (ops/assemble.cpp) ----
+
+  std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
+  std::vector<Tensor> split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim = 0) const;
+  std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
+  Tensor repeat(const Dims& repeats) const;
+  Tensor tril(int64_t diagonal = 0) const;
+  Tensor triu(int64_t diagonal = 0) const;
+
+  // ---- Writes (ops/write.cpp). The right side is broadcast to this tensor's shape. ----
+
+  Tensor copy_(const Operand& source) const;
+  Tensor fill_(Scalar value) const;
+  Tensor zero_() const { return fill_(0); }
+  Tensor add_(const Operand& other) const;
+  Tensor sub_(const Operand& other) const;
+  Tensor mul_(const Operand& other) const;
+  Tensor div_(const Operand& other) const;
+  Tensor relu_() const;
+  Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  Tensor masked_fill_(const Tensor& mask, const Operand& value) const;
+
+  // These write to a named tensor, or through a view such as x[0]. They refuse the const
+  // temporary that x[index] gives: it is a copy, so the write would be lost.
+  // clang-format off
+  Tensor operator+=(const Operand& other) const& { return add_(other); }
+  Tensor operator+=(const Operand& other) && { return add_(other); }
+  Tensor operator+=(const Operand& other) const&& = delete;
+  Tensor operator-=(const Operand& other) const& { return sub_(other); }
+  Tensor operator-=(const Operand& other) && { return sub_(other); }
+  Tensor operator-=(const Operand& other) const&& = delete;
+  Tensor operator*=(const Operand& other) const& { return mul_(other); }
+  Tensor operator*=(const Operand& other) && { return mul_(other); }
+  Tensor operator*=(const Operand& other) const&& = delete;
+  Tensor operator/=(const Operand& other) const& { return div_(other); }
+  Tensor operator/=(const Operand& other) && { return div_(other); }
+  Tensor operator/=(const Operand& other) const&& = delete;
+  // clang-format on
+
+  // ---- Indexing by tensors (ops/indexing.cpp) ----
+
+  // Rows picked by integers (negative ones count from the end), or elements picked by a bool
+  // mask. The result is a copy, and const so that `x[index] = v` does not compile.
+  const Tensor operator[](const Tensor& index) const;  // NOLINT(readability-const-return-type)
+  Tensor index_put_(const Tensor& index, const Operand& values, bool accumulate = false) const;
+  Tensor index_select(int64_t dim, const Tensor& index) const;
+  Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor gather(int64_t dim, const Tensor& index) const;
+  Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+
+  // ---- Functions of each element (ops/unary.cpp, ops/binary.cpp, ops/compare.cpp) ----
+
+  Tensor abs() const;
+  Tensor neg() const;
+  Tensor sign() const;
+  Tensor floor() const;
+  Tensor ceil() const;
+  Tensor round() const;  // halves go to the even neighbour
+  Tensor square() const;
+  Tensor reciprocal() const;
+  Tensor sqrt() const;
+  Tensor rsqrt() const;
+  Tensor exp() const;
+  Tensor expm1() const;
+  Tensor log() const;
+  Tensor log1p() const;
+  Tensor sin() const;
+  Tensor cos() const;
+  Tensor tanh() const;
+  Tensor sigmoid() const;
+  Tensor erf() const;
+  Tensor relu() const;
+  Tensor conj() const;
+  Tensor pow(const Operand& exponent) const;
+  Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+  Tensor logical_not() const;
+  Tensor isnan() const;
+  Tensor isinf() const;
+  Tensor isfinite() const;
+
+  // ---- Reductions (ops/reduce.cpp, ops/statistics.cpp) ----
+  //
+  // With no argument they reduce every dimension. An empty list of dimensions reduces none.
+
+  Dims all_dims() const;  // 0, 1, ..., dim() - 1
+  Tensor sum() const { return sum(all_dims()); }
+  Tensor sum(const Dims& dims, bool keepdim = false) const;
+  Tensor mean() const { return mean(all_dims()); }
+  Tensor mean(const Dims& dims, bool keepdim = false) const;
+  Tensor prod() const { return prod(all_dims()); }
+  Tensor prod(const Dims& dims, bool keepdim = false) const;
+  Tensor amax() const { return amax(all_dims()); }
+  Tensor amax(const Dims& dims, bool keepdim = false) const;
+  Tensor amin() const { return amin(all_dims()); }
+  Tensor amin(const Dims& dims, bool keepdim = false) const;
+  Tensor any() const { return any(all_dims()); }
+  Tensor any(const Dims& dims, bool keepdim = false) const;
+  Tensor all() const { return all(all_dims()); }
+  Tensor all(const Dims& dims, bool keepdim = false) const;
+  Tensor var() const { return var(all_dims()); }
+  Tensor var(const Dims& dims, VarianceOptions options = {}) const;
+  Tensor std() const { return this->std(all_dims()); }
+  Tensor std(const Dims& dims, VarianceOptions options = {}) const;
+  Tensor logsumexp() const { return logsumexp(all_dims()); }
+  Tensor logsumexp(const Dims& dims, bool keepdim = false) const;
+  Tensor sum_to_size(const Dims& shape) const;  // undoes a broadcast
+
+  // In x.sum(0, 1), C++ would take the 1 for `keepdim`. Write x.sum({0, 1}).
+  // clang-format off
+  template <Integer T> void sum(const Dims&, T) const = delete;
+  template <Integer T> void mean(const Dims&, T) const = delete;
+  template <Integer T> void prod(const Dims&, T) const = delete;
+  template <Integer T> void amax(const Dims&, T) const = delete;
+  template <Integer T> void amin(const Dims&, T) const = delete;
+  template <Integer T> void any(const Dims&, T) const = delete;
+  template <Integer T> void all(const Dims&, T) const = delete;
+  template <Integer T> void logsumexp(const Dims&, T) const = delete;
+  // clang-format on
+
+  // ---- Along one dimension (ops/rows.cpp). NaN counts as the largest value. ----
+
+  Tensor argmax() const;  // an index into flatten(); of ties, the first
+  Tensor argmax(Dim dim, bool keepdim = false) const;
+  Tensor argmin() const;  // NaN wins here too, as it does in min
+  Tensor argmin(Dim dim, bool keepdim = false) const;
+  Tensor max() const { return amax(); }
+  ValuesAndIndices max(Dim dim, bool keepdim = false) const;
+  Tensor min() const { return amin(); }
+  ValuesAndIndices min(Dim dim, bool keepdim = false) const;
+  ValuesAndIndices sort(Dim dim = -1, bool descending = false) const;  // always stable
+  ValuesAndIndices topk(int64_t k, Dim dim = -1, bool largest = true) const;
+  Tensor cumsum(Dim dim) const;
+  Tensor softmax(Dim dim) const;
+  Tensor log_softmax(Dim dim) const;
+
+  Tensor matmul(const Tensor& other) const;
+
+  // ---- Gradients (tape.cpp; `backward` is in autograd/engine.cpp) ----
+
+  bool requires_grad() const;
+  Tensor requires_grad_(bool required = true) const&;
+  Tensor requires_grad_(bool required = true) && {  // leaves no second handle behind
+    requires_grad_(required);
+    return std::move(*this);
+  }
+  bool is_leaf() const;
+  Tensor detach() const;
+  Tensor grad() const;  // undefined until a backward pass reaches this tensor
+  void set_grad(const Tensor& grad) const;
+  void retain_grad() const;
+  void backward(const BackwardOptions& options = {}) const;
+  void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
+
+  // `hook` sees this tensor's gradient and returns a replacement, or Tensor() to keep it.
+  HookHandle register_hook(std::function<Tensor(const Tensor&)> hook) const;
+
+  // The insides (tensor_impl.hpp). `impl` throws if this tensor is undefined.
+  TensorImpl& impl() const {
+    if (!impl_) throw_undefined();
+    return *impl_;
+  }
+  const std::shared_ptr<TensorImpl>& handle() const { return impl_; }
+
+ protected:
+  Tensor element(const Dims& index) const;  // a checked 0-dim view
+
+ private:
+  [[noreturn]] static void throw_undefined();
+  void read_item(void* destination, DType as) const;  // throws if the value does not fit
+  void* expose(DType as, bool writable) const;
+
+  std::shared_ptr<TensorImpl> impl_;
+};
+
+struct ValuesAndIndices {
+  Tensor values;
+  Tensor indices;
+};
+
+// A tensor or a number. It spares each binary op three overloads.
+class Operand {
+ public:
+  Operand(Tensor tensor) : tensor_(std::move(tensor)) { tensor_.impl(); }
+  Operand(Scalar scalar) : scalar_(scalar) {}
+  template <Number T>
+  Operand(T number) : scalar_(number) {}
+
+  bool is_tensor() const { return tensor_.defined(); }
+  const Tensor& tensor() const { return tensor_; }  // undefined for a number
+  const Scalar& scalar() const { return scalar_; }
+
+ private:
+  Tensor tensor_;
+  Scalar scalar_;
+};
+
+// A hook stays until `remove` is called, whether or not its handle lives.
+class HookHandle {
+ public:
+  using Hook = std::function<Tensor(const Tensor&)>;
+  explicit HookHandle(std::weak_ptr<Hook> hook) : hook_(std::move(hook)) {}
+  void remove() const;
+
+ private:
+  std::weak_ptr<Hook> hook_;
+};
+
+// Numbers the next tensor 0 again, so that a program's traces repeat.
+void reset_tensor_ids();
+
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace wick

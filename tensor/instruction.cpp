@@ -1,0 +1,84 @@
+// Instructions and their faults, in words.
+#include "instruction.hpp"
+
+#include <algorithm>
+
+#include "check.hpp"
+
+namespace wick {
+
+const char* to_string(Opcode opcode) {
+  static constexpr std::array<const char*, kOpcodeCount> kNames = {"elementwise",
+                                                                   "foreach",
+                                                                   "sum",
+                                                                   "mean",
+                                                                   "prod",
+                                                                   "max",
+                                                                   "min",
+                                                                   "argmax",
+                                                                   "argmin",
+                                                                   "sort_ascending",
+                                                                   "sort_descending",
+                                                                   "cumsum",
+                                                                   "softmax",
+                                                                   "log_softmax",
+                                                                   "gather",
+                                                                   "scatter",
+                                                                   "scatter_add",
+                                                                   "matmul",
+                                                                   "cross_entropy",
+                                                                   "iota",
+                                                                   "uniform",
+                                                                   "normal",
+                                                                   "integers",
+                                                                   "check_index",
+                                                                   "check_label",
+                                                                   "check_probability",
+                                                                   "check_divisor"};
+  return kNames.at(static_cast<size_t>(opcode));
+}
+
+size_t Instruction::views_per_group() const {
+  const auto views = std::count_if(inputs.begin(), inputs.end(),
+                                   [](const Argument& input) { return input.view != nullptr; });
+  return static_cast<size_t>(views) / groups();
+}
+
+std::string to_string(const Instruction& instruction, std::vector<const Storage*>& names) {
+  const auto describe = [&](const Argument& argument) {
+    if (argument.view == nullptr) return to_string(*argument.scalar);
+    const View& view = *argument.view;
+    auto name = std::find(names.begin(), names.end(), view.storage.get());
+    if (name == names.end()) name = names.insert(name, view.storage.get());
+    return fmt::format("s{} {}{}", name - names.begin(), view.dtype, view.shape());
+  };
+  const auto list = [&](std::span<const Argument> arguments) {
+    std::string text;
+    for (const Argument& argument : arguments)
+      text += (text.empty() ? " " : ", ") + describe(argument);
+    return text;
+  };
+  const std::string inputs = list(instruction.inputs);
+  std::string text =
+      fmt::format("{}{} <-{}", to_string(instruction.opcode), list(instruction.outputs), inputs);
+  if (instruction.program != nullptr)
+    text += fmt::format(" {{{}}}", to_string(*instruction.program));
+  return text;
+}
+
+void throw_fault(const Fault& fault) {
+  switch (fault.opcode) {
+    case Opcode::check_index:
+      fail<IndexError>("index {} is out of range for a dimension of size {}.", fault.value,
+                       fault.high.real() + 1);
+    case Opcode::check_probability:
+      fail<ValueError>("{} is not a probability: it must be from 0 to 1.", fault.value);
+    case Opcode::check_divisor:
+      fail<ValueError>("an integer was divided by zero.");
+    default:
+      fail<IndexError>("label {} is out of range for {} classes.", fault.value,
+                       fault.high.real() + 1);
+  }
+}
+
+}  // namespace wick

@@ -1,0 +1,75 @@
+// Layout: the arithmetic that gives a flat buffer dimensions.
+//
+// The element at (i, j) is number  offset + i * strides[0] + j * strides[1]  of the buffer.
+// Most ways of rearranging a tensor only change those numbers. With 0 1 2 3 4 5 in the buffer:
+//
+//                         shape    strides    offset   reads as
+//   x                     [2, 3]   [ 3, 1]    0        [[0 1 2] [3 4 5]]
+//   x.transpose()         [3, 2]   [ 1, 3]    0        [[0 3] [1 4] [2 5]]
+//   x.flip(0)             [2, 3]   [-3, 1]    3        [[3 4 5] [0 1 2]]
+//   x[0].expand({2, 3})   [2, 3]   [ 0, 1]    0        [[0 1 2] [0 1 2]]
+//
+// The last row is broadcasting: a stride of 0 repeats without copying. Such a layout can be
+// read but not written, because two of its elements are one place in memory.
+//
+// Read next: strided_loop.hpp, which walks several layouts at once.
+#pragma once
+
+#include <optional>
+#include <wick/dims.hpp>
+
+namespace wick {
+
+struct Layout {
+  Dims shape;
+  Dims strides;  // in elements; may be zero or negative
+  int64_t offset = 0;
+
+  static Layout contiguous(const Dims& shape);  // row-major
+
+  int64_t rank() const { return shape.size(); }
+  int64_t numel() const { return shape.product(); }
+  bool is_contiguous() const {
+    int64_t expected = 1;
+    for (int64_t d = rank() - 1; d >= 0; --d) {
+      if (shape[d] != 1 && strides[d] != expected) return numel() == 0;
+      expected *= shape[d];
+    }
+    return true;
+  }
+
+  // The half-open range of the buffer that the elements lie in.
+  struct Extent {
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+  Extent extent() const;
+  bool fits_within(int64_t count) const;  // safe for any strides and offset, however large
+
+  // Whether two elements might be one place in memory. It is exact for what the view ops make.
+  bool overlaps_itself() const;
+
+  // These trust their arguments; the ops in ops/views.cpp check them first.
+  Layout selected(int64_t dim, int64_t index) const;
+  Layout sliced(int64_t dim, int64_t start, int64_t count, int64_t step = 1) const;
+  Layout permuted(const Dims& order) const;
+  Layout transposed(int64_t a, int64_t b) const;
+  Layout unsqueezed(int64_t dim) const;
+  Layout broadcast_to(const Dims& target) const;
+  std::optional<Layout> reshaped(const Dims& target) const;  // nothing, if it takes a copy
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+// Broadcasting lines shapes up at their last dimension, and stretches sizes of 1 to fit.
+bool broadcasts_to(const Dims& shape, const Dims& target);
+Dims broadcast_shapes(const Dims& a, const Dims& b);  // throws ShapeError
+
+// No tensor has more elements than this, so index arithmetic cannot overflow 64 bits.
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+void check_shape(const Dims& shape);  // throws ShapeError if it is negative or past the limit
+
+// `shape` with its -1, if it has one, worked out so that it holds `numel` elements.
+Dims infer_shape(const Dims& shape, int64_t numel);
+
+}  // namespace wick

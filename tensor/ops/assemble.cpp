@@ -1,0 +1,135 @@
+// Joining tensors, taking them apart, and repeating them. All are views and copies.
+#include <algorithm>
+
+#include "pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+// Column j of row i lies on diagonal j - i.
+Tensor diagonals_of(const Tensor& x) {
+  if (x.dim() < 2) fail<ShapeError>("it needs a matrix or a batch of them, not {}.", x.shape());
+  const TensorOptions options{.device = x.device()};
+  return arange(x.size(-1), options) - arange(x.size(-2), options).unsqueeze(1);
+}
+
+}  // namespace
+
+// Each input is copied to its stretch of the result, and gets that stretch of the gradient.
+Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
+  const Op op("cat", tensors);
+  if (tensors.empty()) fail<ShapeError>("there are no tensors to join.");
+
+  // As in PyTorch, an empty list of shape [0] joins anything.
+  const auto is_blank = [](const Tensor& x) { return x.shape() == Dims{0}; };
+  const auto first = std::find_if_not(tensors.begin(), tensors.end(), is_blank);
+  Dims shape = (first == tensors.end() ? tensors[0] : *first).shape();
+  if (shape.empty()) fail<ShapeError>("0-dim tensors have no dimension to join along; use stack.");
+  dim = first == tensors.end() ? 0 : wrap_dim(dim, shape.size());
+
+  DType dtype = tensors[0].dtype();
+  int64_t total = 0;
+  for (const Tensor& x : tensors) {
+    common_device(std::array{argument(tensors[0]), argument(x)});
+    dtype = promote_types(dtype, x.dtype());
+    if (is_blank(x)) continue;
+    if (x.dim() == shape.size()) shape[dim] = x.size(dim);
+    if (x.shape() != shape) {
+      fail<ShapeError>("cannot join {} and {} along dimension {}: the other sizes must match.",
+                       first->shape(), x.shape(), dim);
+    }
+    total += x.size(dim);
+  }
+  shape[dim] = total;
+
+  const Tensor y = make_tensor(shape, dtype, tensors[0].device());
+  std::vector<detail::Edge> edges;
+  int64_t start = 0;
+  for (const Tensor& x : tensors) {
+    const int64_t length = is_blank(x) ? 0 : x.size(dim);
+    const View stretch = view_of(y).with(layout_of(y).sliced(dim, start, length));
+    map_into(Program::identity(), x.dtype(), std::array{Argument(stretch)},
+             std::array{argument(x)});
+    wrt(x, [dim, start, length, own = x.shape()](const Tensor& dy) {
+      return dy.narrow(dim, start, length).view(own);
+    }).add_to(edges, y);
+    start += length;
+  }
+  if (!edges.empty()) detail::attach(y, "cat", std::move(edges));
+  return op.result(y);
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
+  const Op op("stack", tensors);
+  std::vector<Tensor> slices;
+  slices.reserve(tensors.size());
+  for (const Tensor& x : tensors) {
+    if (x.shape() != tensors[0].shape()) {
+      fail<ShapeError>("cannot stack {} and {}: the shapes must match.", tensors[0].shape(),
+                       x.shape());
+    }
+    slices.push_back(x.unsqueeze(dim));
+  }
+  return op.result(cat(slices, dim));
+}
+
+std::vector<Tensor> Tensor::split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim) const {
+  const Op op("split", *this);
+  std::vector<Tensor> pieces;
+  int64_t start = 0;
+  for (const int64_t length : sizes) {
+    pieces.push_back(op.result(narrow(dim, start, length)));
+    start += length;
+  }
+  if (start != size(dim)) {
+    fail<ShapeError>("the sizes add up to {}, but dimension {} of {} has {}.", start, dim, shape(),
+                     size(dim));
+  }
+  return pieces;
+}
+
+std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
+  const int64_t n = this->size(dim);
+  if (size < 0 || (size == 0 && n > 0))
+    fail<ValueError>("split: a piece cannot have size {}.", size);
+  std::vector<int64_t> sizes{std::min(size, n)};
+  for (int64_t left = n - sizes[0]; left > 0; left -= size) sizes.push_back(std::min(size, left));
+  return split_with_sizes(sizes, dim);
+}
+
+std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim) const {
+  if (chunks <= 0) fail<ValueError>("chunk: there cannot be {} chunks.", chunks);
+  if (size(dim) == 0) return split_with_sizes(std::vector<int64_t>(chunks, 0), dim);
+  return split((size(dim) - 1) / chunks + 1, dim);
+}
+
+// To repeat a dimension, broadcast a new one in front of it and merge the two. The others are
+// folded away meanwhile, so that this works at the highest rank too.
+Tensor Tensor::repeat(const Dims& repeats) const {
+  const Op op("repeat", *this);
+  if (repeats.size() < dim()) fail<ShapeError>("{} has too few counts for {}.", repeats, shape());
+  check_shape(repeats);
+  Dims result = shape();
+  while (result.size() < repeats.size()) result.insert(0, 1);
+  Tensor y = *this;
+  for (int64_t d = result.size() - 1; d >= 0; --d) {
+    const int64_t outer = result.first(d).product();
+    const int64_t inner = result.last(result.size() - d).product();
+    y = y.reshape({outer, 1, inner}).expand({outer, repeats[d], inner});
+    result[d] *= repeats[d];
+  }
+  return op.result(y.clone().view(result));
+}
+
+Tensor Tensor::tril(int64_t diagonal) const {
+  const Op op("tril", *this);
+  return op.result(where(diagonals_of(*this) <= diagonal, *this, false));
+}
+
+Tensor Tensor::triu(int64_t diagonal) const {
+  const Op op("triu", *this);
+  return op.result(where(diagonals_of(*this) >= diagonal, *this, false));
+}
+
+}  // namespace wick

@@ -1,0 +1,184 @@
+// Arithmetic on two operands, each beside its two derivatives.
+//
+// Operands broadcast and promote, yet no rule mentions either: the engine sums a gradient back
+// to its input's shape and converts it to its dtype. See unary.cpp for `weigh`.
+#include "pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+template <class Formula>
+Tensor combine(Formula formula, const Operand& a, const Operand& b) {
+  const DType dtype = result_type_of(a, b);
+  return evaluate(formula, dtype, dtype, a, b);
+}
+
+constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
+constexpr auto kNegated = [](const Tensor& dy) { return -dy; };
+constexpr auto kWeighed = [](const Tensor& dy, const Operand& slope) { return weigh(dy, slope); };
+
+void check_divisor(const Operand& a, const Operand& b) {
+  if (kind_of(result_type_of(a, b)) > Kind::integer) return;
+  if (b.is_tensor()) {
+    check_range(Opcode::check_divisor, b != 0, 1, 1);
+  } else if (b.scalar().integer() == 0) {
+    throw_fault({Opcode::check_divisor, {}, {}, {}});
+  }
+}
+
+// A number beyond an integer tensor's range is harmless on the side where it never wins. On the
+// other it would always be the result, and could not be stored.
+void check_bound(const Operand& bound, DType dtype, bool is_lower) {
+  require_real(dtype);
+  if (bound.is_tensor() || is_floating(dtype)) return;
+  if ((bound.scalar().integer() > 0) == is_lower) require_fits(bound.scalar(), dtype);
+}
+
+// The gradient goes to the operand that was chosen, and a tie shares it.
+Tensor share_of_larger(const Tensor& dy, const Operand& mine, const Operand& other) {
+  return fused([](auto d, auto a, auto b) { return where(a < b, 0, where(a == b, d / 2, d)); })(
+      dy, mine, other);
+}
+
+}  // namespace
+
+Tensor add(const Operand& a, const Operand& b) {
+  const Op op("add", a, b);
+  return op.record(combine([](auto x, auto y) { return x + y; }, a, b), wrt(a, kUnchanged),
+                   wrt(b, kUnchanged));
+}
+
+Tensor sub(const Operand& a, const Operand& b) {
+  const Op op("sub", a, b);
+  return op.record(combine([](auto x, auto y) { return x - y; }, a, b), wrt(a, kUnchanged),
+                   wrt(b, kNegated));
+}
+
+// d(ab) = b da + a db
+Tensor mul(const Operand& a, const Operand& b) {
+  const Op op("mul", a, b);
+  return op.record(combine([](auto x, auto y) { return x * y; }, a, b), wrt(a, kWeighed, b),
+                   wrt(b, kWeighed, a));
+}
+
+// As for mul, except that a silenced term has no slope by its weight either, where that slope
+// would be infinite or NaN.
+Tensor weigh(const Operand& weight, const Operand& x) {
+  const Op op("weigh", weight, x);
+  const auto by_weight = fused([](auto dy, auto w, auto value) {
+    return weigh(dy, where(w == 0, where(value - value == 0, value, 0), value));
+  });
+  return op.record(combine([](auto w, auto value) { return weigh(w, value); }, weight, x),
+                   wrt(weight, by_weight, weight, x), wrt(x, kWeighed, weight));
+}
+
+// d(a/b) = da / b - (a / b^2) db. Dividing by b twice keeps b^2 from overflowing.
+Tensor div(const Operand& a, const Operand& b) {
+  const Op op("div", a, b);
+  const DType dtype = at_least_float(result_type_of(a, b));
+  return op.record(
+      evaluate([](auto x, auto y) { return x / y; }, dtype, dtype, a, b),
+      wrt(a, fused([](auto dy, auto y) { return weigh(dy, 1 / y); }), b),
+      wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
+}
+
+Tensor floor_divide(const Operand& a, const Operand& b) {
+  const Op op("floor_divide", a, b);
+  check_divisor(a, b);
+  const auto flat = [](const Tensor& dy) { return zeros_like(dy); };
+  return op.record(combine([](auto x, auto y) { return floor_divide(x, y); }, a, b), wrt(a, flat),
+                   wrt(b, flat));
+}
+
+// r = a - floor(a / b) b, and between its jumps the floor is a constant.
+Tensor remainder(const Operand& a, const Operand& b) {
+  const Op op("remainder", a, b);
+  check_divisor(a, b);
+  const auto by_b = fused([](auto dy, auto x, auto y) { return weigh(dy, -floor_divide(x, y)); });
+  return op.record(combine([](auto x, auto y) { return remainder(x, y); }, a, b),
+                   wrt(a, kUnchanged), wrt(b, by_b, a, b));
+}
+
+// d(x^n) = n x^(n-1) dx + x^n ln(x) dn. Both terms are 0 * inf somewhere: x^0 is constant in x,
+// and 0^n is constant in n >= 0, so there the answer is 0.
+Tensor pow(const Operand& base, const Operand& exponent) {
+  const Op op("pow", base, exponent);
+  const DType dtype = result_type_of(base, exponent);
+  if (!exponent.is_tensor()) {
+    const double n = exponent.scalar().real();
+    if (n < 0 && kind_of(dtype) <= Kind::integer) {
+      fail<ValueError>("an integer to the power {} is no integer. Convert it to a float.", n);
+    }
+    // The commonest power is many times quicker as a product.
+    if (n == 2 && exponent.scalar().imag() == 0 && base.is_tensor()) {
+      return op.result(base.tensor().to(dtype).square());
+    }
+  }
+  const auto by_base =
+      fused([](auto dy, auto x, auto n) { return weigh(dy, weigh(n, pow(x, n - 1))); });
+  const auto by_exponent = fused([](auto dy, auto x, auto n) {
+    return weigh(dy, pow(x, n) * where(x == 0, where(n >= 0, 1, x), x).log());
+  });
+  return op.record(combine([](auto x, auto n) { return pow(x, n); }, base, exponent),
+                   wrt(base, by_base, base, exponent), wrt(exponent, by_exponent, base, exponent));
+}
+
+Tensor Tensor::pow(const Operand& exponent) const { return wick::pow(*this, exponent); }
+
+Tensor maximum(const Operand& a, const Operand& b) {
+  const Op op("maximum", a, b);
+  for (const Operand* x : {&a, &b}) check_bound(*x, result_type_of(a, b), /*is_lower=*/true);
+  return op.record(combine([](auto x, auto y) { return maximum(x, y); }, a, b),
+                   wrt(a, share_of_larger, a, b), wrt(b, share_of_larger, b, a));
+}
+
+// a is the minimum just where b is the maximum.
+Tensor minimum(const Operand& a, const Operand& b) {
+  const Op op("minimum", a, b);
+  for (const Operand* x : {&a, &b}) check_bound(*x, result_type_of(a, b), /*is_lower=*/false);
+  return op.record(combine([](auto x, auto y) { return minimum(x, y); }, a, b),
+                   wrt(a, share_of_larger, b, a), wrt(b, share_of_larger, a, b));
+}
+
+// The gradient passes strictly between the bounds.
+Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
+  const Op op("clamp", *this);
+  if (!min && !max) fail<ValueError>("give a min, a max or both.");
+  const DType result = result_type_of(*this, min.value_or(false), max.value_or(false));
+  require_real(result);
+  const bool is_float = is_floating(result);
+  const Operand low = min.value_or(is_float ? -INFINITY : Scalar::lowest(result));
+  const Operand high = max.value_or(is_float ? INFINITY : Scalar::highest(result));
+  check_bound(low, result, /*is_lower=*/true);
+  check_bound(high, result, /*is_lower=*/false);
+  const auto formula = [](auto x, auto lo, auto hi) { return minimum(maximum(x, lo), hi); };
+  const auto rule = fused(
+      [](auto dy, auto x, auto lo, auto hi) { return where(x > lo, where(x < hi, dy, 0), 0); });
+  return op.record(evaluate(formula, result, *this, low, high), wrt(*this, rule, *this, low, high));
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  const Op op("where", condition, a, b);
+  require_mask(condition);
+  const DType dtype = result_type_of(a, b);
+  for (const Operand* choice : {&a, &b}) {
+    if (!choice->is_tensor() && !is_floating(dtype)) require_fits(choice->scalar(), dtype);
+  }
+  return op.record(
+      evaluate([](auto c, auto x, auto y) { return where(c, x, y); }, dtype, condition, a, b),
+      wrt(
+          a, [](const Tensor& dy, const Tensor& c) { return where(c, dy, 0); }, condition),
+      wrt(b, [](const Tensor& dy, const Tensor& c) { return where(c, 0, dy); }, condition));
+}
+
+// Unlike `where`, this keeps the tensor's dtype whatever the value's.
+Tensor Tensor::masked_fill(const Tensor& mask, const Operand& value) const {
+  const Op op("masked_fill", *this, mask, value);
+  if (value.is_tensor()) return op.result(where(mask, value.tensor().to(dtype()), *this));
+  require_fits(value.scalar(), dtype());
+  if (value.scalar().kind() <= kind_of(dtype())) return op.result(where(mask, value, *this));
+  return op.result(where(mask, full({}, value.scalar(), options_of(*this)), *this));
+}
+
+}  // namespace wick

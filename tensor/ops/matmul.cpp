@@ -1,0 +1,174 @@
+// Matrix products.
+//
+// For y = a b, each y[i, j] is the sum over k of a[i, k] b[k, j]. So a[i, k] reaches row i of y
+// by way of row k of b, and b[k, j] reaches column j by way of column k of a:
+//
+//   da = dy b'            db = a' dy            (' is the transpose)
+//
+// Both are products again. If an operand was read as its transpose, its gradient is transposed
+// too, by (p q)' = q' p', so that it comes out laid out like the operand.
+#include "matmul.hpp"
+
+#include <algorithm>
+
+namespace wick {
+
+namespace {
+
+View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
+  View view = view_of(x);
+  if (transposed) view.layout = view.layout.transposed(x.dim() - 2, x.dim() - 1);
+  while (view.layout.rank() < rank) view.layout = view.layout.unsqueezed(0);
+  return view;
+}
+
+void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend) {
+  common_device(std::array{argument(a), argument(b), argument(addend.defined() ? addend : a)});
+  if (a.dtype() != b.dtype()) {
+    fail<DTypeError>("cannot multiply {} by {}. Convert one with to(dtype).", a.dtype(), b.dtype());
+  }
+  if (a.dtype() == DType::bool_)
+    fail<DTypeError>("cannot multiply bool matrices; convert them first.");
+  if (addend.defined() && kind_of(addend.dtype()) > kind_of(a.dtype())) {
+    fail<DTypeError>("cannot add {} to a product of {}.", addend.dtype(), a.dtype());
+  }
+}
+
+void check_inner(const Dims& a, const Dims& b) {
+  const int64_t rows = b[std::max<int64_t>(b.size() - 2, 0)];
+  if (a.back() == rows) return;
+  fail<ShapeError>(
+      "cannot multiply {} by {}: the left's rows have {} elements, the right's columns {}.{}", a, b,
+      a.back(), rows,
+      a.back() == b.back() ? " The right one would fit if it were transposed." : "");
+}
+
+void require_ranks(const Tensor& a, const Tensor& b, int64_t rank) {
+  if (a.dim() != rank || b.dim() != rank) {
+    fail<ShapeError>("it needs two {}-dim tensors, not {} and {}.", rank, a.shape(), b.shape());
+  }
+  if (rank == 3 && a.size(0) != b.size(0)) {
+    fail<ShapeError>("the batches of {} and {} differ in size.", a.shape(), b.shape());
+  }
+}
+
+Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const Tensor& a,
+                      const Tensor& b, const ProductScales& scales) {
+  const Op op(name, input, a, b);
+  require_ranks(a, b, rank);
+  const auto is_one = [](const Scalar& x) { return x.real() == 1 && x.imag() == 0; };
+  if (is_one(scales.alpha) && is_one(scales.beta)) return op.result(product(a, b, {}, input));
+  // 16-bit floats are widened so that the product is not rounded before the sum is.
+  const DType wide = detail::modes.autocast ? a.dtype() : compute_type(a.dtype());
+  check_operands(a, b, input);
+  const Tensor ab = product(a.to(wide), b.to(wide), {});
+  // As in PyTorch, the scales take the product's dtype: for integers they lose their fraction.
+  const auto scale = [&](const Scalar& x) {
+    return full({}, x, options_like(ab, {compute_type(wide)}));
+  };
+  const Tensor y =
+      weigh(scale(scales.beta), input.to(wide).expand(ab.shape())) + scale(scales.alpha) * ab;
+  return op.result(y.to(a.dtype()));
+}
+
+}  // namespace
+
+Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend) {
+  if (detail::modes.autocast && (a.dtype() == DType::float32 || b.dtype() == DType::float32)) {
+    return product(autocast(a), autocast(b), transposes, addend);
+  }
+
+  const Op op("matmul", a, b, addend);
+  check_operands(a, b, addend);
+  const int64_t rank = std::max(a.dim(), b.dim());
+  const View left = as_matrices(a, transposes.a, rank);
+  const View right = as_matrices(b, transposes.b, rank);
+  if (left.shape().back() != right.shape()[rank - 2]) {
+    check_inner(left.shape().last(a.dim()), right.shape().last(b.dim()));
+  }
+  Dims shape = rank == 2
+                   ? Dims()
+                   : broadcast_shapes(left.shape().first(rank - 2), right.shape().first(rank - 2));
+  shape.push_back(left.shape()[rank - 2]);
+  shape.push_back(right.shape().back());
+  if (addend.defined() && !broadcasts_to(addend.shape(), shape)) {
+    fail<ShapeError>("cannot add {} to a product of shape {}.", addend.shape(), shape);
+  }
+
+  const Tensor y = make_tensor(shape, a.dtype(), a.device());
+  const std::array<Argument, 3> inputs = {left, right,
+                                          addend.defined() ? argument(addend) : Argument()};
+  dispatch({.opcode = Opcode::matmul,
+            .outputs = std::array{argument(y)},
+            .inputs = std::span(inputs).first(addend.defined() ? 3 : 2),
+            .program = addend.defined() ? &Program::cached<2>(std::plus()) : nullptr,
+            .compute = compute_type(a.dtype()),
+            .tf32 = detail::modes.tf32});
+
+  const auto by_a = [t = transposes](const Tensor& dy, const Tensor& other) {
+    return t.a ? product(other, dy, {t.b, true}) : product(dy, other, {false, !t.b});
+  };
+  const auto by_b = [t = transposes](const Tensor& dy, const Tensor& other) {
+    return t.b ? product(dy, other, {true, t.a}) : product(other, dy, {!t.a, false});
+  };
+  return op.record(y, wrt(a, by_a, b), wrt(b, by_b, a),
+                   wrt(addend, [](const Tensor& dy) { return dy; }));
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const Op op("matmul", a, b);
+  if (a.dim() == 0 || b.dim() == 0) {
+    fail<ShapeError>("cannot multiply {} by {}: use * for a 0-dim tensor.", a.shape(), b.shape());
+  }
+  check_inner(a.shape(), b.shape());
+  // A vector is a matrix of one row on the left, or one column on the right.
+  if (b.dim() == 1) return op.result(matmul(a, b.unsqueeze(1)).squeeze(-1));
+  if (a.dim() == 1) return op.result(matmul(a.unsqueeze(0), b).squeeze(-2));
+  // A batch times one matrix is one tall product, whose gradient needs no sum over the batch.
+  if (a.dim() > 2 && b.dim() == 2) {
+    Dims shape = a.shape();
+    shape[a.dim() - 1] = b.size(1);
+    return op.result(product(a.flatten(0, -2), b, {}).view(shape));
+  }
+  return op.result(product(a, b, {}));
+}
+
+Tensor Tensor::matmul(const Tensor& other) const { return wick::matmul(*this, other); }
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  const Op op("mm", a, b);
+  require_ranks(a, b, 2);
+  return op.result(product(a, b, {}));
+}
+
+Tensor bmm(const Tensor& a, const Tensor& b) {
+  const Op op("bmm", a, b);
+  require_ranks(a, b, 3);
+  return op.result(product(a, b, {}));
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  const Op op("dot", a, b);
+  require_ranks(a, b, 1);
+  return op.result(matmul(a, b));
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  const Op op("outer", a, b);
+  require_ranks(a, b, 1);
+  return op.result(a.unsqueeze(1) * b);
+}
+
+Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend) {
+  return scaled_product("bmm_add", 3, addend, a, b, {});
+}
+
+Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales) {
+  return scaled_product("addmm", 2, input, a, b, scales);
+}
+
+Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales) {
+  return scaled_product("baddbmm", 3, input, a, b, scales);
+}
+
+}  // namespace wick

@@ -1,0 +1,133 @@
+// Ops that look along one dimension: searching, sorting, running sums and softmax.
+//
+// Those that pick elements (max, sort, topk) first find the indices, which have no derivative.
+// The gradient then flows back to the picked places.
+#include "rows.hpp"
+
+namespace wick {
+
+namespace {
+
+Tensor find_extreme(Opcode opcode, const Tensor& x, int64_t dim) {
+  require_real(x.dtype());
+  if (row_length(x, dim) == 0) {
+    fail<ShapeError>("dimension {} of {} holds no elements.", dim, x.shape());
+  }
+  Dims shape = x.shape();
+  if (x.dim() > 0) shape[dim] = 1;
+  Tensor indices = make_tensor(shape, DType::int64, x.device());
+  emit(opcode, rows_of(indices, dim), {rows_of(x, dim)});
+  return indices;
+}
+
+Tensor arg_extreme(const char* name, Opcode opcode, const Tensor& x, Dim axis, bool keepdim) {
+  const Op op(name, x);
+  const int64_t dim = wrap_dim(axis.value, x.dim());
+  const Tensor indices = find_extreme(opcode, x, dim);
+  return op.result(keepdim ? indices : indices.squeeze(dim));
+}
+
+ValuesAndIndices extreme(const char* name, Opcode opcode, const Tensor& x, Dim axis, bool keepdim) {
+  const Op op(name, x);
+  const int64_t dim = wrap_dim(axis.value, x.dim());
+  const Tensor indices = find_extreme(opcode, x, dim);
+  const Tensor values = x.gather(dim, indices);
+  return {op.result(keepdim ? values : values.squeeze(dim)),
+          op.result(keepdim ? indices : indices.squeeze(dim))};
+}
+
+Tensor along(Opcode opcode, const Tensor& x, int64_t dim, DType dtype) {
+  Tensor y = make_tensor(x.shape(), dtype, x.device());
+  emit(opcode, rows_of(y, dim), {rows_of(x, dim)});
+  return y;
+}
+
+}  // namespace
+
+Tensor Tensor::argmax() const { return flatten().argmax(0); }
+Tensor Tensor::argmin() const { return flatten().argmin(0); }
+
+Tensor Tensor::argmax(Dim dim, bool keepdim) const {
+  return arg_extreme("argmax", Opcode::argmax, *this, dim, keepdim);
+}
+
+Tensor Tensor::argmin(Dim dim, bool keepdim) const {
+  return arg_extreme("argmin", Opcode::argmin, *this, dim, keepdim);
+}
+
+ValuesAndIndices Tensor::max(Dim dim, bool keepdim) const {
+  return extreme("max", Opcode::argmax, *this, dim, keepdim);
+}
+
+ValuesAndIndices Tensor::min(Dim dim, bool keepdim) const {
+  return extreme("min", Opcode::argmin, *this, dim, keepdim);
+}
+
+ValuesAndIndices Tensor::sort(Dim dim, bool descending) const {
+  const Op op("sort", *this);
+  require_real(dtype());
+  const int64_t d = wrap_dim(dim.value, this->dim());
+  const Tensor values = make_tensor(shape(), dtype(), device());
+  const Tensor indices = make_tensor(shape(), DType::int64, device());
+  dispatch({.opcode = descending ? Opcode::sort_descending : Opcode::sort_ascending,
+            .outputs = std::array<Argument, 2>{rows_of(values, d), rows_of(indices, d)},
+            .inputs = std::array<Argument, 1>{rows_of(*this, d)}});
+  const auto unsort = [d](const Tensor& dy, const Tensor& order) {
+    return zeros_like(dy).scatter_add(d, order, dy);
+  };
+  return {op.record(values, wrt(*this, unsort, indices)), op.result(indices)};
+}
+
+ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
+  const Op op("topk", *this);
+  const int64_t d = wrap_dim(dim.value, this->dim());
+  if (k < 0 || k > row_length(*this, d)) {
+    fail<IndexError>("cannot take {} elements from dimension {} of {}.", k, d, shape());
+  }
+  const auto [values, indices] = sort(d, largest);
+  const auto first_k = [&](const Tensor& x) {
+    return x.dim() == 0 ? x : x.narrow(d, 0, k).clone();
+  };
+  return {op.result(first_k(values)), op.result(first_k(indices))};
+}
+
+// x[i] is a term of every y[j] from j = i on, so its gradient is a running sum from the far end.
+Tensor Tensor::cumsum(Dim dim) const {
+  const Op op("cumsum", *this);
+  const int64_t d = wrap_dim(dim.value, this->dim());
+  const DType result = kind_of(dtype()) <= Kind::integer ? DType::int64 : accumulated_type(dtype());
+  return op.record(along(Opcode::cumsum, *this, d, result),
+                   wrt(*this, [d](const Tensor& dy) { return dy.flip(d).cumsum(d).flip(d); }));
+}
+
+// y[i] = e^x[i] / sum e^x, so dy[i]/dx[j] = y[i] ([i == j] - y[j]), and
+// dx = y (dy - sum(y dy)).
+Tensor Tensor::softmax(Dim dim) const {
+  const Op op("softmax", *this);
+  require_floating(*this);
+  const int64_t d = wrap_dim(dim.value, this->dim());
+  const auto rule = [d](const Tensor& dy, const Tensor& y) {
+    const DType wide = compute_type(y.dtype());
+    const Tensor terms = weigh(dy.to(wide), y);
+    return fused([](auto t, auto total, auto p) { return t - weigh(total, p); })(
+        terms, terms.sum(d, true), y);
+  };
+  return op.record(along(Opcode::softmax, *this, d, accumulated_type(dtype())),
+                   wrt(*this, rule, saved_result));
+}
+
+// y[i] = x[i] - ln sum e^x, so dy[i]/dx[j] = [i == j] - e^y[j], and dx = dy - e^y sum(dy).
+Tensor Tensor::log_softmax(Dim dim) const {
+  const Op op("log_softmax", *this);
+  require_floating(*this);
+  const int64_t d = wrap_dim(dim.value, this->dim());
+  const auto rule = [d](const Tensor& dy, const Tensor& y) {
+    const Tensor total = dy.to(compute_type(y.dtype())).sum(d, true);
+    return fused([](auto g, auto sum, auto log_p) { return g - weigh(sum, log_p.exp()); })(
+        dy, total, y);
+  };
+  return op.record(along(Opcode::log_softmax, *this, d, accumulated_type(dtype())),
+                   wrt(*this, rule, saved_result));
+}
+
+}  // namespace wick

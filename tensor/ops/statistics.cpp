@@ -1,0 +1,82 @@
+// Reductions composed of other ops, and so with no derivative of their own to get wrong.
+//
+// What they add is care with numbers. Squares are taken in float64, where they do not overflow, and
+// where a result sits on a kink or is infinite, `where` steers the gradient around the operation
+// that would be NaN.
+#include <cmath>
+
+#include "reduce.hpp"
+
+namespace wick {
+
+namespace {
+
+// sqrt has an infinite slope at 0, where a norm or a deviation is given the slope 0.
+Tensor root(const Tensor& x, double degree = 2) {
+  return where(x == 0, 0, degree == 2 ? x.sqrt() : x.pow(1 / degree));
+}
+
+// The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
+Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
+  require_floating(x);
+  const Tensor wide = x.to(DType::float64);
+  const int64_t count = ReducedShape(x, dims, true).count;
+  const Tensor squares = centered(wide, dims).square().sum(dims, options.keepdim);
+  return squares / std::max<int64_t>(count - options.correction, 0);
+}
+
+}  // namespace
+
+// The mean of numbers near 10000 is only good to about 0.001, which may be more than their
+// spread. Taking one of them off first is exact, and leaves small numbers to average.
+Tensor centered(const Tensor& x, const Dims& dims) {
+  if (x.numel() == 0 || x.dim() == 0) return x - x.mean(dims, true);
+  Tensor first = x.detach();
+  for (const int64_t d : dims) first = first.narrow(d, 0, 1);
+  const Tensor offsets = x - first;
+  return offsets - offsets.mean(dims, true);
+}
+
+Tensor Tensor::var(const Dims& dims, VarianceOptions options) const {
+  const Op op("var", *this);
+  return op.result(narrowed(variance(*this, dims, options), dtype()));
+}
+
+Tensor Tensor::std(const Dims& dims, VarianceOptions options) const {
+  const Op op("std", *this);
+  return op.result(narrowed(root(variance(*this, dims, options)), dtype()));
+}
+
+// ln sum e^x = m + ln sum e^(x - m) for any m. With m the maximum, no term overflows.
+Tensor Tensor::logsumexp(const Dims& dims, bool keepdim) const {
+  const Op op("logsumexp", *this);
+  require_real(dtype());
+  const Tensor x = widened(*this);
+  const ReducedShape reduction(x, dims, keepdim);
+  Tensor shift =
+      reduction.count > 0 ? x.detach().amax(dims, true) : zeros(reduction.kept, options_of(x));
+  shift = where(shift.isfinite(), shift, 0);
+  const Tensor total = (x - shift).exp().sum(dims, true);
+  // A row that is all -inf has a total of 0. It gets the value -inf and no gradient.
+  const Tensor y = where(total == 0, -INFINITY, total.log() + shift);
+  return op.result(narrowed(y.reshape(reduction.result), dtype()));
+}
+
+Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) {
+  const Op op("vector_norm", x);
+  if (!(ord > 0)) fail<ValueError>("the order must be positive, not {}.", ord);
+  const Tensor values = is_complex(x.dtype()) ? x.abs() : x;
+  require_floating(values);
+  const Tensor wide = values.to(DType::float64);
+  Tensor y;
+  if (std::isinf(ord)) {
+    y = wide.abs().amax(dims, keepdim);
+  } else if (ord == 1) {
+    y = wide.abs().sum(dims, keepdim);
+  } else {
+    y = root((ord == 2 ? wide : wide.abs()).pow(ord).sum(dims, keepdim), ord);
+  }
+  return op.result(narrowed(y, values.dtype()));
+}
+
+}  // namespace wick

@@ -1,0 +1,183 @@
+// Functions of one tensor, each beside its derivative.
+//
+// By the chain rule dx = dy * f'(x). The product is written `weigh(dy, slope)`, so that where
+// dy is 0 an infinite or undefined slope does no harm: the gradient of
+// where(x > 0, log(x), 0) is 0 at x = 0, not 0 * inf.
+//
+// A slope is given in terms of y where it can be. The next op usually keeps y anyway, so x can
+// be freed.
+#include <numbers>
+
+#include "pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+enum class Saves : std::uint8_t { x, y };
+
+template <class Formula, class Rule>
+Tensor unary(const char* name, const Tensor& x, DType dtype, Formula formula, Saves saves,
+             Rule rule) {
+  const Op op(name, x);
+  const Tensor y = evaluate(formula, dtype, x);
+  return op.record(y, wrt(x, fused(rule), saves == Saves::x ? x : y));
+}
+
+// For functions whose results are rarely whole: integers give float32.
+template <class Formula, class Rule>
+Tensor smooth(const char* name, const Tensor& x, Formula formula, Saves saves, Rule rule) {
+  return unary(name, x, at_least_float(x.dtype()), formula, saves, rule);
+}
+
+// A staircase is flat wherever it has a slope at all.
+template <class Formula>
+Tensor staircase(const char* name, const Tensor& x, Formula formula) {
+  const Op op(name, x);
+  return op.record(evaluate(formula, x.dtype(), x),
+                   wrt(x, [](const Tensor& dy) { return zeros_like(dy); }));
+}
+
+template <class Formula>
+Tensor rounding(const char* name, const Tensor& x, Formula formula) {
+  if (kind_of(x.dtype()) > Kind::integer) return staircase(name, x, formula);
+  return staircase(name, x, [](auto whole) { return whole; });
+}
+
+}  // namespace
+
+Tensor Tensor::neg() const {
+  const Op op("neg", *this);
+  if (dtype() == DType::bool_) fail<DTypeError>("a bool has no negative: use logical_not().");
+  return op.record(evaluate([](auto x) { return -x; }, dtype(), *this),
+                   wrt(*this, [](const Tensor& dy) { return -dy; }));
+}
+
+// The slope is sign(x), which makes it 0 at the kink.
+Tensor Tensor::abs() const {
+  const Op op("abs", *this);
+  const DType result = is_complex(dtype()) ? real().dtype() : dtype();
+  return op.record(evaluate([](auto x) { return x.abs(); }, dtype(), result, *this),
+                   wrt(*this, fused([](auto dy, auto x) { return weigh(dy, x.sign()); }), *this));
+}
+
+Tensor Tensor::conj() const {
+  const Op op("conj", *this);
+  return op.record(evaluate([](auto z) { return z.conj(); }, dtype(), *this),
+                   wrt(*this, [](const Tensor& dy) { return dy; }));
+}
+
+Tensor Tensor::sign() const {
+  // As in PyTorch, the sign of NaN is 0.
+  return staircase("sign", *this, [](auto x) { return where(x == x, x.sign(), 0); });
+}
+Tensor Tensor::floor() const {
+  return rounding("floor", *this, [](auto x) { return x.floor(); });
+}
+Tensor Tensor::ceil() const {
+  return rounding("ceil", *this, [](auto x) { return x.ceil(); });
+}
+Tensor Tensor::round() const {
+  return rounding("round", *this, [](auto x) { return x.round(); });
+}
+
+// y = max(x, 0). The gradient passes where the value did, and a NaN lets both through.
+Tensor Tensor::relu() const {
+  return unary(
+      "relu", *this, dtype(), [](auto x) { return maximum(x, 0); }, Saves::y,
+      [](auto dy, auto y) { return where(y <= 0, 0, dy); });
+}
+
+// (x^2)' = 2x
+Tensor Tensor::square() const {
+  const DType result = dtype() == DType::bool_ ? DType::int64 : dtype();
+  return unary(
+      "square", *this, result, [](auto x) { return x * x; }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, 2 * x); });
+}
+
+// (1/x)' = -1/x^2 = -y^2
+Tensor Tensor::reciprocal() const {
+  return smooth(
+      "reciprocal", *this, [](auto x) { return 1 / x; }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, -y * y); });
+}
+
+// (x^1/2)' = x^-1/2 / 2 = 1 / 2y
+Tensor Tensor::sqrt() const {
+  return smooth(
+      "sqrt", *this, [](auto x) { return x.sqrt(); }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, 0.5 / y); });
+}
+
+// (x^-1/2)' = -x^-3/2 / 2 = -y^3 / 2
+Tensor Tensor::rsqrt() const {
+  return smooth(
+      "rsqrt", *this, [](auto x) { return 1 / x.sqrt(); }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, -0.5 * y * y * y); });
+}
+
+// (e^x)' = e^x = y
+Tensor Tensor::exp() const {
+  return smooth(
+      "exp", *this, [](auto x) { return x.exp(); }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, y); });
+}
+
+// (e^x - 1)' = e^x. That is y + 1 too, but for very negative x the sum would round to 0.
+Tensor Tensor::expm1() const {
+  return smooth(
+      "expm1", *this, [](auto x) { return x.expm1(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, x.exp()); });
+}
+
+// (ln x)' = 1 / x
+Tensor Tensor::log() const {
+  return smooth(
+      "log", *this, [](auto x) { return x.log(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, 1 / x); });
+}
+
+// ln(1 + x)' = 1 / (1 + x)
+Tensor Tensor::log1p() const {
+  return smooth(
+      "log1p", *this, [](auto x) { return x.log1p(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, 1 / (1 + x)); });
+}
+
+// sin' = cos
+Tensor Tensor::sin() const {
+  return smooth(
+      "sin", *this, [](auto x) { return x.sin(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, x.cos()); });
+}
+
+// cos' = -sin
+Tensor Tensor::cos() const {
+  return smooth(
+      "cos", *this, [](auto x) { return x.cos(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, -x.sin()); });
+}
+
+// (sinh / cosh)' = (cosh^2 - sinh^2) / cosh^2 = 1 - y^2
+Tensor Tensor::tanh() const {
+  return smooth(
+      "tanh", *this, [](auto x) { return x.tanh(); }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, 1 - y * y); });
+}
+
+// y = 1 / (1 + e^-x), so y' = e^-x y^2, and e^-x y = 1 - y.
+Tensor Tensor::sigmoid() const {
+  return smooth(
+      "sigmoid", *this, [](auto x) { return x.sigmoid(); }, Saves::y,
+      [](auto dy, auto y) { return weigh(dy, y * (1 - y)); });
+}
+
+// erf is the integral of (2 / sqrt(pi)) e^(-x^2), so that is its slope.
+Tensor Tensor::erf() const {
+  return smooth(
+      "erf", *this, [](auto x) { return x.erf(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, 2 * std::numbers::inv_sqrtpi * (-x * x).exp()); });
+}
+
+}  // namespace wick

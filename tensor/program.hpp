@@ -1,0 +1,231 @@
+// Program: what an elementwise instruction does to each element.
+//
+// It is a short list of steps, each naming earlier ones. `a + b` is a program of one sum, and
+// a whole Adam update is a longer one, so a backend needs a single elementwise kernel:
+//
+//   0: input 0     1: input 1     2: mul 1 1     3: constant 1     4: sub 3 2     5: mul 0 4
+//
+// Nobody writes steps by hand. Call a formula with Exprs in place of numbers, and each operator
+// appends its step. The program above is
+//
+//   Program::of<2>([](auto dy, auto y) { return dy * (1 - y * y); })
+//
+// Read next: ops/pointwise.hpp, which runs formulas on tensors.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+#include <wick/dtype.hpp>
+
+namespace wick {
+
+// Each row is a function in scalar_math.hpp: its name, how many arguments it takes, and which
+// compute types it exists for.
+// clang-format off
+#define WICK_SCALAR_OPS(ROW)              \
+  ROW(add,          2, kAny)              \
+  ROW(sub,          2, kAny)              \
+  ROW(mul,          2, kAny)              \
+  ROW(weigh,        2, kAny)              \
+  ROW(div,          2, kFloat | kComplex) \
+  ROW(floor_divide, 2, kInt | kFloat)     \
+  ROW(remainder,    2, kInt | kFloat)     \
+  ROW(pow,          2, kAny)              \
+  ROW(maximum,      2, kInt | kFloat)     \
+  ROW(minimum,      2, kInt | kFloat)     \
+  ROW(eq,           2, kAny)              \
+  ROW(ne,           2, kAny)              \
+  ROW(lt,           2, kInt | kFloat)     \
+  ROW(le,           2, kInt | kFloat)     \
+  ROW(where,        3, kAny)              \
+  ROW(neg,          1, kAny)              \
+  ROW(abs,          1, kAny)              \
+  ROW(conj,         1, kAny)              \
+  ROW(sign,         1, kInt | kFloat)     \
+  ROW(floor,        1, kFloat)            \
+  ROW(ceil,         1, kFloat)            \
+  ROW(round,        1, kFloat)            \
+  ROW(sqrt,         1, kFloat)            \
+  ROW(exp,          1, kFloat | kComplex) \
+  ROW(expm1,        1, kFloat)            \
+  ROW(log,          1, kFloat)            \
+  ROW(log1p,        1, kFloat)            \
+  ROW(sin,          1, kFloat)            \
+  ROW(cos,          1, kFloat)            \
+  ROW(tanh,         1, kFloat)            \
+  ROW(erf,          1, kFloat)
+// clang-format on
+
+enum class ScalarOp : std::uint8_t {
+  input,
+  constant,
+#define WICK_ROW(name, arity, domain) name,
+  WICK_SCALAR_OPS(WICK_ROW)
+#undef WICK_ROW
+};
+
+struct ScalarOpInfo {
+  static constexpr int kInt = 1 << static_cast<int>(Kind::integer);
+  static constexpr int kFloat = 1 << static_cast<int>(Kind::floating);
+  static constexpr int kComplex = 1 << static_cast<int>(Kind::complex);
+  static constexpr int kAny = kInt | kFloat | kComplex;
+
+  const char* name;
+  int arity;
+  int domain;
+
+  constexpr bool accepts(Kind kind) const { return (domain >> static_cast<int>(kind) & 1) != 0; }
+
+  static constexpr auto table() {
+#define WICK_ROW(name, arity, domain) ScalarOpInfo{#name, arity, domain},
+    return std::array{ScalarOpInfo{"input", 0, kAny}, ScalarOpInfo{"constant", 0, kAny},
+                      WICK_SCALAR_OPS(WICK_ROW)};
+#undef WICK_ROW
+  }
+};
+
+inline constexpr auto kScalarOps = ScalarOpInfo::table();
+constexpr const ScalarOpInfo& info(ScalarOp op) { return kScalarOps[static_cast<size_t>(op)]; }
+
+// The type that arithmetic on `dtype` is done in.
+constexpr DType compute_type(DType dtype) {
+  if (kind_of(dtype) <= Kind::integer) return DType::int64;
+  return dtype < DType::float32 ? DType::float32 : dtype;
+}
+
+struct Step {
+  ScalarOp op = ScalarOp::input;
+  std::array<int, 3> args{};  // earlier steps
+  double constant = 0;
+};
+
+// A value inside a formula that is being turned into a Program.
+class Expr {
+ public:
+  Expr(std::vector<Step>& steps, int index) : steps_(&steps), index_(index) {}
+  Expr(double constant) : constant_(constant) {}
+
+  // Appends a step, or finds the same one made earlier. One argument must be no constant.
+  static Expr apply(ScalarOp op, std::span<const Expr> args);
+  static Expr apply(ScalarOp op, std::initializer_list<Expr> args) {
+    return apply(op, std::span(args));
+  }
+  int index_in(std::vector<Step>& steps) const;
+
+  // The same spellings as Tensor's, so that one formula serves both.
+  // clang-format off
+  friend Expr operator+(Expr a, Expr b) { return apply(ScalarOp::add, {a, b}); }
+  friend Expr operator-(Expr a, Expr b) { return apply(ScalarOp::sub, {a, b}); }
+  friend Expr operator*(Expr a, Expr b) { return apply(ScalarOp::mul, {a, b}); }
+  friend Expr operator/(Expr a, Expr b) { return apply(ScalarOp::div, {a, b}); }
+  friend Expr operator-(Expr x) { return apply(ScalarOp::neg, {x}); }
+  friend Expr operator==(Expr a, Expr b) { return apply(ScalarOp::eq, {a, b}); }
+  friend Expr operator!=(Expr a, Expr b) { return apply(ScalarOp::ne, {a, b}); }
+  friend Expr operator<(Expr a, Expr b) { return apply(ScalarOp::lt, {a, b}); }
+  friend Expr operator<=(Expr a, Expr b) { return apply(ScalarOp::le, {a, b}); }
+  friend Expr operator>(Expr a, Expr b) { return b < a; }
+  friend Expr operator>=(Expr a, Expr b) { return b <= a; }
+  friend Expr weigh(Expr w, Expr x) { return apply(ScalarOp::weigh, {w, x}); }
+  friend Expr floor_divide(Expr a, Expr b) { return apply(ScalarOp::floor_divide, {a, b}); }
+  friend Expr remainder(Expr a, Expr b) { return apply(ScalarOp::remainder, {a, b}); }
+  friend Expr pow(Expr a, Expr b) { return apply(ScalarOp::pow, {a, b}); }
+  friend Expr maximum(Expr a, Expr b) { return apply(ScalarOp::maximum, {a, b}); }
+  friend Expr minimum(Expr a, Expr b) { return apply(ScalarOp::minimum, {a, b}); }
+  friend Expr where(Expr c, Expr a, Expr b) { return apply(ScalarOp::where, {c, a, b}); }
+  Expr abs() const { return apply(ScalarOp::abs, {*this}); }
+  Expr conj() const { return apply(ScalarOp::conj, {*this}); }
+  Expr sign() const { return apply(ScalarOp::sign, {*this}); }
+  Expr floor() const { return apply(ScalarOp::floor, {*this}); }
+  Expr ceil() const { return apply(ScalarOp::ceil, {*this}); }
+  Expr round() const { return apply(ScalarOp::round, {*this}); }
+  Expr sqrt() const { return apply(ScalarOp::sqrt, {*this}); }
+  Expr exp() const { return apply(ScalarOp::exp, {*this}); }
+  Expr expm1() const { return apply(ScalarOp::expm1, {*this}); }
+  Expr log() const { return apply(ScalarOp::log, {*this}); }
+  Expr log1p() const { return apply(ScalarOp::log1p, {*this}); }
+  Expr sin() const { return apply(ScalarOp::sin, {*this}); }
+  Expr cos() const { return apply(ScalarOp::cos, {*this}); }
+  Expr tanh() const { return apply(ScalarOp::tanh, {*this}); }
+  Expr erf() const { return apply(ScalarOp::erf, {*this}); }
+  Expr sigmoid() const { return 1 / (1 + (-*this).exp()); }
+  // clang-format on
+
+ private:
+  std::vector<Step>* steps_ = nullptr;  // null for a constant
+  int index_ = 0;
+  double constant_ = 0;
+};
+
+class Program {
+ public:
+  static constexpr int kMaxInputs = 16;
+  static constexpr int kMaxOutputs = 8;
+  static constexpr int kMaxSteps = 96;
+
+  // `steps` starts with the inputs, in order. Steps that no output needs are dropped. Throws
+  // ValueError if the program is malformed or past a limit.
+  Program(std::vector<Step> steps, std::vector<int> outputs);
+
+  // `formula` takes Inputs values and returns one, or an array or vector of them.
+  template <size_t Inputs, class Formula>
+  static Program of(Formula formula) {
+    std::vector<Step> steps(Inputs);
+    const auto results = [&]<size_t... I>(std::index_sequence<I...>) {
+      return formula(Expr(steps, I)...);
+    }(std::make_index_sequence<Inputs>());
+    if constexpr (std::same_as<decltype(results), const Expr>) {
+      return from_results(steps, {&results, 1});
+    } else {
+      return from_results(steps, results);
+    }
+  }
+
+  // The same, made on first use and kept for good: a queued instruction may point to it.
+  template <size_t Inputs, class Formula>
+    requires std::is_empty_v<Formula>
+  static const Program& cached(Formula formula) {
+    static const Program& program = *new Program(of<Inputs>(formula));
+    return program;
+  }
+
+  static Program from_results(std::vector<Step>& steps, std::span<const Expr> results);
+  static const Program& identity();  // copies, converts and fills
+
+  // This program's outputs, had it been given `inputs`: the way to splice it into another.
+  std::vector<Expr> operator()(std::span<const Expr> inputs) const;
+
+  int inputs() const { return inputs_; }
+  std::span<const Step> steps() const { return steps_; }
+  std::span<const int> outputs() const { return outputs_; }
+  bool accepts(DType compute) const {
+    return (domain_ >> static_cast<int>(kind_of(compute)) & 1) != 0;
+  }
+  bool is_identity() const { return inputs_ == 1 && steps_.size() == 1 && outputs_.size() == 1; }
+  uint64_t id() const { return id_; }  // no other program has it, so caches can key on it
+
+  // The last step that reads step i; steps().size() if it is an output.
+  int last_use(int i) const { return last_uses_[i]; }
+
+  // Values that are never alive together share a register.
+  int register_of(int i) const { return registers_[i]; }
+
+ private:
+  void drop_unused_steps();
+  void assign_registers();
+
+  std::vector<Step> steps_;
+  std::vector<int> outputs_;
+  std::vector<int> last_uses_;
+  std::vector<int> registers_;
+  int inputs_ = 0;
+  int domain_ = ScalarOpInfo::kAny;
+  uint64_t id_;
+};
+
+std::string to_string(const Program& program);  // "mul(a, sub(1, mul(b, b)))"
+
+}  // namespace wick

@@ -1,0 +1,85 @@
+// The checks behind Tensor2D and Tensor3D.
+#include <wick/ranked.hpp>
+
+#include "ops/pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+Tensor element_of(Tensor x, const Dims& index) {
+  for (const int64_t i : index) x = x[i];
+  return x;
+}
+
+Tensor plain(const Tensor& x) { return x; }
+
+}  // namespace
+
+ElementRef::ElementRef(Tensor tensor, const Dims& index)
+    : tensor_(std::move(tensor)), index_(index) {
+  if (!tensor_.device().is_cpu()) {
+    fail<DeviceError>(
+        "a loop over elements on {} would wait for the device at each one. Call cpu() first, or "
+        "use "
+        "get() and set().",
+        tensor_.device());
+  }
+  for (int64_t d = 0; d < index.size(); ++d) {
+    if (index[d] < 0 || index[d] >= tensor_.size(d)) {
+      fail<IndexError>("there is no element {} in a tensor of shape {}.", index, tensor_.shape());
+    }
+  }
+}
+
+// NOLINTNEXTLINE(bugprone-unhandled-self-assignment): copying an element to itself is harmless
+ElementRef& ElementRef::operator=(const ElementRef& other) {
+  element_of(tensor_, index_).copy_(element_of(other.tensor_, other.index_));
+  return *this;
+}
+
+ElementRef& ElementRef::operator+=(double value) { return *this = *this + value; }
+ElementRef& ElementRef::operator-=(double value) { return *this = *this - value; }
+ElementRef& ElementRef::operator*=(double value) { return *this = *this * value; }
+ElementRef& ElementRef::operator/=(double value) { return *this = *this / value; }
+
+const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
+  if (x.dim() != rank) {
+    fail<ShapeError>("a Tensor{0}D has {0} dimensions, but this tensor is {1}.", rank, x.shape());
+  }
+  return x;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller copies it at once
+}
+
+void detail::copy_exactly(const Tensor& to, const Tensor& from) {
+  const Op op("copy_from", to, from);
+  common_device(std::array{argument(to), argument(from)});
+  if (to.shape() != from.shape())
+    fail<ShapeError>("cannot copy {} into {}.", from.shape(), to.shape());
+  op.result(to.copy_(from));
+}
+
+Dims detail::unflattened(int64_t position, const Dims& shape) {
+  if (position < 0 || position >= shape.product()) {
+    fail<IndexError>("there is no element {} in a tensor of shape {}.", position, shape);
+  }
+  Dims index = shape;
+  for (int64_t d = shape.size() - 1; d >= 0; --d) {
+    index[d] = position % shape[d];
+    position /= shape[d];
+  }
+  return index;
+}
+
+Tensor2D mm(const Tensor2DView& a, const Tensor2DView& b) {
+  return Tensor2D(mm(plain(a), plain(b)));
+}
+
+Tensor3D bmm(const Tensor3DView& a, const Tensor3DView& b) {
+  return Tensor3D(bmm(plain(a), plain(b)));
+}
+
+Tensor3D bmm_add(const Tensor3DView& a, const Tensor3DView& b, const Tensor& addend) {
+  return Tensor3D(bmm_add(plain(a), plain(b), addend));
+}
+
+}  // namespace wick

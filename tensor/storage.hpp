@@ -1,0 +1,80 @@
+// Storage: a block of memory on one device. View: a typed, strided window onto it.
+//
+// A storage gets its memory when an instruction first touches it, not when it is made. Run
+// eagerly, that is a moment later. Under `compile` it means that a temporary which is fused
+// away, or placed in a plan's arena, never costs an allocation.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <wick/device.hpp>
+#include <wick/dtype.hpp>
+
+#include "layout.hpp"
+
+namespace wick {
+
+class Backend;
+
+class Storage {
+ public:
+  Storage(Device device, int64_t bytes);
+  Storage(Device device, int64_t bytes, Backend& backend);  // one that stands in for the device's
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  Device device() const { return device_; }
+  Backend& backend() const { return *backend_; }
+  int64_t bytes() const { return bytes_; }
+
+  bool has_memory() const { return memory_ != nullptr; }
+  std::byte* memory() {
+    if (memory_ == nullptr) allocate();
+    return memory_;
+  }
+  void release();  // gives the memory back now
+
+  // Uses memory that someone else owns: a user's buffer, or a place in a plan's arena.
+  void borrow(std::byte* memory) {
+    memory_ = memory;
+    owns_memory_ = false;
+  }
+
+  // Counts writes, through any view. The tape uses it to notice that a saved value has changed.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
+
+  // The user holds a raw pointer, and may use it at any time: work on it cannot be put off.
+  bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
+  void expose() { exposed_.store(true, std::memory_order_relaxed); }
+
+ private:
+  void allocate();
+
+  Backend* backend_;
+  std::byte* memory_ = nullptr;
+  int64_t bytes_;
+  std::atomic<uint64_t> version_ = 0;
+  Device device_;
+  bool owns_memory_ = true;
+  std::atomic<bool> exposed_ = false;
+};
+
+struct View {
+  std::shared_ptr<Storage> storage;
+  DType dtype = DType::float32;
+  Layout layout;
+
+  const Dims& shape() const { return layout.shape; }
+  std::byte* data() const { return storage->memory() + layout.offset * size_of(dtype); }
+  View with(const Layout& other) const { return {storage, dtype, other}; }
+
+  // Whether the two might have bytes in common, and whether they are the very same elements.
+  bool may_overlap(const View& other) const;
+  bool is_same(const View& other) const {
+    return storage == other.storage && dtype == other.dtype && layout == other.layout;
+  }
+};
+
+}  // namespace wick

@@ -1,0 +1,71 @@
+// Making tensors, and asking them what they are.
+#include <atomic>
+#include <wick/op.hpp>
+
+#include "backend.hpp"
+#include "check.hpp"
+#include "tensor_impl.hpp"
+
+namespace wick {
+
+namespace {
+
+std::atomic<uint64_t> next_id = 0;
+
+}  // namespace
+
+void reset_tensor_ids() { next_id = 0; }
+
+Tensor make_tensor(View view) {
+  const uint64_t id = next_id.fetch_add(1, std::memory_order_relaxed);
+  return Tensor(std::make_shared<TensorImpl>(std::move(view), id));
+}
+
+Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
+  check_shape(shape);
+  auto storage = std::make_shared<Storage>(device, shape.product() * size_of(dtype));
+  return make_tensor({std::move(storage), dtype, Layout::contiguous(shape)});
+}
+
+bool is_exclusive(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  const Storage& storage = *impl.view.storage;
+  // Two holders do not count: a base that only x keeps alive, and the queue.
+  const Queue* queue = detail::modes.queue;
+  const int64_t holders = impl.view.storage.use_count() - (impl.base.use_count() == 1 ? 1 : 0) -
+                          (queue != nullptr && queue->holds(storage) ? 1 : 0);
+  return x.handle().use_count() == 1 && holders == 1 && !storage.is_exposed() &&
+         x.is_contiguous() && x.numel() * size_of(x.dtype()) == storage.bytes();
+}
+
+Tensor detail::unshared(Tensor x) { return is_exclusive(x) ? std::move(x) : x.clone(); }
+
+void Tensor::throw_undefined() {
+  fail<ValueError>(
+      "the tensor is undefined. It was never assigned, or it is the grad() of a tensor that no "
+      "backward pass has reached.");
+}
+
+const Dims& Tensor::shape() const { return impl().view.layout.shape; }
+const Dims& Tensor::strides() const { return impl().view.layout.strides; }
+DType Tensor::dtype() const { return impl().view.dtype; }
+Device Tensor::device() const { return impl().view.storage->device(); }
+bool Tensor::is_contiguous() const { return impl().view.layout.is_contiguous(); }
+uint64_t Tensor::id() const { return impl().id; }
+
+int64_t Tensor::size(int64_t dim) const {
+  if (shape().empty()) fail<IndexError>("a 0-dim tensor has no dimension {}.", dim);
+  return shape()[wrap_dim(dim, shape().size())];
+}
+
+Dims Tensor::all_dims() const {
+  Dims dims;
+  for (int64_t d = 0; d < dim(); ++d) dims.push_back(d);
+  return dims;
+}
+
+bool Tensor::shares_storage(const Tensor& other) const {
+  return impl().view.storage == other.impl().view.storage;
+}
+
+}  // namespace wick

@@ -1,0 +1,55 @@
+// What a Tensor points to: its elements, and what autograd knows about them.
+#pragma once
+
+#include <wick/creation.hpp>
+#include <wick/tensor.hpp>
+
+#include "storage.hpp"
+
+namespace wick {
+
+struct Node;
+
+struct TensorImpl {
+  TensorImpl(View its_view, uint64_t its_id) : view(std::move(its_view)), id(its_id) {}
+
+  View view;
+  uint64_t id;
+
+  std::shared_ptr<Node> node;  // set exactly when the tensor requires a gradient
+  Tensor grad;
+  std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
+  bool is_parameter = false;          // of some module
+  bool has_optimizer = false;
+
+  // A write through a view changes its base, and so every other view of that base. The base
+  // counts the writes that went on the tape; a view that has missed one renews its node.
+  std::shared_ptr<TensorImpl> base;  // never itself a view
+  uint64_t recorded_writes = 0;
+  bool follows_base = false;  // false for a view made without gradients
+};
+
+inline const View& view_of(const Tensor& x) { return x.impl().view; }
+inline const Layout& layout_of(const Tensor& x) { return x.impl().view.layout; }
+
+// A tensor over `view` that is on no tape and has no base.
+Tensor make_tensor(View view);
+
+// A contiguous tensor with storage of its own, for an op to fill.
+Tensor make_tensor(const Dims& shape, DType dtype, Device device);
+
+// Whether x is a whole contiguous buffer that nobody else can see, and so may be reused.
+bool is_exclusive(const Tensor& x);
+
+// Options for a tensor that is to meet x in an op.
+inline TensorOptions options_of(const Tensor& x) {
+  return {.dtype = x.dtype(), .device = x.device()};
+}
+
+// `options`, with what it leaves out taken from x.
+inline TensorOptions options_like(const Tensor& x, const TensorOptions& options) {
+  return {options.dtype.value_or(x.dtype()), options.device.value_or(x.device()),
+          options.requires_grad};
+}
+
+}  // namespace wick

@@ -1,0 +1,274 @@
+#include <pthread.h>
+
+#include "testing.hpp"
+
+namespace {
+
+Tensor leaf(const NestedList& values) {
+  return tensor(values, {.dtype = DType::float32, .requires_grad = true});
+}
+
+void run_on_small_stack(const std::function<void()>& function) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 256 << 10);
+  pthread_t thread{};
+  auto body = function;
+  const auto call = [](void* f) -> void* {
+    (*static_cast<std::function<void()>*>(f))();
+    return nullptr;
+  };
+  REQUIRE(pthread_create(&thread, &attributes, call, &body) == 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+}  // namespace
+
+TEST_CASE("gradients add up over paths and over passes") {
+  const Tensor x = leaf({2.0});
+  const Tensor y = x * x + x;
+  y.backward({.retain_graph = true});
+  CHECK_THAT(x.grad(), Equals({5}));
+  y.backward(tensor({10.0}));
+  CHECK_THAT(x.grad(), Equals({55}));
+  CHECK_THROWS_WITH(y.backward(), Mentions("mul backward", "retain_graph"));
+  CHECK_THAT(x.grad(), Equals({55}));
+}
+
+TEST_CASE("backward says what is missing") {
+  CHECK_THROWS_WITH(ones({1}).backward(), Mentions("does not require a gradient"));
+  CHECK_THROWS_WITH((leaf({1, 2}) * 2).backward(), Mentions("[2]", "Sum it"));
+  CHECK_THROWS_AS(leaf({1, 2}).backward(ones({3})), ShapeError);
+  CHECK_THROWS_AS(tensor({1}).requires_grad_(), DTypeError);
+  CHECK_THROWS_AS(leaf({1}).to(DType::complex64), AutogradError);
+  CHECK_FALSE(leaf({1}).detach().exp().requires_grad());
+}
+
+TEST_CASE("no two gradients share memory") {
+  const Tensor a = leaf({1, 1});
+  const Tensor b = leaf({1, 1});
+  for (int pass = 0; pass < 2; ++pass) ((a.view({1, 2}) + b.view({1, 2})) * 3).sum().backward();
+  CHECK_THAT(a.grad(), Equals({6, 6}));
+  CHECK_THAT(b.grad(), Equals({6, 6}));
+
+  const Tensor c = leaf({1, 1});
+  const Tensor given = ones({2});
+  for (int pass = 0; pass < 2; ++pass) c.backward(given);
+  CHECK_THAT(given, Equals({1, 1}));
+
+  const std::vector<Tensor> both = grad((a + b).sum(), {a, b, a});
+  both[0] += 1;
+  CHECK_THAT(both[1] + both[2], Equals({2, 2}));
+}
+
+TEST_CASE("repeated indices add when read, and the last wins when written") {
+  const Tensor x = leaf({1, 2, 3});
+  (x[tensor({0, 0, 2})] * tensor({1, 10, 100})).sum().backward();
+  CHECK_THAT(x.grad(), Equals({11, 0, 100}));
+
+  const Tensor v = leaf({1, 2});
+  const Tensor y = zeros({2}).index_put_(tensor({0, 0}), v);
+  y.sum().backward();
+  CHECK_THAT(y, Equals({2, 0}));
+  CHECK_THAT(v.grad(), Equals({0, 1}));
+}
+
+TEST_CASE("a saved value that has changed is an error, however it was reached") {
+  const Tensor x = leaf({1, 2});
+  const std::vector<std::function<void(const Tensor&)>> writes = {
+      [](const Tensor& y) { y.narrow(0, 0, 1) += 1; }, [](const Tensor& y) { y.detach().zero_(); },
+      [](const Tensor& y) { y.detach().index_put_(tensor({0}), 1); },
+      [](const Tensor& y) {
+        const NoGradGuard no_grad;
+        y.set({0}, 1);
+      }};
+  for (const auto& write : writes) {
+    const Tensor y = x.exp();
+    write(y);
+    CHECK_THROWS_WITH(y.sum().backward(), Mentions("exp backward", "changed in place", "clone()"));
+  }
+
+  optim::SGD sgd({x}, {.lr = 1});
+  const Tensor loss = (x * leaf({3, 4})).sum();
+  x.set_grad(ones({2}));
+  sgd.step();
+  CHECK_THROWS_AS(loss.backward(), AutogradError);
+  CHECK_THAT(x.grad(), Equals({1, 1}));
+}
+
+TEST_CASE("a value that no rule needs may change freely") {
+  const Tensor x = leaf({1, 2});
+  const Tensor h = x * 1;
+  const Tensor y = h * tensor({3, 4});
+  h += 1;
+  y.sum().backward();
+  CHECK_THAT(x.grad(), Equals({3, 4}));
+}
+
+TEST_CASE("writes that the tape could not follow are refused") {
+  const Tensor x = leaf({1, 2});
+  CHECK_THROWS_WITH(x += 1, Mentions("leaf", "NoGradGuard"));
+  CHECK_THROWS_WITH(x[0] = 5, Mentions("a view of a leaf"));
+  CHECK_THAT(x, Equals({1, 2}));
+
+  const Tensor y = zeros({2});
+  const Tensor untracked = [&] {
+    const NoGradGuard no_grad;
+    return y[0];
+  }();
+  CHECK_THROWS_WITH(untracked.copy_(x[0]), Mentions("made without gradients"));
+}
+
+TEST_CASE("a fused op keeps the tape, whatever its input's layout") {
+  for (const Tensor& x :
+       {leaf({{3, 4}}), tensor({{3.0, 0.0, 4.0}}).slice(1, {.step = 2}).requires_grad_()}) {
+    nn::rms_norm(x, 2, {}, 0.0)[0][0].backward();
+    CHECK_THAT(x.grad(), AllClose({{0.1810, -0.1358}}, 1e-4));
+  }
+}
+
+TEST_CASE("a long tape needs no stack, to walk or to free") {
+  std::vector<float> gradients;
+  run_on_small_stack([&] {
+    for (const bool walk : {true, false}) {
+      const Tensor x = leaf({0});
+      Tensor y = x;
+      for (int i = 0; i < 1'000'000; ++i) y = y + 1;
+      if (walk) gradients.push_back(grad(y, {x})[0].item<float>());
+    }
+    constexpr int64_t kWrites = 200'000;
+    const Tensor x = leaf(1.0);
+    const Tensor y = zeros({kWrites});
+    for (int64_t i = 0; i < kWrites; ++i) y[i] = x;
+    y.sum().backward();
+    gradients.push_back(x.grad().item<float>() / kWrites);
+  });
+  CHECK(gradients == std::vector<float>{1, 1});
+}
+
+TEST_CASE("the tape has no cycles") {
+  const int64_t before = memory_stats().live_bytes;
+  {
+    const Tensor x = randn({100}).requires_grad_();
+    for (int i = 0; i < 10; ++i) {
+      const Tensor y = x * 1;
+      y.narrow(0, 0, 50).relu_();
+      y.copy_(y.exp() * y.flip(0).clone());
+      y.retain_grad();
+    }
+    x.tanh().sum().backward({.create_graph = true});
+  }
+  CHECK(memory_stats().live_bytes == before);
+}
+
+TEST_CASE("derivatives go to any order, and run out as zeros") {
+  const Tensor x = leaf(2.0);
+  Tensor y = x * x * x;
+  for (const int expected : {12, 12, 6, 0, 0}) {
+    y = grad(y, {x}, {.create_graph = true})[0];
+    CHECK_THAT(y, Equals(expected));
+  }
+  CHECK_FALSE(x.grad().defined());
+
+  nn::Linear line(1, 1);
+  const Tensor points = randn({4, 1}).requires_grad_();
+  const Tensor slope = grad(line(points).sum(), {points}, {.create_graph = true})[0];
+  CHECK_THAT(grad(slope.sum(), {points})[0], Equals(zeros({4, 1})));
+}
+
+TEST_CASE("grad does not pass off a mistake as a zero") {
+  const Tensor x = leaf(2.0);
+  const Tensor other = leaf(1.0);
+  CHECK_THROWS_WITH(grad(grad(x * x, {x})[0], {x}), Mentions("create_graph"));
+  CHECK_THROWS_WITH(grad(x * x, {x, other}), Mentions("input 1", "allow_unused"));
+  CHECK_THAT(grad(x * x, {other}, {.allow_unused = true})[0], Equals(0));
+  CHECK_THROWS_WITH(grad(x * x, {ones({})}), Mentions("requires_grad_"));
+}
+
+TEST_CASE("hooks and retain_grad see a tensor's whole gradient") {
+  const Tensor x = leaf({1, 2});
+  const Tensor h = x * 2;
+  h.retain_grad();
+  int calls = 0;
+  const HookHandle hook = h.register_hook([&](const Tensor& g) {
+    ++calls;
+    return g * 10;
+  });
+  (h + h).sum().backward({.retain_graph = true});
+  CHECK(calls == 1);
+  CHECK_THAT(h.grad(), Equals({20, 20}));
+  CHECK_THAT(x.grad(), Equals({40, 40}));
+  hook.remove();
+  CHECK_THAT(grad(h.sum(), {x})[0], Equals({2, 2}));
+
+  // A hook that writes to its gradient changes nobody else's.
+  const Tensor a = leaf({1});
+  const Tensor b = leaf({1});
+  b.register_hook([](const Tensor& g) { return g *= 5; });
+  (a + b).backward();
+  CHECK_THAT(cat({a.grad(), b.grad()}), Equals({1, 5}));
+}
+
+TEST_CASE("gradcheck passes a right custom function and catches a wrong one") {
+  const auto exponential = [](double error) {
+    return [error](const std::vector<Tensor>& x) {
+      return custom_function(
+          "my_exp", [&] { return x[0].exp(); },
+          wrt(
+              x[0], [error](const Tensor& dy, const Tensor& y) { return dy * y * error; },
+              saved_result));
+    };
+  };
+  const Tensor x = tensor({0.5, -1.0}, kFloat64).requires_grad_();
+  CHECK(gradgradcheck(exponential(1), {x}));
+  CHECK_THROWS_WITH(gradcheck(exponential(1.001), {x}),
+                    Mentions("element 0", "finite differences"));
+  CHECK_THROWS_WITH(gradcheck(exponential(1), {leaf({1})}), Mentions("float64"));
+
+  const auto misshapen = wrt(x, [](const Tensor&) { return ones({3}); });
+  CHECK_THROWS_WITH(custom_function(
+                        "bad", [&] { return x * 1; }, misshapen)
+                        .sum()
+                        .backward(),
+                    Mentions("bad backward", "[3]"));
+}
+
+TEST_CASE("the anomaly mode names the first op to make a NaN, and its module") {
+  const AnomalyGuard anomaly;
+  nn::Sequential net{nn::Identity(), nn::Function([](const Tensor& x) { return x.sqrt(); }),
+                     nn::Tanh()};
+  CHECK_THROWS_WITH(net(tensor({-1.0})), Mentions("sqrt: produced a NaN", "module 1 (Function)"));
+
+  nn::Sequential norm{nn::Function([](const Tensor& x) { return (x - x).sqrt(); }), nn::Tanh()};
+  const Tensor y = norm(leaf({1})) * 0 + leaf({0}).sqrt() * 0;
+  CHECK_NOTHROW(y.backward());
+
+  const auto spoilt = [](const Tensor& x) {
+    return custom_function(
+        "spoilt", [&] { return Tensor(x); },
+        wrt(x, [](const Tensor& dy) { return dy * kInf * 0; }));
+  };
+  nn::Sequential backwards{nn::Tanh(), nn::Function(spoilt)};
+  CHECK_THROWS_WITH(backwards(leaf({1})).backward(),
+                    Mentions("spoilt backward: produced a NaN", "module 1"));
+}
+
+TEST_CASE("the tape can be drawn, and names stay text") {
+  const Tensor w = leaf({1, 2});
+  const std::string dot = tape_to_graphviz((w * w).sum(), {Parameter(w, R"(a"b\n&lt;)")});
+  CHECK_THAT(dot, Mentions("digraph", R"(n0 [label="a\"b\\n&amp;lt;\n[2]", shape=ellipse])",
+                           "n0 -> n1;\nn0 -> n1;", "n1 -> n2;", "sum"));
+}
+
+TEST_CASE("a custom rule may write to its gradient, and a hook outlasts a freeze") {
+  const Tensor a = leaf({1});
+  const Tensor b = leaf({1});
+  b.register_hook([](const Tensor& g) { return g * 10; });
+  b.requires_grad_(false).requires_grad_();
+  (custom_function(
+       "twice", [&] { return a * 2; }, wrt(a, [](const Tensor& dy) { return dy.mul_(2); })) +
+   b)
+      .backward();
+  CHECK_THAT(cat({a.grad(), b.grad()}), Equals({2, 10}));
+}

@@ -1,0 +1,67 @@
+// wick-conformance DIR [--device D] [--compile]: runs every case in every .jsonl file under DIR.
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "case.hpp"
+
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string contents_of(const fs::path& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  return contents.str();
+}
+
+int run(const fs::path& directory, bool compiled) {
+  std::vector<fs::path> files;
+  for (const auto& entry : fs::recursive_directory_iterator(directory)) {
+    if (entry.path().extension() == ".jsonl") files.push_back(entry.path());
+  }
+  std::sort(files.begin(), files.end());
+
+  int passed = 0;
+  int failed = 0;
+  for (const fs::path& file : files) {
+    const std::string data = contents_of(fs::path(file).replace_extension(".bin"));
+    std::ifstream lines(file);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.find_first_not_of(" \r") == std::string::npos) continue;
+      const auto failure = wick::conformance::run_case(line, data, compiled);
+      if (failure) std::cout << "FAILED " << *failure << '\n';
+      ++(failure ? failed : passed);
+    }
+  }
+  if (passed + failed == 0) std::cout << "there are no cases under " << directory << '\n';
+  std::cout << passed << " passed, " << failed << " failed\n";
+  return failed == 0 && passed > 0 ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::string directory;
+  bool compiled = false;
+  bool understood = true;
+  for (int i = 1; i < argc; ++i) {
+    const std::string argument = argv[i];
+    if (argument == "--compile") {
+      compiled = true;
+    } else if (argument == "--device" && i + 1 < argc) {
+      wick::set_current_device(wick::Device::parse(argv[++i]));
+    } else {
+      understood = understood && directory.empty() && !argument.starts_with('-');
+      directory = argument;
+    }
+  }
+  if (!understood || directory.empty())
+    throw std::runtime_error("usage: wick-conformance DIR [--device D] [--compile]");
+  wick::detail::modes.validate = true;
+  return run(directory, compiled);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}

@@ -1,0 +1,56 @@
+// Stand-ins for a GPU, to see what the CUDA backend would do with the instructions of CPU ops.
+#pragma once
+
+#include <set>
+
+#include "backend.hpp"
+#include "jit.hpp"
+#include "tensor_impl.hpp"
+
+namespace wick::cuda {
+
+// A Target that only takes notes.
+struct CallList final : Target {
+  void launch(const KernelCall& call) override {
+    names.emplace_back(call.name().kernel);
+    sources.insert(source_of(call));
+  }
+  void launch(const GemmCall& call) override {
+    names.emplace_back("cuBLAS");
+    gemms.push_back(call);
+  }
+  std::shared_ptr<Storage> scratch(int64_t bytes) override {
+    return std::make_shared<Storage>(Device::cpu(), bytes);
+  }
+  std::optional<int64_t> workspace_for(const Gemm& /*gemm*/) override {
+    return has_algorithms ? std::optional<int64_t>(0) : std::nullopt;
+  }
+  bool moves(const Storage& storage) const override { return &storage == moving; }
+  FaultRecord* fault_record() override { return nullptr; }
+
+  bool has_algorithms = true;
+  const Storage* moving = nullptr;
+
+  std::vector<std::string> names;
+  std::set<std::string> sources;
+  std::vector<GemmCall> gemms;
+};
+
+// While it lives, each instruction is lowered for `target` and then run on the CPU as usual.
+class Lowering final : public Queue {
+ public:
+  explicit Lowering(Target& target) : target_(target), installed_(detail::modes.queue, this) {}
+
+  void push(const Instruction& instruction) override {
+    lower(instruction, target_);
+    cpu_backend().run(instruction);
+  }
+  void flush() override {}
+  bool holds(const Storage& /*storage*/) const override { return false; }
+
+ private:
+  Target& target_;
+  detail::Override<Queue*> installed_;
+};
+
+}  // namespace wick::cuda

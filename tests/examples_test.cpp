@@ -1,0 +1,157 @@
+// The two examples that use files, run as a user runs them: as processes, which can be killed.
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "scratch.hpp"
+#include "testing.hpp"
+
+namespace {
+
+std::string path_in(const char* variable, const std::string& name) {
+  const char* folder = std::getenv(variable);
+  if (folder == nullptr) throw std::runtime_error("run this suite through `meson test`");
+  return folder + ("/" + name);
+}
+
+std::string penguins() { return path_in("WICK_SAMPLE_DATA", "penguins.csv"); }
+
+// Starts a built example. All that it prints goes to the file "log".
+pid_t start(const Scratch& scratch, std::vector<std::string> words) {
+  words[0] = path_in("WICK_EXAMPLES", words[0]);
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, scratch.path("log").c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  pid_t process = 0;
+  REQUIRE(posix_spawn(&process, argv[0], &actions, nullptr, argv.data(), environ) == 0);
+  posix_spawn_file_actions_destroy(&actions);
+  return process;
+}
+
+// Gives what the example printed.
+std::string run(const Scratch& scratch, const std::vector<std::string>& words, int exit_code = 0) {
+  int status = 0;
+  waitpid(start(scratch, words), &status, 0);
+  INFO(scratch.read("log"));
+  REQUIRE(WIFEXITED(status));
+  REQUIRE(WEXITSTATUS(status) == exit_code);
+  return scratch.read("log");
+}
+
+double last_number(const std::string& log) { return std::stod(log.substr(log.rfind(' '))); }
+
+}  // namespace
+
+TEST_CASE("fashion_mnist, killed again and again, ends where an unbroken run does") {
+  const Scratch scratch;
+  write_mnist_part(scratch, "train", 600);
+  write_mnist_part(scratch, "t10k", 20);
+  const auto command = [&](const std::string& checkpoint, const char* every) {
+    return std::vector<std::string>{"fashion_mnist",
+                                    "--device",
+                                    "cpu",
+                                    "--data",
+                                    scratch.folder(),
+                                    "--checkpoint",
+                                    scratch.path(checkpoint),
+                                    "--checkpoint-every",
+                                    every,
+                                    "--save",
+                                    scratch.path("weights")};
+  };
+  CHECK(run(scratch, command("unbroken", "1000")).ends_with("test accuracy 1.0000\n"));
+
+  // Even kills come just as a save has begun to write, and odd ones up to 20 ms after that.
+  std::mt19937 random(0);
+  int killed = 0;
+  for (int attempt = 0; attempt < 6; ++attempt) {
+    const std::string draft = scratch.path("broken.wick-draft");
+    std::filesystem::remove(draft);
+    const pid_t process = start(scratch, command("broken", "1"));
+    int status = 0;
+    while (waitpid(process, &status, WNOHANG) == 0) {
+      std::error_code absent;
+      if (std::filesystem::file_size(draft, absent) > 0 && !absent) {
+        std::this_thread::sleep_for(std::chrono::microseconds(attempt % 2 * (random() % 20'000)));
+        kill(process, SIGKILL);
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    killed += WIFSIGNALED(status) ? 1 : 0;
+  }
+  CHECK(killed > 0);
+  run(scratch, command("broken", "1000"));
+  CHECK((scratch.read("broken") == scratch.read("unbroken")));
+
+  const std::string log = run(
+      scratch, {"fashion_mnist", "--data", scratch.folder(), "--load", scratch.path("weights")});
+  CHECK(log.find("epoch") == std::string::npos);
+  CHECK(log.ends_with("test accuracy 1.0000\n"));
+}
+
+TEST_CASE("csv_mlp classifies, and predicts new rows by column name") {
+  const Scratch scratch;
+  const std::string model = scratch.path("model");
+  CHECK(last_number(run(scratch, {"csv_mlp", penguins(), "--target", "Species", "--save", model})) >
+        0.95);
+
+  const std::string birds =
+      scratch.write("birds.csv",
+                    "body_mass_g;tag;flipper_length_mm;bill_depth_mm;bill_length_mm\n"
+                    "5400;=a;220;15,0;48,5\n3600;b;188;18,5;38,0\n");
+  run(scratch, {"csv_mlp", birds, "--load", model, "--output", scratch.path("out.csv")});
+  const data::Table out = data::load_csv(scratch.path("out.csv"));
+  CHECK(out.text("predicted_species") == std::vector<std::string>{"Gentoo", "Adelie"});
+  CHECK(out.text("tag") == std::vector<std::string>{"'=a", "b"});
+
+  const std::string before = scratch.read("birds.csv");
+  run(scratch, {"csv_mlp", birds, "--load", model, "--output", birds}, 1);
+  CHECK(scratch.read("birds.csv") == before);
+}
+
+TEST_CASE("csv_mlp regresses, says which column it leaves out, and stops at a bad cell") {
+  const Scratch scratch;
+  const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g"});
+  CHECK_THAT(log, Mentions("leaving out \"species\"", "3 features", "test R2"));
+  CHECK(last_number(log) > 0.7);
+
+  const std::string holed = scratch.write("holed.csv", "a,b\n1,2.5\n3,NaN\n5,6\n");
+  CHECK(run(scratch, {"csv_mlp", holed, "--target", "b"}, 1).find("line 3, column 2") !=
+        std::string::npos);
+}
+
+TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets past it") {
+  const auto [text, place, flag, value] =
+      GENERATE(table<std::string, std::string, std::string, std::string>({
+          {"a\ty\n950\t1\n1.234\t2\n", "line 3, column 1", "--decimal", "."},
+          {"a,y\n1,EU\n2,NA\n", "line 3, column 2", "--keep-label", "NA"},
+          {"a,y\n1,$12\n2,$13\n", "line 2, column 2", "--task", "classify"},
+          {"a,b,y\nNaN,1,2\nNaN,3,4\n", "line 2, column 1", "--ignore", "a"},
+          {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 2, column 2", "--ignore", "b"},
+          {"Sales report, by year\na,y\n1,2\n3,4\n", "Line 2", "--header-line", "2"},
+          {"Lab, May\na, cm;y\n1,5;p\n2,5;q\n", "\";\"", "--separator", ";"},
+      }));
+  CAPTURE(text);
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", text);
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}, 1), Mentions(place, flag));
+  run(scratch, {"csv_mlp", file, "--target", "y", flag, value});
+}
+
+TEST_CASE("csv_mlp names a class that looks like a slip") {
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", "a,y\n1,Oak\n2,Oak\n3,oak\n4,oak\n5,Oak.\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
+             Mentions("\"oak\" differs from another only in case", "\"Oak.\" has only one row"));
+}

@@ -1,0 +1,282 @@
+// safetensors, .npy and IDX: what is saved comes back, what is broken is refused, nothing is lost.
+#include <sys/resource.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+#include "scratch.hpp"
+#include "testing.hpp"
+
+using namespace std::literals;
+namespace fs = std::filesystem;
+
+namespace {
+
+std::string with_length(const std::string& header, int length_bytes) {
+  std::string bytes;
+  for (int i = 0; i < length_bytes; ++i) bytes += static_cast<char>(header.size() >> (8 * i));
+  return bytes + header;
+}
+
+std::string entry(const char* name, const char* dtype, const char* shape, const char* offsets) {
+  return "\""s + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape +
+         R"(,"data_offsets":)" + offsets + "}";
+}
+
+std::string npy_file(const char* descr, const char* fortran, const char* shape,
+                     std::string_view data) {
+  const std::string header =
+      "{'descr': "s + descr + ", 'fortran_order': " + fortran + ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY\1\0"s + with_length(header, 2).append(data);
+}
+
+std::string gzip(const Scratch& scratch, const std::string& bytes) {
+  gzFile file = gzopen(scratch.path("zipped").c_str(), "wb");
+  gzwrite(file, bytes.data(), bytes.size());
+  gzclose(file);
+  return scratch.read("zipped");
+}
+
+}  // namespace
+
+TEST_CASE("a saved tensor comes back in logical order, whatever its dtype and strides") {
+  const auto dtype = static_cast<DType>(GENERATE(range(0, kDTypeCount)));
+  CAPTURE(dtype);
+  const Scratch scratch;
+  const std::string path = scratch.path("file");
+  const Tensor x = tensor({{0, 1, 2}, {3, 4, 5}}).to(dtype);
+
+  for (const Tensor& saved :
+       {x.transpose(), x.flip(1), x[1].expand({2, 3}), x[1][2], x.narrow(0, 0, 0)}) {
+    const auto check = [&](const Tensor& loaded) {
+      CHECK(loaded.dtype() == dtype);
+      CHECK(equal(loaded, saved));
+    };
+    if (dtype == DType::bfloat16) {
+      CHECK_THROWS_AS(save_npy(path, saved), DTypeError);
+    } else {
+      save_npy(path, saved);
+      check(load_npy(path));
+    }
+    if (dtype == DType::complex128) {
+      CHECK_THROWS_AS(save_safetensors(path, {{"x", saved}}), DTypeError);
+    } else {
+      save_safetensors(path, {{"x", saved}});
+      check(load_safetensors(path)["x"]);
+    }
+  }
+}
+
+TEST_CASE("safetensors keeps names, their order and metadata, and aligns the data") {
+  const Scratch scratch;
+  const Tensor tied = tensor({1.5, 2.5}, {.dtype = DType::float64});
+  StateDict saved{{"z \"\\\n", tensor({true})}, {"größe", tied}, {"a", tied}};
+  saved.metadata["k\""] = "\"},\"x\":\0{"s;
+  save_safetensors(scratch.path("file"), saved);
+
+  const StateDict loaded = load_safetensors(scratch.path("file"));
+  CHECK(loaded.metadata == saved.metadata);
+  CHECK(std::ranges::equal(loaded, saved, [](const auto& a, const auto& b) {
+    return a.first == b.first && equal(a.second, b.second);
+  }));
+  CHECK(scratch.read("file").size() % 8 == 1);  // all is aligned up to the bool, which comes last
+  CHECK(scratch.read("file").back() == '\1');
+
+  save_safetensors(scratch.path("none"), {});
+  CHECK(load_safetensors(scratch.path("none")).empty());
+  CHECK_THROWS_AS(save_safetensors(scratch.path("file"), {{"\xff", tied}}), ValueError);
+  CHECK_THROWS_AS(save_safetensors(scratch.path("file"), {{"__metadata__", tied}}), ValueError);
+}
+
+TEST_CASE("safetensors need not be aligned or in order, nor its bools 0 or 1") {
+  const Scratch scratch;
+  const std::string header = "{" + entry("f", "F32", "[]", "[1,5]") + "," +
+                             entry("b", "BOOL", "[1]", "[0,1]") + R"(,"__metadata__":null}  )";
+  const StateDict loaded =
+      load_safetensors(scratch.write("file", with_length(header, 8) + "\7\0\0\xc0\x3f"s));
+  CHECK(loaded["f"].item<float>() == 1.5F);
+  CHECK(loaded["b"].sum().item<int64_t>() == 1);
+}
+
+TEST_CASE("an inconsistent safetensors header is refused, with the cause") {
+  const std::string a = entry("a", "U8", "[4]", "[0,4]");
+  const auto [entries, cause] = GENERATE_COPY(table<std::string, std::string>({
+      {a + "," + a, "\"a\" twice"},
+      {R"("a":{"dtype":"U8","dtype":"I8"})", "\"dtype\" twice"},
+      {a + "," + entry("b", "U8", "[2]", "[2,4]"), "overlaps"},
+      {entry("a", "U8", "[3]", "[1,4]"), "hole"},
+      {entry("a", "U8", "[3]", "[0,3]"), "too long"},
+      {entry("a", "U8", "[1000000000000]", "[0,1000000000000]"), "cut off"},
+      {entry("a", "F32", "[4]", "[0,4]"), "16 bytes"},
+      {entry("a", "U8", "[4]", "[4,0]"), "data_offsets"},
+      {entry("a", "U8", "[-4]", "[0,4]"), "negative"},
+      {entry("a", "U8", "[4.0]", "[0,4]"), "whole numbers"},
+      {entry("a", "U8", "[1e999]", "[0,4]"), "out of range"},
+      {entry("a", "U8", "[4294967296,4294967296,0]", "[0,0]"), "limit"},
+      {entry("a", "U8", "[1,1,1,1,1,1,1,1,4]", "[0,4]"), "9 dimensions"},
+      {entry("a", "U32", "[1]", "[0,4]"), "U32"},
+      {R"("a":{"shape":[[[4]]]})", "nested"},
+      {R"("a":[])", "not a JSON object"},
+      {R"("__metadata__":{"n":1})", "not a string"},
+      {a + ",", "not valid JSON"},
+  }));
+  const Scratch scratch;
+  const std::string path = scratch.write("file", with_length("{" + entries + "}", 8) + "wxyz");
+  CHECK_THROWS_WITH(load_safetensors(path), Mentions(cause));
+}
+
+TEST_CASE("a file of another kind is named for what it is") {
+  const auto [bytes, cause] = GENERATE(table<std::string, std::string>({
+      {"PK\3\4..........................model/data.pkl", "safetensors.torch.save_file"},
+      {"\x80\x02\x8a\x0a........", "safetensors.torch.save_file"},
+      {"PK\3\4..........................arr_0.npy", "zip archive"},
+      {"version https://git-lfs.github.com/spec/v1", "Git LFS"},
+      {"", "empty"},
+  }));
+  const Scratch scratch;
+  const std::string path = scratch.write("file", bytes);
+  CHECK_THROWS_WITH(load_safetensors(path), Mentions(cause));
+  CHECK_THROWS_WITH(load_npy(path), Mentions(cause));
+  CHECK_THROWS_WITH(load_npy(scratch.path("absent")), Mentions("absent: cannot open"));
+  CHECK_THROWS_WITH(load_npy(scratch.folder()), Mentions("folder"));
+}
+
+TEST_CASE("a file cut off at any byte is refused") {
+  const Scratch scratch;
+  const auto check_every_cut = [&](const std::string& bytes, const auto& load) {
+    CHECK_NOTHROW(load(scratch.write("cut", bytes), Device::cpu()));
+    for (size_t length = 0; length < bytes.size(); ++length) {
+      CAPTURE(length);
+      CHECK_THROWS_AS(load(scratch.write("cut", bytes.substr(0, length)), Device::cpu()),
+                      FileError);
+    }
+  };
+  save_safetensors(scratch.path("whole"), {{"x", ones({3})}});
+  check_every_cut(scratch.read("whole"), load_safetensors);
+  save_npy(scratch.path("whole"), ones({3}));
+  check_every_cut(scratch.read("whole"), load_npy);
+  check_every_cut(idx_file(8, {2, 2}, "wxyz"), load_idx);
+  check_every_cut(gzip(scratch, idx_file(8, {2, 2}, "wxyz")), load_idx);
+}
+
+TEST_CASE("a header that claims too much is refused before anything is allocated") {
+  const Scratch scratch;
+  const auto file = [&](const std::string& bytes) { return scratch.write("file", bytes); };
+  CHECK_THROWS_WITH(load_safetensors(file("\xff\xff\xff\xff\xff\xff\xff\xff{}")),
+                    Mentions("limit"));
+  CHECK_THROWS_WITH(load_npy(file("\x93NUMPY\2\0\xff\xff\xff\xff{}"s)), Mentions("limit"));
+  CHECK_THROWS_WITH(load_npy(file(npy_file("'<f8'", "False", "(9999999, 9999999)", ""))),
+                    Mentions("cut off"));
+  CHECK_THROWS_WITH(load_idx(file(idx_file(8, {1 << 30, 1 << 10}, ""))), Mentions("limit"));
+  CHECK_THROWS_WITH(load_idx(file(gzip(scratch, idx_file(8, {1 << 30}, "")))),
+                    Mentions("cannot hold"));
+}
+
+TEST_CASE(".npy is read in either byte order and either memory order") {
+  const Scratch scratch;
+  const auto load = [&](const std::string& bytes) {
+    return load_npy(scratch.write("file", bytes));
+  };
+  CHECK(equal(load(npy_file("'|u1'", "True", "(2, 3)", "\0\3\1\4\2\5"sv)),
+              tensor({{0, 1, 2}, {3, 4, 5}})));
+  CHECK(load(npy_file("'>i2'", "False", "(1L,)", "\1\2 and more")).item<int>() == 258);
+
+  const Tensor z = load(npy_file("\">c8\"", "False", "()", "\x3f\x80\0\0\x40\0\0\0"sv));
+  CHECK(z.real().item<float>() == 1);
+  CHECK(z.imag().item<float>() == 2);
+
+  CHECK_THROWS_WITH(load(npy_file("'|O'", "False", "(1,)", "x")), Mentions("object array"));
+  CHECK_THROWS_WITH(load(npy_file("[('a', '<i4')]", "False", "(1,)", "x")), Mentions("structured"));
+  CHECK_THROWS_WITH(load(npy_file("'<u2'", "False", "(1,)", "xx")), Mentions("unsigned"));
+  CHECK_THROWS_WITH(load(npy_file("'<U1'", "False", "(1,)", "xxxx")), Mentions("strings"));
+  CHECK_THROWS_WITH(load(npy_file("'|u1'", "False", "(-1,)", "x")), Mentions("expected a size"));
+}
+
+TEST_CASE("IDX is big-endian, gzipped or not, and must hold just what it says") {
+  const Scratch scratch;
+  const auto load = [&](const std::string& bytes) {
+    return load_idx(scratch.write("file", bytes));
+  };
+  const std::string bytes = idx_file(0x0B, {2, 1}, "\1\2\xff\xfe");
+  CHECK(equal(load(bytes), tensor({{258}, {-2}})));
+  CHECK(equal(load(gzip(scratch, bytes)), tensor({{258}, {-2}})));
+  CHECK(load(idx_file(0x0D, {}, "\x3f\xc0\0\0"sv)).item<float>() == 1.5F);
+  CHECK(load(idx_file(8, {0, 3}, "")).shape() == Dims{0, 3});
+
+  std::string bad_checksum = gzip(scratch, bytes);
+  bad_checksum[bad_checksum.size() - 8] ^= 1;
+  CHECK_THROWS_WITH(load(bad_checksum), Mentions("damaged"));
+  CHECK_THROWS_WITH(load(bytes + "x"), Mentions("more data"));
+  CHECK_THROWS_WITH(load("<html>"), Mentions("not an IDX file"));
+}
+
+TEST_CASE("a save that fails midway leaves the old file whole, and no litter") {
+  const Scratch scratch;
+  const std::string path = scratch.write("file", "old");
+
+  // A limit on the size of files stands in for a full disk.
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  const auto with_full_disk = [&](const auto& save) {
+    const rlimit small{.rlim_cur = 200, .rlim_max = before.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &small);
+    std::string message;
+    try {
+      save();
+    } catch (const FileError& error) {
+      message = error.what();
+    }
+    setrlimit(RLIMIT_FSIZE, &before);
+    CHECK(message.starts_with(path + ": cannot save it"));
+    CHECK(scratch.read("file") == "old");
+    CHECK(scratch.files() == 1);
+  };
+  const Tensor x = ones({1000});
+  with_full_disk([&] { save_safetensors(path, {{"x", x}}); });
+  with_full_disk([&] { save_npy(path, x); });
+  with_full_disk([&] { data::save_csv(path, {{"x", x}}); });
+  with_full_disk([&] { data::Curve("loss").save_svg(path); });
+  std::signal(SIGXFSZ, handler);
+}
+
+TEST_CASE("saving over a file keeps its permissions, its links and what was loaded") {
+  const Scratch scratch;
+  const auto only_mine = fs::perms::owner_read | fs::perms::owner_write;
+  save_safetensors(scratch.path("file"), {{"x", arange(5)}});
+  fs::permissions(scratch.path("file"), only_mine);
+  fs::create_symlink("file", scratch.path("link"));
+  scratch.write("file.wick-draft", std::string(999, 'x'));  // as a killed save leaves
+
+  const StateDict loaded = load_safetensors(scratch.path("link"));
+  save_safetensors(scratch.path("link"), loaded);
+  require_writable(scratch.path("link"));
+
+  CHECK(equal(loaded["x"], arange(5)));
+  CHECK(equal(load_safetensors(scratch.path("file"))["x"], arange(5)));
+  CHECK(fs::is_symlink(scratch.path("link")));
+  CHECK(fs::status(scratch.path("file")).permissions() == only_mine);
+  CHECK(scratch.files() == 2);
+
+  CHECK_THROWS_WITH(require_writable(scratch.path("absent/file")), Mentions("cannot save"));
+  CHECK_THROWS_WITH(require_writable(scratch.folder()), Mentions("folder"));
+  CHECK_THROWS_WITH(require_distinct_files({scratch.path("link"), scratch.path("./file")}),
+                    Mentions("overwrite"));
+}
+
+TEST_CASE("two savers to one path never mix their bytes") {
+  const Scratch scratch;
+  const std::string path = scratch.path("file");
+  const auto save_often = [&](int size) {
+    for (int i = 0; i < 10; ++i) save_safetensors(path, {{"x", full({size}, size)}});
+  };
+  save_often(1);
+  const std::jthread first(save_often, 3000);
+  const std::jthread second(save_often, 5000);
+  for (int i = 0; i < 100; ++i) {
+    const Tensor x = load_safetensors(path)["x"];
+    CHECK((x == x.numel()).all().item<bool>());
+  }
+}

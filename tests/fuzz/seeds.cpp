@@ -1,0 +1,38 @@
+// Writes a few valid files of each format, for the fuzzers to start from: seeds FOLDER.
+#include <zlib.h>
+
+#include <filesystem>
+#include <fstream>
+#include <wick/wick.hpp>
+
+using namespace wick;
+using namespace std::literals;
+
+int main(int argc, char** argv) {
+  if (argc != 2) return 2;
+  const auto path = [&](const char* reader, const std::string& name) {
+    const auto folder = std::filesystem::path(argv[1]) / reader;
+    std::filesystem::create_directories(folder);
+    return (folder / name).string();
+  };
+
+  StateDict tensors;
+  tensors.metadata["note"] = "caf\u00e9\n";
+  for (const DType dtype : {DType::bool_, DType::int16, DType::float32, DType::complex64}) {
+    const std::string name(to_string(dtype));
+    tensors.set(name, ones({2, 1, 3}, {.dtype = dtype}));
+    save_npy(path("npy", name), tensors[name]);
+  }
+  save_safetensors(path("safetensors", "tensors"), tensors);
+  data::Position position{.epoch = 1, .row = 2, .rows = 3};
+  data::Checkpoint(path("safetensors", "checkpoint"), {{"position", position}}).save();
+
+  const auto idx = "\0\0\x0b\2\0\0\0\1\0\0\0\2wxyz"sv;
+  std::ofstream(path("idx", "plain")) << idx;
+  gzFile zipped = gzopen(path("idx", "zipped").c_str(), "wb");
+  gzwrite(zipped, idx.data(), idx.size());
+  gzclose(zipped);
+
+  std::ofstream(path("csv", "commas")) << "a,b,kind\n1.5,-2e3,\"x,\"\"y\"\"\"\n3,4,=z\n";
+  std::ofstream(path("csv", "semicolons")) << "\xEF\xBB\xBFTitle;\r\n;A;b c;\r\n0;1,5;1.234;\r\n";
+}

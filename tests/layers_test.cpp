@@ -1,0 +1,123 @@
+#include "testing.hpp"
+
+namespace {
+
+using Inputs = const std::vector<Tensor>&;
+
+Tensor random_leaf(const Dims& shape) { return randn(shape, kFloat64).requires_grad_(); }
+
+}  // namespace
+
+TEST_CASE("a convolution slides its kernel without flipping it") {
+  const Tensor x = arange(9.0).view({1, 3, 3});
+  const Tensor w = tensor({{1.0, 0.0}, {0.0, 10.0}}).view({1, 1, 2, 2});
+  CHECK_THAT(nn::conv2d(x, w, tensor({0.5})), Equals({{{40.5, 51.5}, {73.5, 84.5}}}));
+  CHECK_THAT(nn::conv2d(x, w, {}, {.stride = 2, .padding = 1}), Equals({{{0, 20}, {60, 84}}}));
+  CHECK_THAT(nn::conv2d(x, w, {}, {.dilation = 2}), Equals({{{80}}}));
+  nn::Sequential net{nn::Conv2d(3, 4, 3)};
+  CHECK_THROWS_WITH(net(ones({1, 2, 5, 5})),
+                    Mentions("2 channels", "expects 3", "module 0 (Conv2d)"));
+  CHECK_THROWS_WITH(net(ones({1, 3, 2, 5})), Mentions("kernel covers [3, 3]"));
+  CHECK_THROWS_WITH(nn::Conv2d(3, 4, 3, {.groups = 2}), Mentions("2 groups"));
+}
+
+TEST_CASE("a convolution's derivatives are right to second order") {
+  manual_seed(0);
+  const nn::Conv2dOptions options =
+      GENERATE(nn::Conv2dOptions{.padding = {1, 0}, .groups = 2},
+               nn::Conv2dOptions{.stride = {1, 2}, .padding = 1, .dilation = {2, 1}, .groups = 2});
+  const auto function = [&](Inputs x) { return nn::conv2d(x[0], x[1], x[2], options); };
+  const std::vector<Tensor> inputs = {random_leaf({2, 2, 3, 3}), random_leaf({2, 1, 2, 2}),
+                                      random_leaf({2})};
+  CHECK(gradcheck(function, inputs));
+  CHECK(gradgradcheck(function, inputs));
+}
+
+TEST_CASE("a convolution's scratch memory does not grow with the batch") {
+  manual_seed(0);
+  const Tensor w = randn({2, 4, 7, 7}).requires_grad_();
+  const Tensor image = randn({1, 4, 32, 32});
+  const auto scratch = [&](int64_t batch) {
+    const Tensor x = image.repeat({batch, 1, 1, 1});
+    reset_peak_memory();
+    const int64_t before = memory_stats().live_bytes;
+    const Tensor y = nn::conv2d(x, w, {}, {.padding = 3});
+    const Tensor dw = grad(y.sum(), {w})[0];
+    const int64_t used = memory_stats().peak_bytes - before - y.numel() * 4;
+    CHECK_THAT(y[-1], AllClose(y[0]));
+    CHECK_THAT(dw / batch,
+               AllClose(grad(nn::conv2d(image, w, {}, {.padding = 3}).sum(), {w})[0], 1e-4));
+    return used;
+  };
+  CHECK(scratch(257) <= scratch(129) * 9 / 8);
+}
+
+TEST_CASE("max pooling keeps NaN, and sends the gradient to the first of equals") {
+  const Tensor x = tensor({{{1.0, 5.0, kNan, 0.0}, {5.0, 5.0, 9.0, 0.0}}}).requires_grad_();
+  const Tensor y = nn::max_pool2d(x, 2);
+  CHECK_THAT(y, Equals({{{5.0, kNan}}}));
+  CHECK_THAT(grad(y.sum(), {x})[0], Equals({{{0, 1, 1, 0}, {0, 0, 0, 0}}}));
+
+  const Tensor lowest = full({1, 1, 1}, -kInf).requires_grad_();
+  CHECK_THAT(grad(nn::max_pool2d(lowest, 3, {.padding = 1}).sum(), {lowest})[0], Equals({{{1}}}));
+}
+
+TEST_CASE("pooling's derivatives are right to second order") {
+  manual_seed(0);
+  const std::vector<TensorFunction> functions = {
+      [](Inputs x) { return nn::max_pool2d(x[0], 2).square(); },
+      [](Inputs x) { return nn::max_pool2d(x[0], 3, {.stride = 2, .padding = 1}).square(); },
+      [](Inputs x) { return nn::avg_pool2d(x[0], {2, 3}, {.stride = 1, .padding = 1}).square(); },
+      [](Inputs x) { return nn::adaptive_avg_pool2d(x[0], {2, 3}).square(); }};
+  for (const TensorFunction& function : functions) {
+    CHECK(gradcheck(function, {random_leaf({1, 4, 5})}));
+    CHECK(gradgradcheck(function, {random_leaf({1, 4, 5})}));
+  }
+}
+
+TEST_CASE("attention is a weighted mean of what a query may see") {
+  const Tensor same = zeros({3, 2});
+  const Tensor values = tensor({{3.0}, {9.0}, {0.0}}).requires_grad_();
+  CHECK_THAT(nn::scaled_dot_product_attention(same, same, values, {.is_causal = true}),
+             AllClose({{3}, {6}, {4}}));
+  const Tensor mask = tensor({{false, false, false}, {false, true, false}, {true, false, true}});
+  const Tensor y = nn::scaled_dot_product_attention(same, same, values, {.attn_mask = mask});
+  CHECK_THAT(y, AllClose({{0.0}, {9.0}, {1.5}}));
+  CHECK_THAT(grad(y.sum(), {values})[0], AllClose({{0.5}, {1.0}, {0.5}}));
+
+  manual_seed(0);
+  CHECK(gradgradcheck(
+      [&](Inputs x) {
+        return nn::scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = mask});
+      },
+      {random_leaf({2, 3, 2}), random_leaf({3, 2}), random_leaf({3, 1})}));
+}
+
+TEST_CASE("multi-head attention is its heads side by side") {
+  manual_seed(0);
+  nn::MultiheadAttention attention(4, 2);
+  nn::init::normal_(attention.in_proj_bias);
+  CHECK(attention.state_dict().contains("out_proj.weight"));
+  const Tensor x = randn({3, 2, 4});  // [length, batch, features]
+  const Tensor y = attention(
+      x, x, x, {.key_padding_mask = tensor({{false, false, false}, {false, false, true}})});
+
+  const Tensor projected =
+      nn::linear(x.select(1, 1), attention.in_proj_weight, attention.in_proj_bias);
+  const std::vector<Tensor> parts = projected.split(2, 1);
+  const auto head = [&](int h) {
+    return nn::scaled_dot_product_attention(parts[h], parts[2 + h].narrow(0, 0, 2),
+                                            parts[4 + h].narrow(0, 0, 2));
+  };
+  CHECK_THAT(y.select(1, 1), AllClose(attention.out_proj(cat({head(0), head(1)}, 1)), 1e-5));
+  CHECK_THAT(y.select(1, 0), AllClose(attention(x.select(1, 0)), 1e-5));
+  CHECK_THAT(attention(x, x, x, {.attn_mask = ones({3, 3}, {DType::bool_}).triu(1)}),
+             AllClose(attention(x, x, x, {.is_causal = true})));
+}
+
+TEST_CASE("an infinite pixel reaches only the weights that saw it") {
+  const Tensor x = ones({1, 3, 3});
+  x.set({0, 0, 2}, kInf);
+  const Tensor w = ones({1, 1, 2, 2}).requires_grad_();
+  CHECK_THAT(grad(nn::conv2d(x, w).sum(), {w})[0][0][0], Equals({{4.0, kInf}, {4.0, 4.0}}));
+}

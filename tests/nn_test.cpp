@@ -1,0 +1,232 @@
+#include <thread>
+
+#include "testing.hpp"
+
+namespace {
+
+struct Net : nn::Module {
+  nn::Linear& hidden = add("hidden", nn::Linear(4, 8));
+  nn::BatchNorm1d& norm = add("norm", nn::BatchNorm1d(8));
+  nn::Linear& out = add("out", nn::Linear(8, 3, {.bias = false}));
+  Tensor forward(const Tensor& x) override { return out(norm(hidden(x)).relu()); }
+};
+
+struct Forgetful : nn::Module {
+  nn::Linear& added = add("added", nn::Linear(2, 2));
+  nn::Sequential forgotten{nn::Linear(2, 2), nn::ReLU()};
+  Tensor forward(const Tensor& x) override { return forgotten(added(x)); }
+};
+
+std::vector<std::string> names_of(const StateDict& state) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : state) names.push_back(name);
+  return names;
+}
+
+}  // namespace
+
+TEST_CASE("a module's state has PyTorch's names") {
+  const nn::Sequential net{nn::Flatten(), nn::Sequential{Net(), nn::LayerNorm(3)}};
+  CHECK(names_of(net.state_dict()) ==
+        std::vector<std::string>{"1.0.hidden.weight", "1.0.hidden.bias", "1.0.norm.weight",
+                                 "1.0.norm.bias", "1.0.norm.running_mean", "1.0.norm.running_var",
+                                 "1.0.norm.num_batches_tracked", "1.0.out.weight", "1.1.weight",
+                                 "1.1.bias"});
+  CHECK(net.parameters().size() == 7);
+  CHECK(net.named_buffers().size() == 3);
+  CHECK(to_string(nn::Sequential{nn::Linear(2, 3), nn::Sequential{nn::Dropout(0.1)}}) ==
+        "Sequential(\n  (0): Linear(in_features=2, out_features=3, bias=true)\n"
+        "  (1): Sequential(\n    (0): Dropout(p=0.1)\n  )\n)");
+}
+
+TEST_CASE("a seed gives the same weights under every compiler") {
+  manual_seed(0);
+  const nn::Linear first(3, 3);
+  manual_seed(0);
+  const nn::Sequential net{nn::Linear(3, 3), nn::Linear(3, 3)};
+  CHECK_THAT(net.at<nn::Linear>(0).weight, Equals(first.weight));
+  CHECK(names_of(nn::Sequential{net}.state_dict()) == names_of(net.state_dict()));
+  CHECK(names_of(nn::Sequential({nn::Sequential::Item(net)}).state_dict()) ==
+        names_of(net.state_dict()));
+  STATIC_REQUIRE_FALSE(std::is_constructible_v<nn::Sequential, nn::Linear, nn::Linear>);
+}
+
+TEST_CASE("initial weights have the stated spread") {
+  manual_seed(0);
+  const Tensor w = nn::Linear(400, 100).weight;
+  CHECK_THAT(w.abs().max() * 20, AllClose(1, 1e-3));
+  const auto deviation_is = [&](double expected) {
+    return std::fabs(w.std().item<double>() / expected - 1) < 0.02;
+  };
+  nn::init::xavier_uniform_(w);
+  CHECK(deviation_is(std::sqrt(2.0 / 500)));
+  nn::init::xavier_normal_(w, 2);
+  CHECK(deviation_is(2 * std::sqrt(2.0 / 500)));
+  nn::init::kaiming_uniform_(w);
+  CHECK(deviation_is(std::sqrt(2.0 / 400)));
+  nn::init::kaiming_normal_(w, {.mode = nn::init::Fan::out});
+  CHECK(deviation_is(std::sqrt(2.0 / 100)));
+  CHECK(w.is_leaf());
+}
+
+TEST_CASE("an error says which layer it came from") {
+  nn::Sequential net{nn::Linear(4, 4), nn::Sequential{nn::ReLU(), nn::Linear(5, 2)}};
+  CHECK_THROWS_WITH(net(ones({3, 4})),
+                    Mentions("linear:", "[3, 4]", "[2, 5]", "module 1.1 (Linear)"));
+  CHECK_THROWS_WITH(net(ones({3, 2, 2})), Mentions("flatten(1)"));
+  CHECK_THROWS_WITH(net(ones({3, 4}, kFloat64)), Mentions("float64", "module 0 (Linear)"));
+  CHECK_THROWS_WITH(nn::mse_loss(ones({3, 1}), ones({3})), Mentions("[3, 1]", "[3]"));
+}
+
+TEST_CASE("a bad label is reported, and later work is unharmed") {
+  const Tensor logits = zeros({2, 3});
+  CHECK_THROWS_WITH(nn::cross_entropy(logits, tensor({0, 3})).item<float>(),
+                    Mentions("cross_entropy", "label 3", "3 classes"));
+  CHECK_THROWS_WITH(nn::nll_loss(logits, tensor({-1, 0})).item<float>(),
+                    Mentions("nll_loss", "label -1"));
+  CHECK_THROWS_WITH(finish(nn::Embedding(5, 2)(tensor({-1}))), Mentions("embedding", "index -1"));
+  CHECK_THROWS_WITH(finish(nn::binary_cross_entropy(tensor({1.5}), tensor({1.0}))),
+                    Mentions("1.5", "probability"));
+  CHECK_THAT(nn::CrossEntropyLoss()(logits, tensor({0, 2})), AllClose(std::log(3.0)));
+}
+
+TEST_CASE("a layer that was never added is reported when it is used") {
+  Forgetful net;
+  CHECK_THROWS_WITH(net(ones({1, 2})),
+                    Mentions("Sequential", "Forgetful", "never added", "0.weight"));
+  net.forgotten.requires_grad_(false);
+  CHECK(net(ones({1, 2})).shape() == Dims{1, 2});
+}
+
+TEST_CASE("dropout and batch norm follow the mode") {
+  manual_seed(0);
+  nn::Sequential net{nn::Dropout(0.25), nn::Identity()};
+  const Tensor dropped = net(ones({10000}));
+  CHECK_THAT(stack({dropped.min(), dropped.max(), dropped.mean()}),
+             AllClose({0.0, 4.0 / 3, 1.0}, 0.01));
+  net.eval();
+  CHECK_THAT(net(ones({3})), Equals({1, 1, 1}));
+  CHECK_THAT(nn::dropout(tensor({kInf}), 1), Equals({0}));
+
+  nn::BatchNorm1d norm(1, {.eps = 0, .momentum = 1});
+  CHECK_THAT(norm(tensor({{1.0}, {3.0}})), AllClose({{-1}, {1}}));
+  norm.eval();
+  CHECK_THAT(norm(tensor({{4.0}})), AllClose({{std::sqrt(2.0)}}));
+  CHECK_THAT(norm.num_batches_tracked, Equals(1));
+}
+
+TEST_CASE("loading checks everything before it changes anything") {
+  const Net net;
+  const Tensor before = net.hidden.weight.detach().clone();
+  StateDict state = Net().state_dict();
+  const Tensor wanted = state["hidden.weight"];
+  state.set("out.weight", zeros({3, 9}));
+  state.set("extra", zeros({1}));
+  state.erase("norm.bias");
+  CHECK_THROWS_WITH(net.load_state_dict(state),
+                    Mentions("'out.weight' is [3, 9] but should be [3, 8]",
+                             "'extra' is not expected", "'norm.bias' is missing"));
+  CHECK_THAT(net.hidden.weight, Equals(before));
+
+  state.set("out.weight", zeros({3, 8}, {DType::float64, Device::cpu()}));
+  state.erase("extra");
+  state.set("norm.bias", net.hidden.bias);
+  const Tensor old_bias = net.hidden.bias.detach().clone();
+  net.load_state_dict(state);
+  CHECK_THAT(net.hidden.weight, Equals(wanted));
+  CHECK_THAT(net.norm.bias, Equals(old_bias));
+  CHECK(net.out.weight.dtype() == DType::float32);
+}
+
+TEST_CASE("a tied weight is listed once, stepped once, and still tied after loading") {
+  nn::Sequential net{nn::Linear(1, 1, {.bias = false}), nn::Linear(1, 1, {.bias = false})};
+  const Tensor w = net.at<nn::Linear>(1).weight = net.at<nn::Linear>(0).weight;
+  net.load_state_dict({{"0.weight", ones({1, 1})}, {"1.weight", ones({1, 1})}});
+  REQUIRE(net.parameters().size() == 1);
+
+  optim::SGD sgd({w, w}, {.lr = 0.1});
+  w.set_grad(ones({1, 1}));
+  sgd.step();
+  CHECK_THAT(net(ones({1, 1})), AllClose({{0.81}}));
+  CHECK_THROWS_WITH(net.load_state_dict({{"0.weight", ones({1, 1})}, {"1.weight", zeros({1, 1})}}),
+                    Mentions("tied"));
+}
+
+TEST_CASE(
+    "threads that train separate models, or share one without gradients, get the lone results") {
+  const Device device = current_device();
+  const auto train = [device](uint64_t seed) {
+    const DeviceGuard guard(device);
+    manual_seed(seed);
+    nn::Sequential net{nn::Linear(64, 300), nn::Dropout(0.1), nn::ReLU(), nn::Linear(300, 2)};
+    optim::Adam adam(net.parameters());
+    const auto step = compile([&] {
+      adam.zero_grad();
+      net(randn({64, 64})).square().mean().backward();
+      adam.step();
+    });
+    for (int i = 0; i < 5; ++i) step();
+    return net.parameters()[0].to_vector<float>();
+  };
+  Net shared;
+  shared.eval();
+  const Tensor x = randn({50, 4});
+  const auto predict = compile([&] {
+    const NoGradGuard no_grad;
+    return shared(x);
+  });
+
+  constexpr int kThreads = 4;
+  std::vector<std::vector<float>> weights(kThreads);
+  std::vector<std::vector<float>> predictions(kThreads);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
+    for (int t = 0; t < kThreads; ++t) {
+      threads.emplace_back([&, t] {
+        weights[t] = train(t);
+        for (int i = 0; i < 50; ++i) predictions[t] = predict().to_vector<float>();
+      });
+    }
+  }
+  for (int t = 0; t < kThreads; ++t) {
+    CHECK(weights[t] == train(t));
+    CHECK(predictions[t] == predict().to_vector<float>());
+  }
+}
+
+TEST_CASE("a layer that is used in two places goes by the right name in each") {
+  const nn::Linear layer(2, 3);
+  const nn::Sequential first{layer};
+  nn::Sequential second{layer, nn::ReLU(), layer};
+  CHECK_THROWS_WITH(second(ones({1, 2})), Mentions("module 2 (Linear)"));
+  CHECK_THROWS_WITH((nn::Sequential{second[0], second[1]}), Mentions("at<Linear>"));
+}
+
+TEST_CASE("a forgotten layer is reported however it is reached") {
+  Forgetful net;
+  net.forgotten.parameters();
+  optim::SGD sgd(net.parameters());
+  net.forward(ones({1, 2})).sum().backward();
+  CHECK_THROWS_WITH(sgd.step(), Mentions("0.weight", "no optimizer", "add("));
+  CHECK_THROWS_WITH(net(ones({1, 2})), Mentions("never added"));
+  const optim::SGD its_own(net.forgotten.parameters());
+  CHECK_NOTHROW(sgd.step());
+
+  nn::Dropout dropout;
+  nn::Function outer([&](const Tensor& x) { return dropout(x); });
+  outer.eval();
+  CHECK_THROWS_WITH(outer(ones({1})), Mentions("Dropout", "eval()"));
+}
+
+TEST_CASE("a parameter can be replaced only by something that will be trained") {
+  const nn::Linear layer(2, 1);
+  layer.weight = ones({1, 2});
+  CHECK_THROWS_WITH(layer.parameters(), Mentions("'weight'", "requires_grad_()"));
+  layer.weight.requires_grad_();
+  CHECK(layer.parameters("a.")[0].name == "a.weight");
+
+  std::vector<Parameter> both = layer.parameters();
+  both.push_back(nn::Linear(1, 1).parameters()[0]);
+  CHECK_THROWS_WITH(optim::SGD(both), Mentions("'weight'", "prefix"));
+}

@@ -1,0 +1,166 @@
+#include "testing.hpp"
+
+namespace {
+
+void step_with(optim::Optimizer& optimizer, double gradient) {
+  for (const Tensor& p : optimizer.parameters()) p.set_grad(full_like(p, gradient));
+  optimizer.step();
+}
+
+}  // namespace
+
+TEST_CASE("each optimizer takes the steps worked out by hand") {
+  const Tensor p = zeros({}, kFloat64).requires_grad_();
+  SECTION("SGD with momentum: velocities 1 and 1.5") {
+    optim::SGD sgd({p}, {.lr = 0.1, .momentum = 0.5});
+    for (int i = 0; i < 2; ++i) step_with(sgd, 1);
+    CHECK_THAT(p, AllClose(-0.25));
+  }
+  SECTION("Adam moves by lr for any steady gradient") {
+    optim::Adam adam({p}, {.lr = 0.1});
+    for (int i = 0; i < 5; ++i) step_with(adam, 1234);
+    CHECK_THAT(p, AllClose(-0.5));
+  }
+  SECTION("AdamW shrinks, then steps") {
+    optim::AdamW adam({p}, {.lr = 0.1, .weight_decay = 1});
+    for (int i = 0; i < 2; ++i) step_with(adam, 1);
+    CHECK_THAT(p, AllClose(-0.19));
+  }
+  SECTION("RMSprop's first step is lr / sqrt(1 - alpha)") {
+    optim::RMSprop rmsprop({p}, {.lr = 0.1, .alpha = 0.75});
+    step_with(rmsprop, 3);
+    CHECK_THAT(p, AllClose(-0.2));
+  }
+}
+
+TEST_CASE("a step follows each parameter's strides") {
+  const Tensor base = zeros({4});
+  const Tensor strided = base.slice(0, {.step = 2}).requires_grad_();
+  const Tensor transposed = zeros({2, 2}).transpose().requires_grad_();
+  const Tensor nothing = zeros({0}).requires_grad_();
+  const Tensor half = zeros({1}, {DType::float16}).requires_grad_();
+  optim::SGD sgd({strided, nothing, transposed, half}, {.lr = 1, .momentum = 0.5});
+  ((strided * tensor({1, 2})).sum() + (transposed * tensor({{1, 2}, {3, 4}})).sum() +
+   nothing.sum() + half.sum())
+      .backward();
+  sgd.step();
+  CHECK_THAT(base, Equals({-1, 0, -2, 0}));
+  CHECK_THAT(transposed, Equals({{-1, -2}, {-3, -4}}));
+  CHECK_THAT(half, Equals({-1}));
+}
+
+TEST_CASE("parameters that share memory are both stepped") {
+  const Tensor base = zeros({100000});
+  optim::SGD sgd(
+      {base.narrow(0, 0, 99999).requires_grad_(), base.narrow(0, 1, 99999).requires_grad_()},
+      {.lr = 1});
+  step_with(sgd, 1);
+  CHECK_THAT(base.sum(), Equals(-2 * 99999));
+}
+
+TEST_CASE("frozen parameters and those without a gradient stand still, and keep their own count") {
+  const Tensor a = zeros({1}).requires_grad_();
+  const Tensor b = zeros({1}).requires_grad_();
+  optim::Adam adam({a, b}, {.lr = 0.1, .weight_decay = 0});
+  a.set_grad(ones({1}));
+  adam.step();
+  step_with(adam, 1);
+  a.requires_grad_(false);
+  adam.step();
+  CHECK_THAT(cat({a, b}), AllClose({-0.2, -0.2}));
+}
+
+TEST_CASE("state follows a module that moves") {
+  const nn::Linear layer(2, 2);
+  const Tensor start = layer.weight.detach().clone();
+  optim::Adam adam(layer.parameters(), {.lr = 0.1});
+  step_with(adam, 1);
+  layer.to(DType::float64);
+  adam.step();
+  layer.to(Device::cpu());
+  step_with(adam, 1);
+  CHECK(layer.weight.dtype() == DType::float64);
+  CHECK_THAT(layer.weight, AllClose(start - 0.3));
+}
+
+TEST_CASE("groups have their own options, and state is matched by name") {
+  const auto make = [](const nn::Linear& layer, bool bias_first) {
+    const std::vector<Parameter> p = layer.parameters();
+    optim::Adam adam({p[bias_first ? 1 : 0]}, {.lr = 0.1});
+    adam.add_param_group({p[bias_first ? 0 : 1]}, {.lr = 0.01});
+    return adam;
+  };
+  const nn::Linear first(1, 1);
+  optim::Adam original = make(first, false);
+  first.weight.set_grad(ones({1, 1}));
+  original.step();
+  step_with(original, -2);
+
+  const nn::Linear second(1, 1);
+  optim::Adam resumed = make(second, true);
+  second.load_state_dict(first.state_dict());
+  resumed.load_state_dict(original.state_dict());
+  CHECK(resumed.lr(0) == 0.01);
+  step_with(original, 3);
+  step_with(resumed, 3);
+  CHECK_THAT(second.weight, Equals(first.weight));
+  CHECK_THAT(second.bias, Equals(first.bias));
+
+  CHECK_THROWS_WITH(optim::SGD(second.parameters()).load_state_dict(original.state_dict()),
+                    Mentions("weight.exp_avg"));
+  CHECK_THROWS_WITH(resumed.add_param_group(second.parameters(), {}), Mentions("two groups"));
+  CHECK_THROWS_WITH(optim::SGD({second.weight * 2}), Mentions("leaf"));
+  CHECK_THROWS_WITH(optim::SGD(nn::ReLU().parameters()), Mentions("no parameters"));
+}
+
+TEST_CASE("schedules compose, and resume") {
+  optim::SGD sgd({zeros({1})}, {.lr = 1});
+  optim::LinearLR warm_up(sgd, {.start_factor = 0.5, .total_iters = 2});
+  optim::StepLR decay(sgd, {.step_size = 2, .gamma = 0.1});
+  std::vector<double> rates;
+  for (int i = 0; i < 4; ++i, warm_up.step(), decay.step()) rates.push_back(sgd.lr());
+  CHECK_THAT(from_vector(rates), AllClose({0.5, 0.75, 0.1, 0.1}));
+
+  const optim::LambdaLR halved(sgd, [](int64_t) { return 0.5; });
+  CHECK(sgd.lr() == 0.5);
+
+  sgd.set_lr(1);
+  optim::CosineAnnealingLR cosine(sgd, {.T_max = 2});
+  for (int i = 0; i < 2; ++i) cosine.step();
+  optim::CosineAnnealingLR resumed(sgd, {.T_max = 2});
+  resumed.load_state_dict(cosine.state_dict());
+  resumed.step();
+  CHECK(std::fabs(sgd.lr() - 0.5) < 1e-12);
+}
+
+TEST_CASE("clipping copes with gradients whose squares overflow") {
+  const Tensor p = zeros({2});
+  p.set_grad(tensor({3e30, 4e30}));
+  CHECK_THAT(optim::clip_grad_norm_({p, p}, 1), AllClose(5e30));
+  CHECK_THAT(p.grad(), AllClose({0.6, 0.8}));
+  optim::clip_grad_value_({p}, 0.7);
+  CHECK_THAT(p.grad(), AllClose({0.6, 0.7}));
+}
+
+TEST_CASE("memory is flat over 10,000 steps, and a warm step allocates nothing") {
+  manual_seed(0);
+  nn::Sequential net{nn::Linear(2, 8), nn::Tanh(), nn::Linear(8, 2)};
+  optim::Adam adam(net.parameters(), {.lr = 0.01});
+  const Tensor x = tensor({{0.0, 0.0}, {0.0, 1.0}, {1.0, 0.0}, {1.0, 1.0}});
+  const Tensor y = tensor({0, 1, 1, 0});
+  std::function<void()> step = [&] {
+    adam.zero_grad();
+    nn::cross_entropy(net(x), y).backward();
+    adam.step();
+  };
+  if (GENERATE(false, true)) step = compile(step);
+
+  for (int i = 0; i < 3; ++i) step();
+  const MemoryStats warm = memory_stats();
+  for (int i = 0; i < 10000; ++i) step();
+  const MemoryStats after = memory_stats();
+  CHECK(after.system_allocations == warm.system_allocations);
+  CHECK(after.live_bytes == warm.live_bytes);
+  CHECK(after.cached_bytes == warm.cached_bytes);
+  CHECK_THAT(net(x).argmax(1), Equals(y));
+}

@@ -1,0 +1,180 @@
+// CSV: a file as people save it reads like a clean one, or is refused with its line and column.
+#include <locale>
+
+#include "scratch.hpp"
+#include "testing.hpp"
+
+using namespace std::literals;
+
+namespace {
+
+using Strings = std::vector<std::string>;
+
+data::Table table_of(const std::string& text, const data::CsvOptions& options = {}) {
+  const Scratch scratch;
+  return data::load_csv(scratch.write("table.csv", text), options);
+}
+
+std::vector<float> column_a(const std::string& text, const data::CsvOptions& options = {}) {
+  return table_of(text, options).numbers({"a"}).to_vector<float>();
+}
+
+}  // namespace
+
+TEST_CASE("the same table reads the same however it was saved") {
+  const std::string text = GENERATE(
+      as<std::string>(), "leaf_size,mass,kind\n1.5,1065,oak\n-2,0.25,elm\n",
+      "leaf_size;mass;kind\n1,5;1065;oak\n-2;0,25;elm\n",
+      "leaf_size\tmass\tkind\n1,5\t1065\toak\n-2\t0,25\telm\n",
+      "leaf_size|mass|kind\n1.5|1065|oak\n-2|0.25|elm",
+      "leaf_size,mass,kind\n\"1,5\",1065,oak\n-2,\"0,25\",elm\n",
+      "\xEF\xBB\xBFleaf_size,mass,kind\r\n1.5,1065,oak\r-2,0.25,elm\r\n",
+      "\"leaf_size\";\"mass\";\"kind\"\n\"1.5\";\"1065\";\" oak\"\n\"-2\";\"0.25\";\"elm\"\n",
+      "\n leaf_size , mass, kind \n\n1.5, 1065 , oak\n  \n-2, 0.25, \"elm\"\n,,\n\n",
+      "Trees, by size\n\nleaf_size,mass,kind\n1.5,1065,oak\n-2,0.25,elm\n",
+      "Trees;;\nExported:;today;\nleaf_size;mass;kind\n1,5;1065;oak\n-2;0,25;elm\n",
+      "leaf\u00a0size,mass\u00a0,kind\n1.5\u00a0,\u20091065,oak\u00a0\n\u00a0\n-2,0.25,\u3000elm\n",
+      "sep=;\nleaf_size;mass;kind;\n1,5;1065;oak;\n-2;0,25;elm;\n",
+      "Leaf Size,MASS,Kind\n+15e-1,1.065E3,oak,\n-2.,.25,elm,\n",
+      ",kind,note,mass,leaf_size\n0,oak,\"two\nlines\",1065,1.5\n1,elm,,0.25,-2\n");
+  CAPTURE(text);
+  const data::Table table = table_of(text);
+  CHECK(equal(table.numbers({"leaf_size", "mass"}), tensor({{1.5, 1065.0}, {-2.0, 0.25}})));
+  const auto [indices, classes] = table.labels("kind");
+  CHECK(classes == Strings{"elm", "oak"});
+  CHECK(equal(indices, tensor({1, 0})));
+}
+
+TEST_CASE("a cell that is not a number is reported with its line and column") {
+  const std::string cell = GENERATE("", "NaN", "inf", "1.5x", "n/a", "#DIV/0!", "1e999", "1e39",
+                                    "0x10", "+-1", "\"1,234.5\"");
+  CAPTURE(cell);
+  // The line is the one an editor shows: blank lines and those inside quotes count.
+  CHECK_THROWS_WITH(column_a("b,a\r\n\"x\r\ny\",1.5\r\n\r\nz," + cell + "\r\n"),
+                    Mentions("line 5, column 2 (\"a\")"));
+}
+
+TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
+  const auto [text, cause] = GENERATE(table<std::string, std::string>({
+      {"a,b\n1,2\n3\n4,5\n", "line 3 ends before column 2"},
+      {"a,b\n1,2\n3,4,5\n6,7\n", "line 3, column 3: \"5\" has no name"},
+      {"1.5,2\n3,4\n", "should name the columns"},
+      {"a\n1,5\n2,5\n", "should name the columns"},
+      {"a,b\n", "no rows"},
+      {"\n,,\n", "no table"},
+      {"a,b\nkg,m\n1,2\n", "units"},
+      {"a,a\n1,2\n", "both called"},
+      {"x,y\n1,2\n", "no column \"a\". The header on line 1 has \"x\", \"y\""},
+      {"a,b\n1,\"x\n2,y\n3,z\n", "line 2 has a quote"},
+      {"a,b\n1,\"x\n2,\"y\"\n", "line 2 has a quote"},
+      {"a;b\n1.234;x\n", "ambiguous"},
+      {"a;b\n1,234;x\n", "ambiguous"},
+      {"a\tb\n950\tx\n1.234\ty\n", "line 3, column 1 (\"a\"): \"1.234\" is ambiguous"},
+      {"a|b\n-1.234|x\n950|y\n", "ambiguous"},
+      {"a,b\n950,x\n1.234,y\n", "ambiguous"},
+      {"a,b\n12.5%,x\n", "sign or unit"},
+      {"Sales, by year\na,b\n1,2\n", "Line 2 has that name: if it names the columns, give"},
+      {"Sales, by year, net\na,b\n1,2\n3,4\n", "If line 1 is a title, give the header line"},
+      {"Sales,Q3\na,b,c\n1,2,\n3,4,\n", "If line 1 is a title, give the header line"},
+      {"Lab, May\na;b, cm\nx;1,5\ny;2,5\n", "If \";\" divides the cells, give the separator"},
+      {"a,b\n\"1,234\",x\n", "thousands"},
+      {"a;b\n1\u00a0234,5;0,5\n", "thousands"},
+      {"a;b\n1.234;0,5\n", "not a number with a decimal comma"},
+      {"a,b\n1,caf\xe9\n", "line 2 has another encoding"},
+      {"\xff\xfe"
+       "a\0,\0b\0"s,
+       "UTF-16"},
+  }));
+  CAPTURE(text);
+  CHECK_THROWS_WITH(column_a(text), Mentions(cause));
+}
+
+TEST_CASE("evidence elsewhere in the file, or an option, settles a doubt") {
+  CHECK(column_a("a;b\n1,125;0,5\n") == std::vector{1.125F});
+  CHECK(column_a("a;b\n1.125;x\n", {.decimal = '.'}) == std::vector{1.125F});
+  CHECK(column_a("a\n1,5\n", {.separator = ';'}) == std::vector{1.5F});
+  CHECK(column_a("A \"title\na,2020\n1,2\n", {.header_line = 2}) == std::vector{1.0F});
+  CHECK(column_a("a\tb\n950\t0.5\n1.125\t2\n") == std::vector{950.0F, 1.125F});
+  CHECK(column_a("a\tb\n2.250\t1\n1.125\t2\n") == std::vector{2.25F, 1.125F});
+  CHECK(column_a("a\tb\n950\tx\n1.125\ty\n", {.decimal = '.'}) == std::vector{950.0F, 1.125F});
+  CHECK(column_a("Sales, by year\na,b\n1,2\n", {.header_line = 2}) == std::vector{1.0F});
+  CHECK(column_a("A,a\n1,2\n") == std::vector{2.0F});
+}
+
+TEST_CASE("neither titles nor cells mislead the search for the separator") {
+  CHECK(column_a("Run 3, lab\nBerlin, May\na;b\n1,5;x\n2,5;y\n") == std::vector{1.5F, 2.5F});
+  CHECK(column_a("a,tags\n1,x;y\n2,y;z\n") == std::vector{1.0F, 2.0F});
+}
+
+TEST_CASE("the program's locale changes neither what is read nor what is written") {
+  struct DecimalComma : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+  };
+  const std::locale before = std::locale::global(std::locale(std::locale(), new DecimalComma));
+  CHECK(column_a("a,b\n1.5,2\n") == std::vector{1.5F});
+  CHECK(data::to_csv({{"a", tensor({1.5})}}) == "\"a\"\n1.5\n");
+  std::locale::global(before);
+}
+
+TEST_CASE("a missing label is not a class") {
+  CHECK_THROWS_WITH(table_of("a,b\n1,x\n2,\n3,x\n").labels("b"), Mentions("line 3, column 2"));
+  const std::string mark = GENERATE("NaN", "NA", "null", "NULL", "?", "-", "None", "#REF!", "\\N");
+  const std::string text = "a,b\n1,x\n2," + mark + "\n";
+  CHECK_THROWS_WITH(table_of(text).labels("b"), Mentions("line 3, column 2", "missing value"));
+  CHECK(table_of(text, {.keep_labels = {mark}}).labels("b").classes == Strings{mark, "x"});
+}
+
+TEST_CASE("labels that are the same number, or differ only in the kind of space, are one class") {
+  const auto [indices, classes] = table_of("a\n1.0\n10\n1\n2\n-0\n0\nother\n").labels("a");
+  CHECK(classes == Strings{"0", "1", "2", "10", "other"});
+  CHECK(equal(indices, tensor({1, 3, 1, 2, 0, 0, 4})));
+
+  const auto classes_of = [](const std::string& text) {
+    return table_of(text).labels("a").classes;
+  };
+  CHECK(classes_of("a;b\n1,0;x\n1;x\n") == Strings{"1"});
+  CHECK(classes_of("a\nred oak\u00a0\nred\u00a0oak\n\u200bred oak\n") == Strings{"red oak"});
+  CHECK(classes_of("a\n9007199254740992\n9007199254740993\n").size() == 2);
+}
+
+TEST_CASE("a column of spoilt numbers is not text") {
+  const auto is_text = [](const std::string& first, const std::string& rest) {
+    return table_of("a,b\n" + first + ",1\n" + rest + ",2\n" + rest + ",3\n", {.separator = ','})
+        .is_text("a");
+  };
+  for (const char* cell :
+       {"NaN", "", "inf", "$12", "-$1.50", "12 €", "USD 12", "12.5%", "(3)", "70 kg", "<5", "−2"}) {
+    CAPTURE(cell);
+    CHECK(!is_text(cell, cell));
+  }
+  for (const char* cell :
+       {"oak", "A1", "class 2", "2nd", "1-low", "2024-01-31", "12 Main Street"}) {
+    CAPTURE(cell);
+    CHECK(is_text(cell, cell));
+  }
+  CHECK(is_text("7 Up", "cola"));
+  CHECK(is_text("a rare note", ""));
+  CHECK(!is_text("1.5", "oak"));
+}
+
+TEST_CASE("a table past the size limit is refused without being read") {
+  const Scratch scratch;
+  std::filesystem::resize_file(scratch.write("huge.csv", "a\n"), int64_t{3} << 30);  // a hole
+  CHECK_THROWS_WITH(data::load_csv(scratch.path("huge.csv")), Mentions("limit for CSV is 2 GiB"));
+}
+
+TEST_CASE("a saved table reads back exactly, and its text stays text") {
+  const Scratch scratch;
+  const Strings labels{"a,\"b\"", "two\nlines", "größe", "-1"};
+  const Tensor numbers = tensor({0.1, 1.125, -1e-30, 3e20});
+  data::save_csv(scratch.path("csv"), {{"label", labels}, {"x;y", numbers}});
+  const data::Table table = data::load_csv(scratch.path("csv"));
+  CHECK(table.text("label") == labels);
+  CHECK(equal(table.numbers({"x;y"}).flatten(), numbers));
+
+  CHECK(column_a(data::to_csv({{"a", tensor({950.0, 1.125})}})) == std::vector{950.0F, 1.125F});
+
+  CHECK(data::to_csv({{"=h", Strings{"=1+1", " @x", "-a", "+b"}}}) ==
+        "\"'=h\"\n\"'=1+1\"\n\"' @x\"\n\"'-a\"\n\"'+b\"\n");
+  CHECK_THROWS_WITH(data::to_csv({{"a", labels}, {"b", ones({3})}}), Mentions("has 3 rows"));
+}
