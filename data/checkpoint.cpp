@@ -7,6 +7,7 @@
 #include <wick/files.hpp>
 
 #include "file.hpp"
+#include "job.hpp"
 #include "text.hpp"
 
 namespace wick::data {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr const char* kVersionKey = "wick_checkpoint_version";
 constexpr const char* kVersion = "1";
+constexpr const char* kGenerators = "ranks.random";  // only from a job of several processes
 
 // Seeds and offsets are unsigned, and Wick has no uint64. The cast keeps all their bits.
 template <Integer T>
@@ -56,6 +58,22 @@ struct Generator {
 };
 constexpr Generator kGenerator;
 
+// What a process is doing, for the error if the others of its job are not doing the same.
+std::string describe(std::string_view method, const std::string& path) {
+  return fmt::format("Checkpoint::{} of {}, which every rank must call", method, path);
+}
+
+// Takes them out of `state`, since they are the job's and no part's.
+Tensor take_generators(StateDict& state, const std::string& path) {
+  if (!state.contains(kGenerators)) return {};
+  Tensor saved = state[kGenerators];
+  if (saved.dtype() != DType::int64 || saved.dim() != 2 || saved.size(1) != 2) {
+    refuse(path, "{} is {}{}, not int64[ranks, 2].", kGenerators, saved.dtype(), saved.shape());
+  }
+  state.erase(kGenerators);
+  return saved;
+}
+
 }  // namespace
 
 StateDict Position::state_dict() const {
@@ -71,7 +89,7 @@ void Position::load_state_dict(const StateDict& state) { *this = to_position(sta
 Checkpoint::Checkpoint(std::string path, std::vector<Part> parts)
     : path_(std::move(path)), parts_(std::move(parts)) {
   parts_.emplace_back("random", kGenerator);
-  std::set<std::string> names;
+  std::set<std::string> names = {"ranks"};
   for (const Part& part : parts_) {
     if (part.name.find('.') != std::string::npos || !names.insert(part.name).second) {
       fail<ValueError>("Checkpoint: the name {} has a dot in it or is taken.", quote(part.name));
@@ -80,14 +98,20 @@ Checkpoint::Checkpoint(std::string path, std::vector<Part> parts)
 }
 
 void Checkpoint::save() const {
-  StateDict state;
-  for (const Part& part : parts_) state.merge(part.name + ".", part.get());
-  state.metadata[kVersionKey] = kVersion;
-  save_safetensors(path_, state);
+  const Job& job = Job::current();
+  const Tensor generators = job.gather_generators(describe("save", path_));
+  job.on_leader(describe("save", path_), [&] {
+    StateDict state;
+    for (const Part& part : parts_) state.merge(part.name + ".", part.get());
+    if (generators.defined()) state.set(kGenerators, generators);
+    state.metadata[kVersionKey] = kVersion;
+    save_safetensors(path_, state);
+    return true;
+  });
 }
 
 void Checkpoint::load() const {
-  const StateDict state = load_safetensors(path_, Device::cpu());
+  StateDict state = load_safetensors(path_, Device::cpu());
   const auto version = state.metadata.find(kVersionKey);
   if (version == state.metadata.end()) {
     refuse(path_, "this is a safetensors file but not a checkpoint: it has no {}.", kVersionKey);
@@ -96,6 +120,7 @@ void Checkpoint::load() const {
     refuse(path_, "this checkpoint has format version {}, and this Wick reads version {}.",
            quote(version->second), kVersion);
   }
+  const Tensor generators = take_generators(state, path_);
 
   // A part that nobody takes would be lost by the next save.
   std::set<std::string> unclaimed;
@@ -113,17 +138,20 @@ void Checkpoint::load() const {
     }
   }
   for (const Part& part : parts_) part.set(state.under(part.name + "."));
+  Job::current().restore_generators(describe("load", path_), generators);
 }
 
 bool Checkpoint::resume() const {
   // Only a missing file means a fresh start. Any other trouble is for `load` to report.
-  std::error_code ignored;
-  if (std::filesystem::status(path_, ignored).type() == std::filesystem::file_type::not_found) {
-    require_writable(path_);
-    return false;
-  }
-  load();
-  return true;
+  const bool found = Job::current().on_leader(describe("resume", path_), [this] {
+    std::error_code ignored;
+    const bool is_missing =
+        std::filesystem::status(path_, ignored).type() == std::filesystem::file_type::not_found;
+    if (is_missing) require_writable(path_);
+    return !is_missing;
+  });
+  if (found) load();
+  return found;
 }
 
 }  // namespace wick::data

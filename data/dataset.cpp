@@ -6,6 +6,7 @@
 #include <wick/ops.hpp>
 
 #include "check.hpp"
+#include "job.hpp"
 
 namespace wick::data {
 namespace {
@@ -18,6 +19,11 @@ Tensor replay_permutation(int64_t n, RandomState state, Device device) {
   } const restore;
   set_rng_state(state);
   return randperm(n, {.device = device});
+}
+
+// Shares of a batch fit together only if every rank has the same order.
+bool follows_leader(const BatchOptions& options) {
+  return options.shuffle && options.world_size > 1 && !options.seed;
 }
 
 // The first `test_rows` of `order` are for testing, and the others for training.
@@ -67,17 +73,13 @@ Split Dataset::split_every(int64_t n) const {
 }
 
 Batches::Batches(Dataset data, int64_t batch_size, const BatchOptions& options)
-    : data_(std::move(data)),
-      options_(options),
-      batch_size_(batch_size),
-      rows_(data_.size()),
-      seed_(options.seed.value_or(0)) {
+    : data_(std::move(data)), options_(options), batch_size_(batch_size), rows_(data_.size()) {
   if (batch_size < 1) fail<ValueError>("batches: the size must be at least 1, not {}.", batch_size);
   if (options.rank < 0 || options.rank >= options.world_size) {
     fail<ValueError>("batches: there is no rank {} among {}.", options.rank, options.world_size);
   }
-  if (options.shuffle && options.world_size > 1 && !options.seed) {
-    fail<ValueError>("batches: to shuffle alike, the ranks need a common .seed.");
+  if (follows_leader(options) && options.world_size != Job::current().size()) {
+    fail<ValueError>("batches: to shuffle alike, the ranks need distributed::share or a .seed.");
   }
 }
 
@@ -95,19 +97,22 @@ Batches::Iterator Batches::begin() const {
                        rows_);
     }
     state = from.order;
-    seed_ = state.seed;  // so that later passes, too, are those of the unbroken run
   } else if (options_.seed) {
     // While the seed stays the same, each pass takes the next stretch of its sequence.
-    const bool follows = from.epoch > 0 && from.order.seed == seed_;
-    state = {seed_, follows ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
+    const bool follows = from.epoch > 0 && from.order.seed == *options_.seed;
+    state = {*options_.seed, follows ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
+  } else if (follows_leader(options_)) {
+    state = Job::current().leaders_generator();
   }
   own_position_ = {.epoch = from.epoch + 1, .order = state};
 
+  // Only a fresh draw from this thread's own generator moves that on.
+  const bool is_replayed = from.row != 0 || options_.seed || state != get_rng_state();
   Iterator first{this, from.row, {}, state};
   const Device device = data_.x.device();
   if (!options_.shuffle) {
     first.order = arange(rows_, {.device = device});
-  } else if (from.row != 0 || options_.seed) {
+  } else if (is_replayed) {
     first.order = replay_permutation(rows_, state, device);
   } else {
     first.order = randperm(rows_, {.device = device});

@@ -7,5 +7,6 @@ links += [zlib, libcsv]
 
 parts += static_library('wick-data',
   'bytes.cpp', 'checkpoint.cpp', 'curve.cpp', 'dataset.cpp', 'fashion_mnist.cpp', 'file.cpp',
-  'grid.cpp', 'idx.cpp', 'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'table.cpp', 'text.cpp',
+  'grid.cpp', 'idx.cpp', 'job.cpp', 'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'table.cpp',
+  'text.cpp',
   include_directories: data_public, dependencies: [tensor_dep, json, zlib, libcsv, threads])

@@ -8,6 +8,7 @@
 #include <wick/progress.hpp>
 
 #include "check.hpp"
+#include "job.hpp"
 
 namespace wick::data {
 namespace {
@@ -28,6 +29,7 @@ double now() {
 
 ProgressBar::ProgressBar(int64_t total, ProgressOptions options)
     : total_(total), options_(std::move(options)) {
+  if (!options_.quiet) options_.quiet = !Job::current().is_leader();
   if (!options_.live) options_.live = options_.out == nullptr && ::isatty(STDERR_FILENO) == 1;
   if (options_.out == nullptr) options_.out = &std::cerr;
   started_at_ = drawn_at_ = now();
@@ -41,11 +43,11 @@ void ProgressBar::show(const std::string& name, const Tensor& value) {
   if (value.numel() != 1) {
     fail<ShapeError>("show: {} must be one number, but its shape is {}.", name, value.shape());
   }
-  if (!options_.quiet) shown_.set(name, value.detach());
+  if (!*options_.quiet) shown_.set(name, value.detach());
 }
 
 void ProgressBar::update(int64_t done) {
-  if (options_.quiet) return;
+  if (*options_.quiet) return;
   if (done == 0) {
     started_at_ = drawn_at_ = now();
   } else if (done >= total_ || (*options_.live && now() - drawn_at_ >= kSecondsBetweenDrawings)) {

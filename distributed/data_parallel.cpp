@@ -100,6 +100,12 @@ std::string describe_step(const optim::Optimizer& optimizer) {
 
 }  // namespace
 
+data::BatchOptions share(data::BatchOptions options) {
+  options.rank = rank();
+  options.world_size = world_size();
+  return options;
+}
+
 DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
                            const DataParallelOptions& options)
     : model_(model), optimizer_(&optimizer), options_(options) {
@@ -116,7 +122,7 @@ DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
     const auto is_it = [&](const Parameter& other) { return other.is_same(parameter); };
     if (std::ranges::none_of(in_model, is_it)) take_first(parameter.name, parameter);
   }
-  separate_generators();
+  separate_generators("DataParallel");
 }
 
 void DataParallel::step(int64_t rows) const {

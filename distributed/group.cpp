@@ -21,6 +21,18 @@ bool was_launched() {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
+// Under the launcher of another MPI, each process would take itself for a whole job of one.
+void require_launched_alone() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    const char* launched = std::getenv(name);
+    if (launched == nullptr || std::string_view(launched) == "1") continue;
+    fail<DistributedError>(
+        "the launcher started {} processes ({}), but MPI finds one. Use the mpirun of the MPI that "
+        "Wick was built with.",
+        launched, name);
+  }
+}
+
 // Empty if there is none. The ranks compare hashes, and send the words only to explain a mismatch.
 std::string find_disagreement(const std::string& call) {
   if (world_size() == 1) return {};
@@ -44,7 +56,9 @@ Place join() {
   const bool is_ours = !mpi::is_started();
   if (is_ours && !was_launched()) return {};
   const Place place = mpi::join();
+  if (place.world_size == 1) require_launched_alone();
   if (is_ours) std::atexit(leave);
+  if (place.world_size > 1) become_one_job();
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
     set_num_threads(std::min(get_num_threads(), place.cores));
   }

@@ -19,7 +19,10 @@ std::string broadcast_text(std::string text, int source);  // needs a roll call 
 void sum_as(std::string_view name, const Tensor& x);
 void broadcast_as(std::string_view name, const Tensor& x, int source);
 
-// Reseeds each rank that has the seed of a lower one, and no other (generators.cpp).
-void separate_generators();
+// Reseeds each rank that has the seed of a lower one, and no other (job.cpp).
+void separate_generators(const std::string& call);
+
+// Tells checkpoints, batches and progress bars of the other ranks. Not a collective (job.cpp).
+void become_one_job();
 
 }  // namespace wick::distributed

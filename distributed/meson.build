@@ -15,9 +15,9 @@ if not mpi.found()
 endif
 links += mpi
 
-distributed_sources = ['collectives.cpp', 'data_parallel.cpp', 'generators.cpp', 'group.cpp',
+distributed_sources = ['collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'job.cpp',
                        mpi.found() ? 'mpi.cpp' : 'mpi_absent.cpp']
-distributed_headers = public_headers
+distributed_headers = public_headers + include_directories('../data')
 
 # NCCL is opened at run time, so building needs only its header.
 has_nccl = false

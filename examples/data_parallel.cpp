@@ -38,19 +38,19 @@ void train_on(const data::Dataset& train, nn::Sequential& net, const Flags& flag
     return loss;
   });
 
-  const bool is_first = distributed::rank() == 0;
+  // Every rank makes these calls, but only rank 0 writes the file and draws the bar.
   data::Position position;
-  const distributed::Checkpoint checkpoint(
-      flags.checkpoint, {{"model", net}, {"optimizer", adam}, {"position", position}});
+  const data::Checkpoint checkpoint(flags.checkpoint,
+                                    {{"model", net}, {"optimizer", adam}, {"position", position}});
   const bool checkpoints = !flags.checkpoint.empty();
-  if (checkpoints && checkpoint.resume() && is_first) {
+  if (checkpoints && checkpoint.resume() && distributed::rank() == 0) {
     std::cout << "resumed from " << flags.checkpoint << " after epoch " << position.epoch << '\n';
   }
 
   while (position.epoch < flags.epochs) {
     auto batches = data::progress(
         train.batches(128, distributed::share({.shuffle = true, .position = &position})),
-        {.label = "epoch " + std::to_string(position.epoch + 1), .quiet = !is_first});
+        {.label = "epoch " + std::to_string(position.epoch + 1)});
     for (auto [x, y] : batches) batches.show("loss", step(x, y));
     if (checkpoints) checkpoint.save();
   }

@@ -149,6 +149,7 @@ View Interpreter::byte_range(int64_t id, int64_t offset, int64_t count) const {
 }
 
 void Interpreter::write(Reader& message) {
+  const detail::Override<const char*> origin(detail::modes.op, "upload");
   const int64_t id = message.integer();
   const int64_t offset = message.integer();
   const ByteSpan data = message.rest();

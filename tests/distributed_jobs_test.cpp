@@ -44,8 +44,8 @@ TEST_CASE("six steps, each of them saved, with trouble in the fourth", "[.victim
   optim::Adam adam(net.parameters());
   const distributed::DataParallel parallel(net, adam);
   data::Position position;
-  const distributed::Checkpoint checkpoint(
-      "run", {{"model", net}, {"optimizer", adam}, {"position", position}});
+  const data::Checkpoint checkpoint("run",
+                                    {{"model", net}, {"optimizer", adam}, {"position", position}});
   checkpoint.resume();
 
   for (; position.epoch < 6; checkpoint.save()) {
@@ -75,6 +75,13 @@ TEST_CASE("a rank that dies ends the job with an error, and the checkpoint is wh
   }
 }
 
+TEST_CASE("the launcher of another MPI is an error, not many jobs of one", "[jobs]") {
+  const Scratch scratch;
+  const std::string example = "'" + setting("WICK_EXAMPLES") + "/data_parallel' --device cpu";
+  CHECK(run(scratch, "PMI_RANK=1 PMI_SIZE=2 " + example) != 0);
+  CHECK_THAT(scratch.read("log"), Mentions("started 2 processes", "mpirun"));
+}
+
 TEST_CASE("data_parallel learns the same with mpirun as without, and speaks once", "[jobs]") {
   const Scratch scratch;
   write_mnist_part(scratch, "train", 601);
@@ -93,6 +100,10 @@ TEST_CASE("data_parallel learns the same with mpirun as without, and speaks once
   for (const auto& [name, weights] : load_safetensors(scratch.path("one"))) {
     CHECK((two[name] - weights).abs().max().item<double>() <= 1e-5);
   }
+
+  // The ranks' checkpoint serves one process too.
+  REQUIRE(run(scratch, example + " --checkpoint run --save resumed") == 0);
+  CHECK((scratch.read("resumed") == scratch.read("two")));
 
   // Only rank 0 looks at this path, so only it can find the mistake.
   CHECK(run(scratch, "mpirun -n 2 " + example + " --save no/such/folder") != 0);

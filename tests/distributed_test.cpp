@@ -257,8 +257,8 @@ TEST_CASE("the ranks follow one process for 100 steps, and hold the same weights
     };
     const auto compiled = compile(step);
     for (int epoch = 0; epoch < 20; ++epoch) {
-      data::BatchOptions options = share({.shuffle = true});
-      if (!is_shared) options = {.shuffle = true, .seed = options.seed};
+      data::BatchOptions options{.shuffle = true};
+      if (is_shared) options = share(options);
       for (auto [x, y] : train.batches(30, options)) is_compiled ? compiled(x, y) : step(x, y);
       schedule.step();
     }
@@ -296,7 +296,27 @@ TEST_CASE("the shares of a shuffled pass hold every row once", "[ranks]") {
   for (auto [x, y] : numbers.batches(10, share({.shuffle = true}))) seen.index_put_(x, 1, true);
   all_reduce(seen);
   CHECK_THAT(seen, Equals(ones({37})));
-  CHECK(share({.shuffle = true}).seed != share({.shuffle = true}).seed);
+}
+
+TEST_CASE("only rank 0 draws a progress bar, unless another asks to", "[ranks]") {
+  const auto draws = [](std::optional<bool> quiet) {
+    std::ostringstream log;
+    for ([[maybe_unused]] int step : data::progress(std::vector{1}, {.quiet = quiet, .out = &log}))
+      continue;
+    return !log.str().empty();
+  };
+  CHECK(draws(std::nullopt) == (rank() == 0));
+  CHECK(draws(false));
+}
+
+TEST_CASE("gradients that the optimizer does not hold are averaged too", "[ranks]") {
+  const DeviceGuard guard = on_my_device();
+  const nn::Linear layer(1, 1);
+  optim::SGD sgd({layer.weight});
+  const DataParallel parallel(layer, sgd);
+  (layer.bias * (2 * rank() + 1)).sum().backward();
+  parallel.average_gradients(1);
+  CHECK_THAT(layer.bias.grad(), Equals({world_size()}));
 }
 
 TEST_CASE("buffers start from rank 0's, and follow them unless told not to", "[ranks]") {
@@ -317,20 +337,25 @@ TEST_CASE("dropout differs between ranks, and a checkpoint resumes it bit for bi
   const DeviceGuard guard = on_my_device();
   const Scratch scratch;
   const data::Dataset train = made_up_data(50);
+  const bool reuses_batches = GENERATE(false, true);
 
-  // Runs to the end of the third epoch, or saves and stops after `steps`.
-  const auto run = [&](const std::string& name, int steps) {
+  // Saves and stops after `steps`, or at the end of `last_epoch`.
+  const auto run = [&](const std::string& name, int steps, int last_epoch = 3) {
     manual_seed(0);
     nn::Sequential net{nn::Linear(8, 16), nn::BatchNorm1d(16), nn::Dropout(0.5), nn::Linear(16, 3)};
     optim::Adam adam(net.parameters());
     const DataParallel parallel(net, adam);
     check_different_on_all_ranks(nn::dropout(ones({64}), 0.5));
     data::Position position;
-    const Checkpoint checkpoint(shared_path(scratch, name),
-                                {{"model", net}, {"optimizer", adam}, {"position", position}});
+    const data::Checkpoint checkpoint(
+        shared_path(scratch, name), {{"model", net}, {"optimizer", adam}, {"position", position}});
     checkpoint.resume();
+    const auto make_batches = [&] {
+      return train.batches(20, share({.shuffle = true, .position = &position}));
+    };
+    const data::Batches reused = make_batches();
     while (position.epoch < 3) {
-      for (auto [x, y] : train.batches(20, share({.shuffle = true, .position = &position}))) {
+      for (auto [x, y] : reuses_batches ? reused : make_batches()) {
         adam.zero_grad();
         nn::cross_entropy(net(x), y).backward();
         parallel.step(x.size(0));
@@ -338,28 +363,33 @@ TEST_CASE("dropout differs between ranks, and a checkpoint resumes it bit for bi
         checkpoint.save();
         return flattened(net.state_dict());
       }
+      checkpoint.save();
+      if (position.epoch == last_epoch) break;
     }
     return flattened(net.state_dict());
   };
 
   const Tensor unbroken = run("unbroken", 100);
   check_same_on_all_ranks(unbroken);
-  run("broken", 2);  // in the middle of an epoch
-  run("broken", 4);  // at the end of the next
+  run("broken", 100, 1);  // between two epochs
+  run("broken", 2);       // in the middle of one
+  run("broken", 1);       // after its last step
   CHECK_THAT(run("broken", 100), Equals(unbroken));
-  CHECK(scratch.files() == (rank() == 0 ? 1 : 0));
+  CHECK(scratch.files() == (rank() == 0 ? 2 : 0));
 }
 
 TEST_CASE("a checkpoint from fewer ranks still gives each its own random numbers", "[ranks]") {
   const Scratch scratch;
   const std::string path = shared_path(scratch, "run");
   manual_seed(7);
-  const Checkpoint checkpoint(path, {});
+  const data::Checkpoint checkpoint(path, {});
   CHECK_FALSE(checkpoint.resume());
   checkpoint.save();
-  if (rank() == 0) {
+  const bool was_alone = GENERATE(false, true);
+  if (rank() == 0 && world_size() > 1) {
     StateDict state = load_safetensors(path);
     state.set("ranks.random", state["ranks.random"].narrow(0, 0, 1));
+    if (was_alone) state.erase("ranks.random");
     save_safetensors(path, state);
   }
   manual_seed(8);
@@ -370,7 +400,15 @@ TEST_CASE("a checkpoint from fewer ranks still gives each its own random numbers
 
 TEST_CASE("every rank hears of a checkpoint that cannot be written", "[ranks]") {
   const Scratch scratch;
-  const Checkpoint checkpoint(shared_path(scratch, "no/such/folder"), {});
+  const data::Checkpoint checkpoint(shared_path(scratch, "no/such/folder"), {});
   CHECK_THROWS_AS(checkpoint.resume(), FileError);
   CHECK_THROWS_WITH(checkpoint.save(), Mentions("no/such/folder"));
+}
+
+TEST_CASE("ranks that name different checkpoints are told so, and write none", "[ranks]") {
+  if (world_size() == 1) return;
+  const Scratch scratch;  // another folder on each rank
+  const data::Checkpoint checkpoint(scratch.path("run"), {});
+  CHECK_THROWS_WITH(checkpoint.save(), Mentions("Checkpoint::save", "every rank must call"));
+  CHECK(scratch.files() == 0);
 }

@@ -131,12 +131,18 @@ if has_remote
          args: [wick_server, wick_tests, '--filenames-as-tags', filter],
          suite: 'remote', timeout: 600, is_parallel: false)
   endforeach
-  test('server', executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',
-                            objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
-                            dependencies: [wick_dep, remote_dep, catch2],
-                            override_options: quick_build),
-       env: {'WICK_SERVER': wick_server.full_path()}, depends: wick_server,
+  remote_tests = executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',
+    objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+    dependencies: [wick_dep, remote_dep, catch2], override_options: quick_build)
+  server_env = {'WICK_SERVER': wick_server.full_path()}
+  test('server', remote_tests, env: server_env, depends: wick_server,
        suite: 'remote', timeout: 600, is_parallel: false)
+  if cli11.found()
+    test('example', remote_tests, args: '[example]',
+         env: server_env + {'WICK_FASHION_MNIST': examples['fashion_mnist'].full_path()},
+         depends: [wick_server, examples['fashion_mnist']],
+         suite: 'remote', timeout: 600, is_parallel: false)
+  endif
 endif
 
 # Cases tagged [.gpu] need one, and are hidden from a run that does not ask for them.

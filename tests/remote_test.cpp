@@ -98,6 +98,20 @@ TEST_CASE("training on a server gives the local weights, bit for bit") {
   CHECK(trained_weights(far, compiled) == trained_weights(Device::cpu(), compiled));
 }
 
+TEST_CASE("fashion_mnist saves the same weights from a server as from the CPU", "[.example]") {
+  const ServerProcess process;
+  const Scratch scratch;
+  write_mnist_part(scratch, "train", 600);
+  write_mnist_part(scratch, "t10k", 20);
+  const auto weights_from = [&](const std::string& device) {
+    const std::string command = "cd '" + scratch.folder() + "' && \"$WICK_FASHION_MNIST\" " +
+                                "--data . --save weights --device " + device + " > log 2>&1";
+    REQUIRE(std::system(command.c_str()) == 0);
+    return scratch.read("weights");
+  };
+  CHECK((weights_from("remote:" + process.address()) == weights_from("cpu")));
+}
+
 TEST_CASE("the server fuses a compiled function, and plans it once") {
   const remote::Server server = serve();
   const Device far = connect_to(server.address());
@@ -180,6 +194,8 @@ TEST_CASE("a failure on the server is thrown at the next read, once, and names i
 
   ones({1 << 20});
   CHECK_THROWS_WITH(synchronize(), Mentions("ones", "limit of 1 MiB"));
+  zeros({1 << 20}, {.device = Device::cpu()}).to(current_device());
+  CHECK_THROWS_WITH(synchronize(), Mentions("upload", "limit of 1 MiB"));
   std::vector<Tensor> halves{ones({1 << 17}), ones({1 << 17}), ones({1 << 17})};
   CHECK_THROWS_AS(synchronize(), OutOfMemoryError);
   halves.clear();

@@ -8,6 +8,9 @@
 //
 // It is one safetensors file. Each part's tensors go under its name ("model.0.weight"), and this
 // thread's random state is always among them.
+//
+// In a data-parallel job every rank makes the same calls, with the same path. Rank 0 writes the
+// file, with the random state of each, and all read it. They need not be as many as saved it.
 #pragma once
 
 #include <wick/state_dict.hpp>

@@ -38,7 +38,7 @@ struct BatchOptions {
   Position* position = nullptr;
 
   // For data-parallel training: cut every batch into `world_size` shares that differ by a row at
-  // most, and take share number `rank`. To shuffle alike, the ranks need the same `seed`.
+  // most, and take share number `rank`. `distributed::share` sets both.
   int64_t rank = 0;
   int64_t world_size = 1;
 };
@@ -92,7 +92,6 @@ class Batches {
   BatchOptions options_;
   int64_t batch_size_;
   int64_t rows_;
-  mutable uint64_t seed_;
   mutable Position own_position_;  // where the next pass starts, if the options have no position
 };
 

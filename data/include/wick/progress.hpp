@@ -16,7 +16,7 @@ namespace wick::data {
 
 struct ProgressOptions {
   std::string label{};
-  bool quiet = false;           // print and read nothing, as all ranks but one should
+  std::optional<bool> quiet{};  // print and read nothing; by default, on all ranks but 0
   std::ostream* out = nullptr;  // by default, standard error
   std::optional<bool> live{};   // redraw in place; by default, if writing to a terminal
 };

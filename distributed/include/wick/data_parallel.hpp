@@ -11,10 +11,9 @@
 // The ranks start from the same weights and step by the same gradient, so they stay the same, bit
 // for bit. That gradient is the one a single process would get from the whole batch.
 //
-// Everything here is a collective (distributed.hpp). Read next: data_parallel.cpp.
+// DataParallel's calls are collectives (distributed.hpp). Read next: data_parallel.cpp.
 #pragma once
 
-#include <wick/checkpoint.hpp>
 #include <wick/dataset.hpp>
 #include <wick/distributed.hpp>
 #include <wick/module.hpp>
@@ -22,8 +21,8 @@
 
 namespace wick::distributed {
 
-// `options`, set to take this rank's share of every batch. If they shuffle and have no seed,
-// rank 0 draws one for all, so call this once for each pass.
+// `options`, set to take this rank's share of every batch. The batches are those that rank 0
+// would make alone.
 data::BatchOptions share(data::BatchOptions options = {});
 
 struct DataParallelOptions {
@@ -50,22 +49,6 @@ class DataParallel {
   nn::Module model_;
   optim::Optimizer* optimizer_;
   DataParallelOptions options_;
-};
-
-// A data::Checkpoint that only rank 0 writes, and that holds the random state of every rank. All
-// ranks read it, so they must see one file at `path`. They need not be as many as saved it.
-class Checkpoint {
- public:
-  Checkpoint(std::string path, std::vector<data::Checkpoint::Part> parts);
-
-  void save() const;    // atomic; if it fails, every rank throws
-  bool resume() const;  // loads if the file exists, and says whether it did
-
- private:
-  struct Generators;
-
-  std::shared_ptr<Generators> generators_;
-  data::Checkpoint file_;
 };
 
 }  // namespace wick::distributed

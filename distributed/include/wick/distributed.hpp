@@ -20,9 +20,10 @@ struct DistributedError : Error {
   using Error::Error;
 };
 
-// Joins the group, which the process leaves when it exits. It also lowers the number of threads
-// to this rank's share of the cores, unless OMP_NUM_THREADS is set. Whichever function here is
-// called first does the same, and later calls do nothing.
+// Joins the group, which the process leaves when it exits. From then on, checkpoints and progress
+// bars come from rank 0. It also lowers the number of threads to this rank's share of the cores,
+// unless OMP_NUM_THREADS is set. Whichever function here is called first does the same, and later
+// calls do nothing.
 void init();
 
 int rank();
