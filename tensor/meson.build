@@ -18,11 +18,15 @@ if get_option('blas') != ''
   links += dependency(get_option('blas'))
 endif
 
+# A subproject gets its parent's build type, by default debug, and Eigen is unusably slow in that.
+kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_ndebug=true'] : []
+
 parts += static_library('wick-cpu',
   'cpu/copy.cpp', 'cpu/cpu_backend.cpp', 'cpu/eigen_product.cpp', 'cpu/elements.cpp',
   'cpu/elementwise.cpp', 'cpu/gemm.cpp', 'cpu/generate.cpp', 'cpu/indexing.cpp', 'cpu/matmul.cpp',
-  'cpu/parallel.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp', 'cpu/softmax.cpp', 'cpu/tile_machine.cpp',
-  cpp_args: kernel_args, implicit_include_directories: false,
+  'cpu/parallel.cpp', 'cpu/processor.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp', 'cpu/softmax.cpp',
+  'cpu/tile_machine.cpp',
+  cpp_args: kernel_args, override_options: kernel_options, implicit_include_directories: false,
   dependencies: [tensor_dep, eigen, openmp])
 
 parts += static_library('wick-tensor',

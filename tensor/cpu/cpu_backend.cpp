@@ -7,6 +7,7 @@
 #include "backend.hpp"
 #include "caching_allocator.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/processor.hpp"
 
 namespace wick {
 
@@ -26,6 +27,8 @@ std::byte* allocate_aligned(int64_t bytes) {
 
 class CpuBackend final : public Backend {
  public:
+  CpuBackend() { cpu::require_suitable_processor(); }
+
   std::byte* allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
   void release(std::byte* memory, int64_t bytes) noexcept override {
     allocator_.release(memory, bytes);
