@@ -40,19 +40,18 @@ subdir('distributed')
 libwick = library('wick', link_whole: parts, dependencies: links,
                   version: meson.project_version(), install: true)
 wick_dep = declare_dependency(link_with: libwick, include_directories: public_headers)
-
 meson.override_dependency('wick', wick_dep)
+subdir('package')
 
-foreach folder : ['.', 'tensor', 'autograd', 'compile', 'nn', 'optim', 'data', 'remote',
-                 'distributed']
-  install_subdir(folder / 'include/wick', install_dir: get_option('includedir'))
-endforeach
-import('pkgconfig').generate(libwick, description: 'A small PyTorch-style deep learning framework',
-                             extra_cflags: '-std=c++20')
+# A project that uses Wick as a subproject wants the library alone, unless it says otherwise.
+wants_examples = get_option('examples').disable_auto_if(meson.is_subproject())
+wants_tests = get_option('tests').disable_auto_if(meson.is_subproject())
 
-cli11 = dependency('CLI11', required: get_option('examples'), include_type: 'system')
+cli11 = dependency('CLI11', required: wants_examples, include_type: 'system')
 if cli11.found()
   subdir('examples')
   subdir('bench')
 endif
-subdir('tests')
+if not wants_tests.disabled()
+  subdir('tests')
+endif

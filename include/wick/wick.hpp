@@ -1,6 +1,10 @@
 // All of Wick. Only <wick/eigen.hpp> is left out, for the programs that want it.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Wick needs C++20: compile with -std=c++20, or in Meson set cpp_std=c++20."
+#endif
+
 #include <iostream>
 #include <wick/attention.hpp>
 #include <wick/autograd.hpp>

@@ -1,0 +1,21 @@
+# What `meson install` gives besides the library and wick-server: headers, and two ways to find them.
+foreach folder : ['.', 'tensor', 'autograd', 'compile', 'nn', 'optim', 'data', 'remote',
+                  'distributed']
+  install_subdir('..' / folder / 'include/wick', install_dir: get_option('includedir'))
+endforeach
+
+# Given the library itself, Meson would also list Eigen and nlohmann/json, which users do not need.
+# A program links Wick's own dependencies only if there is no shared library to do so.
+is_static = get_option('default_library') == 'static'
+import('pkgconfig').generate(
+  name: 'wick',
+  description: 'A small PyTorch-style deep learning framework',
+  libraries: ['-L${libdir}', '-lwick'] + (is_static ? links : []),
+  libraries_private: is_static ? [] : links,
+  extra_cflags: '-std=c++20')
+
+foreach name : ['WickConfig.cmake', 'WickConfigVersion.cmake']
+  configure_file(input: name + '.in', output: name,
+                 configuration: {'VERSION': meson.project_version()},
+                 install_dir: get_option('libdir') / 'cmake/Wick')
+endforeach
