@@ -5,13 +5,14 @@
   ops      single ops
   models   the training steps of the CNN and the GPT, with their peak memory
   whole    the fashion_mnist example, from process start
-  build    compiling a small trainer
+  build    a small trainer: its time to compile, its size, and its time to start
 
 Each program is run several times, in turn with the others, and the median is shown.
 """
 
 import argparse
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -60,6 +61,14 @@ def median_seconds(commands: list[Command], repeats: int) -> list[float]:
 
     runs = [[seconds(command) for command in commands] for _ in range(repeats)]
     return [statistics.median(column) for column in zip(*runs, strict=True)]
+
+
+def shipped_bytes(program: Path) -> int:
+    """The program and the libraries that it loads, but for those that every C++ program does."""
+    libraries = re.findall(r"(\S+) => (/\S+)", output_of(["ldd", program]))
+    common = ("libc.so", "libm.so", "libgcc_s.so", "libstdc++.so")
+    files = [program, *(Path(path) for name, path in libraries if not name.startswith(common))]
+    return sum(file.stat().st_size for file in files)
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -214,32 +223,31 @@ class Bench:
         )
 
     def build(self) -> None:
-        compiler: Command = [
-            "c++",
-            "-std=c++20",
-            "-O2",
-            "-c",
-            HERE / "small_trainer.cpp",
-            "-o",
-            "/dev/null",
-        ]
+        package = self.args.build / "meson-uninstalled/wick-uninstalled.pc"
         folders = [HERE.parent / "include", *HERE.parent.glob("*/include")]
-        both = [
-            [f"-I{folder}" for folder in folders],
-            ["-DUSE_LIBTORCH", *self.libtorch_flags()[0]],
+        wick = [
+            *(f"-I{folder}" for folder in folders),
+            f"-L{self.args.build}",
+            *output_of(["pkg-config", "--libs", package]).split(),
         ]
-        wick, libtorch = median_seconds([[*compiler, *flags] for flags in both], self.args.repeats)
-        print_table(
-            [
-                ["Compiling", "Wick", "libtorch", "libtorch / Wick"],
-                [
-                    "a small trainer",
-                    f"{wick:.2f} s",
-                    f"{libtorch:.1f} s",
-                    f"{libtorch / wick:.1f}×",
-                ],
-            ]
-        )
+        includes, libraries = self.libtorch_flags()
+        flags = {
+            self.programs / "small_trainer": wick,
+            self.programs / "small_libtorch_trainer": ["-DUSE_LIBTORCH", *includes, *libraries],
+        }
+        compiler: Command = ["c++", "-std=c++20", "-O2", HERE / "small_trainer.cpp", "-o"]
+        builds = median_seconds([[*compiler, p, *flags[p]] for p in flags], self.args.repeats)
+        runs = median_seconds([[program] for program in flags], 21)
+
+        table = [["A small trainer", "Wick", "libtorch", "libtorch / Wick"]]
+        for name, unit, figures in [
+            ("Compile and link", "s", builds),
+            ("Size, with its libraries", "MB", [shipped_bytes(p) / 1e6 for p in flags]),
+            ("Start, train ten steps and exit", "ms", [1000 * seconds for seconds in runs]),
+        ]:
+            ratio = f"{figures[1] / figures[0]:.1f}×"
+            table.append([name, *(f"{figure:.1f} {unit}" for figure in figures), ratio])
+        print_table(table)
 
 
 def main() -> None:

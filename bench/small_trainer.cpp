@@ -1,5 +1,5 @@
-// A small trainer, for timing the compiler. It builds against Wick, or against libtorch with
-// -DUSE_LIBTORCH.
+// A small trainer, for measuring what it costs to build, ship and start one. It builds against
+// Wick, or against libtorch with -DUSE_LIBTORCH.
 #ifdef USE_LIBTORCH
 #include <torch/torch.h>
 namespace lib = torch;
