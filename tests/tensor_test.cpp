@@ -192,6 +192,14 @@ template <class T>
 concept AddsInPlace = requires(T&& x) { std::forward<T>(x) += 1; };
 template <class T>
 concept SumsTwoNumbers = requires(T x) { x.sum(0, 1); };
+template <class T>
+concept SumsAlong = requires(Tensor x, T dim) { x.sum({dim}); };
+template <class T>
+concept VarTakes = requires(Tensor x, T option) { x.var(0, {option}); };
+template <class T>
+concept StdTakes = requires(Tensor x, T option) { x.std(0, {option}); };
+template <class T>
+concept NormTakes = requires(Tensor x, T keepdim) { vector_norm(x, 2, 0, keepdim); };
 
 // If this crashes, the test program's exit code says so.
 struct UsedAtExit {
@@ -215,6 +223,20 @@ TEST_CASE("code that would quietly do something else does not compile") {
   STATIC_REQUIRE_FALSE(SumsTwoNumbers<Tensor>);
   CHECK(eye(3, {}).shape() == Dims{3, 3});
   CHECK_THROWS_WITH(x[ones({2}, {DType::uint8})], Mentions("mask"));
+}
+
+TEST_CASE("keepdim is never taken for a number, nor a number for keepdim") {
+  STATIC_REQUIRE((VarTakes<int> && StdTakes<int> && SumsAlong<int> && NormTakes<bool>));
+  STATIC_REQUIRE_FALSE(VarTakes<bool>);
+  STATIC_REQUIRE_FALSE(StdTakes<bool>);
+  STATIC_REQUIRE_FALSE(SumsAlong<bool>);
+  STATIC_REQUIRE_FALSE(NormTakes<int>);
+
+  // The squares about the mean add up to 2.
+  const Tensor x = tensor({1.0, 3.0});
+  CHECK_THAT(x.var(0, {.keepdim = true}), Equals({2}));
+  CHECK_THAT(x.var(0, {.correction = 0}), Equals(1));
+  CHECK_THAT(x.std(0, {0, true}), Equals({1}));
 }
 
 TEST_CASE("a value that does not fit is an error, not another value") {

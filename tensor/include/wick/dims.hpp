@@ -34,6 +34,8 @@ class Dims {
  public:
   Dims() = default;
   Dims(bool) = delete;
+  template <std::same_as<bool> T>  // a template, so that {0, 1} is never taken for bools
+  Dims(std::initializer_list<T>) = delete;
   template <Integer T>
   Dims(T only) {
     push_back(static_cast<int64_t>(only));

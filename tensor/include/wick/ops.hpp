@@ -79,6 +79,8 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim =
 inline Tensor vector_norm(const Tensor& x, double ord = 2) {
   return vector_norm(x, ord, x.all_dims());
 }
+template <Integer T>  // as for Tensor::sum: several dimensions go in braces
+void vector_norm(const Tensor&, double, const Dims&, T) = delete;
 
 inline Tensor abs(const Tensor& x) { return x.abs(); }
 inline Tensor sqrt(const Tensor& x) { return x.sqrt(); }

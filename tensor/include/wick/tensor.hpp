@@ -42,7 +42,15 @@ struct Slice {
 };
 
 struct VarianceOptions {
-  int64_t correction = 1;  // the sum of squares is divided by n - correction
+  // An integer that refuses a bool, or x.var(0, {true}) would set it and leave `keepdim` false.
+  struct Correction {
+    template <Integer T>
+    Correction(T count) : value(static_cast<int64_t>(count)) {}
+    operator int64_t() const { return value; }
+    int64_t value;
+  };
+
+  Correction correction = 1;  // the sum of squares is divided by n - correction
   bool keepdim = false;
 };
 
