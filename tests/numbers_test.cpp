@@ -173,3 +173,14 @@ TEST_CASE("a float32 product is not rounded to TF32") {
 TEST_CASE("more batches than a GPU grid has rows") {
   CHECK_THAT(matmul(ones({65536, 2, 2}), ones({65536, 2, 1})), Equals(full({65536, 2, 1}, 2)));
 }
+
+TEST_CASE("under autocast, a scaled product takes and gives what a plain one does") {
+  const AutocastGuard autocast;
+  const Tensor w = tensor({{3.0}, {4.0}}).requires_grad_();
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    const Tensor y = addmm(ones({1}), tensor({{1.0, 2.0}}, {dtype}), w, {.beta = 5, .alpha = 2});
+    CHECK(y.dtype() == DType::bfloat16);
+    CHECK_THAT(y, Equals({{5 + 2 * 11}}));
+    CHECK_THAT(grad(y, {w})[0], Equals({{2}, {4}}));
+  }
+}

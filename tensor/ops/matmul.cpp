@@ -52,23 +52,27 @@ void require_ranks(const Tensor& a, const Tensor& b, int64_t rank) {
   }
 }
 
+// beta input + alpha a b. Without scales, the sum rides on the product's own instruction.
 Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const Tensor& a,
                       const Tensor& b, const ProductScales& scales) {
   const Op op(name, input, a, b);
   require_ranks(a, b, rank);
   const auto is_one = [](const Scalar& x) { return x.real() == 1 && x.imag() == 0; };
   if (is_one(scales.alpha) && is_one(scales.beta)) return op.result(product(a, b, {}, input));
-  // 16-bit floats are widened so that the product is not rounded before the sum is.
-  const DType wide = detail::modes.autocast ? a.dtype() : compute_type(a.dtype());
-  check_operands(a, b, input);
-  const Tensor ab = product(a.to(wide), b.to(wide), {});
+
+  const Tensor left = autocast(a);
+  const Tensor right = autocast(b);
+  check_operands(left, right, input);
+  // 16-bit floats are widened so that the product is not rounded before the sum is. Autocast has
+  // asked for a narrow product, so there only the sum is wide.
+  const DType wide = compute_type(left.dtype());
+  const DType factors = detail::modes.autocast ? left.dtype() : wide;
+  const Tensor ab = product(left.to(factors), right.to(factors), {}).to(wide);
   // As in PyTorch, the scales take the product's dtype: for integers they lose their fraction.
-  const auto scale = [&](const Scalar& x) {
-    return full({}, x, options_like(ab, {compute_type(wide)}));
-  };
+  const auto scale = [&](const Scalar& x) { return full({}, x, options_of(ab)); };
   const Tensor y =
       weigh(scale(scales.beta), input.to(wide).expand(ab.shape())) + scale(scales.alpha) * ab;
-  return op.result(y.to(a.dtype()));
+  return op.result(y.to(left.dtype()));
 }
 
 }  // namespace
