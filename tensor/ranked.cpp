@@ -12,6 +12,17 @@ Tensor element_of(Tensor x, const Dims& index) {
   return x;
 }
 
+// Reading the element as a double would make it a constant, so one on the tape stays a tensor.
+template <class Formula>
+void update(const Tensor& element, Formula formula, double value) {
+  if (detail::is_tracked(element)) {
+    element.copy_(formula(element, value));
+  } else {
+    element.fill_(formula(element.item<double>(), value));
+  }
+}
+
+// x without the rank in its type, so that a call picks the overload for any Tensor.
 Tensor plain(const Tensor& x) { return x; }
 
 }  // namespace
@@ -38,10 +49,25 @@ ElementRef& ElementRef::operator=(const ElementRef& other) {
   return *this;
 }
 
-ElementRef& ElementRef::operator+=(double value) { return *this = *this + value; }
-ElementRef& ElementRef::operator-=(double value) { return *this = *this - value; }
-ElementRef& ElementRef::operator*=(double value) { return *this = *this * value; }
-ElementRef& ElementRef::operator/=(double value) { return *this = *this / value; }
+ElementRef& ElementRef::operator+=(double value) {
+  update(element_of(tensor_, index_), std::plus(), value);
+  return *this;
+}
+
+ElementRef& ElementRef::operator-=(double value) {
+  update(element_of(tensor_, index_), std::minus(), value);
+  return *this;
+}
+
+ElementRef& ElementRef::operator*=(double value) {
+  update(element_of(tensor_, index_), std::multiplies(), value);
+  return *this;
+}
+
+ElementRef& ElementRef::operator/=(double value) {
+  update(element_of(tensor_, index_), std::divides(), value);
+  return *this;
+}
 
 const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
   if (x.dim() != rank) {

@@ -63,6 +63,17 @@ TEST_CASE("ranked tensors go into modules and onto the tape") {
   CHECK_THROWS_AS(m(0, 0) = 1, AutogradError);
 }
 
+TEST_CASE("an element that is updated in place keeps its gradient") {
+  const Tensor x = full({2, 2}, 8.0, {.device = Device::cpu(), .requires_grad = true});
+  const Tensor2D m(x);
+  m(0, 0) += 1;
+  m(0, 1) -= 1;
+  m(1, 0) *= 3;
+  m(1, 1) /= 4;
+  CHECK_THAT(m, Equals({{9, 7}, {24, 2}}));
+  CHECK_THAT(grad(m.sum(), {x})[0], Equals({{1.0, 1.0}, {3.0, 0.25}}));
+}
+
 TEST_CASE("Eigen and Wick see the same memory") {
   const Tensor2D m(2, 3, 0, Device::cpu());
   as_eigen(m.transpose())(2, 1) = 7;

@@ -16,8 +16,8 @@
 
 namespace wick {
 
-// One element of a CPU tensor. It goes through `get` and `set`, so the tape sees its writes.
-// It reads as a double; for integers past 2^53 and for complex numbers, use `get`.
+// One element of a CPU tensor. Writes to it go on the tape like any others. It reads as a double,
+// which carries no gradient; for integers past 2^53 and for complex numbers, use `get`.
 class ElementRef {
  public:
   ElementRef(Tensor tensor, const Dims& index);  // throws if it is out of range or not on the CPU
