@@ -32,6 +32,7 @@ const Tensor& StateDict::at(const std::string& name) const {
 }
 
 void StateDict::merge(const std::string& prefix, const StateDict& other) {
+  if (&other == this) return merge(prefix, StateDict(other));  // or the loops would feed themselves
   for (const auto& [name, tensor] : other) set(prefix + name, tensor);
   for (const auto& [key, text] : other.metadata) metadata[prefix + key] = text;
 }

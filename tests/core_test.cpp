@@ -115,3 +115,12 @@ TEST_CASE("the validator refuses what a kernel could not survive") {
   CHECK_THROWS_WITH(check(Opcode::gather, y, {x, x}), Mentions("int64"));
   CHECK_THROWS_WITH(check(Opcode::sum, y, {}), Mentions("number of operands"));
 }
+
+TEST_CASE("a state dict can be merged into itself") {
+  StateDict state{{"a", ones({1})}, {"b", zeros({1})}};
+  state.metadata["epoch"] = "3";
+  state.merge("old.", state);
+  CHECK(state.size() == 4);
+  CHECK(state["old.b"].is_same(state["b"]));
+  CHECK(state.metadata == std::map<std::string, std::string>{{"epoch", "3"}, {"old.epoch", "3"}});
+}
