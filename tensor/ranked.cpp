@@ -78,7 +78,7 @@ const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
 
 void detail::copy_exactly(const Tensor& to, const Tensor& from) {
   const Op op("copy_from", to, from);
-  common_device(std::array{argument(to), argument(from)});
+  require_one_device(to, from);
   if (to.shape() != from.shape())
     fail<ShapeError>("cannot copy {} into {}.", from.shape(), to.shape());
   op.result(to.copy_(from));

@@ -31,7 +31,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   DType dtype = tensors[0].dtype();
   int64_t total = 0;
   for (const Tensor& x : tensors) {
-    common_device(std::array{argument(tensors[0]), argument(x)});
+    require_one_device(tensors[0], x);
     dtype = promote_types(dtype, x.dtype());
     if (is_blank(x)) continue;
     if (x.dim() == shape.size()) shape[dim] = x.size(dim);

@@ -14,7 +14,6 @@ Tensor combine(Formula formula, const Operand& a, const Operand& b) {
   return evaluate(formula, dtype, dtype, a, b);
 }
 
-constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
 constexpr auto kNegated = [](const Tensor& dy) { return -dy; };
 constexpr auto kWeighed = [](const Tensor& dy, const Operand& slope) { return weigh(dy, slope); };
 

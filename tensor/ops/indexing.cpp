@@ -14,7 +14,7 @@ namespace {
 
 // The index as int64. A bad one is reported here, before anything has been written.
 Tensor checked_index(const Tensor& x, int64_t dim, const Tensor& index, bool may_wrap = false) {
-  common_device(std::array{argument(x), argument(index)});
+  require_one_device(x, index);
   if (kind_of(index.dtype()) != Kind::integer) {
     fail<DTypeError>("indices must be integers, not {}.", index.dtype());
   }
@@ -74,7 +74,7 @@ Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& s
   const auto by_source = [dim](const Tensor& dy, const Tensor& places) {
     return pick(dy, dim, places);
   };
-  return op.record(y, wrt(x, [](const Tensor& dy) { return dy; }), wrt(source, by_source, index));
+  return op.record(y, wrt(x, kUnchanged), wrt(source, by_source, index));
 }
 
 // Rows of x replaced by rows of `source`. Where an index repeats the last one wins, so the
@@ -112,7 +112,7 @@ Tensor reached(Tensor x, int64_t dim, const Dims& index_shape) {
 Tensor at_least_1d(const Tensor& x) { return x.dim() == 0 ? x.unsqueeze() : x; }
 
 void require_matching(const Tensor& x, const Tensor& source) {
-  common_device(std::array{argument(x), argument(source)});
+  require_one_device(x, source);
   if (source.dtype() != x.dtype()) {
     fail<DTypeError>("the tensor is {} but the source is {}.", x.dtype(), source.dtype());
   }

@@ -23,7 +23,7 @@ View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
 }
 
 void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend) {
-  common_device(std::array{argument(a), argument(b), argument(addend.defined() ? addend : a)});
+  require_one_device(a, b, addend.defined() ? addend : a);
   if (a.dtype() != b.dtype()) {
     fail<DTypeError>("cannot multiply {} by {}. Convert one with to(dtype).", a.dtype(), b.dtype());
   }
@@ -115,8 +115,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
   const auto by_b = [t = transposes](const Tensor& dy, const Tensor& other) {
     return t.b ? product(dy, other, {true, t.a}) : product(other, dy, {!t.a, false});
   };
-  return op.record(y, wrt(a, by_a, b), wrt(b, by_b, a),
-                   wrt(addend, [](const Tensor& dy) { return dy; }));
+  return op.record(y, wrt(a, by_a, b), wrt(b, by_b, a), wrt(addend, kUnchanged));
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

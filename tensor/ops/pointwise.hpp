@@ -44,6 +44,11 @@ inline DType accumulated_type(DType dtype) {
 }
 
 Device common_device(Arguments operands);  // throws DeviceError if there are two
+template <class... Operands>
+void require_one_device(const Operands&... operands) {
+  common_device(std::array{argument(operands)...});
+}
+
 void require_floating(const Tensor& x);
 void require_real(DType dtype);
 void require_mask(const Tensor& mask);
@@ -75,6 +80,9 @@ void emit(Opcode opcode, const View& output, std::initializer_list<Argument> inp
 
 // A number as a 0-dim tensor that can meet `like` in an op.
 Tensor as_tensor(const Operand& x, const Tensor& like);
+
+// The rule of an input whose slope is 1, such as either term of a sum.
+inline constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
 
 // `formula` as a function of a tensor and further tensors or numbers.
 template <class Formula>

@@ -8,11 +8,6 @@ namespace wick {
 
 namespace {
 
-// Integers and bools are counted in int64.
-DType total_type(const Tensor& x) {
-  return kind_of(x.dtype()) <= Kind::integer ? DType::int64 : accumulated_type(x.dtype());
-}
-
 // For each element along the last dimension, the product of all the others. Dividing the whole
 // product by it would fail at 0. So pair the elements up: the others of a are its partner b,
 // times the others of the pair ab, which is the same problem at half the length.

@@ -18,6 +18,11 @@ struct ReducedShape {
   int64_t count = 1;  // inputs for each output
 };
 
+// The dtype of a sum or a product of x's elements. Integers and bools are counted in int64.
+inline DType total_type(const Tensor& x) {
+  return kind_of(x.dtype()) <= Kind::integer ? DType::int64 : accumulated_type(x.dtype());
+}
+
 Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DType dtype);
 
 // x less its mean over `dims`, in ordinary ops. A constant gives exactly 0 (statistics.cpp).

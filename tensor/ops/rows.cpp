@@ -4,6 +4,8 @@
 // The gradient then flows back to the picked places.
 #include "rows.hpp"
 
+#include "reduce.hpp"
+
 namespace wick {
 
 namespace {
@@ -95,8 +97,7 @@ ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
 Tensor Tensor::cumsum(Dim dim) const {
   const Op op("cumsum", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
-  const DType result = kind_of(dtype()) <= Kind::integer ? DType::int64 : accumulated_type(dtype());
-  return op.record(along(Opcode::cumsum, *this, d, result),
+  return op.record(along(Opcode::cumsum, *this, d, total_type(*this)),
                    wrt(*this, [d](const Tensor& dy) { return dy.flip(d).cumsum(d).flip(d); }));
 }
 

@@ -11,9 +11,6 @@ Tensor converted(const Tensor& x, DType dtype) {
   return map(Program::identity(), x.dtype(), dtype, std::array{argument(x)});
 }
 
-// The engine gives a gradient its input's dtype, so a copy has nothing left to do.
-constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
-
 }  // namespace
 
 Tensor Tensor::clone() const {
@@ -23,6 +20,7 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
+// The engine gives every gradient its input's dtype, so the rule has nothing left to do.
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   const Op op("to", *this);

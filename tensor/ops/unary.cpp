@@ -64,7 +64,7 @@ Tensor Tensor::abs() const {
 Tensor Tensor::conj() const {
   const Op op("conj", *this);
   return op.record(evaluate([](auto z) { return z.conj(); }, dtype(), *this),
-                   wrt(*this, [](const Tensor& dy) { return dy; }));
+                   wrt(*this, kUnchanged));
 }
 
 Tensor Tensor::sign() const {

@@ -76,6 +76,13 @@ Tensor laid_out(const Tensor& dy, const Window& window, bool writable) {
   return copy.copy_(dy);
 }
 
+// A tensor that keeps its gradient goes on doing so under its new node.
+void replace_node(const Tensor& x, const char* name, std::vector<detail::Edge> edges) {
+  const std::shared_ptr<Node> old = x.impl().node;
+  detail::attach(x, name, std::move(edges));
+  if (old) x.impl().node->keeper = std::exchange(old->keeper, {});
+}
+
 }  // namespace
 
 Tensor make_view(const Tensor& x, const Layout& layout) {
@@ -94,17 +101,6 @@ Tensor as_strided(const Tensor& x, const Layout& layout) {
 }
 
 Tensor root_of(const Tensor& x) { return x.impl().base ? Tensor(x.impl().base) : x; }
-
-namespace {
-
-// A tensor that keeps its gradient goes on doing so under its new node.
-void replace_node(const Tensor& x, const char* name, std::vector<detail::Edge> edges) {
-  const std::shared_ptr<Node> old = x.impl().node;
-  detail::attach(x, name, std::move(edges));
-  if (old) x.impl().node->keeper = std::exchange(old->keeper, {});
-}
-
-}  // namespace
 
 void renew_view(const Tensor& view) {
   const Tensor base = root_of(view);

@@ -13,7 +13,7 @@ namespace wick {
 namespace {
 
 void check_source(const Tensor& target, const Operand& source) {
-  common_device(std::array{argument(target), argument(source)});
+  require_one_device(target, source);
   if (source.is_tensor() && !broadcasts_to(source.tensor().shape(), target.shape())) {
     fail<ShapeError>("cannot write {} into {}: the right side must broadcast to the left.",
                      source.tensor().shape(), target.shape());
@@ -97,7 +97,7 @@ Tensor Tensor::copy_(const Operand& source) const {
 }
 
 Tensor& Tensor::operator=(const Operand& values) && {
-  common_device(std::array{argument(*this), argument(values)});
+  require_one_device(*this, values);
   Operand source = values;
   while (source.is_tensor() && source.tensor().dim() > dim() && source.tensor().size(0) == 1) {
     source = source.tensor().squeeze(0);  // as in NumPy, a [1, n] fits in an [n]

@@ -321,10 +321,8 @@ class Tensor {
   }
   const std::shared_ptr<TensorImpl>& handle() const { return impl_; }
 
- protected:
-  Tensor element(const Dims& index) const;  // a checked 0-dim view
-
  private:
+  Tensor element(const Dims& index) const;  // a checked 0-dim view
   [[noreturn]] static void throw_undefined();
   void read_item(void* destination, DType as) const;  // throws if the value does not fit
   void* expose(DType as, bool writable) const;
