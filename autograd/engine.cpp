@@ -200,25 +200,24 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) {
       fail<AutogradError>(
-          "grad: input {} does not require a gradient. Call requires_grad_() on it before it is "
-          "used.",
+          "grad: input {} does not require a gradient. "
+          "Call requires_grad_() on it before it is used.",
           i);
     }
-    gradients[node_of(inputs[i]).get()];
+    gradients.try_emplace(node_of(inputs[i]).get());
   }
 
-  // Only the nodes on a path from an input to an output need to be visited.
+  // Only the nodes on a path from an input to an output need to be visited. The oldest come
+  // first, so a node's inputs have all been judged by the time it is.
   std::unordered_set<const Node*> wanted;
+  const auto is_wanted = [&](const detail::Edge& edge) {
+    return wanted.contains(edge.input.get());
+  };
   bool may_be_unused = options.allow_unused;
   for (const Node* node : nodes_behind(outputs)) {
-    const auto is_wanted = [&](const detail::Edge& edge) {
-      return wanted.contains(edge.input.get());
-    };
-    if (gradients.contains(node) ||
-        std::any_of(node->edges.begin(), node->edges.end(), is_wanted)) {
+    if (gradients.contains(node) || std::ranges::any_of(node->edges, is_wanted))
       wanted.insert(node);
-    }
-    may_be_unused = may_be_unused || node->name == kDerivative;
+    if (node->name == kDerivative) may_be_unused = true;  // a higher derivative may well be 0
   }
 
   BackwardPass pass(options.create_graph, options.retain_graph, &wanted);
@@ -226,8 +225,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   for (size_t i = 0; i < inputs.size() && !may_be_unused; ++i) {
     if (wanted.contains(node_of(inputs[i]).get())) continue;
     fail<AutogradError>(
-        "grad: no output was computed from input {}. If that is expected, pass {{.allow_unused = "
-        "true}}.",
+        "grad: no output was computed from input {}. If that is expected, pass "
+        "{{.allow_unused = true}}.",
         i);
   }
   for (Arrival& arrival : pass.run([&](const Node& node) { return gradients.contains(&node); })) {

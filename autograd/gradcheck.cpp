@@ -17,8 +17,9 @@ namespace {
 std::vector<Tensor> fresh_copies(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> copies;
   copies.reserve(inputs.size());
-  for (const Tensor& x : inputs)
+  for (const Tensor& x : inputs) {
     copies.push_back(x.detach().clone().requires_grad_(x.requires_grad()));
+  }
   return copies;
 }
 
@@ -69,8 +70,9 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
       const std::vector<double> below = nudged(function, at, i, j, -options.eps);
       for (size_t k = 0; k < rows.size(); ++k) {
         const double estimate = (above.at(k) - below.at(k)) / (2 * options.eps);
-        if (std::fabs(rows[k][j] - estimate) <= options.atol + options.rtol * std::fabs(estimate))
+        if (std::fabs(rows[k][j] - estimate) <= options.atol + options.rtol * std::fabs(estimate)) {
           continue;
+        }
         fail<AutogradError>(
             "gradcheck: the derivative of output element {} by element {} of input {} is {} on the "
             "tape but {} by finite differences.",

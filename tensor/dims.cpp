@@ -47,8 +47,9 @@ Dims wrap_dims(const Dims& dims, int64_t rank) {
   Dims wrapped;
   for (const int64_t dim : dims) {
     const int64_t position = wrap_dim(dim, rank);
-    if (wrapped.contains(position))
+    if (wrapped.contains(position)) {
       fail<IndexError>("{} names dimension {} twice.", dims, position);
+    }
     wrapped.push_back(position);
   }
   return wrapped;

@@ -8,33 +8,16 @@
 namespace wick {
 
 const char* to_string(Opcode opcode) {
-  static constexpr std::array<const char*, kOpcodeCount> kNames = {"elementwise",
-                                                                   "foreach",
-                                                                   "sum",
-                                                                   "mean",
-                                                                   "prod",
-                                                                   "max",
-                                                                   "min",
-                                                                   "argmax",
-                                                                   "argmin",
-                                                                   "sort_ascending",
-                                                                   "sort_descending",
-                                                                   "cumsum",
-                                                                   "softmax",
-                                                                   "log_softmax",
-                                                                   "gather",
-                                                                   "scatter",
-                                                                   "scatter_add",
-                                                                   "matmul",
-                                                                   "cross_entropy",
-                                                                   "iota",
-                                                                   "uniform",
-                                                                   "normal",
-                                                                   "integers",
-                                                                   "check_index",
-                                                                   "check_label",
-                                                                   "check_probability",
-                                                                   "check_divisor"};
+  // clang-format off
+  static constexpr std::array<const char*, kOpcodeCount> kNames = {
+      "elementwise", "foreach",
+      "sum", "mean", "prod", "max", "min",
+      "argmax", "argmin", "sort_ascending", "sort_descending", "cumsum", "softmax", "log_softmax",
+      "gather", "scatter", "scatter_add",
+      "matmul", "cross_entropy",
+      "iota", "uniform", "normal", "integers",
+      "check_index", "check_label", "check_probability", "check_divisor"};
+  // clang-format on
   return kNames.at(static_cast<size_t>(opcode));
 }
 
@@ -54,15 +37,17 @@ std::string to_string(const Instruction& instruction, std::vector<const Storage*
   };
   const auto list = [&](std::span<const Argument> arguments) {
     std::string text;
-    for (const Argument& argument : arguments)
+    for (const Argument& argument : arguments) {
       text += (text.empty() ? " " : ", ") + describe(argument);
+    }
     return text;
   };
   const std::string inputs = list(instruction.inputs);
   std::string text =
       fmt::format("{}{} <-{}", to_string(instruction.opcode), list(instruction.outputs), inputs);
-  if (instruction.program != nullptr)
+  if (instruction.program != nullptr) {
     text += fmt::format(" {{{}}}", to_string(*instruction.program));
+  }
   return text;
 }
 

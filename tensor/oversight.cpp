@@ -39,10 +39,8 @@ void require_loners_trained() {
       if (!parameter.requires_grad() || !parameter.grad().defined()) continue;
       fail<ValueError>(
           "the '{1}' of a {0} has a gradient, but no optimizer trains that module. If it is a "
-          "member of "
-          "another, declare it as `{0}& name = add(\"name\", {0}(...));`. If it is meant to stay "
-          "as it "
-          "is, freeze it with requires_grad_(false).",
+          "member of another, declare it as `{0}& name = add(\"name\", {0}(...));`. If it is meant "
+          "to stay as it is, freeze it with requires_grad_(false).",
           loner->type, parameter.name);
     }
   }

@@ -84,8 +84,9 @@ void Program::drop_unused_steps() {
   for (size_t i = 0; i < steps_.size(); ++i) {
     Step step = steps_[i];
     if (!used[i] && step.op != ScalarOp::input) continue;
-    for (int k = 0; k < 3; ++k)
+    for (int k = 0; k < 3; ++k) {
       step.args[k] = k < info(step.op).arity ? renumbered[step.args[k]] : 0;
+    }
     renumbered[i] = static_cast<int>(kept.size());
     kept.push_back(step);
   }

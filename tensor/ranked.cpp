@@ -32,8 +32,7 @@ ElementRef::ElementRef(Tensor tensor, const Dims& index)
   if (!tensor_.device().is_cpu()) {
     fail<DeviceError>(
         "a loop over elements on {} would wait for the device at each one. Call cpu() first, or "
-        "use "
-        "get() and set().",
+        "use get() and set().",
         tensor_.device());
   }
   for (int64_t d = 0; d < index.size(); ++d) {
@@ -79,8 +78,9 @@ const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
 void detail::copy_exactly(const Tensor& to, const Tensor& from) {
   const Op op("copy_from", to, from);
   require_one_device(to, from);
-  if (to.shape() != from.shape())
+  if (to.shape() != from.shape()) {
     fail<ShapeError>("cannot copy {} into {}.", from.shape(), to.shape());
+  }
   op.result(to.copy_(from));
 }
 

@@ -68,8 +68,9 @@ void StateDict::require_same_layout(const StateDict& expected) const {
     if (!expected.contains(name)) note(name, "is not expected");
   }
   if (count > kMostShown) problems += fmt::format("\n  and {} more", count - kMostShown);
-  if (count > 0)
+  if (count > 0) {
     fail<ShapeError>("the saved state does not fit, so nothing was loaded:{}", problems);
+  }
 }
 
 }  // namespace wick

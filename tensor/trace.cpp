@@ -51,8 +51,9 @@ int64_t Tracer::begin(TraceEvent::Type type, std::string name) {
 
 TraceEvent* Tracer::find(int64_t event) {
   Trace* trace = modes.trace;
-  if (trace == nullptr || trace->open_.empty() || trace->open_.back().number != event)
+  if (trace == nullptr || trace->open_.empty() || trace->open_.back().number != event) {
     return nullptr;
+  }
   return &trace->events_[trace->open_.back().position];
 }
 

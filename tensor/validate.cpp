@@ -95,8 +95,9 @@ class Validator {
                 inputs.size() + implicit == static_cast<size_t>(in_.program->inputs()),
             "the operands do not match the program");
     const Dims& shape = in_.output().shape();
-    for (const Argument& y : in_.outputs)
+    for (const Argument& y : in_.outputs) {
       require(y.view->shape() == shape, "outputs differ in shape");
+    }
     for (const Argument& x : inputs) {
       require(x.view == nullptr || broadcasts_to(x.view->shape(), shape),
               "an input does not broadcast to the output");
@@ -119,8 +120,9 @@ class Validator {
     };
     for (size_t i = 0; i < in_.outputs.size(); ++i) check_member(in_.outputs[i], i / outputs);
     for (size_t i = 0; i < views * in_.groups(); ++i) check_member(in_.inputs[i], i / views);
-    for (const Argument& x : in_.inputs.last(scalars))
+    for (const Argument& x : in_.inputs.last(scalars)) {
       require(x.view == nullptr, "scalars come last");
+    }
   }
 
   void check_reduction() const {

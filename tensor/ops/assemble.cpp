@@ -91,8 +91,9 @@ std::vector<Tensor> Tensor::split_with_sizes(const std::vector<int64_t>& sizes, 
 
 std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
   const int64_t n = this->size(dim);
-  if (size < 0 || (size == 0 && n > 0))
+  if (size < 0 || (size == 0 && n > 0)) {
     fail<ValueError>("split: a piece cannot have size {}.", size);
+  }
   std::vector<int64_t> sizes{std::min(size, n)};
   for (int64_t left = n - sizes[0]; left > 0; left -= size) sizes.push_back(std::min(size, left));
   return split_with_sizes(sizes, dim);

@@ -104,8 +104,9 @@ Tensor reached(Tensor x, int64_t dim, const Dims& index_shape) {
     fits = d == dim || index_shape[d] <= whole[d];
     if (fits && d != dim && index_shape[d] < whole[d]) x = x.narrow(d, 0, index_shape[d]);
   }
-  if (!fits)
+  if (!fits) {
     fail<ShapeError>("an index of shape {} does not fit a tensor of {}.", index_shape, whole);
+  }
   return x;
 }
 
@@ -142,8 +143,9 @@ Dims picked_shape(const Tensor& x, const Tensor& index) {
 Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
   const Op op("gather", *this, index);
   dim = wrap_dim(dim, this->dim());
-  if (index.numel() == 0)
+  if (index.numel() == 0) {
     return op.result(flatten().narrow(0, 0, 0).reshape(index.shape()).clone());
+  }
   const Tensor x = reached(at_least_1d(*this), dim, at_least_1d(index).shape());
   const Tensor y = pick(x, dim, checked_index(x, dim, at_least_1d(index)));
   return op.result(index.dim() == 0 ? y.squeeze() : y);

@@ -27,8 +27,9 @@ void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend) {
   if (a.dtype() != b.dtype()) {
     fail<DTypeError>("cannot multiply {} by {}. Convert one with to(dtype).", a.dtype(), b.dtype());
   }
-  if (a.dtype() == DType::bool_)
+  if (a.dtype() == DType::bool_) {
     fail<DTypeError>("cannot multiply bool matrices; convert them first.");
+  }
   if (addend.defined() && kind_of(addend.dtype()) > kind_of(a.dtype())) {
     fail<DTypeError>("cannot add {} to a product of {}.", addend.dtype(), a.dtype());
   }

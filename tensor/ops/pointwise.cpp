@@ -28,8 +28,9 @@ DType result_type(Arguments operands) {
   const auto agrees = [first](const Argument& x) {
     return x.view != nullptr ? x.view->dtype == first->dtype : x.scalar->kind() != Kind::complex;
   };
-  if (first != nullptr && is_floating(first->dtype) && std::ranges::all_of(operands, agrees))
+  if (first != nullptr && is_floating(first->dtype) && std::ranges::all_of(operands, agrees)) {
     return first->dtype;
+  }
 
   std::optional<DType> of_tensors;
   std::optional<DType> of_zero_dim;

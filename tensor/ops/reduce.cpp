@@ -27,8 +27,9 @@ Tensor extreme(const char* name, Opcode opcode, const Tensor& x, const Dims& dim
   const Op op(name, x);
   require_real(x.dtype());
   const ReducedShape reduction(x, dims, keepdim);
-  if (reduction.count == 0)
+  if (reduction.count == 0) {
     fail<ShapeError>("dimensions {} of {} hold no elements.", dims, x.shape());
+  }
   const auto rule = [reduction](const Tensor& dy, const Tensor& input, const Tensor& y) {
     const Tensor chosen = logical_or(input == reduction.unreduced(y), input.isnan());
     return where(chosen, reduction.unreduced(dy) / chosen.sum(reduction.dims, true), 0);

@@ -40,8 +40,9 @@ Tensor Tensor::to(Device device) const {
   } else if (numel() > 0) {
     const Tensor packed = is_contiguous() ? *this : converted(*this, dtype());
     const View& from = view_of(packed);
-    if (detail::modes.queue != nullptr && detail::modes.queue->holds(*from.storage))
+    if (detail::modes.queue != nullptr && detail::modes.queue->holds(*from.storage)) {
       prepare_to_read();
+    }
     backend_for(device).upload(view_of(y), from.data());
   }
   return op.record(y, wrt(*this, [home](const Tensor& dy) { return dy.to(home); }));

@@ -113,8 +113,9 @@ Tensor Tensor::flip(const Dims& dims) const {
 
 Tensor Tensor::permute(const Dims& dims) const {
   const Op op("permute", *this);
-  if (dims.size() != dim())
+  if (dims.size() != dim()) {
     fail<ShapeError>("{} is no order for the dimensions of {}.", dims, shape());
+  }
   const Dims order = wrap_dims(dims, dim());
   Dims inverse = order;
   for (int64_t d = 0; d < dim(); ++d) inverse[order[d]] = d;
