@@ -30,8 +30,8 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
               const BackwardOptions& options = {});
 
 struct GradcheckOptions {
-  double eps = 1e-6;
-  double atol = 1e-6;
+  double eps = 1e-6;   // the step of the finite difference
+  double atol = 1e-6;  // a derivative passes within atol + rtol * |difference|
   double rtol = 1e-5;
 };
 

@@ -17,8 +17,10 @@ Tensor empty(const Dims& shape, const TensorOptions& options = {});  // elements
 Tensor zeros(const Dims& shape, const TensorOptions& options = {});
 Tensor ones(const Dims& shape, const TensorOptions& options = {});
 Tensor full(const Dims& shape, Scalar value, const TensorOptions& options = {});
-Tensor full_lowest(const Dims& shape, const TensorOptions& options = {});   // Scalar::lowest
-Tensor full_highest(const Dims& shape, const TensorOptions& options = {});  // Scalar::highest
+
+// Filled with the least or the greatest finite value of the dtype.
+Tensor full_lowest(const Dims& shape, const TensorOptions& options = {});
+Tensor full_highest(const Dims& shape, const TensorOptions& options = {});
 
 Tensor empty_like(const Tensor& like, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& like, const TensorOptions& options = {});
@@ -29,7 +31,7 @@ Tensor arange(Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
 Tensor eye(int64_t n, const TensorOptions& options = {});
-Tensor eye_of_shape(const Dims& shape, const TensorOptions& options);
+Tensor eye_of_shape(const Dims& shape, const TensorOptions& options);  // eye(shape[0], shape[1])
 template <Integer T>  // a template, so that the {} in eye(3, {}) is not taken for 0 columns
 Tensor eye(int64_t rows, T columns, const TensorOptions& options = {}) {
   return eye_of_shape({rows, static_cast<int64_t>(columns)}, options);
@@ -66,6 +68,7 @@ inline Tensor scalar_tensor(Scalar value, const TensorOptions& options = {}) {
 Tensor from_host(const void* values, size_t count, DType stored_as, const Dims& shape,
                  const TensorOptions& options = {});
 
+// A copy of `values`, flat unless a shape is given. Its dtype is T's, so doubles give float64.
 template <Number T>
 Tensor from_vector(const std::vector<T>& values, const Dims& shape = {-1},
                    const TensorOptions& options = {}) {

@@ -45,8 +45,9 @@ class Dims {
   Dims(const int64_t* first, const int64_t* last) {
     for (; first != last; ++first) push_back(*first);
   }
-  static Dims filled(int64_t count, int64_t value);
+  static Dims filled(int64_t count, int64_t value);  // filled(3, 1) is [1, 1, 1]
 
+  // As in std::vector, positions are not checked and cannot be negative; Tensor::size does both.
   int64_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   int64_t& operator[](int64_t i) { return values_[i]; }
@@ -63,6 +64,8 @@ class Dims {
   }
   void insert(int64_t position, int64_t value);
   void erase(int64_t position);
+
+  // The leading and the trailing `count` values.
   Dims first(int64_t count) const { return {begin(), begin() + count}; }
   Dims last(int64_t count) const { return {end() - count, end()}; }
 

@@ -41,15 +41,16 @@ constexpr Kind kind_of(DType dtype) {
 constexpr bool is_floating(DType dtype) { return kind_of(dtype) == Kind::floating; }
 constexpr bool is_complex(DType dtype) { return kind_of(dtype) == Kind::complex; }
 
+// The bytes in one element.
 constexpr std::int64_t size_of(DType dtype) {
   constexpr std::int64_t kBytes[kDTypeCount] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
   return kBytes[static_cast<int>(dtype)];
 }
 
-DType promote_types(DType a, DType b);
+DType promote_types(DType a, DType b);  // uint8 and int8 give int16
 
 std::string_view to_string(DType dtype);
-DType parse_dtype(std::string_view name);
+DType parse_dtype(std::string_view name);  // "float32", "bool"; throws DTypeError
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
 // std::complex, recognised by its members: <complex> is slow to compile.

@@ -7,7 +7,7 @@
 //
 // Errors of shape, dtype and device are thrown at the call, before anything is changed.
 // One that depends on values, such as a bad label, is thrown at the call on the CPU. Where
-// work is queued (on CUDA and under `compile`) it is thrown at the next read.
+// work is queued (on CUDA, on a remote device and under `compile`) it is thrown at the next read.
 #pragma once
 
 #include <stdexcept>

@@ -60,6 +60,7 @@ struct [[nodiscard]] DeviceGuard : private detail::Override<Device> {
   explicit DeviceGuard(Device device) : Override(detail::modes.device, device) {}
 };
 
+// Turns recording on or off, as torch.set_grad_enabled does.
 struct [[nodiscard]] GradModeGuard : private detail::Override<bool> {
   explicit GradModeGuard(bool enabled) : Override(detail::modes.grad, enabled) {}
 };

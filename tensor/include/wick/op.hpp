@@ -33,6 +33,7 @@ inline constexpr SavedResult saved_result{};
 
 namespace detail {
 
+// A value that a rule will need.
 struct Saved {
   Operand value;
   uint64_t version = 0;  // of its storage, when it was saved
@@ -56,6 +57,8 @@ inline bool is_tracked(const Tensor& x) { return modes.grad && x.defined() && x.
 const std::shared_ptr<Node>& node_of(const Tensor& x);  // null unless x requires a gradient
 Saved save(const Operand& value, const Tensor& result);
 Saved save(SavedResult, const Tensor& result);
+
+// Gives `result` a new node with these edges, if its dtype can have a gradient.
 void attach(const Tensor& result, const char* name, std::vector<Edge> edges);
 
 // A rule gets an Operand back as an Operand, and anything else as a Tensor.
@@ -75,6 +78,7 @@ struct Derivative {
   Rule rule;
   std::tuple<const Needs&...> needs;
 
+  // Edges are all of one type, so the rule is wrapped to take its needs from an array.
   template <size_t... I>
   Edge edge(const Tensor& result, std::index_sequence<I...>) const {
     Edge edge{node_of(input), {}, {}};
@@ -145,6 +149,7 @@ class Op {
     return y;
   }
 
+  // Ends an op with one `wrt` for each input. y goes on the tape if any of them is on it.
   template <class... Derivatives>
   Tensor record(Tensor y, const Derivatives&... derivatives) const {
     if ((detail::is_tracked(derivatives.input) || ...)) {
@@ -165,7 +170,7 @@ class Op {
 
   const char* name_;
   bool outermost_;
-  int64_t event_ = -1;
+  int64_t event_ = -1;          // its place in the trace
   std::vector<Tensor> inputs_;  // kept in anomaly mode only
 };
 

@@ -12,9 +12,9 @@ namespace wick {
 Tensor add(const Operand& a, const Operand& b);
 Tensor sub(const Operand& a, const Operand& b);
 Tensor mul(const Operand& a, const Operand& b);
-Tensor div(const Operand& a, const Operand& b);  // true division: integers give float32
-Tensor floor_divide(const Operand& a, const Operand& b);
-Tensor remainder(const Operand& a, const Operand& b);  // has the sign of b
+Tensor div(const Operand& a, const Operand& b);           // true division: integers give float32
+Tensor floor_divide(const Operand& a, const Operand& b);  // for integers, b = 0 is an error
+Tensor remainder(const Operand& a, const Operand& b);     // has the sign of b
 Tensor pow(const Operand& base, const Operand& exponent);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
@@ -60,8 +60,11 @@ Tensor mm(const Tensor& a, const Tensor& b);      // [m, k] by [k, n]
 Tensor bmm(const Tensor& a, const Tensor& b);     // [batch, m, k] by [batch, k, n]
 Tensor dot(const Tensor& a, const Tensor& b);
 Tensor outer(const Tensor& a, const Tensor& b);
-Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend);  // in one instruction
 
+// bmm(a, b) + addend, in one instruction. The addend broadcasts to the product.
+Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend);
+
+// beta * input + alpha * a b, for matrices and for batches of them.
 struct ProductScales {
   Scalar beta = 1;   // of the input
   Scalar alpha = 1;  // of the product

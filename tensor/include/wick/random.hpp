@@ -10,6 +10,7 @@
 
 namespace wick {
 
+// All there is to a generator. Restoring it repeats the draws that followed it.
 struct RandomState {
   uint64_t seed = 0;
   uint64_t offset = 0;  // blocks of four 32-bit words drawn so far

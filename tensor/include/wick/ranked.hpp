@@ -43,9 +43,9 @@ class ElementRef {
 
 namespace detail {
 
-const Tensor& with_rank(const Tensor& x, int64_t rank);
+const Tensor& with_rank(const Tensor& x, int64_t rank);  // x, or throws ShapeError
 void copy_exactly(const Tensor& to, const Tensor& from);
-Dims unflattened(int64_t position, const Dims& shape);
+Dims unflattened(int64_t position, const Dims& shape);  // 5 in [2, 3] is (1, 2)
 
 }  // namespace detail
 
@@ -109,6 +109,7 @@ template <int Rank>
 class Ranked : public RankedView<Rank> {
  public:
   Ranked() : Ranked(empty(Dims::filled(Rank, 0))) {}
+  // Takes over the elements of a temporary, and copies any that someone else can see.
   explicit Ranked(Tensor x) : RankedView<Rank>(detail::unshared(std::move(x))) {}
   Ranked(const RankedView<Rank>& view) : RankedView<Rank>(view.Tensor::clone()) {}
 
@@ -168,6 +169,8 @@ using Broadcast =
 
 }  // namespace detail
 
+// Between ranked tensors and numbers, the result has the higher rank in its type. With a plain
+// Tensor on either side the rank is unknown, so the operators of ops.hpp apply.
 // clang-format off
 template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator+(const A& a, const B& b) {

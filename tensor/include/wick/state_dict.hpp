@@ -36,7 +36,8 @@ class StateDict {
   void merge(const std::string& prefix, const StateDict& other);
   StateDict under(const std::string& prefix) const;
 
-  // Throws, listing the differences, unless this has just the names and shapes of `expected`.
+  // Throws ShapeError, listing the differences, unless this has just the names, shapes and kinds
+  // of dtype that `expected` has.
   void require_same_layout(const StateDict& expected) const;
 
   std::map<std::string, std::string> metadata;  // saved with the tensors

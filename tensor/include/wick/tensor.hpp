@@ -30,12 +30,14 @@ struct Slice {
   std::optional<int64_t> start{};
   std::optional<int64_t> stop{};
   int64_t step = 1;
-  bool includes_stop = false;
-  bool follows_ends = false;  // walk backwards if stop lies before start
+  bool includes_stop = false;  // take the element at stop too
+  bool follows_ends = false;   // walk backwards if stop lies before start
 
+  // inclusive(0, 2) picks 0, 1, 2.
   static Slice inclusive(int64_t first, int64_t last, int64_t step = 1) {
     return {.start = first, .stop = last, .step = step, .includes_stop = true};
   }
+  // between(0, 2) picks 0, 1, and between(2, 0) picks 2, 1.
   static Slice between(int64_t start, int64_t stop) {
     return {.start = start, .stop = stop, .follows_ends = true};
   }
@@ -76,31 +78,39 @@ class Tensor {
 
   bool defined() const { return impl_ != nullptr; }
   const Dims& shape() const;
-  const Dims& strides() const;
+  const Dims& strides() const;  // in elements; may be zero or negative
   int64_t dim() const { return shape().size(); }
   int64_t size(int64_t dim) const;
   int64_t numel() const { return shape().product(); }
   DType dtype() const;
   Device device() const;
   bool is_contiguous() const;
-  uint64_t id() const;  // unique; see reset_tensor_ids
+  uint64_t id() const;  // its number in a Trace; see reset_tensor_ids
+
+  // Whether the two are handles to one tensor, and whether they look into one buffer, as a view
+  // and its base do. To compare elements, use `equal`.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   bool shares_storage(const Tensor& other) const;
 
   // ---- Values on the host (ops/transfer.cpp). A read waits for the device. ----
 
+  // The only element, as a T. Throws ValueError if T is an integer that cannot hold it, or is real
+  // and would lose an imaginary part.
   template <Number T>
   T item() const {
     T value{};
     read_item(&value, dtype_of<T>());
     return value;
   }
+
+  // One element, by an index for each dimension. Negative ones count from the end.
   template <Number T>
   T get(const Dims& index) const {
     return element(index).template item<T>();
   }
   void set(const Dims& index, Scalar value) const;
 
+  // Every element in row-major order, converted as by `to`.
   template <Number T>
   std::vector<T> to_vector() const {
     if constexpr (std::same_as<T, bool>) {  // vector<bool> packs bits
@@ -141,7 +151,7 @@ class Tensor {
   Tensor select(int64_t dim, int64_t index) const;
   Tensor slice(int64_t dim, const Slice& slice) const;
   Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
-  Tensor flip(const Dims& dims) const;
+  Tensor flip(const Dims& dims) const;  // a negative stride, where PyTorch copies
   Tensor permute(const Dims& dims) const;
   Tensor transpose(int64_t a, int64_t b) const;
   Tensor transpose() const;  // reverses all dimensions
@@ -157,7 +167,7 @@ class Tensor {
   Tensor real() const;
   Tensor imag() const;
 
-  // ---- Pieces and patterns (ops/assemble.cpp) ----
+  // ---- Pieces, which are views, and patterns, which are copies (ops/assemble.cpp) ----
 
   std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
   std::vector<Tensor> split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim = 0) const;
@@ -166,7 +176,10 @@ class Tensor {
   Tensor tril(int64_t diagonal = 0) const;
   Tensor triu(int64_t diagonal = 0) const;
 
-  // ---- Writes (ops/write.cpp). The right side is broadcast to this tensor's shape. ----
+  // ---- Writes (ops/write.cpp) ----
+  //
+  // The right side is broadcast to this tensor's shape, and may overlap it: the result is as if
+  // it had been copied first. Only `copy_` takes one from another device.
 
   Tensor copy_(const Operand& source) const;
   Tensor fill_(Scalar value) const;
@@ -201,7 +214,10 @@ class Tensor {
   // Rows picked by integers (negative ones count from the end), or elements picked by a bool
   // mask. The result is a copy, and const so that `x[index] = v` does not compile.
   const Tensor operator[](const Tensor& index) const;  // NOLINT(readability-const-return-type)
+
+  // x[index] = values, or += with `accumulate`. Where an index repeats, the last write wins.
   Tensor index_put_(const Tensor& index, const Operand& values, bool accumulate = false) const;
+
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
   Tensor gather(int64_t dim, const Tensor& index) const;
@@ -305,9 +321,11 @@ class Tensor {
   }
   bool is_leaf() const;
   Tensor detach() const;
-  Tensor grad() const;  // undefined until a backward pass reaches this tensor
-  void set_grad(const Tensor& grad) const;
+  Tensor grad() const;                      // undefined until a backward pass reaches this tensor
+  void set_grad(const Tensor& grad) const;  // stores a copy; Tensor() clears it
   void retain_grad() const;
+
+  // Adds to the grad() of every leaf behind this tensor. A pass that throws changes none of them.
   void backward(const BackwardOptions& options = {}) const;
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
@@ -338,7 +356,7 @@ struct ValuesAndIndices {
 // A tensor or a number. It spares each binary op three overloads.
 class Operand {
  public:
-  Operand(Tensor tensor) : tensor_(std::move(tensor)) { tensor_.impl(); }
+  Operand(Tensor tensor) : tensor_(std::move(tensor)) { tensor_.impl(); }  // throws if undefined
   Operand(Scalar scalar) : scalar_(scalar) {}
   template <Number T>
   Operand(T number) : scalar_(number) {}

@@ -23,6 +23,7 @@ struct TraceOptions {
   bool synchronize = false;   // wait for the device after each op, so that times are the device's
 };
 
+// What a trace remembers of a tensor: everything but its elements.
 struct TracedTensor {
   uint64_t id = 0;
   Dims shape;
@@ -37,7 +38,7 @@ struct TraceEvent {
   Type type = Type::op;
   std::string name;
   std::string module;  // the path of the module it ran in, such as "encoder.0"
-  int depth = 0;
+  int depth = 0;       // how many events it is nested in
   std::vector<TracedTensor> inputs;
   std::vector<TracedTensor> outputs;
   double start_us = 0;  // since the trace began
@@ -61,6 +62,7 @@ class Trace {
  private:
   friend struct Tracer;
 
+  // An event that has not ended: the number that Tracer gave out, and its place in `events_`.
   struct Open {
     int64_t number;
     size_t position;
