@@ -4,6 +4,13 @@
 // them all. Those ops all ran after it did. So it is enough always to take the *newest* node that
 // has a gradient: nothing more can be on its way there. No sorting or counting is needed.
 //
+// With h = exp(x) and y = h + sin(h), the nodes are x, exp, sin and add, in order of age:
+//
+//   take   it sends                    then waiting
+//   add    dy to exp, and dy to sin    sin, exp
+//   sin    dy cos(h) to exp            exp, which now has both its parts
+//   exp    dy (1 + cos(h)) h to x      x
+//
 // The rules run as ordinary ops. With `create_graph` those go on the tape like any others, and
 // that is all there is to higher derivatives.
 #include <map>
@@ -23,6 +30,7 @@ namespace {
 using detail::modes;
 using detail::node_of;
 
+// A node, and the sum of the gradients that have reached it so far.
 struct Arrival {
   std::shared_ptr<Node> node;
   Tensor gradient;
@@ -105,6 +113,8 @@ class BackwardPass {
       fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
                        input.shape);
     }
+    // Under autocast a sum of 16-bit floats is float32. So the bfloat16 gradient of a float32 bias
+    // is not rounded again on its way there.
     const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
     return gradient.sum_to_size(input.shape).to(input.dtype);
   }
@@ -141,6 +151,7 @@ class BackwardPass {
   std::map<uint64_t, Arrival, std::greater<>> frontier_;  // newest first
 };
 
+// The name of the node that marks a derivative. `grad` knows it by its address.
 constexpr const char* kDerivative = "derivative";
 
 // A gradient fit to hand to the user: it shares memory with nothing. Under create_graph it also
@@ -149,6 +160,7 @@ Tensor handed_over(Tensor gradient, const std::shared_ptr<Node>& input) {
   Tensor own = detail::unshared(std::move(gradient));
   if (!modes.grad) return own.impl().base || own.requires_grad() ? own.detach() : own;
 
+  // A constant has no node to lead to, so its edge leads to the input and carries nothing.
   const bool is_constant = !own.requires_grad();
   std::vector<detail::Edge> edges(1);
   edges[0].input = is_constant ? input : node_of(own);
@@ -160,6 +172,7 @@ Tensor handed_over(Tensor gradient, const std::shared_ptr<Node>& input) {
   return marked;
 }
 
+// grad() += gradient. The sum is made in place unless it has to be on the tape.
 void accumulate(Arrival arrival) {
   const Tensor owner(arrival.node->keeper.lock());
   if (!owner.defined()) return;
@@ -215,8 +228,9 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   };
   bool may_be_unused = options.allow_unused;
   for (const Node* node : nodes_behind(outputs)) {
-    if (gradients.contains(node) || std::ranges::any_of(node->edges, is_wanted))
+    if (gradients.contains(node) || std::ranges::any_of(node->edges, is_wanted)) {
       wanted.insert(node);
+    }
     if (node->name == kDerivative) may_be_unused = true;  // a higher derivative may well be 0
   }
 

@@ -56,15 +56,17 @@ Backend& backend_for(Device device);
 Backend& cpu_backend();
 Backend& cuda_backend(int index);  // in cuda/; throws DeviceError if there is no such GPU
 
-Backend& remote_backend(int index);     // in remote/
-std::string remote_address(int index);  //
+// In remote/. `index` is that of a Device, and the address is its "HOST:PORT".
+Backend& remote_backend(int index);
+std::string remote_address(int index);
 
+// Instructions that wait to be run together. compile/queue.cpp is the one to read.
 class Queue {
  public:
   virtual ~Queue() = default;
-  virtual void push(const Instruction& instruction) = 0;
-  virtual void flush() = 0;
-  virtual bool holds(const Storage& storage) const = 0;
+  virtual void push(const Instruction& instruction) = 0;  // copies what it needs of the operands
+  virtual void flush() = 0;                               // runs all that waits, in order
+  virtual bool holds(const Storage& storage) const = 0;   // whether it is keeping this alive
 };
 
 // Runs an instruction, or queues it under `compile`. One with an empty result is dropped.

@@ -23,6 +23,8 @@ CachingAllocator::CachingAllocator(std::string device_name, System system)
 CachingAllocator::~CachingAllocator() { release_cached(); }
 
 // Like a floating-point number: an exponent, and the size in units of 2^exponent, rounded up.
+// 5000 bytes end in line 78, which is 1001110 in binary. Its top four bits make 9 and leave an
+// exponent of 3, so the block is (9 + 1) * 2^3 lines, or 5120 bytes.
 CachingAllocator::SizeClass CachingAllocator::size_class(int64_t bytes) {
   const auto lines = static_cast<uint64_t>(std::max<int64_t>(bytes - 1, 0) / kSmallestStep);
   const int exponent = std::max(static_cast<int>(std::bit_width(lines)) - 4, 0);

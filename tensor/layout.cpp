@@ -19,6 +19,7 @@ Layout Layout::contiguous(const Dims& shape) {
   return layout;
 }
 
+// From the first element, each dimension reaches up or down, by the sign of its stride.
 Layout::Extent Layout::extent() const {
   if (numel() == 0) return {};
   Extent range{offset, offset + 1};
@@ -106,6 +107,9 @@ Layout Layout::broadcast_to(const Dims& target) const {
 
 // Seen from the inside out, the elements form runs that are evenly spaced in memory. New sizes
 // may divide a run in any way, but no dimension can span two runs with one stride.
+//
+// The left half of a [2, 8] matrix has shape [2, 4] and strides [8, 1]: two runs, of 4 and of 2.
+// It can be seen as [2, 2, 2], with strides [8, 2, 1]. As [8] it would have to jump the gap.
 std::optional<Layout> Layout::reshaped(const Dims& target) const {
   Layout result = contiguous(target);
   result.offset = offset;

@@ -56,6 +56,7 @@ std::vector<std::string> format_elements(const Tensor& x) {
   return texts;
 }
 
+// Only the elements that will be shown are read from the device, and they are padded to one width.
 class Printer {
  public:
   explicit Printer(const Tensor& x) : full_shape_(x.shape()) {
@@ -69,6 +70,8 @@ class Printer {
     for (const std::string& element : elements_) width_ = std::max(width_, element.size());
   }
 
+  // The next bracketed list at depth `dim`. Its items are parted by a line break for each dimension
+  // inside them, so matrices have a blank line between them; numbers fill a line and then wrap.
   std::string block(int64_t dim) {
     if (dim == shape_.size()) return fmt::format("{:>{}}", elements_[next_++], width_);
     const size_t indent = kOpening.size() + static_cast<size_t>(dim) + 1;

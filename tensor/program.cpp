@@ -72,6 +72,7 @@ Program::Program(std::vector<Step> steps, std::vector<int> outputs)
   for (const Step& step : steps_) domain_ &= info(step.op).domain;
 }
 
+// A step names only earlier ones, so one sweep from the end marks all that the outputs need.
 void Program::drop_unused_steps() {
   std::vector<bool> used(steps_.size());
   for (const int output : outputs_) used[output] = true;

@@ -68,6 +68,7 @@ enum class ScalarOp : std::uint8_t {
 #undef WICK_ROW
 };
 
+// A row of that table, as data. `domain` has a bit for each Kind that the function exists for.
 struct ScalarOpInfo {
   static constexpr int kInt = 1 << static_cast<int>(Kind::integer);
   static constexpr int kFloat = 1 << static_cast<int>(Kind::floating);
@@ -114,7 +115,7 @@ class Expr {
   static Expr apply(ScalarOp op, std::initializer_list<Expr> args) {
     return apply(op, std::span(args));
   }
-  int index_in(std::vector<Step>& steps) const;
+  int index_in(std::vector<Step>& steps) const;  // a constant becomes a step only here
 
   // The same spellings as Tensor's, so that one formula serves both.
   // clang-format off
@@ -192,7 +193,9 @@ class Program {
     return program;
   }
 
+  // For a formula run by hand, on Exprs that append to `steps`.
   static Program from_results(std::vector<Step>& steps, std::span<const Expr> results);
+
   static const Program& identity();  // copies, converts and fills
 
   // This program's outputs, had it been given `inputs`: the way to splice it into another.

@@ -42,6 +42,7 @@ class Storage {
   }
 
   // Counts writes, through any view. The tape uses it to notice that a saved value has changed.
+  // It only has to differ afterwards, so a load and a store will do, and spare a locked increment.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
 

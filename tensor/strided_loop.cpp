@@ -34,6 +34,7 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
     dims[place] = d;
   }
 
+  // A loop joins the one outside it if, for every operand, `size` of its steps make one of those.
   for (int i = 0; i < count; ++i) {
     const int64_t size = full_shape[dims[i]];
     numel *= size;
@@ -50,7 +51,7 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
     }
   }
 
-  if (rank == 0) {
+  if (rank == 0) {  // a single element still gets a loop, so that no kernel has a special case
     shape[rank++] = 1;
     for (size_t k = 0; k < layouts.size(); ++k) strides[k][0] = 1;
   }

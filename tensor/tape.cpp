@@ -53,7 +53,7 @@ Node::~Node() {
   const detail::Override<decltype(unfinished)> collecting(unfinished, &list);
   edges.clear();
   while (!list.empty()) {
-    const std::vector<Edge> last = std::move(list.back());
+    const std::vector<Edge> last = std::move(list.back());  // may add to the list as it dies
     list.pop_back();
   }
 }
@@ -104,6 +104,8 @@ Tensor follow(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor&
   }
   if (!needs_result || !modes.grad) return edge.rule(dy, edge.saved.data());
 
+  // This pass is being recorded, and the result depends on the inputs. Without its node, the next
+  // derivative would take it for a constant.
   std::vector<Saved> connected = edge.saved;
   for (Saved& saved : connected) {
     if (saved.is_result) saved.value = snapshot(saved.value.tensor(), node);

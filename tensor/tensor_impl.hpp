@@ -20,7 +20,7 @@ struct TensorImpl {
   Tensor grad;
   std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
   bool is_parameter = false;          // of some module
-  bool has_optimizer = false;
+  bool has_optimizer = false;         // see oversight.hpp
 
   // A write through a view changes its base, and so every other view of that base. The base
   // counts the writes that went on the tape; a view that has missed one renews its node.

@@ -1,4 +1,7 @@
-// Joining tensors, taking them apart, and repeating them. All are views and copies.
+// Joining tensors, taking them apart, and repeating them.
+//
+// None of these has a kernel of its own. `cat` copies into views of its result, and the rest are
+// composed of other ops, whose derivatives they inherit.
 #include <algorithm>
 
 #include "pointwise.hpp"

@@ -17,6 +17,7 @@ Tensor combine(Formula formula, const Operand& a, const Operand& b) {
 constexpr auto kNegated = [](const Tensor& dy) { return -dy; };
 constexpr auto kWeighed = [](const Tensor& dy, const Operand& slope) { return weigh(dy, slope); };
 
+// Floats have inf and NaN for a division by zero. Integers have no answer, so it is an error.
 void check_divisor(const Operand& a, const Operand& b) {
   if (kind_of(result_type_of(a, b)) > Kind::integer) return;
   if (b.is_tensor()) {
@@ -42,12 +43,14 @@ Tensor share_of_larger(const Tensor& dy, const Operand& mine, const Operand& oth
 
 }  // namespace
 
+// d(a + b) = da + db
 Tensor add(const Operand& a, const Operand& b) {
   const Op op("add", a, b);
   return op.record(combine([](auto x, auto y) { return x + y; }, a, b), wrt(a, kUnchanged),
                    wrt(b, kUnchanged));
 }
 
+// d(a - b) = da - db
 Tensor sub(const Operand& a, const Operand& b) {
   const Op op("sub", a, b);
   return op.record(combine([](auto x, auto y) { return x - y; }, a, b), wrt(a, kUnchanged),
@@ -62,7 +65,7 @@ Tensor mul(const Operand& a, const Operand& b) {
 }
 
 // As for mul, except that a silenced term has no slope by its weight either, where that slope
-// would be infinite or NaN.
+// would be infinite or NaN. (v - v is 0 just where v is finite.)
 Tensor weigh(const Operand& weight, const Operand& x) {
   const Op op("weigh", weight, x);
   const auto by_weight = fused([](auto dy, auto w, auto value) {
@@ -82,6 +85,7 @@ Tensor div(const Operand& a, const Operand& b) {
       wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
 }
 
+// A staircase in both operands: flat wherever it has a slope at all.
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const Op op("floor_divide", a, b);
   check_divisor(a, b);
@@ -109,7 +113,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     if (n < 0 && kind_of(dtype) <= Kind::integer) {
       fail<ValueError>("an integer to the power {} is no integer. Convert it to a float.", n);
     }
-    // The commonest power is many times quicker as a product.
+    // A general power is a logarithm and an exponential. The commonest needs only one product.
     if (n == 2 && exponent.scalar().imag() == 0 && base.is_tensor()) {
       return op.result(base.tensor().to(dtype).square());
     }
@@ -125,6 +129,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 Tensor Tensor::pow(const Operand& exponent) const { return wick::pow(*this, exponent); }
 
+// d max(a, b) = da where a > b, db where b > a, and (da + db) / 2 at a tie.
 Tensor maximum(const Operand& a, const Operand& b) {
   const Op op("maximum", a, b);
   for (const Operand* x : {&a, &b}) check_bound(*x, result_type_of(a, b), /*is_lower=*/true);
@@ -157,6 +162,7 @@ Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const
   return op.record(evaluate(formula, result, *this, low, high), wrt(*this, rule, *this, low, high));
 }
 
+// dy = where(c, da, db): each operand gets the gradient of the places it filled.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const Op op("where", condition, a, b);
   require_mask(condition);

@@ -139,6 +139,7 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
 
+// Element (i, j) is i == j: a column of counts, compared with a row of them.
 Tensor eye_of_shape(const Dims& shape, const TensorOptions& options) {
   const Op op("eye");
   check_shape(shape);

@@ -45,6 +45,7 @@ Dims with_length(Dims shape, int64_t dim, int64_t length) {
 // In the rest of this file, x and the index agree in every dimension but `dim`, or the index
 // has a size of 1 there.
 
+// x[index[i]] = or += source[i], in place and off the tape. instruction.hpp says why it sorts.
 void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& index,
                   const Tensor& source) {
   if (source.numel() == 0) return;
@@ -56,6 +57,7 @@ void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& ind
 
 Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
 
+// y[i] = x[index[i]]. An element may be read many times or never, so dx[index[i]] += dy[i].
 Tensor pick(const Tensor& x, int64_t dim, const Tensor& index) {
   const Op op("gather", x, index);
   const Dims shape = with_length(x.shape(), dim, row_length(index, dim));
@@ -67,6 +69,7 @@ Tensor pick(const Tensor& x, int64_t dim, const Tensor& index) {
   return op.record(y, wrt(x, rule, index));
 }
 
+// y = x, then y[index[i]] += source[i]. So dx = dy, and dsource[i] = dy[index[i]].
 Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const Op op("scatter_add", x, index, source);
   const Tensor y = x.detach().clone();
@@ -78,7 +81,11 @@ Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& s
 }
 
 // Rows of x replaced by rows of `source`. Where an index repeats the last one wins, so the
-// earlier ones have no effect and get no gradient.
+// earlier ones have no effect and get no gradient:
+//
+//   dx = dy with the written rows zeroed        dsource[i] = dy[index[i]] if i won, else 0
+//
+// To find the winners, the rule makes the same write with the numbers 0, 1, 2, ... as its source.
 Tensor overwritten(const Tensor& x, const Tensor& index, const Tensor& source) {
   const Op op("index_put", x, index, source);
   const Tensor y = x.detach().clone();
@@ -120,7 +127,8 @@ void require_matching(const Tensor& x, const Tensor& source) {
 }
 
 // x with the dimensions that `mask` covers merged into one, and the places where it is true.
-// How many there are decides a shape, so this waits for the device.
+// A stable sort brings those to the front, in order. How many there are decides a shape, so this
+// waits for the device.
 std::pair<Tensor, Tensor> rows_and_places(const Tensor& x, const Tensor& mask) {
   if (mask.dim() > x.dim() || mask.shape() != x.shape().first(mask.dim())) {
     fail<ShapeError>("a mask of shape {} does not fit a tensor of {}.", mask.shape(), x.shape());
@@ -164,6 +172,7 @@ Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& sourc
   const Tensor corner = reached(at_least_1d(*this), dim, places.shape());
   const Tensor updated = spread(corner, dim, checked_index(corner, dim, places), values);
   if (updated.shape() == shape()) return op.result(updated);
+  // An index that is smaller than this tensor has updated only a corner of it.
   const Tensor y = clone();
   reached(at_least_1d(y), dim, places.shape()).copy_(updated);
   return op.result(y);
@@ -213,6 +222,7 @@ Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accum
   const Tensor source = given.expand(picked).reshape(with_length(shape(), 0, index.numel()));
   const Tensor places = lying_along(*this, 0, checked_index(*this, 0, index, true).flatten());
 
+  // As in write.cpp, a write that is recorded is its out-of-place twin and a copy_.
   if (write_is_tracked(*this, source)) {
     return op.result(
         copy_(accumulate ? spread(*this, 0, places, source) : overwritten(*this, places, source)));

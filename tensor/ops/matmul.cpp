@@ -15,6 +15,7 @@ namespace wick {
 
 namespace {
 
+// x as the instruction wants it: transposed if asked, and with leading ones up to `rank`.
 View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
   View view = view_of(x);
   if (transposed) view.layout = view.layout.transposed(x.dim() - 2, x.dim() - 1);
@@ -110,6 +111,8 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
             .compute = compute_type(a.dtype()),
             .tf32 = detail::modes.tf32});
 
+  // With A and B the operands as they were read, y = A B, and
+  //   da = dy B', or B dy' if a was transposed        db = A' dy, or dy' A if b was.
   const auto by_a = [t = transposes](const Tensor& dy, const Tensor& other) {
     return t.a ? product(other, dy, {t.b, true}) : product(dy, other, {false, !t.b});
   };

@@ -23,7 +23,8 @@ std::optional<DType> overrule(std::optional<DType> strong, std::optional<DType> 
 }  // namespace
 
 DType result_type(Arguments operands) {
-  // The usual case: a floating tensor comes first, and meets only its own dtype and real numbers.
+  // Every op asks this, so the usual case skips the ranking below, which would agree with it: a
+  // floating tensor comes first, and meets only its own dtype and real numbers.
   const View* first = operands[0].view;
   const auto agrees = [first](const Argument& x) {
     return x.view != nullptr ? x.view->dtype == first->dtype : x.scalar->kind() != Kind::complex;
@@ -32,6 +33,7 @@ DType result_type(Arguments operands) {
     return first->dtype;
   }
 
+  // Promote within each of the three groups, then let the stronger groups overrule the weaker.
   std::optional<DType> of_tensors;
   std::optional<DType> of_zero_dim;
   std::optional<DType> of_numbers;

@@ -61,12 +61,14 @@ Tensor map(const Program& program, DType math, DType result, Arguments operands)
 // The same, into existing views. It trusts its caller about overlap: see write.hpp.
 void map_into(const Program& program, DType math, Arguments results, Arguments operands);
 
+// `map` for a formula, whose program is built on the first call only.
 template <class Formula, class... Operands>
 Tensor evaluate(Formula formula, DType math, DType result, const Operands&... operands) {
   return map(Program::cached<sizeof...(Operands)>(formula), math, result,
              std::array{argument(operands)...});
 }
 
+// The same, where the arithmetic and the result have one dtype.
 template <class Formula, class... Operands>
 Tensor evaluate(Formula formula, DType dtype, const Tensor& first, const Operands&... rest) {
   return evaluate(formula, dtype, dtype, first, rest...);
@@ -84,7 +86,8 @@ Tensor as_tensor(const Operand& x, const Tensor& like);
 // The rule of an input whose slope is 1, such as either term of a sum.
 inline constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
 
-// `formula` as a function of a tensor and further tensors or numbers.
+// `formula` as a function of a tensor and further tensors or numbers. As ordinary ops it costs a
+// temporary and a pass over memory for each operator, so it runs that way only to be recorded.
 template <class Formula>
 auto fused(Formula formula) {
   return [formula](const Tensor& first, const auto&... rest) -> Tensor {

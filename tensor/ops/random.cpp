@@ -1,4 +1,4 @@
-// Each draw reserves a range of Philox counters and hands the start of it to the device.
+// Random tensors. Each draw reserves a range of Philox counters and hands its start to the device.
 //
 // That start is a scalar of the instruction, not part of its structure, so a plan that is run
 // again under `compile` draws fresh numbers.
@@ -15,6 +15,7 @@ namespace {
 std::atomic<uint64_t> latest_seed = 0;
 std::atomic<uint64_t> generators_made = 0;
 
+// A thread starts from the latest manual_seed, scrambled with a count so that no two start alike.
 RandomState& generator() {
   thread_local RandomState state{philox::block(latest_seed, generators_made++).wide(0)};
   return state;

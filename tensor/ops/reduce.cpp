@@ -62,6 +62,7 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
   return y;
 }
 
+// y = x[0] + ... + x[n-1], so every dy/dx[i] is 1. Spreading dy over them is a view, not a copy.
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
   const Op op("sum", *this);
   const ReducedShape reduction(*this, dims, keepdim);
@@ -71,6 +72,7 @@ Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
                    }));
 }
 
+// y = sum(x) / n, so every dy/dx[i] is 1 / n.
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
   const Op op("mean", *this);
   if (!is_complex(dtype())) require_floating(*this);
@@ -118,6 +120,7 @@ Tensor Tensor::all(const Dims& dims, bool keepdim) const {
   return truth("all", Opcode::prod, *this, dims, keepdim);
 }
 
+// A sum over the dimensions that broadcasting from `shape` would have added or stretched.
 Tensor Tensor::sum_to_size(const Dims& shape) const {
   if (shape == this->shape()) return *this;
   const Op op("sum_to_size", *this);

@@ -65,6 +65,7 @@ ValuesAndIndices Tensor::min(Dim dim, bool keepdim) const {
   return extreme("min", Opcode::argmin, *this, dim, keepdim);
 }
 
+// y[i] = x[order[i]], so dx[order[i]] = dy[i].
 ValuesAndIndices Tensor::sort(Dim dim, bool descending) const {
   const Op op("sort", *this);
   require_real(dtype());
@@ -80,6 +81,7 @@ ValuesAndIndices Tensor::sort(Dim dim, bool descending) const {
   return {op.record(values, wrt(*this, unsort, indices)), op.result(indices)};
 }
 
+// The head of a full sort, copied so that the rest of it can be freed.
 ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
   const Op op("topk", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());

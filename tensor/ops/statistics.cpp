@@ -16,6 +16,7 @@ Tensor root(const Tensor& x, double degree = 2) {
   return where(x == 0, 0, degree == 2 ? x.sqrt() : x.pow(1 / degree));
 }
 
+// sum (x - mean)^2 / (n - correction).
 // The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
 Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
   require_floating(x);
@@ -62,6 +63,7 @@ Tensor Tensor::logsumexp(const Dims& dims, bool keepdim) const {
   return op.result(narrowed(y.reshape(reduction.result), dtype()));
 }
 
+// (sum |x|^p)^(1/p), which tends to the largest |x| as p grows.
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) {
   const Op op("vector_norm", x);
   if (!(ord > 0)) fail<ValueError>("the order must be positive, not {}.", ord);

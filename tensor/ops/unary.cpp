@@ -16,6 +16,7 @@ namespace {
 
 enum class Saves : std::uint8_t { x, y };
 
+// y = formula(x), and dx = rule(dy, x) or rule(dy, y), whichever `saves` names.
 template <class Formula, class Rule>
 Tensor unary(const char* name, const Tensor& x, DType dtype, Formula formula, Saves saves,
              Rule rule) {
@@ -38,6 +39,7 @@ Tensor staircase(const char* name, const Tensor& x, Formula formula) {
                    wrt(x, [](const Tensor& dy) { return zeros_like(dy); }));
 }
 
+// Integers are whole already, and are only copied.
 template <class Formula>
 Tensor rounding(const char* name, const Tensor& x, Formula formula) {
   if (kind_of(x.dtype()) > Kind::integer) return staircase(name, x, formula);
@@ -46,6 +48,7 @@ Tensor rounding(const char* name, const Tensor& x, Formula formula) {
 
 }  // namespace
 
+// (-x)' = -1
 Tensor Tensor::neg() const {
   const Op op("neg", *this);
   if (dtype() == DType::bool_) fail<DTypeError>("a bool has no negative: use logical_not().");
@@ -61,6 +64,7 @@ Tensor Tensor::abs() const {
                    wrt(*this, fused([](auto dy, auto x) { return weigh(dy, x.sign()); }), *this));
 }
 
+// Only real tensors have gradients, and a real number is its own conjugate.
 Tensor Tensor::conj() const {
   const Op op("conj", *this);
   return op.record(evaluate([](auto z) { return z.conj(); }, dtype(), *this),

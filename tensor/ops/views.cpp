@@ -17,7 +17,8 @@ Tensor regrouped(const Op& op, const Tensor& x, const Layout& layout) {
                    wrt(x, [shape = x.shape()](const Tensor& dy) { return dy.reshape(shape); }));
 }
 
-// For views that keep some. `pick` turns any layout of x's shape into that of the part.
+// For views that keep some. `pick` turns any layout of x's shape into that of the part, so the
+// same function finds the part in x and its place in dx: dx = 0, then pick(dx) = dy.
 template <class Pick>
 Tensor part_of(const Op& op, const Tensor& x, Pick pick) {
   return op.record(make_view(x, pick(layout_of(x))),
@@ -39,6 +40,7 @@ int64_t existing_dim(const Tensor& x, int64_t dim) {
   return wrap_dim(dim, x.dim());
 }
 
+// A complex buffer is also a real one of twice the length: re, im, re, im. `which` is 0 or 1.
 Tensor complex_part(const Tensor& z, int64_t which) {
   Layout layout = layout_of(z);
   for (int64_t& stride : layout.strides) stride *= 2;
@@ -85,6 +87,7 @@ Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
   const int64_t start = slice.start ? within(position(*slice.start)) : first;
   const int64_t stop =
       slice.stop ? within(position(*slice.stop) + (slice.includes_stop ? direction : 0)) : past;
+  // (stop - start) / step, rounded up.
   const int64_t count = std::max<int64_t>((stop - start + step - direction) / step, 0);
   return run_of(op, *this, dim, start, count, step);
 }
@@ -101,6 +104,7 @@ Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
   return run_of(op, *this, dim, first, length, 1);
 }
 
+// Start from the last element and step by -1. A flip is its own inverse.
 Tensor Tensor::flip(const Dims& dims) const {
   const Op op("flip", *this);
   Layout layout = layout_of(*this);

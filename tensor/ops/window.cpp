@@ -33,8 +33,10 @@ struct Window {
   int64_t length;
 };
 
-// buffer[layout] += values. Where the layout overlaps itself, this goes one slice at a time along
-// the shortest dimension that is to blame.
+// buffer[layout] += values. One add_ cannot do that if the layout overlaps itself, and adding an
+// element at a time would cost an instruction for each. So it goes a slice at a time, along the
+// shortest dimension that is to blame: the patches of a 3 x 3 convolution take nine additions.
+// Along a stride of 0 the slices are all one place, so they are summed first.
 void accumulate(const Tensor& buffer, const Layout& layout, const Tensor& values) {
   if (!layout.overlaps_itself()) {
     as_strided(buffer, layout).add_(values);
@@ -69,6 +71,7 @@ auto window_rule(const Layout& whole, const Layout& part) {
 }
 
 // dy, laid out in memory as the base is, so that the window's layout means the same in both.
+// Usually it already is, and needs no copy unless it is to be written while others can see it.
 Tensor laid_out(const Tensor& dy, const Window& window, bool writable) {
   const bool may_reuse = !writable || (!is_grad_enabled() && is_exclusive(dy));
   if (layout_of(dy) == window.whole && window.whole.is_contiguous() && may_reuse) return dy;

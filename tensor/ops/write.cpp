@@ -27,7 +27,8 @@ void require_holds(const Tensor& target, DType result) {
   }
 }
 
-// The out-of-place op may save its inputs, so it is given copies of those about to be changed.
+// x = formula(x, other). Off the tape that is one instruction, with no temporary. On it, the
+// out-of-place op may save its inputs, so it is given copies of those about to be changed.
 template <class Formula>
 Tensor update(const char* name, const Tensor& x, const Operand& other, Formula formula,
               Kind least_kind = Kind::boolean) {
@@ -139,6 +140,9 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
                    [&](const Tensor& x) { return x.masked_fill(mask, value); });
 }
 
+// The obvious way is an `elementwise` for each group. But a model has many small parameters, and on
+// a GPU each would cost a launch, which takes longer than its arithmetic. So groups pile up in one
+// `foreach` until one comes that cannot join it. A strided or 16-bit group still goes alone.
 void update_each(const Program& program, std::span<const Tensor> tensors,
                  std::span<const Scalar> scalars) {
   const size_t written = program.outputs().size();

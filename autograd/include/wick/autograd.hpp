@@ -31,7 +31,7 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
 
 struct GradcheckOptions {
   double eps = 1e-6;   // the step of the finite difference
-  double atol = 1e-6;  // a derivative passes within atol + rtol * |difference|
+  double atol = 1e-6;  // a derivative must be within atol + rtol * |estimate| of its estimate
   double rtol = 1e-5;
 };
 

@@ -47,7 +47,7 @@ class Dims {
   }
   static Dims filled(int64_t count, int64_t value);  // filled(3, 1) is [1, 1, 1]
 
-  // As in std::vector, positions are not checked and cannot be negative; Tensor::size does both.
+  // As in std::vector, positions are not checked. Use Tensor::size(-1) to count from the end.
   int64_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   int64_t& operator[](int64_t i) { return values_[i]; }
