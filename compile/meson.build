@@ -3,4 +3,6 @@ public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: tensor_dep)
 
 parts += static_library('wick-compile',
-  'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp', dependencies: compile_dep)
+  'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
+  'splice.cpp',
+  dependencies: compile_dep)

@@ -1,0 +1,188 @@
+// When two tasks may become one, and how their programs are joined. splice.hpp has the idea.
+#include "splice.hpp"
+
+#include <algorithm>
+
+namespace wick::compiler {
+
+bool mentions(const std::vector<Value>& values, int slot) {
+  return std::any_of(values.begin(), values.end(),
+                     [slot](const Value& value) { return value.slot == slot; });
+}
+
+bool same_elements(const Value& a, const Value& b) {
+  if (a.slot != b.slot || a.scalar != b.scalar || a.dtype != b.dtype ||
+      a.layout.offset != b.layout.offset || a.layout.shape != b.layout.shape) {
+    return false;
+  }
+  for (int64_t d = 0; d < a.layout.rank(); ++d) {
+    if (a.layout.shape[d] != 1 && a.layout.strides[d] != b.layout.strides[d]) return false;
+  }
+  return true;
+}
+
+namespace {
+
+// An elementwise task means the same under any shape that all its operands can be viewed as.
+std::optional<Task> reshaped(Task task, const Dims& shape) {
+  const Dims own = task.outputs[0].layout.shape;
+  if (own == shape) return task;
+  if (own.product() != shape.product()) return std::nullopt;
+  for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
+    for (Value& value : *values) {
+      if (!value.is_view()) continue;
+      const std::optional<Layout> layout = value.layout.broadcast_to(own).reshaped(shape);
+      if (!layout) return std::nullopt;
+      value.layout = *layout;
+    }
+  }
+  return task;
+}
+
+// Whether output k can be passed on as computed, without a trip through its dtype. That trip
+// matters if it truncates or wraps, or if it is the rounding that a cast was asked for.
+bool survives_storing(const Task& task, size_t k) {
+  const DType dtype = task.outputs[k].dtype;
+  if (dtype == task.compute) return true;
+  if (dtype == DType::bool_ && task.program != nullptr) {
+    const ScalarOp op = task.program->steps()[task.program->outputs()[k]].op;
+    return op == ScalarOp::eq || op == ScalarOp::ne || op == ScalarOp::lt || op == ScalarOp::le;
+  }
+  // A 16-bit product is summed in float32, and rounding it later is only more accurate.
+  return is_floating(dtype) && task.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
+}
+
+// The two tasks have one shape.
+class Splice {
+ public:
+  Splice(const Task& producer, const Task& consumer) : producer_(producer), consumer_(consumer) {}
+
+  std::optional<Task> run(const std::function<bool(int)>& is_needed, Graph& graph) {
+    if (!is_legal()) return std::nullopt;
+    const bool is_product = producer_.opcode == Opcode::matmul;
+    const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_product ? 2 : 0);
+
+    // A program starts with its inputs, so list those first: each once, and none that is passed on.
+    if (is_product) inputs_.emplace_back();  // stands for the product itself
+    for (const Value& input : fed) add_input(input);
+    for (const Value& input : consumer_.inputs) {
+      if (!produced(input)) add_input(input);
+    }
+    steps_.resize(inputs_.size());
+
+    // Calling a program on Exprs appends its steps to ours.
+    std::vector<Expr> arguments;
+    if (is_product) arguments.emplace_back(steps_, 0);
+    for (const Value& input : fed) arguments.push_back(read(input));
+    const std::vector<Expr> first =
+        producer_.program != nullptr ? (*producer_.program)(arguments) : arguments;
+    arguments.clear();
+    for (const Value& input : consumer_.inputs) {
+      const std::optional<size_t> k = produced(input);
+      arguments.push_back(k ? first[*k] : read(input));
+    }
+    std::vector<Expr> results = (*consumer_.program)(arguments);
+
+    // The producer's outputs are still stored if someone wants them and they are not overwritten.
+    Task task = producer_;
+    task.outputs = consumer_.outputs;
+    for (size_t k = 0; k < producer_.outputs.size(); ++k) {
+      const Value& output = producer_.outputs[k];
+      if (!is_needed(output.slot) || mentions(consumer_.outputs, output.slot)) continue;
+      task.outputs.push_back(output);
+      results.push_back(first[k]);
+    }
+    if (is_product && !put_product_first(task.outputs, results)) return std::nullopt;
+
+    for (const Expr& result : results) result.index_in(steps_);  // a constant is a step too
+    if (inputs_.size() > Program::kMaxInputs || results.size() > Program::kMaxOutputs ||
+        steps_.size() > Program::kMaxSteps) {
+      return std::nullopt;
+    }
+    task.inputs.resize(is_product ? 2 : 0);
+    task.inputs.insert(task.inputs.end(), inputs_.begin() + (is_product ? 1 : 0), inputs_.end());
+    task.program =
+        graph.programs
+            .emplace_back(std::make_unique<Program>(Program::from_results(steps_, results)))
+            .get();
+    return task;
+  }
+
+ private:
+  // Which of the producer's outputs `value` is.
+  std::optional<size_t> produced(const Value& value) const {
+    for (size_t k = 0; k < producer_.outputs.size(); ++k) {
+      if (same_elements(producer_.outputs[k], value)) return k;
+    }
+    return std::nullopt;
+  }
+
+  // The fused task visits one element at a time. So a slot that either task writes must be seen
+  // by both through one and the same view; a transposed read, say, would need elements that are
+  // not there yet.
+  bool is_legal() const {
+    for (const Task* writer : {&producer_, &consumer_}) {
+      for (const Value& output : writer->outputs) {
+        for (const auto* values :
+             {&producer_.inputs, &producer_.outputs, &consumer_.inputs, &consumer_.outputs}) {
+          const auto differs = [&](const Value& v) {
+            return v.slot == output.slot && !same_elements(v, output);
+          };
+          if (std::any_of(values->begin(), values->end(), differs)) return false;
+        }
+      }
+    }
+    for (const Value& input : consumer_.inputs) {
+      const std::optional<size_t> k = produced(input);
+      if (k && !survives_storing(producer_, *k)) return false;
+    }
+    // A product is summed up in its output, so that cannot be something it has yet to read.
+    const auto is_read = [&](const Value& output) {
+      return mentions(producer_.inputs, output.slot) ||
+             (mentions(consumer_.inputs, output.slot) && !produced(output));
+    };
+    return producer_.opcode != Opcode::matmul ||
+           std::none_of(consumer_.outputs.begin(), consumer_.outputs.end(), is_read);
+  }
+
+  // A matmul's first output must be able to hold the product: see instruction.hpp.
+  bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous())
+        continue;
+      std::swap(outputs[0], outputs[k]);
+      std::swap(results[0], results[k]);
+      return true;
+    }
+    return false;
+  }
+
+  std::vector<Value>::const_iterator find_input(const Value& value) const {
+    return std::find_if(inputs_.begin(), inputs_.end(),
+                        [&](const Value& v) { return same_elements(v, value); });
+  }
+  void add_input(const Value& value) {
+    if (find_input(value) == inputs_.end()) inputs_.push_back(value);
+  }
+  Expr read(const Value& value) {
+    return {steps_, static_cast<int>(find_input(value) - inputs_.cbegin())};
+  }
+
+  const Task& producer_;
+  const Task& consumer_;
+  std::vector<Value> inputs_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+std::optional<Task> splice(const Task& producer, const Task& consumer,
+                           const std::function<bool(int slot)>& is_needed, Graph& graph) {
+  const bool takes_a_program =
+      producer.opcode == Opcode::elementwise || producer.opcode == Opcode::matmul;
+  if (!takes_a_program || producer.compute != consumer.compute) return std::nullopt;
+  const std::optional<Task> aligned = reshaped(consumer, producer.outputs[0].layout.shape);
+  return aligned ? Splice(producer, *aligned).run(is_needed, graph) : std::nullopt;
+}
+
+}  // namespace wick::compiler
