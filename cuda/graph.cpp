@@ -17,6 +17,7 @@
 #include <bit>
 #include <unordered_map>
 #include <variant>
+#include <wick/error.hpp>
 
 #include "dependencies.hpp"
 
@@ -33,9 +34,9 @@ using MovingStorages = std::unordered_map<const Storage*, Whereabouts>;
 
 // What one instruction lowers to. It keeps its scratch memory, so the graph's addresses stay good
 // and branches that run side by side share none.
-class Recording final : public Target {
+class Lowered final : public Target {
  public:
-  Recording(const Instruction& instruction, Gpu& gpu, const MovingStorages& moving)
+  Lowered(const Instruction& instruction, Gpu& gpu, const MovingStorages& moving)
       : instruction_(instruction), gpu_(gpu), moving_(moving) {}
 
   // Lowers the instruction if its operands have changed, and says whether they have.
@@ -47,7 +48,6 @@ class Recording final : public Target {
     lower(instruction_, *this);
     return true;
   }
-  void forget() { operands_.clear(); }
 
   void launch(const KernelCall& call) override { calls.emplace_back(call); }
   void launch(const GemmCall& call) override { calls.emplace_back(call); }
@@ -103,8 +103,10 @@ class Graph final : public Executable {
   Graph(Gpu& gpu, std::span<const Instruction> instructions, std::span<Storage* const> moving)
       : gpu_(gpu), instructions_(instructions), storages_(moving.begin(), moving.end()) {
     for (const Instruction& instruction : instructions) {
-      recordings_.emplace_back(instruction, gpu, moving_);
+      lowered_.emplace_back(instruction, gpu, moving_);
     }
+    const Gpu::Lock lock(gpu_);
+    rehearse();
   }
   ~Graph() override {
     const Gpu::Lock lock(gpu_);
@@ -116,35 +118,51 @@ class Graph final : public Executable {
   void launch() override {
     const Gpu::Lock lock(gpu_);
     note_addresses();
-    if (instructions_.empty()) return;
-    if (!std::exchange(has_run_, true)) return run_as_a_loop();
-    try {
-      for (Recording& recording : recordings_) {
-        if (recording.refresh() && executable_ != nullptr && !patch(recording)) destroy();
-      }
-      if (executable_ == nullptr) build();
-    } catch (...) {  // out of memory, most likely. Leave nothing half updated.
-      destroy();
-      for (Recording& recording : recordings_) recording.forget();
-      throw;
+    if (std::exchange(has_run_, true) && update()) {
+      gpu_.with_room("launch a graph",
+                     [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
+    } else {
+      for (const Instruction& instruction : instructions_) lower(instruction, gpu_);
     }
-    gpu_.with_room("launch a graph",
-                   [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
   }
 
  private:
-  // Compiling is most of a first launch. Unlike eager mode, we can see every kernel coming.
-  void run_as_a_loop() {
+  // Unlike eager mode, we can see every kernel coming, and compile them side by side. And if some
+  // instruction's scratch memory does not fit, the caller hears of it before anything has run.
+  void rehearse() {
     std::vector<KernelCall> kernels;
     for (const Instruction& instruction : instructions_) {
-      Recording rehearsal(instruction, gpu_, moving_);
+      Lowered rehearsal(instruction, gpu_, moving_);
       rehearsal.refresh();
       for (const Call& call : rehearsal.calls) {
         if (const auto* kernel = std::get_if<KernelCall>(&call)) kernels.push_back(*kernel);
       }
     }
     gpu_.compile_ahead(kernels);
-    for (const Instruction& instruction : instructions_) lower(instruction, gpu_);
+  }
+
+  // Brings the graph up to date, and says whether there is one. It holds the scratch memory of all
+  // instructions at once, where a loop holds that of one. Without room for that, we keep looping.
+  bool update() {
+    if (lowered_.empty()) return false;
+    try {
+      for (Lowered& lowered : lowered_) {
+        if (lowered.refresh() && executable_ != nullptr && !patch(lowered)) destroy();
+      }
+      if (executable_ == nullptr) build();
+      return true;
+    } catch (const OutOfMemoryError&) {
+      give_up();
+      return false;
+    } catch (...) {
+      give_up();  // it may be half updated
+      throw;
+    }
+  }
+
+  void give_up() {
+    destroy();
+    lowered_.clear();
   }
 
   void note_addresses() {
@@ -169,15 +187,15 @@ class Graph final : public Executable {
   }
 
   // Launches already queued keep their old parameters. Returns false if patching will not do.
-  bool patch(const Recording& recording) {
-    if (recording.calls.size() != recording.previous_calls.size()) return false;
-    for (size_t i = 0; i < recording.calls.size(); ++i) {
-      if (recording.calls[i] == recording.previous_calls[i]) continue;
-      const auto* call = std::get_if<KernelCall>(&recording.calls[i]);
-      const auto* previous = std::get_if<KernelCall>(&recording.previous_calls[i]);
+  bool patch(const Lowered& lowered) {
+    if (lowered.calls.size() != lowered.previous_calls.size()) return false;
+    for (size_t i = 0; i < lowered.calls.size(); ++i) {
+      if (lowered.calls[i] == lowered.previous_calls[i]) continue;
+      const auto* call = std::get_if<KernelCall>(&lowered.calls[i]);
+      const auto* previous = std::get_if<KernelCall>(&lowered.previous_calls[i]);
       if (call == nullptr || previous == nullptr || call->name() != previous->name()) return false;
       describe(*call, "update a graph", [&](const CUDA_KERNEL_NODE_PARAMS& node) {
-        return driver().cuGraphExecKernelNodeSetParams(executable_, recording.nodes[i], &node);
+        return driver().cuGraphExecKernelNodeSetParams(executable_, lowered.nodes[i], &node);
       });
     }
     return true;
@@ -207,13 +225,13 @@ class Graph final : public Executable {
     const auto waits_for = dependencies(accesses);
 
     check(driver().cuGraphCreate(&graph_, 0), "make a graph");
-    for (size_t i = 0; i < recordings_.size(); ++i) {
+    for (size_t i = 0; i < lowered_.size(); ++i) {
       std::vector<CUgraphNode> after;
       after.reserve(waits_for[i].size());
-      for (const size_t j : waits_for[i]) after.push_back(recordings_[j].nodes.back());
-      recordings_[i].nodes.clear();
-      for (const Call& call : recordings_[i].calls) {
-        after = {recordings_[i].nodes.emplace_back(add_node(call, after))};
+      for (const size_t j : waits_for[i]) after.push_back(lowered_[j].nodes.back());
+      lowered_[i].nodes.clear();
+      for (const Call& call : lowered_[i].calls) {
+        after = {lowered_[i].nodes.emplace_back(add_node(call, after))};
       }
     }
     gpu_.with_room("finish a graph",
@@ -230,8 +248,8 @@ class Graph final : public Executable {
   std::span<const Instruction> instructions_;
   std::vector<Storage*> storages_;
   MovingStorages moving_;
-  std::vector<Recording> recordings_;
-  CUgraph graph_ = nullptr;  // kept because its nodes are how the executable's are named
+  std::vector<Lowered> lowered_;  // by instruction; empty once the graph is given up
+  CUgraph graph_ = nullptr;       // kept because its nodes are how the executable's are named
   CUgraphExec executable_ = nullptr;
   bool has_run_ = false;
 };

@@ -103,6 +103,7 @@ TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.
   const Tensor y = empty({4, 4});
   const Tensor x = empty({4, 300});
   Storage* const moving = view_of(x).storage.get();
+  moving->borrow(view_of(batches).data());
   Scalar scale;
 
   const Program times = Program::of<2>([](auto a, auto b) { return a * b; });
