@@ -149,10 +149,12 @@ void Blas::run(const GemmCall& call, CUstream stream) {
   alignas(16) static constexpr std::array<double, 2> kDoubleOne = {1, 0};
   alignas(16) static constexpr std::array<double, 2> kZero = {0, 0};
   const void* one = is_double(gemm.dtype) ? static_cast<const void*>(&kDoubleOne) : &kSingleOne;
+  // With no matrix to add, y stands in for c. cuBLAS then wants one layout for the two.
   const bool reads_c = gemm.addend == Gemm::Addend::matrix;
+  const auto& c_layout = reads_c ? plan.c : plan.y;
   check(cublas().cublasLtMatmul(handle_, plan.operation.get(), one, call.b, plan.b.get(), call.a,
                                 plan.a.get(), reads_c ? one : &kZero, reads_c ? call.c : call.y,
-                                plan.c.get(), call.y, plan.y.get(), &plan.choice->algo,
+                                c_layout.get(), call.y, plan.y.get(), &plan.choice->algo,
                                 call.workspace, plan.choice->workspaceSize, stream),
         "multiply matrices");
 }

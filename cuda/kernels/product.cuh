@@ -66,7 +66,6 @@ struct Product {
         for (int d = 0; d < depth; ++d) sum = multiply_add(a_tile[i][d], b_tile[j][d], sum);
         __syncthreads();
       }
-      if constexpr (kIsSame<P, Int>) sum = cast<Int>(cast<S>(sum));  // wrap as S would have
       if (top + i < a.count && left + j < b.count) {
         epilogue.apply((batch * a.count + top + i) * b.count + left + j, convert<T>(sum));
       }
