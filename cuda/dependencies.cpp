@@ -34,7 +34,7 @@ std::vector<std::vector<size_t>> dependencies(std::span<const std::vector<Access
   std::vector<std::vector<size_t>> waits_for(accesses.size());
   for (size_t i = 0; i < accesses.size(); ++i) {
     // Walking backwards, we meet an instruction only after all that could be waiting for it.
-    std::vector<bool> is_before(i);
+    std::vector<bool> is_before(i);  // i already waits for it, by way of another
     for (size_t j = i; j-- > 0;) {
       if (!is_before[j]) {
         if (!conflict(accesses[j], accesses[i])) continue;

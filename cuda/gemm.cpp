@@ -1,4 +1,4 @@
-// From strided views to cuBLAS's arguments.
+// From strided views to cuBLAS's arguments. gemm.hpp has the idea.
 #include "gemm.hpp"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// What a Gpu asks of the driver.
+// What a Gpu asks of the driver. gpu.hpp has the idea.
 #include "gpu.hpp"
 
 #include <algorithm>

@@ -15,8 +15,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <future>
+#include <thread>
 
 #include "check.hpp"
 #include "kernel_text.hpp"

@@ -2,6 +2,7 @@
 #include "launch.hpp"
 
 #include <algorithm>
+#include <string>
 
 namespace wick::cuda {
 namespace {
@@ -24,15 +25,12 @@ size_t KernelName::Hash::operator()(const KernelName& name) const {
 
 void KernelCall::add_argument(int number) {
   // The largest is a count of foreach groups, and each of those takes at least three words.
-  static constexpr auto kNumerals = [] {
-    std::array<std::array<char, 4>, kMaxBytes / 24 + 1> numerals{};
-    for (size_t n = 0; n < numerals.size(); ++n) {
-      int length = n < 10 ? 1 : (n < 100 ? 2 : 3);
-      for (size_t rest = n; length > 0; rest /= 10) numerals[n][--length] = "0123456789"[rest % 10];
-    }
-    return numerals;
+  static const auto* numerals = [] {
+    auto* words = new std::array<std::string, kMaxBytes / 24 + 1>;
+    for (size_t n = 0; n < words->size(); ++n) (*words)[n] = std::to_string(n);
+    return words;
   }();
-  add_argument(kNumerals[number].data());
+  add_argument((*numerals)[number].c_str());
 }
 
 void KernelCall::add_argument(DType dtype) {

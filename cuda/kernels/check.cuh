@@ -1,4 +1,7 @@
 // Checks of values, and how a kernel reports one that fails.
+//
+// A kernel cannot throw, and waiting for its verdict would stop the host from running ahead. So
+// it leaves a note in the FaultRecord (shared.hpp), and the host throws when it next has to wait.
 #pragma once
 
 #include "common.cuh"

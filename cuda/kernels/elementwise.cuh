@@ -1,7 +1,8 @@
 // The kernels that run a Program: load, compute in registers, store.
 //
-// `Formula` is the program as C++, written by jit.cpp. However long it is, each operand crosses
-// the memory bus once, and that is all that fusing elementwise ops is for.
+// The obvious way is a kernel for each op, and then every intermediate value goes out to memory
+// and back. Here `Formula` is the whole program as C++, written by jit.cpp. However long it is,
+// there is one launch, and each operand crosses the memory bus once.
 #pragma once
 
 #include "common.cuh"

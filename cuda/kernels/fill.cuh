@@ -1,4 +1,6 @@
 // Kernels that make a tensor from nothing but each element's position.
+//
+// That goes for random numbers too (philox.hpp), so threads share no generator and keep no state.
 #pragma once
 
 #include "common.cuh"

@@ -1,9 +1,10 @@
 // A matrix product with any Program as its epilogue, for what cuBLAS does not do (integers) and
-// for products so small that a second launch would cost more than the arithmetic.
+// for products so small that saving a launch is likely to matter more than fast arithmetic.
 //
 // The obvious kernel gives each thread one output and lets it read a row of a and a column of b.
 // But the 16 x 16 outputs of a block need only 16 rows and 16 columns between them. So the block
-// copies a stretch of those to shared memory, and each value fetched is used 16 times.
+// copies a stretch of those to shared memory, and each value fetched is used 16 times. The first
+// barrier keeps threads from reading a stretch too soon, and the second from replacing it too soon.
 #pragma once
 
 #include "elementwise.cuh"
@@ -26,7 +27,8 @@ struct Product {
   static constexpr int kDepth = 64;
   static_assert(kTile * kTile == kThreads && Width == 1);
 
-  // Lines one longer than they need be start in different banks, and can be read side by side.
+  // Shared memory is dealt out among 32 banks, and reads from one bank take turns. Lines of 64
+  // would all start in the same bank; one element more, and they can be read side by side.
   using Tile = P[kTile][kDepth + 1];
 
   // The rows of a, or the columns of b.
@@ -72,7 +74,8 @@ struct Product {
     }
   }
 
-  // Neighbouring threads go whichever way is contiguous, so a transposed operand costs no more.
+  // Neighbouring threads go whichever way is contiguous, so a transposed operand is read in
+  // stretches too.
   __device__ void fetch(Tile& tile, const Lines& lines, Int start, Int first, Int done) const {
 #pragma unroll
     for (int round = 0; round < kTile * kDepth / kThreads; ++round) {

@@ -1,9 +1,13 @@
 // One kernel for every reduction. A Reducer says what an element counts as, how two such values
 // combine, and what the last one means.
 //
-// An output with too many inputs for one team is split into parts. Adding the parts up with
-// atomics would round differently from run to run, so the first pass leaves them in memory and
-// a second pass of the same kernel combines them in a fixed order.
+// The obvious kernel has one thread loop over each output's inputs. Here a team shares them out
+// (teams.cuh), and each member keeps its total in a register until they pool at the end.
+//
+// A team is at most a block, which for a sum of everything would still leave most of the GPU idle.
+// So an output with very many inputs is split into parts, with a team each. Adding the parts up
+// with atomics would round differently from run to run, so the first pass leaves them in memory
+// and a second pass of the same kernel combines them in a fixed order.
 #pragma once
 
 #include "teams.cuh"

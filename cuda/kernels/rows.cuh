@@ -1,7 +1,8 @@
 // Sort, cumsum, gather and scatter: the kernels whose threads each work alone on part of a row.
 //
-// None has a barrier or an atomic. Each thread works out for itself where its result belongs,
-// and no two arrive at the same place.
+// A thread for each row, as on the CPU, would leave one long row to one thread. Here a thread has
+// one element, or one short chunk, and works out for itself where its result belongs. That repeats
+// some work, but no two arrive at the same place, so none needs a barrier or an atomic.
 #pragma once
 
 #include "common.cuh"
@@ -125,6 +126,7 @@ struct Cumsum {
   }
 };
 
+// y[i] = x[index[i]]
 template <class S, int Rank>
 struct Gather {
   S* y;
@@ -141,7 +143,8 @@ struct Gather {
   }
 };
 
-// The indices are sorted, and the last of each stretch of equal ones acts for them all.
+// The obvious scatter adds with atomics, in whatever order the threads arrive. Here the indices
+// are sorted, and the last of each stretch of equal ones acts for them all, in a fixed order.
 template <bool Add, class T, class S, int Rank>
 struct Scatter {
   S* y;

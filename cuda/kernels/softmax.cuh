@@ -83,6 +83,7 @@ struct Softmax {
 };
 
 // A row's loss is  log(total) - (x_label - top),  and its slope is  softmax(x) - one_hot(label).
+// Both come from the same top and total, so the backward pass needs no kernel like this of its own.
 // Each block leaves the sum of its rows' losses in losses[block].
 template <class T, class Loss, class Slope, class X, int Width>
 struct CrossEntropy {
