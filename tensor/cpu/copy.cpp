@@ -1,4 +1,7 @@
 // Copies between layouts of one dtype. Only the size of an element matters, and every bit is kept.
+//
+// The obvious loop, y[j * stride] = x[j * stride], is the last resort. Three common cases move
+// whole vectors instead: rows that are contiguous, one value repeated, and a transpose.
 #include "cpu/kernels.hpp"
 #include "cpu/packets.hpp"
 #include "cpu/rectangles.hpp"
@@ -13,7 +16,8 @@ void copy_rectangle(const Block& to, const Block& from, int64_t rows, int64_t co
   const T* x = reinterpret_cast<const T*>(from.data);
   if constexpr (std::is_floating_point_v<T>) {
     if (to.stride == 1 && from.row_stride == 1 && from.stride > 1) {
-      constexpr int64_t kBand = 64;  // rows of `to` that are being filled at once
+      // Filling only a band of rows at once keeps their half-written lines in the cache.
+      constexpr int64_t kBand = 64;
       for (int64_t i = 0; i < rows; i += kBand) {
         copy_transposed(y + i * to.row_stride, to.row_stride, x + i, from.stride,
                         std::min(kBand, rows - i), columns);

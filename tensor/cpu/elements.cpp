@@ -1,4 +1,4 @@
-// The conversion loops behind `load` and `store`.
+// The conversion loops behind `load` and `store`. elements.hpp has the idea.
 #include "cpu/elements.hpp"
 
 #include <utility>

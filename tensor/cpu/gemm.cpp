@@ -165,6 +165,7 @@ void multiply_block(const Product<T>& block, bool accumulate, const auto& band_d
     return std::abs(elements) * int64_t{sizeof(T)} <= kSmallBytes;
   };
 
+  // b is read where it is if its rows are whole vectors, and it is used once or fits in L1 anyway.
   const bool packs_b = b.column_stride != 1 || n % kPacketSize<T> != 0 ||
                        !(m <= kTileRows || is_small(depth * b.row_stride));
   if (packs_b) pack_panels(workspace.b, b, depth, n);

@@ -1,4 +1,6 @@
 // Tensors made from nothing but each element's position: a count, or random numbers.
+//
+// No draw depends on the one before (philox.hpp), so the number of threads changes no value.
 #include <numeric>
 
 #include "cpu/elements.hpp"

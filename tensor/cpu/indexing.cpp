@@ -1,8 +1,9 @@
 // Gather, scatter, and the check that reports a bad index.
 //
-// Both walk the index as an elementwise op would, with one twist: the indexed tensor stands
-// still along the last dimension, and the index says how far to jump from there. When whole rows
-// are picked, the index is the same all along the innermost loop, which becomes a plain copy.
+// The first two walk the index as an elementwise op would, with one twist: the indexed tensor
+// stands still along the last dimension, and the index says how far to jump from there. The
+// obvious loop looks up an index for every element. But when whole rows are picked, as by an
+// embedding, it is the same all along the innermost loop, which becomes a plain copy or sum.
 #include <cstring>
 
 #include "cpu/kernels.hpp"
@@ -89,6 +90,7 @@ void run_scatter(const Instruction& instruction) {
   const StridedLoop rows(rows_of_y.shape, {&y.layout, &source.layout, &index.layout, &order.layout},
                          StridedLoop::Order::memory);
   const int64_t count = source.shape().back();
+  // A strip of rows is settled together if they share their index and order, or else row by row.
   const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? kStretch : 1;
   const int64_t strips_per_row = ceil_div(rows.row_length(), width);
   const int64_t strips = rows.rows() * strips_per_row;

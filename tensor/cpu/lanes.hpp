@@ -1,7 +1,7 @@
 // Maths on sixteen elements at a time.
 //
 // Simple operations need no help: the compiler vectorises scalar_math.hpp. For exp, log and
-// their like, Eigen has polynomials that are many times faster than the C library's functions.
+// their like, the C library takes one number a call, where Eigen's polynomials take a vector.
 //
 // Eigen would finish an array's last few elements with the C library, and equal inputs could
 // then give different results. Here everything goes in whole groups of kLanes, padded if need

@@ -69,7 +69,7 @@ class Multiplier {
         n_(c.shape().back()) {}
 
   void run() const {
-    // A multiply-add in a tile costs about a sixteenth of what an elementwise op does.
+    // A multiply-add in a tile is counted as a sixteenth of an elementwise op.
     const int64_t matrices = batch_.product();
     const int64_t epilogue =
         instruction_.program != nullptr ? work_per_element(*instruction_.program) : 1;
@@ -80,14 +80,9 @@ class Multiplier {
       return;
     }
 
-    // A thread packs all of b that it uses, so cutting by columns repeats the least work. Tall
-    // results, and those with too few columns to go round, are cut by rows.
+    // Enough pieces of each matrix that the threads get equal shares, in a grid `across` wide.
     const int64_t pieces = matrices >= 4 * threads ? 1 : threads / std::gcd(threads, matrices);
-    int64_t across = pieces;
-    while (across > 1 &&
-           (pieces % across != 0 || n_ / across < 64 || m_ * across > 4 * n_ * pieces / across)) {
-      --across;
-    }
+    const int64_t across = pieces_across(pieces);
     const int64_t down = pieces / across;
     const int64_t width = round_up(ceil_div(n_, across), 16);
     const int64_t height = ceil_div(m_, down);
@@ -103,6 +98,17 @@ class Multiplier {
   }
 
  private:
+  // A thread packs all of b that it uses, so cutting by columns repeats the least work. Cut by rows
+  // only as far as it takes to keep a piece from being narrow, or 4 times taller than wide.
+  int64_t pieces_across(int64_t pieces) const {
+    for (int64_t across = pieces; across > 1; --across) {
+      const bool is_narrow = n_ / across < 64;
+      const bool is_tall = m_ * across > 4 * n_ * pieces / across;
+      if (pieces % across == 0 && !is_narrow && !is_tall) return across;
+    }
+    return 1;
+  }
+
   void multiply(int64_t index, const Rectangle& piece) const {
     const Matrix<T> c{reinterpret_cast<T*>(c_.data()) + index * m_ * n_, n_, 1};
     const Product<T> product{
@@ -164,6 +170,7 @@ void run_matmul(const Instruction& instruction) {
     constexpr DType kCompute = dtype_for<T>();
     if (y.dtype == kCompute) return Multiplier<T>(instruction, a, b, y).run();
 
+    // Narrow dtypes have no kernel of their own, and are multiplied as copies in the compute type.
     const View wide_a = temporary(a.shape(), kCompute);
     const View wide_b = temporary(b.shape(), kCompute);
     const View wide_y = temporary(y.shape(), kCompute);

@@ -1,4 +1,6 @@
 // Eigen's "packets": one vector register, with the same few operations on every processor.
+//
+// The copies here are built on whole registers, for the shapes that a compiler's loops do badly.
 #pragma once
 
 #include <Eigen/Core>

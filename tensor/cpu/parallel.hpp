@@ -1,6 +1,6 @@
 // Sharing a loop among OpenMP's threads, but only when there is enough of it.
 //
-// Waking the other threads costs a microsecond or two, and their caches are cold. So every
+// Waking the other threads takes time, and their caches are cold. So every
 // caller says how much work an item is, and small jobs stay on the calling thread.
 #pragma once
 

@@ -1,8 +1,9 @@
 // Sums, products and extremes over any set of dimensions.
 //
-// Memory should be read in the order it lies. If the reduced dimension is the innermost there,
-// each output folds its own run of inputs. If a kept one is, as when summing down the columns of
-// a matrix, whole rows are combined into a row of totals.
+// The obvious loop finishes one output before it starts the next. Down the columns of a matrix,
+// that uses one element of each cache line it fetches. So read memory in the order it lies. If a
+// reduced dimension is the innermost there, each output folds its own run of inputs (`add_run`).
+// If a kept one is, whole rows are combined into a row of totals (`add_rows`).
 //
 // Either way, only a short run is added up in the compute type before the subtotal moves to a
 // wider one. A float total stops growing once it is 2^24 times the size of its terms.

@@ -17,15 +17,14 @@ void run_arg_extreme(const Instruction& instruction) {
       for (int64_t row = begin; row < end; ++row) {
         T best{};
         int64_t place = -1;
-        for_each_stretch<T>(row_of(x, rows, 1, row), length,
-                            [&](const T* values, int64_t count, int64_t start) {
-                              for (int64_t i = 0; i < count; ++i) {
-                                if (place >= 0 && !scalar::displaces(values[i], best, largest))
-                                  continue;
-                                best = values[i];
-                                place = start + i;
-                              }
-                            });
+        const auto search = [&](const T* values, int64_t count, int64_t start) {
+          for (int64_t i = 0; i < count; ++i) {
+            if (place >= 0 && !scalar::displaces(values[i], best, largest)) continue;
+            best = values[i];
+            place = start + i;
+          }
+        };
+        for_each_stretch<T>(row_of(x, rows, 1, row), length, search);
         store(row_of(y, rows, 0, row), &place, 1);
       }
     });
@@ -79,12 +78,11 @@ void run_cumsum(const Instruction& instruction) {
       Total sums[kStretch];
       for (int64_t row = begin; row < end; ++row) {
         Total total{};
-        for_each_stretch<Total>(row_of(x, rows, 1, row), length,
-                                [&](const Total* values, int64_t count, int64_t start) {
-                                  for (int64_t i = 0; i < count; ++i)
-                                    sums[i] = total = scalar::add(total, values[i]);
-                                  store(row_of(y, rows, 0, row).at(0, start), sums, count);
-                                });
+        const auto add_up = [&](const Total* values, int64_t count, int64_t start) {
+          for (int64_t i = 0; i < count; ++i) sums[i] = total = scalar::add(total, values[i]);
+          store(row_of(y, rows, 0, row).at(0, start), sums, count);
+        };
+        for_each_stretch<Total>(row_of(x, rows, 1, row), length, add_up);
       }
     });
   });

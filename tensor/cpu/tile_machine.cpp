@@ -1,4 +1,11 @@
-// The interpreter's loop. tile_machine.hpp has the idea.
+// The interpreter's loop. tile_machine.hpp has the idea, and `run_tile` is the heart of it.
+//
+// A "register" here is a buffer that holds one tile. The plain machine loads every input into one,
+// runs the steps from register to register, and stores the results. Most of this file skips copies:
+//
+//   an input that is contiguous and of the compute type    is read where it lies
+//   an output like that                                    is written by its last step
+//   a value that is the same along a row, as a scalar is   takes one group of lanes, not a tile
 #include "cpu/tile_machine.hpp"
 
 #include "cpu/lanes.hpp"
@@ -17,9 +24,9 @@ template <class T>
 struct Place {
   T* data;
   int64_t row_stride;
-  int64_t mask;
+  int64_t mask;  // on the step from one group to the next: all ones, or 0
 
-  T* at(int64_t row, int64_t column) const { return data + row * row_stride + (column & mask); }
+  T* row(int64_t i) const { return data + i * row_stride; }
 };
 
 template <class T>
@@ -35,10 +42,10 @@ template <ScalarOp kOp, class T>
   const Place<T> b = values[step.args[1]];
   const Place<T> c = values[step.args[2]];
   for (int64_t row = 0; row < rows; ++row) {
-    T* out = y.at(row, 0);
-    const T* first = a.at(row, 0);
-    const T* second = b.at(row, 0);
-    const T* third = c.at(row, 0);
+    T* out = y.row(row);
+    const T* first = a.row(row);
+    const T* second = b.row(row);
+    const T* third = c.row(row);
     for (const T* end = out + columns; out < end; out += kLanes) {
       apply_lanes<kOp>(out, first, second, third);
       first += kLanes & a.mask;
@@ -91,11 +98,13 @@ class TileMachine {
   }
 
   void run(int64_t rows, int64_t columns) {
-    // Whole groups of lanes first. A transposed operand gets square tiles, so that each cache
-    // line it touches is used up before it is evicted.
-    row_length_ = columns;
-    is_streaming_ =
+    // Only a long row under a long program repays `prefetch_share`.
+    const bool is_long =
         columns >= 16 * kTile && steps_.size() >= static_cast<size_t>(program_.inputs()) + 4;
+    prefetch_end_ = is_long ? columns : 0;
+
+    // Whole groups of lanes first, then the ragged edge. A transposed operand gets square tiles,
+    // so that each cache line it touches is used up before it is evicted.
     const int64_t body = columns - columns % kLanes;
     const int64_t width = std::min(body, rows > 1 && has_transposed() ? 2 * kLanes : kTile);
     if (body > 0 && needs_no_registers()) {
@@ -197,7 +206,7 @@ class TileMachine {
       }
     }
 
-    const bool looks_ahead = is_streaming_ && columns == kTile && column + 2 * kTile <= row_length_;
+    const bool looks_ahead = columns == kTile && column + 2 * kTile <= prefetch_end_;
     for (size_t i = program_.inputs(); i < steps_.size(); ++i) {
       if (steps_[i].op == ScalarOp::constant) continue;
       if (looks_ahead) prefetch_share(i - program_.inputs(), row, column + kTile);
@@ -218,8 +227,8 @@ class TileMachine {
     if (value.mask != 0 && value.row_stride == columns) return store(to, value.data, columns, rows);
     T repeated[kTile];
     for (int64_t row = 0; row < rows; ++row) {
-      if (value.mask == 0) std::fill_n(repeated, columns, *value.at(row, 0));
-      store(to.at(row, 0), value.mask == 0 ? repeated : value.at(row, 0), columns);
+      if (value.mask == 0) std::fill_n(repeated, columns, *value.row(row));
+      store(to.at(row, 0), value.mask == 0 ? repeated : value.row(row), columns);
     }
   }
 
@@ -228,8 +237,7 @@ class TileMachine {
   const Block* outputs_;
   const Block* inputs_;
   Registers& registers_;
-  int64_t row_length_ = 0;
-  bool is_streaming_ = false;
+  int64_t prefetch_end_ = 0;  // the column that prefetching stops at
   Place<T> values_[Program::kMaxSteps];
   const Block* destinations_[Program::kMaxSteps];  // the output that a step writes straight to
 };

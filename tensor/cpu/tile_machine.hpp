@@ -1,4 +1,4 @@
-// The tile machine: an interpreter for Programs that runs at nearly the speed of compiled code.
+// The tile machine: an interpreter for Programs, so that fusion on the CPU needs no compiler.
 //
 // Interpreting a program for each element would spend all its time deciding what to do next.
 // Running each step over the whole tensor, as separate ops do, would send every intermediate
