@@ -22,6 +22,7 @@ Liveness::Liveness(const Graph& graph)
       }
     }
   }
+  // Note each change where it happens, and a running sum gives the total at every task.
   for (size_t i = 0; i < graph.slots.size(); ++i) {
     const Slot& slot = graph.slots[i];
     if (!lives_[i].is_used() || !slot.is_new) continue;
@@ -48,6 +49,7 @@ bool Liveness::allow(size_t first, size_t second, const Task& fused, size_t plac
     }
   }
 
+  // Nothing changes outside first..second, so only that stretch is counted again.
   std::vector<int64_t> bytes(&bytes_at_[first], &bytes_at_[second + 1]);
   for (const auto& [index, life] : changed) {
     const Slot& slot = graph_.slots[index];

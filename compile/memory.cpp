@@ -12,6 +12,7 @@
 // would allocate each only as it is computed. So that this costs nothing, a result's memory is
 // lent to temporaries until then: the first layer's gradient, written last, houses activations.
 #include <algorithm>
+#include <optional>
 
 #include "liveness.hpp"
 
@@ -71,19 +72,26 @@ MemoryPlan place_temporaries(const Graph& graph) {
   MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
   Pile arena;
   std::vector<Pile> lent(graph.slots.size());
+  const auto borrow = [&](const Life& life, int64_t bytes) -> std::optional<Placement> {
+    for (const int host : results) {
+      if (life.last >= lives[host].first || bytes > graph.slots[host].bytes) continue;
+      const int64_t offset = lent[host].lowest_gap(life, bytes);
+      if (offset + bytes <= graph.slots[host].bytes) return Placement{host, offset};
+    }
+    return std::nullopt;
+  };
   for (const int slot : temporaries) {
     const Life& life = lives[slot];
     const int64_t bytes = (graph.slots[slot].bytes + alignment - 1) / alignment * alignment;
     Placement place{.offset = arena.lowest_gap(life, bytes)};
-    for (const int host : results) {
-      if (place.host != Placement::kArena || place.offset + bytes <= plan.arena_bytes) break;
-      if (life.last >= lives[host].first || bytes > graph.slots[host].bytes) continue;
-      const int64_t offset = lent[host].lowest_gap(life, bytes);
-      if (offset + bytes <= graph.slots[host].bytes) place = {host, offset};
-    }
-    (place.host == Placement::kArena ? arena : lent[place.host]).add(life, place.offset, bytes);
-    if (place.host == Placement::kArena)
+    // Borrow only what would otherwise make the arena grow.
+    if (place.offset + bytes > plan.arena_bytes) place = borrow(life, bytes).value_or(place);
+    if (place.host == Placement::kArena) {
+      arena.add(life, place.offset, bytes);
       plan.arena_bytes = std::max(plan.arena_bytes, place.offset + bytes);
+    } else {
+      lent[place.host].add(life, place.offset, bytes);
+    }
     plan.placements[slot] = place;
   }
 

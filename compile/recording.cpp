@@ -1,7 +1,7 @@
 // Instructions to words and back:
 //
 //   instruction   header, program, its id, origin, then its outputs and inputs
-//   view          operand header, offset in bytes, shape, strides
+//   view          operand header, offset in bytes, then the size and stride of each dimension
 //   scalar        operand header
 //
 // and at the end, a word for each slot.
@@ -39,6 +39,8 @@ int64_t rounded_down(int64_t bytes) { return bytes & -kOriginStep; }
 
 }  // namespace
 
+// Where the storage is in the table, or would go. Multiplying by 2^64 over the golden ratio spreads
+// addresses evenly, and a taken place sends us on to the next.
 size_t Recording::position(const Storage* storage) const {
   const size_t mask = table_.size() - 1;
   size_t i = (std::bit_cast<size_t>(storage) * 0x9E3779B97F4A7C15ULL >> 32) & mask;
@@ -95,8 +97,8 @@ void Recording::append(const Instruction& in) {
                                          static_cast<std::uint16_t>(in.outputs.size()),
                                          static_cast<std::uint16_t>(in.inputs.size())});
   *out++ = std::bit_cast<int64_t>(in.program);
-  *out++ = in.program != nullptr ? static_cast<int64_t>(in.program->id())
-                                 : 0;  // an address can be reused
+  // The address alone will not do as a key, since another program may come to have it.
+  *out++ = in.program != nullptr ? static_cast<int64_t>(in.program->id()) : 0;
   *out++ = std::bit_cast<int64_t>(in.origin);
   for (const Argument& output : in.outputs) out = append(out, output);
   for (const Argument& input : in.inputs) out = append(out, input);
@@ -163,6 +165,7 @@ Graph Recording::to_graph() const {
     graph.slots.push_back(slot);
     ++word;
   }
+  // Offsets were recorded from each origin, and now count from the start of each slot.
   for (Task& task : graph.tasks) {
     for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
       for (Value& value : *values) {
