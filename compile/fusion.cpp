@@ -38,8 +38,9 @@ class Fuser {
     for (size_t consumer = 0; consumer < tasks_.size(); ++consumer) {
       // A fused task may go on to fuse with the producers of its other inputs.
       std::optional<size_t> place = consumer;
-      while (place && tasks_[*place].opcode == Opcode::elementwise)
+      while (place && tasks_[*place].opcode == Opcode::elementwise) {
         place = fuse_with_a_producer(*place);
+      }
     }
   }
 

@@ -38,9 +38,10 @@ Argument Plan::bind(const Value& value) {
     slot = place.host;
     layout.offset += place.offset / size_of(value.dtype);
   }
-  if (!stand_ins_[slot])
+  if (!stand_ins_[slot]) {
     stand_ins_[slot] =
         std::make_shared<Storage>(graph_.device, graph_.slots[slot].bytes, allocator_);
+  }
   return views_.emplace_back(View{stand_ins_[slot], value.dtype, layout});
 }
 
@@ -55,8 +56,9 @@ std::vector<std::string> Plan::listing() const {
   for (const auto& stand_in : stand_ins_) names.push_back(stand_in.get());
   std::vector<std::string> lines;
   lines.reserve(instructions_.size());
-  for (const Instruction& instruction : instructions_)
+  for (const Instruction& instruction : instructions_) {
     lines.push_back(to_string(instruction, names));
+  }
   return lines;
 }
 
@@ -98,8 +100,9 @@ void Plan::launch_without_arena(const Recording& recording) {
     for (const Value& output : task.outputs) is_lost[output.slot] = !has_run;
     for (const auto* values : {&task.inputs, &task.outputs}) {
       for (const Value& value : *values) {
-        if (value.is_view() && memory_.lives[value.slot].last == i)
+        if (value.is_view() && memory_.lives[value.slot].last == i) {
           stand_ins_[value.slot]->release();
+        }
       }
     }
   }

@@ -104,8 +104,9 @@ class PlanQueue final : public Queue {
 
   static void show(const char* heading, const Plan& plan) {
     const TraceSpan section = Tracer::section(heading);
-    for (std::string& line : plan.listing())
+    for (std::string& line : plan.listing()) {
       Tracer::end(Tracer::begin(TraceEvent::Type::instruction, std::move(line)));
+    }
   }
 
   compiler::Recording recording_;

@@ -169,8 +169,9 @@ Graph Recording::to_graph() const {
   for (Task& task : graph.tasks) {
     for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
       for (Value& value : *values) {
-        if (value.is_view())
+        if (value.is_view()) {
           value.layout.offset -= graph.slots[value.slot].start / size_of(value.dtype);
+        }
       }
     }
   }

@@ -148,8 +148,9 @@ class Splice {
   // A matmul's first output must be able to hold the product: see instruction.hpp.
   bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
     for (size_t k = 0; k < outputs.size(); ++k) {
-      if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous())
+      if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous()) {
         continue;
+      }
       std::swap(outputs[0], outputs[k]);
       std::swap(results[0], results[k]);
       return true;

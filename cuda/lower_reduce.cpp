@@ -108,8 +108,9 @@ void lower_cross_entropy(const Instruction& instruction, Target& target) {
   add_alarm(call, Opcode::check_label, instruction.origin, target);
   call.blocks = blocks;
   target.launch(call);
-  if (blocks > 1)
+  if (blocks > 1) {
     lower_reduction(Opcode::sum, loss.with(loss.layout.unsqueezed(0)), losses, target);
+  }
 }
 
 }  // namespace wick::cuda

@@ -52,8 +52,9 @@ To cast(const From& x) {
 template <class To, class From>
 void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    if constexpr (std::is_same_v<To, From> && scalar::kIsFloat<To>)
+    if constexpr (std::is_same_v<To, From> && scalar::kIsFloat<To>) {
       return copy_row(to, from, count);
+    }
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) to[i] = cast<To>(from[i]);
   } else if (to_stride == 1 && from_stride == 0) {

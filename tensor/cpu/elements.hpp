@@ -84,8 +84,9 @@ void store(const Block& to, const T* buffer, int64_t columns, int64_t rows = 1);
 
 template <class T>
 const T* fetch(T* buffer, const Block& from, int64_t count) {
-  if (from.dtype == dtype_for<T>() && from.stride == 1)
+  if (from.dtype == dtype_for<T>() && from.stride == 1) {
     return reinterpret_cast<const T*>(from.data);
+  }
   load(buffer, from, count);
   return buffer;
 }

@@ -11,8 +11,9 @@ void run_elementwise(const Instruction& instruction) {
   if (program.is_identity()) {
     const Argument& x = instruction.inputs[0];
     if (x.view == nullptr) return run_fill(y, *x.scalar, instruction.compute);
-    if (x.view->dtype == y.dtype && instruction.compute == compute_type(y.dtype))
+    if (x.view->dtype == y.dtype && instruction.compute == compute_type(y.dtype)) {
       return run_copy(y, *x.view);
+    }
   }
 
   const Argument* arguments[kMaxBlocks];
@@ -68,8 +69,9 @@ void run_foreach(const Instruction& instruction) {
         return Block{view.data(), view.dtype, 1}.at(0, begin);
       };
       for (size_t k = 0; k < outputs; ++k) blocks[k] = part_of(instruction.output(g * outputs + k));
-      for (size_t k = 0; k < inputs; ++k)
+      for (size_t k = 0; k < inputs; ++k) {
         blocks[outputs + k] = part_of(instruction.input(g * inputs + k));
+      }
       run_program(program, instruction.compute, blocks, 1, end - begin);
     }
   });

@@ -45,8 +45,9 @@ void run_generator(const Instruction& instruction) {
     });
   } else {
     with_float_type(y.dtype, [&]<class T>(T) {
-      if (instruction.opcode == Opcode::uniform)
+      if (instruction.opcode == Opcode::uniform) {
         return fill_random<T>(instruction, philox::uniform<T>);
+      }
       fill_random<T>(instruction, philox::normal<T>);
     });
   }

@@ -53,8 +53,9 @@ void scatter_rows(bool adds, const Block& y, const Block& source, const Block& i
       const int64_t from = index_at(order, i);
       if (!is_valid || from < 0 || from >= count) continue;
       const T* values = fetch(buffer, source.at(from, 0), width);
-      for (int64_t j = 0; j < width; ++j)
+      for (int64_t j = 0; j < width; ++j) {
         totals[j] = adds ? scalar::add(totals[j], values[j]) : values[j];
+      }
     }
     if (is_valid) store(y.at(target, 0), totals, width);
   }

@@ -20,8 +20,9 @@ inline constexpr int64_t kPacketSize = Eigen::internal::packet_traits<T>::size;
 template <class T, int64_t kChunk = 64 / sizeof(T)>
 [[gnu::always_inline]] inline void copy_row(T* to, const T* from, int64_t count) {
   if (count >= kChunk) {
-    for (int64_t i = 0; i + kChunk < count; i += kChunk)
+    for (int64_t i = 0; i + kChunk < count; i += kChunk) {
       std::memcpy(to + i, from + i, sizeof(T) * kChunk);
+    }
     std::memcpy(to + count - kChunk, from + count - kChunk, sizeof(T) * kChunk);
   } else if constexpr (kChunk > 1) {
     copy_row<T, kChunk / 2>(to, from, count);
@@ -48,8 +49,9 @@ void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_strid
       const int64_t i = std::min(row, rows - kSide);
       const int64_t j = std::min(column, columns - kSide);
       simd::PacketBlock<Packet<T>, kSide> square;
-      for (int k = 0; k < kSide; ++k)
+      for (int k = 0; k < kSide; ++k) {
         square.packet[k] = simd::ploadu<Packet<T>>(from + (j + k) * from_stride + i);
+      }
       simd::ptranspose(square);
       for (int k = 0; k < kSide; ++k) simd::pstoreu(to + (i + k) * to_stride + j, square.packet[k]);
     }

@@ -71,10 +71,12 @@ class Reducer {
 
   static T neutral() {
     using Limits = std::numeric_limits<T>;
-    if constexpr (kOp == Opcode::max)
+    if constexpr (kOp == Opcode::max) {
       return Limits::has_infinity ? -Limits::infinity() : Limits::min();
-    if constexpr (kOp == Opcode::min)
+    }
+    if constexpr (kOp == Opcode::min) {
       return Limits::has_infinity ? Limits::infinity() : Limits::max();
+    }
     return scalar::convert<T>(kOp == Opcode::prod ? 1 : 0);
   }
 
