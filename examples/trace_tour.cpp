@@ -1,4 +1,5 @@
-// One training step, seen four ways. Given a folder, it also writes pictures and a timeline there.
+// One training step, seen four ways, and what a view is. docs/tour.md walks through the output.
+// Given a folder, it also writes pictures and a timeline there.
 #include <filesystem>
 #include <fstream>
 #include <wick/wick.hpp>
@@ -11,6 +12,12 @@ void write(const std::filesystem::path& path, const std::string& text) {
   std::ofstream file(path);
   if (!(file << text << std::flush)) throw FileError("cannot write " + path.string());
   std::cout << "wrote " << path.string() << '\n';
+}
+
+void describe(const char* name, const Tensor& view) {
+  std::cout << name << ": shape " << view.shape() << ", strides " << view.strides() << ", reads";
+  for (const int64_t value : view.to_vector<int64_t>()) std::cout << ' ' << value;
+  std::cout << '\n';
 }
 
 }  // namespace
@@ -53,15 +60,24 @@ int main(int argc, char** argv) try {
     std::cout << "\n3. What one op is made of, down to its instructions.\n\n" << detailed;
   }
 
-  trace.clear();
-  compile(step)();
-  std::cout << "\n4. The step's instructions before and after fusion. s<n> is a storage.\n\n";
-  bool in_plan = false;
-  for (const TraceEvent& event : trace.events()) {
-    in_plan = in_plan || event.name == "plan";
-    if (in_plan)
-      std::cout << std::string(2 * static_cast<size_t>(event.depth), ' ') << event.name << '\n';
+  {
+    const Trace queued;  // one that synchronized would end the plan after every op
+    compile(step)();
+    std::cout << "\n4. The step's instructions before and after fusion. s<n> is a storage.\n\n";
+    bool in_plan = false;
+    for (const TraceEvent& event : queued.events()) {
+      in_plan = in_plan || event.name == "plan";
+      if (in_plan)
+        std::cout << std::string(2 * static_cast<size_t>(event.depth), ' ') << event.name << '\n';
+    }
   }
+
+  std::cout << "\n5. Views of one storage, which holds 0 to 5.\n\n";
+  const Tensor m = arange(6).view({2, 3});
+  describe("m", m);
+  describe("m.transpose()", m.transpose());
+  describe("m.flip(1)", m.flip(1));
+  describe("m[1].expand({2, 3})", m[1].expand({2, 3}));
 
   if (argc > 1) {
     const std::filesystem::path folder = argv[1];
