@@ -148,3 +148,5 @@ endif
 # Cases tagged [.gpu] need one, and are hidden from a run that does not ask for them.
 test('gpu', wick_tests, args: '[gpu]', env: {'WICK_TEST_DEVICE': 'cuda'}, suite: 'cuda',
      timeout: 600, is_parallel: false)
+
+subdir('docs')

@@ -1,0 +1,22 @@
+python = import('python').find_installation()
+pages = files('pages.py')
+tour_page = files('../../docs/tour.md')
+
+test('docs', python, args: [pages, 'check', cpp.cmd_array()],
+     suite: 'cpu', timeout: 600, is_parallel: false)
+
+# The tour's own classes and functions, cut out of the page and run.
+tour = custom_target(input: tour_page, output: 'tour.inc',
+                     command: [python, pages, 'definitions', '@INPUT@', '@OUTPUT@'])
+tour_tests = executable('wick-tour-tests', 'tour_test.cpp', tour,
+  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  include_directories: '..', dependencies: [wick_dep, catch2], override_options: quick_build)
+foreach device : ['cpu', 'cuda']
+  test('tour', tour_tests, env: {'WICK_TEST_DEVICE': device}, suite: device, timeout: 600)
+endforeach
+
+# The page shows the CPU's trace, so any GPU is hidden.
+if cli11.found()
+  test('tour output', python, args: [pages, 'output', tour_page, examples['trace_tour']],
+       env: {'CUDA_VISIBLE_DEVICES': ''}, suite: 'cpu')
+endif

@@ -1,0 +1,169 @@
+"""Checks the README, CONTRIBUTING.md and docs/*.md against the code.
+
+    pages.py check COMPILER...        checks every page
+    pages.py output PAGE PROGRAM      checks that the program prints each `text` block of the page
+    pages.py definitions PAGE FILE    writes a page's classes and functions, for a test to run
+
+A page needs no markers, since a block's own text says what it is:
+
+    cpp, opening with `// From PATH`   a quotation: it must be in that file, spacing aside, and
+                                       a line `// ...` stands for what is left out
+    diff, opening with `# PATH`        the same, for the lines that it does not add
+    cpp, with `int main(`              a program: it is compiled as it is
+    any other cpp                      a fragment: it is compiled with the names in context.hpp
+
+Every relative link must lead to a file or folder.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+ROOT = Path(__file__).resolve().parents[2]
+
+FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\S*).*\n(?P<code>(?:.*\n)*?) *```", re.M)
+LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +|\b(?:src|href)=\")([^)\s\"#]+)", re.M)
+QUOTATION = re.compile(r"// From (\S+\.(?:cpp|hpp|cuh))\n")
+PATCH = re.compile(r"# (\S+)\n")
+
+# What cannot stand inside a function, or may be wanted by a later block. It starts in the first
+# column, and ends with that line or at the next brace in the first column.
+DEFINITION = re.compile(
+    r"""^(?: \#include.* | using\ namespace.*
+           | (?: (?:struct|class|template)\b | (?:[\w:<>&*]+\ )+ \w+\( [^;]*? \)\ (?=\{) )
+             (?: .*\};? | (?:.*\n)+? \}.* )
+         )$""",
+    re.M | re.X,
+)
+
+
+@dataclass
+class Block:
+    page: Path
+    line: int  # of the first line of code
+    language: str
+    code: str
+
+    def located(self, start: int, end: int) -> str:
+        """Part of the code, under a directive that sends the compiler's errors to the page."""
+        line = self.line + self.code.count("\n", 0, start)
+        return f'#line {line} "{self.page}"\n{self.code[start:end]}\n'
+
+    def is_compiled(self) -> bool:
+        return self.language in ("cpp", "c++") and not QUOTATION.match(self.code)
+
+    def is_program(self) -> bool:
+        return "int main(" in self.code
+
+    def definitions(self) -> str:
+        return "".join(self.located(*found.span()) for found in DEFINITION.finditer(self.code))
+
+    def statements(self) -> str:
+        rest = DEFINITION.sub(lambda found: "\n" * found[0].count("\n"), self.code)
+        return f'void line_{self.line}() {{\n#line {self.line} "{self.page}"\n{rest}}}\n'
+
+
+def blocks_of(page: Path) -> Iterator[Block]:
+    text = page.read_text(encoding="utf-8")
+    for found in FENCE.finditer(text):
+        code = re.sub(f"(?m)^{found['indent']}", "", found["code"])
+        yield Block(page, text.count("\n", 0, found.start("code")) + 1, found["language"], code)
+
+
+def fragments_of(page: Path) -> list[Block]:
+    return [block for block in blocks_of(page) if block.is_compiled() and not block.is_program()]
+
+
+def units_of(page: Path) -> Iterator[str]:
+    """A translation unit for each program on the page, and one for all of its fragments."""
+    for block in blocks_of(page):
+        if block.is_compiled() and block.is_program():
+            yield block.located(0, len(block.code))
+    if fragments := fragments_of(page):
+        code = "".join(block.definitions() + block.statements() for block in fragments)
+        yield f'#include "{Path(__file__).resolve().with_name("context.hpp")}"\n{code}'
+
+
+def compiler_errors(compiler: list[str], unit: str) -> list[str]:
+    headers = [f"-I{folder}" for folder in [ROOT / "include", *ROOT.glob("*/include")]]
+    command = [*compiler, "-std=c++20", "-fsyntax-only", *headers, "-x", "c++", "-"]
+    result = subprocess.run(command, input=unit, capture_output=True, encoding="utf-8")
+    return [result.stderr] if result.returncode != 0 else []
+
+
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def stale_quotations(page: Path) -> Iterator[str]:
+    for block in blocks_of(page):
+        if block.language == "cpp" and (head := QUOTATION.match(block.code)):
+            quoted = block.code[head.end() :]
+        elif block.language == "diff" and (head := PATCH.match(block.code)):
+            quoted = re.sub(r"(?m)^(\+.*|-)", "", block.code[head.end() :])
+        else:
+            continue
+        path = ROOT / head[1]
+        rest = squeezed(path.read_text(encoding="utf-8")) if path.is_file() else ""
+        for piece in re.split(r"(?m)^ *// \.\.\.$", quoted):
+            wanted = squeezed(piece)
+            if wanted not in rest:
+                yield f"{page}:{block.line}: {head[1]} does not have this:\n{piece}"
+                break
+            rest = rest[rest.index(wanted) + len(wanted) :]
+
+
+def broken_links(page: Path) -> Iterator[str]:
+    text = page.read_text(encoding="utf-8")
+    for code in (FENCE, re.compile(r"`[^`\n]*`")):  # a lambda's `[&](x)` is no link
+        text = code.sub(lambda found: "\n" * found[0].count("\n"), text)
+    for found in LINK.finditer(text):
+        if ":" not in found[1] and not (page.parent / unquote(found[1])).exists():
+            line = text.count("\n", 0, found.start()) + 1
+            yield f"{page}:{line}: the link to {found[1]} leads nowhere"
+
+
+def check(compiler: list[str]) -> int:
+    patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
+    pages = [page for pattern in patterns for page in sorted(ROOT.glob(pattern))]
+    units = [unit for page in pages for unit in units_of(page)]
+    problems = [text for page in pages for text in (*broken_links(page), *stale_quotations(page))]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for errors in pool.map(lambda unit: compiler_errors(compiler, unit), units):
+            problems += errors
+    print(*problems, f"{len(pages)} pages, {len(units)} units, {len(problems)} problems", sep="\n")
+    return 1 if problems else 0
+
+
+def check_output(page: Path, program: str) -> int:
+    output = subprocess.check_output([program], encoding="utf-8")
+    for block in blocks_of(page):
+        if block.language == "text" and squeezed(block.code) not in squeezed(output):
+            print(f"{page}:{block.line}: this is not in what {program} prints:\n{output}")
+            return 1
+    return 0
+
+
+def main() -> int:
+    match sys.argv[1:]:
+        case ["check", *compiler] if compiler:
+            return check(compiler)
+        case ["output", page, program]:
+            return check_output(Path(page).resolve(), os.path.abspath(program))
+        case ["definitions", page, output]:
+            code = "".join(block.definitions() for block in fragments_of(Path(page)))
+            Path(output).write_text(code, encoding="utf-8")
+            return 0
+        case _:
+            print(__doc__, file=sys.stderr)
+            return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
