@@ -6,7 +6,7 @@ test('docs', python, args: [pages, 'check', cpp.cmd_array()],
      suite: 'cpu', timeout: 600, is_parallel: false)
 
 # The tour's own classes and functions, cut out of the page and run.
-tour = custom_target(input: tour_page, output: 'tour.inc',
+tour = custom_target(input: tour_page, output: 'tour_code.inc',
                      command: [python, pages, 'definitions', '@INPUT@', '@OUTPUT@'])
 tour_tests = executable('wick-tour-tests', 'tour_test.cpp', tour,
   objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),

@@ -7,7 +7,7 @@
 A page needs no markers, since a block's own text says what it is:
 
     cpp, opening with `// From PATH`   a quotation: it must be in that file, spacing aside, and
-                                       a line `// ...` stands for what is left out
+                                       `// ...` or `/* ... */` stands for what is left out
     diff, opening with `# PATH`        the same, for the lines that it does not add
     cpp, with `int main(`              a program: it is compiled as it is
     any other cpp                      a fragment: it is compiled with the names in context.hpp
@@ -111,7 +111,7 @@ def stale_quotations(page: Path) -> Iterator[str]:
             continue
         path = ROOT / head[1]
         rest = squeezed(path.read_text(encoding="utf-8")) if path.is_file() else ""
-        for piece in re.split(r"(?m)^ *// \.\.\.$", quoted):
+        for piece in re.split(r"// \.\.\.|/\* \.\.\. \*/", quoted):
             wanted = squeezed(piece)
             if wanted not in rest:
                 yield f"{page}:{block.line}: {head[1]} does not have this:\n{piece}"

@@ -1,9 +1,8 @@
 // The classes and functions that docs/tour.md invites its reader to write, run as they stand there.
-#include "tour.inc"
-
 #include <cmath>
 
 #include "testing.hpp"
+#include "tour_code.inc"
 
 TEST_CASE("round_through rounds, and passes the gradient on") {
   const Tensor x = tensor({0.4f, 1.6f}).requires_grad_();
