@@ -1,7 +1,10 @@
 // The door that every instruction passes through, and the plainest way to run a plan.
 #include "backend.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <utility>
+#include <vector>
 
 #include "tracer.hpp"
 
@@ -9,7 +12,20 @@ namespace wick {
 
 namespace {
 
-thread_local std::exception_ptr deferred_error;
+// An error waits for the next read of the thread that caused it. If that thread ends first, the
+// error is orphaned, and goes to the next read of any thread. As on one thread, the first is kept.
+std::atomic<std::exception_ptr*> orphan = nullptr;
+
+struct Deferred {
+  ~Deferred() {
+    if (!error) return;
+    auto* mine = new std::exception_ptr(std::exchange(error, nullptr));
+    std::exception_ptr* none = nullptr;
+    if (!orphan.compare_exchange_strong(none, mine)) delete mine;
+  }
+  std::exception_ptr error;
+};
+thread_local Deferred deferred;
 
 class InstructionLoop final : public Executable {
  public:
@@ -60,11 +76,14 @@ void dispatch(Instruction instruction) {
 
 void prepare_to_read() {
   if (detail::modes.queue != nullptr) detail::modes.queue->flush();
-  if (deferred_error) std::rethrow_exception(std::exchange(deferred_error, nullptr));
+  if (deferred.error) std::rethrow_exception(std::exchange(deferred.error, nullptr));
+  if (orphan.load(std::memory_order_relaxed) == nullptr) return;
+  const std::unique_ptr<std::exception_ptr> adopted(orphan.exchange(nullptr));
+  if (adopted) std::rethrow_exception(*adopted);
 }
 
 void defer_error(std::exception_ptr error) {
-  if (!deferred_error) deferred_error = std::move(error);
+  if (!deferred.error) deferred.error = std::move(error);
 }
 
 }  // namespace wick

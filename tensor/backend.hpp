@@ -73,7 +73,8 @@ class Queue {
 void dispatch(Instruction instruction);
 
 // To be called before the host looks at any tensor's elements. It runs this thread's queue, and
-// throws the error, if there is one, that an earlier plan put off with `defer_error`.
+// throws the error, if there is one, that an earlier plan put off with `defer_error`, here or on a
+// thread that has since ended.
 void prepare_to_read();
 void defer_error(std::exception_ptr error);
 

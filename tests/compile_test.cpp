@@ -1,6 +1,7 @@
 // Whatever the host does between or during calls, compiled and eager runs must agree.
 #include <random>
 #include <sstream>
+#include <thread>
 
 #include "testing.hpp"
 
@@ -187,6 +188,18 @@ TEST_CASE("a bad label adds nothing, and is thrown at the next read") {
   const Tensor loss = loss_of(tensor({0, 5}));
   CHECK_THROWS_WITH(loss.item<float>(), Mentions("cross_entropy", "label 5"));
   CHECK_THAT(loss, AllClose(1 + std::log(2.0)));
+}
+
+TEST_CASE("a bad label outlives a thread that ends without a read") {
+  Tensor loss;
+  std::thread([&, device = current_device()] {
+    const DeviceGuard guard(device);
+    loss = compile([](const Tensor& labels) {
+      return nn::cross_entropy(zeros({2, 2}), labels, {.reduction = nn::Reduction::sum});
+    })(tensor({0, 5}));
+  }).join();
+  CHECK_THROWS_WITH(loss.item<float>(), Mentions("cross_entropy", "label 5"));
+  CHECK_THAT(loss, AllClose(std::log(2.0)));
 }
 
 TEST_CASE("calls nest, and one may outlive another") {
