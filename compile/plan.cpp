@@ -68,6 +68,7 @@ void Plan::aim(size_t slot, const Recording& recording) {
 }
 
 void Plan::run_task(size_t index, const Recording& recording) {
+  const detail::Override<const char*> origin(detail::modes.op, instructions_[index].origin);
   for (const auto* values : {&graph_.tasks[index].inputs, &graph_.tasks[index].outputs}) {
     for (const Value& value : *values) {
       if (value.is_view() && !graph_.slots[value.slot].is_temporary()) aim(value.slot, recording);

@@ -27,24 +27,40 @@ struct Deferred {
 };
 thread_local Deferred deferred;
 
+bool reads_any(const Instruction& instruction, std::span<const Storage* const> storages) {
+  return std::ranges::any_of(instruction.inputs, [&](const Argument& input) {
+    return input.view != nullptr && std::ranges::count(storages, input.view->storage.get()) > 0;
+  });
+}
+
 class InstructionLoop final : public Executable {
  public:
   InstructionLoop(Backend& backend, std::span<const Instruction> instructions)
       : backend_(backend), instructions_(instructions) {}
 
+  // An instruction may find no memory for its scratch space. Its results are then lost, and so are
+  // those of whatever needs them, but the rest still runs.
   void launch() override {
     // An error must name the op that queued the instruction, not the one that ended the wait.
     const detail::Override<const detail::ModuleScope*> no_module(detail::modes.module, nullptr);
+    std::exception_ptr no_memory;
+    std::vector<const Storage*> lost;
     for (const Instruction& instruction : instructions_) {
       const detail::Override<const char*> origin(detail::modes.op, instruction.origin);
       try {
-        backend_.run(instruction);
+        if (lost.empty() || !reads_any(instruction, lost)) {
+          backend_.run(instruction);
+          continue;
+        }
       } catch (const OutOfMemoryError&) {
-        throw;  // unlike after a Fault, the result was never written
+        if (!no_memory) no_memory = std::current_exception();
       } catch (const Error&) {
-        defer_error(std::current_exception());
+        defer_error(std::current_exception());  // after a Fault, the results were still written
+        continue;
       }
+      for (const Argument& output : instruction.outputs) lost.push_back(output.view->storage.get());
     }
+    if (no_memory) std::rethrow_exception(no_memory);
   }
 
  private:

@@ -338,3 +338,18 @@ TEST_CASE("after running out of memory, training can go on with a smaller batch"
     return std::vector<Tensor>{calls, net.parameters()[0]};
   });
 }
+
+TEST_CASE("a lack of memory names its op, and spares the work that does not depend on it") {
+  const Tensor weight = ones({1});
+  const Tensor calls = zeros({1});
+  const Tensor row = ones({1, 1}, {.dtype = DType::bfloat16}).expand({2, int64_t{1} << 44});
+  const bool is_scratch = GENERATE(false, true);  // the product needs packed copies
+  const auto step = compile([&] {
+    const Tensor huge = is_scratch ? matmul(row, row.transpose(0, 1)) : row.cumsum(1);
+    weight -= huge.sum();
+    calls += 1;
+  });
+  CHECK_THROWS_WITH((step(), synchronize()), Mentions(is_scratch ? "matmul" : "cumsum", "memory"));
+  CHECK_THAT(weight, Equals({1}));
+  CHECK_THAT(calls, Equals({1}));
+}
