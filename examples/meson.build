@@ -1,3 +1,6 @@
+# Under a sanitizer, optimising CLI11 takes most of a minute for each example, and buys nothing.
+example_options = get_option('b_sanitize') == 'none' ? [] : ['optimization=0']
+
 examples = {}
 foreach name : [
   'cnn',
@@ -11,5 +14,6 @@ foreach name : [
   'trace_tour',
   'xor',
 ]
-  examples += {name: executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json])}
+  examples += {name: executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json],
+                                override_options: example_options)}
 endforeach

@@ -2,6 +2,7 @@
 //
 // To "allocate" is to make up an id and tell the server of it, which takes no round trip. The id
 // stands where an address would, in the Storage; as with a GPU's, the host never follows it.
+#include <cstdlib>
 #include <map>
 #include <optional>
 #include <wick/remote.hpp>
@@ -41,6 +42,12 @@ class Client final : public Backend, private Queue {
     const std::lock_guard lock(mutex_);
     if (channel_ && !channel_->is_open()) why_gone_ = channel_->why_closed();
     channel_.reset();
+  }
+
+  // Another thread may be waiting for the server, and the end of the program must not.
+  void disconnect_if_idle() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock.owns_lock()) channel_.reset();
   }
 
   std::byte* allocate(int64_t bytes) override {
@@ -184,6 +191,7 @@ class RemoteDevices {
  public:
   static Device add(std::unique_ptr<remote::Client> client) {
     const std::lock_guard lock(all().mutex_);
+    if (all().clients_.empty()) std::atexit(disconnect_all);
     all().clients_.push_back(std::move(client));
     return {DeviceType::remote, static_cast<int>(all().clients_.size()) - 1};
   }
@@ -199,6 +207,12 @@ class RemoteDevices {
   }
 
  private:
+  // A channel's thread uses Asio's static objects, so it must end before they are destroyed.
+  static void disconnect_all() {
+    const std::lock_guard lock(all().mutex_);
+    for (const auto& client : all().clients_) client->disconnect_if_idle();
+  }
+
   static RemoteDevices& all() {
     static auto* devices = new RemoteDevices;
     return *devices;

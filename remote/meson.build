@@ -15,7 +15,11 @@ if not has_remote
 endif
 
 # The tests and the benchmark also reach under the public header.
+#
+# Left to itself, Asio picks its allocator by which header a file includes first, and then one file
+# may free what another allocated differently.
 remote_dep = declare_dependency(include_directories: [remote_public, '.'],
+                                compile_args: '-DASIO_HAS_STD_ALIGNED_ALLOC',
                                 dependencies: [compile_dep, openssl, threads])
 links += openssl
 parts += static_library('wick-remote',

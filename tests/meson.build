@@ -97,13 +97,13 @@ if mpi.found() and mpirun.found()
     foreach device : ['cpu', 'cuda']
       test(ranks + ' ranks', mpirun, args: ['-n', ranks, distributed_tests, '[ranks]'],
            env: mpi_env + {'WICK_TEST_DEVICE': device, 'WICK_TEST_RANKS': ranks},
-           suite: device, timeout: 600, is_parallel: false)
+           suite: [device, 'mpi'], timeout: 600, is_parallel: false)
     endforeach
   endforeach
   if cli11.found()
     test('jobs', distributed_tests, args: '[jobs]', depends: examples['data_parallel'],
          env: mpi_env + {'WICK_EXAMPLES': meson.project_build_root() / 'examples'},
-         suite: 'cpu', timeout: 600, is_parallel: false)
+         suite: ['cpu', 'mpi'], timeout: 600, is_parallel: false)
   endif
 endif
 
