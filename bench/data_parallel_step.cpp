@@ -47,7 +47,8 @@ int main(int argc, char** argv) try {
   const auto step = [&](int i) {
     adam.zero_grad();
     nn::cross_entropy(net(x[i]), y[i]).backward();
-    parallel.step(kRows);
+    // One rank is the baseline, so it exchanges nothing.
+    distributed::world_size() > 1 ? parallel.step(kRows) : adam.step();
   };
   const double rate = std::string(argv[1]) == "compiled" ? samples_per_second(compile(step))
                                                          : samples_per_second(step);

@@ -24,7 +24,7 @@ template <class Send>
 void exchange(std::string_view name, const Tensor& x, DType dtype, const Send& send) {
   require_untracked(x);
   begin_write(x);
-  if (world_size() == 1) return;
+  if (!is_connected()) return;
 
   const bool by_nccl = x.device().is_cuda() && nccl::connects(x.device());
   const Tensor buffer = x.to(dtype).to(by_nccl ? x.device() : Device::cpu()).contiguous();

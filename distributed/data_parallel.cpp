@@ -138,7 +138,7 @@ void DataParallel::average_gradients(int64_t rows) const {
     zero_grad();
     model_.zero_grad();
   }
-  if (world_size() == 1) return;
+  if (!is_connected()) return;
 
   // The model's other gradients count too: clipping by their norm must be the same on every rank.
   std::vector<Parameter> parameters = optimizer_->parameters();

@@ -35,7 +35,7 @@ void require_launched_alone() {
 
 // Empty if there is none. The ranks compare hashes, and send the words only to explain a mismatch.
 std::string find_disagreement(const std::string& call) {
-  if (world_size() == 1) return {};
+  if (!is_connected()) return {};
   const std::vector<uint64_t> calls = mpi::gather(std::hash<std::string>()(call));
   const auto odd = std::ranges::find_if(calls, [&](uint64_t other) { return other != calls[0]; });
   if (odd == calls.end()) return {};
@@ -76,6 +76,7 @@ void init() { place(); }
 int rank() { return place().rank; }
 int world_size() { return place().world_size; }
 int local_rank() { return place().local_rank; }
+bool is_connected() { return place().is_connected; }
 
 Device local_device() {
   const int turn = local_rank();
@@ -88,13 +89,13 @@ void roll_call(const std::string& call) {
 }
 
 void sum_on_host(const std::string& call, std::vector<int64_t>& numbers) {
-  if (world_size() == 1) return;
+  if (!is_connected()) return;
   roll_call(fmt::format("{} ({} numbers)", call, numbers.size()));
   mpi::sum(reinterpret_cast<std::byte*>(numbers.data()), std::ssize(numbers), DType::int64);
 }
 
 std::string broadcast_text(std::string text, int source) {
-  if (world_size() == 1) return text;
+  if (!is_connected()) return text;
   text.resize(mpi::gather(text.size())[source]);
   mpi::broadcast(reinterpret_cast<std::byte*>(text.data()), std::ssize(text), source);
   return text;

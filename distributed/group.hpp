@@ -6,6 +6,10 @@
 
 namespace wick::distributed {
 
+// Whether MPI is running. Under `mpirun -n 1` it is, and the lone rank takes the same path as one
+// of many, through NCCL too: so a machine with one GPU can test that path.
+bool is_connected();
+
 // Throws on every rank unless all give the same description of what they are about to do. Call
 // it last before the transport: a rank that threw in between would leave the others waiting.
 void roll_call(const std::string& call);

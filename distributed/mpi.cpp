@@ -46,7 +46,7 @@ Place join() {
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
   MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
 
-  Place place;
+  Place place{.is_connected = true};
   MPI_Comm_rank(world, &place.rank);
   MPI_Comm_size(world, &place.world_size);
   MPI_Comm machine = MPI_COMM_NULL;

@@ -13,6 +13,7 @@
 namespace wick::distributed {
 
 struct Place {
+  bool is_connected = false;
   int rank = 0;
   int world_size = 1;
   int local_rank = 0;

@@ -82,7 +82,7 @@ distributed_tests = executable('wick-distributed-tests',
   'distributed_test.cpp', 'distributed_jobs_test.cpp',
   objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
   dependencies: [wick_dep, catch2], override_options: quick_build)
-test('one rank', distributed_tests, args: '[ranks]', suite: 'cpu')
+test('no mpirun', distributed_tests, args: '[ranks]', suite: 'cpu')
 
 mpirun = find_program('mpirun', required: false)
 if mpi.found() and mpirun.found()
@@ -93,9 +93,9 @@ if mpi.found() and mpirun.found()
              'PRTE_MCA_rmaps_default_mapping_policy': ':oversubscribe',
              'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_btl': 'self,vader',
              'OMPI_MCA_oob_tcp_if_include': 'lo'}
-  foreach ranks : ['2', '4']
+  foreach ranks : ['1', '2', '4']
     foreach device : ['cpu', 'cuda']
-      test(ranks + ' ranks', mpirun, args: ['-n', ranks, distributed_tests, '[ranks]'],
+      test('mpirun -n ' + ranks, mpirun, args: ['-n', ranks, distributed_tests, '[ranks]'],
            env: mpi_env + {'WICK_TEST_DEVICE': device, 'WICK_TEST_RANKS': ranks},
            suite: [device, 'mpi'], timeout: 600, is_parallel: false)
     endforeach
