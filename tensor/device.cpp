@@ -17,6 +17,7 @@ Device Device::best() { return cuda::is_available() ? cuda() : cpu(); }
 Device Device::parse(std::string_view name) {
   if (name == "cpu") return cpu();
   if (name == "cuda") return cuda();
+  if (name == "best") return best();
   if (name.starts_with("remote:")) return remote(name.substr(7));
   if (name.starts_with("cuda:")) {
     int index = 0;
@@ -24,7 +25,7 @@ Device Device::parse(std::string_view name) {
     const auto [end, error] = std::from_chars(name.data() + 5, last, index);
     if (error == std::errc() && end == last) return cuda(index);
   }
-  fail<DeviceError>("'{}' is not a device: use cpu, cuda, cuda:N or remote:HOST:PORT.", name);
+  fail<DeviceError>("'{}' is not a device: use cpu, cuda, cuda:N, remote:HOST:PORT or best.", name);
 }
 
 std::string to_string(Device device) {

@@ -20,7 +20,7 @@ class Device {
   static constexpr Device cpu() { return {}; }
   static Device cuda(int index = 0);  // throws DeviceError, with the reason, if there is none
   static Device best();               // cuda:0 where there is one, else the CPU
-  static Device parse(std::string_view name);  // "cpu", "cuda", "cuda:N" or "remote:HOST:PORT"
+  static Device parse(std::string_view name);  // cpu, cuda, cuda:N, remote:HOST:PORT or best
 
   // The device that the wick-server at "HOST:PORT" serves. The first call connects, and later
   // ones give the same device for as long as that connection lasts. See also remote.hpp.
