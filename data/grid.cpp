@@ -1,12 +1,12 @@
-// CSV syntax, read and written. libcsv knows the rules for quotes; what it leaves to us is to
-// count lines and to find the separator. Read next: table.cpp, which gives the cells a meaning.
+// From the bytes of a CSV file to its cells. libcsv knows the rules for quotes; what it leaves to
+// us is to count lines and to find the separator.
+//
+// Read next: table.cpp, which gives the cells a meaning.
 #include "grid.hpp"
 
 #include <csv.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <map>
 
 #include "text.hpp"
@@ -123,48 +123,6 @@ void require_text(const InputFile& file, std::string_view text) {
   }
 }
 
-// A formula starts with one of four signs. So may a number, which is harmless and left alone.
-std::string text_cell(std::string text) {
-  const size_t start = text.find_first_not_of(" \t\r\n");
-  if (start != std::string::npos && text.find_first_of("=+-@", start) == start &&
-      !parse_number(text, '.') && !parse_number(text, ',')) {
-    text = "'" + text;
-  }
-  std::string cell(csv_write(nullptr, 0, text.data(), text.size()), '\0');
-  csv_write(cell.data(), cell.size(), text.data(), text.size());
-  return cell;
-}
-
-// Each number gets the fewest digits that read back as the same T. A whole float keeps its ".0":
-// 950 above 1.234 would look like a column with thousands separators.
-template <class T>
-std::vector<std::string> number_cells(const Tensor& numbers) {
-  std::vector<std::string> cells;
-  for (const T number : numbers.to_vector<T>()) {
-    std::string& cell = cells.emplace_back(fmt::format("{}", number));
-    if (std::is_floating_point_v<T> && cell.find_first_not_of("-0123456789") == cell.npos) {
-      cell += ".0";
-    }
-  }
-  return cells;
-}
-
-std::vector<std::string> cells_of(const Column& column) {
-  if (const auto* text = std::get_if<std::vector<std::string>>(&column.cells)) {
-    std::vector<std::string> cells(text->size());
-    std::ranges::transform(*text, cells.begin(), text_cell);
-    return cells;
-  }
-  const auto& numbers = std::get<Tensor>(column.cells);
-  if (numbers.dim() != 1 || is_complex(numbers.dtype())) {
-    fail<ValueError>("the column {} must be a vector of real numbers, not {} {}.",
-                     quote(column.name), numbers.dtype(), numbers.shape());
-  }
-  if (!is_floating(numbers.dtype())) return number_cells<int64_t>(numbers);
-  return numbers.dtype() == DType::float64 ? number_cells<double>(numbers)
-                                           : number_cells<float>(numbers);
-}
-
 }  // namespace
 
 Grid read_grid(const InputFile& file, const CsvOptions& options) {
@@ -187,45 +145,6 @@ Grid read_grid(const InputFile& file, const CsvOptions& options) {
            parser.record_line);
   }
   return std::move(parser.grid);
-}
-
-std::optional<double> parse_number(std::string_view text, char decimal) {
-  std::string with_point;
-  if (decimal != '.') {
-    if (text.find('.') != std::string_view::npos) return {};
-    with_point = text;
-    std::ranges::replace(with_point, decimal, '.');
-    text = with_point;
-  }
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return {};
-  return value;
-}
-
-std::string to_csv(const std::vector<Column>& columns) {
-  std::vector<std::string> lines(1);
-  for (const Column& column : columns) {
-    const std::vector<std::string> cells = cells_of(column);
-    const bool is_first = &column == columns.data();
-    if (is_first) lines.resize(1 + cells.size());
-    if (cells.size() != lines.size() - 1) {
-      fail<ShapeError>("the column {} has {} rows but {} has {}.", quote(column.name), cells.size(),
-                       quote(columns[0].name), lines.size() - 1);
-    }
-    for (size_t i = 0; i < lines.size(); ++i) {
-      if (!is_first) lines[i] += ',';
-      lines[i] += i == 0 ? text_cell(column.name) : cells[i - 1];
-    }
-  }
-  std::string csv;
-  for (const std::string& line : lines) csv.append(line) += '\n';
-  return csv;
-}
-
-void save_csv(const std::string& path, const std::vector<Column>& columns) {
-  save_text(path, to_csv(columns));
 }
 
 }  // namespace wick::data

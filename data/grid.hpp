@@ -1,6 +1,7 @@
 // A CSV file as a grid of text, before anything is known about headers or numbers.
 #pragma once
 
+#include <span>
 #include <wick/table.hpp>
 
 #include "file.hpp"
@@ -30,12 +31,11 @@ struct Grid {
   std::vector<Record> records;
 };
 
+using Rows = std::span<const Grid::Record>;
+
 // How many records are looked at to find the separator and the header.
 inline constexpr size_t kSampleRecords = 100;
 
 Grid read_grid(const InputFile& file, const CsvOptions& options);
-
-// The number that all of `text` spells, whatever the locale. NaN and infinity are not numbers.
-std::optional<double> parse_number(std::string_view text, char decimal);
 
 }  // namespace wick::data

@@ -1,17 +1,19 @@
 // From a grid of text to named columns of numbers and labels.
 //
-// Two things have to be worked out: which record is the header, and which mark is the decimal
-// one. Both are decided by evidence in the file. Where there is none we stop and say so, because
-// a wrong guess would not fail: it would train on the wrong numbers.
+// Loading settles the table's outline: its header, its rows and its decimal mark. Cells are judged
+// later, when their column is asked for. Most of this file is about failing well, since a wrong
+// outline shows up far from its cause: each message names the line, the value and the way out.
+//
+// Read next: guess.hpp, which finds the outline.
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <map>
-#include <span>
 
-#include "grid.hpp"
+#include "cell.hpp"
+#include "guess.hpp"
 #include "text.hpp"
 
 namespace wick::data {
@@ -21,110 +23,8 @@ using Record = Grid::Record;
 
 constexpr size_t kMaxColumns = 1'000'000;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
-std::string fold(std::string_view name) {
-  std::string folded = plain_spaces(name);
-  for (char& c : folded) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-    if (c == ' ') c = '_';
-  }
-  return folded;
-}
-
-// Digits and the marks that go between them, in anyone's convention: 12, -1.5e3, 1.234,5.
-bool looks_numeric(std::string_view cell) {
-  constexpr std::string_view kAllowed = "0123456789.,' \u00a0\u202f";  // and no-break spaces
-  return parse_number(cell, '.') || parse_number(cell, ',') ||
-         (std::ranges::any_of(cell, is_digit) &&
-          cell.find_first_not_of(kAllowed, cell.starts_with('-') ? 1 : 0) == cell.npos);
-}
-
-// A number with a sign or a unit attached: $12, (3.50), <5, 12.5%, 70 kg. Not so A1, 2nd or 1-low.
-bool looks_like_amount(std::string_view cell) {
-  constexpr std::string_view kSigns[] = {"(", "-", "+", "−",   "–",   "'",   "<",   ">", "≤",
-                                         "≥", "=", "~", "USD", "US$", "R$",  "$",   "€", "£",
-                                         "¥", "₹", "₩", "₽",   "EUR", "GBP", "CHF", "-"};
-  for (const std::string_view sign : kSigns) {
-    if (cell.starts_with(sign)) cell = trim(cell.substr(sign.size()));
-  }
-  const size_t end = cell.find_last_of("0123456789") + 1;  // 0 if there is no digit
-  const std::string_view unit = trim(cell.substr(end));
-  return looks_numeric(cell.substr(0, end)) && unit.find_first_of(" _-") == unit.npos &&
-         unit != "st" && unit != "nd" && unit != "rd" && unit != "th";
-}
-
-// What R, pandas, databases, spreadsheets and people write where they have no value.
-bool looks_missing(std::string_view cell) {
-  constexpr std::string_view kMarks[] = {
-      "",         "?",         "-",     "--",     "–",      "—",    ".",    "na",
-      "n/a",      "n.a.",      "<na>",  "nan",    "-nan",   "inf",  "+inf", "-inf",
-      "infinity", "-infinity", "null",  "(null)", "\\n",    "#n/a", "#na",  "#div/0!",
-      "#name?",   "#null!",    "#num!", "#ref!",  "#value!"};
-  return cell == "None" || std::ranges::count(kMarks, fold(cell)) > 0;
-}
-
-// 1,234 is a thousand and more in London and a little over one in Berlin. 0,234 and 1,23 are not
-// in doubt.
-bool could_be_thousands(std::string_view cell) {
-  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  const size_t mark = cell.find_first_of(".,");
-  return mark >= 1 && mark <= 3 && cell.size() == mark + 4 && cell[0] != '0' &&
-         std::ranges::all_of(cell.substr(mark + 1), is_digit);
-}
-
-// A program that writes 1.234 for a fraction also writes 950.000, or now and then 1.5. A column
-// with only the likes of 950 and 1.234 in it is more probably whole numbers.
-bool mixes_whole_and_thousands(const Grid& grid, std::span<const Record> rows) {
-  std::vector<bool> has_whole;
-  std::vector<bool> has_mark;
-  for (const Record& row : rows) {
-    has_whole.resize(std::max<size_t>(has_whole.size(), row.width));
-    has_mark.resize(has_whole.size());
-    for (size_t column = 0; column < row.width; ++column) {
-      const std::string_view cell = grid.cell(row, column);
-      if (could_be_thousands(cell)) {
-        if (looks_numeric(cell)) has_mark[column] = true;
-      } else if (!has_whole[column] && parse_number(cell, '.')) {
-        has_whole[column] = true;
-      }
-      if (has_whole[column] && has_mark[column]) return true;
-    }
-  }
-  return false;
-}
-
-// The mark used by more of the numbers that leave no doubt. With no such numbers it is the point,
-// or unknown if there is a reason to doubt that.
-std::optional<char> find_decimal(const Grid& grid, std::span<const Record> rows) {
-  int64_t points = 0;
-  int64_t commas = 0;
-  for (size_t i = rows[0].first; i < grid.cells(); ++i) {
-    const std::string_view cell = grid.cell(i);
-    const auto* mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
-    if (mark == cell.end() || could_be_thousands(cell) || !parse_number(cell, *mark)) continue;
-    ++(*mark == '.' ? points : commas);
-  }
-  if (points + commas > 0) return commas > points ? ',' : '.';
-  // Semicolons are what spreadsheets write where the comma is taken, so there 1.234 is in doubt.
-  if (grid.separator == ';' || mixes_whole_and_thousands(grid, rows)) return {};
-  return '.';
-}
-
-// A title or a note fills fewer cells than a row of the table does. So the header is the first
-// record that fills as many as the median one. Its first cell may be blank: see `name_columns`.
-size_t find_header(const Grid& grid) {
-  std::vector<size_t> filled(std::min(grid.records.size(), kSampleRecords), 1);
-  for (size_t i = 0; i < filled.size(); ++i) {
-    for (size_t column = 1; column < grid.records[i].width; ++column) {
-      filled[i] += grid.cell(grid.records[i], column).empty() ? 0 : 1;
-    }
-  }
-  std::vector<size_t> sorted = filled;
-  std::ranges::sort(sorted);
-  const size_t median = sorted[sorted.size() / 2];
-  return std::ranges::find_if(filled, [&](size_t n) { return n >= median; }) - filled.begin();
-}
+// What an unnamed first column is called, if it holds more than row numbers.
+constexpr const char* kFirstColumn = "column 1";
 
 }  // namespace
 
@@ -134,16 +34,23 @@ struct Table::Contents {
     if (grid.records.empty()) refuse(path, "there is no table in it, only blank lines or a title.");
     const size_t header_index = options.header_line ? 0 : find_header(grid);
     header = grid.records[header_index];
-    rows = std::span(grid.records).subspan(header_index + 1);
+    rows = Rows(grid.records).subspan(header_index + 1);
     name_columns();
     if (!options.header_line) require_plausible_header();
     if (rows.empty()) refuse(path, "there are no rows below the header on line {}.", header.line);
+    decimal = options.decimal ? DecimalMark{*options.decimal, std::vector<bool>(header.width)}
+                              : find_decimal(grid, header, rows);
+    if (options.summary_rows != SummaryRows::keep) drop_summaries(header_index + 1);
     for (const Record& row : rows) require_fit(row);
-    decimal = options.decimal ? options.decimal : find_decimal(grid, rows);
+    if (grid.cell(header, 0).empty() && !has_only_row_numbers_first(grid, rows)) {
+      names.insert(names.begin(), kFirstColumn);
+      positions.insert(positions.begin(), 0);
+    }
+    for (size_t i = 0; i < names.size(); ++i) by_folded_name.emplace(fold(names[i]), i);
   }
 
-  // Columns with no name are left out. The first may hold row numbers, as pandas and R write
-  // them; any other must be empty, as after a separator at the end of each line.
+  // Columns with no name are left out. All but the first must be empty, as after a separator at
+  // the end of each line.
   void name_columns() {
     if (header.width > kMaxColumns) {
       refuse(path, "line {} has {} columns; the limit is {}.", header.line, header.width,
@@ -152,10 +59,26 @@ struct Table::Contents {
     for (size_t column = 0; column < header.width; ++column) {
       const std::string_view name = grid.cell(header, column);
       if (name.empty()) continue;
-      by_folded_name.emplace(fold(name), names.size());
       names.emplace_back(name);
       positions.push_back(column);
     }
+  }
+
+  void drop_summaries(size_t first_row) {
+    const std::vector<Summary> summaries = find_summaries(grid, header, rows, decimal.mark);
+    std::vector<uint32_t> lines;
+    for (const auto& [row, column, is_certain] : summaries) {
+      if (!is_certain && !options.summary_rows) {
+        refuse(path,
+               "line {}, column {}: {} suggests that this row sums up others, and is not data. "
+               "Remove the row, or skip or keep summary rows.",
+               rows[row].line, column + 1, quote(grid.cell(rows[row], column)));
+      }
+      lines.push_back(rows[row].line);
+    }
+    std::erase_if(grid.records,
+                  [&](const Record& row) { return std::ranges::binary_search(lines, row.line); });
+    rows = Rows(grid.records).subspan(first_row);
   }
 
   bool has_numbers(const Record& row) const {
@@ -257,22 +180,25 @@ struct Table::Contents {
 
   double number(const Record& row, size_t name) const {
     const std::string_view text = cell(row, name);
-    const bool in_doubt = could_be_thousands(text) && looks_numeric(text) && !decimal;
-    if (const auto value = parse_number(text, decimal.value_or('.')); value && !in_doubt) {
-      return *value;
+    const size_t column = positions[name];
+    if (grid.cell(header, column).empty()) {
+      refuse_cell(row, name,
+                  "has no name above it, and its column may hold data or row numbers. If it is "
+                  "data, name it in the header");
     }
-    if (in_doubt) {
+    if (decimal.in_doubt[column] && could_be_thousands(text) && looks_numeric(text)) {
       refuse_cell(row, name,
                   "is ambiguous: its mark may separate thousands or decimals. Remove "
                   "thousands separators, or give the decimal mark");
     }
+    if (const auto value = parse_number(text, decimal.mark)) return *value;
     if (looks_numeric(text)) {
       refuse_cell(row, name,
                   fmt::format("is not a number with a decimal {}. Remove thousands "
                               "separators, or give the decimal mark",
-                              decimal == ',' ? "comma" : "point"));
+                              decimal.mark == ',' ? "comma" : "point"));
     }
-    if (looks_like_amount(text)) {
+    if (amount_in(text)) {
       refuse_cell(row, name, "is not a plain number. Remove the sign or unit from it");
     }
     const bool may_be_header = &row == rows.data() && !has_numbers(row) && !looks_missing(text);
@@ -294,7 +220,7 @@ struct Table::Contents {
     if (is_missing(text)) {
       refuse_cell(row, name, "marks a missing value. If it is a real class, keep it as a label");
     }
-    const auto value = parse_number(text, decimal.value_or('.'));
+    const auto value = parse_number(text, decimal.mark);
     if (value && std::abs(*value) < 0x1p53) return number(row, name);
     return plain_spaces(text);
   }
@@ -303,8 +229,8 @@ struct Table::Contents {
   CsvOptions options;
   Grid grid;
   Record header{};
-  std::span<const Record> rows;
-  std::optional<char> decimal;
+  Rows rows;
+  DecimalMark decimal{};
   std::vector<std::string> names;
   std::vector<size_t> positions;  // of each name in a record
   std::multimap<std::string, size_t> by_folded_name;
@@ -334,7 +260,7 @@ bool Table::is_text(const std::string& name) const {
   for (const Record& row : contents_->rows) {
     const std::string_view cell = contents_->cell(row, column);
     if (looks_numeric(cell)) return false;
-    if (!contents_->is_missing(cell)) ++(looks_like_amount(cell) ? amounts : words);
+    if (!contents_->is_missing(cell)) ++(amount_in(cell) ? amounts : words);
   }
   return words > amounts;
 }

@@ -3,8 +3,9 @@
 //   csv_mlp examples/data/penguins.csv --target species --save penguins.safetensors
 //   csv_mlp new_birds.csv --load penguins.safetensors --output predictions.csv
 //
-// Every fifth row is held out to test the model. The saved file has all that prediction needs:
-// the weights, the scaling, and the names of the columns and classes.
+// Every fifth row is held out to test the model. csv_mlp.hpp has the model and how it is saved.
+#include "csv_mlp.hpp"
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
@@ -15,11 +16,11 @@
 #include <wick/wick.hpp>
 
 using namespace wick;
+using namespace csv_mlp;
 
 namespace {
 
 constexpr size_t kMaxClasses = 1000;
-constexpr TensorOptions kDoubles{.dtype = DType::float64};  // float32 would blur a timestamp
 
 struct Flags {
   std::string file;
@@ -40,73 +41,6 @@ struct Flags {
   std::string load;
   std::string output;
 };
-
-struct Model {
-  Model(std::string its_target, std::vector<std::string> its_features,
-        std::vector<std::string> its_classes, int64_t hidden)
-      : target(std::move(its_target)),
-        features(std::move(its_features)),
-        classes(std::move(its_classes)),
-        net{nn::Linear(std::ssize(features), hidden), nn::ReLU(),
-            nn::Linear(hidden, classifies() ? std::ssize(classes) : 1)},
-        inputs{zeros({std::ssize(features)}, kDoubles), ones({std::ssize(features)}, kDoubles)},
-        output{zeros({1}, kDoubles), ones({1}, kDoubles)} {}
-
-  bool classifies() const { return !classes.empty(); }
-
-  // Class numbers [rows], or values [rows, 1].
-  Tensor predict(const Tensor& x) {
-    const NoGradGuard no_grad;
-    const Tensor y = net(inputs(x).to(DType::float32));
-    if (!y.isfinite().all().item<bool>()) {
-      throw ValueError(
-          "the model gives NaN or infinity. Either a row lies far outside the training "
-          "data, or the training diverged and needs a smaller --lr.");
-    }
-    return classifies() ? y.argmax(1) : output.invert(y);
-  }
-
-  // These are the live tensors, so copying into them loads the model.
-  StateDict state_dict() const {
-    StateDict state{{"inputs.mean", inputs.mean},
-                    {"inputs.scale", inputs.scale},
-                    {"output.mean", output.mean},
-                    {"output.scale", output.scale}};
-    state.merge("net.", net.state_dict());
-    state.metadata["target"] = target;
-    for (size_t i = 0; i < features.size(); ++i)
-      state.metadata["feature." + std::to_string(i)] = features[i];
-    for (size_t i = 0; i < classes.size(); ++i)
-      state.metadata["class." + std::to_string(i)] = classes[i];
-    return state;
-  }
-
-  std::string target;
-  std::vector<std::string> features;
-  std::vector<std::string> classes;  // none in regression
-  nn::Sequential net;
-  data::Standardizer inputs;
-  data::Standardizer output;
-};
-
-Model load_model(const std::string& path) {
-  const StateDict saved = load_safetensors(path);
-  const auto list = [&](const std::string& prefix) {
-    std::vector<std::string> items;
-    while (saved.metadata.contains(prefix + std::to_string(items.size()))) {
-      items.push_back(saved.metadata.at(prefix + std::to_string(items.size())));
-    }
-    return items;
-  };
-  if (!saved.metadata.contains("target")) throw FileError(path + ": csv_mlp did not save this.");
-
-  Model model(saved.metadata.at("target"), list("feature."), list("class."),
-              saved["net.0.bias"].numel());
-  const StateDict live = model.state_dict();
-  saved.require_same_layout(live);
-  for (const auto& [name, tensor] : live) tensor.copy_(saved[name]);
-  return model;
-}
 
 // The columns that are not text, but for the target and the ignored ones. They are sorted, so
 // that their order in the file does not change the result.
@@ -285,7 +219,8 @@ std::string with_flags(std::string message) {
        {std::pair<std::string, std::string>{"give the separator", "--separator"},
         {"give the decimal mark", "--decimal"},
         {"give the header line", "--header-line"},
-        {"keep it as a label", "--keep-label"}}) {
+        {"keep it as a label", "--keep-label"},
+        {"skip or keep summary rows", "--summary-rows"}}) {
     if (const size_t at = message.rfind(words); at != message.npos) {
       message.insert(at + words.size(), " with " + flag);
     }
@@ -331,6 +266,14 @@ int main(int argc, char** argv) {
   app.add_option_function<int64_t>(
       "--header-line", [&](int64_t line) { flags.csv.header_line = line; },
       "The line with the column names; likewise");
+  app.add_option_function<std::string>(
+         "--summary-rows",
+         [&](const std::string& choice) {
+           flags.csv.summary_rows =
+               choice == "skip" ? data::SummaryRows::skip : data::SummaryRows::keep;
+         },
+         "What to do with a row such as Total; likewise")
+      ->check(CLI::IsMember({"skip", "keep"}));
   app.add_option("--keep-label", flags.csv.keep_labels,
                  "Real classes that look missing, such as NA")
       ->default_str("");

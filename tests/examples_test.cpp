@@ -139,6 +139,8 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
           {"a,y\n1,$12\n2,$13\n", "line 2, column 2", "--task", "classify"},
           {"a,b,y\nNaN,1,2\nNaN,3,4\n", "line 2, column 1", "--ignore", "a"},
           {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 2, column 2", "--ignore", "b"},
+          {"a,y\n1,p\n2,q\n4,Total\n", "line 4, column 2", "--summary-rows", "skip"},
+          {",a,y\n0.5,1,2\n1.5,3,4\n", "line 2, column 1", "--ignore", "column 1"},
           {"Sales report, by year\na,y\n1,2\n3,4\n", "Line 2", "--header-line", "2"},
           {"Lab, May\na, cm;y\n1,5;p\n2,5;q\n", "\";\"", "--separator", ";"},
       }));

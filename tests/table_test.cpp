@@ -36,6 +36,9 @@ TEST_CASE("the same table reads the same however it was saved") {
       "leaf\u00a0size,mass\u00a0,kind\n1.5\u00a0,\u20091065,oak\u00a0\n\u00a0\n-2,0.25,\u3000elm\n",
       "sep=;\nleaf_size;mass;kind;\n1,5;1065;oak;\n-2;0,25;elm;\n",
       "Leaf Size,MASS,Kind\n+15e-1,1.065E3,oak,\n-2.,.25,elm,\n",
+      "leaf_size,mass,kind\n1.5,1065,oak\n-2,0.25,elm\n-0.5,1065.25,Total\n",
+      "kind;leaf_size;mass\noak;1,5;1065\nelm;-2;0,25\n\nSUM:;;1065,25\nAverage;-0,25;532,6\n",
+      ",leaf_size,mass,kind\n0,1.5,1065,oak\n1,-2,0.25,elm\nGrand Total,-0.5,1065.25,\n",
       ",kind,note,mass,leaf_size\n0,oak,\"two\nlines\",1065,1.5\n1,elm,,0.25,-2\n");
   CAPTURE(text);
   const data::Table table = table_of(text);
@@ -72,6 +75,11 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
       {"a\tb\n950\tx\n1.234\ty\n", "line 3, column 1 (\"a\"): \"1.234\" is ambiguous"},
       {"a|b\n-1.234|x\n950|y\n", "ambiguous"},
       {"a,b\n950,x\n1.234,y\n", "ambiguous"},
+      {"a\tb\n2.250\t1\n1.125\t2\n", "line 2, column 1 (\"a\"): \"2.250\" is ambiguous"},
+      {"a;b;c\n2.250;0,5;1.5\n1.125;2;3.5\n", "ambiguous"},
+      {"a;b\n2.250;2.0 TDI\n", "ambiguous"},
+      {"a,b\n2.250,\"1.234,5\"\n", "not a number with a decimal comma"},
+      {"a,b\n2.250,\"12,5 %\"\n", "not a number with a decimal comma"},
       {"a,b\n12.5%,x\n", "sign or unit"},
       {"Sales, by year\na,b\n1,2\n", "Line 2 has that name: if it names the columns, give"},
       {"Sales, by year, net\na,b\n1,2\n3,4\n", "If line 1 is a title, give the header line"},
@@ -95,10 +103,57 @@ TEST_CASE("evidence elsewhere in the file, or an option, settles a doubt") {
   CHECK(column_a("a\n1,5\n", {.separator = ';'}) == std::vector{1.5F});
   CHECK(column_a("A \"title\na,2020\n1,2\n", {.header_line = 2}) == std::vector{1.0F});
   CHECK(column_a("a\tb\n950\t0.5\n1.125\t2\n") == std::vector{950.0F, 1.125F});
-  CHECK(column_a("a\tb\n2.250\t1\n1.125\t2\n") == std::vector{2.25F, 1.125F});
+  CHECK(column_a("a,b\n2.250,1\n1.125,2\n") == std::vector{2.25F, 1.125F});
+  CHECK(column_a("a,b\n2.250,\"1, 2\"\n1.125,1.2.2024\n") == std::vector{2.25F, 1.125F});
+  CHECK(column_a("a\tb\n2.5\t1,2\n1.125\tx\n") == std::vector{2.5F, 1.125F});
   CHECK(column_a("a\tb\n950\tx\n1.125\ty\n", {.decimal = '.'}) == std::vector{950.0F, 1.125F});
   CHECK(column_a("Sales, by year\na,b\n1,2\n", {.header_line = 2}) == std::vector{1.0F});
   CHECK(column_a("A,a\n1,2\n") == std::vector{2.0F});
+}
+
+TEST_CASE("a row that may be a summary is refused until it is skipped or kept") {
+  const auto [rows, place, count] = GENERATE(table<std::string, std::string, int64_t>({
+      {"x,2\ny,3\nz,4\nTotal,10\n", "line 5, column 1: \"Total\"", 4},
+      {"x,2\ny,3\nz,4\nTotal,9\nMax,4\n", "line 6, column 1: \"Max\"", 5},
+      {"Total,9\nx,2\ny,3\nz,4\n", "line 2", 4},
+      {"x,2\ny,3\nNorth Total,5\nz,4\nSouth Total,4\nGrand Total,9\n", "line 4", 6},
+      {"x,2\ny,3\nSubtotal,5\nz,4\nSubtotal,4\n", "line 4", 5},
+      {"x,2\ny,3\nz,4\n,9\n", "line 5, column 2: \"9\"", 4},
+  }));
+  const std::string text = "name,a\n" + rows;
+  CAPTURE(text);
+  CHECK_THROWS_WITH(table_of(text), Mentions(place, "skip or keep summary rows"));
+  CHECK(column_a(text, {.summary_rows = data::SummaryRows::skip}) == std::vector{2.0F, 3.0F, 4.0F});
+  CHECK(table_of(text, {.summary_rows = data::SummaryRows::keep}).rows() == count);
+}
+
+TEST_CASE("data that only resembles a summary is data") {
+  CHECK(table_of("a,grade\n3,average\n1,poor\n5,good\n3,average\n").rows() == 4);
+  CHECK(table_of("a,film\n1979,Alien\n1990,Total Recall\n1995,Heat\n").rows() == 3);
+  CHECK(table_of("a,eclipse\n7,total\n").rows() == 1);
+  CHECK(table_of("a\n0\n1\n2\n3\n").rows() == 4);
+}
+
+TEST_CASE("an unnamed first column is left out only if it numbers the rows") {
+  const auto with_first = [](const Strings& cells) {
+    return table_of(",a\n" + cells[0] + ",7\n" + cells[1] + ",8\n" + cells[2] + ",9\n");
+  };
+  for (const Strings& index :
+       {Strings{"0", "1", "2"}, {"1", "2", "3"}, {"14", "0", "5"}, {"", "", ""}}) {
+    CHECK(with_first(index).columns() == Strings{"a"});
+  }
+  for (const Strings& cells : {Strings{"oak", "elm", "ash"},
+                               {"0.5", "1.5", "2"},
+                               {"1", "0", "1"},
+                               {"3750", "3800", "3250"},
+                               {"-1", "0", "1"},
+                               {"1", "", "3"}}) {
+    const data::Table table = with_first(cells);
+    CHECK(table.columns() == Strings{"column 1", "a"});
+    CHECK(table.text("column 1") == cells);
+    CHECK(equal(table.numbers({"a"}).flatten(), tensor({7.0, 8.0, 9.0})));
+    CHECK_THROWS_WITH(table.numbers(table.columns()), Mentions("line 2", cells[0], "name it"));
+  }
 }
 
 TEST_CASE("neither titles nor cells mislead the search for the separator") {

@@ -13,12 +13,17 @@
 
 namespace wick::data {
 
-// The first three are worked out from the file unless they are given.
+// What to do with a row that seems to sum up others, such as a Total. With no choice made, it is
+// skipped if its place, its caption and its numbers all agree, and is otherwise an error.
+enum class SummaryRows : std::uint8_t { skip, keep };
+
+// What is optional is worked out from the file unless it is given.
 struct CsvOptions {
   std::optional<char> separator{};         // comma, semicolon, tab or |
   std::optional<char> decimal{};           // point or comma
   std::optional<int64_t> header_line{};    // counted from 1; the lines above it are skipped
   std::vector<std::string> keep_labels{};  // real labels that look missing, as NA for Namibia
+  std::optional<SummaryRows> summary_rows{};
 };
 
 struct Labels {
@@ -29,6 +34,9 @@ struct Labels {
 class Table {
  public:
   int64_t rows() const;
+
+  // An unnamed first column is left out if it holds row numbers, and is otherwise "column 1".
+  // That can be read as text, but needs a name in the file before its numbers are believed.
   const std::vector<std::string>& columns() const;
 
   // The file's spelling of `name`. Short of an exact match, ASCII letter case does not count, nor
@@ -38,8 +46,8 @@ class Table {
   // False for a column that was meant to hold numbers, even if it is all NaN, or all like $12.
   bool is_text(const std::string& name) const;
 
-  std::vector<std::string> text(const std::string& name) const;
-  Labels labels(const std::string& name) const;  // 1 and 1.0 are the same class
+  std::vector<std::string> text(const std::string& name) const;  // as written, less outer spaces
+  Labels labels(const std::string& name) const;                  // 1 and 1.0 are the same class
 
   // [rows, names.size()], as float32 or, if asked, float64.
   Tensor numbers(const std::vector<std::string>& names, const TensorOptions& options = {}) const;
