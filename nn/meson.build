@@ -3,6 +3,6 @@ public_headers += nn_public
 
 parts += static_library('wick-nn',
   'activations.cpp', 'attention.cpp', 'class_losses.cpp', 'convolution.cpp',
-  'elementwise_losses.cpp', 'functional.cpp', 'init.cpp', 'layers.cpp', 'module.cpp', 'norms.cpp',
-  'pooling.cpp', 'sliding.cpp',
+  'elementwise_losses.cpp', 'functional.cpp', 'init.cpp', 'layers.cpp', 'module.cpp',
+  'module_call.cpp', 'norms.cpp', 'pooling.cpp', 'sliding.cpp',
   include_directories: nn_public, dependencies: autograd_dep)

@@ -1,36 +1,23 @@
-// The tree of modules, and the things that are done by walking it.
+// A model is a tree. Each module has named tensors and named parts, and a tensor's full name is the
+// path to it: "encoder.0.weight". Listing, freezing, moving, saving and loading are all one walk of
+// that tree, `collect`.
+//
+// The catch is tying. One tensor may be at several places, and must be saved under each of its
+// names but trained and moved only once. `distinct` is the walk that meets each tensor once.
+//
+// Read next: module_call.cpp, which notices what was left out of the tree.
 #include <algorithm>
-#include <deque>
-#include <mutex>
 #include <ostream>
 #include <unordered_set>
-#include <wick/module.hpp>
 #include <wick/ops.hpp>
 
 #include "check.hpp"
-#include "oversight.hpp"
+#include "module_state.hpp"
 #include "tape.hpp"
 
 namespace wick::nn {
 
-struct Module::State {
-  struct Slot {
-    std::string name;
-    Tensor value;
-    Role role;
-  };
-
-  bool training = true;
-  bool is_added = false;
-  std::once_flag first_call;
-  std::shared_ptr<Loner> loner;  // set at the first call with gradients, unless it has been added
-  std::deque<Slot> slots;        // a deque never moves its elements, so references to them last
-  std::vector<std::pair<std::string, std::shared_ptr<Module>>> parts;
-};
-
 namespace {
-
-thread_local const Module* outermost_module = nullptr;
 
 // A parameter's place can be assigned to. A plain tensor there would never get a gradient.
 void require_parameter(const Tensor& x, const std::string& name) {
@@ -54,41 +41,8 @@ StateDict by_name(const std::vector<Parameter>& tensors) {
 
 Module::Module() : state_(std::make_shared<State>()) {}
 
-Module::Call::Call(const Module& module)
-    : scope_(module.name_.c_str(), typeid(module)),
-      outermost_(outermost_module, outermost_module != nullptr ? outermost_module : &module) {
-  State& state = *module.state_;
-  if (state.is_added || !is_grad_enabled()) return;
-  std::call_once(state.first_call, [&] {
-    state.loner = std::make_shared<Loner>(
-        Loner{detail::class_name(typeid(module)), module.distinct(Role::parameter)});
-    watch_loner(state.loner);
-  });
-  if (outermost_module != &module && !state.loner->is_trained())
-    module.require_trained_by(*outermost_module);
-}
-
-Tensor Module::operator()(const Tensor& x) {
-  const Call call(*this);
-  return forward(x);
-}
-
 Tensor Module::forward(const Tensor& /*x*/) {
   fail<ValueError>("this module does not override forward(const Tensor&).");
-}
-
-void Module::require_trained_by(const Module& outermost) const {
-  for (const Parameter& own : distinct(Role::parameter)) {
-    if (!own.requires_grad()) continue;
-    const std::vector<Parameter> trained = outermost.distinct(Role::parameter);
-    const auto is_own = [&](const Tensor& x) { return x.is_same(own); };
-    if (std::any_of(trained.begin(), trained.end(), is_own)) continue;
-    fail<ValueError>(
-        "this {0} is used by a {1} but was never added to it, so its '{2}' would not be trained or "
-        "saved. Declare it as `{0}& name = add(\"name\", {0}(...));`, or freeze it with "
-        "requires_grad_(false).",
-        detail::class_name(typeid(*this)), detail::class_name(typeid(outermost)), own.name);
-  }
 }
 
 void Module::require_exactly(const std::type_info& type) const {
@@ -97,6 +51,7 @@ void Module::require_exactly(const std::type_info& type) const {
                    detail::class_name(typeid(*this)), detail::class_name(type));
 }
 
+// Throws unless `name` is free, and fit to be one step of a path.
 void Module::claim(const std::string& name) const {
   const auto& slots = state_->slots;
   const auto& parts = state_->parts;
@@ -153,6 +108,7 @@ Module& Module::part(size_t index) const {
   return *state_->parts[index].second;
 }
 
+// With no role, parameters and buffers both.
 void Module::collect(const std::string& prefix, std::optional<Role> role,
                      std::vector<Parameter>& found) const {
   for (const State::Slot& slot : state_->slots) {
@@ -183,18 +139,6 @@ StateDict Module::named_buffers() const { return by_name(distinct(Role::buffer))
 void Module::train(bool training) {
   state_->training = training;
   for (const auto& [name, part] : state_->parts) part->train(training);
-}
-
-// Only layers such as Dropout ask, and eval() cannot reach one that was never added.
-bool Module::is_training() const {
-  const Module* outer = outermost_module;
-  if (outer != nullptr && state_->training && !outer->state_->training && !state_->is_added) {
-    fail<ValueError>(
-        "this {0} is used by a {1} but was never added to it, so eval() did not reach it. Declare "
-        "it as `{0}& name = add(\"name\", {0}(...));`.",
-        detail::class_name(typeid(*this)), detail::class_name(typeid(*outer)));
-  }
-  return state_->training;
 }
 
 void Module::zero_grad() const {

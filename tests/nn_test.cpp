@@ -219,6 +219,47 @@ TEST_CASE("a forgotten layer is reported however it is reached") {
   CHECK_THROWS_WITH(outer(ones({1})), Mentions("Dropout", "eval()"));
 }
 
+TEST_CASE("a tensor that was never added is reported, unless it is looked after") {
+  struct Scaled : nn::Module {
+    using Module::add_buffer;
+    using Module::add_parameter;
+    nn::Linear& layer = add("layer", nn::Linear(2, 3));
+    Tensor scale = ones({3}).requires_grad_();
+    Tensor forward(const Tensor& x) override {
+      return layer(x) * scale * ones({1}).requires_grad_();  // a passing leaf is no member
+    }
+  };
+  Scaled net;
+  const Tensor x = ones({1, 2}).requires_grad_();  // nor is an input
+  const auto train = [&](const std::vector<Parameter>& parameters) {
+    optim::SGD sgd(parameters, {.lr = 0.125});
+    for (int i = 0; i < 4; ++i) {
+      sgd.zero_grad();
+      net(x.flip(1)).sum().backward();
+      sgd.step();
+    }
+  };
+  SECTION("forgotten") {
+    CHECK_THROWS_WITH(train(net.parameters()), Mentions("Scaled", "[3]", "add_parameter"));
+  }
+  SECTION("a parameter") {
+    net.add_parameter("scale", net.scale);
+    train(net.parameters());
+    CHECK(!equal(net.scale, ones({3})));
+  }
+  SECTION("a buffer") {
+    net.add_buffer("scale", net.scale);
+    train(net.parameters());
+    CHECK_THAT(net.scale, Equals({1, 1, 1}));
+  }
+  SECTION("given to the optimizer by hand") {
+    CHECK_NOTHROW(train({net.layer.weight, net.layer.bias, net.scale}));
+  }
+  SECTION("in a model that no optimizer trains") {
+    for (int i = 0; i < 4; ++i) CHECK_NOTHROW(net(x).sum().backward());
+  }
+}
+
 TEST_CASE("a parameter can be replaced only by something that will be trained") {
   const nn::Linear layer(2, 1);
   layer.weight = ones({1, 2});

@@ -8,8 +8,9 @@
 //
 // C++ cannot list a class's members, so `add` is what tells a module of its parts. A layer that
 // was left out of that would never be trained, so it is reported: when a module calls it, or at
-// the latest by the optimizer's step. Call `net(x)` rather than `net.forward(x)`, so that errors
-// and traces have the whole path to each layer.
+// the latest by the optimizer's step. So is a tensor that was left out of `add_parameter`, within
+// a few steps of training. Call `net(x)` rather than `net.forward(x)`: that makes the last check,
+// and gives errors and traces the whole path to each layer.
 //
 // Like a Tensor, a module is a handle: a copy shares its parameters, parts and mode.
 #pragma once
@@ -75,7 +76,7 @@ class Module {
     return std::make_shared<std::decay_t<Part>>(std::forward<Part>(part));
   }
 
-  size_t part_count() const;
+  size_t part_count() const;  // the modules that were added, in that order
   Module& part(size_t index) const;
 
   // A module whose call takes other arguments defines its own operator(), and opens with this.
@@ -101,6 +102,7 @@ class Module {
                std::vector<Parameter>& found) const;
   std::vector<Parameter> distinct(std::optional<Role> role) const;
   void require_trained_by(const Module& outermost) const;
+  void require_no_stray_tensor(const Tensor& x, const Tensor& y) const;
   void convert(const std::function<Tensor(const Tensor&)>& conversion) const;
 
   std::shared_ptr<State> state_;
@@ -115,7 +117,7 @@ std::ostream& operator<<(std::ostream& out, const Module& module);
 // parentheses in any order, which would make a seed give different weights under each compiler.
 class Sequential : public Module {
  public:
-  struct Item {
+  struct Item {  // any module, kept as its own type
     template <class Part>
       requires std::derived_from<std::decay_t<Part>, Module>
     Item(Part&& part) : module(hold(std::forward<Part>(part))) {}
@@ -132,6 +134,7 @@ class Sequential : public Module {
   size_t size() const { return part_count(); }
   Module& operator[](size_t index) const { return part(index); }
 
+  // A layer as its own type, as in net.at<nn::Linear>(0).weight. Throws if it is another.
   template <std::derived_from<Module> Part>
   Part& at(size_t index) const {
     auto* found = dynamic_cast<Part*>(&part(index));
