@@ -1,4 +1,7 @@
 // Activations beyond relu, tanh and sigmoid. Each is one formula, and so is its derivative.
+//
+// Composed of ordinary ops, GELU would cross memory five times and leave as many tensors on the
+// tape. As a formula it crosses once each way and saves only x, from which the slope is worked out.
 #include <numbers>
 #include <wick/functional.hpp>
 
@@ -64,6 +67,7 @@ Tensor silu(const Tensor& x) {
       });
 }
 
+// y' is 1 above 0 and the negative slope elsewhere, so an inactive unit still learns a little.
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return activation(
       "leaky_relu", x, [](auto v, auto slope) { return where(v > 0, v, v * slope); },
@@ -71,7 +75,7 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
 }
 
 // y = ln(1 + e^z) / β with z = βx, and y' = sigmoid(z). Written as max(z, 0) + ln(1 + e^-|z|), the
-// exponential cannot overflow.
+// exponential cannot overflow. Past the threshold, y is taken to be x.
 Tensor softplus(const Tensor& x, double beta, double threshold) {
   const auto formula = [](auto v, auto b, auto limit) {
     const auto z = v * b;

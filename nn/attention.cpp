@@ -1,4 +1,11 @@
 // Attention, in ordinary ops: two products with a softmax between them.
+//
+//   scores  = scale q k' + mask     [queries, keys]    how well each key answers each query
+//   weights = softmax(scores)       [queries, keys]    each row sums to 1
+//   y       = weights v             [queries, value features]
+//
+// Autograd supplies the derivatives. The price is that the weights are kept for them, so memory
+// grows with queries * keys. Heads cost no more code: they are one more batch dimension.
 #include <cmath>
 #include <wick/attention.hpp>
 #include <wick/init.hpp>
@@ -32,6 +39,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         "keys, m].",
         query.shape(), key.shape(), value.shape());
   }
+  // Scores in 16 bits would overflow, so they are widened, unless autocast has the choice.
   const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
 
   Tensor mask;
@@ -92,7 +100,7 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
                      query.shape(), key.shape(), value.shape());
   }
 
-  // To [batch, heads, length, features of a head].
+  // Projects x by one third of the weights, to [batch, heads, length, features of a head].
   const int64_t features = in_proj_weight.size(1);
   const auto project = [&](const Tensor& x, int64_t third) {
     const auto part = [&](const Tensor& all) {

@@ -47,6 +47,8 @@ Tensor expected_loss(const Tensor& log_p, const Operand& shares, const Tensor& w
   return terms.sum(class_dim(log_p));
 }
 
+// -weight[label] log_p[label]. A mean divides by the sum of those weights, not by the count. A
+// label that is ignored or out of range looks up class 0, and what it finds is then thrown away.
 Tensor loss_for_labels(const Tensor& log_p, const Tensor& labels,
                        const CrossEntropyOptions& options) {
   const int64_t dim = class_dim(log_p);
@@ -90,6 +92,11 @@ Tensor loss_for_probabilities(const Tensor& log_p, const Tensor& target,
 }
 
 // A row's loss is ln sum e^x - x[label], so its slope is softmax(x) less 1 at the label.
+//
+// The plain version is log_softmax, gather and mean, each with a backward pass of its own. But the
+// loss has already found the softmax, so the instruction writes the slope as well, and the backward
+// pass is one multiplication. To the tape that slope is a constant: for a second derivative, the
+// rule works it out again from x.
 Tensor fused_cross_entropy(const Op& op, const Tensor& logits, const Tensor& labels,
                            int64_t ignore_index, bool is_mean) {
   const Tensor loss = make_tensor({}, accumulated_type(logits.dtype()), logits.device());

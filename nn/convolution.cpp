@@ -9,7 +9,8 @@
 // size of the image, so they are made for a few images at a time, and never saved.
 //
 // Each of those three functions is linear in both of its arguments, and its derivatives are the
-// other two. So together they have derivatives of every order.
+// other two. To see why, sum(y dy) = sum(dx x) = sum(dw w) is one number T(x, w, dy), and each
+// function is T's gradient by one argument. So together they have derivatives of every order.
 #include "default_init.hpp"
 #include "ops/matmul.hpp"
 #include "sliding.hpp"
@@ -45,6 +46,7 @@ class Convolution {
   }
 
  private:
+  // dx, from d(columns) = w' dy.
   Tensor by_input(const Tensor& dy, const Tensor& w) const {
     const Op op("conv2d_input", dy, w);
     const Tensor dx = empty(x_shape_, options_of(dy));
@@ -53,7 +55,7 @@ class Convolution {
       const Tensor targets = slide_.windows(padded);
       const Tensor parts =
           product(as_matrices(w), as_rows(chunk(dy)), {.a = true}).view(targets.shape());
-      // Windows overlap, but what one tap sees does not.
+      // Windows overlap, so they cannot all be added at once. What one tap sees does not.
       for (int64_t i = 0; i < slide_.kernel.height; ++i) {
         for (int64_t j = 0; j < slide_.kernel.width; ++j)
           targets.select(2, i).select(2, j) += parts.select(2, i).select(2, j);
@@ -67,6 +69,7 @@ class Convolution {
         wrt(w, [c = *this](const Tensor& g, const Tensor& v) { return c.by_weight(v, g); }, dy));
   }
 
+  // dw = dy columns', summed over the images.
   Tensor by_weight(const Tensor& dy, const Tensor& x) const {
     const Op op("conv2d_weight", dy, x);
     const Tensor dw = zeros(w_shape_, wide_options(dy));
@@ -92,7 +95,8 @@ class Convolution {
   void for_each_chunk(const Tensor& like, const Body& body) const {
     const NoGradGuard no_grad;
     const AutocastGuard as_given(false);
-    const int64_t budget = like.device().is_cuda() ? 64 << 20 : 4 << 20;
+    const int64_t budget = like.device().is_cuda() ? 64 << 20 : 4 << 20;  // bytes
+    // An image costs its columns, its output, and its own share of dw.
     const int64_t per_image =
         (x_shape_[1] * slide_.taps() + w_shape_[0]) * places_ + w_shape_.product();
     const int64_t images = std::max<int64_t>(

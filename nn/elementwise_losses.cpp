@@ -1,4 +1,10 @@
 // Losses that compare each prediction with one target. Class losses are in class_losses.cpp.
+//
+// What tells them apart is how hard a large error e pulls, which is their slope:
+//
+//   mse     e^2                 2e               an outlier outweighs everything else
+//   l1      |e|                 sign(e)          all errors pull alike, however small
+//   huber   e^2 / 2, then |e|   e, within ±δ     the first near the target, the second far off
 #include <wick/functional.hpp>
 #include <wick/losses.hpp>
 
@@ -8,7 +14,7 @@ namespace wick::nn {
 
 namespace {
 
-// The dtype of the loss.
+// Returns the dtype of the loss.
 DType check_pair(const Tensor& input, const Tensor& target) {
   require_floating(input);
   if (is_complex(target.dtype()))
@@ -26,7 +32,8 @@ Tensor reduced(const Tensor& losses, Reduction reduction, DType dtype) {
 }
 
 // A loss of the error e = input - target alone, given as loss(e, setting) and its slope.
-// The mean's 1/n goes into the slope, so that the whole backward pass is one instruction.
+// The target's slope is the input's, negated. Composed as (input - target).square().mean(), the
+// backward pass would be three ops; with the mean's 1/n put into the slope, it is one instruction.
 template <class Loss, class Slope>
 Tensor error_loss(const char* name, const Tensor& input, const Tensor& target, Reduction reduction,
                   Loss, Slope, const Operand& setting = 0) {
@@ -88,8 +95,12 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions&
       options.delta);
 }
 
-// loss = -t ln p - (1 - t) ln(1 - p), with the slope (p - t) / (p (1 - p)). As in PyTorch, each
-// logarithm stops at -100 and that divisor at 1e-12, so a confident mistake stays finite.
+// loss = -t ln p - (1 - t) ln(1 - p), with the slopes
+//
+//   by p:  -t / p + (1 - t) / (1 - p) = (p - t) / (p (1 - p))          by t:  ln(1 - p) - ln p
+//
+// As in PyTorch, each logarithm stops at -100 and that divisor at 1e-12, so a confident mistake
+// stays finite.
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options) {
   const Op op("binary_cross_entropy", probabilities, target);

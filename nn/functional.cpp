@@ -1,4 +1,7 @@
-// Linear layers, look-ups and dropout.
+// Linear layers, look-ups and dropout: three linear maps of their input.
+//
+// A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
+// row of dy to the row that it came from, which is what index_select's own derivative does.
 #include <wick/functional.hpp>
 #include <wick/random.hpp>
 
@@ -30,8 +33,10 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                      x.size(-1), weight.shape(), weight.size(1),
                      flat_fits ? " flatten(1) would make it fit." : "");
   }
+  // `product` reads the weight transposed where it lies, and adds the bias in the same pass.
   if (x.dim() == 2) return op.result(product(x, weight, {.b = true}, bias));
 
+  // The leading dimensions become rows: one tall product is quicker than a batch of small ones.
   Dims shape = x.shape();
   shape[x.dim() - 1] = weight.size(0);
   const Tensor rows = x.reshape({x.shape().first(x.dim() - 1).product(), x.size(-1)});

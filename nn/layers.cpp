@@ -1,4 +1,7 @@
-// The standard modules' initial values and descriptions.
+// The standard modules: what each starts from, and how it prints.
+//
+// Weights start random, since units that began alike would get the same gradients and stay alike.
+// A norm's scale and shift have no such need, and start as 1 and 0, which change nothing.
 #include <cmath>
 #include <wick/init.hpp>
 #include <wick/layers.hpp>

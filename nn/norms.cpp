@@ -17,6 +17,7 @@ namespace {
 //   dc = r (dy - y mean(dy y))
 //
 // Composed of ordinary ops, the backward pass would take twice as many trips through memory.
+// Centring and the weights are left to autograd.
 Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
   const auto inverse_size = [dims, eps](const Tensor& values) {
     return (values.square().mean(dims, true) + eps).rsqrt();

@@ -1,4 +1,7 @@
 // Pooling: the largest or the mean of each window.
+//
+// With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
+// autograd has the derivative. Only the largest needs a way and a rule of its own.
 #include "ops/reduce.hpp"
 #include "sliding.hpp"
 
@@ -42,9 +45,10 @@ std::string describe(Size2d kernel, const Pool2dOptions& options) {
 
 }  // namespace
 
-// A window is a handful of elements, too few for a reduction to be quick on. So go through the
-// kernel's taps instead, each an elementwise op over the whole output, and note which tap won.
-// The gradient goes back to that one: of equals, the first.
+// The obvious version is windows(x).amax({-4, -3}). But a window is a handful of elements, too few
+// for a reduction to be quick on. So go through the kernel's taps instead, each an elementwise op
+// over the whole output, and note which tap won. dy/dx is 1 there and 0 at the others, so the
+// gradient goes back to the winner: of equals the first, and a NaN beats any number.
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
   const Op op("max_pool2d", x);
   require_real(x.dtype());
@@ -71,6 +75,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   };
   const Tensor best = empty_like(y);
   const Tensor leader = empty_like(y, counting);
+  // A kernel of one tap plays it against itself, so that the result is a copy and not a view.
   for (int64_t tap = std::min<int64_t>(1, slide.taps() - 1); tap < slide.taps(); ++tap) {
     map_into(Program::cached<4>(contest), x.dtype(), std::array{argument(best), argument(leader)},
              std::array{argument(y), argument(winner), argument(slide.tap(padded, tap)),

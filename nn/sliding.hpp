@@ -21,7 +21,7 @@ struct Sliding {
   // [..., kernel height, kernel width, output height, output width], over a padded image.
   Tensor windows(const Tensor& x) const;
 
-  // What one position (i, j) of the kernel sees: [..., output height, output width].
+  // What one position of the kernel, counted row by row, sees: [..., output height, output width].
   Tensor tap(const Tensor& x, int64_t index) const;
   int64_t taps() const { return kernel.height * kernel.width; }
 
@@ -31,7 +31,7 @@ struct Sliding {
   Size2d dilation;
   Size2d image = 0;
   Size2d padded = 0;
-  Size2d output = 0;
+  Size2d output = 0;  // how many windows fit
 };
 
 // `shape` with another height and width.

@@ -6,8 +6,7 @@
 namespace wick::nn {
 
 struct AttentionOptions {
-  Tensor
-      attn_mask{};  // bool, true where attention is allowed; or floating, and added to the scores
+  Tensor attn_mask{};  // bool, true where attention is allowed; or floating, added to the scores
   double dropout_p = 0;
   bool is_causal = false;         // query i sees keys 0..i
   std::optional<double> scale{};  // by default, 1 / sqrt(features)

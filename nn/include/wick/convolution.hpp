@@ -31,8 +31,9 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv2dOptions& options = {});
 
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
-Tensor avg_pool2d(const Tensor& x, Size2d kernel,
-                  const Pool2dOptions& options = {});  // counts the padding
+
+// Padding counts towards the mean, as zeros.
+Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output);
 
 class Conv2d : public Module {

@@ -43,7 +43,9 @@ class Embedding : public Module {
 
 // ---- Modules without weights ----
 
-// A function with its settings. `describe` is how they are printed.
+// Any function as a module, to go in a Sequential. `describe` is printed as its settings.
+//
+//   nn::Function([](const Tensor& x) { return x.mean(1); })
 class Function : public Module {
  public:
   explicit Function(std::function<Tensor(const Tensor&)> function, std::string describe = {})
