@@ -1,4 +1,6 @@
 // Clipping: a limit on how far one bad batch can throw the parameters.
+//
+// By norm, every gradient is scaled alike, so the step keeps its direction. By value, it may not.
 #include <unordered_set>
 #include <wick/optim.hpp>
 
@@ -8,6 +10,7 @@ namespace wick::optim {
 
 namespace {
 
+// Each once, or a tied parameter's would be counted and scaled twice.
 std::vector<Tensor> gradients_of(const std::vector<Parameter>& parameters, double limit) {
   if (!(limit >= 0)) fail<ValueError>("the limit cannot be {}.", limit);
   std::vector<Tensor> gradients;

@@ -1,4 +1,10 @@
 // What every optimizer shares: groups, step counts, and state that is saved by name.
+//
+// State that was matched to parameters by position would load without complaint into a model whose
+// layers had been reordered. So "0.weight" keeps its Adam means as "0.weight.exp_avg" and so on,
+// and counts its own steps, since it may have been frozen while others moved.
+//
+// Read next: updates.cpp, for the arithmetic.
 #include <algorithm>
 #include <set>
 #include <unordered_set>
@@ -18,6 +24,17 @@ void check_rate(double lr) {
 // In 16 bits, a squared gradient would underflow and a small change to an average would be lost.
 TensorOptions state_options(const Tensor& parameter) {
   return {.dtype = compute_type(parameter.dtype()), .device = parameter.device()};
+}
+
+// Makes the state at the first step, and brings it along if the parameter has moved since the last.
+void prepare_state(std::vector<Tensor>& state, size_t count, const Tensor& parameter) {
+  const TensorOptions options = state_options(parameter);
+  while (state.size() < count) state.push_back(zeros(parameter.shape(), options));
+  for (Tensor& x : state) {
+    if (x.dtype() != options.dtype || x.device() != options.device) {
+      x = x.to(*options.device).to(*options.dtype);
+    }
+  }
 }
 
 }  // namespace
@@ -88,7 +105,8 @@ void Optimizer::step() {
   const NoGradGuard no_grad;
   for (size_t g = 0; g < groups_.size(); ++g) {
     Group& group = groups_[g];
-    // Parameters go to `update` together for as long as their step counts agree: usually, all.
+    // An instruction for each parameter would cost a small model more than the arithmetic does. So
+    // they go to `update` together for as long as their step counts agree: usually, all of them.
     std::vector<Tensor> batch;
     batch.reserve(group.entries.size() * (group.state_names.size() + 2));
     int64_t step = 0;
@@ -101,22 +119,16 @@ void Optimizer::step() {
         batch.clear();
       }
 
-      const auto [dtype, device, unused] = state_options(parameter);
-      while (entry.state.size() < group.state_names.size()) {
-        entry.state.push_back(zeros(parameter.shape(), {dtype, device}));
-      }
+      prepare_state(entry.state, group.state_names.size(), parameter);
       batch.push_back(parameter);
-      for (Tensor& state : entry.state) {
-        if (state.dtype() != dtype || state.device() != device)
-          state = state.to(*device).to(*dtype);
-        batch.push_back(state);
-      }
+      batch.insert(batch.end(), entry.state.begin(), entry.state.end());
       batch.push_back(gradient);
       step = ++entry.steps;
     }
     if (!batch.empty()) update(g, step, batch);
   }
 
+  // The parameters are this op's results, for a trace to show and the anomaly mode to check.
   if (!detail::modes.anomaly && detail::modes.trace == nullptr) return;
   for (const Parameter& parameter : parameters()) op.result(parameter);
 }
@@ -150,7 +162,7 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_lr(double lr, size_t group) {
   check_rate(lr);
-  group_at(group);
+  group_at(group);  // throws if there is none
   groups_[group].lr = lr;
 }
 

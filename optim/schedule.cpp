@@ -1,4 +1,7 @@
-// Each built-in curve f(t) is applied as the ratio f(t) / f(t - 1), so that schedules compose.
+// The built-in schedules. Each curve f(t) is applied as the ratio f(t) / f(t - 1).
+//
+// Alone, the ratios multiply out to lr f(t). Setting that directly would undo what any other
+// schedule had done, whereas two that multiply give lr f(t) g(t), in either order.
 #include <algorithm>
 #include <cmath>
 #include <numbers>

@@ -1,7 +1,8 @@
 // The arithmetic of SGD, Adam and RMSprop.
 //
 // Each update is one formula of the parameter p, its state and its gradient g, which returns their
-// new values. That makes it a single pass over memory, and one instruction for all parameters.
+// new values. In ordinary ops Adam would cross memory a dozen times for each parameter. As a
+// formula it crosses once, in one instruction for all parameters.
 // Whatever changes from step to step, such as the rate, is a scalar input and not in the program.
 #include <cmath>
 #include <wick/optim.hpp>

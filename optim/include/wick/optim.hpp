@@ -30,9 +30,10 @@ class Optimizer {
 
   std::vector<Parameter> parameters() const;
 
+  // The constructor makes group 0, and each add_param_group another, with options of its own.
+  // A group is saved under the first of its parameters' names, in order of the alphabet.
   size_t group_count() const { return groups_.size(); }
-  std::string group_name(
-      size_t group) const;  // the first of its parameters' names, in order of the alphabet
+  std::string group_name(size_t group) const;
   double lr(size_t group = 0) const;
   double initial_lr(size_t group);  // what the rate was when this was first called, by a schedule
   void set_lr(double lr);           // of every group
@@ -40,7 +41,7 @@ class Optimizer {
 
   // Each parameter's state and step count, and each group's rate. Other options are not saved.
   StateDict state_dict() const;
-  void check_state_dict(const StateDict& state) const;
+  void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
   void load_state_dict(const StateDict& state);
 
  protected:
@@ -98,7 +99,7 @@ struct AdamOptions {
   double eps = 1e-8;
   double weight_decay = 0;
   bool amsgrad = false;
-  bool decoupled_weight_decay = false;
+  bool decoupled_weight_decay = false;  // which makes it AdamW
 };
 
 class Adam : public Optimizer {
@@ -158,6 +159,8 @@ class RMSprop : public Optimizer {
 // Scales the gradients down, if need be, so that together their 2-norm is at most `max_norm`.
 // Returns the norm they had. Nothing is read, so the host does not wait for the device.
 Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm);
+
+// Clamps each element of the gradients to ±limit.
 void clip_grad_value_(const std::vector<Parameter>& parameters, double limit);
 
 }  // namespace wick::optim

@@ -16,7 +16,7 @@ class Schedule {
   // The rate at step t, from 0, given the present one and the one before any schedule was made.
   using Rule = std::function<double(int64_t t, double present, double initial)>;
 
-  Schedule(Optimizer& optimizer, Rule rule);
+  Schedule(Optimizer& optimizer, Rule rule);  // sets the rates of step 0 at once
 
   void step();
   int64_t steps() const { return steps_; }
