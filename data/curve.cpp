@@ -1,4 +1,7 @@
 // Keeping a curve in fixed memory, and drawing it. NaN and infinity are drawn as gaps.
+//
+// With room for four, the steps kept would be 0 1 2 3, then 0 2 4 6, then 0 4 8 12. They are always
+// evenly spaced, and the count of steps alone says which they are.
 #include <algorithm>
 #include <cmath>
 #include <numeric>

@@ -74,6 +74,6 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
-void save_text(const std::string& path, std::string_view text);
+void save_text(const std::string& path, std::string_view text);  // atomically
 
 }  // namespace wick::data

@@ -1,4 +1,5 @@
-// The JSON library already checks UTF-8 and escapes strings, so those jobs are given to it.
+// Spaces, UTF-8 and quoting. The JSON library already checks UTF-8 and escapes strings, so those
+// jobs are given to it.
 #include "text.hpp"
 
 #include <algorithm>

@@ -25,6 +25,7 @@ class Curve {
 
   void save_svg(const std::string& path) const;
 
+  // So that it can be part of a Checkpoint.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
