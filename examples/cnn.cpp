@@ -57,7 +57,7 @@ int main(int argc, char** argv) try {
   CLI11_PARSE(app, argc, argv);
 
   manual_seed(seed);
-  const DeviceGuard guard(device == "best" ? Device::best() : Device::parse(device));
+  const DeviceGuard guard(Device::parse(device));
   run(folder, epochs, eager);
 } catch (const std::exception& error) {
   std::cerr << "cnn: " << error.what() << '\n';

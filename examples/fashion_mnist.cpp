@@ -66,7 +66,7 @@ void run(const Flags& flags) {
   if (!flags.save.empty()) require_writable(flags.save);
   if (!flags.plot.empty()) require_writable(flags.plot);
   manual_seed(flags.seed);
-  const DeviceGuard guard(flags.device == "best" ? Device::best() : Device::parse(flags.device));
+  const DeviceGuard guard(Device::parse(flags.device));
 
   nn::Sequential net{nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
                      nn::Linear(128, 10)};

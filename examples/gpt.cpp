@@ -129,7 +129,7 @@ int main(int argc, char** argv) try {
   CLI11_PARSE(app, argc, argv);
 
   manual_seed(flags.seed);
-  const DeviceGuard guard(flags.device == "best" ? Device::best() : Device::parse(flags.device));
+  const DeviceGuard guard(Device::parse(flags.device));
   learn->parsed() ? train(flags) : continue_tokens(flags);
 } catch (const std::exception& error) {
   std::cerr << "gpt: " << error.what() << '\n';

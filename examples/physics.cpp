@@ -63,7 +63,7 @@ int main(int argc, char** argv) try {
 
   if (!plot.empty()) require_writable(plot);
   manual_seed(0);
-  const DeviceGuard guard(device == "best" ? Device::best() : Device::parse(device));
+  const DeviceGuard guard(Device::parse(device));
   const double error = solve(steps, eager, plot);
   std::cout << "largest error " << error << '\n';
   return error < 1e-2 ? 0 : 1;
