@@ -20,7 +20,8 @@ namespace wick {
 
 struct TraceOptions {
   bool instructions = false;  // also record the ops that an op is made of, and their instructions
-  bool synchronize = false;   // wait for the device after each op, so that times are the device's
+  // Wait for the device after each op, so that times are the device's. Nothing is then fused.
+  bool synchronize = false;
 };
 
 // What a trace remembers of a tensor: everything but its elements.
