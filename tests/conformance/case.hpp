@@ -1,4 +1,4 @@
-// One conformance case: a call, and what PyTorch gave for it. docs/testing.md has the format.
+// One conformance case: a call, and what PyTorch gave for it. CONTRIBUTING.md has the format.
 #pragma once
 
 #include <map>
