@@ -12,20 +12,28 @@ if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
 endif
 
+# The std::stable_sort of GCC 12's library calls a function that Clang reports as deprecated.
+if cpp.get_id() == 'clang' and cpp.get_define('_GLIBCXX_RELEASE', prefix: '#include <version>') == '12'
+  add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+endif
+
 # Lets the compiler inline the library's own functions, though they could go in a shared library.
 add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
 
 eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
-openmp = dependency('openmp')
 threads = dependency('threads')
+
+# dependency('openmp') fails on any version of OpenMP that is newer than Meson, such as Clang 19's.
+cpp.has_header('omp.h', args: '-fopenmp', required: true)
+openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
 
 # Each folder is compiled apart, and sees the headers of only the folders it names. It adds
 # itself to `parts`, its public headers to `public_headers`, and what it links to `links`.
 parts = []
 public_headers = [include_directories('include')]
-links = [fmt, openmp, threads]
+links = [fmt, openmp.partial_dependency(link_args: true), threads]
 
 subdir('tensor')
 subdir('autograd')

@@ -12,6 +12,8 @@ endif
 kernel_args += cpp.get_supported_arguments('-Wno-ignored-attributes')
 if cpp.get_id() == 'gcc'
   kernel_args += ['-Wno-maybe-uninitialized', '-Wno-uninitialized']
+else
+  kernel_args += '-Wno-pass-failed'  # an `omp simd` loop over a dtype that has no vector form
 endif
 if get_option('blas') != ''
   kernel_args += '-DEIGEN_USE_BLAS'
