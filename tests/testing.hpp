@@ -13,6 +13,7 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <cmath>
 #include <limits>
 #include <string>
 #include <wick/wick.hpp>
