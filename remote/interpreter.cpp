@@ -32,7 +32,9 @@ Reply reply_for(const std::exception& error) {
 }  // namespace
 
 Interpreter::Interpreter(Host& host, Send send)
-    : host_(host), send_(std::move(send)), tenant_(host) {}
+    : host_(host), send_(std::move(send)), tenant_(host) {
+  ignore_errors_of_ended_threads();  // they are the business of the program that runs the server
+}
 
 // With the storages gone first, whatever is still queued is dead work, and is dropped.
 Interpreter::~Interpreter() {
@@ -66,9 +68,7 @@ void Interpreter::serve(Reader message) {
       const int64_t id = message.integer();
       const auto entry = storages_.extract(id);
       if (entry.empty()) fail<ValueError>("there is no storage {} to release.", id);
-      promised_.erase(entry.mapped().get());
-      behind_.erase(entry.mapped().get());
-      return;
+      return ledger_.forget(*entry.mapped());
     }
     case Request::write:
       return write(message);
@@ -105,7 +105,7 @@ void Interpreter::serve_query(Request request, Reader& message) try {
   synchronize(host_.device);
   request == Request::read ? read(message) : answer();
 } catch (const std::exception& error) {
-  behind_.clear();
+  ledger_.client_was_told();
   reply_.start(reply_for(error)).text(error.what());
   answer();
 }
@@ -155,14 +155,21 @@ void Interpreter::write(Reader& message) {
   const ByteSpan data = message.rest();
   const View to = byte_range(id, offset, std::ssize(data));
   if (queueing_ && detail::modes.queue->holds(*to.storage)) launch();
-  tenant_.upload(to, data.data());
+  ledger_.announce(to);
+  try {
+    tenant_.upload(to, data.data());
+  } catch (const OutOfMemoryError&) {
+    ledger_.leave_out(*to.storage);
+    throw;
+  }
+  ledger_.accept(to, /*is_queued=*/false);
 }
 
 void Interpreter::read(Reader& message) {
   const int64_t id = message.integer();
   const int64_t offset = message.integer();
   const View from = byte_range(id, offset, message.integer());
-  require_not_lost(*from.storage);
+  ledger_.require_usable(*from.storage);
   const int64_t count = from.layout.numel();
   Bytes chunk;
   for (int64_t done = 0; done < count; done += kChunk) {
@@ -181,41 +188,49 @@ void Interpreter::execute(Reader& message, bool queued) {
   instruction.origin = detail::modes.op;
   instruction.program = keep_program(message.rest());
   validate(instruction);
-  const auto note_outputs = [&](auto& storages) {
-    for (const Argument& output : instruction.outputs) storages.insert(output.view->storage.get());
-  };
+  for (const Argument& output : instruction.outputs) ledger_.announce(*output.view);
   try {
-    for (const Argument& input : instruction.inputs) {
-      if (input.view != nullptr && input.view->layout.numel() > 0)
-        require_not_lost(*input.view->storage);
-    }
+    require_inputs_usable(instruction);
     require_affordable(instruction);
-    note_outputs(promised_);
-    if (!queued) return tenant_.run(instruction);
+    queued ? enqueue(instruction) : tenant_.run(instruction);
   } catch (const OutOfMemoryError&) {
-    note_outputs(promised_);
-    note_outputs(behind_);
+    for (const Argument& output : instruction.outputs) ledger_.leave_out(*output.view->storage);
     throw;
+  } catch (const Error&) {
+    defer_error(std::current_exception());  // a bad value, which leaves the results written
   }
+  for (const Argument& output : instruction.outputs) ledger_.accept(*output.view, queued);
+}
+
+void Interpreter::enqueue(const Instruction& instruction) try {
   if (!queueing_) queueing_.emplace(*plans_);
   detail::modes.queue->push(instruction);
-  queued_operands_ += decoded.operands.size();
+  queued_operands_ += instruction.inputs.size() + instruction.outputs.size();
+} catch (const OutOfMemoryError&) {
+  ledger_.end_plan(/*has_failed=*/true);  // the queue was full, and launched itself
+  throw;
 }
 
 void Interpreter::launch() {
+  if (!queueing_) return;
+  bool has_failed = true;
+  deferring_errors([&] {
+    queueing_->finish();
+    has_failed = false;
+  });
+  ledger_.end_plan(has_failed);
+  queueing_.reset();
   queued_operands_ = 0;
-  queueing_.reset();  // which runs the queue, and defers any error
 }
 
-// When memory runs out, the client has already sent the rest of its step. A result that did not fit
-// was promised but has no memory, and a tensor whose update was left out is behind. Work that needs
-// either is left out too, so weights are never updated from gradients that were not computed.
-void Interpreter::require_not_lost(const Storage& storage) const {
-  const bool is_there = storage.has_memory() || !promised_.contains(&storage) ||
-                        (queueing_ && detail::modes.queue->holds(storage));
-  if (!is_there || behind_.contains(&storage)) {
-    fail<OutOfMemoryError>(
-        "a tensor was never computed, because the server had run out of memory.");
+// A scatter changes only some of its output's elements, so it needs the others as an input would.
+void Interpreter::require_inputs_usable(const Instruction& instruction) const {
+  for (const Argument& input : instruction.inputs) {
+    if (input.view == nullptr || input.view->layout.numel() == 0) continue;
+    ledger_.require_usable(*input.view->storage);
+  }
+  if (instruction.opcode == Opcode::scatter || instruction.opcode == Opcode::scatter_add) {
+    ledger_.require_usable(*instruction.output().storage);
   }
 }
 

@@ -14,9 +14,9 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <unordered_set>
 #include <wick/compile.hpp>
 
+#include "ledger.hpp"
 #include "tenant.hpp"
 #include "wire.hpp"
 
@@ -37,12 +37,13 @@ class Interpreter {
   void write(Reader& message);
   void read(Reader& message);
   void execute(Reader& message, bool queued);
+  void enqueue(const Instruction& instruction);
   void launch();
   void answer(ByteSpan data = {});
 
   const std::shared_ptr<Storage>& find(int64_t id) const;
   View byte_range(int64_t id, int64_t offset, int64_t count) const;
-  void require_not_lost(const Storage& storage) const;
+  void require_inputs_usable(const Instruction& instruction) const;
   void require_within_limit(const Storage& storage) const;
   void require_affordable(const Instruction& instruction) const;
   const char* keep_name(std::string_view name);
@@ -57,8 +58,7 @@ class Interpreter {
   std::shared_ptr<detail::QueuePool> plans_ = detail::make_queue_pool();
   std::optional<detail::Queueing> queueing_;
   size_t queued_operands_ = 0;
-  std::unordered_set<const Storage*> promised_;  // outputs of the instructions that were sent
-  std::unordered_set<const Storage*> behind_;    // of those left out, until the client is told
+  Ledger ledger_;
   std::unordered_map<int64_t, std::shared_ptr<Storage>> storages_;
   detail::Override<bool> validate_plans_{detail::modes.validate, true};
 };

@@ -23,8 +23,8 @@ remote_dep = declare_dependency(include_directories: [remote_public, '.'],
                                 dependencies: [compile_dep, openssl, threads])
 links += openssl
 parts += static_library('wick-remote',
-  'channel.cpp', 'client.cpp', 'interpreter.cpp', 'secret.cpp', 'server.cpp', 'tenant.cpp',
-  'tls.cpp', 'wire.cpp', dependencies: remote_dep)
+  'channel.cpp', 'client.cpp', 'interpreter.cpp', 'ledger.cpp', 'secret.cpp', 'server.cpp',
+  'tenant.cpp', 'tls.cpp', 'wire.cpp', dependencies: remote_dep)
 
 # It is built here, before the library is whole, from the parts so far.
 wick_server = executable('wick-server', 'main.cpp', link_with: parts,

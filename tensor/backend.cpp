@@ -24,6 +24,7 @@ struct Deferred {
     if (!orphan.compare_exchange_strong(none, mine)) delete mine;
   }
   std::exception_ptr error;
+  bool adopts_orphans = true;
 };
 thread_local Deferred deferred;
 
@@ -93,10 +94,12 @@ void dispatch(Instruction instruction) {
 void prepare_to_read() {
   if (detail::modes.queue != nullptr) detail::modes.queue->flush();
   if (deferred.error) std::rethrow_exception(std::exchange(deferred.error, nullptr));
-  if (orphan.load(std::memory_order_relaxed) == nullptr) return;
+  if (orphan.load(std::memory_order_relaxed) == nullptr || !deferred.adopts_orphans) return;
   const std::unique_ptr<std::exception_ptr> adopted(orphan.exchange(nullptr));
   if (adopted) std::rethrow_exception(*adopted);
 }
+
+void ignore_errors_of_ended_threads() { deferred.adopts_orphans = false; }
 
 void defer_error(std::exception_ptr error) {
   if (!deferred.error) deferred.error = std::move(error);

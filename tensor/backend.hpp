@@ -77,5 +77,6 @@ void dispatch(Instruction instruction);
 // thread that has since ended.
 void prepare_to_read();
 void defer_error(std::exception_ptr error);
+void ignore_errors_of_ended_threads();  // on this thread, from now on
 
 }  // namespace wick

@@ -218,6 +218,47 @@ TEST_CASE("a tensor that did not fit cannot be used, and nothing is updated from
   CHECK_THROWS_WITH(lost.sum().item<float>(), Mentions("never computed"));
 }
 
+TEST_CASE("a tensor that was only partly computed stays lost until all of it is replaced") {
+  constexpr int64_t kMost = 150'000;  // two of these do not fit
+  const remote::Server server = serve({.memory_limit = 1 << 20});
+  const DeviceGuard guard(connect_to(server.address()));
+  const Tensor weight = ones({1});
+  Tensor hog = full({kMost}, 5.f);
+  Tensor x;
+  const auto with_lost_piece = [&] {
+    return cat({ones({1}), ones({kMost}).cumsum(0).narrow(0, 0, 9)});
+  };
+  SECTION("uploaded") { x = ones({kMost}, {.device = Device::cpu()}).to(current_device()); }
+  SECTION("made there") { x = ones({kMost}); }
+  SECTION("made by a plan") {
+    x = compile([&] { return ones({kMost}); })();
+  }
+  SECTION("joined from pieces") { x = with_lost_piece(); }
+  SECTION("joined by a plan") { x = compile(with_lost_piece)(); }
+  hog = Tensor();
+  weight.copy_(weight - x.mean());
+  CHECK_THROWS_AS(synchronize(), OutOfMemoryError);
+  CHECK(weight.item<float>() == 1);
+
+  x[0].fill_(1);
+  CHECK_THROWS_WITH(x.mean().item<float>(), Mentions("never computed"));
+  x.index_put_(tensor({0}), 1);
+  CHECK_THROWS_WITH(x.mean().item<float>(), Mentions("never computed"));
+  x.fill_(2);
+  CHECK(x.mean().item<float>() == 2);
+}
+
+TEST_CASE("an error of the program that runs a server is not given to a client") {
+  const remote::Server server = serve();
+  std::thread(compile([] { return nn::cross_entropy(zeros({1, 3}), tensor({7})); })).join();
+  // `memory_stats` is a round trip that is not a read of this thread's.
+  const Device far = connect_to(server.address());
+  CHECK(memory_stats(far).live_bytes == 0);
+  remote::disconnect(far);
+  REQUIRE(eventually([&] { return is_empty(server); }));
+  CHECK_THROWS_WITH(synchronize(), Mentions("label 7"));
+}
+
 TEST_CASE("freed memory serves other clients, and does not pile up in the process") {
   constexpr int64_t kLimit = 1 << 20;
   const remote::Server server = serve({.memory_limit = kLimit});
