@@ -26,6 +26,15 @@ bool follows_leader(const BatchOptions& options) {
   return options.shuffle && options.world_size > 1 && !options.seed;
 }
 
+// Ranks that differed in any of this would repeat some rows and leave out others.
+std::string describe_pass(const BatchOptions& options, int64_t rows, int64_t size, int64_t first) {
+  std::string text = fmt::format("rows {} to {} in batches of {}", first, rows, size);
+  if (options.drop_last) text += ", without a short one";
+  if (options.shuffle) text += ", shuffled";
+  if (options.shuffle && options.seed) text += fmt::format(" with seed {}", *options.seed);
+  return text;
+}
+
 // The first `test_rows` of `order` are for testing, and the others for training.
 Split cut(const Dataset& data, const Tensor& order, int64_t test_rows) {
   if (test_rows < 1 || test_rows >= data.size()) {
@@ -90,6 +99,9 @@ int64_t Batches::count_from(int64_t row) const {
 
 Batches::Iterator Batches::begin() const {
   const Position from = options_.position ? *options_.position : own_position_;
+  if (options_.world_size > 1 && options_.world_size == Job::current().size()) {
+    Job::current().require_agreement(describe_pass(options_, rows_, batch_size_, from.row));
+  }
   RandomState state = get_rng_state();
   if (from.row != 0) {
     if (from.rows != rows_) {

@@ -16,6 +16,11 @@ const Job& Job::current() {
   return job != nullptr ? *job : alone;
 }
 
+Tensor& Job::generators_set_aside() {
+  thread_local Tensor generators;
+  return generators;
+}
+
 void Job::set_current(const Job& job) { joined = &job; }
 
 }  // namespace wick::data

@@ -21,6 +21,8 @@ class Job {
   // Every process must call the rest, in the same order. `call` says what it is doing, for the
   // error if another is doing something else.
 
+  virtual void require_agreement(const std::string& /*call*/) const {}
+
   // Only the leader does the work, but all get its answer, or its FileError.
   virtual bool on_leader(const std::string& /*call*/, const std::function<bool()>& work) const {
     return work();
@@ -32,7 +34,11 @@ class Job {
   virtual Tensor gather_generators(const std::string& /*call*/) const { return {}; }
 
   // After all have loaded the leader's generator, each takes back its own, or else gets a new one.
-  virtual void restore_generators(const std::string& /*call*/, const Tensor& /*gathered*/) const {}
+  // One alone only sets them aside, since it may be about to join a job.
+  virtual void restore_generators(const std::string& /*call*/, const Tensor& gathered) const {
+    generators_set_aside() = gathered;
+  }
+  static Tensor& generators_set_aside();
 
   static const Job& current();
   static void set_current(const Job& job);  // which must never be destroyed

@@ -5,6 +5,8 @@
 // end of the program answers the roll call too, and whoever is waiting hears of it and throws.
 #include "group.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -47,7 +49,10 @@ std::string find_disagreement(const std::string& call) {
                      odd_rank, other);
 }
 
+pid_t joined_process = 0;
+
 void leave() {
+  if (::getpid() != joined_process) return;  // a forked child inherits this call, but is no rank
   while (!find_disagreement("the end of the program").empty()) continue;
   mpi::finish();
 }
@@ -57,8 +62,9 @@ Place join() {
   if (is_ours && !was_launched()) return {};
   const Place place = mpi::join();
   if (place.world_size == 1) require_launched_alone();
+  joined_process = ::getpid();
   if (is_ours) std::atexit(leave);
-  if (place.world_size > 1) become_one_job();
+  if (place.world_size > 1) become_one_job(place.rank);
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
     set_num_threads(std::min(get_num_threads(), place.cores));
   }

@@ -27,6 +27,6 @@ void broadcast_as(std::string_view name, const Tensor& x, int source);
 void separate_generators(const std::string& call);
 
 // Tells checkpoints, batches and progress bars of the other ranks. Not a collective (job.cpp).
-void become_one_job();
+void become_one_job(int my_rank);
 
 }  // namespace wick::distributed

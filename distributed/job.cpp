@@ -2,9 +2,10 @@
 //
 // The ranks need two kinds of random numbers. Dropout must differ, or every share would lose the
 // same units: so each rank has its own generator, and a checkpoint keeps them all. The shuffle
-// must not differ, or shares would overlap: so it is drawn from rank 0's. That one is never
-// reseeded, and draws what a lone process would.
+// must not differ, or shares would overlap: so it is drawn from rank 0's, which is never reseeded.
 #include "job.hpp"
+
+#include <utility>
 
 #include "group.hpp"
 #include "philox.hpp"
@@ -21,6 +22,8 @@ class Ranks final : public data::Job {
  public:
   int size() const override { return world_size(); }
   bool is_leader() const override { return rank() == 0; }
+
+  void require_agreement(const std::string& call) const override { roll_call(call); }
 
   bool on_leader(const std::string& call, const std::function<bool()>& work) const override {
     roll_call(call);  // before the work, so that a rank which is out of step damages no file
@@ -61,7 +64,15 @@ class Ranks final : public data::Job {
 
 }  // namespace
 
-void become_one_job() { data::Job::set_current(*new Ranks()); }
+void become_one_job(int my_rank) {
+  data::Job::set_current(*new Ranks());
+
+  // A checkpoint that was loaded before now has left every rank with rank 0's generator.
+  const Tensor saved = std::exchange(data::Job::generators_set_aside(), Tensor());
+  if (saved.defined() && my_rank < saved.size(0) && get_rng_state() == generator_of(saved, 0)) {
+    set_rng_state(generator_of(saved, my_rank));
+  }
+}
 
 void separate_generators(const std::string& call) {
   const Tensor generators = Ranks().gather_generators(call);

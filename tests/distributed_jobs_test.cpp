@@ -1,6 +1,7 @@
 // Whole jobs, started with mpirun as a user starts them, in which ranks can fail and be killed.
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -35,6 +36,12 @@ void limit_files_to(rlim_t bytes) {
   setrlimit(RLIMIT_FSIZE, &limit);
 }
 
+void fork_a_child_that_exits() {
+  const pid_t child = fork();
+  if (child == 0) std::exit(0);
+  waitpid(child, nullptr, 0);
+}
+
 }  // namespace
 
 TEST_CASE("six steps, each of them saved, with trouble in the fourth", "[.victim]") {
@@ -42,17 +49,19 @@ TEST_CASE("six steps, each of them saved, with trouble in the fourth", "[.victim
   manual_seed(0);
   nn::Sequential net{nn::Dropout(0.5), nn::Linear(64, 64)};
   optim::Adam adam(net.parameters());
-  const distributed::DataParallel parallel(net, adam);
   data::Position position;
   const data::Checkpoint checkpoint("run",
                                     {{"model", net}, {"optimizer", adam}, {"position", position}});
+  if (fate != "joins_late") distributed::init();
   checkpoint.resume();
+  const distributed::DataParallel parallel(net, adam);
 
   for (; position.epoch < 6; checkpoint.save()) {
     adam.zero_grad();
     net(ones({2, 64})).square().mean().backward();
     if (++position.epoch == 4) {
       if (fate == "killed" && distributed::rank() == 1) std::raise(SIGKILL);
+      if (fate == "forks" && distributed::rank() == 1) fork_a_child_that_exits();
       if (fate == "returns" && distributed::rank() == 1) return;
       if (fate == "killed_saving" && distributed::rank() == 0) limit_files_to(4096);
     }
@@ -70,9 +79,13 @@ TEST_CASE("a rank that dies ends the job with an error, and the checkpoint is wh
     INFO(fate + ": " + scratch.read("log"));
     if (fate == "returns") CHECK_THAT(scratch.read("log"), Mentions("the ranks disagree"));
     CHECK(load_safetensors(scratch.path("run"))["position.epoch"].item<int64_t>() == 3);
-    CHECK(run_job(scratch, "none") == 0);
+    CHECK(run_job(scratch, fate == "killed" ? "joins_late" : "none") == 0);
     CHECK((scratch.read("run") == unbroken.read("run")));
   }
+}
+
+TEST_CASE("a rank's child process may end before the job does", "[jobs]") {
+  CHECK(run_job(Scratch(), "forks") == 0);
 }
 
 TEST_CASE("the launcher of another MPI is an error, not many jobs of one", "[jobs]") {

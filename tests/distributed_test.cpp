@@ -163,6 +163,11 @@ TEST_CASE("ranks that are out of step all throw, and can then go on", "[ranks]")
                     Mentions("rank 0 is at", "[2, 3]", "rank 1 is at", "[3, 2]"));
   CHECK_THROWS_WITH(is_odd ? barrier() : broadcast(ones({1})), Mentions("broadcast", "barrier"));
 
+  const data::Dataset numbers{arange(12), arange(12)};
+  CHECK_THROWS_WITH(numbers.batches(is_odd ? 8 : 6, share()).begin(), Mentions("of 6", "of 8"));
+  CHECK_THROWS_WITH(numbers.batches(6, share({.shuffle = true, .seed = rank()})).begin(),
+                    Mentions("seed 0", "seed 1"));
+
   const nn::Linear layer(2, is_odd ? 4 : 3);
   optim::SGD sgd(layer.parameters());
   CHECK_THROWS_WITH(DataParallel(layer, sgd), Mentions("'weight'", "[3, 2]", "[4, 2]"));

@@ -21,8 +21,8 @@
 
 namespace wick::distributed {
 
-// `options`, set to take this rank's share of every batch. The batches are those that rank 0
-// would make alone.
+// `options`, set to take this rank's share of every batch. All ranks get the order that rank 0
+// draws, and starting a loop over such batches is a collective.
 data::BatchOptions share(data::BatchOptions options = {});
 
 struct DataParallelOptions {
