@@ -43,26 +43,29 @@ class BackwardPass {
                const std::unordered_set<const Node*>* wanted = nullptr)
       : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {}
 
-  void start_from(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients) {
+  void start_from(std::string_view caller, const std::vector<Tensor>& outputs,
+                  const std::vector<Tensor>& gradients) {
     if (!gradients.empty() && gradients.size() != outputs.size()) {
-      fail<AutogradError>("there are {} outputs but {} gradients.", outputs.size(),
+      fail<AutogradError>("{}: there are {} outputs but {} gradients.", caller, outputs.size(),
                           gradients.size());
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& y = outputs[i];
       if (!y.requires_grad()) {
         fail<AutogradError>(
-            "the output does not require a gradient. It depends on no tensor that does, or it was "
-            "computed under a NoGradGuard, or it is a gradient found without create_graph.");
+            "{}: the output does not require a gradient. It depends on no tensor that does, or it "
+            "was computed under a NoGradGuard, or it is a gradient found without create_graph.",
+            caller);
       }
       const bool is_given = !gradients.empty() && gradients[i].defined();
       if (!is_given && y.numel() != 1) {
         fail<AutogradError>(
-            "the output {} has more than one element. Sum it, or give its gradient.", y.shape());
+            "{}: the output {} has more than one element. Sum it, or give its gradient.", caller,
+            y.shape());
       }
       if (is_given && (gradients[i].shape() != y.shape() || gradients[i].device() != y.device())) {
-        fail<ShapeError>("the output is {} on {}, but its gradient is {} on {}.", y.shape(),
-                         y.device(), gradients[i].shape(), gradients[i].device());
+        fail<ShapeError>("{}: the output is {} on {}, but its gradient is {} on {}.", caller,
+                         y.shape(), y.device(), gradients[i].shape(), gradients[i].device());
       }
       deliver(node_of(y), is_given ? gradients[i].to(y.dtype()) : ones_like(y));
     }
@@ -193,7 +196,7 @@ void accumulate(Arrival arrival) {
 void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
               const BackwardOptions& options) {
   BackwardPass pass(options.create_graph, options.retain_graph);
-  pass.start_from(outputs, gradients);
+  pass.start_from("backward", outputs, gradients);
   for (Arrival& arrival : pass.run([](const Node& node) { return !node.keeper.expired(); })) {
     accumulate(std::move(arrival));
   }
@@ -235,7 +238,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   }
 
   BackwardPass pass(options.create_graph, options.retain_graph, &wanted);
-  pass.start_from(outputs, options.grad_outputs);
+  pass.start_from("grad", outputs, options.grad_outputs);
   for (size_t i = 0; i < inputs.size() && !may_be_unused; ++i) {
     if (wanted.contains(node_of(inputs[i]).get())) continue;
     fail<AutogradError>(

@@ -37,7 +37,7 @@ TEST_CASE("gradients add up over paths and over passes") {
 }
 
 TEST_CASE("backward says what is missing") {
-  CHECK_THROWS_WITH(ones({1}).backward(), Mentions("does not require a gradient"));
+  CHECK_THROWS_WITH(ones({1}).backward(), Mentions("backward: ", "does not require a gradient"));
   CHECK_THROWS_WITH((leaf({1, 2}) * 2).backward(), Mentions("[2]", "Sum it"));
   CHECK_THROWS_AS(leaf({1, 2}).backward(ones({3})), ShapeError);
   CHECK_THROWS_AS(tensor({1}).requires_grad_(), DTypeError);
