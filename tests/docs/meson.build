@@ -2,7 +2,8 @@ python = import('python').find_installation()
 pages = files('pages.py')
 tour_page = files('../../docs/tour.md')
 
-test('docs', python, args: [pages, 'check', cpp.cmd_array()],
+fmt_headers = '-I' + fmt.get_variable(pkgconfig: 'includedir', default_value: '.')
+test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers],
      suite: 'cpu', timeout: 600, is_parallel: false)
 
 # The tour's own classes and functions, cut out of the page and run.

@@ -8,7 +8,8 @@ A page needs no markers, since a block's own text says what it is:
 
     cpp, opening with `// From PATH`   a quotation: it must be in that file, spacing aside, and
                                        `// ...` or `/* ... */` stands for what is left out
-    diff, opening with `# PATH`        the same, for the lines that it does not add
+    diff, opening with `# PATH`        the same, for the lines that it does not add. A page's diffs
+                                       to tensor/ are also applied to a copy, which must compile
     cpp, with `int main(`              a program: it is compiled as it is
     any other cpp                      a fragment: it is compiled with the names in context.hpp
 
@@ -17,8 +18,10 @@ Every relative link must lead to a file or folder.
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -119,6 +122,29 @@ def stale_quotations(page: Path) -> Iterator[str]:
             rest = rest[rest.index(wanted) + len(wanted) :]
 
 
+def patch_errors(compiler: list[str], page: Path) -> list[str]:
+    patches = [
+        (head[1], block.code[head.end() :])
+        for block in blocks_of(page)
+        if block.language == "diff" and (head := PATCH.match(block.code))
+        if head[1].startswith("tensor/")
+    ]
+    if not patches:
+        return []
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(ROOT / "tensor", Path(copy, "tensor"))
+        for name, diff in patches:
+            old, new = (re.sub(rf"(?m)^(\{sign}.*\n|.)", "", diff) for sign in "+-")
+            before, found, after = Path(copy, name).read_text(encoding="utf-8").rpartition(old)
+            if not found:
+                return [f"{page}: its diff does not apply to {name}"]
+            Path(copy, name).write_text(before + new + after, encoding="utf-8")
+        sources = [name for name, _ in patches if name.endswith(".cpp")]
+        command = [*compiler, "-std=c++20", "-fsyntax-only", "-Itensor", "-Itensor/include"]
+        result = subprocess.run(command + sources, cwd=copy, capture_output=True, encoding="utf-8")
+    return [result.stderr] if result.returncode != 0 else []
+
+
 def broken_links(page: Path) -> Iterator[str]:
     text = page.read_text(encoding="utf-8")
     for code in (FENCE, re.compile(r"`[^`\n]*`")):  # a lambda's `[&](x)` is no link
@@ -134,6 +160,7 @@ def check(compiler: list[str]) -> int:
     pages = [page for pattern in patterns for page in sorted(ROOT.glob(pattern))]
     units = [unit for page in pages for unit in units_of(page)]
     problems = [text for page in pages for text in (*broken_links(page), *stale_quotations(page))]
+    problems += [text for page in pages for text in patch_errors(compiler, page)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for errors in pool.map(lambda unit: compiler_errors(compiler, unit), units):
             problems += errors
