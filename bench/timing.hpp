@@ -1,4 +1,4 @@
-// How every Wick benchmark is timed. peers.py and libtorch_step.cpp time theirs in the same way.
+// How every Wick benchmark is timed. common.py and libtorch_step.cpp time theirs in the same way.
 #pragma once
 
 #include <algorithm>

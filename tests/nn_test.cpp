@@ -271,3 +271,13 @@ TEST_CASE("a parameter can be replaced only by something that will be trained") 
   both.push_back(nn::Linear(1, 1).parameters()[0]);
   CHECK_THROWS_WITH(optim::SGD(both), Mentions("'weight'", "prefix"));
 }
+
+TEST_CASE("named parameters are the module's own, and initialisers write to them") {
+  const nn::Sequential net{nn::Linear(2, 1), nn::BatchNorm1d(1)};
+  const StateDict named = net.named_parameters();
+  CHECK(named.size() == 4);  // and no buffers
+  nn::init::ones_(named["0.weight"]);
+  nn::init::zeros_(named["0.bias"]);
+  CHECK_THAT(net.parameters()[0], Equals({{1, 1}}));
+  CHECK_THAT(net.parameters()[1], Equals({0}));
+}

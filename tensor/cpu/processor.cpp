@@ -43,11 +43,12 @@ namespace wick::cpu {
   WICK_REQUIRE(__POPCNT__, "popcnt");
   WICK_REQUIRE(__SSE4A__, "sse4a");
   WICK_REQUIRE(__SSE4_2__, "sse4.2");
+  WICK_REQUIRE(__SSE4_1__, "sse4.1");
   WICK_REQUIRE(__SSSE3__, "ssse3");
   if (missing == nullptr) return;
   std::fprintf(stderr,
                "wick: this build is for another processor: it uses %s, which this one lacks. "
-               "Build Wick here, or with a -Dcpu_target that both have, such as x86-64-v2.\n",
+               "Build Wick here, or with a -Dcpu_target that both have, such as x86-64 for any.\n",
                missing);
   std::_Exit(EXIT_FAILURE);
 }

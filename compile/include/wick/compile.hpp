@@ -1,4 +1,4 @@
-// compile: one line around a training step, to make it faster. It has no rules to remember.
+// compile: one line around a training step, to fuse its instructions and plan its memory.
 //
 //   auto step = compile([&](const Tensor& x, const Tensor& y) { ...; return loss; });
 //
