@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -19,7 +20,7 @@ std::atomic<std::exception_ptr*> orphan = nullptr;
 struct Deferred {
   ~Deferred() {
     if (!error) return;
-    auto* mine = new std::exception_ptr(std::exchange(error, nullptr));
+    auto* mine = new (std::nothrow) std::exception_ptr(std::exchange(error, nullptr));
     std::exception_ptr* none = nullptr;
     if (!orphan.compare_exchange_strong(none, mine)) delete mine;
   }
