@@ -96,7 +96,10 @@ def main() -> None:
     print(f"| Samples a second | 1 rank | {flags.ranks} ranks | Ratio |\n|---|---|---|---|")
     for name in commands:
         one, many = (statistics.median(rates[name, ranks]) for ranks in (1, flags.ranks))
-        print(f"| {name} | {one:,.0f} | {many:,.0f} | {many / one:.2f} |")
+        # Runs that were neighbours in time met the same machine, so ratios are taken of those.
+        ratios = [b / a for a, b in zip(rates[name, 1], rates[name, flags.ranks], strict=True)]
+        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"| {name} | {one:,.0f} | {many:,.0f} | {ratio} |")
 
 
 if __name__ == "__main__":
