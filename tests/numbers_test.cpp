@@ -73,6 +73,13 @@ TEST_CASE("cross-entropy copes with huge and infinite logits") {
       Equals({0, 0, 10000}));
 }
 
+TEST_CASE("a clamp on one side passes the gradient of an infinity on the other") {
+  const Tensor x = tensor({-kInf, -1.0, 0.0, 1.0, kInf}).requires_grad_();
+  const GradOptions options{.create_graph = GENERATE(false, true)};
+  CHECK_THAT(grad(x.clamp(0).sum(), {x}, options)[0], Equals({0, 0, 0, 1, 1}));
+  CHECK_THAT(grad(x.clamp({}, 0).sum(), {x}, options)[0], Equals({1, 1, 0, 0, 0}));
+}
+
 TEST_CASE("NaN is never swallowed, wherever in a row it is") {
   const Tensor x = tensor({2.0, kNan, 7.0, 1.0});
   CHECK_THAT(x.relu(), Equals({2.0, kNan, 7.0, 1.0}));

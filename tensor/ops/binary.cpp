@@ -145,7 +145,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
                    wrt(a, share_of_larger, b, a), wrt(b, share_of_larger, a, b));
 }
 
-// The gradient passes strictly between the bounds.
+// The gradient passes strictly between the bounds. A missing bound may be an infinity for the
+// value, but not for the gradient: it would stop that of an infinite element.
 Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
   const Op op("clamp", *this);
   if (!min && !max) fail<ValueError>("give a min, a max or both.");
@@ -157,9 +158,15 @@ Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const
   check_bound(low, result, /*is_lower=*/true);
   check_bound(high, result, /*is_lower=*/false);
   const auto formula = [](auto x, auto lo, auto hi) { return minimum(maximum(x, lo), hi); };
-  const auto rule = fused(
+  const Tensor y = evaluate(formula, result, *this, low, high);
+
+  constexpr auto above = [](auto dy, auto x, auto lo) { return where(x > lo, dy, 0); };
+  constexpr auto below = [](auto dy, auto x, auto hi) { return where(x < hi, dy, 0); };
+  if (!max) return op.record(y, wrt(*this, fused(above), *this, low));
+  if (!min) return op.record(y, wrt(*this, fused(below), *this, high));
+  const auto between = fused(
       [](auto dy, auto x, auto lo, auto hi) { return where(x > lo, where(x < hi, dy, 0), 0); });
-  return op.record(evaluate(formula, result, *this, low, high), wrt(*this, rule, *this, low, high));
+  return op.record(y, wrt(*this, between, *this, low, high));
 }
 
 // dy = where(c, da, db): each operand gets the gradient of the places it filled.
