@@ -195,6 +195,8 @@ concept SumsTwoNumbers = requires(T x) { x.sum(0, 1); };
 template <class T>
 concept SumsAlong = requires(Tensor x, T dim) { x.sum({dim}); };
 template <class T>
+concept SumsAlongTwo = requires(Tensor x, T dim) { x.sum({0, dim}); };
+template <class T>
 concept VarTakes = requires(Tensor x, T option) { x.var(0, {option}); };
 template <class T>
 concept StdTakes = requires(Tensor x, T option) { x.std(0, {option}); };
@@ -221,6 +223,8 @@ TEST_CASE("code that would quietly do something else does not compile") {
   STATIC_REQUIRE(AddsInPlace<decltype(x[0])>);
   STATIC_REQUIRE_FALSE(AddsInPlace<decltype(x[x])>);
   STATIC_REQUIRE_FALSE(SumsTwoNumbers<Tensor>);
+  STATIC_REQUIRE(SumsAlongTwo<int>);
+  STATIC_REQUIRE_FALSE(SumsAlongTwo<bool>);
   CHECK(eye(3, {}).shape() == Dims{3, 3});
   CHECK_THROWS_WITH(x[ones({2}, {DType::uint8})], Mentions("mask"));
 }

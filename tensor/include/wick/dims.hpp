@@ -34,13 +34,13 @@ class Dims {
  public:
   Dims() = default;
   Dims(bool) = delete;
-  template <std::same_as<bool> T>  // a template, so that {0, 1} is never taken for bools
-  Dims(std::initializer_list<T>) = delete;
   template <Integer T>
   Dims(T only) {
     push_back(static_cast<int64_t>(only));
   }
-  Dims(std::initializer_list<int64_t> values) : Dims(values.begin(), values.end()) {}
+  Dims(std::initializer_list<Dim> values) {  // of Dim, so that a bool among them is refused too
+    for (const Dim dim : values) push_back(dim.value);
+  }
   Dims(const std::vector<int64_t>& values) : Dims(values.data(), values.data() + values.size()) {}
   Dims(const int64_t* first, const int64_t* last) {
     for (; first != last; ++first) push_back(*first);
