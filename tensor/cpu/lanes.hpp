@@ -1,6 +1,6 @@
 // Maths on sixteen elements at a time.
 //
-// Simple operations need no help: the compiler vectorises scalar_math.hpp. For exp, log and
+// Simple operations need no help: the compiler vectorises scalar_math.hpp. For log, tanh and
 // their like, the C library takes one number a call, where Eigen's polynomials take a vector.
 //
 // Eigen would finish an array's last few elements with the C library, and equal inputs could
@@ -13,6 +13,7 @@
 #include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
+#include "cpu/exponential.hpp"
 #include "program.hpp"
 #include "scalar_math.hpp"
 
@@ -28,20 +29,10 @@ Eigen::Map<const Lanes<T>> lanes_at(const T* x) {
   return Eigen::Map<const Lanes<T>>(x);
 }
 
-// Eigen's exp is wrong at both ends: e^-inf comes out tiny instead of 0, and the last factor of
-// two below overflow comes out infinite. There, use  0 e^0  and  e e^(x - 1).
 template <class T>
 [[gnu::always_inline]] inline void exp_lanes(T* y, const T* x) {
-  constexpr T kLow = (std::numeric_limits<T>::min_exponent - 1) * std::numbers::ln2_v<T>;
-  constexpr T kHigh = (std::numeric_limits<T>::max_exponent - 1) * std::numbers::ln2_v<T>;
-  Lanes<T> argument;
-  Lanes<T> factor;
 #pragma omp simd
-  for (int i = 0; i < kLanes; ++i) {
-    argument[i] = x[i] < kLow ? 0 : (x[i] > kHigh ? x[i] - 1 : x[i]);
-    factor[i] = x[i] < kLow ? 0 : (x[i] > kHigh ? std::numbers::e_v<T> : 1);
-  }
-  Eigen::Map<Lanes<T>>{y} = factor * argument.exp();
+  for (int i = 0; i < kLanes; ++i) y[i] = exponential(x[i]);
 }
 
 // Eigen treats a subnormal number as the smallest normal one. So scale those up first:
