@@ -24,9 +24,12 @@ template <class T, class Combine, class Across>
     Packet<T> a = simd::pset1<Packet<T>>(neutral);
     Packet<T> b = a;
     for (; i + 4 * kSize <= count; i += 4 * kSize) {
-      // The sum keeps up with memory only if it asks well ahead. Asking past the end is harmless.
+#ifdef EIGEN_VECTORIZE_AVX512
+      // An EPYC with AVX-512 keeps up with memory only if it asks well ahead, where an older one
+      // does better left alone. Asking past the end is harmless.
       constexpr int64_t kAhead = 8192 / sizeof(T);
       for (int64_t k = 0; k < 4; ++k) __builtin_prefetch(x + i + k * kSize + kAhead);
+#endif
       a = combine(a, combine(packet(i), packet(i + kSize)));
       b = combine(b, combine(packet(i + 2 * kSize), packet(i + 3 * kSize)));
     }
