@@ -223,7 +223,11 @@ TEST_CASE("code that would quietly do something else does not compile") {
   STATIC_REQUIRE(AddsInPlace<decltype(x[0])>);
   STATIC_REQUIRE_FALSE(AddsInPlace<decltype(x[x])>);
   STATIC_REQUIRE_FALSE(SumsTwoNumbers<Tensor>);
+  enum Axis : std::uint8_t { kRows };
   STATIC_REQUIRE(SumsAlongTwo<int>);
+  STATIC_REQUIRE(SumsAlongTwo<Axis>);
+  STATIC_REQUIRE_FALSE(SumsAlongTwo<DType>);
+  CHECK(Dims({1}).size() == 1);
   STATIC_REQUIRE_FALSE(SumsAlongTwo<bool>);
   CHECK(eye(3, {}).shape() == Dims{3, 3});
   CHECK_THROWS_WITH(x[ones({2}, {DType::uint8})], Mentions("mask"));

@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <iosfwd>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace wick {
@@ -25,7 +26,8 @@ concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
 // One axis. Negative values count from the last.
 struct Dim {
-  template <Integer T>
+  template <std::convertible_to<int64_t> T>
+    requires Integer<T> || std::is_enum_v<T>
   Dim(T axis) : value(static_cast<int64_t>(axis)) {}
   int64_t value;
 };
@@ -33,7 +35,10 @@ struct Dim {
 class Dims {
  public:
   Dims() = default;
-  Dims(bool) = delete;
+  template <std::same_as<bool> T>  // templates, so that 1 and {0, 1} are never taken for bools
+  Dims(T) = delete;
+  template <std::same_as<bool> T>
+  Dims(std::initializer_list<T>) = delete;
   template <Integer T>
   Dims(T only) {
     push_back(static_cast<int64_t>(only));
