@@ -146,19 +146,22 @@ TEST_CASE(
              Equals(full({17}, 2)));
 }
 
-TEMPLATE_TEST_CASE("exp is good to its last bits, up to where it overflows", "", float, double) {
+TEMPLATE_TEST_CASE("exp is good to its last bits, over its whole range", "", float, double) {
   using Limits = std::numeric_limits<TestType>;
-  const auto highest = static_cast<TestType>(std::log(Limits::max()));
+  const TestType highest = std::log(Limits::max());
   std::vector<TestType> inputs = {std::nextafter(highest, TestType{0}), highest,
                                   std::nextafter(highest, Limits::max())};
-  const TestType lowest = std::ceil(std::log(Limits::min()));
+  const TestType lowest = std::log(Limits::min());
+  inputs.push_back(std::nextafter(lowest, TestType{0}));
   for (int i = 0; i < 10007; ++i) inputs.push_back(std::lerp(lowest, highest, i / TestType{10007}));
 
   const auto got = from_vector(inputs).exp().template to_vector<TestType>();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TestType wanted = std::exp(inputs[i]);
     CAPTURE(inputs[i], got[i], wanted);
-    REQUIRE((got[i] == wanted || std::fabs(got[i] / wanted - 1) <= 3 * Limits::epsilon()));
+    const bool is_flushed = wanted < Limits::min() && got[i] == 0;
+    REQUIRE((got[i] == wanted || is_flushed ||
+             std::fabs(got[i] / wanted - 1) <= 3 * Limits::epsilon()));
   }
 }
 

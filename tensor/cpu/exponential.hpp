@@ -53,7 +53,7 @@ template <class T>
 
   // Past the logarithms of the smallest and largest normal numbers, the exponent has no room for n.
   // Subnormal results become 0, since many processors are slow with them. A NaN stays one.
-  constexpr T kLowest = (Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
+  constexpr T kLowest = std::is_same_v<T, float> ? -87.33654 : -708.3964185322641;
   constexpr T kHighest = std::is_same_v<T, float> ? 88.72283 : 709.782712893384;
   const T overflow = x + Limits::infinity();
   return x < kLowest ? 0 : (x <= kHighest ? y : overflow);
