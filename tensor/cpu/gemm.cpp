@@ -9,7 +9,7 @@
 // 2. Reuse in the cache. Copy ("pack") a block of b, small enough for the L2 cache, into the very
 //    order in which the tiles will read it. Then pass all the rows of a over it.
 //
-// On one core of an AMD EPYC, the two make a 512 x 512 product about 13 times as fast as the loops.
+// On one AVX2 core, the two make a 512 x 512 product about 8 times as fast as the loops.
 //
 // Eigen's own product works the same way. This one has a tile shaped for 32 registers, skips the
 // packing that small products cannot repay, and hands over each part of c while it is warm.

@@ -145,8 +145,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
                    wrt(a, share_of_larger, b, a), wrt(b, share_of_larger, a, b));
 }
 
-// The gradient passes strictly between the bounds. A missing bound may be an infinity for the
-// value, but not for the gradient: it would stop that of an infinite element.
+// The gradient passes strictly between the bounds. An infinity can stand in for a missing bound in
+// the value, but not in the gradient, where inf < inf is false.
 Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
   const Op op("clamp", *this);
   if (!min && !max) fail<ValueError>("give a min, a max or both.");
