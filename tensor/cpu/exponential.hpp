@@ -17,14 +17,17 @@
 
 namespace wick::cpu {
 
-// The series 1 + r + r^2 / 2! + ..., up to the first term that is lost in T's rounding.
+// The series 1 + r + r^2 / 2! + ..., by Horner's rule. Terms past kDegree are lost in rounding.
 template <class T>
 [[gnu::always_inline]] inline T exponential_near_zero(T r) {
   constexpr int kDegree = std::is_same_v<T, float> ? 7 : 13;
   constexpr auto kCoefficients = [] {
     std::array<T, kDegree + 1> coefficients{1};
     double factorial = 1;
-    for (int k = 1; k <= kDegree; ++k) coefficients[k] = static_cast<T>(1 / (factorial *= k));
+    for (int k = 1; k <= kDegree; ++k) {
+      factorial *= k;
+      coefficients[k] = static_cast<T>(1 / factorial);
+    }
     return coefficients;
   }();
   T sum = kCoefficients[kDegree];
