@@ -4,6 +4,7 @@
 
 #include <complex>
 #include <cstring>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 namespace wick::conformance {
@@ -81,21 +82,31 @@ void check(const Json& test, const std::string& data, bool compiled) {
   const auto op = table.find(test.at("op"));
   if (op == table.end()) throw std::runtime_error("unknown op " + test.at("op").dump());
 
-  Args args(test.at("args"), data);
-  const auto call = [&] { return call_and_differentiate(op->second, test, args); };
-  Tensors results;
-  try {
-    results = compiled ? compile(call)() : call();
-    synchronize();
-  } catch (const Error& error) {
-    // The validator's complaint is about Wick's own instruction, not about the call.
-    const bool is_reported =
-        std::string_view(error.what()).find(" instruction: ") == std::string_view::npos;
-    if (test.contains("raises") && is_reported) return;
-    throw;
+  // The first call of a compiled function makes its plan, and on a GPU the second makes a graph.
+  // Only later calls show whether those follow new tensors. Every call's tensors are kept, so that
+  // the last cannot pass by being given the addresses of an earlier one.
+  std::deque<Args> every_args;
+  std::deque<Tensors> every_results;
+  const auto plain = [&] { return call_and_differentiate(op->second, test, every_args.back()); };
+  const auto planned = compile(plain);
+  for (int call = 0; call < (compiled ? 4 : 1); ++call) {
+    every_args.emplace_back(test.at("args"), data);
+    try {
+      every_results.push_back(compiled ? planned() : plain());
+      synchronize();
+    } catch (const Error& error) {
+      // The validator's complaint is about Wick's own instruction, not about the call.
+      const bool is_reported =
+          std::string_view(error.what()).find(" instruction: ") == std::string_view::npos;
+      if (test.contains("raises") && is_reported) continue;
+      throw;
+    }
+    if (test.contains("raises")) throw std::runtime_error("no error was reported");
   }
-  if (test.contains("raises")) throw std::runtime_error("no error was reported");
+  if (test.contains("raises")) return;
 
+  const Args& args = every_args.back();
+  const Tensors& results = every_results.back();
   const Json& outputs = test.at("outputs");
   if (results.size() != outputs.size()) {
     throw std::runtime_error(fmt::format("{} outputs, not {}", results.size(), outputs.size()));

@@ -1,4 +1,5 @@
-// wick-conformance DIR [--device D] [--compile]: runs every case in every .jsonl file under DIR.
+// wick-conformance DIR [--device D] [--compile] [--part I/N]: runs every case in every .jsonl file
+// under DIR. With --part, only every N-th file from the I-th on, so N processes can share the work.
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -16,7 +17,12 @@ std::string contents_of(const fs::path& path) {
   return contents.str();
 }
 
-int run(const fs::path& directory, bool compiled) {
+struct Part {
+  int number = 1;
+  int count = 1;
+};
+
+int run(const fs::path& directory, bool compiled, Part part) {
   std::vector<fs::path> files;
   for (const auto& entry : fs::recursive_directory_iterator(directory)) {
     if (entry.path().extension() == ".jsonl") files.push_back(entry.path());
@@ -25,7 +31,8 @@ int run(const fs::path& directory, bool compiled) {
 
   int passed = 0;
   int failed = 0;
-  for (const fs::path& file : files) {
+  for (size_t i = part.number - 1; i < files.size(); i += part.count) {
+    const fs::path& file = files[i];
     const std::string data = contents_of(fs::path(file).replace_extension(".bin"));
     std::ifstream lines(file);
     for (std::string line; std::getline(lines, line);) {
@@ -35,9 +42,9 @@ int run(const fs::path& directory, bool compiled) {
       ++(failure ? failed : passed);
     }
   }
-  if (passed + failed == 0) std::cout << "there are no cases under " << directory << '\n';
+  if (files.empty()) std::cout << "there are no cases under " << directory << '\n';
   std::cout << passed << " passed, " << failed << " failed\n";
-  return failed == 0 && passed > 0 ? 0 : 1;
+  return failed == 0 && !files.empty() ? 0 : 1;
 }
 
 }  // namespace
@@ -45,6 +52,7 @@ int run(const fs::path& directory, bool compiled) {
 int main(int argc, char** argv) try {
   std::string directory;
   bool compiled = false;
+  Part part;
   bool understood = true;
   for (int i = 1; i < argc; ++i) {
     const std::string argument = argv[i];
@@ -52,15 +60,19 @@ int main(int argc, char** argv) try {
       compiled = true;
     } else if (argument == "--device" && i + 1 < argc) {
       wick::set_current_device(wick::Device::parse(argv[++i]));
+    } else if (argument == "--part" && i + 1 < argc) {
+      char slash = 0;
+      std::istringstream(argv[++i]) >> part.number >> slash >> part.count;
+      understood = understood && slash == '/' && part.number >= 1 && part.number <= part.count;
     } else {
       understood = understood && directory.empty() && !argument.starts_with('-');
       directory = argument;
     }
   }
   if (!understood || directory.empty())
-    throw std::runtime_error("usage: wick-conformance DIR [--device D] [--compile]");
+    throw std::runtime_error("usage: wick-conformance DIR [--device D] [--compile] [--part I/N]");
   wick::detail::modes.validate = true;
-  return run(directory, compiled);
+  return run(directory, compiled, part);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 2;
