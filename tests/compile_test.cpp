@@ -342,10 +342,11 @@ TEST_CASE("after running out of memory, training can go on with a smaller batch"
 TEST_CASE("a lack of memory names its op, and spares the work that does not depend on it") {
   const Tensor weight = ones({1});
   const Tensor calls = zeros({1});
-  const Tensor row = ones({1, 1}, {.dtype = DType::bfloat16}).expand({2, int64_t{1} << 44});
-  const bool is_scratch = GENERATE(false, true);  // the product needs packed copies
+  // Each size is one that cuBLAS takes, but a packed copy would need 2^48 bytes or more.
+  const Tensor rows = ones({1, 1}, {.dtype = DType::bfloat16}).expand({1 << 23, 1 << 24});
+  const bool is_scratch = GENERATE(false, true);  // the product needs such a copy
   const auto step = compile([&] {
-    const Tensor huge = is_scratch ? matmul(row, row.transpose(0, 1)) : row.cumsum(1);
+    const Tensor huge = is_scratch ? matmul(rows, rows[0]) : rows.cumsum(1);
     weight -= huge.sum();
     calls += 1;
   });

@@ -213,6 +213,7 @@ TEST_CASE("every kind of kernel compiles", "[cuda]") {
 }
 
 TEST_CASE("a GPU newer than the toolkit gets PTX, and one too old an error", "[cuda]") {
+  const DeviceGuard on_cpu(Device::cpu());
   cuda::CallList list;
   {
     const cuda::Lowering lowering(list);

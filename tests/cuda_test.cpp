@@ -86,6 +86,7 @@ TEST_CASE("cuBLAS takes any view with a stride of 1 and evenly spaced batches", 
 }
 
 TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
+  const DeviceGuard on_cpu(Device::cpu());
   CallList list;
   const Tensor a = ones({2, 8, 300});
   const Tensor b = ones({2, 12, 300}).transpose(1, 2);
@@ -139,6 +140,7 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
 }
 
 TEST_CASE("an empty tensor launches nothing", "[cuda]") {
+  const DeviceGuard on_cpu(Device::cpu());
   CallList list;
   const Tensor x = ones({0, 3});
   CHECK(calls_of(list, [&] { (x + 1).softmax(1).sum(1); }).empty());
