@@ -35,8 +35,9 @@ TEST_CASE("a convolution's derivatives are right to second order") {
 
 TEST_CASE("a convolution's scratch memory does not grow with the batch") {
   manual_seed(0);
-  const Tensor w = randn({2, 4, 7, 7}).requires_grad_();
-  const Tensor image = randn({1, 4, 32, 32});
+  // Sums of small whole numbers are exact in any order, and a short last chunk may take another.
+  const Tensor w = randint(-9, 10, {2, 4, 7, 7}).to(DType::float32).requires_grad_();
+  const Tensor image = randint(-9, 10, {1, 4, 32, 32}).to(DType::float32);
   const auto scratch = [&](int64_t batch) {
     const Tensor x = image.repeat({batch, 1, 1, 1});
     reset_peak_memory();
@@ -44,7 +45,7 @@ TEST_CASE("a convolution's scratch memory does not grow with the batch") {
     const Tensor y = nn::conv2d(x, w, {}, {.padding = 3});
     const Tensor dw = grad(y.sum(), {w})[0];
     const int64_t used = memory_stats().peak_bytes - before - y.numel() * 4;
-    CHECK_THAT(y[-1], AllClose(y[0]));
+    CHECK_THAT(y[-1], Equals(y[0]));
     CHECK_THAT(dw / batch,
                AllClose(grad(nn::conv2d(image, w, {}, {.padding = 3}).sum(), {w})[0], 1e-4));
     return used;
