@@ -17,9 +17,32 @@ static_library('wick-fuzz-sources',
   'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/npy.cpp', 'fuzz/safetensors.cpp', 'fuzz/seeds.cpp',
   dependencies: [wick_dep, zlib], build_by_default: false)
 
+# Under a sanitizer the emulator would be too slow to be of use.
+emulator = []
+if has_cuda and get_option('b_sanitize') == 'none'
+  subdir('emulator')
+endif
+
 catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
 if not catch2.found()
   subdir_done()
+endif
+
+# How to run a test on each device: through which program, in which suites, and without which cases.
+# CUDA is the machine's GPU if it has one, and otherwise the emulator.
+nvidia_smi = find_program('nvidia-smi', required: false)
+has_gpu = nvidia_smi.found() and run_command(nvidia_smi, '-L', check: false).returncode() == 0
+is_emulated = emulator.length() > 0 and not has_gpu
+directly = find_program('env')
+with_emulator = find_program('with_emulator')
+emulator_env = {'WICK_EMULATOR_DIR': meson.current_build_dir() / 'emulator'}
+launcher = {'cpu': directly, 'cuda': is_emulated ? with_emulator : directly}
+suites_of = {'cpu': ['cpu'], 'cuda': is_emulated ? ['cuda', 'emulated'] : ['cuda']}
+left_out = {'cpu': '', 'cuda': is_emulated ? '~[huge]' : ''}
+env_of = {'cpu': {'WICK_TEST_DEVICE': 'cpu'}, 'cuda': emulator_env + {'WICK_TEST_DEVICE': 'cuda'}}
+not_emulated = is_emulated ? ['huge tensors (too slow to emulate)'] : []
+if has_cuda
+  summary('CUDA tests', is_emulated ? 'on the emulator' : 'on a GPU, if there is one')
 endif
 
 # Each name is a file NAME_test.cpp. These run once for each device.
@@ -61,8 +84,10 @@ wick_tests = executable('wick-tests', test_sources,
 
 foreach suite : device_suites + host_suites
   foreach device : suite in device_suites ? ['cpu', 'cuda'] : ['cpu']
-    test(suite, wick_tests, args: ['--filenames-as-tags', '[#' + suite + '_test]~[gpu]'],
-         env: {'WICK_TEST_DEVICE': device}, suite: device, timeout: 600, is_parallel: false)
+    filter = '[#' + suite + '_test]~[gpu]' + left_out[device]
+    test(suite, launcher[device], args: [wick_tests, '--filenames-as-tags', filter],
+         env: env_of[device], depends: emulator, suite: suites_of[device], timeout: 600,
+         is_parallel: is_emulated and device == 'cuda')
   endforeach
 endforeach
 
@@ -95,9 +120,15 @@ if mpi.found() and mpirun.found()
              'OMPI_MCA_oob_tcp_if_include': 'lo'}
   foreach ranks : ['1', '2', '4']
     foreach device : ['cpu', 'cuda']
-      test('mpirun -n ' + ranks, mpirun, args: ['-n', ranks, distributed_tests, '[ranks]'],
-           env: mpi_env + {'WICK_TEST_DEVICE': device, 'WICK_TEST_RANKS': ranks},
-           suite: [device, 'mpi'], timeout: 600, is_parallel: false)
+      # Ranks that share a GPU go through the host. One that has a GPU to itself uses NCCL.
+      if is_emulated and device == 'cuda' and ranks == '1' and has_nccl
+        not_emulated += 'mpirun -n 1 (NCCL needs a real GPU)'
+        continue
+      endif
+      test('mpirun -n ' + ranks, launcher[device],
+           args: [mpirun.full_path(), '-n', ranks, distributed_tests, '[ranks]'],
+           env: mpi_env + env_of[device] + {'WICK_TEST_RANKS': ranks}, depends: emulator,
+           suite: suites_of[device] + 'mpi', timeout: 600, is_parallel: false)
     endforeach
   endforeach
   if cli11.found()
@@ -146,7 +177,23 @@ if has_remote
 endif
 
 # Cases tagged [.gpu] need one, and are hidden from a run that does not ask for them.
-test('gpu', wick_tests, args: '[gpu]', env: {'WICK_TEST_DEVICE': 'cuda'}, suite: 'cuda',
-     timeout: 600, is_parallel: false)
+test('gpu', launcher['cuda'], args: [wick_tests, '[gpu]' + left_out['cuda']], env: env_of['cuda'],
+     depends: emulator, suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated)
+
+# What the emulator cannot run is listed as skipped, with the reason for its name.
+foreach reason : not_emulated
+  test(reason, find_program('sh'), args: ['-c', 'exit 77'], suite: suites_of['cuda'])
+endforeach
+
+# The emulator's own tests, which run on it even where there is a GPU.
+if emulator.length() > 0
+  emulator_tests = executable('wick-emulator-tests',
+    'emulator/faults_test.cpp', 'emulator/instructions_test.cpp',
+    objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+    include_directories: toolkit_headers, dependencies: [wick_dep, tensor_dep, cuda_dep, catch2],
+    override_options: quick_build)
+  test('emulator', with_emulator, args: emulator_tests, env: env_of['cuda'], depends: emulator,
+       suite: 'emulated', timeout: 600)
+endif
 
 subdir('docs')

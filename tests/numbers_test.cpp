@@ -3,7 +3,7 @@
 
 #include "testing.hpp"
 
-TEST_CASE("long sums do not stall, along any axis") {
+TEST_CASE("long sums do not stall, along any axis", "[huge]") {
   constexpr int64_t kLong = 1 << 25;
   CHECK_THAT(ones({kLong, 2}).sum(0), Equals({kLong, kLong}));
   CHECK_THAT(full({kLong}, 0.1).sum(), AllClose(3355443.2, 1e-5));

@@ -1,7 +1,8 @@
 // What the tests share: Catch2 in either version, and matchers for tensors and errors.
 //
 // A test is written once and makes its tensors on the current device. Meson runs the whole
-// program once for each device (see main.cpp), and reports one that is absent as skipped.
+// program once for each device (see main.cpp), and reports one that is absent as skipped. Without a
+// GPU, CUDA is the emulator (emulator/kernel.hpp), which leaves out the cases tagged [huge].
 #pragma once
 
 #if __has_include(<catch2/catch_test_macros.hpp>)

@@ -13,7 +13,8 @@ tour_tests = executable('wick-tour-tests', 'tour_test.cpp', tour,
   objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
   include_directories: '..', dependencies: [wick_dep, catch2], override_options: quick_build)
 foreach device : ['cpu', 'cuda']
-  test('tour', tour_tests, env: {'WICK_TEST_DEVICE': device}, suite: device, timeout: 600)
+  test('tour', launcher[device], args: tour_tests, env: env_of[device], depends: emulator,
+       suite: suites_of[device], timeout: 600)
 endforeach
 
 # The page shows the CPU's trace, so any GPU is hidden.
