@@ -82,8 +82,9 @@ wick_tests = executable('wick-tests', test_sources,
   dependencies: [wick_dep, tensor_dep, cuda_dep, catch2, eigen, json, threads, zlib],
   override_options: quick_build)
 
-foreach suite : device_suites + host_suites
-  foreach device : suite in device_suites ? ['cpu', 'cuda'] : ['cpu']
+# The CPU backend uses every core, so its suites take turns. The emulator uses one.
+foreach device : ['cpu', 'cuda']
+  foreach suite : device_suites + (device == 'cpu' ? host_suites : [])
     filter = '[#' + suite + '_test]~[gpu]' + left_out[device]
     test(suite, launcher[device], args: [wick_tests, '--filenames-as-tags', filter],
          env: env_of[device], depends: emulator, suite: suites_of[device], timeout: 600,
@@ -188,12 +189,20 @@ endforeach
 # The emulator's own tests, which run on it even where there is a GPU.
 if emulator.length() > 0
   emulator_tests = executable('wick-emulator-tests',
-    'emulator/faults_test.cpp', 'emulator/instructions_test.cpp',
+    'emulator/cublaslt_test.cpp', 'emulator/faults_test.cpp', 'emulator/instructions_test.cpp',
     objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
     include_directories: toolkit_headers, dependencies: [wick_dep, tensor_dep, cuda_dep, catch2],
     override_options: quick_build)
   test('emulator', with_emulator, args: emulator_tests, env: env_of['cuda'], depends: emulator,
        suite: 'emulated', timeout: 600)
+
+  # A real cuBLAS does these only in some versions and on some GPUs. Wick must get by regardless.
+  foreach misbehaviour : ['no_algorithm', 'refuse_first', 'refuse_all', 'bad_split']
+    test('gpu with cuBLAS ' + misbehaviour, with_emulator,
+         args: [wick_tests, '[gpu]~[huge]~"a batch may be longer*"'],  # slow without cuBLAS
+         env: env_of['cuda'] + {'WICK_EMULATOR_BLAS': misbehaviour}, depends: emulator,
+         suite: 'emulated', timeout: 600)
+  endforeach
 endif
 
 subdir('docs')

@@ -8,6 +8,17 @@
 namespace wick::testing {
 
 inline void must(CUresult result) { cuda::check(result, "do as the test asks"); }
+inline void must(cublasStatus_t status) { cuda::check(status, "do as the test asks"); }
+
+// Sets one of the emulator's switches for a scope.
+struct Switch {
+  Switch(const char* its_name, const char* value) : name(its_name) { setenv(name, value, 1); }
+  ~Switch() { unsetenv(name); }
+  Switch(const Switch&) = delete;
+  Switch& operator=(const Switch&) = delete;
+
+  const char* name;
+};
 
 class BareGpu {
  public:

@@ -29,7 +29,7 @@ struct Preference {
 Handles<cublasLtMatmulPreference_t, Preference>& preferences();
 
 // The product that these describe, with no addresses but the bias's. Faults if they do not fit.
-Product describe(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+Product describe(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                  cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d);
 
 }  // namespace wick::emulator

@@ -1,45 +1,15 @@
 // The emulator can fail. Each case plants a bug that a GPU might let pass, and sees it caught.
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
-#include <cstring>
-#include <functional>
 #include <numeric>
 
 #include "bare_gpu.hpp"
+#include "outcome.hpp"
 
 namespace {
 
 using Ints = std::vector<int>;
 
-// A fault ends the process, so `work` runs in a child. Returns what the child printed, followed by
-// the name of the signal that ended it: nothing at all if it went well.
-std::string outcome_of(const std::function<void()>& work) {
-  std::array<int, 2> pipe_ends{};
-  REQUIRE(pipe(pipe_ends.data()) == 0);
-  const pid_t child = fork();
-  REQUIRE(child >= 0);
-  if (child == 0) {
-    const rlimit no_core{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core);
-    for (const int number : {SIGABRT, SIGSEGV}) std::signal(number, SIG_DFL);  // Catch2 took them
-    dup2(pipe_ends[1], STDERR_FILENO);
-    [&]() noexcept { work(); }();
-    _exit(0);
-  }
-  close(pipe_ends[1]);
-  std::string outcome;
-  for (char letter = 0; read(pipe_ends[0], &letter, 1) == 1;) outcome += letter;
-  close(pipe_ends[0]);
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFSIGNALED(status) ? outcome + strsignal(WTERMSIG(status)) : outcome;
-}
-
 // One block of threads, with an int each.
-std::string outcome_of(const std::string& body, int threads = 64) {
+std::string outcome_of_kernel(const std::string& body, int threads = 64) {
   const BareGpu gpu;
   return outcome_of([&] {
     gpu.launch(body, 1, threads, gpu.allocate(threads), threads);
@@ -87,16 +57,6 @@ class BareGraph {
   std::array<void*, 2> arguments_{};
 };
 
-// Sets one of the emulator's switches for a scope.
-struct Switch {
-  Switch(const char* its_name, const char* value) : name(its_name) { setenv(name, value, 1); }
-  ~Switch() { unsetenv(name); }
-  Switch(const Switch&) = delete;
-  Switch& operator=(const Switch&) = delete;
-
-  const char* name;
-};
-
 // Each caller appends n to the list that starts at x[1], whose length is x[0].
 constexpr const char* kAppend = "x[1 + atomicAdd(x, 1)] = n;";
 
@@ -109,33 +69,36 @@ TEST_CASE("a missing barrier is caught, even within a warp") {
   const std::string read = "x[i] = board[n - 1 - i];";
   const std::string rewrite = "board[i] = n;" + barrier + "x[i] += board[0];";
 
-  CHECK(outcome_of(write + barrier + read + barrier + rewrite, threads).empty());
-  CHECK_THAT(outcome_of(write + read + barrier + rewrite, threads),
+  CHECK(outcome_of_kernel(write + barrier + read + barrier + rewrite, threads).empty());
+  CHECK_THAT(outcome_of_kernel(write + read + barrier + rewrite, threads),
              Mentions("race in shared memory", "planted", "Abort"));
-  CHECK_THAT(outcome_of(write + barrier + read + rewrite, threads),
+  CHECK_THAT(outcome_of_kernel(write + barrier + read + rewrite, threads),
              Mentions("race in shared memory"));
 }
 
 TEST_CASE("a barrier or shuffle that some threads miss is caught") {
-  CHECK_THAT(outcome_of("if (i < 32) __syncthreads();"), Mentions("only some warps"));
-  CHECK_THAT(outcome_of("if (i % 2 == 0) __syncthreads();"), Mentions("only some lanes"));
-  CHECK_THAT(outcome_of("if (i % 2 == 0) x[i] = __shfl_xor_sync(~0U, i, 1);"),
+  CHECK_THAT(outcome_of_kernel("if (i < 32) __syncthreads();"), Mentions("only some warps"));
+  CHECK_THAT(outcome_of_kernel("if (i % 2 == 0) __syncthreads();"), Mentions("only some lanes"));
+  CHECK_THAT(outcome_of_kernel("if (i % 2 == 0) x[i] = __shfl_xor_sync(~0U, i, 1);"),
              Mentions("takes no part"));
 }
 
 TEST_CASE("an overrun is caught, by one element at either end") {
-  CHECK(outcome_of("x[i] = 0;").empty());
-  CHECK_THAT(outcome_of("x[i + 1] = 0;"), Mentions("4 bytes at offset 256 of a block of 256"));
-  CHECK_THAT(outcome_of("x[i] = x[i - 1];"), Mentions("out of bounds", "offset -4"));
-  CHECK_THAT(outcome_of("__shared__ int a[63]; a[i] = i; __syncthreads(); x[i] = a[n - 64];"),
-             Mentions("out of bounds", "st.shared"));
-  CHECK_THAT(outcome_of("int a[63]; for (int j = 0; j < 63; ++j) a[j] = x[j]; x[i] = a[i];"),
+  CHECK(outcome_of_kernel("x[i] = 0;").empty());
+  CHECK_THAT(outcome_of_kernel("x[i + 1] = 0;"),
+             Mentions("4 bytes at offset 256 of a block of 256"));
+  CHECK_THAT(outcome_of_kernel("x[i] = x[i - 1];"), Mentions("out of bounds", "offset -4"));
+  CHECK_THAT(
+      outcome_of_kernel("__shared__ int a[63]; a[i] = i; __syncthreads(); x[i] = a[n - 64];"),
+      Mentions("out of bounds", "st.shared"));
+  CHECK_THAT(outcome_of_kernel("int a[63]; for (int j = 0; j < 63; ++j) a[j] = x[j]; x[i] = a[i];"),
              Mentions("out of bounds", "ld.local"));
 }
 
 TEST_CASE("a misaligned vector is caught") {
-  CHECK(outcome_of("*reinterpret_cast<int4*>(x + 4) = {1, 2, 3, 4};").empty());
-  CHECK_THAT(outcome_of("*reinterpret_cast<int4*>(x + 2) = {1, 2, 3, 4};"), Mentions("misaligned"));
+  CHECK(outcome_of_kernel("*reinterpret_cast<int4*>(x + 4) = {1, 2, 3, 4};").empty());
+  CHECK_THAT(outcome_of_kernel("*reinterpret_cast<int4*>(x + 2) = {1, 2, 3, 4};"),
+             Mentions("misaligned"));
 }
 
 TEST_CASE("fresh memory is not zero, and the host cannot read it") {
@@ -252,10 +215,11 @@ TEST_CASE("blocks, warps and graph nodes each run once, in a shuffled order") {
 }
 
 TEST_CASE("what the emulator does not know is a fault") {
-  CHECK_THAT(outcome_of("x[i] = __dp4a(x[i], n, i);"), Mentions("unknown instruction", "dp4a"));
-  CHECK_THAT(outcome_of(R"(asm("add.sat.s32 %0, %0, 1;" : "+r"(x[i]));)"),
+  CHECK_THAT(outcome_of_kernel("x[i] = __dp4a(x[i], n, i);"),
+             Mentions("unknown instruction", "dp4a"));
+  CHECK_THAT(outcome_of_kernel(R"(asm("add.sat.s32 %0, %0, 1;" : "+r"(x[i]));)"),
              Mentions("unknown modifier: .sat"));
-  CHECK_THAT(outcome_of("x[i] = clock();"), Mentions("unknown name: %clock"));
+  CHECK_THAT(outcome_of_kernel("x[i] = clock();"), Mentions("unknown name: %clock"));
 }
 
 TEST_CASE("a launch that no GPU would take is a fault") {

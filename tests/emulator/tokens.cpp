@@ -64,9 +64,8 @@ uint64_t Tokens::number() {
   if (is_hex) digits.remove_prefix(2);
 
   uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value, is_hex ? 16 : 10);
-  if (stop != end || error != std::errc()) fault("unknown kind of number: {}", token);
+  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), value, is_hex ? 16 : 10);
+  if (stop != digits.end() || error != std::errc()) fault("unknown kind of number: {}", token);
   return is_negative ? -value : value;
 }
 
