@@ -21,4 +21,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      # With a toolkit, cuda/ is built, and its tests run on the emulator.
+      - run: apt-get install -y --no-install-recommends python3-pip
+      - run: .github/install-cuda /usr/local/cuda
       - run: .ci/run
