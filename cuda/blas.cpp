@@ -47,10 +47,30 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
         "take a preference");
 }
 
+// From CUDA 12.6 Update 2 until 13.4 Update 1, algorithm 66 may give wrong results on Hopper and
+// Blackwell if it splits k into parts of unequal length.
+bool splits_k_wrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t k) {
+  if (cublas().read_algorithm == nullptr) return false;
+  const auto read = [&](cublasLtMatmulAlgoConfigAttributes_t key) {
+    int32_t value = 0;
+    check(cublas().read_algorithm(&algorithm, key, &value, sizeof value, nullptr),
+          "describe an algorithm");
+    return value;
+  };
+  const int32_t parts = read(CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+  return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && parts > 1 && k % parts != 0;
+}
+
+// On compute capability 12, cuBLAS may read out of bounds if a batch shares one matrix.
+bool reads_out_of_bounds(const Gemm& gemm, int architecture) {
+  const bool shares =
+      gemm.a.batch_stride == 0 || gemm.b.batch_stride == 0 || matrix_of_c(gemm).batch_stride == 0;
+  return architecture / 10 == 12 && gemm.batches > 1 && shares;
+}
+
 }  // namespace
 
-// The limits are the sizes that NVIDIA recommends.
-Blas::Blas(int architecture) : workspace_limit_(uint64_t{architecture >= 90 ? 32U : 4U} << 20) {
+Blas::Blas(int architecture, void* workspace) : architecture_(architecture), workspace_(workspace) {
   check(cublas().cublasLtCreate(&handle_), "start");
 }
 
@@ -91,11 +111,12 @@ Blas::Owner<cublasLtMatrixLayout_t> Blas::describe(const Gemm& gemm, const BlasM
   return owner;
 }
 
-void Blas::choose_algorithm(const Gemm& gemm, Plan& plan) const {
+void Blas::rank_algorithms(const Gemm& gemm, Plan& plan) const {
+  if (reads_out_of_bounds(gemm, architecture_)) return;
   cublasLtMatmulPreference_t wish = nullptr;
   check(cublas().cublasLtMatmulPreferenceCreate(&wish), "take a preference");
   const Owner<cublasLtMatmulPreference_t> owner(wish, cublas().cublasLtMatmulPreferenceDestroy);
-  set<uint64_t>(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit_);
+  set<uint64_t>(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(architecture_));
   // If k is split among blocks, their sums must wait in the workspace at full precision.
   set<uint32_t>(wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -106,18 +127,22 @@ void Blas::choose_algorithm(const Gemm& gemm, Plan& plan) const {
   set(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
       alignment_of(matrix_of_y(gemm), gemm.dtype));
 
-  cublasLtMatmulHeuristicResult_t best{};
+  std::array<cublasLtMatmulHeuristicResult_t, 8> ranked{};
   int found = 0;
   const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
       handle_, plan.operation.get(), plan.b.get(), plan.a.get(), plan.c.get(), plan.y.get(), wish,
-      1, &best, &found);
+      ranked.size(), ranked.data(), &found);
   // Either of these means only that it has no kernel for the combination.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return;
   check(status, "choose an algorithm");
-  if (found > 0 && best.state == CUBLAS_STATUS_SUCCESS) plan.choice = best;
+  for (const auto& candidate : std::span(ranked).first(found)) {
+    if (candidate.state == CUBLAS_STATUS_SUCCESS && !splits_k_wrongly(candidate.algo, gemm.k)) {
+      plan.algorithms.push_back(candidate);
+    }
+  }
 }
 
-const Blas::Plan& Blas::plan_for(const Gemm& gemm) {
+Blas::Plan& Blas::plan_for(const Gemm& gemm) {
   if (const auto known = plans_.find(gemm); known != plans_.end()) return known->second;
   if (plans_.size() == kMaxPlans) plans_.clear();
   Plan plan{.operation = describe_operation(gemm),
@@ -125,20 +150,15 @@ const Blas::Plan& Blas::plan_for(const Gemm& gemm) {
             .a = describe(gemm, gemm.a, gemm.m, gemm.k),
             .b = describe(gemm, gemm.b, gemm.k, gemm.n),
             .c = describe(gemm, matrix_of_c(gemm), gemm.m, gemm.n)};
-  choose_algorithm(gemm, plan);
+  rank_algorithms(gemm, plan);
   return plans_.emplace(gemm, std::move(plan)).first->second;
 }
 
-std::optional<int64_t> Blas::workspace_for(const Gemm& gemm) {
-  const Plan& plan = plan_for(gemm);
-  if (!plan.choice) return std::nullopt;
-  return plan.choice->workspaceSize;
-}
-
 // cuBLAS computes alpha a b + beta c, and with a beta of 0 does not read c.
-void Blas::run(const GemmCall& call, CUstream stream) {
+bool Blas::run(const GemmCall& call, CUstream stream) {
   const Gemm& gemm = call.gemm;
-  const Plan& plan = plan_for(gemm);
+  Plan& plan = plan_for(gemm);
+  if (plan.algorithms.empty()) return false;
   if (gemm.addend == Gemm::Addend::bias) {
     set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
         reinterpret_cast<uintptr_t>(call.c));
@@ -152,11 +172,16 @@ void Blas::run(const GemmCall& call, CUstream stream) {
   // With no matrix to add, y stands in for c. cuBLAS then wants one layout for the two.
   const bool reads_c = gemm.addend == Gemm::Addend::matrix;
   const auto& c_layout = reads_c ? plan.c : plan.y;
-  check(cublas().cublasLtMatmul(handle_, plan.operation.get(), one, call.b, plan.b.get(), call.a,
-                                plan.a.get(), reads_c ? one : &kZero, reads_c ? call.c : call.y,
-                                c_layout.get(), call.y, plan.y.get(), &plan.choice->algo,
-                                call.workspace, plan.choice->workspaceSize, stream),
-        "multiply matrices");
+  const cublasStatus_t status = cublas().cublasLtMatmul(
+      handle_, plan.operation.get(), one, call.b, plan.b.get(), call.a, plan.a.get(),
+      reads_c ? one : &kZero, reads_c ? call.c : call.y, c_layout.get(), call.y, plan.y.get(),
+      &plan.algorithms.front().algo, workspace_, plan.algorithms.front().workspaceSize, stream);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
+    plan.algorithms.erase(plan.algorithms.begin());
+    return false;
+  }
+  check(status, "multiply matrices");
+  return true;
 }
 
 }  // namespace wick::cuda

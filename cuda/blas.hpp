@@ -1,24 +1,31 @@
 // Blas: runs a Gemm through cuBLASLt.
 //
-// cuBLASLt ranks its algorithms for a problem by a fixed rule. We take its first, never timing
-// any, so a run repeats bit for bit; and we remember it, so a warm product is a single call.
+// cuBLASLt ranks its algorithms for a problem by a fixed rule. We take the first that is sound,
+// never timing any, so a run repeats bit for bit; and we remember it, so a warm product is a
+// single call.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "gemm.hpp"
 #include "libraries.hpp"
 
 namespace wick::cuda {
 
-// Its GPU's context must be current, and calls must not overlap.
+// Its GPU's context must be current, and calls must not overlap. Nor may the products themselves
+// overlap on the GPU, since they share one workspace.
 class Blas {
  public:
-  explicit Blas(int architecture);
+  // As much as NVIDIA recommends.
+  static size_t workspace_bytes(int architecture) { return (architecture >= 90 ? 32 : 4) << 20; }
 
-  std::optional<int64_t> workspace_for(const Gemm& gemm);  // nothing, if there is no algorithm
-  void run(const GemmCall& call, CUstream stream);
+  Blas(int architecture, void* workspace);
+
+  bool has_algorithm(const Gemm& gemm) { return !plan_for(gemm).algorithms.empty(); }
+  // cuBLAS may yet refuse an algorithm that it ranked. That one is dropped, and this returns false.
+  [[nodiscard]] bool run(const GemmCall& call, CUstream stream);
 
  private:
   template <class Handle>
@@ -27,16 +34,17 @@ class Blas {
   struct Plan {
     Owner<cublasLtMatmulDesc_t> operation;
     Owner<cublasLtMatrixLayout_t> y, a, b, c;
-    std::optional<cublasLtMatmulHeuristicResult_t> choice{};
+    std::vector<cublasLtMatmulHeuristicResult_t> algorithms{};  // the best first
   };
   static Owner<cublasLtMatmulDesc_t> describe_operation(const Gemm& gemm);
   static Owner<cublasLtMatrixLayout_t> describe(const Gemm& gemm, const BlasMatrix& matrix,
                                                 int64_t rows, int64_t columns);
-  void choose_algorithm(const Gemm& gemm, Plan& plan) const;
-  const Plan& plan_for(const Gemm& gemm);
+  void rank_algorithms(const Gemm& gemm, Plan& plan) const;
+  Plan& plan_for(const Gemm& gemm);
 
   cublasLtHandle_t handle_ = nullptr;
-  uint64_t workspace_limit_;
+  int architecture_;
+  void* workspace_;
   std::map<Gemm, Plan> plans_;
 };
 

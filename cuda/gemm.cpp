@@ -9,20 +9,21 @@
 namespace wick::cuda {
 namespace {
 
-constexpr int64_t kMaxBlasSize = std::numeric_limits<int>::max();
+// Before CUDA 13.2, cuBLAS may go wrong if lines are 2^31 bytes apart or more.
+int64_t longest_line(DType dtype) { return std::numeric_limits<int>::max() / size_of(dtype); }
 
 // The distance between `lines` packed lines of `length` elements, if cuBLAS can take it. A stride
 // along a size of 1 is never used, so it may be anything, but cuBLAS checks it all the same.
 std::optional<int64_t> leading_stride(int64_t lines, int64_t stride, int64_t length, int64_t step) {
   if (length > 1 && step != 1) return std::nullopt;
   if (lines == 1) return length;
-  if (stride < length || stride > kMaxBlasSize) return std::nullopt;
+  if (stride < length) return std::nullopt;
   return stride;
 }
 
 }  // namespace
 
-std::optional<BlasMatrix> as_blas_matrix(const Layout& layout) {
+std::optional<BlasMatrix> as_blas_matrix(const Layout& layout, DType dtype) {
   const int64_t r = layout.rank() - 2;
   const Layout starts{layout.shape.first(r), layout.strides.first(r)};
   const StridedLoop batches(starts.shape, {&starts}, StridedLoop::Order::logical);
@@ -32,19 +33,22 @@ std::optional<BlasMatrix> as_blas_matrix(const Layout& layout) {
   for (const bool transposed : {false, true}) {
     const int64_t outer = transposed ? r + 1 : r;
     const int64_t inner = transposed ? r : r + 1;
-    if (const auto leading = leading_stride(layout.shape[outer], layout.strides[outer],
-                                            layout.shape[inner], layout.strides[inner])) {
+    const auto leading = leading_stride(layout.shape[outer], layout.strides[outer],
+                                        layout.shape[inner], layout.strides[inner]);
+    if (leading && *leading <= longest_line(dtype)) {
       return BlasMatrix{transposed, *leading, batch_stride};
     }
   }
   return std::nullopt;
 }
 
-bool suits_blas(DType dtype, int64_t batches, int64_t m, int64_t n, int64_t k) {
-  if (kind_of(dtype) < Kind::floating || std::max({m, n, k}) > kMaxBlasSize) return false;
-  // Ours does not split k and has no tiles in registers, so it gets only short, small products.
-  const bool is_small = k <= 256 && batches * m * n * k <= int64_t{1} << 23;
-  return !is_small;
+bool suits_blas(const Gemm& gemm) {
+  if (kind_of(gemm.dtype) < Kind::floating || gemm.k == 0) return false;
+  if (std::max({gemm.m, gemm.n, gemm.k}) > longest_line(gemm.dtype)) return false;
+  // cuBLAS wins sooner where it can use tensor cores, which our kernel does not.
+  const bool has_tensor_cores = size_of(gemm.dtype) == 2 || gemm.tf32;
+  const int64_t most_multiplications = int64_t{1} << (has_tensor_cores ? 23 : 25);
+  return gemm.k > kLongestOwnSum || gemm.batches * gemm.m * gemm.n > most_multiplications / gemm.k;
 }
 
 }  // namespace wick::cuda

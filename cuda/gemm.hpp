@@ -25,7 +25,7 @@ struct BlasMatrix {
 };
 
 // `layout` is [..., rows, columns], already broadcast to the batch shape of the product.
-std::optional<BlasMatrix> as_blas_matrix(const Layout& layout);
+std::optional<BlasMatrix> as_blas_matrix(const Layout& layout, DType dtype);
 
 // y[batches, m, n] = a[batches, m, k] b[batches, k, n] + c, with y contiguous. Every address is
 // a multiple of kGemmAlignment, so these fields are all that the choice of algorithm depends on.
@@ -58,12 +58,14 @@ struct GemmCall {
   std::byte* a = nullptr;
   std::byte* b = nullptr;
   std::byte* c = nullptr;
-  std::byte* workspace = nullptr;
 
   friend bool operator==(const GemmCall&, const GemmCall&) = default;
 };
 
+// Our own kernel gives each output to a single block, so a longer sum than this goes to cuBLAS.
+inline constexpr int64_t kLongestOwnSum = 4096;
+
 // Whether a product goes to cuBLAS, rather than to our own kernel (kernels/product.cuh).
-bool suits_blas(DType dtype, int64_t batches, int64_t m, int64_t n, int64_t k);
+bool suits_blas(const Gemm& gemm);
 
 }  // namespace wick::cuda

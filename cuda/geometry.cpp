@@ -10,7 +10,9 @@ namespace wick::cuda {
 namespace {
 
 constexpr int64_t kThreadsToFillAGpu = int64_t{1} << 18;
+constexpr int64_t kThreadsForEveryCore = int64_t{1} << 15;  // one block for each of 128
 constexpr int64_t kTurnsWorthAPart = 16;
+constexpr int kMostSharingAPatch = 64;
 
 // The least power of two that covers `count`, if that is no more than `limit`.
 int cover(int64_t count, int limit) {
@@ -18,6 +20,14 @@ int cover(int64_t count, int limit) {
 }
 
 }  // namespace
+
+// 2^shift / size lies in [1, 2). Its fraction is rounded up, so that no quotient comes out short.
+Divisor divisor_for(int64_t size) {
+  if (size <= 1 || size > kMostInSmallLoop) return {size, 0, 0};
+  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(size - 1)));
+  const int64_t excess = (int64_t{1} << shift) - size;
+  return {size, static_cast<unsigned>((excess << 32) / size + 1), shift};
+}
 
 int64_t blocks_for(int64_t tasks, int64_t tasks_per_block) {
   return std::clamp<int64_t>(ceil_div(tasks, tasks_per_block), 1, kMaxBlocks);
@@ -27,13 +37,17 @@ int width_for(int64_t element_bytes) {
   return static_cast<int>(std::min<int64_t>(16 / element_bytes, 8));
 }
 
+int width_for(const StridedLoop& loop, int64_t widest_bytes) {
+  int width = width_for(widest_bytes);
+  while (loop.rank > 1 && loop.row_length() % width != 0) width /= 2;
+  return width;
+}
+
 int width_for(const StridedLoop& loop, int operands, int64_t widest_bytes) {
-  const int width = width_for(widest_bytes);
-  if (loop.rank > 1 && loop.row_length() % width != 0) return 1;
   for (int i = 0; i < operands; ++i) {
     if (loop.step(i) != 0 && loop.step(i) != 1) return 1;
   }
-  return width;
+  return width_for(loop, widest_bytes);
 }
 
 Teams teams_for(int64_t rows, int64_t turns, int64_t element_stride, int64_t row_stride) {
@@ -50,6 +64,30 @@ Teams teams_for(int64_t rows, int64_t turns, int64_t element_stride, int64_t row
 int64_t parts_for(int64_t rows, int64_t turns, Teams teams) {
   const int64_t room = kThreadsToFillAGpu / (rows * teams.size);
   return std::max<int64_t>(1, std::min(room, turns / (teams.size * kTurnsWorthAPart)));
+}
+
+Tile tile_for(const Gemm& gemm, int side, bool b_runs_along_k) {
+  const int64_t down = ceil_div(gemm.m, side);
+  const int64_t across = ceil_div(gemm.n, side);
+
+  // Teams grow until every core has a block, and until one matrix's patches fill their block. But
+  // each member must get a turn along k, and one thread has to add up all their shares.
+  const int64_t to_fill_gpu = ceil_div(kThreadsForEveryCore, gemm.batches * down * across);
+  const int64_t to_fill_block = kThreads / (cover(down, kThreads) * cover(across, kThreads));
+  const int size = std::min(cover(std::max(to_fill_gpu, to_fill_block), kMostSharingAPatch),
+                            cover(gemm.k / side, kThreads));
+
+  // The tile is as square as the product allows, since a square reads the least for its outputs.
+  const int patches = kThreads / size;
+  const int square = 1 << std::bit_width(static_cast<unsigned>(patches)) / 2;
+  const int wide =
+      std::min(std::max(square, patches / cover(down, patches)), cover(across, patches));
+
+  // Neighbouring threads should read neighbouring elements of b: the next along k, or the next
+  // columns. So they are either the members of one team, or the same member of neighbouring teams.
+  return {.teams = {.size = size, .spacing = b_runs_along_k ? 1 : patches},
+          .height = patches / wide * side,
+          .width = wide * side};
 }
 
 }  // namespace wick::cuda

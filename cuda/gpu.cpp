@@ -1,6 +1,8 @@
 // What a Gpu asks of the driver. gpu.hpp has the idea.
 #include "gpu.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -13,6 +15,8 @@ namespace wick::cuda {
 namespace {
 
 constexpr size_t kMaxNames = 16384;  // every plan that `compile` makes brings new program ids
+
+bool in_forked_child = false;
 
 }  // namespace
 
@@ -51,10 +55,21 @@ Gpu::Gpu(int index)
     check(driver().cuStreamCreate(stream, CU_STREAM_NON_BLOCKING), "make a stream");
   }
   fault_record_ = new (allocate_pinned(sizeof(FaultRecord))) FaultRecord{};
+  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+}
+
+bool Gpu::is_forked() { return in_forked_child; }
+
+Gpu& Gpu::unless_forked() {
+  if (!is_forked()) return *this;
+  fail<DeviceError>(
+      "cuda:{} cannot be used after a fork, because the parent process had already opened a GPU. "
+      "Fork before the first use of CUDA, or start a new program.",
+      index_);
 }
 
 std::byte* Gpu::allocate_block(int64_t bytes) {
-  const ContextGuard context(context_);
+  const ContextGuard context(unless_forked().context_);
   CUdeviceptr block = 0;
   const CUresult result = driver().cuMemAlloc(&block, bytes);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
@@ -64,6 +79,7 @@ std::byte* Gpu::allocate_block(int64_t bytes) {
 
 // Queued work may still be using the block. Errors wait for the next call that can throw.
 void Gpu::free_block(std::byte* block) noexcept {
+  if (is_forked()) return;
   const ContextGuard context(context_);
   driver().cuStreamSynchronize(stream_);
   driver().cuMemFree(device_pointer(block));
@@ -116,11 +132,18 @@ void Gpu::launch(const KernelCall& call) {
   });
 }
 
-Blas& Gpu::blas() { return blas_ ? *blas_ : blas_.emplace(architecture_); }
+Blas& Gpu::blas() {
+  if (!blas_) {
+    CUdeviceptr workspace = 0;
+    with_room("find room for cuBLAS", [&] {
+      return driver().cuMemAlloc(&workspace, Blas::workspace_bytes(architecture_));
+    });
+    blas_.emplace(architecture_, std::bit_cast<void*>(workspace));
+  }
+  return *blas_;
+}
 
-std::optional<int64_t> Gpu::workspace_for(const Gemm& gemm) { return blas().workspace_for(gemm); }
-
-void Gpu::launch(const GemmCall& call) { blas().run(call, stream_); }
+bool Gpu::launch(const GemmCall& call) { return blas().run(call, stream_); }
 
 // Capture has a stream to itself, so other threads can go on waiting for the main one. Relaxed
 // mode lets them allocate meanwhile, and lets cuBLAS load a kernel that it has not used before.
@@ -128,11 +151,15 @@ CUgraph Gpu::capture(const GemmCall& call) {
   check(driver().cuStreamBeginCapture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED),
         "begin a capture");
   CUgraph graph = nullptr;
-  try {
-    blas().run(call, capture_stream_);
-  } catch (...) {
+  const auto abandon = [&] {
     driver().cuStreamEndCapture(capture_stream_, &graph);
     if (graph != nullptr) driver().cuGraphDestroy(graph);
+    return nullptr;
+  };
+  try {
+    if (!blas().run(call, capture_stream_)) return abandon();
+  } catch (...) {
+    abandon();
     throw;
   }
   check(driver().cuStreamEndCapture(capture_stream_, &graph), "end a capture");
@@ -141,6 +168,7 @@ CUgraph Gpu::capture(const GemmCall& call) {
 
 void Gpu::wait() {
   check(driver().cuStreamSynchronize(stream_), "finish its work");
+  if (is_spoiled_) std::rethrow_exception(spoiled_by_);
   if (fault_record_->raised == 0) return;
 
   // The stream is idle and we hold the lock, so no kernel is writing the record.

@@ -5,6 +5,7 @@
 // whatever used it last. As a Target, a Gpu puts each call on that stream at once.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -30,28 +31,40 @@ class Gpu final : public Target {
  public:
   explicit Gpu(int index);
 
-  // Must be held around every other call, except those to the allocator.
+  // Must be held around every call but `spoil` and the allocator's. One thread may take it twice:
+  // a storage gets its memory in the middle of an instruction, and a server then runs another
+  // instruction, to clear that memory of an earlier client's data.
   struct [[nodiscard]] Lock {
-    explicit Lock(Gpu& gpu) : turn(gpu.mutex_), context(gpu.context_) {}
-    std::lock_guard<std::mutex> turn;
+    explicit Lock(Gpu& gpu) : turn(gpu.unless_forked().mutex_), context(gpu.context_) {}
+    std::lock_guard<std::recursive_mutex> turn;
     ContextGuard context;
   };
+
+  // CUDA does not survive a fork. In the child, taking the lock throws.
+  static bool is_forked();
 
   CachingAllocator& allocator() { return allocator_; }
   CUstream stream() const { return stream_; }
 
   void launch(const KernelCall& call) override;
-  void launch(const GemmCall& call) override;
+  bool launch(const GemmCall& call) override;
   std::shared_ptr<Storage> scratch(int64_t bytes) override;
-  std::optional<int64_t> workspace_for(const Gemm& gemm) override;
+  bool has_algorithm(const Gemm& gemm) override { return blas().has_algorithm(gemm); }
   FaultRecord* fault_record() override { return fault_record_; }
 
   CUfunction function_for(const KernelCall& call);
   void compile_ahead(std::span<const KernelCall> calls);  // on all cores at once
-  CUgraph capture(const GemmCall& call);                  // the caller destroys it
+  CUgraph capture(const GemmCall& call);                  // null if refused; the caller destroys it
 
   // Waits for the stream, and throws the Fault that a kernel has recorded, if one has.
   void wait();
+
+  // For a library that has had to cut its work on the stream short. Any tensor may now be wrong,
+  // so every later wait throws `error`. Any thread may call it, once, even during a wait.
+  void spoil(const std::exception_ptr& error) {
+    spoiled_by_ = error;
+    is_spoiled_ = true;
+  }
 
   // The driver needs memory of its own, which our cache may be sitting on.
   template <class Call>
@@ -65,6 +78,7 @@ class Gpu final : public Target {
   }
 
  private:
+  Gpu& unless_forked();
   std::byte* allocate_block(int64_t bytes);
   void free_block(std::byte* block) noexcept;
   CUfunction load(const KernelCall& call, const std::string& image);
@@ -76,9 +90,11 @@ class Gpu final : public Target {
   CUstream stream_ = nullptr;
   CUstream capture_stream_ = nullptr;
   FaultRecord* fault_record_ = nullptr;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   CachingAllocator allocator_;
   std::optional<Blas> blas_;
+  std::exception_ptr spoiled_by_;
+  std::atomic<bool> is_spoiled_ = false;
 
   // The first is quick to ask. The second knows that two programs with different ids are one.
   std::unordered_map<KernelName, CUfunction, KernelName::Hash> by_name_;

@@ -26,6 +26,10 @@ namespace {
 
 using Call = std::variant<KernelCall, GemmCall>;
 
+// cuBLAS's products must take turns. They share a workspace, and from CUDA 12.8 until 13.2 two that
+// run side by side may be wrong on Blackwell. So each counts as writing to one imaginary byte.
+constexpr Access kBlasTurn = {.begin = 0, .end = 1, .writes = true};
+
 struct Whereabouts {
   const std::byte* address = nullptr;
   bool has_moved = false;
@@ -50,21 +54,26 @@ class Lowered final : public Target {
   }
 
   void launch(const KernelCall& call) override { calls.emplace_back(call); }
-  void launch(const GemmCall& call) override { calls.emplace_back(call); }
+  bool launch(const GemmCall& call) override {
+    calls.emplace_back(call);
+    return true;
+  }
   std::shared_ptr<Storage> scratch(int64_t bytes) override {
     if (scratch_used_ == scratch_.size()) scratch_.emplace_back();
     std::shared_ptr<Storage>& storage = scratch_[scratch_used_++];
     if (storage == nullptr || storage->bytes() != bytes) storage = gpu_.scratch(bytes);
     return storage;
   }
-  std::optional<int64_t> workspace_for(const Gemm& gemm) override {
-    return gpu_.workspace_for(gemm);
-  }
+  bool has_algorithm(const Gemm& gemm) override { return gpu_.has_algorithm(gemm); }
   bool moves(const Storage& storage) const override {
     const auto found = moving_.find(&storage);
     return found != moving_.end() && found->second.has_moved;
   }
   FaultRecord* fault_record() override { return gpu_.fault_record(); }
+
+  bool calls_blas() const {
+    return std::ranges::any_of(calls, [](const Call& x) { return holds_alternative<GemmCall>(x); });
+  }
 
   std::vector<Call> calls;
   std::vector<Call> previous_calls;
@@ -109,6 +118,7 @@ class Graph final : public Executable {
     rehearse();
   }
   ~Graph() override {
+    if (Gpu::is_forked()) return;
     const Gpu::Lock lock(gpu_);
     destroy();
   }
@@ -142,22 +152,22 @@ class Graph final : public Executable {
   }
 
   // Brings the graph up to date, and says whether there is one. It holds the scratch memory of all
-  // instructions at once, where a loop holds that of one. Without room for that, we keep looping.
+  // instructions at once, where a loop holds that of one. Without room for that, we keep looping,
+  // and so we do if cuBLAS refuses a call that is being captured.
   bool update() {
     if (lowered_.empty()) return false;
     try {
       for (Lowered& lowered : lowered_) {
         if (lowered.refresh() && executable_ != nullptr && !patch(lowered)) destroy();
       }
-      if (executable_ == nullptr) build();
-      return true;
-    } catch (const OutOfMemoryError&) {
-      give_up();
-      return false;
+      if (executable_ != nullptr || build()) return true;
+    } catch (const OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): the loop may still fit
     } catch (...) {
       give_up();  // it may be half updated
       throw;
     }
+    give_up();
+    return false;
   }
 
   void give_up() {
@@ -201,6 +211,7 @@ class Graph final : public Executable {
     return true;
   }
 
+  // Returns null if cuBLAS refuses the call.
   CUgraphNode add_node(const Call& call, const std::vector<CUgraphNode>& after) {
     CUgraphNode added = nullptr;
     if (const auto* kernel = std::get_if<KernelCall>(&call)) {
@@ -209,6 +220,7 @@ class Graph final : public Executable {
       });
     } else {
       CUgraph product = gpu_.capture(std::get<GemmCall>(call));
+      if (product == nullptr) return nullptr;
       const CUresult result =
           driver().cuGraphAddChildGraphNode(&added, graph_, after.data(), after.size(), product);
       driver().cuGraphDestroy(product);  // the node has a copy
@@ -219,9 +231,12 @@ class Graph final : public Executable {
 
   // The edges come from today's addresses. They hold for later ones too, because a storage that
   // moves never shares its memory with another.
-  void build() {
+  bool build() {
     std::vector<std::vector<Access>> accesses(instructions_.size());
     std::ranges::transform(instructions_, accesses.begin(), accesses_of);
+    for (size_t i = 0; i < lowered_.size(); ++i) {
+      if (lowered_[i].calls_blas()) accesses[i].push_back(kBlasTurn);
+    }
     const auto waits_for = dependencies(accesses);
 
     check(driver().cuGraphCreate(&graph_, 0), "make a graph");
@@ -232,10 +247,12 @@ class Graph final : public Executable {
       lowered_[i].nodes.clear();
       for (const Call& call : lowered_[i].calls) {
         after = {lowered_[i].nodes.emplace_back(add_node(call, after))};
+        if (after[0] == nullptr) return false;
       }
     }
     gpu_.with_room("finish a graph",
                    [&] { return driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0); });
+    return true;
   }
 
   // The driver lets a launch that is under way finish.

@@ -90,7 +90,7 @@ std::string entry_point_of(const KernelCall& call) {
 // __grid_constant__ lets `run` use the parameters where they are, instead of from a copy.
 std::string source_of(const KernelCall& call) {
   const KernelName& name = call.name();
-  return fmt::format(R"(#include "{}"
+  return fmt::format(R"({}#include "{}"
 using namespace wick;
 using namespace wick::cuda;
 {}using Kernel = {}<{}>;
@@ -103,8 +103,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) {}(const
   kernel.run();
 }}
 )",
-                     name.file, call.program() != nullptr ? formula_of(*call.program()) : "",
-                     name.kernel, fmt::join(std::span(name.arguments).first(name.count), ", "),
+                     name.has_huge_loop ? "#define WICK_HUGE_LOOPS\n" : "", name.file,
+                     call.program() != nullptr ? formula_of(*call.program()) : "", name.kernel,
+                     fmt::join(std::span(name.arguments).first(name.count), ", "),
                      call.parameters().size(), entry_point_of(call));
 }
 

@@ -48,10 +48,33 @@ void KernelCall::add_argument(const Program& program) {
 }
 
 void KernelCall::add_loop(const StridedLoop& loop, int operands) {
-  for (int d = 0; d < loop.rank; ++d) add(loop.shape[d]);
+  add_shape(std::span(loop.shape, loop.rank));
   for (int i = 0; i < operands; ++i) {
-    for (int d = 0; d < loop.rank; ++d) add(loop.strides[i][d]);
+    add_strides(std::span(loop.shape, loop.rank), std::span(loop.strides[i], loop.rank));
   }
+}
+
+void KernelCall::add_loop(const Dims& shape, std::initializer_list<Dims> strides) {
+  add_shape(shape);
+  for (const Dims& each : strides) add_strides(shape, each);
+}
+
+void KernelCall::add_shape(std::span<const int64_t> shape) {
+  int64_t positions = 1;
+  for (const int64_t size : shape) {
+    add(divisor_for(size));
+    positions *= size;
+  }
+  name_.has_huge_loop |= positions > kMostInSmallLoop;
+}
+
+void KernelCall::add_strides(std::span<const int64_t> shape, std::span<const int64_t> strides) {
+  int64_t reach = 0;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    add(strides[d]);
+    reach += (shape[d] - 1) * std::abs(strides[d]);
+  }
+  name_.has_huge_loop |= reach > kMostInSmallLoop;
 }
 
 void KernelCall::add_slot(const Argument& operand, DType compute) {

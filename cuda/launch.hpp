@@ -24,6 +24,7 @@ struct KernelName {
   const char* file;  // in kernels/
   const char* kernel;
   uint64_t program_id = 0;
+  bool has_huge_loop = false;  // one whose positions or offsets need more than 31 bits
   int count = 0;
   std::array<const char*, kMaxArguments> arguments{};
 
@@ -55,6 +56,7 @@ class KernelCall {
     (add_member(members), ...);
   }
   void add_loop(const StridedLoop& loop, int operands);
+  void add_loop(const Dims& shape, std::initializer_list<Dims> strides);  // one for each operand
   void add_slot(const Argument& operand, DType compute);
 
   const KernelName& name() const { return name_; }
@@ -65,6 +67,9 @@ class KernelCall {
   int64_t blocks = 1;
 
  private:
+  void add_shape(std::span<const int64_t> shape);
+  void add_strides(std::span<const int64_t> shape, std::span<const int64_t> strides);
+
   template <class Member>
   void add_member(const Member& member) {
     constexpr size_t kBytes = sizeof(Member);  // NOLINT(bugprone-sizeof-expression): pointers too
@@ -85,7 +90,8 @@ class Target {
 
   // The calls of one instruction run one after another.
   virtual void launch(const KernelCall& call) = 0;
-  virtual void launch(const GemmCall& call) = 0;
+  // Returns false if cuBLAS has refused its own algorithm. The next call will get another.
+  [[nodiscard]] virtual bool launch(const GemmCall& call) = 0;
 
   // Memory for those calls to use among themselves.
   virtual std::shared_ptr<Storage> scratch(int64_t bytes) = 0;
@@ -93,8 +99,7 @@ class Target {
     return {scratch(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
   }
 
-  // How much workspace cuBLAS wants; nothing, if it has no algorithm for the product.
-  virtual std::optional<int64_t> workspace_for(const Gemm& gemm) = 0;
+  virtual bool has_algorithm(const Gemm& gemm) = 0;  // whether cuBLAS has one
 
   // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
   virtual bool moves(const Storage& /*storage*/) const { return false; }
@@ -109,6 +114,9 @@ void lower(const Instruction& instruction, Target& target);
 void lower_elementwise(const Instruction& instruction, Target& target);
 void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target);
 void lower_matmul(const Instruction& instruction, Target& target);
+// Returns false if cuBLAS cannot do it. a and b are already broadcast to the batch.
+bool lower_to_blas(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
+                   Target& target);
 void lower_softmax(const Instruction& instruction, Target& target);
 void lower_cross_entropy(const Instruction& instruction, Target& target);
 void lower_sort(const Instruction& instruction, Target& target);

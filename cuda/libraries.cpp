@@ -27,8 +27,10 @@ Library::Library(const std::string& file, const char* advice)
   if (handle_ == nullptr) throw DeviceError(fmt::format("{} cannot be loaded. {}", file, advice));
 }
 
+void* Library::find_or_null(const char* symbol) const { return dlsym(handle_, symbol); }
+
 void* Library::find(const char* symbol) const {
-  void* function = dlsym(handle_, symbol);
+  void* function = find_or_null(symbol);
   if (function == nullptr) {
     throw DeviceError(fmt::format("{} is too old for CUDA {}.{}: it has no {}.", file_,
                                   kToolkitMajor, kToolkitMinor, symbol));

@@ -19,6 +19,7 @@ class Library {
 
  protected:
   void* find(const char* symbol) const;
+  void* find_or_null(const char* symbol) const;
 
  private:
   std::string file_;
@@ -101,6 +102,10 @@ struct CublasLt : Library {
   WICK_IMPORT(cublasLtMatmulPreferenceSetAttribute);
   WICK_IMPORT(cublasLtMatmulAlgoGetHeuristic);
   WICK_IMPORT(cublasLtMatmul);
+  // Only for telling NVIDIA's faulty algorithms from the rest. Null if the library lacks it.
+  decltype(&::cublasLtMatmulAlgoConfigGetAttribute) read_algorithm =
+      reinterpret_cast<decltype(read_algorithm)>(
+          find_or_null("cublasLtMatmulAlgoConfigGetAttribute"));
 };
 
 #undef WICK_IMPORT

@@ -1,24 +1,9 @@
-// Lowering for matrix products. There are three ways, tried in this order:
-//
-//   cuBLAS alone             no epilogue, or one that only adds a bias or a matrix
-//   cuBLAS, then one kernel  any other epilogue, run in place on the product
-//   our kernel alone         integers, small products, and whatever cuBLAS has no algorithm for
-//
-// cuBLAS has activations of its own, but its GELU is an approximation and its ReLU is reported to
-// turn NaN into 0. A bias and an activation therefore take the second way or the third.
-#include <algorithm>
-
+// Lowering for matrix products: the choice between cuBLAS (lower_blas.cpp) and our own kernel, and
+// the call of the latter. Ours takes integers, small products, and whatever cuBLAS cannot do.
 #include "launch.hpp"
 
 namespace wick::cuda {
 namespace {
-
-void copy(const View& to, const View& from, Target& target) {
-  const std::array<Argument, 1> outputs = {to};
-  const std::array<Argument, 1> inputs = {from};
-  lower_elementwise(
-      {Opcode::elementwise, outputs, inputs, &Program::identity(), compute_type(to.dtype)}, target);
-}
 
 // An operand of a product, broadcast to that product's batch shape.
 View batched(const View& x, const View& y) {
@@ -27,110 +12,20 @@ View batched(const View& x, const View& y) {
   return x.with(x.layout.broadcast_to(shape));
 }
 
-bool has_usable_address(const View& x, const Target& target) {
-  return reinterpret_cast<uintptr_t>(x.data()) % kGemmAlignment == 0 && !target.moves(*x.storage);
-}
-
-// `x`, or a copy where cuBLAS can take it. A copy made only for its address keeps x's strides, so
-// that the algorithm, and with it the rounding, does not depend on where x happens to lie.
-View for_blas(const View& x, bool has_usable_strides, Target& target) {
-  if (!has_usable_strides) {
-    View packed = target.temporary(x.shape(), x.dtype);
-    copy(packed, x, target);
-    return packed;
-  }
-  if (has_usable_address(x, target)) return x;
-  const auto [begin, end] = x.layout.extent();
-  const View moved = target.temporary({end - begin}, x.dtype);
-  copy(moved, x.with({moved.shape(), moved.layout.strides, begin}), target);
-  return moved.with({x.shape(), x.layout.strides, 0});
-}
-
-// If the epilogue is `product + c` for a c that cuBLAS can add, `gemm` with that addition.
-std::optional<Gemm> with_addend(Gemm gemm, const Instruction& instruction) {
-  const Program* program = instruction.program;
-  if (program == nullptr || program->inputs() != 2 || program->steps().size() != 3 ||
-      instruction.outputs.size() != 1 || instruction.compute != compute_type(gemm.dtype)) {
-    return std::nullopt;
-  }
-  const Step& sum = program->steps()[program->outputs()[0]];
-  const View* c = instruction.inputs[2].view;
-  if (sum.op != ScalarOp::add || sum.args[0] == sum.args[1] || c == nullptr ||
-      c->dtype != gemm.dtype) {
-    return std::nullopt;
-  }
-
-  if (c->layout.numel() == gemm.n && c->layout.rank() > 0 && c->shape().back() == gemm.n &&
-      c->layout.is_contiguous() && is_floating(gemm.dtype)) {
-    gemm.addend = Gemm::Addend::bias;
-    return gemm;
-  }
-  const auto matrix = as_blas_matrix(c->layout.broadcast_to(instruction.output().shape()));
-  if (!matrix || matrix->transposed) return std::nullopt;
-  gemm.addend = Gemm::Addend::matrix;
-  gemm.c = *matrix;
-  return gemm;
-}
-
-// Runs the epilogue on a product that is already in memory.
-void finish(const Instruction& instruction, const View& product, Target& target) {
-  std::array<Argument, Program::kMaxInputs> inputs = {product};
-  std::ranges::copy(instruction.inputs.subspan(2), inputs.begin() + 1);
-  lower_elementwise({Opcode::elementwise, instruction.outputs,
-                     std::span(inputs.data(), instruction.inputs.size() - 1), instruction.program,
-                     instruction.compute},
-                    target);
-}
-
-// Returns false, having launched nothing, if cuBLAS cannot do it.
-bool lower_to_blas(const Instruction& instruction, View a, View b, Gemm gemm, Target& target) {
-  const auto a_matrix = as_blas_matrix(a.layout);
-  const auto b_matrix = as_blas_matrix(b.layout);
-  gemm.a = a_matrix ? *a_matrix : *as_blas_matrix(Layout::contiguous(a.shape()));
-  gemm.b = b_matrix ? *b_matrix : *as_blas_matrix(Layout::contiguous(b.shape()));
-
-  // A long batch is cut into pieces. Each starts a multiple of 16 matrices in, so is aligned.
-  const int64_t batches = gemm.batches;
-  const auto piece = [&](Gemm whole, int64_t first) {
-    whole.batches = std::min(kMaxGemmBatches, batches - first);
-    return whole;
+// Which way `side` elements of x can be loaded in one instruction. They must be neighbours, and
+// every such packet must be aligned. The order of the sums is the same whatever the answer.
+const char* packets_for(const View& x, int64_t line_dim, int64_t depth_dim, int side) {
+  const int64_t bytes = side * size_of(x.dtype);
+  const auto packs_along = [&](int64_t dim) {
+    for (int64_t d = 0; d < x.layout.rank(); ++d) {
+      if (d != dim && x.shape()[d] > 1 && x.layout.strides[d] % side != 0) return false;
+    }
+    return x.layout.strides[dim] == 1 && bytes <= 16 &&
+           reinterpret_cast<uintptr_t>(x.data()) % bytes == 0;
   };
-  const auto is_supported = [&](const Gemm& whole) {
-    const int64_t last = (batches - 1) / kMaxGemmBatches * kMaxGemmBatches;
-    return target.workspace_for(piece(whole, 0)) &&
-           (last == 0 || target.workspace_for(piece(whole, last)));
-  };
-  if (const auto fused = with_addend(gemm, instruction); fused && is_supported(*fused)) {
-    gemm = *fused;
-  } else if (!is_supported(gemm)) {
-    return false;
-  }
-
-  const View& y = instruction.output();
-  const bool adds = gemm.addend != Gemm::Addend::none;
-  a = for_blas(a, a_matrix.has_value(), target);
-  b = for_blas(b, b_matrix.has_value(), target);
-  const View c = adds ? for_blas(instruction.input(2), true, target) : View();
-  const View product = has_usable_address(y, target) ? y : target.temporary(y.shape(), y.dtype);
-
-  for (int64_t first = 0; first < batches; first += kMaxGemmBatches) {
-    const int64_t skip = first * size_of(y.dtype);
-    const int64_t workspace_bytes = *target.workspace_for(piece(gemm, first));
-    const auto workspace = workspace_bytes > 0 ? target.scratch(workspace_bytes) : nullptr;
-    target.launch(GemmCall{.gemm = piece(gemm, first),
-                           .y = product.data() + skip * gemm.m * gemm.n,
-                           .a = a.data() + skip * gemm.a.batch_stride,
-                           .b = b.data() + skip * gemm.b.batch_stride,
-                           .c = adds ? c.data() + skip * gemm.c.batch_stride : nullptr,
-                           .workspace = workspace ? workspace->memory() : nullptr});
-  }
-
-  if (instruction.program != nullptr && !adds) {
-    finish(instruction, product, target);
-  } else if (product.storage != y.storage) {
-    copy(y, product, target);
-  }
-  return true;
+  if (packs_along(depth_dim)) return "Packets::along_lines";
+  const bool has_whole_packets = x.shape()[line_dim] % side == 0;
+  return has_whole_packets && packs_along(line_dim) ? "Packets::across_lines" : "Packets::none";
 }
 
 void lower_to_our_kernel(Instruction instruction, const View& a, const View& b, const Gemm& gemm,
@@ -140,14 +35,21 @@ void lower_to_our_kernel(Instruction instruction, const View& a, const View& b, 
   const Layout a_starts{a.shape().first(r), a.layout.strides.first(r)};
   const Layout b_starts{b.shape().first(r), b.layout.strides.first(r)};
   const StridedLoop batches(a_starts.shape, {&a_starts, &b_starts}, StridedLoop::Order::logical);
-  const int64_t tiles =
-      gemm.batches * ceil_div(gemm.m, kProductTile) * ceil_div(gemm.n, kProductTile);
 
-  KernelCall call("product.cuh", "Product", a.dtype, compute_type(a.dtype), batches.rank);
+  const int side = is_floating(a.dtype) ? 4 : 1;  // other sums take too many registers for a patch
+  const Tile tile = tile_for(gemm, side, b.layout.strides[r] == 1);
+  const int64_t down = ceil_div(gemm.m, tile.height);
+  const int64_t across = ceil_div(gemm.n, tile.width);
+  const int64_t tiles = gemm.batches * down * across;
+
+  KernelCall call("product.cuh", "Product", a.dtype, compute_type(a.dtype), side,
+                  packets_for(a, r, r + 1, side), packets_for(b, r + 1, r, side), batches.rank);
   call.add(a.data(), gemm.m, a.layout.strides[r], a.layout.strides[r + 1]);
   call.add(b.data(), gemm.n, b.layout.strides[r + 1], b.layout.strides[r]);
   call.add(gemm.k, tiles);
+  call.add_loop({gemm.batches, down, across}, {{1, 0, 0}, {0, tile.height, 0}, {0, 0, tile.width}});
   call.add_loop(batches, 2);
+  call.add(tile);
   add_elementwise(call, instruction, true);
   call.blocks = blocks_for(tiles, 1);
   target.launch(call);
@@ -166,10 +68,7 @@ void lower_matmul(const Instruction& instruction, Target& target) {
                   .m = y.shape()[r],
                   .n = y.shape()[r + 1],
                   .k = a.shape().back()};
-  if (suits_blas(gemm.dtype, gemm.batches, gemm.m, gemm.n, gemm.k) &&
-      lower_to_blas(instruction, a, b, gemm, target)) {
-    return;
-  }
+  if (suits_blas(gemm) && lower_to_blas(instruction, a, b, gemm, target)) return;
   lower_to_our_kernel(instruction, a, b, gemm, target);
 }
 

@@ -34,7 +34,7 @@ void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target
   const ReductionLoops loops = reduction_loops(y.layout, x.layout);
   const StridedLoop& kept = loops.kept;
   const StridedLoop& reduced = loops.reduced;
-  const int width = reduced.rank == 1 ? width_for(size_of(x.dtype)) : 1;
+  const int width = width_for(reduced, size_of(x.dtype));
   const int64_t turns = ceil_div(reduced.numel, width);
   const Teams teams = teams_for(kept.numel, turns, reduced.step(0), kept.step(1));
   const int64_t parts = parts_for(kept.numel, turns, teams);

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "check.hpp"
 #include "transport.hpp"
@@ -49,11 +50,12 @@ std::string find_disagreement(const std::string& call) {
                      odd_rank, other);
 }
 
-pid_t joined_process = 0;
+pid_t joined_process = 0;     // only this one is a rank: a forked child inherits its exit handlers
+bool owes_roll_call = false;  // at the end, if it was Wick that started MPI
 
 void leave() {
-  if (::getpid() != joined_process) return;  // a forked child inherits this call, but is no rank
-  while (!find_disagreement("the end of the program").empty()) continue;
+  if (::getpid() != joined_process) return;
+  last_roll_call();
   mpi::finish();
 }
 
@@ -63,6 +65,7 @@ Place join() {
   const Place place = mpi::join();
   if (place.world_size == 1) require_launched_alone();
   joined_process = ::getpid();
+  owes_roll_call = is_ours;
   if (is_ours) std::atexit(leave);
   if (place.world_size > 1) become_one_job(place.rank);
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
@@ -93,6 +96,13 @@ void roll_call(const std::string& call) {
   const std::string disagreement = find_disagreement(call);
   if (!disagreement.empty()) throw DistributedError(disagreement);
 }
+
+void last_roll_call() {
+  if (!std::exchange(owes_roll_call, false)) return;
+  while (!find_disagreement("the end of the program").empty()) continue;
+}
+
+void abandon_job() { joined_process = 0; }
 
 void sum_on_host(const std::string& call, std::vector<int64_t>& numbers) {
   if (!is_connected()) return;

@@ -14,6 +14,12 @@ bool is_connected();
 // it last before the transport: a rank that threw in between would leave the others waiting.
 void roll_call(const std::string& call);
 
+// Two ways to end. The first waits until every rank is ending too, and does nothing a second time.
+// The second is for when the others cannot be reached: this rank then exits without a word to
+// them, which makes the launcher end the whole job.
+void last_roll_call();
+void abandon_job();
+
 // For a few numbers that the host needs at once. It leaves the queue of `compile` as it is.
 void sum_on_host(const std::string& call, std::vector<int64_t>& numbers);
 

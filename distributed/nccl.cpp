@@ -3,13 +3,17 @@
 // A call is queued on the GPU's one stream, like any kernel. It therefore runs after whatever
 // wrote its buffer and before whatever reads or reuses it, and the host need not wait.
 //
-// The communicator lasts until the process ends. No rank ends before all are ready to (group.cpp),
-// so none takes its GPU away from a sum that another is waiting for.
+// The catch is that after a network fault, NCCL's kernel waits for its peers for ever, and so does
+// whoever waits for the stream. A watchdog thread therefore asks NCCL for errors. When there is
+// one, it stops the kernels, and every later read or collective throws.
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
 #include <set>
+#include <thread>
 
 #include "check.hpp"
 #include "gpu.hpp"
@@ -33,17 +37,81 @@ struct Nccl : cuda::Library {
   decltype(&ncclCommInitRank) join = lookup<decltype(ncclCommInitRank)>("ncclCommInitRank");
   decltype(&ncclAllReduce) all_reduce = lookup<decltype(ncclAllReduce)>("ncclAllReduce");
   decltype(&ncclBroadcast) broadcast = lookup<decltype(ncclBroadcast)>("ncclBroadcast");
+  decltype(&ncclCommGetAsyncError) poll =
+      lookup<decltype(ncclCommGetAsyncError)>("ncclCommGetAsyncError");
+  decltype(&ncclCommAbort) abort = lookup<decltype(ncclCommAbort)>("ncclCommAbort");
 };
 
-std::optional<Nccl> library;
-std::optional<Device> my_gpu;
-ncclComm_t communicator = nullptr;
+const Nccl& library() {
+  static const auto* nccl = new Nccl;
+  return *nccl;
+}
+
+DistributedError error_from(ncclResult_t result, const char* task) {
+  return DistributedError(fmt::format("NCCL could not {}: {}. Set NCCL_DEBUG=WARN to learn more.",
+                                      task, library().describe(result)));
+}
 
 void check(ncclResult_t result, const char* task) {
-  if (result == ncclSuccess) return;
-  fail<DistributedError>("NCCL could not {}: {}. Set NCCL_DEBUG=WARN to learn more.", task,
-                         library->describe(result));
+  if (result != ncclSuccess) throw error_from(result, task);
 }
+
+// This rank's end of NCCL's communicator, with its watchdog.
+class Connection {
+ public:
+  Connection(cuda::Gpu& gpu, ncclComm_t communicator)
+      : gpu_(gpu), communicator_(communicator), watchdog_([this] { watch(); }) {}
+
+  // `call` queues a collective, given the communicator and the stream.
+  template <class Call>
+  void queue(const char* task, Call call) {
+    const cuda::Gpu::Lock lock(gpu_);
+    const std::lock_guard in_use(mutex_);
+    if (is_lost_) gpu_.wait();  // which throws the reason
+    check(call(communicator_, gpu_.stream()), task);
+  }
+
+  // The other ranks' sums need ours to finish, so no rank lets go before all have finished.
+  void close() {
+    if (::getpid() != process_) return;  // a forked child inherits this call, but is no rank
+    const cuda::Gpu::Lock lock(gpu_);
+    cuda::driver().cuStreamSynchronize(gpu_.stream());
+    is_closing_ = true;
+    watchdog_.join();
+    if (is_lost_) return abandon_job();
+    last_roll_call();
+    library().abort(communicator_);
+  }
+
+ private:
+  void watch() {
+    using namespace std::chrono_literals;
+    ncclResult_t state = ncclSuccess;
+    while (state == ncclSuccess) {
+      if (is_closing_) return;
+      std::this_thread::sleep_for(20ms);
+      const ncclResult_t result = library().poll(communicator_, &state);
+      if (result != ncclSuccess) state = result;
+    }
+    gpu_.spoil(std::make_exception_ptr(error_from(state, "reach the other ranks")));
+    is_lost_ = true;
+    // Aborting frees the communicator, so a call that is using it gets time to return. One that
+    // does not is itself stuck behind the fault, and only the abort can release it.
+    const std::unique_lock not_in_use(mutex_, 5s);
+    library().abort(communicator_);
+  }
+
+  cuda::Gpu& gpu_;
+  ncclComm_t communicator_;
+  pid_t process_ = ::getpid();
+  std::timed_mutex mutex_;
+  std::atomic<bool> is_lost_ = false;
+  std::atomic<bool> is_closing_ = false;
+  std::thread watchdog_;
+};
+
+std::optional<Device> my_gpu;
+Connection* connection = nullptr;  // null if the ranks go through the host instead
 
 // Why this rank cannot use NCCL, or nothing if it can. NCCL allows one rank to a GPU, and two
 // ranks may know one GPU by different numbers, so it is their UUIDs that are compared.
@@ -56,7 +124,7 @@ std::string find_obstacle(Device device) {
   const auto gpus = mpi::gather(std::hash<std::string_view>()({uuid.bytes, sizeof(uuid.bytes)}));
   if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) return "some ranks share a GPU.";
   try {
-    library.emplace();
+    library();
     return {};
   } catch (const DeviceError& error) {
     return error.what();
@@ -75,10 +143,14 @@ void connect(Device device) {
   // NCCL takes its GPU from the current context, which the lock sets.
   const cuda::Gpu::Lock lock(cuda::gpu_of(device));
   ncclUniqueId id{};
-  if (rank() == 0) check(library->make_id(&id), "start");
+  if (rank() == 0) check(library().make_id(&id), "start");
   roll_call("the start of NCCL");
   mpi::broadcast(reinterpret_cast<std::byte*>(&id), sizeof(id), 0);
-  check(library->join(&communicator, world_size(), id, rank()), "connect the GPUs");
+  ncclComm_t communicator = nullptr;
+  check(library().join(&communicator, world_size(), id, rank()), "connect the GPUs");
+  connection = new Connection(cuda::gpu_of(device), communicator);
+  // Exit handlers run newest first, so this one runs while NCCL and CUDA are still whole.
+  std::atexit([] { connection->close(); });
 }
 
 }  // namespace
@@ -88,26 +160,25 @@ bool connects(Device gpu) {
     connect(gpu);
     my_gpu = gpu;
   }
-  if (communicator != nullptr && gpu != *my_gpu) {
+  if (connection != nullptr && gpu != *my_gpu) {
     fail<DeviceError>("the tensor is on {}, but this rank joined with {}. Use one GPU a rank.", gpu,
                       *my_gpu);
   }
-  return communicator != nullptr;
+  return connection != nullptr;
 }
 
 void sum(std::byte* data, int64_t count, DType dtype) {
   ncclDataType_t type = dtype == DType::float32 ? ncclFloat32 : ncclFloat64;
   if (dtype == DType::int64) type = ncclInt64;
-  cuda::Gpu& gpu = cuda::gpu_of(*my_gpu);
-  const cuda::Gpu::Lock lock(gpu);
-  check(library->all_reduce(data, data, count, type, ncclSum, communicator, gpu.stream()), "sum");
+  connection->queue("sum", [&](ncclComm_t communicator, CUstream stream) {
+    return library().all_reduce(data, data, count, type, ncclSum, communicator, stream);
+  });
 }
 
 void broadcast(std::byte* data, int64_t bytes, int source) {
-  cuda::Gpu& gpu = cuda::gpu_of(*my_gpu);
-  const cuda::Gpu::Lock lock(gpu);
-  check(library->broadcast(data, data, bytes, ncclUint8, source, communicator, gpu.stream()),
-        "broadcast");
+  connection->queue("broadcast", [&](ncclComm_t communicator, CUstream stream) {
+    return library().broadcast(data, data, bytes, ncclUint8, source, communicator, stream);
+  });
 }
 
 }  // namespace wick::distributed::nccl

@@ -3,6 +3,7 @@
 // Without a GPU, the kernels that the cases need are compiled, which also proves that the host and
 // each kernel agree on the size of its parameters. With one, they are checked against the CPU.
 #include <functional>
+#include <random>
 
 #include "cuda_targets.hpp"
 #include "testing.hpp"
@@ -10,6 +11,7 @@
 namespace {
 
 using Tensors = std::vector<Tensor>;
+using cuda::kLongSum;
 
 // Whole numbers in [low, high) on the current device. Their sums and products are exact in any
 // order, and they have many ties. No kernel is needed to make them.
@@ -80,7 +82,7 @@ Tensors many_groups() {
   return run(Opcode::foreach, parameters, inputs, &step);
 }
 
-// Bias and ReLU, keeping the value before the ReLU too. A k of 300 goes to cuBLAS.
+// Bias and ReLU, keeping the value before the ReLU too.
 Tensors layer(int64_t k) {
   const Program epilogue = Program::of<2>([](auto product, auto bias) {
     return std::array{maximum(product + bias, 0), product + bias};
@@ -92,7 +94,8 @@ Tensors layer(int64_t k) {
 Tensors products(DType dtype, int64_t k) {
   const Tensor a = draw({3, 17, k}, dtype, -1, 2);
   const Tensor b = draw({3, 20, k}, dtype, -1, 2).transpose(1, 2);
-  return {bmm(a, b), bmm_add(a, b, draw({20}, dtype)), bmm_add(a, b, draw({17, 20}, dtype))};
+  return {bmm(a, b), bmm_add(a, b, draw({20}, dtype)), bmm_add(a, b, draw({17, 20}, dtype)),
+          bmm_add(a, b, draw({17, 1}, dtype))};
 }
 
 Tensors loss(int64_t rows, int64_t classes) {
@@ -133,7 +136,8 @@ std::vector<Case> cases() {
                         x.sum(0),
                         x.view({70001, 3}).sum(0),
                         draw({0, 3}).sum(0),
-                        draw({6, 5, 4, 3}, int8).sum({0, 2})};
+                        draw({6, 5, 4, 3}, int8).sum({0, 2}),
+                        draw({9, 5, 14}).sum({0, 2})};
        }},
       {"other reductions",
        [] {
@@ -165,17 +169,17 @@ std::vector<Case> cases() {
                         draw({40, 6}).index_put_(index, draw({300, 6}))};
        }},
       {"a small layer", [] { return layer(70); }},
-      {"a large layer", [] { return layer(300); }},
+      {"a large layer", [] { return layer(kLongSum); }},
       {"integer products", [] { return products(int8, 300); }},
       {"small complex products", [] { return products(complex128, 5); }},
-      {"complex products", [] { return products(complex64, 300); }},
-      {"bfloat16 products", [] { return products(bfloat16, 300); }},
-      {"double products", [] { return products(float64, 300); }},
+      {"complex products", [] { return products(complex64, kLongSum); }},
+      {"bfloat16 products", [] { return products(bfloat16, kLongSum); }},
+      {"double products", [] { return products(float64, kLongSum); }},
       {"products of awkward views",
        [] {
-         const Tensor a = draw({9, 301});
-         return Tensors{mm(a.narrow(1, 1, 300), a.narrow(1, 0, 300).flip(1).transpose()),
-                        mm(draw({3, 0}), draw({0, 2}))};
+         const Tensor a = draw({9, kLongSum + 1});
+         const Tensor backwards = a.narrow(1, 0, kLongSum).flip(1).transpose();
+         return Tensors{mm(a.narrow(1, 1, kLongSum), backwards), mm(draw({3, 0}), draw({0, 2}))};
        }},
       {"fills",
        [] {
@@ -232,5 +236,37 @@ TEST_CASE("every kind of kernel agrees with the CPU", "[.gpu]") {
       CAPTURE(each.name, i);
       CHECK_THAT(actual[i], AllClose(expected[i], 2e-6));
     }
+  }
+}
+
+// Whole numbers make every sum exact, so the results must be equal in whatever order they are
+// added.
+TEST_CASE("our product agrees with the CPU across the edges of its tiles and packets", "[.gpu]") {
+  std::mt19937 random(0);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+  const auto size = [&](int64_t limit) {
+    const int64_t any = 1 + (below(limit) >> below(6));
+    return below(2) == 0 ? any : (any + 3) / 4 * 4;
+  };
+  // A batch of matrices: perhaps transposed, and perhaps starting one element into each row.
+  const auto matrices = [&](int64_t batch, int64_t rows, int64_t columns) {
+    const bool is_transposed = below(2) == 0;
+    if (is_transposed) std::swap(rows, columns);
+    const Tensor padded = draw({batch, rows, columns + 4});
+    const Tensor x = padded.narrow(2, below(4) == 0 ? 1 : 0, columns);
+    return is_transposed ? x.transpose(1, 2) : x;
+  };
+
+  const DeviceGuard guard(Device::cuda());
+  manual_seed(0);
+  for (int trial = 0; trial < 120; ++trial) {
+    const int64_t batch = 1 + below(3);
+    const int64_t m = size(150);
+    const int64_t k = size(600);
+    const int64_t n = size(150);
+    const Tensor a = matrices(batch, m, k);
+    const Tensor b = matrices(batch, k, n);
+    CAPTURE(trial, batch, m, k, n);
+    CHECK_THAT(bmm(a, b), Equals(bmm(a.cpu(), b.cpu())));
   }
 }

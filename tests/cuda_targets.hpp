@@ -1,6 +1,7 @@
 // Stand-ins for a GPU, to see what the CUDA backend would do with the instructions of CPU ops.
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "backend.hpp"
@@ -9,26 +10,33 @@
 
 namespace wick::cuda {
 
+// A k that sends any product to cuBLAS, however few its rows and columns.
+inline constexpr int64_t kLongSum = kLongestOwnSum + 4;
+
 // A Target that only takes notes.
 struct CallList final : Target {
   void launch(const KernelCall& call) override {
     names.emplace_back(call.name().kernel);
     sources.insert(source_of(call));
   }
-  void launch(const GemmCall& call) override {
+  bool launch(const GemmCall& call) override {
+    if (refusals > 0) {
+      --refusals;
+      return false;
+    }
     names.emplace_back("cuBLAS");
     gemms.push_back(call);
+    return true;
   }
   std::shared_ptr<Storage> scratch(int64_t bytes) override {
     return std::make_shared<Storage>(Device::cpu(), bytes);
   }
-  std::optional<int64_t> workspace_for(const Gemm& /*gemm*/) override {
-    return has_algorithms ? std::optional<int64_t>(0) : std::nullopt;
-  }
+  bool has_algorithm(const Gemm& gemm) override { return supports(gemm); }
   bool moves(const Storage& storage) const override { return &storage == moving; }
   FaultRecord* fault_record() override { return nullptr; }
 
-  bool has_algorithms = true;
+  std::function<bool(const Gemm&)> supports = [](const Gemm&) { return true; };
+  int refusals = 0;  // how many calls cuBLAS is to refuse before it takes one
   const Storage* moving = nullptr;
 
   std::vector<std::string> names;

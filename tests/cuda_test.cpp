@@ -1,4 +1,6 @@
 // The parts of the CUDA backend that are plain functions, and so need no GPU to test.
+#include <random>
+
 #include "cuda_targets.hpp"
 #include "dependencies.hpp"
 #include "testing.hpp"
@@ -27,6 +29,45 @@ TEST_CASE("a grid is never empty and never past CUDA's limit", "[cuda]") {
   CHECK(blocks_for(kThreads + 1) == 2);
   CHECK(blocks_for((int64_t{1} << 32) + 8) == kMaxBlocks);
   CHECK(blocks_for(kMaxElements) == kMaxBlocks);
+}
+
+TEST_CASE("a multiplication and a shift divide exactly, up to 2^31", "[cuda]") {
+  std::mt19937_64 random(0);
+  const auto draw = [&] { return 1 + (random() % kMostInSmallLoop >> random() % 31); };
+  int wrong = 0;
+  for (uint64_t i = 0; i < 20000; ++i) {
+    const uint64_t size = i < 100 ? i + 1 : draw();
+    const Divisor by = divisor_for(static_cast<int64_t>(size));
+    const uint64_t last_multiple = kMostInSmallLoop / size * size;
+    for (const uint64_t n : {size - 1, size, draw(), last_multiple - 1, last_multiple}) {
+      wrong += ((n * by.fraction >> 32) + n) >> by.shift != n / size ? 1 : 0;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("offsets are 64 bits wide only where a loop needs it", "[cuda]") {
+  const auto is_huge = [](const Dims& shape, const Dims& strides) {
+    KernelCall call("", "");
+    call.add_loop(shape, {strides});
+    return call.name().has_huge_loop;
+  };
+  CHECK_FALSE(is_huge({kMostInSmallLoop}, {1}));
+  CHECK(is_huge({1 << 16, 1 << 15}, {0, 0}));      // by its positions
+  CHECK(is_huge({2, 2}, {-kMostInSmallLoop, 1}));  // by its offsets
+}
+
+TEST_CASE("a tile's patches and teams make up one block", "[cuda]") {
+  const auto sizes = {1, 5, 64, 1000, 1 << 20};
+  for (const int64_t m : sizes) {
+    for (const int64_t n : sizes) {
+      for (const int64_t k : {0, 3, 32, 5000}) {
+        CAPTURE(m, n, k);
+        const Tile tile = tile_for({.m = m, .n = n, .k = k}, 4, k % 2 == 0);
+        CHECK(tile.height / 4 * (tile.width / 4) * tile.teams.size == kThreads);
+      }
+    }
+  }
 }
 
 TEST_CASE("a thread takes 16 bytes only where they are neighbours in one row", "[cuda]") {
@@ -64,6 +105,9 @@ TEST_CASE("teams always divide a block, and no part is left without work", "[cud
 }
 
 TEST_CASE("cuBLAS takes any view with a stride of 1 and evenly spaced batches", "[cuda]") {
+  const auto as_blas_matrix = [](const Layout& layout) {
+    return cuda::as_blas_matrix(layout, DType::float32);
+  };
   const Layout x = Layout::contiguous({4, 6});
   CHECK(as_blas_matrix(x) == BlasMatrix{false, 6, 0});
   CHECK(as_blas_matrix(x.transposed(0, 1)) == BlasMatrix{true, 6, 0});
@@ -82,18 +126,19 @@ TEST_CASE("cuBLAS takes any view with a stride of 1 and evenly spaced batches", 
   CHECK_FALSE(as_blas_matrix(Layout::contiguous({6}).broadcast_to({4, 6})));
   CHECK_FALSE(as_blas_matrix(Layout::contiguous({2, 3, 4, 6}).transposed(0, 1)));
   CHECK_FALSE(as_blas_matrix(Layout::contiguous({3, 4, 6}).sliced(0, 2, 3, -1)));
-  CHECK_FALSE(as_blas_matrix({{2, 6}, {int64_t{1} << 31, 1}}));
+  CHECK(as_blas_matrix({{2, 6}, {(1 << 29) - 1, 1}}));
+  CHECK_FALSE(as_blas_matrix({{2, 6}, {1 << 29, 1}}));  // 2^31 bytes from row to row
 }
 
 TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
   const DeviceGuard on_cpu(Device::cpu());
   CallList list;
-  const Tensor a = ones({2, 8, 300});
-  const Tensor b = ones({2, 12, 300}).transpose(1, 2);
+  const Tensor a = ones({2, 8, kLongSum});
+  const Tensor b = ones({2, 12, kLongSum}).transpose(1, 2);
 
   SECTION("transposed views and addends go to cuBLAS as they are") {
     CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"cuBLAS"});
-    CHECK(list.gemms[0].gemm.b == BlasMatrix{true, 300, 3600});
+    CHECK(list.gemms[0].gemm.b == BlasMatrix{true, kLongSum, 12 * kLongSum});
     CHECK(list.gemms[0].b == view_of(b).data());
 
     const Tensor bias = ones({12});
@@ -124,17 +169,37 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
     CHECK(list.gemms[0].gemm.tf32);
   }
   SECTION("a batch too long for a grid is cut up") {
-    const Tensor many = ones({1, 1, 300}).expand({65537, 1, 300});
+    const Tensor many = ones({1, 1, kLongSum}).expand({65537, 1, kLongSum});
     CHECK(calls_of(list, [&] { bmm(many, many.transpose(1, 2)); }).size() == 3);
     CHECK(list.gemms[2].gemm.batches == 1);
     CHECK(list.gemms[2].y == list.gemms[0].y + 65536 * sizeof(float));
   }
+  SECTION("a single row or column is not given to the bias epilogue") {
+    const Tensor bias = ones({12});
+    CHECK(calls_of(list, [&] { bmm_add(a.narrow(1, 0, 1), b, bias); }) == Names{"cuBLAS"});
+    CHECK(list.gemms[0].gemm.addend == Gemm::Addend::matrix);
+    calls_of(list, [&] { bmm_add(a, b.narrow(2, 0, 1), bias.narrow(0, 0, 1)); });
+    CHECK(list.gemms[0].gemm.addend == Gemm::Addend::none);
+  }
+  SECTION("a matrix that a batch shares is copied only if cuBLAS cannot share it") {
+    const Tensor shared = b[0].expand(b.shape());
+    CHECK(calls_of(list, [&] { bmm(a, shared); }) == Names{"cuBLAS"});
+    list.supports = [](const Gemm& gemm) { return gemm.b.batch_stride != 0; };
+    CHECK(calls_of(list, [&] { bmm(a, shared); }) == Names{"Elementwise", "cuBLAS"});
+  }
+  SECTION("a refused algorithm gives way to the next, and the last to our kernel") {
+    list.refusals = 2;
+    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"cuBLAS"});
+    list.refusals = 2;
+    list.supports = [&](const Gemm&) { return list.refusals > 0; };
+    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Product"});
+  }
   SECTION("integers, small products and those cuBLAS turns down get our kernel") {
-    const Tensor whole = ones({8, 300}, {.dtype = DType::int32});
+    const Tensor whole = ones({8, kLongSum}, {.dtype = DType::int32});
     const Tensor small = ones({2, 8, 8});
     CHECK(calls_of(list, [&] { mm(whole, whole.transpose()); }) == Names{"Product"});
     CHECK(calls_of(list, [&] { bmm_add(small, small, small); }) == Names{"Product"});
-    list.has_algorithms = false;
+    list.supports = [](const Gemm&) { return false; };
     CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Product"});
   }
 }

@@ -1,4 +1,7 @@
 // What only a GPU can show: huge tensors, late errors, graphs, threads and running out of memory.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cmath>
 #include <numeric>
 #include <thread>
@@ -6,6 +9,12 @@
 #include "backend.hpp"
 #include "tensor_impl.hpp"
 #include "testing.hpp"
+
+namespace {
+
+constexpr int64_t kLongSum = 4100;  // a k that sends any product to cuBLAS
+
+}  // namespace
 
 TEST_CASE("indices past 2^31 and 2^32 are reached", "[.gpu][huge]") {
   const DeviceGuard guard(Device::cuda());
@@ -19,17 +28,21 @@ TEST_CASE("indices past 2^31 and 2^32 are reached", "[.gpu][huge]") {
   CHECK(x.add_(1).get<int>({-1}) == 8);
 }
 
+// It is also one more than a launch has blocks, so that a block takes a second matrix.
 TEST_CASE("a batch may be longer than a grid is tall", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
-  const int64_t k = GENERATE(2, 80);  // our kernel, then cuBLAS
-  CHECK(equal(matmul(ones({65536, 2, k}), ones({65536, k, 1})), full({65536, 2, 1}, 1.0 * k)));
+  const int64_t k = GENERATE(int64_t{2}, kLongSum);  // our kernel, then cuBLAS
+  const Tensor a = ones({1, 2, k}).expand({65537, 2, k});
+  const Tensor b = ones({1, k, 1}).expand({65537, k, 1});
+  CHECK(equal(matmul(a, b), full({65537, 2, 1}, 1.0 * k)));
 }
 
 TEST_CASE("float32 products keep all their bits", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
-  const int64_t n = GENERATE(128, 512);                     // our kernel, then cuBLAS
-  const Tensor x = full({n, n}, 1 + std::ldexp(1.0, -12));  // TF32 would round it to 1
-  CHECK(equal(matmul(x, eye(n)), x));
+  const int64_t k = GENERATE(int64_t{128}, kLongSum);         // our kernel, then cuBLAS
+  const Tensor x = full({128, k}, 1 + std::ldexp(1.0, -12));  // TF32 would round it to 1
+  const Tensor first_columns = cat({eye(128), zeros({k - 128, 128})});
+  CHECK(equal(matmul(x, first_columns), x.narrow(1, 0, 128)));
 }
 
 TEST_CASE("a bad label or index is an error at the next read, and the GPU lives on", "[.gpu]") {
@@ -45,6 +58,33 @@ TEST_CASE("a bad label or index is an error at the next read, and the GPU lives 
   x.index_select(0, tensor({-1}));
   CHECK_THROWS_AS(synchronize(), IndexError);
   CHECK_NOTHROW(synchronize());
+}
+
+TEST_CASE("a great many bad indices make one error", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  ones({3}).index_select(0, full({1 << 18}, 7));
+  CHECK_THROWS_WITH(synchronize(), Mentions("index_select", "7"));
+  CHECK_NOTHROW(synchronize());
+}
+
+// The product, 69700, is past the largest float16. With its addend it is 49700, which rounds to
+// 49696.
+TEST_CASE("a 16-bit product is not rounded before its addend is added", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const TensorOptions half{.dtype = DType::float16};
+  const auto [m, n] = GENERATE(table<int64_t, int64_t>({{4, 4}, {1, 4}, {4, 1}}));
+  const Tensor a = ones({m, kLongSum}, half);
+  const Tensor b = full({kLongSum, n}, 17, half);
+  const auto layer = [&](const Tensor& c) { return addmm(c, a, b).relu(); };
+  const auto reused = [&](const Tensor& c) { return addmm(c, a, b) + c; };
+  for (const Dims& shape : {Dims{}, Dims{n}, Dims{m, 1}, Dims{m, n}}) {
+    CAPTURE(m, n, shape);
+    for (const Tensor& c : {full(shape, -20000, half), full(shape, -20000.0)}) {
+      CHECK_THAT(layer(c), Equals(full({m, n}, 49696, half)));
+      CHECK_THAT(compile(layer)(c), Equals(full({m, n}, 49696, half)));
+    }
+    CHECK_THAT(compile(reused)(full(shape, -20000, half)), Equals(full({m, n}, 29696, half)));
+  }
 }
 
 TEST_CASE("running out of memory is an error that the program survives", "[.gpu]") {
@@ -79,11 +119,30 @@ TEST_CASE("threads can share a GPU", "[.gpu]") {
       threads.emplace_back([&total] {
         const DeviceGuard guard(Device::cuda());
         for (int i = 0; i < 50; ++i)
-          total += mm(ones({2, 300}), ones({300, 2})).sum().item<float>();
+          total += mm(ones({2, kLongSum}), ones({kLongSum, 2})).sum().item<float>();
       });
     }
   }
-  for (const float total : totals) CHECK(total == 50 * 4 * 300);
+  for (const float total : totals) CHECK(total == 50 * 4 * kLongSum);
+}
+
+TEST_CASE("a forked child is told that it cannot use the GPU, and the parent goes on", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const Tensor x = ones({3});
+  synchronize();
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      (x + x).cpu();
+    } catch (const DeviceError& error) {
+      _exit(Mentions("after a fork").match(error.what()) ? 0 : 1);
+    }
+    _exit(1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(x.sum().item<float>() == 3);
 }
 
 // The test program's exit code is the rest of this one.
@@ -97,11 +156,11 @@ TEST_CASE("a tensor may outlive main", "[.gpu]") {
 // y = scale * (x w), where x moves between launches and the product goes to cuBLAS.
 TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
-  const Tensor batches = arange(0.0, 6.0).view({6, 1, 1}).expand({6, 4, 300}).contiguous();
-  const Tensor w = ones({300, 4});
+  const Tensor batches = arange(0.0, 6.0).view({6, 1, 1}).expand({6, 4, kLongSum}).contiguous();
+  const Tensor w = ones({kLongSum, 4});
   const Tensor product = empty({4, 4});
   const Tensor y = empty({4, 4});
-  const Tensor x = empty({4, 300});
+  const Tensor x = empty({4, kLongSum});
   Storage* const moving = view_of(x).storage.get();
   moving->borrow(view_of(batches).data());
   Scalar scale;
@@ -129,6 +188,18 @@ TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.
     results.push_back(y.clone());
   }
   for (size_t i = 0; i < order.size(); ++i) {
-    CHECK(equal(results[i], full({4, 4}, 300.0 * order[i] * (i + 1))));
+    CHECK(equal(results[i], full({4, 4}, 1.0 * kLongSum * order[i] * (i + 1))));
+  }
+}
+
+// The emulator aborts if two nodes with no path between them write the same workspace.
+TEST_CASE("independent products of cuBLAS still take turns in a graph", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const Tensor a = ones({2, kLongSum});
+  const Tensor b = ones({kLongSum, 3});
+  const auto both = compile([&] { return std::pair(mm(a, b), mm(a, b)); });
+  for (int call = 0; call < 4; ++call) {
+    const auto [first, second] = both();
+    CHECK_THAT(first + second, Equals(full({2, 3}, 2.0 * kLongSum)));
   }
 }

@@ -99,7 +99,7 @@ if cli11.found()
                               dependencies: [wick_dep, catch2], override_options: quick_build),
        env: {'WICK_EXAMPLES': meson.project_build_root() / 'examples',
              'WICK_SAMPLE_DATA': meson.project_source_root() / 'examples/data'},
-       depends: [examples['csv_mlp'], examples['fashion_mnist']],
+       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt']],
        suite: 'cpu', timeout: 600, is_parallel: false)
 endif
 
@@ -163,6 +163,13 @@ if has_remote
          args: [wick_server, wick_tests, '--filenames-as-tags', filter],
          suite: 'remote', timeout: 600, is_parallel: false)
   endforeach
+  foreach suite : has_gpu or is_emulated ? ['optim', 'tensor'] : []
+    test(suite + ' through a server', launcher['cuda'],
+         args: [files('with_server'), wick_server, wick_tests, '--filenames-as-tags',
+                '[#' + suite + '_test]~[gpu]'],
+         env: env_of['cuda'] + {'WICK_SERVER_DEVICE': 'cuda'}, depends: emulator,
+         suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated)
+  endforeach
   remote_tests = executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',
     objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
     dependencies: [wick_dep, remote_dep, catch2], override_options: quick_build)
@@ -203,6 +210,18 @@ if emulator.length() > 0
          env: env_of['cuda'] + {'WICK_EMULATOR_BLAS': misbehaviour}, depends: emulator,
          suite: 'emulated', timeout: 600)
   endforeach
+
+  # And with an NCCL whose network fails.
+  if has_nccl and mpirun.found()
+    unreliable_nccl = shared_library('nccl', 'unreliable_nccl.cpp', soversion: 2,
+                                     include_directories: toolkit_headers)
+    nccl_tests = executable('wick-nccl-tests', 'nccl_test.cpp',
+      objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+      dependencies: [wick_dep, catch2], override_options: quick_build)
+    test('nccl', with_emulator, args: nccl_tests, depends: [emulator, unreliable_nccl],
+         env: mpi_env + env_of['cuda'] + {'LD_LIBRARY_PATH': meson.current_build_dir()},
+         suite: ['emulated', 'mpi'], timeout: 600)
+  endif
 endif
 
 subdir('docs')

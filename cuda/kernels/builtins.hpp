@@ -14,6 +14,8 @@
 #include <__clang_cuda_math_forward_declares.h>  // exp, sqrt and the rest
 
 __device__ float fmaf(float a, float b, float c);
+__device__ int __popc(unsigned bits);
+__device__ unsigned __umulhi(unsigned a, unsigned b);
 __device__ unsigned __float_as_uint(float x);
 __device__ float __uint_as_float(unsigned bits);
 __device__ unsigned __shfl_xor_sync(unsigned lanes, unsigned value, int lane_mask);

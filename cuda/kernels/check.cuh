@@ -13,9 +13,12 @@ struct Alarm {
   Int opcode;
   const char* origin;  // a host address, only handed back
 
-  // The first thread to get here keeps the record until the host has read it.
+  // The first thread to get here keeps the record until the host has read it. An atomic on host
+  // memory is a slow trip over the bus, and a million bad labels would queue up for a million of
+  // them. So a thread first looks whether it is too late anyway.
   template <class T>
   __device__ void raise(T value, T low, T high) const {
+    if (*static_cast<volatile int*>(&record->raised) != 0) return;
     if (atomicCAS(&record->raised, 0, 1) != 0) return;
     record->is_real = scalar::kIsFloat<T>;
     record->opcode = opcode;

@@ -4,8 +4,8 @@
 // host writes the members in order as 8-byte words (KernelCall, in launch.hpp), so each is a
 // multiple of 8 bytes long. Its template arguments are chosen when it is first needed (jit.hpp).
 //
-// Every kernel loops over its work in steps of the whole grid, with 64-bit indices. No size is
-// then too large, and any number of blocks is correct.
+// Every kernel loops over its work in steps of the whole grid. No size is then too large, and any
+// number of blocks is correct.
 //
 // Read next: elementwise.cuh.
 #pragma once
@@ -101,21 +101,38 @@ __device__ T lowest() {
 
 // ---- Loops ----
 
+// A GPU's integers have 32 bits, and 64-bit arithmetic takes several instructions. So offsets are
+// worked out in 32, unless the host has found that one of this kernel's loops needs more.
+#ifdef WICK_HUGE_LOOPS
+using Position = scalar::Unsigned;
+using Offset = Int;
+__device__ inline Position quotient(Position n, const Divisor& by) { return n / by.size; }
+#else
+using Position = unsigned;
+using Offset = int;
+__device__ inline Position quotient(Position n, const Divisor& by) {
+  return (__umulhi(n, by.fraction) + n) >> by.shift;
+}
+#endif
+
 // StridedLoop, with its rank known to the compiler. The loop below unrolls, operands share its
 // divisions, and a contiguous tensor needs none at all.
 template <int Rank, int Operands>
 struct Loop {
-  Int shape[Rank];
+  Divisor shape[Rank];
   Int strides[Operands][Rank];
 
+  // Unsigned arithmetic wraps around, so a negative stride still gives the right bits.
   __device__ Int offset(int operand, Int index) const {
-    Int result = 0;
+    auto rest = static_cast<Position>(index);
+    Position result = 0;
 #pragma unroll
     for (int d = Rank - 1; d > 0; --d) {
-      result += index % shape[d] * strides[operand][d];
-      index /= shape[d];
+      const Position outer = quotient(rest, shape[d]);
+      result += (rest - outer * Position(shape[d].size)) * Position(strides[operand][d]);
+      rest = outer;
     }
-    return result + index * strides[operand][0];
+    return static_cast<Offset>(result + rest * Position(strides[operand][0]));
   }
   __device__ Int step(int operand) const { return strides[operand][Rank - 1]; }
 };
@@ -145,15 +162,19 @@ struct alignas(sizeof(S) * Width) Packet {
 // first[0], first[step], ... of which only `count` exist. The other lanes get `padding`.
 template <int Width, class T, class S>
 __device__ Lanes<T, Width> load(const S* first, Int step, Int count, T padding) {
-  Lanes<T, Width> x;
+  // Nothing in a branch uses what it loads, so the loads of several operands can overlap.
+  Packet<S, Width> packet{};
   if (Packet<S, Width>::fits(first, step, count)) {
-    const auto packet = *reinterpret_cast<const Packet<S, Width>*>(first);
-#pragma unroll
-    for (int i = 0; i < Width; ++i) x.lane[i] = cast<T>(packet.lane[i]);
+    packet = *reinterpret_cast<const Packet<S, Width>*>(first);
   } else {
 #pragma unroll
-    for (int i = 0; i < Width; ++i) x.lane[i] = i < count ? cast<T>(first[i * step]) : padding;
+    for (int i = 0; i < Width; ++i) {
+      if (i < count) packet.lane[i] = first[i * step];
+    }
   }
+  Lanes<T, Width> x;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) x.lane[i] = i < count ? cast<T>(packet.lane[i]) : padding;
   return x;
 }
 

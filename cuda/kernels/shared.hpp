@@ -10,9 +10,20 @@ using scalar::Int;
 inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;  // in every block of every kernel
 
-inline constexpr int kProductTile = 16;  // a block of `Product` makes this many rows and columns
 inline constexpr int kSortedRun = 256;   // how long the runs are after a sort's first pass
 inline constexpr int kCumsumChunk = 64;  // how many elements one thread of `Cumsum` walks
+
+// Which elements of an operand of `Product` one instruction can load together.
+enum class Packets : unsigned char { none, along_lines, across_lines };
+
+// A size that a kernel divides by. A GPU has no instruction for that, and takes some twenty for
+// even a 32-bit quotient. But n / 7 is n * (8 / 7) >> 3, so the host works out the fraction of
+// 8 / 7 to 32 bits, and the kernel needs one multiplication (Granlund and Montgomery, 1994).
+struct Divisor {
+  Int size;
+  unsigned fraction;  // these two are exact for n and size below 2^31
+  unsigned shift;
+};
 
 // A device assert would end CUDA for the whole process. So a kernel that meets a bad value skips
 // it and fills this in. It lies in host memory that the GPU can reach, so the host looks at it

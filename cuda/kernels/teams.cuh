@@ -34,20 +34,29 @@ __device__ V exchange(V value, int bit) {
   return board[threadIdx.x ^ bit];
 }
 
+// n / power and n % power for a power of two, which spares the GPU a slow division.
+__device__ inline int over(int n, int power) { return n >> __popc(power - 1); }
+__device__ inline int modulo(int n, int power) { return n & (power - 1); }
+
 struct Teams {
   int size;
   int spacing;
 
-  __device__ int member() const { return threadIdx.x / spacing % size; }
+  __device__ int member() const { return modulo(over(threadIdx.x, spacing), size); }
+  __device__ int team() const {  // among those of its block
+    return modulo(threadIdx.x, spacing) + over(threadIdx.x, spacing * size) * spacing;
+  }
+  __device__ int leader_of(int its_team) const {  // the thread that is its member 0
+    return modulo(its_team, spacing) + over(its_team, spacing) * spacing * size;
+  }
 
   // Calls visit(row, exists) for each row of this thread's team. Every thread of a block makes
   // the same number of calls, past the end if need be, so that all of them reach each `pool`.
   template <class Visit>
   __device__ void for_each(Int rows, Visit visit) const {
-    const Int per_block = kThreads / size;
-    const int team = threadIdx.x % spacing + threadIdx.x / (spacing * size) * spacing;
+    const Int per_block = over(kThreads, size);
     for (Int first = blockIdx.x * per_block; first < rows; first += gridDim.x * per_block) {
-      visit(first + team, first + team < rows);
+      visit(first + team(), first + team() < rows);
     }
   }
 

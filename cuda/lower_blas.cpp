@@ -1,0 +1,225 @@
+// Lowering a matrix product to cuBLAS, with kernels of ours around it where they are needed:
+//
+//   copies of operands that cuBLAS cannot read -> cuBLAS: a b + c -> the rest of the epilogue
+//
+// cuBLAS has activations of its own, but its GELU is an approximation and its ReLU is reported to
+// turn NaN into 0. So all that it does of an epilogue is to add.
+//
+// That addition matters for 16-bit floats. cuBLAS sums in float32 and rounds as it stores, and in
+// float16 a product of 69904 would be stored as infinity even if its bias is -20000.
+#include <algorithm>
+
+#include "launch.hpp"
+
+namespace wick::cuda {
+namespace {
+
+void copy(const View& to, const View& from, Target& target) {
+  const std::array<Argument, 1> outputs = {to};
+  const std::array<Argument, 1> inputs = {from};
+  lower_elementwise(
+      {Opcode::elementwise, outputs, inputs, &Program::identity(), compute_type(to.dtype)}, target);
+}
+
+bool has_usable_address(const View& x, const Target& target) {
+  return reinterpret_cast<uintptr_t>(x.data()) % kGemmAlignment == 0 && !target.moves(*x.storage);
+}
+
+// An operand as cuBLAS is to see it: where it lies, or else as a packed copy in `dtype`.
+class BlasOperand {
+ public:
+  BlasOperand(const View& x, DType dtype, bool must_pack) : x_(x), dtype_(dtype) {
+    const auto in_place = as_blas_matrix(x.layout, dtype);
+    packs_ = must_pack || !in_place || x.dtype != dtype;
+    matrix = packs_ ? *as_blas_matrix(Layout::contiguous(x.shape()), dtype) : *in_place;
+  }
+
+  // A copy made only for its address keeps x's strides, so that the algorithm, and with it the
+  // rounding, does not depend on where x happens to lie.
+  View fetch(Target& target) const {
+    if (packs_) {
+      View packed = target.temporary(x_.shape(), dtype_);
+      copy(packed, x_, target);
+      return packed;
+    }
+    if (has_usable_address(x_, target)) return x_;
+    const auto [begin, end] = x_.layout.extent();
+    const View moved = target.temporary({end - begin}, dtype_);
+    copy(moved, x_.with({moved.shape(), moved.layout.strides, begin}), target);
+    return moved.with({x_.shape(), x_.layout.strides, 0});
+  }
+
+  BlasMatrix matrix;
+
+ private:
+  View x_;
+  DType dtype_;
+  bool packs_;
+};
+
+int uses_of(int step, const Program& program) {
+  auto uses = static_cast<int>(std::ranges::count(program.outputs(), step));
+  for (const Step& user : program.steps()) {
+    const auto arguments = std::span(user.args).first(info(user.op).arity);
+    uses += static_cast<int>(std::ranges::count(arguments, step));
+  }
+  return uses;
+}
+
+// The epilogue's input 0 is the product, and its input i is the instruction's input i + 1. If all
+// that it does with the product is to add a tensor to it, this is that tensor's number.
+std::optional<int> find_addend(const Instruction& instruction) {
+  const Program* program = instruction.program;
+  if (program == nullptr || uses_of(0, *program) != 1) return std::nullopt;
+  for (const Step& step : program->steps()) {
+    const auto [first, second] = std::minmax(step.args[0], step.args[1]);
+    if (step.op == ScalarOp::add && first == 0 && second < program->inputs() &&
+        instruction.inputs[second + 1].view != nullptr) {
+      return second;
+    }
+  }
+  return std::nullopt;
+}
+
+// Runs the epilogue on a product that is already in memory. If cuBLAS has added the addend, -0
+// takes its place, since x + -0 is x for every x.
+void finish(const Instruction& instruction, const View& product, std::optional<int> added,
+            Target& target) {
+  static const Scalar kNothing = -0.0;
+  std::array<Argument, Program::kMaxInputs> inputs = {product};
+  std::ranges::copy(instruction.inputs.subspan(2), inputs.begin() + 1);
+  if (added) inputs[*added] = kNothing;
+  lower_elementwise({Opcode::elementwise, instruction.outputs,
+                     std::span(inputs.data(), instruction.inputs.size() - 1), instruction.program,
+                     instruction.compute},
+                    target);
+}
+
+// One way of asking cuBLAS for the product.
+struct Way {
+  Gemm::Addend addend;
+  bool packs_broadcasts;  // whether a matrix that the whole batch shares is copied for each
+};
+
+class BlasProduct {
+ public:
+  BlasProduct(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
+              Target& target)
+      : instruction_(instruction), a_(a), b_(b), gemm_(gemm), target_(target) {}
+
+  bool lower() const {
+    for (const bool packs_broadcasts : {false, true}) {
+      for (const auto addend : {Gemm::Addend::bias, Gemm::Addend::matrix, Gemm::Addend::none}) {
+        if (suits(addend) && attempt({addend, packs_broadcasts})) return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  const View& addend() const { return instruction_.input(*addend_ + 1); }
+  bool only_adds() const {
+    return instruction_.program->steps().size() == 3 && instruction_.outputs.size() == 1;
+  }
+
+  bool suits(Gemm::Addend how) const {
+    const bool must_add = addend_ && size_of(gemm_.dtype) == 2;
+    if (how == Gemm::Addend::none) return !must_add;
+    if (!addend_ || uses_of(*addend_, *instruction_.program) != 1) return false;
+
+    // cuBLAS wants the addend in the product's dtype. bfloat16 has the range of any, so under
+    // autocast a float32 bias is rounded to it, as the weights are.
+    const View& c = addend();
+    if (c.dtype != gemm_.dtype && gemm_.dtype != DType::bfloat16) return false;
+    // Where a kernel of ours has to follow anyway, that kernel may as well do the adding.
+    if (!must_add && (!only_adds() || instruction_.compute != gemm_.dtype)) return false;
+    if (how == Gemm::Addend::matrix) return must_add || is_row_major(broadcast_addend());
+    // Before CUDA 12.8 Update 1, a bias may be added wrongly to a single row or column.
+    return c.layout.numel() == gemm_.n && gemm_.m > 1 && gemm_.n > 1 &&
+           c.shape().back() == gemm_.n && is_floating(gemm_.dtype);
+  }
+
+  View broadcast_addend() const {
+    return addend().with(addend().layout.broadcast_to(instruction_.output().shape()));
+  }
+  bool is_row_major(const View& x) const {
+    const auto matrix = as_blas_matrix(x.layout, gemm_.dtype);
+    return matrix && !matrix->transposed;
+  }
+
+  BlasOperand operand(const View& x, Way way, bool must_pack = false) const {
+    const auto matrix = as_blas_matrix(x.layout, gemm_.dtype);
+    const bool is_shared = gemm_.batches > 1 && matrix && matrix->batch_stride == 0;
+    return {x, gemm_.dtype, must_pack || (way.packs_broadcasts && is_shared)};
+  }
+
+  std::optional<BlasOperand> addend_operand(Way way) const {
+    if (way.addend == Gemm::Addend::none) return std::nullopt;
+    if (way.addend == Gemm::Addend::matrix) {
+      return operand(broadcast_addend(), way, !is_row_major(broadcast_addend()));
+    }
+    const Layout& bias = addend().layout;
+    const View row = addend().with({{1, gemm_.n}, {0, bias.strides.back()}, bias.offset});
+    return BlasOperand(row, gemm_.dtype, !is_row_major(row));
+  }
+
+  // A long batch is cut into pieces. Each starts a multiple of 16 matrices in, so is aligned.
+  static Gemm piece(Gemm whole, int64_t first) {
+    whole.batches = std::min(kMaxGemmBatches, whole.batches - first);
+    return whole;
+  }
+
+  // Returns false if cuBLAS has no algorithm for this way.
+  bool attempt(Way way) const {
+    const BlasOperand a = operand(a_, way);
+    const BlasOperand b = operand(b_, way);
+    const std::optional<BlasOperand> c = addend_operand(way);
+    Gemm gemm = gemm_;
+    gemm.a = a.matrix;
+    gemm.b = b.matrix;
+    gemm.addend = way.addend;
+    if (c && way.addend == Gemm::Addend::matrix) gemm.c = c->matrix;
+    const int64_t last = (gemm.batches - 1) / kMaxGemmBatches * kMaxGemmBatches;
+    if (!target_.has_algorithm(piece(gemm, 0))) return false;
+    if (last > 0 && !target_.has_algorithm(piece(gemm, last))) return false;
+
+    const View& y = instruction_.output();
+    const View left = a.fetch(target_);
+    const View right = b.fetch(target_);
+    const View added = c ? c->fetch(target_) : View();
+    const View product = has_usable_address(y, target_) ? y : target_.temporary(y.shape(), y.dtype);
+    for (int64_t first = 0; first < gemm.batches; first += kMaxGemmBatches) {
+      const int64_t skip = first * size_of(y.dtype);
+      const GemmCall call{.gemm = piece(gemm, first),
+                          .y = product.data() + skip * gemm.m * gemm.n,
+                          .a = left.data() + skip * gemm.a.batch_stride,
+                          .b = right.data() + skip * gemm.b.batch_stride,
+                          .c = c ? added.data() + skip * gemm.c.batch_stride : nullptr};
+      // No output of a product is an input, so it is safe to start again with the next algorithm.
+      if (!target_.launch(call)) return attempt(way);
+    }
+
+    if (instruction_.program != nullptr && !(c && only_adds())) {
+      finish(instruction_, product, c ? addend_ : std::nullopt, target_);
+    } else if (product.storage != y.storage) {
+      copy(y, product, target_);
+    }
+    return true;
+  }
+
+  const Instruction& instruction_;
+  const View& a_;
+  const View& b_;
+  const Gemm& gemm_;
+  Target& target_;
+  std::optional<int> addend_ = find_addend(instruction_);
+};
+
+}  // namespace
+
+bool lower_to_blas(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
+                   Target& target) {
+  return BlasProduct(instruction, a, b, gemm, target).lower();
+}
+
+}  // namespace wick::cuda
