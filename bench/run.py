@@ -200,13 +200,16 @@ class Bench:
             ("Wick", [self.programs / "wick_models", *self.where]),
             ("PyTorch", [self.args.torch_python, HERE / "torch_models.py", *self.where]),
         ]
-        columns = ["Wick eager", "Wick compiled", "PyTorch"]
-        table = [["Step", *columns, "PyTorch / eager", "PyTorch / compiled"]]
+        peers = ["PyTorch eager"] if self.on_cpu else ["PyTorch eager", "PyTorch graphed"]
+        columns = ["Wick eager", "Wick compiled", *peers]
+        table = [["Step", *columns, "PyTorch eager / eager", "best PyTorch / compiled"]]
         for name, row in measure(commands, self.args.repeats).items():
             cells = [
-                f"{row[c] / 2**20:.1f} MiB" if "memory" in name else show(row[c]) for c in columns
+                f"{row[c] / 2**20:.1f} MiB" if "memory" in name and c in row else show(row.get(c))
+                for c in columns
             ]
-            ratios = [row["PyTorch"] / row[f"Wick {mode}"] for mode in ("eager", "compiled")]
+            best = min(row[peer] for peer in peers if peer in row)
+            ratios = [row["PyTorch eager"] / row["Wick eager"], best / row["Wick compiled"]]
             table.append([name, *cells, *(f"{ratio:.2f}×" for ratio in ratios)])
         print_table(table)
 
@@ -215,6 +218,8 @@ class Bench:
             self.args.build / "examples/fashion_mnist",
             "--device",
             self.args.device,
+            "--data",
+            self.args.data,
         ]
         command = ["env", f"OMP_NUM_THREADS={self.args.threads}", *command]
         times = median_seconds([[*command, "--eager"], command], self.args.repeats)
@@ -261,6 +266,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=10, help="how many MLPs to draw")
     parser.add_argument("--seed", type=int, default=0, help="for drawing them")
     parser.add_argument("--build", type=Path, default=HERE.parent / "build")
+    parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="for `whole`")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
     parser.add_argument("--jax-python", default=sys.executable, help="one that has jax and optax")
     args = parser.parse_args()

@@ -1,4 +1,6 @@
-"""Times the steps of wick_models.cpp in eager PyTorch, and finds their peak memory.
+"""Times the steps of wick_models.cpp in PyTorch, and finds their peak memory.
+
+On a GPU it times each as a CUDA graph too.
 
 Usage: torch_models.py DEVICE THREADS
 """
@@ -11,6 +13,7 @@ import torch
 from common import microseconds_per_call
 from torch import nn
 from torch.nn import functional
+from torch_step import as_graphs
 
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 96, 64, 128, 4, 4
 
@@ -50,16 +53,19 @@ def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torc
 
 def report(name: str, model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
     device = torch.get_default_device()
-    adam = torch.optim.Adam(model.parameters(), fused=True)
+    on_gpu = device.type == "cuda"
+    adam = torch.optim.Adam(model.parameters(), fused=True, capturable=on_gpu)
 
     def step(_: int) -> None:
         adam.zero_grad()
         loss().backward()
         adam.step()
 
-    wait = torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
-    print(name, microseconds_per_call(step, wait), sep="\t")
-    print(f"{name} memory", peak_bytes(step, adam, device), sep="\t")
+    wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
+    print(name, "eager", microseconds_per_call(step, wait), sep="\t")
+    print(f"{name} memory", "eager", peak_bytes(step, adam, device), sep="\t")
+    if on_gpu:
+        print(name, "graphed", microseconds_per_call(as_graphs(step), wait), sep="\t")
 
 
 def time_cnn() -> None:

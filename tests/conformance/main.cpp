@@ -42,9 +42,12 @@ int run(const fs::path& directory, bool compiled, Part part) {
       ++(failure ? failed : passed);
     }
   }
-  if (files.empty()) std::cout << "there are no cases under " << directory << '\n';
+  // With more parts than files, the last parts are rightly empty.
+  const bool lacks_cases =
+      passed + failed == 0 && (part.number == 1 || part.number <= std::ssize(files));
+  if (lacks_cases) std::cout << "there are no cases under " << directory << '\n';
   std::cout << passed << " passed, " << failed << " failed\n";
-  return failed == 0 && !files.empty() ? 0 : 1;
+  return failed == 0 && !lacks_cases ? 0 : 1;
 }
 
 }  // namespace
