@@ -27,12 +27,19 @@ Descriptor open_file(const std::string& path, int flags) {
   return Descriptor(retry([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); }));
 }
 
-// Absolute, and with symbolic links followed. The file need not exist.
-std::filesystem::path resolve(const std::string& path) {
-  std::error_code error;
-  auto resolved = std::filesystem::weakly_canonical(std::filesystem::path(".") / path, error);
-  if (error) refuse(path, "cannot follow this path: {}.", error.message());
+// Absolute, and with symbolic links followed. The file need not exist. weakly_canonical stops at a
+// link whose target is still to be made, so such a link is followed here.
+std::filesystem::path resolve(const std::string& path) try {
+  namespace fs = std::filesystem;
+  constexpr int kMostLinks = 40;  // as in Linux
+  fs::path resolved = fs::weakly_canonical(fs::path(".") / path);
+  for (int links = 0; fs::is_symlink(resolved); ++links) {
+    if (links == kMostLinks) refuse(path, "cannot follow this path: its links go in a circle.");
+    resolved = fs::weakly_canonical(resolved.parent_path() / fs::read_symlink(resolved));
+  }
   return resolved;
+} catch (const std::filesystem::filesystem_error& error) {
+  refuse(path, "cannot follow this path: {}.", error.code().message());
 }
 
 constexpr std::string_view kPickleAdvice =
@@ -40,6 +47,16 @@ constexpr std::string_view kPickleAdvice =
     "safetensors.torch.save_file(model.state_dict(), \"model.safetensors\")";
 
 }  // namespace
+
+void rethrow_for_file(const std::string& path) {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    fail<OutOfMemoryError>("{}: there is not enough memory for its contents.", path);
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(path + ": " + error.what());
+  }
+}
 
 Descriptor::~Descriptor() {
   const int error = errno;

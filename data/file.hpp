@@ -16,6 +16,10 @@ template <class... Args>
   fail<FileError>("{}: {}", path, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// For a catch block around a load or a save. A lack of memory, which by itself says nothing of the
+// file, becomes an OutOfMemoryError with the path. Any other exception goes on as it is.
+[[noreturn]] void rethrow_for_file(const std::string& path);
+
 // An open file of the operating system's, closed when this goes. Closing keeps errno.
 class Descriptor {
  public:

@@ -91,7 +91,7 @@ Packed read_header(const std::string& path, Stream& stream) {
 
 }  // namespace
 
-Tensor load_idx(const std::string& path, Device device) {
+Tensor load_idx(const std::string& path, Device device) try {
   const InputFile file(path);
   Stream stream(file);
   const Packed packed = read_header(path, stream);
@@ -113,11 +113,13 @@ Tensor load_idx(const std::string& path, Device device) {
     char* const old = elements.release();
     char* const grown = static_cast<char*>(std::realloc(old, done + count));
     elements.reset(grown != nullptr ? grown : old);
-    if (grown == nullptr) fail<OutOfMemoryError>("{}: no memory for its {} bytes.", path, bytes);
+    if (grown == nullptr) throw std::bad_alloc();
     stream.read(grown + done, count);
   }
   stream.expect_end();
   return packed.unpack(elements.get(), std::endian::big, device);
+} catch (...) {
+  rethrow_for_file(path);
 }
 
 }  // namespace wick

@@ -124,7 +124,7 @@ DType dtype_for(const std::string& path, std::string_view descr) {
 
 }  // namespace
 
-Tensor load_npy(const std::string& path, Device device) {
+Tensor load_npy(const std::string& path, Device device) try {
   const InputFile file(path);
   const std::string start = file.read(0, 8);
   if (!start.starts_with(kMagic)) file.refuse_as_not("a .npy file", "it lacks NumPy's signature");
@@ -147,9 +147,11 @@ Tensor load_npy(const std::string& path, Device device) {
   const auto order = header.descr->starts_with('>') ? std::endian::big : std::endian::little;
   const Tensor stored = packed.unpack(elements.data(), order, device);
   return *header.fortran_order ? stored.transpose().contiguous() : stored;
+} catch (...) {
+  rethrow_for_file(path);
 }
 
-void save_npy(const std::string& path, const Tensor& tensor) {
+void save_npy(const std::string& path, const Tensor& tensor) try {
   const std::string_view code = kCodes[static_cast<int>(tensor.dtype())];
   if (code.empty()) {
     fail<DTypeError>("{}: NumPy has no {}. Convert it, or use safetensors.", path, tensor.dtype());
@@ -169,6 +171,8 @@ void save_npy(const std::string& path, const Tensor& tensor) {
   file.write(header);
   file.write(pack(tensor));
   file.commit();
+} catch (...) {
+  rethrow_for_file(path);
 }
 
 }  // namespace wick

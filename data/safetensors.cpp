@@ -127,6 +127,16 @@ class Header {
   int list_length_ = 0;
 };
 
+// JSON may have spaces before its first brace, and some writers pad the header there.
+bool opens_json_object(const InputFile& file) {
+  for (int64_t at = 8; at < file.size() && std::cmp_less(at, kMaxHeaderBytes); at += 4096) {
+    const std::string piece = file.read(at, std::min<int64_t>(4096, file.size() - at));
+    const size_t first = piece.find_first_not_of(" \t\r\n");
+    if (first != piece.npos) return piece[first] == '{';
+  }
+  return false;
+}
+
 void require_exact_cover(const std::string& path, std::vector<Entry> entries, uint64_t bytes) {
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
   uint64_t covered = 0;
@@ -145,11 +155,10 @@ void require_exact_cover(const std::string& path, std::vector<Entry> entries, ui
 
 }  // namespace
 
-StateDict load_safetensors(const std::string& path, Device device) {
+StateDict load_safetensors(const std::string& path, Device device) try {
   const InputFile file(path);
-  const std::string start = file.read(0, 9);
-  if (start[8] != '{') file.refuse_as_not("a safetensors file", "it has no JSON header");
-  const uint64_t length = decode_unsigned(start.substr(0, 8), std::endian::little);
+  const uint64_t length = decode_unsigned(file.read(0, 8), std::endian::little);
+  if (!opens_json_object(file)) file.refuse_as_not("a safetensors file", "it has no JSON header");
   if (length > kMaxHeaderBytes) {
     refuse(path, "the header claims {} bytes; the limit is {}.", length, kMaxHeaderBytes);
   }
@@ -163,9 +172,11 @@ StateDict load_safetensors(const std::string& path, Device device) {
     tensors.set(name, packed.unpack(elements.data(), std::endian::little, device));
   }
   return tensors;
+} catch (...) {
+  rethrow_for_file(path);
 }
 
-void save_safetensors(const std::string& path, const StateDict& tensors) {
+void save_safetensors(const std::string& path, const StateDict& tensors) try {
   // With the widest dtypes first, every tensor is aligned for readers that map the file.
   std::vector<StateDict::Entry> by_width;
   for (int64_t width = 16; width > 0; width /= 2) {
@@ -205,6 +216,8 @@ void save_safetensors(const std::string& path, const StateDict& tensors) {
   file.write(header);
   for (const auto& [name, tensor] : by_width) file.write(pack(tensor));
   file.commit();
+} catch (...) {
+  rethrow_for_file(path);
 }
 
 }  // namespace wick

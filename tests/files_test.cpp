@@ -1,5 +1,6 @@
 // safetensors, .npy and IDX: what is saved comes back, what is broken is refused, nothing is lost.
 #include <sys/resource.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -100,6 +101,16 @@ TEST_CASE("safetensors need not be aligned or in order, nor its bools 0 or 1") {
   CHECK(loaded["b"].sum().item<int64_t>() == 1);
 }
 
+TEST_CASE("a safetensors header may open with spaces, but must be an object") {
+  const std::string spaces = GENERATE(" "s, "\r\n\t "s, std::string(5000, ' '));
+  const Scratch scratch;
+  const auto load = [&](const std::string& json) {
+    return load_safetensors(scratch.write("file", with_length(spaces + json, 8) + "\7"));
+  };
+  CHECK(load("{" + entry("a", "U8", "[]", "[0,1]") + "}")["a"].item<int>() == 7);
+  CHECK_THROWS_WITH(load("[{}]"), Mentions("no JSON header"));
+}
+
 TEST_CASE("an inconsistent safetensors header is refused, with the cause") {
   const std::string a = entry("a", "U8", "[4]", "[0,4]");
   const auto [entries, cause] = GENERATE_COPY(table<std::string, std::string>({
@@ -173,6 +184,34 @@ TEST_CASE("a header that claims too much is refused before anything is allocated
   CHECK_THROWS_WITH(load_idx(file(gzip(scratch, idx_file(8, {1 << 30}, "")))),
                     Mentions("cannot hold"));
 }
+
+// AddressSanitizer ends the process where operator new would throw.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("a file too large for the memory is an error with its path") {
+  constexpr int64_t kBytes = int64_t{1} << 30;
+  using Load = std::function<void(const std::string&)>;
+  const auto [header, load] = GENERATE(table<std::string, Load>({
+      {npy_file("'|u1'", "False", "(1073741824,)", ""), [](auto& path) { load_npy(path); }},
+      {with_length("{" + entry("a", "U8", "[1073741824]", "[0,1073741824]") + "}", 8),
+       [](auto& path) { load_safetensors(path); }},
+      {idx_file(8, {1 << 30}, ""), [](auto& path) { load_idx(path); }},
+  }));
+  const Scratch scratch;
+  const std::string path = scratch.write("file", header);
+  fs::resize_file(path, header.size() + kBytes);  // a hole, which takes no room on the disk
+
+  rlim_t pages_in_use = 0;
+  std::ifstream("/proc/self/statm") >> pages_in_use;
+  rlimit before{};
+  getrlimit(RLIMIT_AS, &before);
+  const rlimit small{.rlim_cur = pages_in_use * getpagesize() + kBytes / 16,
+                     .rlim_max = before.rlim_max};
+  setrlimit(RLIMIT_AS, &small);
+  CHECK_THROWS_AS(load(path), OutOfMemoryError);
+  CHECK_THROWS_WITH(load(path), Mentions(path, "not enough memory"));
+  setrlimit(RLIMIT_AS, &before);
+}
+#endif
 
 TEST_CASE(".npy is read in either byte order and either memory order") {
   const Scratch scratch;
@@ -264,6 +303,27 @@ TEST_CASE("saving over a file keeps its permissions, its links and what was load
   CHECK_THROWS_WITH(require_writable(scratch.folder()), Mentions("folder"));
   CHECK_THROWS_WITH(require_distinct_files({scratch.path("link"), scratch.path("./file")}),
                     Mentions("overwrite"));
+}
+
+TEST_CASE("a save through links makes the file that they lead to") {
+  const Scratch scratch;
+  fs::create_directory(scratch.path("runs"));
+  fs::create_symlink(scratch.path("runs/latest"), scratch.path("link"));
+  fs::create_symlink("first", scratch.path("runs/latest"));  // relative to its own folder
+  CHECK_THROWS_WITH(require_distinct_files({scratch.path("link"), scratch.path("runs/first")}),
+                    Mentions("overwrite"));
+
+  save_npy(scratch.path("link"), arange(3));
+  CHECK(equal(load_npy(scratch.path("runs/first")), arange(3)));
+  CHECK(fs::is_symlink(scratch.path("link")));
+  CHECK(fs::is_symlink(scratch.path("runs/latest")));
+
+  for (const char* target : {"absent/file", "bad", "absent/../bad"}) {
+    fs::create_symlink(target, scratch.path("bad"));
+    CHECK_THROWS_AS(save_npy(scratch.path("bad"), arange(3)), FileError);
+    CHECK(fs::read_symlink(scratch.path("bad")) == target);
+    fs::remove(scratch.path("bad"));
+  }
 }
 
 TEST_CASE("two savers to one path never mix their bytes") {
