@@ -45,13 +45,62 @@ TEST_CASE("a quiet bar prints nothing") {
   CHECK(log.str().empty());
 }
 
-TEST_CASE("a curve thins itself evenly to stay in fixed memory") {
-  const auto [steps, stride] = GENERATE(table<int, int>({{0, 1}, {512, 1}, {513, 2}, {1030, 4}}));
+TEST_CASE("a curve joins steps into even stretches, which keep their extremes") {
+  const auto [steps, stride] =
+      GENERATE(table<int, int>({{0, 1}, {512, 1}, {513, 2}, {1030, 4}, {2048, 4}}));
   data::Curve curve("loss");
   const Tensor value = zeros({1});
-  for (int step = 0; step < steps; ++step) curve.add(value.fill_(step));
+  for (int step = 0; step < steps; ++step) {
+    curve.add(value.fill_(step));
+    if (step != 700) continue;
+    data::Curve resumed("loss");  // in the middle of a stretch
+    resumed.load_state_dict(curve.state_dict());
+    curve = resumed;
+  }
   CHECK(curve.stride() == stride);
-  CHECK(curve.values() == arange(0, steps, stride).to_vector<double>());
+  std::vector<double> lows;
+  std::vector<double> highs;
+  for (const auto& [low, high, non_finite] : curve.stretches()) {
+    lows.push_back(low);
+    highs.push_back(high);
+  }
+  const Tensor starts = arange(0, steps, stride);
+  CHECK(lows == starts.to_vector<double>());
+  CHECK(highs == minimum(starts + stride - 1, steps - 1).to_vector<double>());
+}
+
+TEST_CASE("a curve keeps a spike when a stretch is longer than all its memory") {
+  data::Curve curve("loss");
+  StateDict state = curve.state_dict();
+  state.set("steps", tensor(1024 * 512 - 1));
+  curve.load_state_dict(state);
+  for (const double value : {1.0, 9.0, 2.0}) curve.add(tensor(value));
+  CHECK(curve.stride() == 2048);
+  CHECK(curve.stretches().at(255).high == 1);
+  CHECK(curve.stretches().at(256).high == 9);
+  CHECK(curve.stretches().at(256).low == 2);
+}
+
+TEST_CASE("one spike and one NaN or infinity show in a long curve, even side by side") {
+  const auto [spike, bad, bad_step] = GENERATE(table<double, double, int>(
+      {{100, kNan, 3777}, {-100, kInf, 4999}, {100, -kInf, 1}, {100, kNan, 1235}}));
+  data::Curve curve("loss");
+  const Tensor one = ones({});
+  for (int step = 0; step < 5000; ++step) {
+    curve.add(step == 1234 ? one * spike : step == bad_step ? one * bad : one);
+  }
+
+  const Tensor expected = ones({313}, kFloat64);  // stretches of 16 steps
+  expected.set({1234 / 16}, spike);
+  expected.set({bad_step / 16}, bad);
+  CHECK_THAT(from_vector(curve.values()), Equals(expected));
+
+  std::ostringstream chart;
+  chart << curve;
+  CHECK_THAT(chart.str(), Mentions("100 |", "! is NaN or infinity"));
+  const Scratch scratch;
+  curve.save_svg(scratch.path("svg"));
+  CHECK_THAT(scratch.read("svg"), Mentions("100</text>", "40.0V320.0", "v280", "NaN or infinity"));
 }
 
 TEST_CASE("a curve draws NaN as a gap, and its name as text") {

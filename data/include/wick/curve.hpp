@@ -5,7 +5,8 @@
 //   std::cout << curve;
 //
 // The values stay on their device until the curve is drawn, so `add` never waits. Its memory is
-// fixed: when that is full it drops every other point, and from then on keeps half as many.
+// fixed: when that is full, neighbouring steps are joined into stretches. A stretch keeps its
+// extremes and any NaN, so one bad step in a million still shows.
 #pragma once
 
 #include <wick/state_dict.hpp>
@@ -20,8 +21,18 @@ class Curve {
 
   const std::string& name() const { return name_; }
   int64_t steps() const { return steps_; }
-  int64_t stride() const;              // steps from one kept value to the next
-  std::vector<double> values() const;  // those of steps 0, stride, 2 * stride, ...
+  int64_t stride() const;  // steps in a stretch
+
+  struct Stretch {
+    double low;  // of its finite values; NaN if it has none
+    double high;
+    std::optional<double> non_finite;  // a NaN or an infinity that it holds
+  };
+  std::vector<Stretch> stretches() const;  // at most 512, from steps 0, stride, 2 * stride, ...
+
+  // The value that stands out in each stretch: one that is not finite, or else the one that lies
+  // furthest from the curve's median.
+  std::vector<double> values() const;
 
   void save_svg(const std::string& path) const;
 
@@ -31,8 +42,12 @@ class Curve {
   void load_state_dict(const StateDict& state);
 
  private:
+  Tensor extremes() const;  // of all the steps, the recent ones included
+
   std::string name_;
-  Tensor kept_;
+  Tensor extremes_;  // a row for each stretch of the first `folded_` steps
+  Tensor recent_;    // the values since then
+  int64_t folded_ = 0;
   int64_t steps_ = 0;
 };
 
