@@ -77,4 +77,10 @@ bool could_be_thousands(std::string_view cell) {
          std::ranges::all_of(cell.substr(mark + 1), is_digit);
 }
 
+bool needs_formula_guard(std::string_view text) {
+  const size_t start = text.find_first_not_of("' \t\r\n");
+  return start != text.npos && text.find_first_of("=+-@", start) == start &&
+         !parse_number(text, '.') && !parse_number(text, ',');
+}
+
 }  // namespace wick::data

@@ -27,6 +27,11 @@ bool looks_missing(std::string_view cell);
 // in doubt.
 bool could_be_thousands(std::string_view cell);
 
+// Whether save_csv puts an apostrophe before `text`, for load_csv to take off again. A spreadsheet
+// would run =1+1 or +ve as a formula, but not '+ve. The text '+ve needs one too, or it would come
+// back as +ve. A number such as -1 is harmless, and is left alone.
+bool needs_formula_guard(std::string_view text);
+
 // For comparing words: ASCII letters in lower case, and an underscore for every kind of space.
 std::string fold(std::string_view name);
 

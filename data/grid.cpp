@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <map>
 
+#include "cell.hpp"
 #include "text.hpp"
 
 namespace wick::data {
@@ -45,10 +46,13 @@ class Parser {
   // False if a quote is out of place. `record_line` is then where that record began.
   bool parse(std::string_view text, int64_t first_line, size_t most_records) {
     for (line_ = 1; line_ < first_line && !text.empty(); ++line_) take_line(text);
+    // Wick's own files start with a quote. In others, an apostrophe is part of its cell.
+    has_guards_ = text.starts_with('"');
     for (record_line = line_; !text.empty(); ++line_) {
       if (grid.records.size() >= most_records) return true;
       const std::string_view line = take_line(text);
       if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_record, this) < line.size()) {
+        if (csv_error(&parser_) == CSV_ENOMEM) throw std::bad_alloc();
         return false;
       }
     }
@@ -60,8 +64,13 @@ class Parser {
 
  private:
   static void end_cell(void* letters, size_t count, void* self) {
-    Grid& grid = static_cast<Parser*>(self)->grid;
-    grid.letters += trim({static_cast<const char*>(letters), count});
+    Parser& parser = *static_cast<Parser*>(self);
+    Grid& grid = parser.grid;
+    std::string_view cell(static_cast<const char*>(letters), count);
+    if (parser.has_guards_ && cell.starts_with('\'') && needs_formula_guard(cell.substr(1))) {
+      cell.remove_prefix(1);
+    }
+    grid.letters += trim(cell);
     grid.bounds.push_back(static_cast<uint32_t>(grid.letters.size()));
   }
 
@@ -70,17 +79,19 @@ class Parser {
     Grid& grid = parser.grid;
     const uint32_t first =
         grid.records.empty() ? 0 : grid.records.back().first + grid.records.back().width;
-    if (grid.bounds[first] == grid.bounds.back()) {
-      grid.bounds.resize(first + 1);  // blank, or separators alone
-    } else {
-      grid.records.push_back(
-          {parser.record_line, first, static_cast<uint32_t>(grid.cells() - first)});
+    const auto width = static_cast<uint32_t>(grid.cells() - first);
+    const bool has_ended = parser.record_line > parser.line_;  // CRLF calls this twice
+    if (width > 0) {
+      grid.records.push_back({parser.record_line, first, width});
+    } else if (!has_ended && !grid.records.empty() && !grid.first_blank_line) {
+      grid.first_blank_line = parser.line_;
     }
     parser.record_line = parser.line_ + 1;
   }
 
   csv_parser parser_{};
   uint32_t line_ = 1;
+  bool has_guards_ = false;
 };
 
 // The right separator cuts the most records into the same number of cells. The comma is tried
@@ -141,7 +152,8 @@ Grid read_grid(const InputFile& file, const CsvOptions& options) {
   if (!parser.parse(text, first_line, SIZE_MAX)) {
     refuse(file.path(),
            "line {} has a quote that is out of place or never closed. A cell with a quote in it "
-           "is written \"like \"\"this\"\"\".",
+           "is written \"like \"\"this\"\"\". If spaces divide the cells, give the separator "
+           "with .separator.",
            parser.record_line);
   }
   return std::move(parser.grid);

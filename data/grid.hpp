@@ -9,7 +9,7 @@
 namespace wick::data {
 
 // All the cells lie end to end in one string, so a cell costs its letters and four bytes.
-// Spaces around a cell are gone, and so are records with nothing in them.
+// Spaces around a cell are gone, and so are blank lines. A line of separators alone is a record.
 struct Grid {
   struct Record {
     uint32_t line;   // where it starts in the file, from 1
@@ -21,7 +21,10 @@ struct Grid {
     return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
   }
   std::string_view cell(const Record& record, size_t column) const {
-    return cell(record.first + column);
+    return column < record.width ? cell(record.first + column) : "";
+  }
+  bool is_empty(const Record& record) const {
+    return bounds[record.first] == bounds[record.first + record.width];
   }
   size_t cells() const { return bounds.size() - 1; }
 
@@ -29,6 +32,7 @@ struct Grid {
   std::string letters;
   std::vector<uint32_t> bounds{0};
   std::vector<Record> records;
+  std::optional<uint32_t> first_blank_line;  // below the first record
 };
 
 using Rows = std::span<const Grid::Record>;

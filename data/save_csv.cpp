@@ -12,13 +12,8 @@
 namespace wick::data {
 namespace {
 
-// A formula starts with one of four signs. So may a number, which is harmless and left alone.
 std::string text_cell(std::string text) {
-  const size_t start = text.find_first_not_of(" \t\r\n");
-  if (start != std::string::npos && text.find_first_of("=+-@", start) == start &&
-      !parse_number(text, '.') && !parse_number(text, ',')) {
-    text = "'" + text;
-  }
+  if (needs_formula_guard(text)) text = "'" + text;
   std::string cell(csv_write(nullptr, 0, text.data(), text.size()), '\0');
   csv_write(cell.data(), cell.size(), text.data(), text.size());
   return cell;

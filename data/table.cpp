@@ -1,10 +1,10 @@
 // From a grid of text to named columns of numbers and labels.
 //
-// Loading settles the table's outline: its header, its rows and its decimal mark. Cells are judged
+// Loading settles the table's outline: its header, its rows and its decimal marks. Cells are judged
 // later, when their column is asked for. Most of this file is about failing well, since a wrong
 // outline shows up far from its cause: each message names the line, the value and the way out.
 //
-// Read next: guess.hpp, which finds the outline.
+// Read next: evidence.hpp, for what the cells show of the outline.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 #include <map>
 
 #include "cell.hpp"
-#include "guess.hpp"
+#include "evidence.hpp"
 #include "text.hpp"
 
 namespace wick::data {
@@ -23,30 +23,72 @@ using Record = Grid::Record;
 
 constexpr size_t kMaxColumns = 1'000'000;
 
-// What an unnamed first column is called, if it holds more than row numbers.
-constexpr const char* kFirstColumn = "column 1";
+std::string numbered_name(size_t column) { return fmt::format("column {}", column + 1); }
 
 }  // namespace
 
 struct Table::Contents {
   Contents(const InputFile& file, const CsvOptions& given)
       : path(file.path()), options(given), grid(read_grid(file, options)) {
-    if (grid.records.empty()) refuse(path, "there is no table in it, only blank lines or a title.");
-    const size_t header_index = options.header_line ? 0 : find_header(grid);
-    header = grid.records[header_index];
-    rows = Rows(grid.records).subspan(header_index + 1);
+    const size_t header_index = split_header_from_rows();
     name_columns();
-    if (!options.header_line) require_plausible_header();
-    if (rows.empty()) refuse(path, "there are no rows below the header on line {}.", header.line);
-    decimal = options.decimal ? DecimalMark{*options.decimal, std::vector<bool>(header.width)}
-                              : find_decimal(grid, header, rows);
-    if (options.summary_rows != SummaryRows::keep) drop_summaries(header_index + 1);
+    if (!is_header_given()) {
+      const std::optional<std::string> doubt = doubt_about_header(grid, header_index);
+      if (doubt) refuse(path, "{}{}", *doubt, separator_hint());
+    }
+    decimals = options.decimal ? std::vector(headings.size(), DecimalMark{*options.decimal, true})
+                               : find_decimal_marks(grid, rows, headings.size());
+    if (options.summary_rows != SummaryRows::keep) settle_summaries();
+    if (rows.empty()) {
+      refuse(path,
+             "there are no rows below the header on line {}. If that line is data, read the file "
+             "with .no_header.",
+             header.line);
+    }
     for (const Record& row : rows) require_fit(row);
-    if (grid.cell(header, 0).empty() && !has_only_row_numbers_first(grid, rows)) {
-      names.insert(names.begin(), kFirstColumn);
+    if (headings[0].empty() && has_cells(0) && !starts_with_row_numbers(grid, rows)) {
+      names.insert(names.begin(), numbered_name(0));
       positions.insert(positions.begin(), 0);
     }
     for (size_t i = 0; i < names.size(); ++i) by_folded_name.emplace(fold(names[i]), i);
+  }
+
+  bool is_header_given() const {
+    return options.header_line || options.no_header || options.row_names;
+  }
+
+  // Gives the header's index among the records. With `no_header`, the first row stands in for it.
+  size_t split_header_from_rows() {
+    const auto is_empty = [&](const Record& record) { return grid.is_empty(record); };
+    std::vector<Record>& records = grid.records;
+    records.erase(records.begin(), std::ranges::find_if_not(records, is_empty));
+    if (records.empty()) refuse(path, "there is no table in it, only blank lines or a title.");
+    const size_t index = is_header_given() ? 0 : find_header(grid);
+    header = records[index];
+    rows.assign(records.begin() + index + (options.no_header ? 0 : 1), records.end());
+
+    // ",," may be a spreadsheet's spacing, but it is also how pandas writes a row of NaN, so it
+    // stays. In a table of one column, a blank line has the same two meanings.
+    std::erase_if(rows, [&](const Record& row) {
+      return is_empty(row) && (options.skip_empty_rows || (row.width == 1 && header.width > 1));
+    });
+    const bool has_one_column = std::ranges::max(records, {}, &Record::width).width == 1;
+    if (has_one_column && !options.skip_empty_rows && grid.first_blank_line &&
+        *grid.first_blank_line < records.back().line) {
+      refuse_empty_row(*grid.first_blank_line);
+    }
+    return index;
+  }
+
+  [[noreturn]] void refuse_empty_row(uint32_t line) const {
+    refuse(path,
+           "line {} is an empty row, whose values may be missing. If it is only spacing, leave "
+           "out such rows with .skip_empty_rows.",
+           line);
+  }
+
+  bool has_cells(size_t column) const {
+    return std::ranges::any_of(rows, [&](auto& row) { return !grid.cell(row, column).empty(); });
   }
 
   // Columns with no name are left out. All but the first must be empty, as after a separator at
@@ -56,29 +98,36 @@ struct Table::Contents {
       refuse(path, "line {} has {} columns; the limit is {}.", header.line, header.width,
              kMaxColumns);
     }
+    if (options.row_names) headings.emplace_back();
     for (size_t column = 0; column < header.width; ++column) {
-      const std::string_view name = grid.cell(header, column);
-      if (name.empty()) continue;
-      names.emplace_back(name);
+      const std::string cell(grid.cell(header, column));
+      headings.push_back(options.no_header ? numbered_name(column) : cell);
+    }
+    if (options.no_header && !has_cells(header.width - 1)) headings.pop_back();
+    for (size_t column = 0; column < headings.size(); ++column) {
+      if (headings[column].empty()) continue;
+      names.push_back(headings[column]);
       positions.push_back(column);
     }
   }
 
-  void drop_summaries(size_t first_row) {
-    const std::vector<Summary> summaries = find_summaries(grid, header, rows, decimal.mark);
-    std::vector<uint32_t> lines;
-    for (const auto& [row, column, is_certain] : summaries) {
-      if (!is_certain && !options.summary_rows) {
-        refuse(path,
-               "line {}, column {}: {} suggests that this row sums up others, and is not data. "
-               "Remove the row, or skip or keep summary rows.",
-               rows[row].line, column + 1, quote(grid.cell(rows[row], column)));
-      }
-      lines.push_back(rows[row].line);
+  void settle_summaries() {
+    const bool skips = options.summary_rows == SummaryRows::skip;
+    const std::vector<Summary> summaries = find_summaries(grid, rows, positions, decimals, skips);
+    std::vector<uint32_t> lines(summaries.size());
+    std::ranges::transform(summaries, lines.begin(), [&](auto& one) { return rows[one.row].line; });
+    if (!skips && !summaries.empty()) {
+      const auto [row, column] = summaries.front();
+      const auto others = std::span(lines).subspan(1, std::min<size_t>(lines.size() - 1, 10));
+      refuse(path,
+             "line {}, column {}: {} suggests that this row sums up others, and is not data.{} "
+             "Remove the row, or skip or keep summary rows with .summary_rows.",
+             lines.front(), column + 1, quote(grid.cell(rows[row], column)),
+             others.empty() ? ""
+                            : fmt::format(" The same goes for line {}{}.", fmt::join(others, ", "),
+                                          others.size() + 1 < lines.size() ? " and more" : ""));
     }
-    std::erase_if(grid.records,
-                  [&](const Record& row) { return std::ranges::binary_search(lines, row.line); });
-    rows = Rows(grid.records).subspan(first_row);
+    std::erase_if(rows, [&](auto& row) { return std::ranges::binary_search(lines, row.line); });
   }
 
   bool has_numbers(const Record& row) const {
@@ -95,7 +144,7 @@ struct Table::Contents {
     for (size_t column = 0; column < row.width && !options.separator; ++column) {
       const std::string_view text = grid.cell(row, column);
       if (const size_t at = text.find_first_of("\t;|"); at != text.npos) {
-        return fmt::format(" If {} divides the cells, give the separator.",
+        return fmt::format(" If {} divides the cells, give the separator with .separator.",
                            quote(text.substr(at, 1)));
       }
     }
@@ -104,18 +153,12 @@ struct Table::Contents {
 
   std::string title_hint(const Record& row) const {
     if (&row != rows.data() && has_numbers(row)) return "";
-    return fmt::format(" If line {} is a title, give the header line.", header.line);
-  }
-
-  void require_plausible_header() const {
-    if (2 * std::ranges::count_if(names, looks_numeric) < std::ssize(names)) return;
-    refuse(path,
-           "line {} is the first as wide as the table, so it should name the columns, but it "
-           "holds numbers. Give every column a name; if these are names, give the header line.{}",
-           header.line, separator_hint());
+    return fmt::format(" If line {} is a title, give the header line with .header_line.",
+                       header.line);
   }
 
   void require_fit(const Record& row) const {
+    if (grid.is_empty(row)) return;
     if (row.width <= positions.back()) {
       refuse(path,
              "line {} ends before column {} ({}): it has {} of {} cells, starting with {}.{}{}",
@@ -125,10 +168,16 @@ struct Table::Contents {
              separator_hint());
     }
     for (size_t column = 1; column < row.width; ++column) {
-      const bool is_named = column < header.width && !grid.cell(header, column).empty();
+      const bool is_named = column < headings.size() && !headings[column].empty();
       if (is_named || grid.cell(row, column).empty()) continue;
-      refuse(path, "line {}, column {}: {} has no name above it in the header on line {}.{}{}",
+      if (options.no_header) {
+        refuse(path, "line {} has {} cells, but line {} has {}.{}{}", row.line, row.width,
+               header.line, header.width, title_hint(row), separator_hint());
+      }
+      const bool may_have_row_names = &row == rows.data() && column == headings.size();
+      refuse(path, "line {}, column {}: {} has no name above it in the header on line {}.{}{}{}",
              row.line, column + 1, quote(grid.cell(row, column)), header.line, title_hint(row),
+             may_have_row_names ? " If rows start with a name, read them with .row_names." : "",
              separator_hint());
     }
   }
@@ -136,11 +185,13 @@ struct Table::Contents {
   // A title can be as wide as the table. The name that was asked for is then further down.
   std::string lower_header_hint(const std::string& name) const {
     const std::string folded = fold(name);
-    for (const Record& row : rows.first(std::min(rows.size(), kSampleRecords))) {
+    for (const Record& row : Rows(rows).first(std::min(rows.size(), kSampleRecords))) {
       for (size_t column = 0; column < row.width; ++column) {
         if (fold(grid.cell(row, column)) != folded) continue;
-        return fmt::format(" Line {} has that name: if it names the columns, give the header line.",
-                           row.line);
+        return fmt::format(
+            " Line {} has that name: if it names the columns, give the header line with "
+            ".header_line.",
+            row.line);
       }
     }
     return "";
@@ -161,8 +212,9 @@ struct Table::Contents {
     if (found.empty()) {
       std::vector<std::string> some(std::min<size_t>(names.size(), 30));
       std::ranges::transform(std::span(names).first(some.size()), some.begin(), quote);
-      refuse(path, "there is no column {}. The header on line {} has {}{}.{}{}", quote(name),
-             header.line, fmt::join(some, ", "), some.size() < names.size() ? " and more" : "",
+      refuse(path, "there is no column {}. {} has {}{}.{}{}", quote(name),
+             options.no_header ? "The table" : fmt::format("The header on line {}", header.line),
+             fmt::join(some, ", "), some.size() < names.size() ? " and more" : "",
              lower_header_hint(name), separator_hint());
     }
     return found[0];
@@ -173,6 +225,7 @@ struct Table::Contents {
   }
 
   [[noreturn]] void refuse_cell(const Record& row, size_t name, std::string_view problem) const {
+    if (grid.is_empty(row)) refuse_empty_row(row.line);
     const std::string_view text = cell(row, name);
     refuse(path, "line {}, column {} ({}): {}.", row.line, positions[name] + 1, quote(names[name]),
            text.empty() ? "the cell is empty" : fmt::format("{} {}", quote(text), problem));
@@ -180,22 +233,17 @@ struct Table::Contents {
 
   double number(const Record& row, size_t name) const {
     const std::string_view text = cell(row, name);
-    const size_t column = positions[name];
-    if (grid.cell(header, column).empty()) {
-      refuse_cell(row, name,
-                  "has no name above it, and its column may hold data or row numbers. If it is "
-                  "data, name it in the header");
-    }
-    if (decimal.in_doubt[column] && could_be_thousands(text) && looks_numeric(text)) {
+    const DecimalMark decimal = decimals[positions[name]];
+    if (!decimal.is_certain && could_be_thousands(text) && looks_numeric(text)) {
       refuse_cell(row, name,
                   "is ambiguous: its mark may separate thousands or decimals. Remove "
-                  "thousands separators, or give the decimal mark");
+                  "thousands separators, or give the decimal mark with .decimal");
     }
     if (const auto value = parse_number(text, decimal.mark)) return *value;
     if (looks_numeric(text)) {
       refuse_cell(row, name,
                   fmt::format("is not a number with a decimal {}. Remove thousands "
-                              "separators, or give the decimal mark",
+                              "separators, or give the decimal mark with .decimal",
                               decimal.mark == ',' ? "comma" : "point"));
     }
     if (amount_in(text)) {
@@ -204,7 +252,7 @@ struct Table::Contents {
     const bool may_be_header = &row == rows.data() && !has_numbers(row) && !looks_missing(text);
     refuse_cell(row, name,
                 may_be_header ? "is not a number. If this line holds units, remove it; if it names "
-                                "the columns, give the header line"
+                                "the columns, give the header line with .header_line"
                               : "is not a finite number");
   }
 
@@ -212,36 +260,43 @@ struct Table::Contents {
     return looks_missing(text) && std::ranges::count(options.keep_labels, text) == 0;
   }
 
-  // What makes two labels the same: a number's value, or else the text. Past 2^53 a double cannot
-  // tell neighbours apart, so a long serial number stays text.
-  using LabelKey = std::variant<double, std::string>;
+  // Labels are the same only if they look the same, since 7.1 and 7.10 may be two sections of a
+  // law, and 07 and 7 two codes. A label's value only decides its place in the order.
+  using LabelKey = std::pair<double, std::string>;
   LabelKey label_key(const Record& row, size_t name) const {
     const std::string_view text = cell(row, name);
     if (is_missing(text)) {
-      refuse_cell(row, name, "marks a missing value. If it is a real class, keep it as a label");
+      refuse_cell(row, name,
+                  "marks a missing value. If it is a real class, keep it as a label with "
+                  ".keep_labels");
     }
-    const auto value = parse_number(text, decimal.mark);
-    if (value && std::abs(*value) < 0x1p53) return number(row, name);
-    return plain_spaces(text);
+    const auto value = parse_number(text, decimals[positions[name]].mark);
+    return {value.value_or(HUGE_VAL), plain_spaces(text)};
   }
 
   std::string path;
   CsvOptions options;
   Grid grid;
   Record header{};
-  Rows rows;
-  DecimalMark decimal{};
+  std::vector<Record> rows;
+  std::vector<std::string> headings;  // for each cell of a record; empty if it has no name
+  std::vector<DecimalMark> decimals;  // likewise
   std::vector<std::string> names;
   std::vector<size_t> positions;  // of each name in a record
   std::multimap<std::string, size_t> by_folded_name;
 };
 
-Table load_csv(const std::string& path, const CsvOptions& options) {
+Table load_csv(const std::string& path, const CsvOptions& options) try {
   if (options.decimal && options.decimal != '.' && options.decimal != ',') {
     fail<ValueError>("load_csv: the decimal mark must be a point or a comma.");
   }
   if (options.header_line.value_or(1) < 1) fail<ValueError>("load_csv: lines are counted from 1.");
+  if (options.no_header && options.row_names) {
+    fail<ValueError>("load_csv: row names are told from a header, so they need one.");
+  }
   return Table(std::make_shared<const Table::Contents>(InputFile(path), options));
+} catch (...) {
+  rethrow_for_file(path);
 }
 
 int64_t Table::rows() const { return std::ssize(contents_->rows); }

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <map>
 #include <ranges>
 #include <set>
 #include <wick/wick.hpp>
@@ -53,9 +54,13 @@ std::vector<std::string> choose_features(const data::Table& table, const Flags& 
     if (left_out.contains(name)) continue;
     if (table.is_text(name)) {
       std::cerr << "csv_mlp: leaving out " << std::quoted(name) << ", which is text.\n";
-    } else {
-      features.push_back(name);
+      continue;
     }
+    // A shuffled index looks like any measurement, but may give away the order of a sorted target.
+    if (name == "column 1" && !flags.csv.no_header) {
+      std::cerr << "csv_mlp: learning from \"column 1\". If it numbers the rows, --ignore it.\n";
+    }
+    features.push_back(name);
   }
   if (features.empty()) throw ValueError(flags.file + ": no column is left to learn from.");
   std::ranges::sort(features, {}, [](const std::string& name) { return CLI::ignore_case(name); });
@@ -70,14 +75,28 @@ Tensor read_features(const data::Table& table, const std::vector<std::string>& f
   }
 }
 
+// As labels, 1 and 1.0 are two classes. Where the numbers alone suggested classes, that is a slip.
+void require_one_spelling(const std::vector<double>& values, const std::vector<std::string>& text) {
+  std::map<double, std::string> spellings;
+  for (size_t row = 0; row < values.size(); ++row) {
+    const std::string& first = spellings.try_emplace(values[row], text[row]).first->second;
+    if (first == text[row]) continue;
+    throw FileError("the target has both " + first + " and, in row " + std::to_string(row + 1) +
+                    " of the data, " + text[row] + ". If they are one class, spell them alike.");
+  }
+}
+
 // Text is a class, and so are a few whole numbers that repeat, such as 0 and 1.
 bool looks_like_classes(const data::Table& table, const std::string& target) {
   if (table.is_text(target)) return true;
   try {
     const std::vector<double> values = table.numbers({target}, kDoubles).to_vector<double>();
     const std::set<double> distinct(values.begin(), values.end());
-    return distinct.size() <= std::min<size_t>(10, values.size() / 2) &&
-           std::ranges::all_of(distinct, [](double value) { return value == std::floor(value); });
+    const bool are_classes =
+        distinct.size() <= std::min<size_t>(10, values.size() / 2) &&
+        std::ranges::all_of(distinct, [](double value) { return value == std::floor(value); });
+    if (are_classes) require_one_spelling(values, table.text(target));
+    return are_classes;
   } catch (const FileError& error) {
     throw FileError(error.what() + std::string(" If the target is labels, add --task classify."));
   }
@@ -213,16 +232,19 @@ void run(const Flags& flags) {
   flags.load.empty() ? learn(table, flags) : predict(table, flags);
 }
 
-// The library's messages name a way out in words. This adds the flag that takes it.
+// The library's messages name a member of CsvOptions as the way out. This puts its flag there.
 std::string with_flags(std::string message) {
-  for (const auto& [words, flag] :
-       {std::pair<std::string, std::string>{"give the separator", "--separator"},
-        {"give the decimal mark", "--decimal"},
-        {"give the header line", "--header-line"},
-        {"keep it as a label", "--keep-label"},
-        {"skip or keep summary rows", "--summary-rows"}}) {
-    if (const size_t at = message.rfind(words); at != message.npos) {
-      message.insert(at + words.size(), " with " + flag);
+  for (const auto& [option, flag] :
+       std::map<std::string, std::string>{{" .separator", " --separator"},
+                                          {" .decimal", " --decimal"},
+                                          {" .header_line", " --header-line"},
+                                          {" .no_header", " --no-header"},
+                                          {" .row_names", " --row-names"},
+                                          {" .keep_labels", " --keep-label"},
+                                          {" .summary_rows", " --summary-rows"},
+                                          {" .skip_empty_rows", " --skip-empty-rows"}}) {
+    for (size_t at = message.find(option); at != message.npos; at = message.find(option)) {
+      message.replace(at, option.size(), flag);
     }
   }
   return message;
@@ -234,7 +256,7 @@ int main(int argc, char** argv) {
   Flags flags;
   CLI::App app("Learns one column of a CSV file from the others, or predicts it for new rows.");
   app.option_defaults()->always_capture_default();
-  app.add_option("file", flags.file, "The table, with a line of column names")->required();
+  app.add_option("file", flags.file, "The table")->required();
   auto* target = app.add_option("--target", flags.target, "The column to learn");
   app.add_option("--ignore", flags.ignore, "Columns not to learn from")->default_str("");
   app.add_option("--task", flags.task, "By default, it follows from the target's values")
@@ -256,9 +278,11 @@ int main(int argc, char** argv) {
       ->needs(load);
   app.add_option_function<std::string>(
          "--separator",
-         [&](const std::string& name) { flags.csv.separator = name == "tab" ? '\t' : name[0]; },
+         [&](const std::string& name) {
+           flags.csv.separator = name == "tab" ? '\t' : name == "space" ? ' ' : name[0];
+         },
          "Between cells; by default, found from the file")
-      ->check(CLI::IsMember({",", ";", "|", "tab"}));
+      ->check(CLI::IsMember({",", ";", "|", "tab", "space"}));
   app.add_option_function<std::string>(
          "--decimal", [&](const std::string& mark) { flags.csv.decimal = mark[0]; },
          "The decimal mark; likewise")
@@ -266,13 +290,18 @@ int main(int argc, char** argv) {
   app.add_option_function<int64_t>(
       "--header-line", [&](int64_t line) { flags.csv.header_line = line; },
       "The line with the column names; likewise");
+  app.add_flag("--no-header", flags.csv.no_header,
+               "The first row is data; the columns are column_1, column_2, ...");
+  app.add_flag("--row-names", flags.csv.row_names,
+               "The header has no cell for the first column, as from R's write.table");
+  app.add_flag("--skip-empty-rows", flags.csv.skip_empty_rows, "Leave out rows with no values");
   app.add_option_function<std::string>(
          "--summary-rows",
          [&](const std::string& choice) {
            flags.csv.summary_rows =
                choice == "skip" ? data::SummaryRows::skip : data::SummaryRows::keep;
          },
-         "What to do with a row such as Total; likewise")
+         "What to do with a row such as Total; by default, stop")
       ->check(CLI::IsMember({"skip", "keep"}));
   app.add_option("--keep-label", flags.csv.keep_labels,
                  "Real classes that look missing, such as NA")

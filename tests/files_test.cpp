@@ -195,6 +195,7 @@ TEST_CASE("a file too large for the memory is an error with its path") {
       {with_length("{" + entry("a", "U8", "[1073741824]", "[0,1073741824]") + "}", 8),
        [](auto& path) { load_safetensors(path); }},
       {idx_file(8, {1 << 30}, ""), [](auto& path) { load_idx(path); }},
+      {"a\n", [](auto& path) { data::load_csv(path); }},
   }));
   const Scratch scratch;
   const std::string path = scratch.write("file", header);

@@ -30,15 +30,13 @@ TEST_CASE("the same table reads the same however it was saved") {
       "leaf_size,mass,kind\n\"1,5\",1065,oak\n-2,\"0,25\",elm\n",
       "\xEF\xBB\xBFleaf_size,mass,kind\r\n1.5,1065,oak\r-2,0.25,elm\r\n",
       "\"leaf_size\";\"mass\";\"kind\"\n\"1.5\";\"1065\";\" oak\"\n\"-2\";\"0.25\";\"elm\"\n",
-      "\n leaf_size , mass, kind \n\n1.5, 1065 , oak\n  \n-2, 0.25, \"elm\"\n,,\n\n",
+      "\n leaf_size , mass, kind \n\n1.5, 1065 , oak\n  \n-2, 0.25, \"elm\"\n\n",
       "Trees, by size\n\nleaf_size,mass,kind\n1.5,1065,oak\n-2,0.25,elm\n",
-      "Trees;;\nExported:;today;\nleaf_size;mass;kind\n1,5;1065;oak\n-2;0,25;elm\n",
+      ";;\nTrees;;\nExported:;today;\n;;\nleaf_size;mass;kind\n1,5;1065;oak\n-2;0,25;elm\n",
       "leaf\u00a0size,mass\u00a0,kind\n1.5\u00a0,\u20091065,oak\u00a0\n\u00a0\n-2,0.25,\u3000elm\n",
       "sep=;\nleaf_size;mass;kind;\n1,5;1065;oak;\n-2;0,25;elm;\n",
       "Leaf Size,MASS,Kind\n+15e-1,1.065E3,oak,\n-2.,.25,elm,\n",
-      "leaf_size,mass,kind\n1.5,1065,oak\n-2,0.25,elm\n-0.5,1065.25,Total\n",
-      "kind;leaf_size;mass\noak;1,5;1065\nelm;-2;0,25\n\nSUM:;;1065,25\nAverage;-0,25;532,6\n",
-      ",leaf_size,mass,kind\n0,1.5,1065,oak\n1,-2,0.25,elm\nGrand Total,-0.5,1065.25,\n",
+      "leaf_size;mass;kind\n1,5;1065;oak\n-2;0.25;elm\n",
       ",kind,note,mass,leaf_size\n0,oak,\"two\nlines\",1065,1.5\n1,elm,,0.25,-2\n");
   CAPTURE(text);
   const data::Table table = table_of(text);
@@ -62,7 +60,8 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
       {"a,b\n1,2\n3\n4,5\n", "line 3 ends before column 2"},
       {"a,b\n1,2\n3,4,5\n6,7\n", "line 3, column 3: \"5\" has no name"},
       {"1.5,2\n3,4\n", "should name the columns"},
-      {"a\n1,5\n2,5\n", "should name the columns"},
+      {"a\n1,5\n2,5\n", "give \";\" with .separator"},
+      {"\"a\" \"b\"\n1 2\n", "If spaces divide the cells"},
       {"a,b\n", "no rows"},
       {"\n,,\n", "no table"},
       {"a,b\nkg,m\n1,2\n", "units"},
@@ -78,8 +77,8 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
       {"a\tb\n2.250\t1\n1.125\t2\n", "line 2, column 1 (\"a\"): \"2.250\" is ambiguous"},
       {"a;b;c\n2.250;0,5;1.5\n1.125;2;3.5\n", "ambiguous"},
       {"a;b\n2.250;2.0 TDI\n", "ambiguous"},
-      {"a,b\n2.250,\"1.234,5\"\n", "not a number with a decimal comma"},
-      {"a,b\n2.250,\"12,5 %\"\n", "not a number with a decimal comma"},
+      {"a,b\n2.250,\"1.234,5\"\n", "ambiguous"},
+      {"a,b\n2.250,\"12,5 %\"\n", "ambiguous"},
       {"a,b\n12.5%,x\n", "sign or unit"},
       {"Sales, by year\na,b\n1,2\n", "Line 2 has that name: if it names the columns, give"},
       {"Sales, by year, net\na,b\n1,2\n3,4\n", "If line 1 is a title, give the header line"},
@@ -87,7 +86,7 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
       {"Lab, May\na;b, cm\nx;1,5\ny;2,5\n", "If \";\" divides the cells, give the separator"},
       {"a,b\n\"1,234\",x\n", "thousands"},
       {"a;b\n1\u00a0234,5;0,5\n", "thousands"},
-      {"a;b\n1.234;0,5\n", "not a number with a decimal comma"},
+      {"a;b\n1.234;x\n0,5;y\n", "not a number with a decimal comma"},
       {"a,b\n1,caf\xe9\n", "line 2 has another encoding"},
       {"\xff\xfe"
        "a\0,\0b\0"s,
@@ -97,12 +96,12 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
   CHECK_THROWS_WITH(column_a(text), Mentions(cause));
 }
 
-TEST_CASE("evidence elsewhere in the file, or an option, settles a doubt") {
-  CHECK(column_a("a;b\n1,125;0,5\n") == std::vector{1.125F});
+TEST_CASE("evidence in the same column, or an option, settles a doubt") {
+  CHECK(column_a("a;b\n1,125;x\n0,5;y\n") == std::vector{1.125F, 0.5F});
   CHECK(column_a("a;b\n1.125;x\n", {.decimal = '.'}) == std::vector{1.125F});
   CHECK(column_a("a\n1,5\n", {.separator = ';'}) == std::vector{1.5F});
   CHECK(column_a("A \"title\na,2020\n1,2\n", {.header_line = 2}) == std::vector{1.0F});
-  CHECK(column_a("a\tb\n950\t0.5\n1.125\t2\n") == std::vector{950.0F, 1.125F});
+  CHECK(column_a("a,b\n950,0.5\n1.125,2\n") == std::vector{950.0F, 1.125F});
   CHECK(column_a("a,b\n2.250,1\n1.125,2\n") == std::vector{2.25F, 1.125F});
   CHECK(column_a("a,b\n2.250,\"1, 2\"\n1.125,1.2.2024\n") == std::vector{2.25F, 1.125F});
   CHECK(column_a("a\tb\n2.5\t1,2\n1.125\tx\n") == std::vector{2.5F, 1.125F});
@@ -111,10 +110,98 @@ TEST_CASE("evidence elsewhere in the file, or an option, settles a doubt") {
   CHECK(column_a("A,a\n1,2\n") == std::vector{2.0F});
 }
 
+TEST_CASE("another column never chooses the decimal mark") {
+  const std::string text =
+      GENERATE(as<std::string>(), "a,ages\n\"52,300\",\"3,5\"\n\"61,250\",\"12\"\n",
+               "a,ages\n\"52,300\",3.5\n\"61,250\",12\n", "a;ages\n52,300;3,5\n61,250;12\n",
+               "a;version\n52.300;3.5\n61.250;12\n", "a\tprice\n52,300\t3,5 €\n950\t12 €\n");
+  CAPTURE(text);
+  CHECK_THROWS_WITH(column_a(text), Mentions("line 2, column 1", "thousands", ".decimal"));
+  const char mark = text.find("52.300") == text.npos ? ',' : '.';
+  CHECK(column_a(text, {.decimal = mark}).front() == 52.3F);
+}
+
+TEST_CASE("a first row that may be data is refused, and no_header reads it") {
+  const auto [text, first] = GENERATE(table<std::string, std::string>({
+      {"red,small,round,1.5\nblue,big,flat,2\ngreen,tiny,long,3\n", "red"},
+      {"yes\tsee you\nno\twin a prize\nyes\tat five\n", "yes"},
+      {"1.5,2,\n3,4,\n5,7,\n", "1.5"},
+      {"0;2,5\n1;4\n2;7\n", "0"},
+      {"oak,?\nelm,4\nash,7\n", "oak"},
+      {"oak,$12\nelm,$4\nash,$7\n", "oak"},
+      {"2024-01-31,oak\n2024-02-01,elm\n2024-02-02,ash\n", "2024-01-31"},
+      {"oak,,tall\nelm,green,low\nash,grey,wide\n", "oak"},
+      {"1,,3\n4,5,6\n7,8,8\n", "1"},
+      {"7\n8\n9\n", "7"},
+  }));
+  CAPTURE(text);
+  CHECK_THROWS_WITH(table_of(text), Mentions("line ", ".no_header", ".header_line"));
+  const data::Table table = table_of(text, {.no_header = true});
+  CHECK(table.rows() == 3);
+  CHECK(table.text("column 1").front() == first);
+}
+
+TEST_CASE("a table with no header has numbered columns, and rows of one length") {
+  const data::Table table = table_of("0,2,\n1,4,\n", {.no_header = true});
+  CHECK(table.columns() == Strings{"column 1", "column 2"});
+  CHECK(equal(table.numbers({"column_2", "column_1"}), tensor({{2.0, 0.0}, {4.0, 1.0}})));
+  CHECK(table_of("Title\n1,2\n", {.header_line = 2, .no_header = true}).rows() == 1);
+  CHECK_THROWS_WITH(table_of("1,2\n3,4,5\n", {.no_header = true}), Mentions("line 2 has 3 cells"));
+  CHECK_THROWS_WITH(table_of("1,2\n3\n", {.no_header = true}), Mentions("line 2 ends before"));
+}
+
+TEST_CASE("names that only resemble data are names, if need be by header_line") {
+  CHECK(table_of("RI,Na,1/22/20\n1.5,13,7\n").columns() == Strings{"RI", "Na", "1/22/20"});
+  CHECK(table_of("Trees\nname,city,kind\nIda,Rome,oak\n").rows() == 1);
+  CHECK(table_of("land,2020\nPeru,33\n", {.header_line = 1}).columns() == Strings{"land", "2020"});
+}
+
+TEST_CASE("a header that is one cell short, as R writes it, is refused until row_names is given") {
+  const auto [text, columns] = GENERATE(table<std::string, Strings>({
+      {"\"a\",\"b\"\n\"1\",1.5,\"oak\"\n\"2\",2.5,\"elm\"\n", {"a", "b"}},
+      {"a\tb\nIda\t1.5\toak\nBo\t2.5\telm\n", {"column 1", "a", "b"}},
+      {"a,b\nIda,tall,oak\nBo,low,elm\n", {"column 1", "a", "b"}},
+      {"b\nIda,oak\nBo,elm\n", {"column 1", "b"}},
+  }));
+  CAPTURE(text);
+  CHECK_THROWS_WITH(table_of(text), Mentions("line 1", ".row_names"));
+  CHECK_THROWS_WITH(table_of(text, {.header_line = 1}), Mentions("line 2", ".row_names"));
+  const data::Table table = table_of(text, {.row_names = true});
+  CHECK(table.columns() == columns);
+  CHECK(table.text("b") == Strings{"oak", "elm"});
+  CHECK(column_a("\"a\"\n\"1\" 1.5\n", {.separator = ' ', .row_names = true}) == std::vector{1.5F});
+}
+
+TEST_CASE("an empty row is a row of gaps, until it is skipped") {
+  const auto [text, line] = GENERATE(table<std::string, std::string>({
+      {"a,b\n1,2\n,\n3.5,9\n", "line 3"},
+      {"a,b\n,\n1,2\n3.5,9\n", "line 2"},
+      {"a;b\r\n1;2\r\n3,5;9\r\n;\r\n", "line 4"},
+      {"a\tb\n1\t2\n\t\n3.5\t9\n", "line 3"},
+      {"a\n1\n\"\"\n3.5\n", "line 3"},
+  }));
+  CAPTURE(text);
+  CHECK(table_of(text).rows() == 3);
+  CHECK_THROWS_WITH(column_a(text), Mentions(line, ".skip_empty_rows"));
+  CHECK_THROWS_WITH(table_of(text).labels("a"), Mentions(line, ".skip_empty_rows"));
+  CHECK(column_a(text, {.skip_empty_rows = true}) == std::vector{1.0F, 3.5F});
+}
+
+TEST_CASE("a blank line between the rows of one column may be a missing value") {
+  CHECK_THROWS_WITH(table_of("a\r\n1\r\n\r\n2\r\n"), Mentions("line 3", ".skip_empty_rows"));
+  CHECK(column_a("a\n1\n\n2\n", {.skip_empty_rows = true}) == std::vector{1.0F, 2.0F});
+  CHECK(column_a("\r\na\r\n1\r\n2\r\n\r\n") == std::vector{1.0F, 2.0F});
+}
+
 TEST_CASE("a row that may be a summary is refused until it is skipped or kept") {
   const auto [rows, place, count] = GENERATE(table<std::string, std::string, int64_t>({
       {"x,2\ny,3\nz,4\nTotal,10\n", "line 5, column 1: \"Total\"", 4},
-      {"x,2\ny,3\nz,4\nTotal,9\nMax,4\n", "line 6, column 1: \"Max\"", 5},
+      {"x,2\ny,3\nz,4\nTotal,9\n", "line 5, column 1: \"Total\"", 4},
+      {"x,2\ny,3\nMax,4\nTotal (kg),9\n", "line 5", 4},
+      {"x,2\ny,3\nAverage,4\nTotal,9\n", "line 5", 4},
+      {"x,2\ny,3\nz,4\nSUM:,9\nAverage,3\nMax,4\n", "The same goes for line 6, 7.", 6},
+      {"x,2\ny,3\nz,4\nmean,3\n", "line 5", 4},
+      {"x,2\ny,3\nz,4\nИтого,9\n", "line 5, column 2", 4},
       {"Total,9\nx,2\ny,3\nz,4\n", "line 2", 4},
       {"x,2\ny,3\nNorth Total,5\nz,4\nSouth Total,4\nGrand Total,9\n", "line 4", 6},
       {"x,2\ny,3\nSubtotal,5\nz,4\nSubtotal,4\n", "line 4", 5},
@@ -122,12 +209,18 @@ TEST_CASE("a row that may be a summary is refused until it is skipped or kept") 
   }));
   const std::string text = "name,a\n" + rows;
   CAPTURE(text);
-  CHECK_THROWS_WITH(table_of(text), Mentions(place, "skip or keep summary rows"));
+  CHECK_THROWS_WITH(table_of(text), Mentions(place, ".summary_rows"));
   CHECK(column_a(text, {.summary_rows = data::SummaryRows::skip}) == std::vector{2.0F, 3.0F, 4.0F});
   CHECK(table_of(text, {.summary_rows = data::SummaryRows::keep}).rows() == count);
 }
 
 TEST_CASE("data that only resembles a summary is data") {
+  const std::string last = GENERATE("Max", "Min", "Count", "Average", "Total Recall");
+  const std::string ages = "name,a\nIda,28\nBo,35\nCy,31\nDi,26\n" + last + ",30\n";  // the mean
+  CHECK(column_a(ages) == std::vector{28.0F, 35.0F, 31.0F, 26.0F, 30.0F});
+  CHECK(table_of(ages, {.summary_rows = data::SummaryRows::skip}).rows() ==
+        (last == "Average" ? 4 : 5));
+  CHECK(table_of("a,pooling\n3,sum\n1,mean\n5,first\n").rows() == 3);
   CHECK(table_of("a,grade\n3,average\n1,poor\n5,good\n3,average\n").rows() == 4);
   CHECK(table_of("a,film\n1979,Alien\n1990,Total Recall\n1995,Heat\n").rows() == 3);
   CHECK(table_of("a,eclipse\n7,total\n").rows() == 1);
@@ -138,11 +231,14 @@ TEST_CASE("an unnamed first column is left out only if it numbers the rows") {
   const auto with_first = [](const Strings& cells) {
     return table_of(",a\n" + cells[0] + ",7\n" + cells[1] + ",8\n" + cells[2] + ",9\n");
   };
-  for (const Strings& index :
-       {Strings{"0", "1", "2"}, {"1", "2", "3"}, {"14", "0", "5"}, {"", "", ""}}) {
+  for (const Strings& index : {Strings{"0", "1", "2"}, {"1", "2", "3"}, {"", "", ""}}) {
     CHECK(with_first(index).columns() == Strings{"a"});
   }
   for (const Strings& cells : {Strings{"oak", "elm", "ash"},
+                               {"23", "35", "41"},
+                               {"2", "0", "1"},
+                               {"2", "3", "4"},
+                               {"00", "01", "02"},
                                {"0.5", "1.5", "2"},
                                {"1", "0", "1"},
                                {"3750", "3800", "3250"},
@@ -152,8 +248,9 @@ TEST_CASE("an unnamed first column is left out only if it numbers the rows") {
     CHECK(table.columns() == Strings{"column 1", "a"});
     CHECK(table.text("column 1") == cells);
     CHECK(equal(table.numbers({"a"}).flatten(), tensor({7.0, 8.0, 9.0})));
-    CHECK_THROWS_WITH(table.numbers(table.columns()), Mentions("line 2", cells[0], "name it"));
   }
+  const data::Table ages = table_of(",weight\n23,60.5\n35,72\n");
+  CHECK(equal(ages.numbers(ages.columns()), tensor({{23.0, 60.5}, {35.0, 72.0}})));
 }
 
 TEST_CASE("neither titles nor cells mislead the search for the separator") {
@@ -179,15 +276,16 @@ TEST_CASE("a missing label is not a class") {
   CHECK(table_of(text, {.keep_labels = {mark}}).labels("b").classes == Strings{mark, "x"});
 }
 
-TEST_CASE("labels that are the same number, or differ only in the kind of space, are one class") {
-  const auto [indices, classes] = table_of("a\n1.0\n10\n1\n2\n-0\n0\nother\n").labels("a");
-  CHECK(classes == Strings{"0", "1", "2", "10", "other"});
-  CHECK(equal(indices, tensor({1, 3, 1, 2, 0, 0, 4})));
+TEST_CASE("labels are one class only if they look the same, and numbers sort by value") {
+  const auto [indices, classes] = table_of("a\nA\n10\n7.10\n7\n07\n7.1\n7\n").labels("a");
+  CHECK(classes == Strings{"07", "7", "7.1", "7.10", "10", "A"});
+  CHECK(equal(indices, tensor({5, 4, 3, 1, 0, 2, 1})));
 
   const auto classes_of = [](const std::string& text) {
     return table_of(text).labels("a").classes;
   };
-  CHECK(classes_of("a;b\n1,0;x\n1;x\n") == Strings{"1"});
+  CHECK(classes_of("a;b\n1,0;x\n1;x\n") == Strings{"1", "1,0"});
+  CHECK(classes_of("a\n1e3\n1000\n1.000\n+1\n") == Strings{"+1", "1.000", "1000", "1e3"});
   CHECK(classes_of("a\nred oak\u00a0\nred\u00a0oak\n\u200bred oak\n") == Strings{"red oak"});
   CHECK(classes_of("a\n9007199254740992\n9007199254740993\n").size() == 2);
 }
@@ -232,4 +330,12 @@ TEST_CASE("a saved table reads back exactly, and its text stays text") {
   CHECK(data::to_csv({{"=h", Strings{"=1+1", " @x", "-a", "+b"}}}) ==
         "\"'=h\"\n\"'=1+1\"\n\"' @x\"\n\"'-a\"\n\"'+b\"\n");
   CHECK_THROWS_WITH(data::to_csv({{"a", labels}, {"b", ones({3})}}), Mentions("has 3 rows"));
+}
+
+TEST_CASE("the apostrophe that guards a formula comes off again, and no other does") {
+  const Strings text{"+ve", "-ve", "=1+1", "@home", "'+ve", "''=x", "'-5", "-5", "'tis", "'", ""};
+  const data::Table table = table_of(data::to_csv({{"+a", text}, {"b", text}}));
+  CHECK(table.text("+a") == text);
+  CHECK(table_of(data::to_csv({{"a", text}})).text("a") == text);
+  CHECK(table_of("sign\n'+'\n'+ve\n").text("sign") == Strings{"'+'", "'+ve"});
 }

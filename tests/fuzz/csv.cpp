@@ -24,6 +24,13 @@ void read_columns(const data::Table& table) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   fuzz::feed(bytes, size, [](const std::string& path) { read_columns(data::load_csv(path)); });
+  fuzz::feed(bytes, size, [](const std::string& path) {
+    read_columns(data::load_csv(path, {.no_header = true, .skip_empty_rows = true}));
+  });
+  fuzz::feed(bytes, size, [](const std::string& path) {
+    read_columns(
+        data::load_csv(path, {.summary_rows = data::SummaryRows::skip, .row_names = true}));
+  });
   return fuzz::feed(bytes, size, [](const std::string& path) {
     read_columns(data::load_csv(path, {.separator = ';', .decimal = ',', .header_line = 2}));
   });

@@ -6,6 +6,7 @@
 //
 // Cells stay text until a column is asked for, so a column of notes does no harm. A cell that is
 // not what was asked for is a FileError that gives its line and column: it never becomes 0 or NaN.
+// A file that can mean two things is a FileError too, which names the option that settles it.
 #pragma once
 
 #include <variant>
@@ -13,17 +14,20 @@
 
 namespace wick::data {
 
-// What to do with a row that seems to sum up others, such as a Total. With no choice made, it is
-// skipped if its place, its caption and its numbers all agree, and is otherwise an error.
+// What to do with a row that seems to sum up others, such as a Total. With no choice made, such a
+// row is an error.
 enum class SummaryRows : std::uint8_t { skip, keep };
 
 // What is optional is worked out from the file unless it is given.
 struct CsvOptions {
-  std::optional<char> separator{};         // comma, semicolon, tab or |
+  std::optional<char> separator{};         // comma, semicolon, tab or |; a space only if given
   std::optional<char> decimal{};           // point or comma
   std::optional<int64_t> header_line{};    // counted from 1; the lines above it are skipped
   std::vector<std::string> keep_labels{};  // real labels that look missing, as NA for Namibia
   std::optional<SummaryRows> summary_rows{};
+  bool no_header = false;  // the first row is data, and the columns are "column 1", "column 2", ...
+  bool row_names = false;  // the header has no cell for the first column, as from R's write.table
+  bool skip_empty_rows = false;  // a row such as ",," is spacing, and not a row of missing values
 };
 
 struct Labels {
@@ -35,8 +39,8 @@ class Table {
  public:
   int64_t rows() const;
 
-  // An unnamed first column is left out if it holds row numbers, and is otherwise "column 1".
-  // That can be read as text, but needs a name in the file before its numbers are believed.
+  // An unnamed first column is left out if it counts the rows from 0 or 1, and is otherwise
+  // "column 1".
   const std::vector<std::string>& columns() const;
 
   // The file's spelling of `name`. Short of an exact match, ASCII letter case does not count, nor
@@ -47,7 +51,7 @@ class Table {
   bool is_text(const std::string& name) const;
 
   std::vector<std::string> text(const std::string& name) const;  // as written, less outer spaces
-  Labels labels(const std::string& name) const;                  // 1 and 1.0 are the same class
+  Labels labels(const std::string& name) const;                  // 7, 07 and 7.0 are three classes
 
   // [rows, names.size()], as float32 or, if asked, float64.
   Tensor numbers(const std::vector<std::string>& names, const TensorOptions& options = {}) const;
@@ -68,7 +72,7 @@ struct Column {
 };
 
 // Commas, decimal points and UTF-8. Text that a spreadsheet would run as a formula gets a ' before
-// it, which is a spreadsheet's own way of saying "this is text".
+// it, which is a spreadsheet's own way of saying "this is text". load_csv takes it off again.
 std::string to_csv(const std::vector<Column>& columns);
 void save_csv(const std::string& path, const std::vector<Column>& columns);
 
