@@ -5,6 +5,8 @@
 #include "gpt.hpp"
 
 #include <CLI/CLI.hpp>
+#include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -27,7 +29,8 @@ struct Flags {
 
 std::string read_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw FileError("cannot read " + path);
+  if (!file) throw FileError(path + ": cannot open it: " + std::strerror(errno) + ".");
+  if (std::filesystem::is_directory(path)) throw FileError(path + ": this is a folder.");
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
@@ -71,16 +74,38 @@ void train(const Flags& flags) {
   std::cout << '\n';
 }
 
-gpt::Model load_published(const std::string& folder) {
-  const auto json = nlohmann::json::parse(read_file(folder + "/config.json"));
-  if (json.value("model_type", "") != "gpt2" ||
-      json.value("activation_function", "gelu_new") != "gelu_new" ||
-      !json.value("tie_word_embeddings", true) || !json.value("scale_attn_weights", true) ||
-      json.value("scale_attn_by_inverse_layer_idx", false)) {
-    throw ValueError(folder + "/config.json does not describe a plain GPT-2");
+gpt::Config read_config(const std::string& path) {
+  const auto refusal = [&](const std::string& cause) { return FileError(path + ": " + cause); };
+  const auto json = nlohmann::json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) throw refusal("it is not valid JSON, or holds no object.");
+  const auto field = [&](const std::string& key) { return json.value(key, nlohmann::json()); };
+
+  // Other values of these would need code that gpt.hpp does not have.
+  const nlohmann::json plain{{"activation_function", "gelu_new"},
+                             {"tie_word_embeddings", true},
+                             {"scale_attn_weights", true},
+                             {"scale_attn_by_inverse_layer_idx", false}};
+  if (field("model_type") != "gpt2") throw refusal("its model_type must be \"gpt2\".");
+  for (const auto& [key, value] : plain.items()) {
+    if (json.value(key, value) == value) continue;
+    throw refusal("this is not a plain GPT-2, whose " + key + " is " + value.dump() + ".");
   }
-  gpt::Model model({json.at("vocab_size"), json.at("n_positions"), json.at("n_embd"),
-                    json.at("n_head"), json.at("n_layer"), json.at("layer_norm_epsilon")});
+
+  const auto size = [&](const std::string& key) {
+    const nlohmann::json value = field(key);
+    if (value.is_number_integer() && value > 0 && value <= INT32_MAX) return value.get<int64_t>();
+    throw refusal("its " + key + " must be a whole number from 1 to 2^31 - 1.");
+  };
+  const nlohmann::json eps = field("layer_norm_epsilon");
+  if (!eps.is_number() || eps < 0) throw refusal("its layer_norm_epsilon must be 0 or more.");
+  const gpt::Config config{size("vocab_size"), size("n_positions"), size("n_embd"),
+                           size("n_head"),     size("n_layer"),     eps};
+  if (config.width % config.heads != 0) throw refusal("its n_head must divide its n_embd.");
+  return config;
+}
+
+gpt::Model load_published(const std::string& folder) {
+  const gpt::Config config = read_config(folder + "/config.json");
 
   // The files also hold each layer's causal mask, and sometimes the embedding a second time.
   StateDict weights;
@@ -90,8 +115,18 @@ gpt::Model load_published(const std::string& folder) {
       continue;
     weights.set(name.starts_with("transformer.") ? name.substr(name.find('.') + 1) : name, tensor);
   }
-  model.load_state_dict(weights);
-  return model;
+
+  try {
+    // A mistyped n_layer would otherwise fill the memory, one small layer at a time.
+    if (config.layers > std::ssize(weights)) throw ValueError("n_layer is too large.");
+    gpt::Model model(config);
+    model.load_state_dict(weights);
+    return model;
+  } catch (const Error& error) {
+    throw FileError(
+        folder +
+        "/config.json: cannot load model.safetensors into what it describes: " + error.what());
+  }
 }
 
 void continue_tokens(const Flags& flags) {
