@@ -1,42 +1,7 @@
 // Checkpoints: a resumed run is the same run, and a file that does not fit changes nothing.
 #include "scratch.hpp"
+#include "stored/run.hpp"
 #include "testing.hpp"
-
-namespace {
-
-// A run with every kind of state: weights, moments, a schedule, dropout and a shuffle.
-struct Run {
-  explicit Run(const std::string& path)
-      : checkpoint(path, {{"model", net},
-                          {"optimizer", adam},
-                          {"schedule", schedule},
-                          {"position", position},
-                          {"curve", curve}}) {}
-
-  void train_until(int64_t steps) {
-    const data::Dataset train{linspace(-1, 1, 28).view({14, 2}), arange(14) % 3};
-    while (curve.steps() < steps) {
-      for (auto [x, y] : train.batches(4, {.shuffle = true, .position = &position})) {
-        adam.zero_grad();
-        const Tensor loss = nn::cross_entropy(net(x), y);
-        loss.backward();
-        adam.step();
-        schedule.step();
-        curve.add(loss);
-        if (curve.steps() == steps) break;
-      }
-    }
-  }
-
-  nn::Sequential net{nn::Linear(2, 8), nn::Dropout(0.5), nn::Linear(8, 3)};
-  optim::Adam adam{net.parameters(), {.lr = 0.1}};
-  optim::CosineAnnealingLR schedule{adam, {.T_max = 12}};
-  data::Position position;
-  data::Curve curve{"loss"};
-  data::Checkpoint checkpoint;
-};
-
-}  // namespace
 
 TEST_CASE("a run resumed after any step ends bit for bit where an unbroken one does") {
   const int stop_after = GENERATE(0, 1, 3, 4, 5, 9);  // an epoch is 4 steps

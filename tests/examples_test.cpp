@@ -1,4 +1,5 @@
-// The two examples that use files, run as a user runs them: as processes, which can be killed.
+// The examples that use files, run as a user runs them: as processes, which can be killed. Also
+// the files that earlier versions wrote (stored/README.md).
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -10,6 +11,7 @@
 #include <thread>
 
 #include "scratch.hpp"
+#include "stored/run.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -21,6 +23,10 @@ std::string path_in(const char* variable, const std::string& name) {
 }
 
 std::string penguins() { return path_in("WICK_SAMPLE_DATA", "penguins.csv"); }
+
+std::string stored(const std::string& name) {
+  return path_in("WICK_SAMPLE_DATA", "../../tests/stored/" + name);
+}
 
 // Starts a built example. All that it prints goes to the file "log".
 pid_t start(const Scratch& scratch, std::vector<std::string> words) {
@@ -113,7 +119,8 @@ TEST_CASE("csv_mlp classifies, and predicts new rows by column name") {
   run(scratch, {"csv_mlp", birds, "--load", model, "--output", scratch.path("out.csv")});
   const data::Table out = data::load_csv(scratch.path("out.csv"));
   CHECK(out.text("predicted_species") == std::vector<std::string>{"Gentoo", "Adelie"});
-  CHECK(out.text("tag") == std::vector<std::string>{"'=a", "b"});
+  CHECK(out.text("tag") == std::vector<std::string>{"=a", "b"});
+  CHECK_THAT(scratch.read("out.csv"), Mentions("\"'=a\""));
 
   const std::string before = scratch.read("birds.csv");
   run(scratch, {"csv_mlp", birds, "--load", model, "--output", birds}, 1);
@@ -140,7 +147,10 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
           {"a,b,y\nNaN,1,2\nNaN,3,4\n", "line 2, column 1", "--ignore", "a"},
           {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 2, column 2", "--ignore", "b"},
           {"a,y\n1,p\n2,q\n4,Total\n", "line 4, column 2", "--summary-rows", "skip"},
-          {",a,y\n0.5,1,2\n1.5,3,4\n", "line 2, column 1", "--ignore", "column 1"},
+          {"a,y\n1,2\n,\n3,4\n", "line 3", "--skip-empty-rows", ""},
+          {"a,y\nIda,1,2\nBo,3,4\n", "line 1", "--row-names", ""},
+          {"\"a\" \"y\"\n1 2\n3 4\n", "line 1", "--separator", "space"},
+          {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "1 and, in row 4 of the data, 1.0", "--task", "classify"},
           {"Sales report, by year\na,y\n1,2\n3,4\n", "Line 2", "--header-line", "2"},
           {"Lab, May\na, cm;y\n1,5;p\n2,5;q\n", "\";\"", "--separator", ";"},
       }));
@@ -148,7 +158,28 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
   const Scratch scratch;
   const std::string file = scratch.write("table.csv", text);
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}, 1), Mentions(place, flag));
-  run(scratch, {"csv_mlp", file, "--target", "y", flag, value});
+  run(scratch, {"csv_mlp", file, "--target", "y", value.empty() ? flag : flag + "=" + value});
+}
+
+TEST_CASE("csv_mlp learns from, and predicts for, every row of a table with no header") {
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", "1,oak\n2,oak\n3,oak\n8,elm\n9,elm\n");
+  const std::string model = scratch.path("model");
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "oak"}, 1),
+             Mentions("line 1", "--no-header"));
+  CHECK_THAT(
+      run(scratch, {"csv_mlp", file, "--no-header", "--target", "column_2", "--save", model}),
+      Mentions("4 training and 1 test rows"));
+  const std::string row = scratch.write("row.csv", "9\n");
+  CHECK(run(scratch, {"csv_mlp", row, "--no-header", "--load", model}) ==
+        "\"column 1\",\"predicted_column 2\"\n\"9\",\"elm\"\n");
+}
+
+TEST_CASE("csv_mlp says that it learns from an unnamed first column") {
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", ",a,y\n23,1,2\n35,3,4\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
+             Mentions("learning from \"column 1\"", "2 features"));
 }
 
 TEST_CASE("csv_mlp names a class that looks like a slip") {
@@ -156,4 +187,71 @@ TEST_CASE("csv_mlp names a class that looks like a slip") {
   const std::string file = scratch.write("table.csv", "a,y\n1,Oak\n2,Oak\n3,oak\n4,oak\n5,Oak.\n");
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
              Mentions("\"oak\" differs from another only in case", "\"Oak.\" has only one row"));
+}
+
+TEST_CASE("gpt names the path and the cause of a bad config.json") {
+  const auto [from, to, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"}", "", "not valid JSON"},
+      {"\"gpt2\"", "2", "model_type"},
+      {"{", R"({"tie_word_embeddings": "yes", )", "tie_word_embeddings"},
+      {"n_layer", "layers", "n_layer must be a whole number"},
+      {"8", "\"8\"", "n_embd must be a whole number"},
+      {"8", "8.5", "n_embd must be a whole number"},
+      {"3", "-3", "vocab_size must be a whole number"},
+      {"8", "9", "n_head must divide"},
+      {"1e-5", "null", "layer_norm_epsilon"},
+      {"1,", "1000000000,", "n_layer is too large"},
+      {"8", "8", "'wte.weight' is missing"},
+  }));
+  std::string config = R"({"model_type": "gpt2", "vocab_size": 3, "n_positions": 4, "n_embd": 8,
+                           "n_head": 2, "n_layer": 1, "layer_norm_epsilon": 1e-5})";
+  config.replace(config.find(from), from.size(), to);
+  const Scratch scratch;
+  const std::string path = scratch.write("config.json", config);
+  save_safetensors(scratch.path("model.safetensors"), {{"ln_f.bias", zeros({8})}});
+  CHECK_THAT(run(scratch, {"gpt", "--device", "cpu", "continue", scratch.folder(), "1"}, 1),
+             Mentions(path, cause));
+}
+
+TEST_CASE("a checkpoint of 0.1.0 opens whole, and its run goes on to the same weights") {
+  const std::string path = stored("0.1.0-checkpoint.safetensors");
+  Run resumed(path);
+  resumed.checkpoint.load();
+
+  const StateDict saved = load_safetensors(path);
+  const auto check_part = [&](const std::string& name, const StateDict& part) {
+    for (const auto& [key, value] : saved.under(name)) CHECK_THAT(part[key], Equals(value));
+  };
+  check_part("model.", resumed.net.state_dict());
+  check_part("optimizer.", resumed.adam.state_dict());
+  check_part("schedule.", resumed.schedule.state_dict());
+  check_part("position.", resumed.position.state_dict());
+  CHECK(resumed.curve.steps() == 602);
+  CHECK(resumed.curve.values() == saved["curve.values"].narrow(0, 0, 301).to_vector<double>());
+
+  resumed.train_until(612);
+  const StateDict expected = load_safetensors(stored("0.1.0-weights.safetensors"));
+  for (const auto& [name, weight] : resumed.net.state_dict()) {
+    CHECK_THAT(weight, AllClose(expected[name], 1e-5));
+  }
+}
+
+TEST_CASE("a csv_mlp model of 0.1.0 predicts what it did") {
+  const Scratch scratch;
+  const data::Table then = data::load_csv(stored("0.1.0-predictions.csv"));
+  std::vector<data::Column> birds;
+  for (const std::string& name : then.columns()) {
+    if (!name.starts_with("predicted_")) birds.push_back({name, then.text(name)});
+  }
+  data::save_csv(scratch.path("birds.csv"), birds);
+  const auto predict = [&](const std::string& model) {
+    run(scratch, {"csv_mlp", scratch.path("birds.csv"), "--load", stored(model), "--output",
+                  scratch.path("out.csv")});
+    return data::load_csv(scratch.path("out.csv"));
+  };
+
+  CHECK(predict("0.1.0-species.safetensors").text("predicted_species") ==
+        then.text("predicted_species"));
+  CHECK_THAT(predict("0.1.0-mass.safetensors").numbers({"predicted_body_mass_g"}),
+             AllClose(then.numbers({"predicted_body_mass_g"})));
 }
