@@ -26,6 +26,16 @@ Tensor as_addend(const Tensor& mask, bool allowed_is) {
 
 Tensor plus(const Tensor& maybe, const Tensor& x) { return maybe.defined() ? maybe + x : x; }
 
+// q k' + mask, and -inf wherever the mask is, whatever the key there holds.
+Tensor masked_scores(const Tensor& q, const Tensor& k, const Tensor& mask) {
+  if (!mask.defined() || promote_types(q.dtype(), mask.dtype()) == q.dtype()) {
+    return product(q, k, {.b = true}, mask, Addend::mask);
+  }
+  // The mask is wider than the product. Rounded to bfloat16, float32's lowest value is -inf, and a
+  // row of those would have a softmax of NaN. So the sum is made in the mask's dtype.
+  return where(mask == -INFINITY, mask, product(q, k, {.b = true}) + mask);
+}
+
 }  // namespace
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -42,24 +52,44 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   // Scores in 16 bits would overflow, so they are widened, unless autocast has the choice.
   const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
 
-  Tensor mask;
-  if (options.is_causal) {
-    mask = full({query.size(-2), key.size(-2)}, -INFINITY, {.device = query.device()}).triu(1);
-  }
-  // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it after.
-  Tensor is_blind;
-  if (options.attn_mask.defined()) {
-    mask = plus(mask, as_addend(options.attn_mask, true));
-    is_blind = (mask == -INFINITY).all(-1, true);
-    mask = where(is_blind, 0, mask);
-  }
-
   // Without the scale, a score's variance would grow with the number of features, and the softmax
   // would start out too sharp to learn.
   const double scale = options.scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
-  const Tensor scores = product(prepared(query) * scale, prepared(key), {.b = true}, mask);
-  const Tensor y = product(dropout(scores.softmax(-1), options.dropout_p), prepared(value), {});
+  const Tensor q = autocast(prepared(query) * scale);
+  Tensor k = prepared(key);
+  Tensor v = prepared(value);
+
+  Dims shape = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
+  shape.push_back(q.size(-2));
+  shape.push_back(k.size(-2));
+  Tensor mask;
+  if (options.is_causal) mask = full(shape.last(2), -INFINITY, options_of(q)).triu(1);
+
+  Tensor is_blind;
+  if (const Tensor& given = options.attn_mask; given.defined()) {
+    if (!broadcasts_to(given.shape(), shape)) {
+      fail<ShapeError>("the mask {} does not broadcast to the scores {}.", given.shape(), shape);
+    }
+    const Tensor addend = as_addend(given, true);
+    mask = plus(mask, given.dtype() == DType::bool_ ? addend.to(q.dtype()) : addend);
+    while (mask.dim() < 2) mask = mask.unsqueeze(0);
+    const Tensor is_hidden = mask == -INFINITY;
+
+    // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that no query may
+    // see is set to 0, and its value too.
+    const Tensor is_padding = is_hidden.all(-2).unsqueeze(-1);
+    k = where(is_padding, 0, k);
+    v = where(is_padding, 0, v);
+
+    // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it
+    // after.
+    is_blind = is_hidden.all(-1, true);
+    mask = where(is_blind, 0, mask);
+  }
+
+  const Tensor weights = dropout(masked_scores(q, k, mask).softmax(-1), options.dropout_p);
+  const Tensor y = product(weights.to(q.dtype()), v, {});
   return op.result((is_blind.defined() ? where(is_blind, 0, y) : y).to(query.dtype()));
 }
 

@@ -122,3 +122,43 @@ TEST_CASE("an infinite pixel reaches only the weights that saw it") {
   const Tensor w = ones({1, 1, 2, 2}).requires_grad_();
   CHECK_THAT(grad(nn::conv2d(x, w).sum(), {w})[0][0][0], Equals({{4.0, kInf}, {4.0, 4.0}}));
 }
+
+TEST_CASE("a finite mask stays finite, however narrow the scores are") {
+  const Tensor values = tensor({{1.0, 2.0}, {3.0, 6.0}});
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const AutocastGuard autocast(GENERATE(false, true));
+  const Tensor mask = full_lowest({2, 2}, {dtype});
+  mask.set({1, 1}, 0);
+  CHECK_THAT(nn::scaled_dot_product_attention(eye(2), eye(2), values, {.attn_mask = mask}),
+             Equals({{2, 4}, {3, 6}}));
+}
+
+TEST_CASE("a key that a query may not see cannot spoil its result") {
+  const Tensor values = tensor({{1.0, 2.0}, {3.0, 6.0}});
+  const AutocastGuard autocast(GENERATE(false, true));
+  const Tensor keys = tensor({{1.0, 0.0}, {GENERATE(kNan, kInf), 1.0}});
+  for (const nn::AttentionOptions& options :
+       {nn::AttentionOptions{.is_causal = true},
+        nn::AttentionOptions{.attn_mask = tensor({{true, false}, {true, true}})},
+        nn::AttentionOptions{.attn_mask = tensor({{0.0, -kInf}, {0.0, 0.0}})}}) {
+    const auto attend = [&] {
+      return nn::scaled_dot_product_attention(eye(2), keys, values, options);
+    };
+    CHECK_THAT(attend(), Equals({{1.0, 2.0}, {kNan, kNan}}));
+    CHECK_THAT(compile(attend)(), Equals({{1.0, 2.0}, {kNan, kNan}}));
+  }
+}
+
+TEST_CASE("padding may hold NaN, and reaches no result and no gradient") {
+  const Tensor queries = eye(2).requires_grad_();
+  const Tensor padded = tensor({{1.0, 2.0}, {kNan, kInf}}).requires_grad_();
+  const Tensor y = nn::scaled_dot_product_attention(queries, padded, padded,
+                                                    {.attn_mask = tensor({true, false})});
+  CHECK_THAT(y, Equals({{1, 2}, {1, 2}}));
+  y.sum().backward();
+  CHECK_THAT(queries.grad(), Equals(zeros({2, 2})));
+  CHECK_THAT(padded.grad(), Equals({{2, 2}, {0, 0}}));
+  CHECK_THROWS_AS(
+      nn::scaled_dot_product_attention(queries, padded, padded, {.attn_mask = zeros({3, 2, 2})}),
+      ShapeError);
+}

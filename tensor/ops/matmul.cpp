@@ -10,6 +10,7 @@
 #include "matmul.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace wick {
 
@@ -54,6 +55,11 @@ void require_ranks(const Tensor& a, const Tensor& b, int64_t rank) {
   }
 }
 
+const Program& epilogue(Addend kind) {
+  const auto masked = [](Expr y, Expr mask) { return where(mask == -INFINITY, mask, y + mask); };
+  return kind == Addend::mask ? Program::cached<2>(masked) : Program::cached<2>(std::plus());
+}
+
 // beta input + alpha a b. Without scales, the sum rides on the product's own instruction.
 Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const Tensor& a,
                       const Tensor& b, const ProductScales& scales) {
@@ -79,9 +85,10 @@ Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const
 
 }  // namespace
 
-Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend) {
+Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
+               Addend kind) {
   if (detail::modes.autocast && (a.dtype() == DType::float32 || b.dtype() == DType::float32)) {
-    return product(autocast(a), autocast(b), transposes, addend);
+    return product(autocast(a), autocast(b), transposes, addend, kind);
   }
 
   const Op op("matmul", a, b, addend);
@@ -107,7 +114,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
   dispatch({.opcode = Opcode::matmul,
             .outputs = std::array{argument(y)},
             .inputs = std::span(inputs).first(addend.defined() ? 3 : 2),
-            .program = addend.defined() ? &Program::cached<2>(std::plus()) : nullptr,
+            .program = addend.defined() ? &epilogue(kind) : nullptr,
             .compute = compute_type(a.dtype()),
             .tf32 = detail::modes.tf32});
 
