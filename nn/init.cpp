@@ -1,9 +1,9 @@
 // The initialisers. init.hpp has the reasoning.
 #include <cmath>
 #include <wick/init.hpp>
-#include <wick/random.hpp>
 
 #include "ops/pointwise.hpp"
+#include "ops/random.hpp"
 
 namespace wick::nn::init {
 
@@ -43,8 +43,21 @@ Tensor constant_(const Tensor& x, Scalar value) { return overwrite(x, value); }
 Tensor uniform_(const Tensor& x, double low, double high) {
   const Op op("uniform_", x);
   require_floating(x);
-  if (!(low <= high)) fail<ValueError>("[{}, {}) is no range.", low, high);
-  return op.result(overwrite(x, low + (high - low) * rand_like(x, {compute_type(x.dtype())})));
+  if (!(low <= high && std::isfinite(high - low))) {
+    fail<ValueError>("[{}, {}) is no finite range.", low, high);
+  }
+  const DType math = compute_type(x.dtype());
+  for (const double bound : {low, high}) require_fits(bound, x.dtype());
+  require_fits(high - low, math);
+
+  const auto [least, greatest] =
+      low < high ? representable_within(low, high, x.dtype()) : std::pair(low, low);
+  const auto formula = [](auto offset, auto start, auto lower, auto upper) {
+    return minimum(maximum(start + offset, lower), upper);
+  };
+  const Tensor offsets = (high - low) * rand_like(x, {math});
+  return op.result(
+      overwrite(x, evaluate(formula, math, offsets, Scalar(low), Scalar(least), Scalar(greatest))));
 }
 
 Tensor normal_(const Tensor& x, double mean, double std) {

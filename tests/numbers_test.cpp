@@ -210,3 +210,44 @@ TEST_CASE("under autocast, a scaled product takes and gives what a plain one doe
     CHECK_THAT(grad(y, {w})[0], Equals({{2}, {4}}));
   }
 }
+
+TEST_CASE("a bounded function never passes its bounds") {
+  CHECK_THAT(linspace(3, 4, 1001).erf().max(), Equals(1));
+  const Tensor x = linspace(-20, 20, 40'001);
+  for (const Tensor& y : {x.erf(), x.tanh(), x.sin(), x.cos(), x.sigmoid()}) {
+    CHECK(y.abs().max().item<float>() <= 1);
+  }
+  CHECK_THAT(tensor({kNan, kInf, -kInf}).erf(), Equals({kNan, 1.0, -1.0}));
+}
+
+TEST_CASE("a uniform draw stays in its range, in every dtype") {
+  const DType dtype = GENERATE(DType::bfloat16, DType::float16, DType::float32, DType::float64);
+  // In each dtype, one of these ranges holds so few numbers that rounding would often leave it.
+  std::vector<std::pair<double, double>> ranges = {{0, 1}, {100, 101}, {-0.7, -0.69}, {-1, 0}};
+  if (size_of(dtype) >= 4) ranges.emplace_back(1e6, 1e6 + 1);
+  if (size_of(dtype) == 8) ranges.emplace_back(1e15, 1e15 + 1);
+  manual_seed(0);
+  for (const auto& [low, high] : ranges) {
+    CAPTURE(dtype, low, high);
+    const Tensor x = nn::init::uniform_(empty({5000}, {dtype}), low, high);
+    CHECK(x.min().item<double>() >= low);
+    CHECK(x.max().item<double>() < high);
+    CHECK(x.min().item<double>() < x.max().item<double>());
+  }
+  CHECK_THAT(nn::init::uniform_(empty({1}, {dtype}), 2, 2), Equals({2}));
+}
+
+TEST_CASE("keeping a draw in its range moves no other, and an impossible range is refused") {
+  manual_seed(0);
+  const Tensor plain = 100 + rand({1000});
+  manual_seed(0);
+  CHECK_THAT(nn::init::uniform_(empty({1000}), 100, 101), Equals(plain));
+
+  const TensorOptions half{DType::float16};
+  CHECK_THROWS_WITH(nn::init::uniform_(empty({1}, half), 3000.5, 3001), Mentions("no number"));
+  CHECK_THROWS_AS(nn::init::uniform_(empty({1}, half), 0, 1e5), ValueError);
+  CHECK_THROWS_AS(nn::init::uniform_(empty({1}), -3e38, 3e38), ValueError);
+  CHECK_THROWS_WITH(randint(0, 4096, {1}, half), Mentions("2048"));
+  CHECK_THROWS_WITH(randperm(4096, half), Mentions("2048"));
+  CHECK_THAT(randint(2048, 2049, {1}, half), Equals({2048}));
+}

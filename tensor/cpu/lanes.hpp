@@ -50,6 +50,13 @@ template <class T>
   }
 }
 
+// Eigen's approximation overshoots 1 by a few bits, and sqrt(1 - erf(x)) would then be NaN.
+[[gnu::always_inline]] inline void erf_lanes(float* y, const float* x) {
+  const Lanes<float> result = lanes_at(x).erf();
+#pragma omp simd
+  for (int i = 0; i < kLanes; ++i) y[i] = result[i] > 1 ? 1 : result[i] < -1 ? -1 : result[i];
+}
+
 template <ScalarOp kOp, class T, class... Args>
 T apply_scalar(Args... args) {
 #define WICK_ROW(name, arity, domain) \
@@ -74,7 +81,7 @@ template <ScalarOp kOp, class T>
   } else if constexpr (kOp == ScalarOp::cos && kIsFloat32) {
     Result{y} = lanes_at(a).cos();
   } else if constexpr (kOp == ScalarOp::erf && kIsFloat32) {
-    Result{y} = lanes_at(a).erf();
+    erf_lanes(y, a);
   } else {
 #pragma omp simd
     for (int i = 0; i < kLanes; ++i) {

@@ -2,8 +2,11 @@
 //
 // That start is a scalar of the instruction, not part of its structure, so a plan that is run
 // again under `compile` draws fresh numbers.
-#include <atomic>
-#include <wick/random.hpp>
+#include "random.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
 
 #include "philox.hpp"
 #include "pointwise.hpp"
@@ -12,13 +15,43 @@ namespace wick {
 
 namespace {
 
-std::atomic<uint64_t> latest_seed = 0;
-std::atomic<uint64_t> generators_made = 0;
+// What the generator of a new thread starts from. A thread locks it once, not at every draw.
+struct Seeding {
+  std::mutex mutex;
+  uint64_t seed = 0;        // that of the latest manual_seed
+  uint64_t generators = 0;  // how many have started from it
+  int rank = 0;
+};
+constinit Seeding seeding;
 
-// A thread starts from the latest manual_seed, scrambled with a count so that no two start alike.
+// The seed is scrambled with the count, so that no two threads start alike.
 RandomState& generator() {
-  thread_local RandomState state{philox::block(latest_seed, generators_made++).wide(0)};
+  thread_local RandomState state = [] {
+    const std::lock_guard lock(seeding.mutex);
+    const uint64_t seed = philox::block(seeding.seed, seeding.generators++).wide(0);
+    return RandomState{seed_for_rank(seed, seeding.rank), 0};
+  }();
   return state;
+}
+
+// A floating number is 1.xxx times 2^exponent, with `digits` binary digits in all. Below 2^lowest,
+// numbers lie no closer together than they do there.
+struct FloatFormat {
+  int digits;
+  int lowest;
+};
+
+FloatFormat format_of(DType dtype) {
+  if (dtype == DType::float16) return {11, -14};
+  if (dtype == DType::bfloat16) return {8, -126};
+  return dtype == DType::float32 ? FloatFormat{24, -126} : FloatFormat{53, -1022};
+}
+
+// The greatest number of `dtype` that is at most x.
+double round_down(double x, DType dtype) {
+  const auto [digits, lowest] = format_of(dtype);
+  const double spacing = std::ldexp(1.0, std::max(std::ilogb(x), lowest) - (digits - 1));
+  return std::floor(x / spacing) * spacing;
 }
 
 Tensor draw(Opcode opcode, const Dims& shape, DType dtype, const TensorOptions& options,
@@ -38,6 +71,18 @@ Tensor draw(Opcode opcode, const Dims& shape, DType dtype, const TensorOptions& 
   return y;
 }
 
+// float16 has every integer only up to 2048. Past that, rounding would repeat some integers, leave
+// out others, and turn 4095 into 4096.
+void require_exact(int64_t value, DType dtype) {
+  require_fits(value, dtype);
+  if (!is_floating(dtype)) return;
+  const int64_t limit = int64_t{1} << format_of(dtype).digits;
+  if (value > limit || value < -limit) {
+    fail<ValueError>("{} has every integer only up to {}, not up to {}. Use an integer dtype.",
+                     dtype, limit, value);
+  }
+}
+
 DType floating_dtype(const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::float32);
   if (!is_floating(dtype)) fail<DTypeError>("it makes floating tensors, not {}.", dtype);
@@ -46,9 +91,33 @@ DType floating_dtype(const TensorOptions& options) {
 
 }  // namespace
 
+std::pair<double, double> representable_within(double low, double high, DType dtype) {
+  // Below float64, `x < 0.7` compares with the nearest float, 0.69999999, which is left out too.
+  const double end =
+      dtype == DType::float64 ? high : std::min<double>(high, static_cast<float>(high));
+  const double least = -round_down(-low, dtype);
+  const double greatest = round_down(std::nextafter(end, -INFINITY), dtype);
+  if (least > greatest) fail<ValueError>("{} has no number in [{}, {}).", dtype, low, high);
+  return {least, greatest};
+}
+
+// A block from the far end of the seed's sequence, which no draw will reach, is the new seed.
+uint64_t seed_for_rank(uint64_t seed, int rank) {
+  return rank == 0 ? seed : philox::block(seed, ~static_cast<uint64_t>(rank)).wide(0);
+}
+
+void seed_as_rank(int rank) {
+  const std::lock_guard lock(seeding.mutex);
+  seeding.rank = rank;
+}
+
+// The count starts again, so that the threads made after each manual_seed(7) draw the same numbers.
 void manual_seed(uint64_t seed) {
-  generator() = {seed, 0};
-  latest_seed = seed;
+  RandomState& state = generator();
+  const std::lock_guard lock(seeding.mutex);
+  state = {seed_for_rank(seed, seeding.rank), 0};
+  seeding.seed = seed;
+  seeding.generators = 1;  // this thread's
 }
 
 RandomState get_rng_state() { return generator(); }
@@ -59,7 +128,7 @@ Tensor rand(const Dims& shape, const TensorOptions& options) {
   const DType dtype = floating_dtype(options);
   Tensor y = draw(Opcode::uniform, shape, compute_type(dtype), options);
   if (y.dtype() != dtype) {  // cut off the bits that do not fit, since rounding could give 1
-    const Scalar levels = dtype == DType::float16 ? 2048 : 256;
+    const Scalar levels = 1 << format_of(dtype).digits;
     y = evaluate([](auto u, auto n) { return (u * n).floor() / n; }, dtype, y, levels);
   }
   return op.result(y.requires_grad_(options.requires_grad));
@@ -84,8 +153,8 @@ Tensor randint(int64_t low, int64_t high, const Dims& shape, const TensorOptions
   const Op op("randint");
   if (low >= high) fail<ValueError>("there is no integer in [{}, {}).", low, high);
   const DType dtype = options.dtype.value_or(DType::int64);
-  require_fits(low, dtype);
-  require_fits(high - 1, dtype);
+  require_exact(low, dtype);
+  require_exact(high - 1, dtype);
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   const Tensor steps = draw(Opcode::integers, shape, DType::int64, options, range);
   const Tensor y = evaluate(std::plus(), DType::int64, dtype, steps, Scalar(low));
@@ -97,7 +166,7 @@ Tensor randperm(int64_t n, const TensorOptions& options) {
   const Op op("randperm");
   const Tensor keys = draw(Opcode::integers, {n}, DType::int64, options);
   const DType dtype = options.dtype.value_or(DType::int64);
-  if (n > 0) require_fits(n - 1, dtype);
+  if (n > 0) require_exact(n - 1, dtype);
   return op.result(keys.sort().indices.to(dtype).requires_grad_(options.requires_grad));
 }
 

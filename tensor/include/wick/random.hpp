@@ -2,8 +2,11 @@
 //
 // A seed gives the same integer and uniform draws on every device and at every thread count,
 // and normal draws that agree within rounding. Each thread has a generator of its own, so that
-// threads do not disturb each other's sequence. One that never calls manual_seed gets a seed
-// that differs from every other thread's.
+// threads do not disturb each other's sequence. One that never calls manual_seed gets a seed made
+// from the latest that any thread gave, and from how many threads have begun to draw since.
+//
+// A program that never calls manual_seed draws the same numbers in every run. For new ones, call
+// manual_seed(std::random_device()()).
 #pragma once
 
 #include <wick/creation.hpp>
