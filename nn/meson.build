@@ -4,5 +4,5 @@ public_headers += nn_public
 parts += static_library('wick-nn',
   'activations.cpp', 'attention.cpp', 'class_losses.cpp', 'convolution.cpp',
   'elementwise_losses.cpp', 'functional.cpp', 'init.cpp', 'layers.cpp', 'module.cpp',
-  'module_call.cpp', 'norms.cpp', 'pooling.cpp', 'sliding.cpp',
+  'module_call.cpp', 'module_state.cpp', 'norms.cpp', 'pooling.cpp', 'sliding.cpp',
   include_directories: nn_public, dependencies: tensor_dep)

@@ -17,6 +17,14 @@ struct Forgetful : nn::Module {
   Tensor forward(const Tensor& x) override { return forgotten(added(x)); }
 };
 
+// Names that a user may well choose, and that Module must not hide from a subclass.
+struct State {
+  int steps = 3;
+};
+enum class Role : std::uint8_t { actor, critic };
+int convert(int steps) { return 2 * steps; }
+int collect(int steps) { return steps + 1; }
+
 std::vector<std::string> names_of(const StateDict& state) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : state) names.push_back(name);
@@ -203,61 +211,103 @@ TEST_CASE("a layer that is used in two places goes by the right name in each") {
   CHECK_THROWS_WITH((nn::Sequential{second[0], second[1]}), Mentions("at<Linear>"));
 }
 
-TEST_CASE("a forgotten layer is reported however it is reached") {
+TEST_CASE("a layer that was never added may be tied, or have an optimizer of its own") {
   Forgetful net;
-  net.forgotten.parameters();
-  optim::SGD sgd(net.parameters());
-  net.forward(ones({1, 2})).sum().backward();
-  CHECK_THROWS_WITH(sgd.step(), Mentions("0.weight", "no optimizer", "add("));
+  const optim::SGD sgd(net.parameters());
   CHECK_THROWS_WITH(net(ones({1, 2})), Mentions("never added"));
-  const optim::SGD its_own(net.forgotten.parameters());
-  CHECK_NOTHROW(sgd.step());
+  SECTION("tied") {
+    net.forgotten.at<nn::Linear>(0).weight = net.added.weight;
+    net.forgotten.at<nn::Linear>(0).bias = net.added.bias;
+    CHECK(net(ones({1, 2})).requires_grad());
+  }
+  SECTION("trained apart") {
+    const optim::SGD its_own(net.forgotten.parameters());
+    CHECK(net(ones({1, 2})).requires_grad());
+  }
+}
 
+TEST_CASE("a layer that eval() could not reach is reported") {
   nn::Dropout dropout;
   nn::Function outer([&](const Tensor& x) { return dropout(x); });
   outer.eval();
   CHECK_THROWS_WITH(outer(ones({1})), Mentions("Dropout", "eval()"));
 }
 
-TEST_CASE("a tensor that was never added is reported, unless it is looked after") {
-  struct Scaled : nn::Module {
-    using Module::add_buffer;
-    using Module::add_parameter;
-    nn::Linear& layer = add("layer", nn::Linear(2, 3));
-    Tensor scale = ones({3}).requires_grad_();
-    Tensor forward(const Tensor& x) override {
-      return layer(x) * scale * ones({1}).requires_grad_();  // a passing leaf is no member
-    }
+TEST_CASE("gradients may pass through a model or a tensor that nothing trains") {
+  struct Head : nn::Module {
+    Tensor& weight = add_parameter("weight", zeros({1}));
+    Tensor probe = ones({1}).requires_grad_();
+    Tensor forward(const Tensor& x) override { return x * weight * probe; }
   };
-  Scaled net;
-  const Tensor x = ones({1, 2}).requires_grad_();  // nor is an input
-  const auto train = [&](const std::vector<Parameter>& parameters) {
-    optim::SGD sgd(parameters, {.lr = 0.125});
-    for (int i = 0; i < 4; ++i) {
-      sgd.zero_grad();
-      net(x.flip(1)).sum().backward();
-      sgd.step();
-    }
+  nn::Linear backbone(1, 1);
+  nn::Sequential critic{nn::Linear(1, 1)};
+  for (const Tensor& p : backbone.parameters()) nn::init::ones_(p);
+  for (const Tensor& p : critic.parameters()) nn::init::ones_(p);
+
+  Head head;
+  optim::SGD sgd(head.parameters(), {.lr = 1});
+  for (int step = 1; step <= 4; ++step) {
+    sgd.zero_grad();
+    critic(head(backbone(ones({1, 1})))).sum().backward();
+    sgd.step();
+    CHECK_THAT(head.weight, Equals({-2 * step}));
+  }
+  CHECK_THAT(backbone.weight, Equals({{1}}));
+}
+
+TEST_CASE("a replaced layer is the one that runs, is listed and is saved") {
+  nn::Sequential net{nn::Linear(1, 1), nn::ReLU(), nn::Linear(1, 5)};
+  const nn::Sequential copy = net;
+  STATIC_REQUIRE_FALSE(std::is_assignable_v<decltype(net[2]), nn::Linear>);
+  STATIC_REQUIRE_FALSE(std::is_assignable_v<decltype(net[1]), nn::Tanh>);
+  STATIC_REQUIRE_FALSE(std::is_assignable_v<decltype(net[1]), decltype(net[0])>);
+
+  net.replace(1, nn::Tanh());
+  net.replace(2, nn::Linear(1, 2, {.bias = false}));
+  net.load_state_dict(
+      {{"0.weight", ones({1, 1})}, {"0.bias", zeros({1})}, {"2.weight", tensor({{1.0}, {2.0}})}});
+  CHECK_THAT(net(tensor({{-1.0}})), AllClose({{std::tanh(-1.0), 2 * std::tanh(-1.0)}}));
+  CHECK(copy.parameters().size() == 3);
+  CHECK_THAT(to_string(copy), Mentions("(1): Tanh"));
+
+  net.replace(0, nn::Sequential{net.at<nn::Linear>(0), nn::Linear(7, 1)});
+  CHECK_THROWS_WITH(net(ones({1, 1})), Mentions("module 0.1 (Linear)"));
+  CHECK_THROWS_AS(net.replace(3, nn::ReLU()), IndexError);
+  CHECK_THROWS_WITH(net.replace(0, net), Mentions("part of itself"));
+}
+
+TEST_CASE("assigning to a layer as its own class replaces it, under its old name") {
+  nn::Sequential net{nn::ReLU(), nn::Dropout(0), nn::Sequential{nn::Linear(1, 1)}};
+  net.at<nn::Dropout>(1) = nn::Dropout(1);
+  net.at<nn::Sequential>(2) = nn::Sequential{nn::Identity(), nn::Linear(2, 1, {.bias = false})};
+  CHECK(names_of(net.state_dict()) == std::vector<std::string>{"2.1.weight"});
+  CHECK_THAT(net(ones({1, 2})), Equals({{0}}));
+  CHECK_THROWS_WITH(net(ones({1, 3})), Mentions("module 2.1 (Linear)"));
+
+  CHECK_THROWS_WITH(net.at<nn::Function>(0) = nn::Tanh(), Mentions("ReLU", "Tanh", "replace"));
+  CHECK_THROWS_WITH(net.at<nn::Sequential>(2) = net, Mentions("part of itself"));
+  net = nn::Sequential{nn::Identity()};
+  CHECK_THAT(net(tensor({-1.0})), Equals({-1}));
+}
+
+TEST_CASE("a tied weight loads from any one of its names") {
+  const nn::Sequential net{nn::Embedding(2, 1), nn::Linear(1, 2, {.bias = false})};
+  net.at<nn::Linear>(1).weight = net.at<nn::Embedding>(0).weight;
+  const std::string name = GENERATE("0.weight", "1.weight");
+  net.load_state_dict({{name, tensor({{3.0}, {4.0}})}});
+  CHECK_THAT(net.at<nn::Embedding>(0).weight, Equals({{3}, {4}}));
+  CHECK_THAT(net.at<nn::Linear>(1).weight, Equals({{3}, {4}}));
+  CHECK_THROWS_WITH(net.load_state_dict({}), Mentions("'0.weight' is missing"));
+  CHECK_THROWS_WITH(net.load_state_dict({{name, ones({3, 1})}}), Mentions("[3, 1]"));
+}
+
+TEST_CASE("a module may use types and functions of any ordinary name") {
+  struct Agent : nn::Module {
+    State state;
+    Role role = Role::critic;
+    Tensor forward(const Tensor& x) override { return x * collect(convert(state.steps)); }
   };
-  SECTION("forgotten") {
-    CHECK_THROWS_WITH(train(net.parameters()), Mentions("Scaled", "[3]", "add_parameter"));
-  }
-  SECTION("a parameter") {
-    net.add_parameter("scale", net.scale);
-    train(net.parameters());
-    CHECK(!equal(net.scale, ones({3})));
-  }
-  SECTION("a buffer") {
-    net.add_buffer("scale", net.scale);
-    train(net.parameters());
-    CHECK_THAT(net.scale, Equals({1, 1, 1}));
-  }
-  SECTION("given to the optimizer by hand") {
-    CHECK_NOTHROW(train({net.layer.weight, net.layer.bias, net.scale}));
-  }
-  SECTION("in a model that no optimizer trains") {
-    for (int i = 0; i < 4; ++i) CHECK_NOTHROW(net(x).sum().backward());
-  }
+  CHECK_THAT(Agent()(ones({1})), Equals({7}));
 }
 
 TEST_CASE("a parameter can be replaced only by something that will be trained") {

@@ -7,10 +7,9 @@
 //   };
 //
 // C++ cannot list a class's members, so `add` is what tells a module of its parts. A layer that
-// was left out of that would never be trained, so it is reported: when a module calls it, or at
-// the latest by the optimizer's step. So is a tensor that was left out of `add_parameter`, within
-// a few steps of training. Call `net(x)` rather than `net.forward(x)`: that makes the last check,
-// and gives errors and traces the whole path to each layer.
+// was left out of that would never be trained, so a module that calls one throws. Call `net(x)`
+// rather than `net.forward(x)`: that makes this check, and gives errors and traces the whole path
+// to each layer.
 //
 // Like a Tensor, a module is a handle: a copy shares its parameters, parts and mode.
 #pragma once
@@ -18,13 +17,21 @@
 #include <wick/op.hpp>
 #include <wick/state_dict.hpp>
 
+namespace wick::detail {
+
+// A private member of Module would hide a user's type or function of the same name in every
+// subclass. So Module declares next to nothing privately, and its workings are here.
+struct ModuleState;
+void require_same_class(const std::type_info& actual, const std::type_info& given_as);
+
+}  // namespace wick::detail
+
 namespace wick::nn {
 
 class Module {
  public:
   Module();
-  Module(const Module&) = default;
-  Module& operator=(const Module&) = default;
+  Module(const Module& other) : state_(other.state_) {}
   virtual ~Module() = default;
 
   Tensor operator()(const Tensor& x);
@@ -47,7 +54,7 @@ class Module {
   void to(DType dtype) const;  // only floating tensors are converted
 
   // Parameters and buffers. They share memory with the module's own; a tied one is there under
-  // each of its names.
+  // each of its names. A state that is loaded needs only one of those names.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
   void load_state_dict(const StateDict& state) const;   // checks it all, and only then copies
@@ -55,11 +62,15 @@ class Module {
   friend std::string to_string(const Module& module);
 
  protected:
+  // Assigning through a Module& would leave the object's class, and so its `forward`, as it was.
+  // So `net[1] = nn::Tanh()` does not compile: see Sequential::replace.
+  Module& operator=(const Module& other);
+
   virtual Tensor forward(const Tensor& x);
   virtual std::string extra_repr() const { return {}; }  // its settings, for printing
 
-  // Each returns a reference that lasts as long as any copy of this module. Assigning another
-  // parameter to one ties the two.
+  // Each returns a reference that lasts as long as any copy of this module has that part.
+  // Assigning another parameter to one ties the two.
   template <class Part>
     requires std::derived_from<std::decay_t<Part>, Module>
   std::decay_t<Part>& add(const std::string& name, Part&& part) {
@@ -72,7 +83,7 @@ class Module {
   // A copy made through a reference to a base class would lose the rest, `forward` included.
   template <class Part>
   static std::shared_ptr<Module> hold(Part&& part) {
-    part.Module::require_exactly(typeid(std::decay_t<Part>));
+    detail::require_same_class(typeid(part), typeid(std::decay_t<Part>));
     return std::make_shared<std::decay_t<Part>>(std::forward<Part>(part));
   }
 
@@ -90,23 +101,10 @@ class Module {
   };
 
  private:
-  friend class Sequential;
-  struct State;
-  enum class Role : std::uint8_t { parameter, buffer };
+  friend struct detail::ModuleState;
 
-  Tensor& add_tensor(const std::string& name, Tensor value, Role role);
-  void require_exactly(const std::type_info& type) const;
-  void claim(const std::string& name) const;
-  bool contains(const Module& other) const;
-  void collect(const std::string& prefix, std::optional<Role> role,
-               std::vector<Parameter>& found) const;
-  std::vector<Parameter> distinct(std::optional<Role> role) const;
-  void require_trained_by(const Module& outermost) const;
-  void require_no_stray_tensor(const Tensor& x, const Tensor& y) const;
-  void convert(const std::function<Tensor(const Tensor&)>& conversion) const;
-
-  std::shared_ptr<State> state_;
-  std::string name_;  // what its parent calls it; a module that is used twice has two
+  std::shared_ptr<detail::ModuleState> state_;
+  std::string name_;  // what its parent calls it; empty unless a parent holds this very object
 };
 
 std::ostream& operator<<(std::ostream& out, const Module& module);
@@ -131,6 +129,11 @@ class Sequential : public Module {
   Sequential(std::initializer_list<Item> items);
 
   void append(const Item& item);
+
+  // Puts `item` in the place of a layer, and ends references to that layer. An optimizer that was
+  // made earlier does not have the new parameters.
+  void replace(size_t index, const Item& item);
+
   size_t size() const { return part_count(); }
   Module& operator[](size_t index) const { return part(index); }
 

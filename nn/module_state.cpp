@@ -1,0 +1,101 @@
+// A model is a tree. Each module has named tensors and named parts, and a tensor's full name is the
+// path to it: "encoder.0.weight". Listing, freezing, moving, saving and loading are all one walk of
+// that tree, `collect`.
+//
+// The catch is tying. One tensor may be at several places, and must be saved under each of its
+// names but trained and moved only once. `distinct` is the walk that meets each tensor once.
+//
+// Read next: module.cpp, which puts the walk to use.
+#include "module_state.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "check.hpp"
+#include "tensor_impl.hpp"
+
+namespace wick::detail {
+
+namespace {
+
+using Role = ModuleState::Role;
+
+// A parameter's place can be assigned to. A plain tensor there would never get a gradient.
+void require_parameter(const Tensor& x, const std::string& name) {
+  if (x.impl().is_parameter) return;
+  if (!x.requires_grad() || !x.is_leaf()) {
+    fail<ValueError>(
+        "'{}' was assigned a tensor that is no parameter, so it would not be trained. Assign one "
+        "on which requires_grad_() was called last, or copy_ the values in under a NoGradGuard.",
+        name);
+  }
+  x.impl().is_parameter = true;
+}
+
+void collect(const ModuleState& module, const std::string& prefix, std::optional<Role> role,
+             std::vector<Parameter>& found) {
+  for (const ModuleState::Slot& slot : module.slots) {
+    if (!slot.value.defined() || role.value_or(slot.role) != slot.role) continue;
+    if (slot.role == Role::parameter) require_parameter(slot.value, prefix + slot.name);
+    found.emplace_back(slot.value, prefix + slot.name);
+  }
+  for (const auto& [name, part] : module.parts) {
+    collect(ModuleState::of(*part), prefix + name + '.', role, found);
+  }
+}
+
+}  // namespace
+
+void require_same_class(const std::type_info& actual, const std::type_info& given_as) {
+  if (actual == given_as) return;
+  fail<ValueError>("a {0} was given as a plain {1}. Give it as itself, as in net.at<{0}>(i).",
+                   class_name(actual), class_name(given_as));
+}
+
+// Throws unless `name` is unused, and fit to be one step of a path.
+void ModuleState::require_free(const std::string& name) const {
+  if (name.empty() || name.find('.') != std::string::npos) {
+    fail<ValueError>("'{}' cannot name a part of a module: a name is not empty and has no dot.",
+                     name);
+  }
+  if (std::ranges::any_of(slots, [&](const auto& slot) { return slot.name == name; }) ||
+      std::ranges::any_of(parts, [&](const auto& part) { return part.first == name; })) {
+    fail<ValueError>("the module already has a part called '{}'.", name);
+  }
+}
+
+Tensor& ModuleState::add_tensor(const std::string& name, Tensor value, Role role) {
+  require_free(name);
+  slots.push_back({name, std::move(value), role});
+  return slots.back().value;
+}
+
+void ModuleState::adopt(nn::Module& part, const std::string& name) const {
+  const auto is_this = [this](const nn::Module& module) { return &of(module) == this; };
+  if (is_this(part) || of(part).has_part(is_this)) {
+    fail<ValueError>("a module cannot be a part of itself.");
+  }
+  part.name_ = name;
+  of(part).is_added = true;
+}
+
+bool ModuleState::has_part(const std::function<bool(const nn::Module&)>& matches) const {
+  return std::ranges::any_of(parts, [&](const auto& part) {
+    return matches(*part.second) || of(*part.second).has_part(matches);
+  });
+}
+
+std::vector<Parameter> ModuleState::all(std::optional<Role> role) const {
+  std::vector<Parameter> found;
+  collect(*this, "", role, found);
+  return found;
+}
+
+std::vector<Parameter> ModuleState::distinct(std::optional<Role> role) const {
+  std::vector<Parameter> found = all(role);
+  std::unordered_set<const TensorImpl*> seen;
+  std::erase_if(found, [&](const Parameter& x) { return !seen.insert(&x.impl()).second; });
+  return found;
+}
+
+}  // namespace wick::detail
