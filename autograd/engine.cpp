@@ -20,6 +20,7 @@
 #include <wick/ops.hpp>
 
 #include "check.hpp"
+#include "off_tape.hpp"
 #include "tracer.hpp"
 #include "walk.hpp"
 
@@ -41,7 +42,10 @@ class BackwardPass {
   // With `wanted`, edges to other nodes are not followed.
   BackwardPass(bool create_graph, std::optional<bool> retain_graph,
                const std::unordered_set<const Node*>* wanted = nullptr)
-      : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {}
+      : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {
+    // This pass is inside a custom function, and no mark follows what the rules here have saved.
+    if (modes.off_tape != nullptr) modes.off_tape->has_lost_track = true;
+  }
 
   void start_from(std::string_view caller, const std::vector<Tensor>& outputs,
                   const std::vector<Tensor>& gradients) {
@@ -51,6 +55,7 @@ class BackwardPass {
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& y = outputs[i];
+      detail::require_this_library(y);
       if (!y.requires_grad()) {
         fail<AutogradError>(
             "{}: the output does not require a gradient. It depends on no tensor that does, or it "
@@ -154,38 +159,62 @@ class BackwardPass {
   std::map<uint64_t, Arrival, std::greater<>> frontier_;  // newest first
 };
 
-// The name of the node that marks a derivative. `grad` knows it by its address.
-constexpr const char* kDerivative = "derivative";
-
-// A gradient fit to hand to the user: it shares memory with nothing. Under create_graph it also
-// gets a node that marks it as a derivative, so that it is on the tape even if it is a constant.
-Tensor handed_over(Tensor gradient, const std::shared_ptr<Node>& input) {
+// A gradient fit to hand to the user: it shares memory with nothing.
+//
+// Under create_graph it also gets a node with edges that carry nothing, to its `input` and to each
+// of the tensors that the pass started from. The slope of 3x + y is the constant 3, yet it was
+// computed from x and y. Those edges let `grad` tell its derivative by either, which is 0, from its
+// derivative by a tensor that played no part, which is a mistake.
+Tensor handed_over(Tensor gradient, const std::shared_ptr<Node>& input,
+                   const std::vector<Tensor>& outputs, const std::vector<Tensor>& their_gradients) {
   Tensor own = detail::unshared(std::move(gradient));
   if (!modes.grad) return own.impl().base || own.requires_grad() ? own.detach() : own;
 
-  // A constant has no node to lead to, so its edge leads to the input and carries nothing.
-  const bool is_constant = !own.requires_grad();
-  std::vector<detail::Edge> edges(1);
-  edges[0].input = is_constant ? input : node_of(own);
-  edges[0].rule = [is_constant](const Tensor& dy, const detail::Saved*) {
-    return is_constant ? Tensor() : dy;
-  };
-  Tensor marked = own.detach();
-  detail::attach(marked, kDerivative, std::move(edges));
-  return marked;
+  const auto unchanged = [](const Tensor& dy) { return dy; };
+  const auto nothing = [](const Tensor&, const detail::Saved*) { return Tensor(); };
+  std::vector<detail::Edge> edges;
+  wrt(own, unchanged).add_to(edges, own);
+  edges.push_back({input, nothing, {}});
+  for (const std::vector<Tensor>* starts : {&outputs, &their_gradients}) {
+    for (const Tensor& start : *starts) {
+      if (detail::is_tracked(start)) edges.push_back({node_of(start), nothing, {}});
+    }
+  }
+  Tensor derivative = own.detach();
+  detail::attach(derivative, "derivative", std::move(edges));
+  return derivative;
+}
+
+// Under `compile` a sum is only queued, and runs after the lock on its gradient has been released.
+// Until then the queue holds the gradient's storage, and no other thread may add to that.
+void require_not_queued_elsewhere(const Node& node, const Tensor& total) {
+  if (node.queued_by == nullptr || node.queued_by == &modes || !total.defined()) return;
+  if (view_of(total).storage.use_count() == 1) return;
+  fail<AutogradError>(
+      "backward: a compiled function on another thread is still adding to the grad() of a tensor "
+      "{}. Let each thread find its own gradients with grad(), and add those up afterwards.",
+      total.shape());
 }
 
 // grad() += gradient. The sum is made in place unless it has to be on the tape.
-void accumulate(Arrival arrival) {
-  const Tensor owner(arrival.node->keeper.lock());
+void accumulate(Arrival arrival, const std::vector<Tensor>& outputs,
+                const std::vector<Tensor>& their_gradients) {
+  Node& node = *arrival.node;
+  const Tensor owner(node.keeper.lock());
   if (!owner.defined()) return;
-  Tensor& total = owner.impl().grad;
   // The owner may have been moved to another device or dtype since the forward pass.
   arrival.gradient = arrival.gradient.to(owner.device()).to(owner.dtype());
+
+  // Two threads that both read a total of 5 and added 1 would leave 6.
+  const std::lock_guard lock(node.grad_mutex);
+  Tensor& total = owner.impl().grad;
+  require_not_queued_elsewhere(node, total);
+  node.queued_by = modes.queue != nullptr ? &modes : nullptr;
+  owner.impl().grad_is_averaged = false;
   if (!total.defined()) {
-    total = handed_over(std::move(arrival.gradient), arrival.node);
+    total = handed_over(std::move(arrival.gradient), arrival.node, outputs, their_gradients);
   } else if (modes.grad || total.requires_grad()) {
-    total = handed_over(total + arrival.gradient, arrival.node);
+    total = handed_over(total + arrival.gradient, arrival.node, outputs, their_gradients);
   } else {
     total += arrival.gradient;
   }
@@ -198,7 +227,7 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
   BackwardPass pass(options.create_graph, options.retain_graph);
   pass.start_from("backward", outputs, gradients);
   for (Arrival& arrival : pass.run([](const Node& node) { return !node.keeper.expired(); })) {
-    accumulate(std::move(arrival));
+    accumulate(std::move(arrival), outputs, gradients);
   }
 }
 
@@ -229,20 +258,19 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   const auto is_wanted = [&](const detail::Edge& edge) {
     return wanted.contains(edge.input.get());
   };
-  bool may_be_unused = options.allow_unused;
   for (const Node* node : nodes_behind(outputs)) {
     if (gradients.contains(node) || std::ranges::any_of(node->edges, is_wanted)) {
       wanted.insert(node);
     }
-    if (node->name == kDerivative) may_be_unused = true;  // a higher derivative may well be 0
   }
 
   BackwardPass pass(options.create_graph, options.retain_graph, &wanted);
   pass.start_from("grad", outputs, options.grad_outputs);
-  for (size_t i = 0; i < inputs.size() && !may_be_unused; ++i) {
+  for (size_t i = 0; i < inputs.size() && !options.allow_unused; ++i) {
     if (wanted.contains(node_of(inputs[i]).get())) continue;
     fail<AutogradError>(
-        "grad: no output was computed from input {}. If that is expected, pass "
+        "grad: no output was computed from input {}. A slice or copy that was made afterwards is a "
+        "new tensor: take the gradient by the whole, and slice that. If zeros are expected, pass "
         "{{.allow_unused = true}}.",
         i);
   }
@@ -254,7 +282,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   for (const Tensor& input : inputs) {
     Tensor& gradient = gradients[node_of(input).get()];
     if (!gradient.defined()) gradient = zeros_like(input);
-    results.push_back(handed_over(std::move(gradient), node_of(input)));
+    results.push_back(
+        handed_over(std::move(gradient), node_of(input), outputs, options.grad_outputs));
     gradient = results.back();  // an input that is listed again gets a copy
   }
   return results;

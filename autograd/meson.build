@@ -2,5 +2,5 @@ autograd_public = include_directories('include')
 public_headers += autograd_public
 autograd_dep = declare_dependency(include_directories: autograd_public, dependencies: tensor_dep)
 
-parts += static_library('wick-autograd', 'engine.cpp', 'gradcheck.cpp', 'picture.cpp',
-                        dependencies: autograd_dep)
+parts += static_library('wick-autograd',
+  'custom_function.cpp', 'engine.cpp', 'gradcheck.cpp', 'picture.cpp', dependencies: autograd_dep)

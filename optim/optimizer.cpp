@@ -11,11 +11,13 @@
 #include <wick/optim.hpp>
 
 #include "ops/pointwise.hpp"
-#include "oversight.hpp"
 
 namespace wick::optim {
 
 namespace {
+
+using Entry = detail::OptimizerEntry;
+using Group = detail::OptimizerGroup;
 
 void check_rate(double lr) {
   if (!(lr >= 0 && std::isfinite(lr))) fail<ValueError>("the learning rate cannot be {}.", lr);
@@ -37,6 +39,17 @@ void prepare_state(std::vector<Tensor>& state, size_t count, const Tensor& param
   }
 }
 
+// Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
+void require_averaged(const Parameter& parameter) {
+  const TensorImpl& impl = parameter.impl();
+  if (impl.replications == 0 || impl.grad_is_averaged) return;
+  if (!impl.grad.defined() || !parameter.requires_grad()) return;
+  fail<ValueError>(
+      "a DataParallel keeps '{}' equal on all ranks, but its gradient is this rank's alone. Call "
+      "the DataParallel's step(rows), or its average_gradients(rows) before this step.",
+      parameter.name);
+}
+
 }  // namespace
 
 void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
@@ -55,6 +68,7 @@ void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
   Group group{lr, std::move(state_names)};
   std::unordered_set<const TensorImpl*> seen;
   for (const Parameter& parameter : parameters) {
+    detail::require_this_library(parameter);
     if (!seen.insert(&parameter.impl()).second) continue;
     // A plain tensor goes by its position.
     const std::string name = parameter.name.empty() ? std::to_string(names.size()) : parameter.name;
@@ -78,10 +92,7 @@ void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
     }
     group.entries.push_back({Parameter(parameter, name)});
   }
-  for (const Entry& entry : group.entries) {
-    entry.parameter.impl().has_optimizer = true;
-    trains_modules_ = trains_modules_ || entry.parameter.impl().is_parameter;
-  }
+  for (const Entry& entry : group.entries) entry.parameter.impl().has_optimizer = true;
   groups_.push_back(std::move(group));
 }
 
@@ -101,7 +112,9 @@ void Optimizer::zero_grad() const {
 
 void Optimizer::step() {
   const Op op("step");
-  if (trains_modules_) require_loners_trained();
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group.entries) require_averaged(entry.parameter);
+  }
   const NoGradGuard no_grad;
   for (size_t g = 0; g < groups_.size(); ++g) {
     Group& group = groups_[g];
@@ -133,7 +146,7 @@ void Optimizer::step() {
   for (const Parameter& parameter : parameters()) op.result(parameter);
 }
 
-const Optimizer::Group& Optimizer::group_at(size_t group) const {
+const Group& Optimizer::group_at(size_t group) const {
   if (group >= groups_.size())
     fail<IndexError>("there is no group {} among {}.", group, groups_.size());
   return groups_[group];
@@ -164,6 +177,7 @@ void Optimizer::set_lr(double lr, size_t group) {
   check_rate(lr);
   group_at(group);  // throws if there is none
   groups_[group].lr = lr;
+  groups_[group].resume_lr = lr;
 }
 
 // State that has not been made yet is given as zeros, so the names are the same at any time.
@@ -202,6 +216,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
   std::vector<Group> loaded = groups_;
   for (size_t g = 0; g < loaded.size(); ++g) {
     loaded[g].lr = state[group_name(g) + ".lr"].item<double>();
+    loaded[g].resume_lr = loaded[g].lr;
     for (auto& [parameter, steps, tensors] : loaded[g].entries) {
       steps = state[parameter.name + ".step"].item<int64_t>();
       tensors.clear();

@@ -65,21 +65,23 @@ Schedule::Rule cosine_rule(CosineAnnealingLROptions o) {
 
 Schedule::Schedule(Optimizer& optimizer, Rule rule)
     : optimizer_(&optimizer), rule_(std::move(rule)) {
-  for (size_t g = 0; g < optimizer.group_count(); ++g) initial_.push_back(optimizer.initial_lr(g));
-  apply(0);
+  for (size_t g = 0; g < optimizer.group_count(); ++g) {
+    initial_.push_back(optimizer.initial_lr(g));
+    const std::optional<double> resume_lr = optimizer.groups_[g].resume_lr;
+    optimizer.set_lr(rule_(0, optimizer.lr(g), initial_[g]), g);
+    optimizer.groups_[g].resume_lr = resume_lr;  // so that load_state_dict can undo step 0
+  }
 }
 
-void Schedule::apply(int64_t t) {
+void Schedule::step() {
   if (optimizer_->group_count() != initial_.size()) {
     fail<ValueError>(
         "the optimizer got a new group after its schedule was made. Add the groups first.");
   }
   for (size_t g = 0; g < initial_.size(); ++g)
-    optimizer_->set_lr(rule_(t, optimizer_->lr(g), initial_[g]), g);
-  steps_ = t;
+    optimizer_->set_lr(rule_(steps_ + 1, optimizer_->lr(g), initial_[g]), g);
+  ++steps_;
 }
-
-void Schedule::step() { apply(steps_ + 1); }
 
 StateDict Schedule::state_dict() const {
   StateDict state = {{"step", full({}, steps_, {DType::int64, Device::cpu()})}};
@@ -99,11 +101,17 @@ void Schedule::check_state_dict(const StateDict& state) const {
   }
 }
 
+// A schedule that resumes took its step 0 in the earlier run, and the saved rate includes that. If
+// the optimizer was loaded first, making the schedule has applied step 0 again: a warm-up from 0.1
+// has turned a saved 0.55 into 0.055. So the rate goes back to what was loaded.
 void Schedule::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   steps_ = state["step"].item<int64_t>();
   for (size_t g = 0; g < initial_.size(); ++g) {
     initial_[g] = state[optimizer_->group_name(g) + ".initial_lr"].item<double>();
+    detail::OptimizerGroup& group = optimizer_->groups_[g];
+    group.initial_lr = initial_[g];
+    group.lr = group.resume_lr.value_or(group.lr);
   }
 }
 

@@ -33,7 +33,7 @@ parts += static_library('wick-cpu',
 
 parts += static_library('wick-tensor',
   'backend.cpp', 'caching_allocator.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp', 'instruction.cpp',
-  'layout.cpp', 'op.cpp', 'oversight.cpp', 'print.cpp', 'program.cpp', 'ranked.cpp', 'state_dict.cpp',
+  'layout.cpp', 'off_tape.cpp', 'op.cpp', 'print.cpp', 'program.cpp', 'ranked.cpp', 'state_dict.cpp',
   'storage.cpp', 'strided_loop.cpp',
   'tape.cpp', 'tensor.cpp', 'trace.cpp', 'trace_output.cpp', 'validate.cpp',
   'ops/assemble.cpp', 'ops/binary.cpp', 'ops/compare.cpp', 'ops/creation.cpp', 'ops/indexing.cpp',

@@ -7,6 +7,7 @@
 
 #include "backend.hpp"
 #include "check.hpp"
+#include "off_tape.hpp"
 #include "tracer.hpp"
 
 namespace wick {
@@ -76,6 +77,7 @@ bool holds_nan(const Tensor& x) {
 
 Op::Op(const char* name, const std::vector<Tensor>& inputs)
     : name_(name), outermost_(modes.op == nullptr) {
+  for (const Tensor& x : inputs) detail::require_this_library(x);
   if (is_watched()) watch(inputs);
   if (outermost_) modes.op = name;
 }
@@ -88,7 +90,7 @@ void Op::watch(std::vector<Tensor> inputs) {
   if (TraceEvent* event = Tracer::find(event_)) {
     for (const Tensor& x : inputs) event->inputs.push_back(traced(x));
   }
-  if (modes.anomaly) inputs_ = std::move(inputs);
+  if (modes.anomaly || modes.off_tape != nullptr) inputs_ = std::move(inputs);
 }
 
 void Op::inspect(const Tensor& y) const {
@@ -96,6 +98,8 @@ void Op::inspect(const Tensor& y) const {
     event->outputs.push_back(traced(y));
     if (modes.trace->options().synchronize) synchronize(y.device());
   }
+
+  if (modes.off_tape != nullptr) modes.off_tape->note_op(name_, inputs_, y);
 
   // Only whole ops count, since one may make a NaN inside and mask it. A view makes nothing.
   if (!modes.anomaly || !outermost_) return;

@@ -2,6 +2,7 @@
 #include <wick/ranked.hpp>
 
 #include "ops/pointwise.hpp"
+#include "ops/window.hpp"
 
 namespace wick {
 
@@ -12,13 +13,24 @@ Tensor element_of(Tensor x, const Dims& index) {
   return x;
 }
 
+// A double has 53 bits for its digits, so 2^53 + 1 would read as 2^53.
+double exactly(const Tensor& element) {
+  if (element.dtype() != DType::int64) return element.item<double>();
+  constexpr int64_t kLargestExact = int64_t{1} << 53;
+  const auto value = element.item<int64_t>();
+  if (value > kLargestExact || value < -kLargestExact) {
+    fail<ValueError>("the element {} is too large to read as a double. Use get<int64_t>().", value);
+  }
+  return static_cast<double>(value);
+}
+
 // Reading the element as a double would make it a constant, so one on the tape stays a tensor.
 template <class Formula>
 void update(const Tensor& element, Formula formula, double value) {
   if (detail::is_tracked(element)) {
     element.copy_(formula(element, value));
   } else {
-    element.fill_(formula(element.item<double>(), value));
+    element.fill_(formula(exactly(element), value));
   }
 }
 
@@ -41,6 +53,8 @@ ElementRef::ElementRef(Tensor tensor, const Dims& index)
     }
   }
 }
+
+ElementRef::operator double() const { return exactly(element_of(tensor_, index_)); }
 
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): copying an element to itself is harmless
 ElementRef& ElementRef::operator=(const ElementRef& other) {
@@ -74,6 +88,30 @@ const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
   }
   return x;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller copies it at once
 }
+
+// C++ makes these copies unasked, as when a lambda captures a parameter w by value. The copy keeps
+// w's first values while the optimizer moves w, and each step would use the gradient at that first
+// point. So a copy of a leaf passes gradients back only for as long as the leaf is unchanged.
+Tensor detail::deep_copy(const Tensor& x) {
+  if (!is_tracked(x) || !root_of(x).is_leaf()) return x.clone();
+  const std::shared_ptr<Storage>& storage = view_of(x).storage;
+  const auto rule = [source = std::weak_ptr(storage),
+                     version = storage->version()](const Tensor& dy) {
+    if (const auto now = source.lock(); now && now->version() != version) {
+      fail<AutogradError>(
+          "this Tensor{0}D is a deep copy of a tensor that has changed since, so its gradient is "
+          "that of the old values. Capture and pass a parameter by reference, or as a "
+          "Tensor{0}DView.",
+          dy.dim());
+    }
+    return dy;
+  };
+  const Op op("clone", x);
+  return op.record(map(Program::identity(), x.dtype(), x.dtype(), std::array{argument(x)}),
+                   wrt(x, rule));
+}
+
+Tensor detail::owned(Tensor x) { return is_exclusive(x) ? std::move(x) : deep_copy(x); }
 
 void detail::copy_exactly(const Tensor& to, const Tensor& from) {
   const Op op("copy_from", to, from);

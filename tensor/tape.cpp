@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "check.hpp"
+#include "off_tape.hpp"
+#include "ops/pointwise.hpp"
 
 namespace wick {
 
@@ -20,6 +21,7 @@ std::atomic<uint64_t> next_sequence = 0;
 Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
   auto impl = std::make_shared<TensorImpl>(view_of(x), x.id());
   impl->node = std::move(node);
+  impl->is_off_tape = detail::is_off_tape(x);
   return Tensor(std::move(impl));
 }
 
@@ -68,7 +70,15 @@ Saved detail::save(const Operand& value, const Tensor& result) {
   if (!value.is_tensor()) return {value};
   const Tensor& x = value.tensor();
   if (x.is_same(result)) return save(saved_result, result);
-  return {snapshot(x, node_of(x)), view_of(x).storage->version()};
+  Tensor saved = snapshot(x, node_of(x));
+  // A write through a raw pointer raises no version. Were the user to refill a from_blob buffer
+  // before the backward pass, the rule would read the next batch. So such memory is copied.
+  if (view_of(x).storage->is_exposed()) {
+    saved.impl().view =
+        view_of(map(Program::identity(), x.dtype(), x.dtype(), std::array{argument(x)}));
+  }
+  const uint64_t version = view_of(saved).storage->version();
+  return {std::move(saved), version};
 }
 
 // The result's node is the one being built. Holding it would be a cycle; `follow` puts it back.
@@ -162,6 +172,7 @@ void Tensor::set_grad(const Tensor& grad) const {
     fail<ValueError>("set_grad: the tensor is {}{} on {}, but the gradient is {}{} on {}.", dtype(),
                      shape(), device(), grad.dtype(), grad.shape(), grad.device());
   }
+  if (!impl().grad.defined()) impl().grad_is_averaged = false;
   // Later passes add to it in place, so it must share memory with nothing.
   impl().grad = grad.defined() ? grad.detach().clone() : Tensor();
 }

@@ -11,6 +11,7 @@
 // Read next: autograd/engine.cpp, which walks it.
 #pragma once
 
+#include <mutex>
 #include <wick/op.hpp>
 
 #include "tensor_impl.hpp"
@@ -39,7 +40,9 @@ struct Node {
   Dims shape;
   DType dtype;
 
-  std::weak_ptr<TensorImpl> keeper;  // the tensor whose `grad` collects it, if any
+  std::weak_ptr<TensorImpl> keeper;          // the tensor whose `grad` collects it, if any
+  std::mutex grad_mutex;                     // held while a backward pass adds to that `grad`
+  const detail::Modes* queued_by = nullptr;  // the thread that last did so, if under `compile`
   std::vector<std::shared_ptr<HookHandle::Hook>> hooks;
   std::unique_ptr<Place> place;
 };

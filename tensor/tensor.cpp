@@ -21,6 +21,19 @@ Tensor make_tensor(View view) {
   return Tensor(std::make_shared<TensorImpl>(std::move(view), id));
 }
 
+const char this_library = 0;
+
+// A program and a plug-in that each link the static library have a copy each of its modes, its
+// queue and its count of nodes. One copy would ignore the other's NoGradGuard, read results that
+// the other has only queued, and walk their joint tape in the wrong order.
+void detail::require_this_library(const Tensor& x) {
+  if (!x.defined() || x.impl().library == &this_library) return;
+  fail<ValueError>(
+      "the tensor was made by another copy of Wick in this process, as when a program and a "
+      "plug-in each link the static library. Build Wick with -Ddefault_library=shared, and link "
+      "both to that.");
+}
+
 Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
   check_shape(shape);
   auto storage = std::make_shared<Storage>(device, shape.product() * size_of(dtype));

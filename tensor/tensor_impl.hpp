@@ -10,17 +10,27 @@ namespace wick {
 
 struct Node;
 
+// Each copy of Wick in a process has its own, so its address tells the copies apart.
+extern const char this_library;
+
 struct TensorImpl {
   TensorImpl(View its_view, uint64_t its_id) : view(std::move(its_view)), id(its_id) {}
 
   View view;
   uint64_t id;
+  const char* library = &this_library;  // the copy of Wick that made it
 
   std::shared_ptr<Node> node;  // set exactly when the tensor requires a gradient
   Tensor grad;
   std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
   bool is_parameter = false;          // of some module
-  bool has_optimizer = false;         // see oversight.hpp
+  bool has_optimizer = false;         // see nn/module_call.cpp
+  bool is_off_tape = false;           // see off_tape.hpp
+
+  // In data-parallel training every rank has a copy of a parameter. The copies stay equal only if
+  // no optimizer steps by a gradient that has changed since the ranks averaged it.
+  bool grad_is_averaged = false;
+  int replications = 0;  // how many DataParallel objects keep it equal across ranks
 
   // A write through a view changes its base, and so every other view of that base. The base
   // counts the writes that went on the tape; a view that has missed one renews its node.

@@ -1,11 +1,24 @@
 #include <pthread.h>
 
+#include <thread>
+
 #include "testing.hpp"
 
 namespace {
 
 Tensor leaf(const NestedList& values) {
   return tensor(values, {.dtype = DType::float32, .requires_grad = true});
+}
+
+Tensor second_derivative(const Tensor& y, const Tensor& x) {
+  return grad(grad(y.sum(), {x}, {.create_graph = true})[0].sum(), {x})[0];
+}
+
+// 3 x^2, by a loop on the host.
+Tensor slopes_on_host(const Tensor& x) {
+  std::vector<float> values = x.to_vector<float>();
+  for (float& value : values) value *= 3 * value;
+  return from_vector(values, x.shape());
 }
 
 void run_on_small_stack(const std::function<void()>& function) {
@@ -271,4 +284,139 @@ TEST_CASE("a custom rule may write to its gradient, and a hook outlasts a freeze
    b)
       .backward();
   CHECK_THAT(cat({a.grad(), b.grad()}), Equals({2, 10}));
+}
+
+TEST_CASE("a higher derivative by a tensor that played no part is an error too") {
+  const Tensor p = leaf({{1, 2}, {3, 4}});
+  const Tensor offset = leaf(1.0);
+  const Tensor u = (p.select(1, 0).square() * p.select(1, 1)).sum() + offset;
+  const Tensor ux = grad(u, {p}, {.create_graph = true})[0].select(1, 0).sum();
+  for (const Tensor& stranger : {p.select(1, 0), p.clone(), leaf(1.0)}) {
+    CHECK_THROWS_WITH(grad(ux, {stranger}), Mentions("no output was computed from input 0"));
+  }
+  CHECK_THAT(grad(ux, {offset}, {.retain_graph = true})[0], Equals(0));
+  CHECK_THAT(grad(ux, {p})[0].select(1, 0), Equals({4, 8}));
+
+  const Tensor x = leaf(1.0);
+  (3 * x + offset).backward({.create_graph = true});
+  CHECK_THAT(grad(x.grad(), {offset})[0], Equals(0));
+  CHECK_THROWS_AS(grad(x.grad(), {p}), AutogradError);
+}
+
+TEST_CASE("a custom rule that leaves the tape has a first derivative, and refuses a second") {
+  const Tensor x = leaf({1, 2});
+  Tensor squares = zeros({2});
+  std::vector<float> kept;
+  const auto plain = [&] { return x * x * x; };
+  const auto keeping = [&] { return (squares = x * x) * x; };
+  const auto cube = [&](const auto& forward, const auto& rule, const Tensor& need) {
+    return custom_function("cube", forward, wrt(x, rule, need));
+  };
+  using In = const Tensor&;
+  const auto by_squares = [](In dy, In s) { return dy * 3 * s; };
+
+  const std::vector<std::function<Tensor()>> cubes = {
+      [&] { return cube(plain, [](In dy, In a) { return dy * slopes_on_host(a); }, x); },
+      [&] { return cube(plain, [](In dy, In a) { return dy * slopes_on_host(a.detach()); }, x); },
+      [&] { return cube(plain, [](In dy, In a) { return dy * 3 * a * a.detach(); }, x); },
+      [&] { return cube(keeping, by_squares, squares); },
+      [&] { return cube(keeping, [&](In dy, In a) { return dy * (squares + 2 * a * a); }, x); },
+      [&] {
+        squares = zeros({2});
+        return cube([&] { return squares.flip(0).copy_((x * x).flip(0)).flip(0) * x; }, by_squares,
+                    squares);
+      },
+      [&] {
+        const auto forward = [&] {
+          kept = slopes_on_host(x).to_vector<float>();
+          return plain();
+        };
+        return cube(forward, [&](In dy, In) { return dy * from_vector(kept); }, x);
+      },
+      [&] {
+        const auto rule = [](In dy, In a) {
+          const NoGradGuard no_grad;
+          return dy * 3 * a * a;
+        };
+        return cube(plain, rule, x);
+      }};
+  for (size_t i = 0; i < cubes.size(); ++i) {
+    CAPTURE(i);
+    CHECK_THAT(grad(cubes[i]().sum(), {x}, {.create_graph = true})[0], Equals({3, 12}));
+    CHECK_THROWS_WITH(second_derivative(cubes[i](), x), Mentions("cube", "second derivative"));
+    CHECK_THROWS_AS(second_derivative(cubes[i]().square(), x), AutogradError);
+  }
+}
+
+TEST_CASE("a custom rule in ops has a second derivative, whatever its forward function does") {
+  using In = const Tensor&;
+  const Tensor x = leaf({-1, 2});
+  const auto on_host = [&] { return slopes_on_host(x) * x / 3; };
+  const Tensor three = full({2}, 3.0);
+  const auto rule = [&](In dy, In a) { return zeros_like(a) + dy * three * a * a; };
+  CHECK_THAT(second_derivative(custom_function("cube", on_host, wrt(x, rule, x)), x),
+             Equals({-6, 12}));
+
+  Tensor mask;
+  const auto rectify = [&] { return x * (mask = (x > 0).to(x.dtype())); };
+  const auto masked = [](In dy, In m) { return dy * m; };
+  const auto relu = [&] { return custom_function("relu", rectify, wrt(x, masked, mask)); };
+  CHECK_THAT(second_derivative(relu(), x), Equals({0, 0}));
+  CHECK_THAT(second_derivative(relu().square(), x), Equals({0, 2}));
+}
+
+TEST_CASE(
+    "a buffer that is refilled before the backward pass gives the gradient of what was used") {
+  const DeviceGuard guard(Device::cpu());
+  const bool is_compiled = GENERATE(false, true);
+  std::vector<float> lent = {1, 2};
+  std::vector<int64_t> index = {0};
+  const Tensor own = tensor({10.0, 20.0});
+  auto* pointer = own.data_ptr<float>();
+  const Tensor w = leaf({1, 1});
+
+  std::function<void()> step = [&] {
+    const Tensor loss = dot(w, from_blob(lent.data(), {2})) + (w * own.flip(0)).sum() +
+                        100 * w.index_select(0, from_blob(index.data(), {1})).sum();
+    lent[0] = pointer[0] = -5;
+    index[0] = 1;
+    loss.backward();
+  };
+  if (is_compiled) step = compile(step);
+  step();
+  CHECK_THAT(w.grad(), Equals({121, 12}));
+}
+
+TEST_CASE("threads that add to one gradient lose nothing") {
+  constexpr int kPasses = 2000;
+  const Tensor p = leaf({1});
+  const auto add_up = [&] {
+    for (int i = 0; i < kPasses; ++i) (p * 1).sum().backward();
+  };
+  {
+    const std::jthread other(add_up);
+    add_up();
+  }
+  CHECK_THAT(p.grad(), Equals({2 * kPasses}));
+}
+
+TEST_CASE("a thread cannot add to a gradient whose sum another has only queued") {
+  const Tensor p = ones({1}, {.device = Device::cpu(), .requires_grad = true});
+  std::string refusal;
+  const auto add_on_another_thread = [&] {
+    std::jthread([&] {
+      try {
+        (p * 10).sum().backward();
+      } catch (const AutogradError& error) {
+        refusal = error.what();
+      }
+    }).join();
+  };
+  compile([&] {
+    (p * 1).sum().backward();
+    add_on_another_thread();
+  })();
+  CHECK_THAT(refusal, Mentions("compiled function on another thread"));
+  add_on_another_thread();
+  CHECK_THAT(p.grad(), Equals({11}));
 }

@@ -1,3 +1,5 @@
+#include <iostream>
+
 #include "testing.hpp"
 
 namespace {
@@ -6,6 +8,25 @@ void step_with(optim::Optimizer& optimizer, double gradient) {
   for (const Tensor& p : optimizer.parameters()) p.set_grad(full_like(p, gradient));
   optimizer.step();
 }
+
+// Takes a step as it dies, and ends the process with a failure if the weight does not move.
+struct LastStep {
+  nn::Linear layer{1, 1};
+  optim::SGD sgd{layer.parameters(), {.lr = 1}};
+
+  ~LastStep() {  // NOLINT(bugprone-exception-escape): that too fails the test
+    nn::init::zeros_(layer.weight);
+    layer(ones({1, 1}, {.device = layer.weight.device()})).sum().backward();
+    sgd.step();
+    if (layer.weight.item<float>() == -1) return;
+    std::cerr << "a step in a destructor did not move the weight\n";
+    std::_Exit(1);
+  }
+};
+
+// Names that Optimizer must not hide from a subclass.
+using Entry = double;
+using Group = std::vector<Entry>;
 
 }  // namespace
 
@@ -131,6 +152,64 @@ TEST_CASE("schedules compose, and resume") {
   resumed.load_state_dict(cosine.state_dict());
   resumed.step();
   CHECK(std::fabs(sgd.lr() - 0.5) < 1e-12);
+}
+
+TEST_CASE("schedules resume in whatever order they and the optimizer are loaded") {
+  const int stop = GENERATE(0, 5, 12);
+  const std::string order = GENERATE("omws", "mows", "mwso", "mwos");
+  CAPTURE(stop, order);
+  struct Run {
+    optim::SGD sgd{{zeros({1})}, {.lr = 1}};
+    std::optional<optim::LinearLR> warm_up;
+    std::optional<optim::LinearLR> second;
+    void make_schedules() {
+      warm_up.emplace(sgd, optim::LinearLROptions{.start_factor = 0.1, .total_iters = 10});
+      second.emplace(sgd, optim::LinearLROptions{.start_factor = 0.5, .total_iters = 2});
+    }
+    void step() {
+      warm_up->step();
+      second->step();
+    }
+  };
+  Run unbroken;
+  unbroken.make_schedules();
+  for (int i = 0; i < stop; ++i) unbroken.step();
+
+  Run resumed;
+  for (const char action : order) {
+    if (action == 'm') resumed.make_schedules();
+    if (action == 'o') resumed.sgd.load_state_dict(unbroken.sgd.state_dict());
+    if (action == 'w') resumed.warm_up->load_state_dict(unbroken.warm_up->state_dict());
+    if (action == 's') resumed.second->load_state_dict(unbroken.second->state_dict());
+  }
+  if (stop == 5) CHECK(std::fabs(resumed.sgd.lr() - 0.55) < 1e-12);
+  for (int i = 0; i < 12; ++i, unbroken.step(), resumed.step()) {
+    CHECK(resumed.sgd.lr() == unbroken.sgd.lr());
+  }
+  CHECK(std::fabs(resumed.sgd.lr() - 1) < 1e-12);
+  CHECK(resumed.sgd.initial_lr(0) == 1);
+}
+
+TEST_CASE("a step may be taken after main has returned") {
+  const DeviceGuard guard(Device::cpu());  // a GPU or a connection may be gone by then
+  static LastStep last;
+  last.layer(ones({1, 1})).sum().backward();
+  last.sgd.step();
+  CHECK_THAT(last.layer.weight.grad(), Equals({{1}}));
+  last.sgd.zero_grad();
+}
+
+TEST_CASE("an optimizer of one's own may use types of any ordinary name") {
+  struct Halving : optim::Optimizer {
+    explicit Halving(const Tensor& p) { add_group({p}, 1, {}); }
+    void update(size_t /*group*/, int64_t /*step*/, std::span<const Tensor> tensors) override {
+      for (const Entry factor : Group{0.5}) tensors[0] *= factor;
+    }
+  };
+  const Tensor p = ones({1}).requires_grad_();
+  Halving halving(p);
+  step_with(halving, 0);
+  CHECK_THAT(p, Equals({0.5}));
 }
 
 TEST_CASE("clipping copes with gradients whose squares overflow") {

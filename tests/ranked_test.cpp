@@ -101,3 +101,32 @@ TEST_CASE("assignments and elements do what they look like") {
   from_eigen(e.block(1, 1, 2, 2)).copy_from(m);
   CHECK(e(2, 1) == 2);
 }
+
+TEST_CASE("a copy of a parameter passes no gradient once the parameter has moved on") {
+  const Tensor2D w(1, 1, 1.0F);
+  w.requires_grad_();
+  optim::SGD sgd({w}, {.lr = 0.1});
+  const auto step = [&](const auto& loss) {
+    sgd.zero_grad();
+    loss().backward();
+    sgd.step();
+  };
+  const auto by_value = [w] { return w.square().sum(); };
+  const auto transposed = [t = Tensor2D(w.transpose())] { return t.sum(); };
+  const auto by_view = [view = Tensor2DView(w)] { return view.square().sum(); };
+  step(by_value);
+  CHECK_THROWS_WITH(step(by_value), Mentions("deep copy", "Tensor2DView"));
+  CHECK_THROWS_WITH(step(transposed), Mentions("deep copy"));
+  step(by_view);
+  step([&] { return Tensor2D(w).square().sum(); });
+  CHECK_THAT(w, AllClose({{0.512}}));
+}
+
+TEST_CASE("an element that no double can hold is not read as a near one") {
+  constexpr int64_t kOdd = (int64_t{1} << 53) + 1;
+  const Tensor2D m(tensor({{kOdd, kOdd - 1}}, Device::cpu()));
+  CHECK_THROWS_WITH(static_cast<double>(m(0, 0)), Mentions("get<int64_t>"));
+  CHECK_THROWS_AS(m(0, 0) += 0, ValueError);
+  CHECK(m(0, 1) == 0x1p53);
+  CHECK(m.get<int64_t>({0, 0}) == kOdd);
+}

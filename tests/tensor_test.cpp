@@ -2,6 +2,7 @@
 #include <sstream>
 #include <thread>
 
+#include "tensor_impl.hpp"
 #include "testing.hpp"
 
 using namespace std::complex_literals;
@@ -258,4 +259,35 @@ TEST_CASE("a value that does not fit is an error, not another value") {
   CHECK_THROWS_AS(tensor(1.0i).item<double>(), ValueError);
   CHECK_THAT(tensor({1e20, -1e20}).std(), AllClose(std::sqrt(2.0) * 1e20));
   CHECK_THAT(vector_norm(tensor({3e20, 4e20})), AllClose(5e20));
+}
+
+TEST_CASE("a seed also fixes the draws of the threads that start after it") {
+  const Device device = current_device();
+  const auto on_new_thread = [device] {
+    std::vector<float> values;
+    std::jthread([&] { values = rand({2}, {.device = device}).to_vector<float>(); }).join();
+    return values;
+  };
+  const auto draws = [&](uint64_t seed) {
+    manual_seed(seed);
+    return std::vector{on_new_thread(), on_new_thread(), rand({2}).to_vector<float>()};
+  };
+  const auto first = draws(7);
+  CHECK(draws(7) == first);
+  CHECK(draws(8)[0] != first[0]);
+  CHECK(first[0] != first[1]);
+  CHECK(first[0] != first[2]);
+}
+
+// tests/package/run does the same with a real plug-in.
+TEST_CASE("a tensor from another copy of the library is refused") {
+  const Tensor foreign = ones({1}).requires_grad_();
+  const char other_library = 0;
+  foreign.impl().library = &other_library;
+  const Mentions the_cure("another copy of Wick", "-Ddefault_library=shared");
+  CHECK_THROWS_WITH(ones({1}) * foreign, the_cure);
+  CHECK_THROWS_WITH(cat({foreign}), the_cure);
+  CHECK_THROWS_WITH(foreign.item<float>(), the_cure);
+  CHECK_THROWS_WITH(foreign.backward(), the_cure);
+  CHECK_THROWS_WITH(optim::SGD({foreign}), the_cure);
 }

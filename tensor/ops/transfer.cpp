@@ -1,6 +1,8 @@
 // Copies: to new memory, to another dtype or device, and to and from the host.
 #include <complex>
 
+#include "off_tape.hpp"
+#include "window.hpp"
 #include "write.hpp"
 
 namespace wick {
@@ -9,6 +11,19 @@ namespace {
 
 Tensor converted(const Tensor& x, DType dtype) {
   return map(Program::identity(), x.dtype(), dtype, std::array{argument(x)});
+}
+
+void download(const Tensor& x, void* destination, DType as) {
+  const Tensor packed = x.is_contiguous() && as == x.dtype() ? x : converted(x, as);
+  prepare_to_read();
+  const View& from = view_of(packed);
+  if (x.numel() > 0) from.storage->backend().download(destination, from);
+}
+
+// The user's own code is about to see x's elements, and the tape cannot follow what it does.
+void hand_to_user(const Tensor& x) {
+  detail::require_this_library(x);
+  if (detail::modes.off_tape != nullptr) detail::modes.off_tape->note_read(x);
 }
 
 }  // namespace
@@ -36,7 +51,7 @@ Tensor Tensor::to(Device device) const {
 
   const Tensor y = make_tensor(shape(), dtype(), device);
   if (numel() > 0 && device.is_cpu()) {
-    read(view_of(y).data(), dtype());
+    download(*this, view_of(y).data(), dtype());
   } else if (numel() > 0) {
     const Tensor packed = is_contiguous() ? *this : converted(*this, dtype());
     const View& from = view_of(packed);
@@ -49,10 +64,8 @@ Tensor Tensor::to(Device device) const {
 }
 
 void Tensor::read(void* destination, DType as) const {
-  const Tensor packed = is_contiguous() && as == dtype() ? *this : converted(*this, as);
-  prepare_to_read();
-  const View& from = view_of(packed);
-  if (numel() > 0) from.storage->backend().download(destination, from);
+  hand_to_user(*this);
+  download(*this, destination, as);
 }
 
 void Tensor::read_item(void* destination, DType as) const {
@@ -97,6 +110,8 @@ void* Tensor::expose(DType as, bool writable) const {
     fail<AutogradError>(
         "the tape cannot follow writes through a pointer. Ask for a const one, or detach() first.");
   }
+  hand_to_user(*this);
+  if (writable && detail::modes.off_tape != nullptr) root_of(*this).impl().is_off_tape = true;
   prepare_to_read();
   const View& view = impl().view;
   if (writable) view.storage->bump_version();

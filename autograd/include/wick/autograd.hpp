@@ -14,8 +14,8 @@ struct GradOptions {
 
 // The gradient of the outputs by each input. It leaves every grad() alone.
 //
-// An input that plays no part is usually a mistake, so it is an error. In a higher derivative it
-// is ordinary, as the slope of a line does not depend on x, and there it gives zeros.
+// An input that plays no part is usually a mistake, so it is an error. A derivative counts as
+// computed from all that its function was: the slope of a line, taken by x again, gives zeros.
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 

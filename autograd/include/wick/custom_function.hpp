@@ -7,6 +7,10 @@
 //
 // Give one `wrt` for each input; op.hpp explains it. The forward function runs without
 // gradients, so it may do anything, such as read raw memory. Check the rules with `gradcheck`.
+//
+// A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. If
+// it reads values on the host, or uses a tensor that the forward function computed from an input,
+// a second derivative throws. A plain number that it captures counts as a constant.
 #pragma once
 
 #include <wick/op.hpp>
@@ -15,14 +19,28 @@ namespace wick {
 
 namespace detail {
 
-// One dy may be on its way to several rules. Wick's own never write to it, but a user's might.
-template <class Rule, class... Needs>
-auto with_own_gradient(const Derivative<Rule, Needs...>& d) {
-  auto rule = [rule = d.rule](const Tensor& dy, const auto&... saved) {
-    return rule(dy.clone(), saved...);
-  };
-  return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
-}
+// One call of a custom function. It runs the user's code, and watches what that depends on.
+class CustomCall {
+ public:
+  CustomCall(const char* name, std::initializer_list<Tensor> inputs);
+
+  Tensor run_forward(const std::function<Tensor()>& forward);
+  Tensor run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy) const;
+
+  // `d`, with a rule that goes through `run_rule`.
+  template <class Rule, class... Needs>
+  auto watched(const Derivative<Rule, Needs...>& d) const {
+    auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) {
+      return call.run_rule([&](const Tensor& own) -> Tensor { return rule(own, saved...); }, dy);
+    };
+    return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
+  }
+
+ private:
+  const char* name_;
+  std::vector<std::shared_ptr<Node>> inputs_;  // of those that are on the tape
+  bool forward_lost_track_ = false;            // see tensor/off_tape.hpp
+};
 
 }  // namespace detail
 
@@ -31,13 +49,9 @@ template <class Forward, class... Derivatives>
 Tensor custom_function(const char* name, const Forward& forward,
                        const Derivatives&... derivatives) {
   const Op op(name, derivatives.input...);
-  Tensor y;
-  {
-    const NoGradGuard no_grad;
-    // If `forward` handed back an input, a write to the result would change that input unseen.
-    y = detail::unshared(forward()).detach();
-  }
-  return op.record(y, detail::with_own_gradient(derivatives)...);
+  detail::CustomCall call(name, {derivatives.input...});
+  const Tensor y = call.run_forward([&]() -> Tensor { return forward(); });
+  return op.record(y, call.watched(derivatives)...);
 }
 
 }  // namespace wick

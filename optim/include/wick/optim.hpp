@@ -14,6 +14,25 @@
 #include <span>
 #include <wick/state_dict.hpp>
 
+namespace wick::detail {
+
+// These are not members of Optimizer, where they would hide a subclass's use of the same names.
+struct OptimizerEntry {
+  Parameter parameter;
+  int64_t steps = 0;
+  std::vector<Tensor> state{};  // made at the first step
+};
+
+struct OptimizerGroup {
+  double lr;
+  std::vector<std::string> state_names;
+  std::vector<OptimizerEntry> entries{};
+  std::optional<double> initial_lr{};
+  std::optional<double> resume_lr{};  // the last rate set or loaded; see Schedule::load_state_dict
+};
+
+}  // namespace wick::detail
+
 namespace wick::optim {
 
 class Optimizer {
@@ -55,22 +74,11 @@ class Optimizer {
   virtual void update(size_t group, int64_t step, std::span<const Tensor> tensors) = 0;
 
  private:
-  struct Entry {
-    Parameter parameter;
-    int64_t steps = 0;
-    std::vector<Tensor> state{};  // made at the first step
-  };
-  struct Group {
-    double lr;
-    std::vector<std::string> state_names;
-    std::vector<Entry> entries{};
-    std::optional<double> initial_lr{};
-  };
+  friend class Schedule;
 
-  const Group& group_at(size_t group) const;
+  const detail::OptimizerGroup& group_at(size_t group) const;
 
-  std::vector<Group> groups_;
-  bool trains_modules_ = false;  // as opposed to, say, an image that is put through one
+  std::vector<detail::OptimizerGroup> groups_;
 };
 
 struct SGDOptions {

@@ -21,14 +21,13 @@ class Schedule {
   void step();
   int64_t steps() const { return steps_; }
 
-  // The rates themselves are in the optimizer's state.
+  // The rates themselves are in the optimizer's state. That may be loaded before or after the
+  // schedule is made, and before or after the schedule's own.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
 
  private:
-  void apply(int64_t t);
-
   Optimizer* optimizer_;
   Rule rule_;
   std::vector<double> initial_;

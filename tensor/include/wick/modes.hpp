@@ -19,6 +19,7 @@ class Trace;
 namespace detail {
 
 class ModuleScope;
+struct OffTapeWatch;
 
 struct Modes {
   bool grad = true;
@@ -31,7 +32,8 @@ struct Modes {
   const char* op = nullptr;             // the outermost op in progress, for error messages
   const ModuleScope* module = nullptr;  // the innermost module in progress
   Trace* trace = nullptr;
-  Queue* queue = nullptr;  // set under `compile`
+  Queue* queue = nullptr;            // set under `compile`
+  OffTapeWatch* off_tape = nullptr;  // set while the code of a `custom_function` runs
 };
 
 // constinit tells the compiler that reading this needs no "is it initialised yet?" call.

@@ -51,6 +51,8 @@ struct Edge {
 inline const Tensor& tensor_in(const Tensor& tensor) { return tensor; }
 inline const Tensor& tensor_in(const Operand& operand) { return operand.tensor(); }
 
+void require_this_library(const Tensor& x);  // throws if another copy of Wick made x
+
 // Whether an op on `x` must be recorded.
 inline bool is_tracked(const Tensor& x) { return modes.grad && x.defined() && x.requires_grad(); }
 
@@ -132,6 +134,7 @@ class Op {
   template <class... Inputs>
   explicit Op(const char* name, const Inputs&... inputs)
       : name_(name), outermost_(detail::modes.op == nullptr) {
+    (detail::require_this_library(detail::tensor_in(inputs)), ...);
     if (is_watched()) watch({detail::tensor_in(inputs)...});
     if (outermost_) detail::modes.op = name;
   }
@@ -162,8 +165,11 @@ class Op {
   }
 
  private:
-  // The trace and the anomaly mode both cost this one test while they are off.
-  static bool is_watched() { return detail::modes.trace != nullptr || detail::modes.anomaly; }
+  // The trace, the anomaly mode and custom functions cost only this test while they are off.
+  static bool is_watched() {
+    const detail::Modes& modes = detail::modes;
+    return modes.trace != nullptr || modes.anomaly || modes.off_tape != nullptr;
+  }
   void watch(std::vector<Tensor> inputs);
   void inspect(const Tensor& y) const;
   void leave_trace() const;
@@ -171,7 +177,7 @@ class Op {
   const char* name_;
   bool outermost_;
   int64_t event_ = -1;          // its place in the trace
-  std::vector<Tensor> inputs_;  // kept in anomaly mode only
+  std::vector<Tensor> inputs_;  // kept only for `inspect`
 };
 
 }  // namespace wick

@@ -17,14 +17,14 @@
 namespace wick {
 
 // One element of a CPU tensor. Writes to it go on the tape like any others. It reads as a double,
-// which carries no gradient; for integers past 2^53 and for complex numbers, use `get`.
+// which, like `item`, carries no gradient. Reading an integer past 2^53 throws: use `get`.
 class ElementRef {
  public:
   ElementRef(Tensor tensor, const Dims& index);  // throws if it is out of range or not on the CPU
   ElementRef(const ElementRef&) = default;
   ~ElementRef() = default;
 
-  operator double() const { return tensor_.get<double>(index_); }
+  operator double() const;
 
   ElementRef& operator=(Scalar value) {
     tensor_.set(index_, value);
@@ -44,6 +44,8 @@ class ElementRef {
 namespace detail {
 
 const Tensor& with_rank(const Tensor& x, int64_t rank);  // x, or throws ShapeError
+Tensor deep_copy(const Tensor& x);
+Tensor owned(Tensor x);  // x itself if nobody else can see its elements, and otherwise a deep copy
 void copy_exactly(const Tensor& to, const Tensor& from);
 Dims unflattened(int64_t position, const Dims& shape);  // 5 in [2, 3] is (1, 2)
 
@@ -110,8 +112,8 @@ class Ranked : public RankedView<Rank> {
  public:
   Ranked() : Ranked(empty(Dims::filled(Rank, 0))) {}
   // Takes over the elements of a temporary, and copies any that someone else can see.
-  explicit Ranked(Tensor x) : RankedView<Rank>(detail::unshared(std::move(x))) {}
-  Ranked(const RankedView<Rank>& view) : RankedView<Rank>(view.Tensor::clone()) {}
+  explicit Ranked(Tensor x) : RankedView<Rank>(detail::owned(std::move(x))) {}
+  Ranked(const RankedView<Rank>& view) : RankedView<Rank>(detail::deep_copy(view)) {}
 
   Ranked(int64_t rows, int64_t cols, Scalar fill = 0, Device device = current_device())
     requires(Rank == 2)
@@ -133,7 +135,7 @@ class Ranked : public RankedView<Rank> {
     return Ranked(rand({batch, rows, cols}, {.device = device}));
   }
 
-  Ranked(const Ranked& other) : RankedView<Rank>(other.Tensor::clone()) {}
+  Ranked(const Ranked& other) : RankedView<Rank>(detail::deep_copy(other)) {}
   Ranked(Ranked&&) noexcept = default;
   Ranked& operator=(const Ranked& other) & { return *this = Ranked(other); }
   Ranked& operator=(Ranked&&) & noexcept = default;
