@@ -21,6 +21,12 @@ Tensor replay_permutation(int64_t n, RandomState state, Device device) {
   return randperm(n, {.device = device});
 }
 
+// The same, but if `state` is that of the thread's own generator, this is its next draw.
+Tensor draw_permutation(int64_t n, RandomState state, Device device) {
+  if (state == get_rng_state()) return randperm(n, {.device = device});
+  return replay_permutation(n, state, device);
+}
+
 // Shares of a batch fit together only if every rank has the same order.
 bool follows_leader(const BatchOptions& options) {
   return options.shuffle && options.world_size > 1 && !options.seed;
@@ -71,7 +77,9 @@ Split Dataset::split(double test_fraction) const {
     fail<ValueError>("split: the test fraction must lie between 0 and 1, not {}.", test_fraction);
   }
   const int64_t test_rows = std::llround(test_fraction * static_cast<double>(size()));
-  return cut(*this, randperm(size(), {.device = x.device()}), test_rows);
+  // If each rank drew its own order, one rank would train on the rows that another tests on.
+  const RandomState state = Job::current().leaders_generator("a split, which every rank must make");
+  return cut(*this, draw_permutation(size(), state, x.device()), test_rows);
 }
 
 Split Dataset::split_every(int64_t n) const {
@@ -114,20 +122,18 @@ Batches::Iterator Batches::begin() const {
     const bool follows = from.epoch > 0 && from.order.seed == *options_.seed;
     state = {*options_.seed, follows ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
   } else if (follows_leader(options_)) {
-    state = Job::current().leaders_generator();
+    state = Job::current().leaders_generator("the shuffle of shared batches");
   }
   own_position_ = {.epoch = from.epoch + 1, .order = state};
 
-  // Only a fresh draw from this thread's own generator moves that on.
-  const bool is_replayed = from.row != 0 || options_.seed || state != get_rng_state();
   Iterator first{this, from.row, {}, state};
   const Device device = data_.x.device();
   if (!options_.shuffle) {
     first.order = arange(rows_, {.device = device});
-  } else if (is_replayed) {
+  } else if (from.row != 0 || options_.seed) {
     first.order = replay_permutation(rows_, state, device);
   } else {
-    first.order = randperm(rows_, {.device = device});
+    first.order = draw_permutation(rows_, state, device);
   }
   if (first.left() == 0) finish_pass(state);
   return first;

@@ -1,8 +1,9 @@
 // Job: the other processes that train the same model, as far as this folder has to know them.
 //
-// Several copies of one program would each write the checkpoint, draw a progress bar and shuffle
-// the rows their own way. So those three ask the job first. As written here it is one process
-// alone, and `distributed::init` puts the ranks of mpirun in its place (distributed/job.cpp).
+// Several copies of one program would each write the checkpoint, draw a progress bar, and shuffle
+// and split the rows their own way. So all of those ask the job first. As written here it is one
+// process alone, and `distributed::init` puts the ranks of mpirun in its place
+// (distributed/job.cpp).
 #pragma once
 
 #include <functional>
@@ -28,7 +29,9 @@ class Job {
     return work();
   }
 
-  virtual RandomState leaders_generator() const { return get_rng_state(); }
+  virtual RandomState leaders_generator(const std::string& /*call*/) const {
+    return get_rng_state();
+  }
 
   // int64[size, 2]: each process's seed and offset. One alone has none to add to a checkpoint.
   virtual Tensor gather_generators(const std::string& /*call*/) const { return {}; }

@@ -10,10 +10,13 @@
 // Those gradients are then weighted as they are packed into a few flat buckets, since every
 // message has a fixed cost. Nothing is unpacked: each gradient becomes a view of its bucket.
 #include <algorithm>
+#include <atomic>
+#include <unordered_map>
 #include <wick/data_parallel.hpp>
 
 #include "group.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/random.hpp"
 
 namespace wick::distributed {
 namespace {
@@ -73,6 +76,7 @@ void sum_gradients(const std::vector<Tensor>& parameters, Scalar weight) {
   for (const Bucket& bucket : buckets) {
     for (size_t i = 0; i < bucket.members.size(); ++i) {
       bucket.members[i].impl().grad = bucket.stretches[i].to(bucket.members[i].dtype());
+      bucket.members[i].impl().grad_is_averaged = true;
     }
   }
 }
@@ -98,7 +102,54 @@ std::string describe_step(const optim::Optimizer& optimizer) {
   return text;
 }
 
+// One tensor at a time and by name, so that a rank with another model is told where it differs.
+void take_rank_zeros(const std::string& name, const Tensor& x) {
+  broadcast_as(fmt::format("the starting value for '{}'", name), x, 0);
+}
+
+// The model's other parameters count too: clipping by their gradients' norm must be the same on
+// every rank.
+std::vector<Parameter> parameters_of(const nn::Module& model, const optim::Optimizer& optimizer) {
+  std::vector<Parameter> parameters = optimizer.parameters();
+  for (const Parameter& other : model.parameters()) {
+    const auto is_it = [&](const Parameter& p) { return p.is_same(other); };
+    if (std::ranges::none_of(parameters, is_it)) parameters.push_back(other);
+  }
+  return parameters;
+}
+
 }  // namespace
+
+// The parameters that are kept equal on all ranks. Each is marked, so that an optimizer can refuse
+// a gradient that was not averaged.
+class DataParallel::Replicas {
+ public:
+  Replicas() {
+    seed_as_rank(rank());
+    ++alive;
+  }
+  ~Replicas() {
+    for (const auto& [impl, parameter] : parameters_) --impl->replications;
+    if (--alive == 0) seed_as_rank(0);
+  }
+  Replicas(const Replicas&) = delete;
+  Replicas& operator=(const Replicas&) = delete;
+
+  // Those that are new start from rank 0's values.
+  void include(const std::vector<Parameter>& parameters) {
+    if (world_size() == 1) return;  // one rank has no other to drift apart from
+    for (const Parameter& parameter : parameters) {
+      if (parameters_.contains(&parameter.impl())) continue;
+      take_rank_zeros(parameter.name, parameter);
+      parameters_.emplace(&parameter.impl(), parameter);
+      ++parameter.impl().replications;
+    }
+  }
+
+ private:
+  static inline std::atomic<int> alive = 0;
+  std::unordered_map<TensorImpl*, Tensor> parameters_;
+};
 
 data::BatchOptions share(data::BatchOptions options) {
   options.rank = rank();
@@ -108,20 +159,14 @@ data::BatchOptions share(data::BatchOptions options) {
 
 DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
                            const DataParallelOptions& options)
-    : model_(model), optimizer_(&optimizer), options_(options) {
+    : model_(model),
+      optimizer_(&optimizer),
+      options_(options),
+      replicas_(std::make_shared<Replicas>()) {
   const Op op("DataParallel");
   const NoGradGuard no_grad;
-  // One at a time and by name, so that a rank with another model is told where it differs.
-  const auto take_first = [](const std::string& name, const Tensor& x) {
-    broadcast_as(fmt::format("the starting value for '{}'", name), x, 0);
-  };
-  for (const auto& [name, buffer] : model.named_buffers()) take_first(name, buffer);
-  const std::vector<Parameter> in_model = model.parameters();
-  for (const Parameter& parameter : in_model) take_first(parameter.name, parameter);
-  for (const Parameter& parameter : optimizer.parameters()) {
-    const auto is_it = [&](const Parameter& other) { return other.is_same(parameter); };
-    if (std::ranges::none_of(in_model, is_it)) take_first(parameter.name, parameter);
-  }
+  for (const auto& [name, buffer] : model.named_buffers()) take_rank_zeros(name, buffer);
+  replicas_->include(parameters_of(model, optimizer));
   separate_generators("DataParallel");
 }
 
@@ -140,17 +185,13 @@ void DataParallel::average_gradients(int64_t rows) const {
   }
   if (!is_connected()) return;
 
-  // The model's other gradients count too: clipping by their norm must be the same on every rank.
-  std::vector<Parameter> parameters = optimizer_->parameters();
-  for (const Parameter& other : model_.parameters()) {
-    const auto is_it = [&](const Parameter& p) { return p.is_same(other); };
-    if (std::ranges::none_of(parameters, is_it)) parameters.push_back(other);
-  }
+  const std::vector<Parameter> parameters = parameters_of(model_, *optimizer_);
   std::vector<int64_t> counts;
   counts.reserve(parameters.size() + 1);
   for (const Parameter& p : parameters) counts.push_back(p.requires_grad() && p.grad().defined());
   counts.push_back(rows);
   sum_on_host(describe_step(*optimizer_), counts);
+  replicas_->include(parameters);  // a group or a layer may have been added since the last step
 
   std::vector<Tensor> used;
   for (size_t i = 0; i < parameters.size(); ++i) {

@@ -17,23 +17,30 @@
 namespace wick::distributed {
 namespace {
 
-// Starting MPI is slow, so it is left alone unless a launcher has been here: Open MPI's, MPICH's
-// or Slurm's.
-bool was_launched() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
-}
-
-// Under the launcher of another MPI, each process would take itself for a whole job of one.
+// For a process that finds itself alone. If its launcher started several, each would take itself
+// for a whole job of one, and all would write one checkpoint. An mpirun may run inside a step of
+// Slurm's, so its count comes first. SLURM_NTASKS is no guide: a batch script has it too.
 void require_launched_alone() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* launched = std::getenv(name);
-    if (launched == nullptr || std::string_view(launched) == "1") continue;
+    if (launched == nullptr) continue;
+    if (std::string_view(launched) == "1") return;
     fail<DistributedError>(
         "the launcher started {} processes ({}), but MPI finds one. Use the mpirun of the MPI that "
-        "Wick was built with.",
+        "Wick was built with, or srun with --mpi=pmix.",
         launched, name);
   }
+}
+
+// Starting MPI is slow, so it is left alone unless a launcher has set it up: Open MPI's, MPICH's
+// or Slurm's. A plain `srun` starts processes without doing so.
+bool was_launched() {
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  if (std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}, is_set)) {
+    return true;
+  }
+  require_launched_alone();
+  return false;
 }
 
 // Empty if there is none. The ranks compare hashes, and send the words only to explain a mismatch.

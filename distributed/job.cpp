@@ -1,14 +1,14 @@
 // The ranks as one job (data/job.hpp): rank 0 writes and reports, and decides the shuffle.
 //
 // The ranks need two kinds of random numbers. Dropout must differ, or every share would lose the
-// same units: so each rank has its own generator, and a checkpoint keeps them all. The shuffle
-// must not differ, or shares would overlap: so it is drawn from rank 0's, which is never reseeded.
+// same units: so each rank has its own generator, and a checkpoint keeps them all. A shuffle or a
+// split must not differ, or shares would overlap: so it is drawn from rank 0's generator.
 #include "job.hpp"
 
 #include <utility>
 
 #include "group.hpp"
-#include "philox.hpp"
+#include "ops/random.hpp"
 
 namespace wick::distributed {
 namespace {
@@ -40,8 +40,8 @@ class Ranks final : public data::Job {
     return answer[0] != 0;
   }
 
-  RandomState leaders_generator() const override {
-    return generator_of(gather_generators("the shuffle of shared batches"), 0);
+  RandomState leaders_generator(const std::string& call) const override {
+    return generator_of(gather_generators(call), 0);
   }
 
   // Each rank fills its own row, so the sum has everyone's. The casts keep all the bits.
@@ -78,9 +78,9 @@ void separate_generators(const std::string& call) {
   const Tensor generators = Ranks().gather_generators(call);
   const auto [seed, offset] = get_rng_state();
   for (int lower = 0; lower < rank(); ++lower) {
-    if (generator_of(generators, lower).seed != seed) continue;
-    // A block from the far end of the old sequence, which no draw will reach, is the new seed.
-    return set_rng_state({philox::block(seed, ~static_cast<uint64_t>(rank())).wide(0), offset});
+    if (generator_of(generators, lower).seed == seed) {
+      return set_rng_state({seed_for_rank(seed, rank()), offset});
+    }
   }
 }
 

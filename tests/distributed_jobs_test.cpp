@@ -69,6 +69,10 @@ TEST_CASE("six steps, each of them saved, with trouble in the fourth", "[.victim
   }
 }
 
+TEST_CASE("a split with no seed, saved", "[.unseeded]") {
+  save_npy("split.npy", data::Dataset{arange(100), arange(100)}.split(0.5).test.y);
+}
+
 TEST_CASE("a rank that dies ends the job with an error, and the checkpoint is whole", "[jobs]") {
   const Scratch unbroken;
   REQUIRE(run_job(unbroken, "none") == 0);
@@ -93,6 +97,29 @@ TEST_CASE("the launcher of another MPI is an error, not many jobs of one", "[job
   const std::string example = "'" + setting("WICK_EXAMPLES") + "/data_parallel' --device cpu";
   CHECK(run(scratch, "PMI_RANK=1 PMI_SIZE=2 " + example) != 0);
   CHECK_THAT(scratch.read("log"), Mentions("started 2 processes", "mpirun"));
+}
+
+TEST_CASE("tasks that srun started without MPI are an error, and a batch script is not", "[jobs]") {
+  const Scratch scratch;
+  write_mnist_part(scratch, "train", 20);
+  write_mnist_part(scratch, "t10k", 20);
+  const std::string example =
+      " '" + setting("WICK_EXAMPLES") + "/data_parallel' --device cpu --data . --epochs 0";
+  CHECK(run(scratch, "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4" + example) != 0);
+  CHECK_THAT(scratch.read("log"), Mentions("started 4 processes", "--mpi=pmix"));
+  CHECK(run(scratch, "SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1" + example) == 0);
+  CHECK(run(scratch, "SLURM_PROCID=0 SLURM_NTASKS=4" + example) == 0);
+}
+
+TEST_CASE("a program that sets no seed draws the same numbers in every run", "[jobs]") {
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  const Scratch scratch;
+  std::vector<std::string> splits;
+  for (int i = 0; i < 2; ++i) {
+    REQUIRE(run(scratch, "'" + self + "' '[unseeded]'") == 0);
+    splits.push_back(scratch.read("split.npy"));
+  }
+  CHECK((splits[0] == splits[1]));
 }
 
 TEST_CASE("data_parallel learns the same with mpirun as without, and speaks once", "[jobs]") {

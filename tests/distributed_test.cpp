@@ -199,6 +199,64 @@ TEST_CASE("a gradient is averaged whichever other parameters go unused", "[ranks
   CHECK_THAT(lone.other, Equals({-1}));
 }
 
+TEST_CASE("an optimizer refuses a gradient that the ranks have not averaged", "[ranks]") {
+  if (world_size() == 1) return;
+  const DeviceGuard guard = on_my_device();
+  const nn::Linear layer(1, 1);
+  nn::init::zeros_(layer.weight);
+  optim::SGD sgd({layer.weight}, {.lr = 1});
+  optim::SGD second({layer.bias}, {.lr = 1});
+  const auto add_gradients = [&] { ((layer.weight + layer.bias) * (2 * rank() + 1)).backward(); };
+  {
+    const DataParallel parallel(layer, sgd);
+    add_gradients();
+    CHECK_THROWS_WITH(sgd.step(), Mentions("average_gradients"));
+    CHECK_THROWS_WITH(second.step(), Mentions("average_gradients"));
+    parallel.average_gradients(1);
+    layer.weight.set_grad(layer.weight.grad() * 2);
+    sgd.step();
+    second.step();
+
+    add_gradients();  // on top of the average
+    CHECK_THROWS_AS(sgd.step(), ValueError);
+    sgd.zero_grad();
+    layer.weight.set_grad(ones({1, 1}));
+    CHECK_THROWS_AS(sgd.step(), ValueError);
+  }
+  sgd.step();  // each rank is on its own again
+  CHECK_THAT(layer.weight, Equals({{-2 * world_size() - 1}}));
+  check_same_on_all_ranks(layer.bias.detach());
+}
+
+TEST_CASE("a parameter that joins later starts from rank 0's too", "[ranks]") {
+  const DeviceGuard guard = on_my_device();
+  Lone lone;
+  const Tensor late = full({1}, 10.0 + rank()).requires_grad_();
+  lone.sgd.add_param_group({late}, {.lr = 1});
+  late.sum().backward();
+  lone.parallel.step(1);
+  CHECK_THAT(late, Equals({9}));
+}
+
+TEST_CASE("whenever the seed is set, the ranks split alike and drop out differently", "[ranks]") {
+  const DeviceGuard guard = on_my_device();
+  const data::Dataset numbers{arange(40), arange(40)};
+  manual_seed(3);
+  const Tensor alone = randperm(40).narrow(0, 0, 10);
+  manual_seed(3 + rank());
+  CHECK_THAT(numbers.split(0.25).test.y, Equals(alone));
+  {
+    const Lone lone;
+    check_same_on_all_ranks(numbers.split(0.25).test.y);
+    manual_seed(3);
+    CHECK_THAT(numbers.split(0.25).test.y, Equals(alone));
+    manual_seed(3);
+    check_different_on_all_ranks(nn::dropout(ones({64}), 0.5));
+  }
+  manual_seed(3);
+  check_same_on_all_ranks(rand({4}));
+}
+
 TEST_CASE("an empty share counts for nothing, even if its gradient is NaN", "[ranks]") {
   const DeviceGuard guard = on_my_device();
   const Lone lone;

@@ -51,7 +51,7 @@ struct Dataset {
   Dataset rows(const Tensor& index) const;  // a copy of those rows
   Batches batches(int64_t batch_size, const BatchOptions& options = {}) const;
 
-  Split split(double test_fraction) const;  // at random
+  Split split(double test_fraction) const;  // at random; the ranks of a job all get rank 0's
   Split split_every(int64_t n) const;       // rows 0, n, 2n, ... are for testing
 };
 

@@ -33,6 +33,9 @@ class DataParallel {
  public:
   // Copies rank 0's parameters and buffers to the others, and gives each rank random numbers of
   // its own, for dropout. The optimizer must outlive this; schedules and checkpoints still take it.
+  //
+  // While this lives, `manual_seed` gives each rank a different seed, and among several ranks an
+  // optimizer's own step throws unless the gradients have been averaged.
   DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
                const DataParallelOptions& options = {});
 
@@ -46,9 +49,12 @@ class DataParallel {
   void average_gradients(int64_t rows) const;
 
  private:
+  class Replicas;
+
   nn::Module model_;
   optim::Optimizer* optimizer_;
   DataParallelOptions options_;
+  std::shared_ptr<Replicas> replicas_;
 };
 
 }  // namespace wick::distributed
