@@ -40,11 +40,14 @@ Tensor CustomCall::run_forward(const std::function<Tensor()>& forward) {
 
 // The rule gets a copy of dy. One dy may be on its way to several rules, and while Wick's own never
 // write to it, a user's might.
-Tensor CustomCall::run_rule(const std::function<Tensor(const Tensor&)>& rule,
-                            const Tensor& dy) const {
+Tensor CustomCall::run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy,
+                            bool has_only_captures) const {
   if (!modes.grad) return rule(dy.clone());
 
-  OffTapeWatch watch{.distrusts_host = forward_lost_track_};
+  // If the forward function read x on the host, and the rule is given no tensor but has captured
+  // something, that may well be a slope which the forward function worked out.
+  OffTapeWatch watch{.has_lost_track = forward_lost_track_ && has_only_captures,
+                     .distrusts_host = forward_lost_track_};
   const Override<OffTapeWatch*> watching(modes.off_tape, &watch);
   Tensor dx = rule(dy.clone());
   if (!dx.defined() || !(watch.has_lost_track || is_off_tape(dx))) return dx;

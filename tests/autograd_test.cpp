@@ -348,6 +348,19 @@ TEST_CASE("a custom rule that leaves the tape has a first derivative, and refuse
   }
 }
 
+TEST_CASE("a slope that the forward function kept as a number has no derivative") {
+  const Tensor x = leaf(2.0);
+  float value = 0;
+  const auto forward = [&] {
+    value = x.item<float>();
+    return scalar_tensor(value * value * value);
+  };
+  const auto rule = [&](const Tensor& dy) { return dy * 3 * value * value; };
+  const Tensor y = custom_function("cube", forward, wrt(x, rule));
+  CHECK_THAT(grad(y, {x}, {.retain_graph = true})[0], Equals(12));
+  CHECK_THROWS_WITH(second_derivative(y, x), Mentions("cube", "second derivative"));
+}
+
 TEST_CASE("a custom rule in ops has a second derivative, whatever its forward function does") {
   using In = const Tensor&;
   const Tensor x = leaf({-1, 2});

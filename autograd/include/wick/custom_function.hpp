@@ -10,7 +10,8 @@
 //
 // A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. If
 // it reads values on the host, or uses a tensor that the forward function computed from an input,
-// a second derivative throws. A plain number that it captures counts as a constant.
+// a second derivative throws. Wick cannot see into a plain number that a rule captures, so such a
+// number must not depend on an input; `gradgradcheck` finds one that does.
 #pragma once
 
 #include <wick/op.hpp>
@@ -25,13 +26,16 @@ class CustomCall {
   CustomCall(const char* name, std::initializer_list<Tensor> inputs);
 
   Tensor run_forward(const std::function<Tensor()>& forward);
-  Tensor run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy) const;
+  Tensor run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy,
+                  bool has_only_captures) const;
 
   // `d`, with a rule that goes through `run_rule`.
   template <class Rule, class... Needs>
   auto watched(const Derivative<Rule, Needs...>& d) const {
     auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) {
-      return call.run_rule([&](const Tensor& own) -> Tensor { return rule(own, saved...); }, dy);
+      constexpr bool kHasOnlyCaptures = sizeof...(Needs) == 0 && !std::is_empty_v<Rule>;
+      return call.run_rule([&](const Tensor& own) -> Tensor { return rule(own, saved...); }, dy,
+                           kHasOnlyCaptures);
     };
     return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
   }
