@@ -77,7 +77,7 @@ bool holds_nan(const Tensor& x) {
 
 Op::Op(const char* name, const std::vector<Tensor>& inputs)
     : name_(name), outermost_(modes.op == nullptr) {
-  for (const Tensor& x : inputs) detail::require_this_library(x);
+  if (outermost_) std::ranges::for_each(inputs, detail::require_this_library);
   if (is_watched()) watch(inputs);
   if (outermost_) modes.op = name;
 }

@@ -134,7 +134,7 @@ class Op {
   template <class... Inputs>
   explicit Op(const char* name, const Inputs&... inputs)
       : name_(name), outermost_(detail::modes.op == nullptr) {
-    (detail::require_this_library(detail::tensor_in(inputs)), ...);
+    if (outermost_) (detail::require_this_library(detail::tensor_in(inputs)), ...);
     if (is_watched()) watch({detail::tensor_in(inputs)...});
     if (outermost_) detail::modes.op = name;
   }
