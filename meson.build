@@ -25,15 +25,11 @@ fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 threads = dependency('threads')
 
-# dependency('openmp') fails on any version of OpenMP that is newer than Meson, such as Clang 19's.
-cpp.has_header('omp.h', args: '-fopenmp', required: true)
-openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
-
 # Each folder is compiled apart, and sees the headers of only the folders it names. It adds
 # itself to `parts`, its public headers to `public_headers`, and what it links to `links`.
 parts = []
 public_headers = [include_directories('include')]
-links = [fmt, openmp.partial_dependency(link_args: true), threads]
+links = [fmt, threads]
 
 subdir('tensor')
 subdir('autograd')

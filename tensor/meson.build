@@ -5,6 +5,7 @@ tensor_dep = declare_dependency(include_directories: [tensor_public, '.'], depen
 # Only the kernels are built for a particular processor. Without errno and traps to preserve,
 # the compiler may vectorise sqrt and branches; no result changes.
 kernel_args = ['-DEIGEN_DONT_PARALLELIZE', '-fno-math-errno', '-fno-trapping-math']
+kernel_args += '-fopenmp-simd'  # heeds `#pragma omp simd`, and needs no OpenMP library
 if get_option('cpu_target') != ''
   kernel_args += '-march=' + get_option('cpu_target')
 endif
@@ -26,10 +27,10 @@ kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_nd
 parts += static_library('wick-cpu',
   'cpu/copy.cpp', 'cpu/cpu_backend.cpp', 'cpu/eigen_product.cpp', 'cpu/elements.cpp',
   'cpu/elementwise.cpp', 'cpu/gemm.cpp', 'cpu/generate.cpp', 'cpu/indexing.cpp', 'cpu/matmul.cpp',
-  'cpu/parallel.cpp', 'cpu/processor.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp', 'cpu/softmax.cpp',
-  'cpu/tile_machine.cpp',
+  'cpu/parallel.cpp', 'cpu/processor.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp',
+  'cpu/softmax.cpp', 'cpu/thread_count.cpp', 'cpu/tile_machine.cpp',
   cpp_args: kernel_args, override_options: kernel_options, implicit_include_directories: false,
-  dependencies: [tensor_dep, eigen, openmp])
+  dependencies: [tensor_dep, eigen, threads])
 
 parts += static_library('wick-tensor',
   'backend.cpp', 'caching_allocator.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp', 'instruction.cpp',

@@ -1,4 +1,4 @@
-// Sharing a loop among OpenMP's threads, but only when there is enough of it.
+// Sharing a loop among threads, but only when there is enough of it.
 //
 // Waking the other threads takes time, and their caches are cold. So every
 // caller says how much work an item is, and small jobs stay on the calling thread.
@@ -21,10 +21,14 @@ inline int64_t threads_for(int64_t work) {
 }
 
 using RangeBody = std::function<void(int64_t begin, int64_t end)>;
-void run_in_threads(int64_t count, int64_t threads, const RangeBody& body);
 
-// Calls body(begin, end) on ranges that together cover 0..count, one range for each thread.
-// The same thread gets the same range each time, and so may still have it in its cache.
+// Cuts 0..count into `pieces` even ranges, and calls body(begin, end) once on each. One thread may
+// run several ranges in turn, so a range must never wait for another. If any throw, the caller gets
+// the exception of the first.
+void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body);
+
+// Calls body(begin, end) on ranges that together cover 0..count, as many as the work is worth.
+// The ranges depend only on the arguments and get_num_threads(), never on timing.
 template <class Body>
 void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
   const int64_t threads = std::min(threads_for(count * work_per_item), count);
