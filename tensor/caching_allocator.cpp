@@ -2,7 +2,6 @@
 #include "caching_allocator.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "check.hpp"
 
@@ -10,7 +9,6 @@ namespace wick {
 
 namespace {
 
-constexpr int64_t kSmallestStep = 64;          // a cache line
 constexpr int64_t kCacheAllowance = 16 << 20;  // a cache this small is never worth trimming
 
 double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
@@ -21,16 +19,6 @@ CachingAllocator::CachingAllocator(std::string device_name, System system)
     : device_name_(std::move(device_name)), system_(std::move(system)) {}
 
 CachingAllocator::~CachingAllocator() { release_cached(); }
-
-// Like a floating-point number: an exponent, and the size in units of 2^exponent, rounded up.
-// 5000 bytes end in line 78, which is 1001110 in binary. Its top four bits make 9 and leave an
-// exponent of 3, so the block is (9 + 1) * 2^3 lines, or 5120 bytes.
-CachingAllocator::SizeClass CachingAllocator::size_class(int64_t bytes) {
-  const auto lines = static_cast<uint64_t>(std::max<int64_t>(bytes - 1, 0) / kSmallestStep);
-  const int exponent = std::max(static_cast<int>(std::bit_width(lines)) - 4, 0);
-  const auto mantissa = static_cast<int>(lines >> exponent);
-  return {8 * exponent + mantissa, (mantissa + 1) * kSmallestStep << exponent};
-}
 
 std::byte* CachingAllocator::allocate(int64_t bytes) {
   const SizeClass size = size_class(bytes);

@@ -5,7 +5,9 @@
 // a cache, a warm step calls neither. Only the bookkeeping is here, so the CPU and CUDA share it.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -39,7 +41,17 @@ class CachingAllocator {
     int index;
     std::int64_t bytes;
   };
-  static SizeClass size_class(std::int64_t bytes);
+
+  // Like a floating-point number: an exponent, and the size in units of 2^exponent, rounded up.
+  // 5000 bytes end in line 78, which is 1001110 in binary. Its top four bits make 9 and leave an
+  // exponent of 3, so the block is (9 + 1) * 2^3 lines, or 5120 bytes.
+  static constexpr SizeClass size_class(std::int64_t bytes) {
+    constexpr std::int64_t kLine = 64;  // a cache line
+    const auto lines = static_cast<std::uint64_t>(std::max<std::int64_t>(bytes - 1, 0) / kLine);
+    const int exponent = std::max(static_cast<int>(std::bit_width(lines)) - 4, 0);
+    const auto mantissa = static_cast<int>(lines >> exponent);
+    return {8 * exponent + mantissa, (mantissa + 1) * kLine << exponent};
+  }
 
  private:
   std::byte* allocate_from_system(std::int64_t bytes);

@@ -27,7 +27,7 @@ kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_nd
 parts += static_library('wick-cpu',
   'cpu/copy.cpp', 'cpu/cpu_backend.cpp', 'cpu/eigen_product.cpp', 'cpu/elements.cpp',
   'cpu/elementwise.cpp', 'cpu/gemm.cpp', 'cpu/generate.cpp', 'cpu/indexing.cpp', 'cpu/matmul.cpp',
-  'cpu/parallel.cpp', 'cpu/processor.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp',
+  'cpu/memory.cpp', 'cpu/parallel.cpp', 'cpu/processor.cpp', 'cpu/reduce.cpp', 'cpu/rows.cpp',
   'cpu/softmax.cpp', 'cpu/thread_count.cpp', 'cpu/tile_machine.cpp',
   cpp_args: kernel_args, override_options: kernel_options, implicit_include_directories: false,
   dependencies: [tensor_dep, eigen, threads])

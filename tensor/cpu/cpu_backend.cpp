@@ -1,41 +1,24 @@
 // The CPU backend. It runs each instruction to its end before it returns.
-#include <sys/mman.h>
-
-#include <cstdlib>
 #include <cstring>
 
 #include "backend.hpp"
-#include "caching_allocator.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/memory.hpp"
 #include "cpu/processor.hpp"
 
 namespace wick {
 
 namespace {
 
-// Blocks start on a cache line, so that no vector load straddles two. Big ones ask for 2 MiB
-// pages: with 4 KiB ones, every row of a wide matrix would need a page-table entry of its own.
-std::byte* allocate_aligned(int64_t bytes) {
-  constexpr int64_t kHugePage = 2 << 20;
-  void* block = nullptr;
-  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  return static_cast<std::byte*>(block);
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend() { cpu::require_suitable_processor(); }
 
-  std::byte* allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
-  void release(std::byte* memory, int64_t bytes) noexcept override {
-    allocator_.release(memory, bytes);
-  }
-  MemoryStats memory_stats() override { return allocator_.stats(); }
-  void reset_peak_memory() override { allocator_.reset_peak(); }
-  void empty_cache() override { allocator_.empty_cache(); }
+  std::byte* allocate(int64_t bytes) override { return cpu::allocate(bytes); }
+  void release(std::byte* memory, int64_t bytes) noexcept override { cpu::release(memory, bytes); }
+  MemoryStats memory_stats() override { return cpu::memory_stats(); }
+  void reset_peak_memory() override { cpu::reset_peak_memory(); }
+  void empty_cache() override { cpu::empty_cache(); }
 
   void upload(const View& to, const void* from) override {
     std::memcpy(to.data(), from, to.layout.numel() * size_of(to.dtype));
@@ -95,10 +78,6 @@ class CpuBackend final : public Backend {
         return cpu::run_check(instruction);
     }
   }
-
- private:
-  CachingAllocator allocator_{"cpu",
-                              {allocate_aligned, [](std::byte* block) { std::free(block); }}};
 };
 
 }  // namespace
