@@ -2,8 +2,11 @@
 //
 // To "allocate" is to make up an id and tell the server of it, which takes no round trip. The id
 // stands where an address would, in the Storage; as with a GPU's, the host never follows it.
+#include <pthread.h>
+
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <optional>
 #include <wick/remote.hpp>
 
@@ -33,12 +36,18 @@ class Client final : public Backend, private Queue {
 
   const std::string& address() const { return address_; }
 
+  // `fork` copies the connection, but not the thread that works it, nor a thread that may hold the
+  // mutex. The parent also goes on using the socket. So the child must touch none of them.
+  void mark_as_inherited() { is_inherited_ = true; }
+
   bool is_connected() {
+    if (is_inherited_) return false;
     const std::lock_guard lock(mutex_);
     return channel_ && channel_->is_open();
   }
 
   void disconnect() {
+    if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
     if (channel_ && !channel_->is_open()) why_gone_ = channel_->why_closed();
     channel_.reset();
@@ -46,17 +55,19 @@ class Client final : public Backend, private Queue {
 
   // Another thread may be waiting for the server, and the end of the program must not.
   void disconnect_if_idle() {
+    if (is_inherited_) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (lock.owns_lock()) channel_.reset();
   }
 
   std::byte* allocate(int64_t bytes) override {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_or_fail();
     send(message_.start(Request::create).integer(++last_id_).integer(bytes));
     return std::bit_cast<std::byte*>(last_id_);
   }
 
   void release(std::byte* memory, int64_t /*bytes*/) noexcept override {
+    if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
     try_to_send(message_.start(Request::release).integer(std::bit_cast<int64_t>(memory)));
   }
@@ -65,7 +76,7 @@ class Client final : public Backend, private Queue {
     const int64_t id = id_of(*to.storage);
     const ByteSpan data(static_cast<const std::byte*>(from), byte_count(to));
     for (int64_t done = 0; done < std::ssize(data); done += kChunk) {
-      const std::lock_guard lock(mutex_);
+      const auto lock = lock_or_fail();
       send(message_.start(Request::write).integer(id).integer(first_byte(to) + done),
            data.subspan(done, std::min(kChunk, std::ssize(data) - done)));
       if (std::ssize(data) > kChunk) channel_->flush();
@@ -75,7 +86,7 @@ class Client final : public Backend, private Queue {
   void download(void* to, const View& from) override {
     const int64_t id = id_of(*from.storage);
     const int64_t count = byte_count(from);
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_or_fail();
     ask(message_.start(Request::read).integer(id).integer(first_byte(from)).integer(count));
     for (int64_t done = 0; done < count; done += kChunk) {
       std::ranges::copy(next_reply().take(std::min(kChunk, count - done)),
@@ -87,13 +98,13 @@ class Client final : public Backend, private Queue {
   Queue* own_queue() override { return this; }
 
   void synchronize() override {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_or_fail();
     ask(message_.start(Request::synchronize));
     next_reply();
   }
 
   std::pair<MemoryStats, CompileStats> stats() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_or_fail();
     ask(message_.start(Request::stats));
     Reader in = next_reply();
     return {{in.integer(), in.integer(), in.integer(), in.integer()},
@@ -112,7 +123,18 @@ class Client final : public Backend, private Queue {
   void flush() override { tell(Request::launch); }
   bool holds(const Storage& /*storage*/) const override { return false; }  // the server's does
 
+  std::unique_lock<std::mutex> lock_or_fail() {
+    if (is_inherited_) {
+      fail<DeviceError>(
+          "remote:{} was connected before a fork, so it and its tensors belong to the parent "
+          "process. Connect again in the child.",
+          address_);
+    }
+    return std::unique_lock(mutex_);
+  }
+
   void tell(Request request) {
+    if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
     try_to_send(message_.start(request));
   }
@@ -124,7 +146,7 @@ class Client final : public Backend, private Queue {
         if (argument.view != nullptr) id_of(*argument.view->storage);
       }
     }
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_or_fail();
     send(message_.start(request).instruction(instruction, id_of));
     if (++since_query_ < kStretch) return;
     ask(message_.start(Request::ping));
@@ -172,6 +194,7 @@ class Client final : public Backend, private Queue {
   }
 
   const std::string address_;
+  bool is_inherited_ = false;
   std::mutex mutex_;
   std::optional<Channel> channel_;
   std::string why_gone_ = "this program disconnected";
@@ -196,9 +219,27 @@ class RemoteDevices {
     return {DeviceType::remote, static_cast<int>(all().clients_.size()) - 1};
   }
 
+  // Every new tensor asks, so a thread remembers its last answer and spares the lock.
   static remote::Client& at(int index) {
-    const std::lock_guard lock(all().mutex_);
-    return *all().clients_.at(index);
+    thread_local std::pair<int, remote::Client*> last{-1, nullptr};
+    if (last.first != index) {
+      const std::lock_guard lock(all().mutex_);
+      last = {index, all().clients_.at(index).get()};
+    }
+    return *last.second;
+  }
+
+  // The one connection to `address` that all callers of Device::remote share.
+  static Device shared(std::string_view address) {
+    const std::lock_guard one_at_a_time(all().connecting_);
+    if (const auto found = all().shared_.find(address); found != all().shared_.end()) {
+      if (of(found->second).is_connected()) return found->second;
+      of(found->second).disconnect();
+    }
+    const Device device = remote::connect(address);
+    const std::lock_guard lock(all().mutex_);  // so that no fork copies the map half changed
+    all().shared_.insert_or_assign(std::string(address), device);
+    return device;
   }
 
   static remote::Client& of(Device device) {
@@ -207,6 +248,17 @@ class RemoteDevices {
   }
 
  private:
+  // The forking thread holds the list's mutex, so that the child gets a whole list. It does not
+  // wait for `connecting_`, which can be held for seconds; the child replaces that mutex instead.
+  RemoteDevices() {
+    const auto in_child = [] {
+      for (const auto& client : all().clients_) client->mark_as_inherited();
+      std::construct_at(&all().connecting_);
+      all().mutex_.unlock();
+    };
+    pthread_atfork([] { all().mutex_.lock(); }, [] { all().mutex_.unlock(); }, in_child);
+  }
+
   // A channel's thread uses Asio's static objects, so it must end before they are destroyed.
   static void disconnect_all() {
     const std::lock_guard lock(all().mutex_);
@@ -220,6 +272,8 @@ class RemoteDevices {
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<remote::Client>> clients_;
+  std::mutex connecting_;
+  std::map<std::string, Device, std::less<>> shared_;
 };
 
 Backend& remote_backend(int index) { return RemoteDevices::at(index); }
@@ -235,15 +289,6 @@ CompileStats remote::compile_stats(Device device) {
   return RemoteDevices::of(device).stats().second;
 }
 
-Device Device::remote(std::string_view address) {
-  static std::mutex mutex;
-  static auto& known = *new std::map<std::string, Device, std::less<>>;
-  const std::lock_guard lock(mutex);
-  if (const auto found = known.find(address); found != known.end()) {
-    if (RemoteDevices::of(found->second).is_connected()) return found->second;
-    remote::disconnect(found->second);
-  }
-  return known.insert_or_assign(std::string(address), remote::connect(address)).first->second;
-}
+Device Device::remote(std::string_view address) { return RemoteDevices::shared(address); }
 
 }  // namespace wick
