@@ -1,21 +1,26 @@
 // Working memory that is too big for a small thread's stack: one T for each thread, kept for reuse.
 #pragma once
 
+#include <pthread.h>
+
 #include <utility>
 
 namespace wick::cpu {
 
-// The main thread's thread_local objects are destroyed before its globals are, and a global's
-// destructor may still run an op. So the pointer is a plain one, which is then filled in again.
+// A `thread_local T` would be destroyed too early: the destructor of a global, or of another
+// thread_local, may still run an op. A POSIX key's destructor runs after all of a thread's
+// thread_local objects have gone, and not at all when `main` returns.
 template <class T>
 T& thread_scratch() {
   thread_local T* scratch = nullptr;
   if (scratch == nullptr) {
-    struct Cleanup {
-      ~Cleanup() { delete std::exchange(scratch, nullptr); }
-    };
-    thread_local const Cleanup cleanup;
+    static const pthread_key_t cleanup = [] {
+      pthread_key_t key{};
+      pthread_key_create(&key, [](void*) { delete std::exchange(scratch, nullptr); });
+      return key;
+    }();
     scratch = new T;
+    pthread_setspecific(cleanup, scratch);
   }
   return *scratch;
 }
