@@ -92,6 +92,12 @@ foreach device : ['cpu', 'cuda']
   endforeach
 endforeach
 
+# The tests of threads are a program apart, so that .ci/race need not build the others.
+thread_tests = executable('wick-thread-tests', 'threads_test.cpp',
+  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  dependencies: [wick_dep, tensor_dep, catch2, threads], override_options: quick_build)
+test('threads', thread_tests, env: env_of['cpu'], suite: 'cpu', timeout: 600, is_parallel: false)
+
 # This suite runs the built examples, so it is told where they are.
 if cli11.found()
   test('examples', executable('wick-example-tests', 'examples_test.cpp',
@@ -170,6 +176,8 @@ if has_remote
          env: env_of['cuda'] + {'WICK_SERVER_DEVICE': 'cuda'}, depends: emulator,
          suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated)
   endforeach
+  test('threads', find_program('with_server'), args: [wick_server, thread_tests, '[remote]'],
+       suite: 'remote', timeout: 600, is_parallel: false)
   remote_tests = executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',
     objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
     dependencies: [wick_dep, remote_dep, catch2], override_options: quick_build)
