@@ -2,8 +2,8 @@
 #include "tape.hpp"
 
 #include <algorithm>
-#include <atomic>
 
+#include "numbering.hpp"
 #include "off_tape.hpp"
 #include "ops/pointwise.hpp"
 
@@ -15,7 +15,14 @@ using detail::Saved;
 
 namespace {
 
-std::atomic<uint64_t> next_sequence = 0;
+constinit Numbering<Node> sequences;
+
+// The engine needs a node's number to be above its inputs', even if another thread numbered those.
+uint64_t sequence_after(const std::vector<Edge>& edges) {
+  uint64_t least = 0;
+  for (const Edge& edge : edges) least = std::max(least, edge.input->sequence + 1);
+  return sequences.next(least);
+}
 
 // The same elements at the same place on the tape, as a tensor that later writes cannot move.
 Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
@@ -33,7 +40,7 @@ void require_gradient(const Tensor& x) {
 
 Node::Node(const char* its_name, const Tensor& result, std::vector<Edge> its_edges)
     : name(its_name),
-      sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)),
+      sequence(sequence_after(its_edges)),
       edges(std::move(its_edges)),
       shape(result.shape()),
       dtype(result.dtype()) {

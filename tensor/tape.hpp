@@ -33,7 +33,7 @@ struct Node {
   bool is_leaf() const { return edges.empty(); }
 
   const char* name;
-  uint64_t sequence;  // later nodes have larger numbers
+  uint64_t sequence;  // unique, and larger than those of the node's inputs
   std::vector<detail::Edge> edges;
 
   // A gradient that arrives here is brought to this shape and dtype.

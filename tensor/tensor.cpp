@@ -1,24 +1,23 @@
 // Making tensors, and asking them what they are.
-#include <atomic>
 #include <wick/op.hpp>
 
 #include "backend.hpp"
 #include "check.hpp"
+#include "numbering.hpp"
 #include "tensor_impl.hpp"
 
 namespace wick {
 
 namespace {
 
-std::atomic<uint64_t> next_id = 0;
+constinit Numbering<TensorImpl> ids;
 
 }  // namespace
 
-void reset_tensor_ids() { next_id = 0; }
+void reset_tensor_ids() { ids.restart(); }
 
 Tensor make_tensor(View view) {
-  const uint64_t id = next_id.fetch_add(1, std::memory_order_relaxed);
-  return Tensor(std::make_shared<TensorImpl>(std::move(view), id));
+  return Tensor(std::make_shared<TensorImpl>(std::move(view), ids.next()));
 }
 
 const char this_library = 0;
