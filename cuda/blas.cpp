@@ -61,13 +61,6 @@ bool splits_k_wrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t k) {
   return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && parts > 1 && k % parts != 0;
 }
 
-// On compute capability 12, cuBLAS may read out of bounds if a batch shares one matrix.
-bool reads_out_of_bounds(const Gemm& gemm, int architecture) {
-  const bool shares =
-      gemm.a.batch_stride == 0 || gemm.b.batch_stride == 0 || matrix_of_c(gemm).batch_stride == 0;
-  return architecture / 10 == 12 && gemm.batches > 1 && shares;
-}
-
 }  // namespace
 
 Blas::Blas(int architecture, void* workspace) : architecture_(architecture), workspace_(workspace) {
@@ -112,7 +105,7 @@ Blas::Owner<cublasLtMatrixLayout_t> Blas::describe(const Gemm& gemm, const BlasM
 }
 
 void Blas::rank_algorithms(const Gemm& gemm, Plan& plan) const {
-  if (reads_out_of_bounds(gemm, architecture_)) return;
+  if (may_read_out_of_bounds(gemm, architecture_)) return;
   cublasLtMatmulPreference_t wish = nullptr;
   check(cublas().cublasLtMatmulPreferenceCreate(&wish), "take a preference");
   const Owner<cublasLtMatmulPreference_t> owner(wish, cublas().cublasLtMatmulPreferenceDestroy);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "program.hpp"
 #include "strided_loop.hpp"
 
 namespace wick::cuda {
@@ -42,9 +43,15 @@ std::optional<BlasMatrix> as_blas_matrix(const Layout& layout, DType dtype) {
   return std::nullopt;
 }
 
+bool may_read_out_of_bounds(const Gemm& gemm, int architecture) {
+  const bool shares_c = gemm.addend == Gemm::Addend::matrix && gemm.c.batch_stride == 0;
+  const bool shares = gemm.a.batch_stride == 0 || gemm.b.batch_stride == 0 || shares_c;
+  return architecture / 10 == 12 && gemm.batches > 1 && shares;
+}
+
 bool suits_blas(const Gemm& gemm) {
   if (kind_of(gemm.dtype) < Kind::floating || gemm.k == 0) return false;
-  if (std::max({gemm.m, gemm.n, gemm.k}) > longest_line(gemm.dtype)) return false;
+  if (std::max({gemm.m, gemm.n, gemm.k}) > longest_line(compute_type(gemm.dtype))) return false;
   // cuBLAS wins sooner where it can use tensor cores, which our kernel does not.
   const bool has_tensor_cores = size_of(gemm.dtype) == 2 || gemm.tf32;
   const int64_t most_multiplications = int64_t{1} << (has_tensor_cores ? 23 : 25);

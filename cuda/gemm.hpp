@@ -62,6 +62,9 @@ struct GemmCall {
   friend bool operator==(const GemmCall&, const GemmCall&) = default;
 };
 
+// On compute capability 12, cuBLAS may read out of bounds if a batch shares one matrix.
+bool may_read_out_of_bounds(const Gemm& gemm, int architecture);
+
 // Our own kernel gives each output to a single block, so a longer sum than this goes to cuBLAS.
 inline constexpr int64_t kLongestOwnSum = 4096;
 

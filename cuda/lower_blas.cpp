@@ -6,7 +6,9 @@
 // turn NaN into 0. So all that it does of an epilogue is to add.
 //
 // That addition matters for 16-bit floats. cuBLAS sums in float32 and rounds as it stores, and in
-// float16 a product of 69904 would be stored as infinity even if its bias is -20000.
+// float16 a product of 69904 would be stored as infinity even if its bias is -20000. Where cuBLAS
+// cannot add the addend, it is given float32 copies of a and b, so that it stores the sum
+// unrounded.
 #include <algorithm>
 
 #include "launch.hpp"
@@ -99,6 +101,7 @@ void finish(const Instruction& instruction, const View& product, std::optional<i
 struct Way {
   Gemm::Addend addend;
   bool packs_broadcasts;  // whether a matrix that the whole batch shares is copied for each
+  DType dtype;            // in which cuBLAS sees the operands, and stores the product
 };
 
 class BlasProduct {
@@ -109,9 +112,11 @@ class BlasProduct {
 
   bool lower() const {
     for (const bool packs_broadcasts : {false, true}) {
-      for (const auto addend : {Gemm::Addend::bias, Gemm::Addend::matrix, Gemm::Addend::none}) {
-        if (suits(addend) && attempt({addend, packs_broadcasts})) return true;
+      for (const auto addend : {Gemm::Addend::bias, Gemm::Addend::matrix}) {
+        if (suits(addend) && attempt({addend, packs_broadcasts, gemm_.dtype})) return true;
       }
+      const DType unrounded = would_round_early() ? DType::float32 : gemm_.dtype;
+      if (attempt({Gemm::Addend::none, packs_broadcasts, unrounded})) return true;
     }
     return false;
   }
@@ -122,18 +127,20 @@ class BlasProduct {
     return instruction_.program->steps().size() == 3 && instruction_.outputs.size() == 1;
   }
 
-  bool suits(Gemm::Addend how) const {
-    const bool must_add = addend_ && size_of(gemm_.dtype) == 2;
-    if (how == Gemm::Addend::none) return !must_add;
-    if (!addend_ || uses_of(*addend_, *instruction_.program) != 1) return false;
+  // Whether storing the bare product would round it before its addend is added.
+  bool would_round_early() const { return addend_ && size_of(gemm_.dtype) == 2; }
 
-    // cuBLAS wants the addend in the product's dtype. bfloat16 has the range of any, so under
-    // autocast a float32 bias is rounded to it, as the weights are.
+  bool suits(Gemm::Addend how) const {
+    // `finish` gets -0 for an addend that cuBLAS has added, so the epilogue must not need it again,
+    // as that of `addmm(c, a, b) * c` does.
+    if (!addend_ || uses_of(*addend_, *instruction_.program) != 1) return false;
     const View& c = addend();
-    if (c.dtype != gemm_.dtype && gemm_.dtype != DType::bfloat16) return false;
-    // Where a kernel of ours has to follow anyway, that kernel may as well do the adding.
-    if (!must_add && (!only_adds() || instruction_.compute != gemm_.dtype)) return false;
-    if (how == Gemm::Addend::matrix) return must_add || is_row_major(broadcast_addend());
+    if (c.dtype != gemm_.dtype) return false;
+
+    // Rounding apart, it is only worth asking if that spares a kernel of ours, before or after.
+    const bool is_whole_job = only_adds() && instruction_.compute == gemm_.dtype;
+    if (!would_round_early() && !is_whole_job) return false;
+    if (how == Gemm::Addend::matrix) return would_round_early() || is_row_major(broadcast_addend());
     // Before CUDA 12.8 Update 1, a bias may be added wrongly to a single row or column.
     return c.layout.numel() == gemm_.n && gemm_.m > 1 && gemm_.n > 1 &&
            c.shape().back() == gemm_.n && is_floating(gemm_.dtype);
@@ -150,7 +157,7 @@ class BlasProduct {
   BlasOperand operand(const View& x, Way way, bool must_pack = false) const {
     const auto matrix = as_blas_matrix(x.layout, gemm_.dtype);
     const bool is_shared = gemm_.batches > 1 && matrix && matrix->batch_stride == 0;
-    return {x, gemm_.dtype, must_pack || (way.packs_broadcasts && is_shared)};
+    return {x, way.dtype, must_pack || (way.packs_broadcasts && is_shared)};
   }
 
   std::optional<BlasOperand> addend_operand(Way way) const {
@@ -175,6 +182,8 @@ class BlasProduct {
     const BlasOperand b = operand(b_, way);
     const std::optional<BlasOperand> c = addend_operand(way);
     Gemm gemm = gemm_;
+    gemm.dtype = way.dtype;
+    gemm.tf32 |= way.dtype != gemm_.dtype;  // TF32 holds any 16-bit float exactly
     gemm.a = a.matrix;
     gemm.b = b.matrix;
     gemm.addend = way.addend;
@@ -187,9 +196,10 @@ class BlasProduct {
     const View left = a.fetch(target_);
     const View right = b.fetch(target_);
     const View added = c ? c->fetch(target_) : View();
-    const View product = has_usable_address(y, target_) ? y : target_.temporary(y.shape(), y.dtype);
+    const bool is_direct = y.dtype == way.dtype && has_usable_address(y, target_);
+    const View product = is_direct ? y : target_.temporary(y.shape(), way.dtype);
     for (int64_t first = 0; first < gemm.batches; first += kMaxGemmBatches) {
-      const int64_t skip = first * size_of(y.dtype);
+      const int64_t skip = first * size_of(way.dtype);
       const GemmCall call{.gemm = piece(gemm, first),
                           .y = product.data() + skip * gemm.m * gemm.n,
                           .a = left.data() + skip * gemm.a.batch_stride,

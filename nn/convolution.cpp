@@ -163,8 +163,9 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
     fail<ShapeError>("the bias is {}, but there are {} output channels.", bias.shape(),
                      weight.size(0));
   }
+  const Convolution convolution(x.shape(), weight.shape(), options);
   return op.result(
-      Convolution(x.shape(), weight.shape(), options).output(autocast(x), autocast(weight), bias));
+      convolution.output(autocast(x), autocast(weight), bias.defined() ? autocast(bias) : bias));
 }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,

@@ -184,8 +184,19 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
   SECTION("a matrix that a batch shares is copied only if cuBLAS cannot share it") {
     const Tensor shared = b[0].expand(b.shape());
     CHECK(calls_of(list, [&] { bmm(a, shared); }) == Names{"cuBLAS"});
-    list.supports = [](const Gemm& gemm) { return gemm.b.batch_stride != 0; };
+    CHECK_FALSE(may_read_out_of_bounds(list.gemms[0].gemm, 90));
+    list.supports = [](const Gemm& gemm) { return !may_read_out_of_bounds(gemm, 120); };
     CHECK(calls_of(list, [&] { bmm(a, shared); }) == Names{"Elementwise", "cuBLAS"});
+  }
+  SECTION("a 16-bit product stays with cuBLAS, whatever is added to it") {
+    const Tensor bias = ones({12});
+    const Tensor x = a.to(DType::bfloat16);
+    const Tensor w = b.to(DType::bfloat16);
+    calls_of(list, [&] { bmm_add(x, w, bias); });
+    CHECK((list.gemms.at(0).gemm.dtype == DType::float32 && list.gemms[0].gemm.tf32));
+    const AutocastGuard autocast;
+    CHECK(calls_of(list, [&] { bmm_add(x, w, bias); }) == Names{"Elementwise", "cuBLAS"});
+    CHECK(list.gemms[0].gemm.addend == Gemm::Addend::bias);
   }
   SECTION("a refused algorithm gives way to the next, and the last to our kernel") {
     list.refusals = 2;

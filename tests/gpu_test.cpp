@@ -87,6 +87,22 @@ TEST_CASE("a 16-bit product is not rounded before its addend is added", "[.gpu]"
   }
 }
 
+TEST_CASE("nor is a float32 addend rounded before it is added", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const int64_t k = GENERATE(int64_t{256}, kLongSum);  // our kernel, then cuBLAS
+  const Tensor a = full({4, k}, -1, {.dtype = DType::bfloat16});
+  const Tensor b = ones({k, 4}, {.dtype = DType::bfloat16});
+  CHECK_THAT(addmm(full({4}, k + 1.0), a, b), Equals(ones({4, 4})));  // k + 1 is no bfloat16
+}
+
+TEST_CASE("a small view may reach further than 32 bits can count", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const int64_t far = int64_t{1} << 31;
+  const Tensor x = empty({far + 3}, {.dtype = DType::uint8}).as_strided({2, 3}, {far, 1});
+  x.copy_(arange(6).view({2, 3}));
+  CHECK_THAT(x.flip(0).sum(1), Equals({12, 3}));
+}
+
 TEST_CASE("running out of memory is an error that the program survives", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor kept = ones({1000});

@@ -142,7 +142,7 @@ struct Loop {
 // The obvious kernel gives each thread one element. Memory answers slowly, though, and is only
 // kept busy if many bytes are on their way at once. So a thread takes Width neighbours, in one
 // instruction where they are packed and aligned. That is decided here rather than on the host,
-// so neither the choice of kernel nor the order of a sum depends on an address.
+// so the order of a sum never depends on an address.
 
 template <class T, int Width>
 struct Lanes {

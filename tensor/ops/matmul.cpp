@@ -109,8 +109,12 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
   }
 
   const Tensor y = make_tensor(shape, a.dtype(), a.device());
-  const std::array<Argument, 3> inputs = {left, right,
-                                          addend.defined() ? argument(addend) : Argument()};
+  // Autocast rounds a bias as it does the weights, since cuBLAS adds only one of the product's own
+  // dtype. The tape keeps the original, so the bias's gradient is not rounded.
+  const bool narrows = detail::modes.autocast && addend.defined() && a.dtype() == DType::bfloat16;
+  const Tensor narrowed = narrows ? autocast(addend.detach()) : Tensor();
+  const std::array<Argument, 3> inputs = {
+      left, right, addend.defined() ? argument(narrows ? narrowed : addend) : Argument()};
   dispatch({.opcode = Opcode::matmul,
             .outputs = std::array{argument(y)},
             .inputs = std::span(inputs).first(addend.defined() ? 3 : 2),
