@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "transport.hpp"
 
@@ -15,6 +16,9 @@ constexpr int64_t kPieceBytes = 1 << 20;
 
 // A copy of MPI_COMM_WORLD, so that our messages never meet the program's own.
 MPI_Comm world = MPI_COMM_NULL;
+
+std::exception_ptr interruption;
+std::atomic<bool> is_interrupted = false;
 
 // Each core is divided among the ranks that may run on it. That gives the right answer whether
 // mpirun has bound them to cores, to sockets or to nothing.
@@ -76,12 +80,25 @@ void broadcast(std::byte* data, int64_t bytes, int source) {
   }
 }
 
+// The obvious MPI_Allgather could not be interrupted. Nor can this one be cancelled, so its buffer
+// outlives the call, in case MPI still writes there.
 std::vector<uint64_t> gather(uint64_t word) {
+  static auto& words = *new std::vector<uint64_t>;
+  if (is_interrupted) std::rethrow_exception(interruption);
   int ranks = 0;
   MPI_Comm_size(world, &ranks);
-  std::vector<uint64_t> words(ranks);
-  MPI_Allgather(&word, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T, world);
+  words.assign(ranks, word);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallgather(MPI_IN_PLACE, 0, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T, world, &request);
+  for (int is_done = 0; is_done == 0; MPI_Test(&request, &is_done, MPI_STATUS_IGNORE)) {
+    if (is_interrupted) std::rethrow_exception(interruption);
+  }
   return words;
+}
+
+void interrupt(const std::exception_ptr& error) {
+  interruption = error;
+  is_interrupted = true;
 }
 
 }  // namespace wick::distributed::mpi

@@ -20,5 +20,6 @@ void finish() { refuse(); }
 void sum(std::byte*, int64_t, DType) { refuse(); }
 void broadcast(std::byte*, int64_t, int) { refuse(); }
 std::vector<uint64_t> gather(uint64_t) { refuse(); }
+void interrupt(const std::exception_ptr&) { refuse(); }
 
 }  // namespace wick::distributed::mpi

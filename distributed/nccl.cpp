@@ -67,7 +67,7 @@ class Connection {
   void queue(const char* task, Call call) {
     const cuda::Gpu::Lock lock(gpu_);
     const std::lock_guard in_use(mutex_);
-    if (is_lost_) gpu_.wait();  // which throws the reason
+    if (is_lost_) std::rethrow_exception(fault_);
     check(call(communicator_, gpu_.stream()), task);
   }
 
@@ -87,14 +87,16 @@ class Connection {
   void watch() {
     using namespace std::chrono_literals;
     ncclResult_t state = ncclSuccess;
-    while (state == ncclSuccess) {
+    while (state == ncclSuccess || state == ncclInProgress) {
       if (is_closing_) return;
       std::this_thread::sleep_for(20ms);
       const ncclResult_t result = library().poll(communicator_, &state);
       if (result != ncclSuccess) state = result;
     }
-    gpu_.spoil(std::make_exception_ptr(error_from(state, "reach the other ranks")));
+    fault_ = std::make_exception_ptr(error_from(state, "reach the other ranks"));
     is_lost_ = true;
+    mpi::interrupt(fault_);  // this rank may be at a roll call that a stuck one will never answer
+    gpu_.spoil(fault_);
     // Aborting frees the communicator, so a call that is using it gets time to return. One that
     // does not is itself stuck behind the fault, and only the abort can release it.
     const std::unique_lock not_in_use(mutex_, 5s);
@@ -105,6 +107,7 @@ class Connection {
   ncclComm_t communicator_;
   pid_t process_ = ::getpid();
   std::timed_mutex mutex_;
+  std::exception_ptr fault_;  // set before is_lost_
   std::atomic<bool> is_lost_ = false;
   std::atomic<bool> is_closing_ = false;
   std::thread watchdog_;

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <vector>
 #include <wick/device.hpp>
 #include <wick/dtype.hpp>
@@ -30,6 +31,9 @@ void finish();
 void sum(std::byte* data, int64_t count, DType dtype);
 void broadcast(std::byte* data, int64_t bytes, int source);
 std::vector<uint64_t> gather(uint64_t word);  // every rank's, to every rank
+
+// From now on `gather` throws `error`, even one that is waiting. Any thread may call it, once.
+void interrupt(const std::exception_ptr& error);
 
 }  // namespace mpi
 

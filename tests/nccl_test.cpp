@@ -41,6 +41,9 @@ TEST_CASE("two sums, the second of which never ends", "[.faulty]") {
   CHECK_THROWS_WITH(wait_for_ever(), Mentions("reach the other ranks", "the cable is out"));
   CHECK_THROWS_AS(x.cpu(), distributed::DistributedError);
   CHECK_THROWS_AS(distributed::all_reduce(x), distributed::DistributedError);
+  // Even a collective that needs no GPU would wait for ranks that are stuck.
+  CHECK_THROWS_WITH(distributed::all_reduce(ones({3}, {.device = Device::cpu()})),
+                    Mentions("cable"));
 }
 
 TEST_CASE("a rank lets go of NCCL before NCCL is unloaded") {
