@@ -137,7 +137,8 @@ class Bench:
         contestants: dict[str, Command] = {"Wick": [self.programs / "wick_step", *self.where]}
         if self.on_cpu:
             contestants["libtorch"] = [self.libtorch_step(), str(self.args.threads)]
-        for mode in ["eager"] if self.on_cpu else ["eager", "graphed", "compiled", "tuned"]:
+        modes = ["eager"] if self.on_cpu else ["eager", "graphed", "compiled", "tuned"]
+        for mode in (mode for mode in modes if mode == "eager" or mode in self.args.peers):
             contestants[f"PyTorch {mode}"] = [
                 self.args.torch_python,
                 HERE / "torch_step.py",
@@ -145,12 +146,13 @@ class Bench:
                 mode,
             ]
         jax: Command = [self.args.jax_python, HERE / "jax_step.py", *self.where]
-        contestants["JAX"] = [*jax, "jit"]
+        if "jax" in self.args.peers:
+            contestants["JAX"] = [*jax, "jit"]
 
         commands = [
             (name, [*command, *workloads.values()]) for name, command in contestants.items()
         ]
-        if "tiny" in workloads:
+        if "tiny" in workloads and "JAX" in contestants:
             commands.append(("JAX scan", [*jax, "scan", workloads["tiny"]]))
         times = measure(commands, self.args.repeats)
 
@@ -263,6 +265,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
+    peers = ["graphed", "compiled", "tuned", "jax"]
+    parser.add_argument(
+        "--peers", nargs="+", choices=peers, default=peers, help="for steps, beside eager PyTorch"
+    )
     parser.add_argument("--draws", type=int, default=10, help="how many MLPs to draw")
     parser.add_argument("--seed", type=int, default=0, help="for drawing them")
     parser.add_argument("--build", type=Path, default=HERE.parent / "build")
