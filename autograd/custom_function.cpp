@@ -12,7 +12,8 @@ Tensor refuse_derivative(const Tensor& /*dy*/, const Saved* /*saved*/) {
   fail<AutogradError>(
       "the rule of this custom function has no derivative of its own: it used values that were "
       "read on the host, detached, or kept from the forward function. For a second derivative, "
-      "write the rule in ops on the inputs and saved_result.");
+      "write the rule in ops on the inputs and saved_result. If the forward function reads on the "
+      "host, also give the rule an input through wrt, and make constant tensors outside the rule.");
 }
 
 }  // namespace

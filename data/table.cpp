@@ -61,6 +61,9 @@ struct Table::Contents {
   size_t split_header_from_rows() {
     const auto is_empty = [&](const Record& record) { return grid.is_empty(record); };
     std::vector<Record>& records = grid.records;
+    // Empty rows above a header are spacing. With no header, they may be the first rows of data.
+    const bool may_be_data = options.no_header && !options.skip_empty_rows;
+    if (may_be_data && !records.empty() && is_empty(records[0])) refuse_empty_row(records[0].line);
     records.erase(records.begin(), std::ranges::find_if_not(records, is_empty));
     if (records.empty()) refuse(path, "there is no table in it, only blank lines or a title.");
     const size_t index = is_header_given() ? 0 : find_header(grid);

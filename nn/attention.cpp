@@ -66,6 +66,14 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   Tensor mask;
   if (options.is_causal) mask = full(shape.last(2), -INFINITY, options_of(q)).triu(1);
 
+  // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that no query may see
+  // is set to 0, and its value too.
+  const auto hide_padding = [&](const Tensor& is_hidden) {
+    const Tensor is_padding = is_hidden.all(-2).unsqueeze(-1);
+    k = where(is_padding, 0, k);
+    v = where(is_padding, 0, v);
+  };
+
   Tensor is_blind;
   if (const Tensor& given = options.attn_mask; given.defined()) {
     if (!broadcasts_to(given.shape(), shape)) {
@@ -75,17 +83,14 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     mask = plus(mask, given.dtype() == DType::bool_ ? addend.to(q.dtype()) : addend);
     while (mask.dim() < 2) mask = mask.unsqueeze(0);
     const Tensor is_hidden = mask == -INFINITY;
-
-    // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that no query may
-    // see is set to 0, and its value too.
-    const Tensor is_padding = is_hidden.all(-2).unsqueeze(-1);
-    k = where(is_padding, 0, k);
-    v = where(is_padding, 0, v);
+    hide_padding(is_hidden);
 
     // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it
     // after.
     is_blind = is_hidden.all(-1, true);
     mask = where(is_blind, 0, mask);
+  } else if (options.is_causal && k.size(-2) > q.size(-2)) {
+    hide_padding(mask == -INFINITY);  // the keys past the last query
   }
 
   const Tensor weights = dropout(masked_scores(q, k, mask).softmax(-1), options.dropout_p);

@@ -433,3 +433,16 @@ TEST_CASE("a thread cannot add to a gradient whose sum another has only queued")
   add_on_another_thread();
   CHECK_THAT(p.grad(), Equals({11}));
 }
+
+TEST_CASE("a forward function may read through a pointer, and keep its rule's derivative") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const Tensor x = tensor({1.0, 2.0}).requires_grad_();
+  const auto forward = [&] {
+    const float* values = x.data_ptr<float>();
+    return tensor({std::pow(values[0], 3), std::pow(values[1], 3)});
+  };
+  const auto rule = [](const Tensor& dy, const Tensor& a) { return dy * 3 * a * a; };
+  const Tensor y = custom_function("cube", forward, wrt(x, rule, x));
+  const Tensor slope = grad(y.sum(), {x}, {.create_graph = true})[0];
+  CHECK_THAT(grad(slope.sum(), {x})[0], AllClose({6, 12}));
+}

@@ -162,3 +162,10 @@ TEST_CASE("padding may hold NaN, and reaches no result and no gradient") {
       nn::scaled_dot_product_attention(queries, padded, padded, {.attn_mask = zeros({3, 2, 2})}),
       ShapeError);
 }
+
+TEST_CASE("under is_causal, the values past the last query may hold NaN") {
+  const Tensor k = zeros({3, 2});
+  const Tensor v = tensor({{1.0, 2.0}, {3.0, 6.0}, {kNan, kNan}});
+  CHECK_THAT(nn::scaled_dot_product_attention(eye(2), k, v, {.is_causal = true}),
+             AllClose({{1, 2}, {2, 4}}));
+}

@@ -339,3 +339,11 @@ TEST_CASE("the apostrophe that guards a formula comes off again, and no other do
   CHECK(table_of(data::to_csv({{"a", text}})).text("a") == text);
   CHECK(table_of("sign\n'+'\n'+ve\n").text("sign") == Strings{"'+'", "'+ve"});
 }
+
+TEST_CASE("with no header, an empty first row is not taken for spacing") {
+  const Scratch scratch;
+  const std::string path = scratch.write("gaps.csv", ",\n1,2\n3.5,9\n");
+  CHECK_THROWS_WITH(data::load_csv(path, {.no_header = true}),
+                    Mentions("line 1", "skip_empty_rows"));
+  CHECK_NOTHROW(data::load_csv(path, {.no_header = true, .skip_empty_rows = true}));
+}

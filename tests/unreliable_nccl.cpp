@@ -13,7 +13,7 @@ std::atomic<int> sums = 0;
 }  // namespace
 
 // With one rank, a collective in place has nothing to do.
-// NOLINTBEGIN(readability-named-parameter)
+// NOLINTBEGIN(readability-named-parameter, readability-identifier-naming)
 const char* ncclGetErrorString(ncclResult_t) { return "the cable is out"; }
 ncclResult_t ncclGetUniqueId(ncclUniqueId*) { return ncclSuccess; }
 
@@ -33,8 +33,8 @@ ncclResult_t ncclBroadcast(const void*, void*, size_t, ncclDataType_t, int, nccl
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* state) {
-  *state = sums < 2 ? ncclSuccess : ncclRemoteError;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* asyncError) {
+  *asyncError = sums < 2 ? ncclSuccess : ncclRemoteError;
   return ncclSuccess;
 }
 
@@ -42,4 +42,4 @@ ncclResult_t ncclCommAbort(ncclComm_t) {
   std::puts("the communicator is aborted");
   return ncclSuccess;
 }
-// NOLINTEND(readability-named-parameter)
+// NOLINTEND(readability-named-parameter, readability-identifier-naming)

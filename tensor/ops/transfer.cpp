@@ -111,7 +111,10 @@ void* Tensor::expose(DType as, bool writable) const {
         "the tape cannot follow writes through a pointer. Ask for a const one, or detach() first.");
   }
   hand_to_user(*this);
-  if (writable && detail::modes.off_tape != nullptr) root_of(*this).impl().is_off_tape = true;
+  // A custom function may fill this memory with anything. Its inputs, though, it only reads.
+  if (writable && detail::modes.off_tape != nullptr && !root_of(*this).requires_grad()) {
+    root_of(*this).impl().is_off_tape = true;
+  }
   prepare_to_read();
   const View& view = impl().view;
   if (writable) view.storage->bump_version();
