@@ -303,10 +303,11 @@ TEST_CASE("a forked child cannot use its parent's remote device, but can connect
     }
   };
 
-  // This thread holds the connection's mutex nearly all the time, and so at the fork.
-  const std::jthread waiting([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) synchronize(far);
-  });
+  // A thread that waits for a long sum holds the connection's mutex at the forks. It must be asleep
+  // by then: a child hangs if it inherits a lock of AddressSanitizer's from a thread in `malloc`.
+  ones({1}).expand({1 << 30}).sum();
+  const std::jthread waiting([&] { synchronize(far); });
+  usleep(20'000);
   CHECK(holds_in_a_child([&] { return is_refused([&] { x.cpu(); }); }));
   CHECK(holds_in_a_child([&] { return is_refused([&] { x + 1; }); }));
   CHECK(holds_in_a_child([&] { return is_refused([&] { synchronize(); }); }));
