@@ -31,14 +31,23 @@ parts = []
 public_headers = [include_directories('include')]
 links = [fmt, threads]
 
+subdir('core')
+
+# These run or rewrite instructions, and never see a Tensor.
+subdir('cpu')
+subdir('cuda')
+subdir('compile')
+subdir('remote')
+
+# The front end makes instructions, and never sees a backend. Each of the first three builds on the
+# one before it, and the rest on all three.
 subdir('tensor')
 subdir('autograd')
-subdir('compile')
+subdir('ops')
 subdir('nn')
 subdir('optim')
-subdir('cuda')
 subdir('data')
-subdir('remote')
+
 subdir('distributed')
 
 libwick = library('wick', link_whole: parts, dependencies: links,

@@ -1,4 +1,4 @@
-// Running the two halves of a custom function. tensor/off_tape.hpp says why they are watched.
+// Running the two halves of a custom function. autograd/off_tape.hpp says why they are watched.
 #include <wick/custom_function.hpp>
 
 #include "check.hpp"

@@ -1,6 +1,9 @@
 autograd_public = include_directories('include')
 public_headers += autograd_public
-autograd_dep = declare_dependency(include_directories: autograd_public, dependencies: tensor_dep)
+autograd_dep = declare_dependency(include_directories: [autograd_public, '.'],
+                                  dependencies: tensor_dep)
 
 parts += static_library('wick-autograd',
-  'custom_function.cpp', 'engine.cpp', 'gradcheck.cpp', 'picture.cpp', dependencies: autograd_dep)
+  'custom_function.cpp', 'engine.cpp', 'gradcheck.cpp', 'in_place.cpp', 'off_tape.cpp', 'op.cpp',
+  'picture.cpp', 'tape.cpp',
+  dependencies: autograd_dep)

@@ -1,6 +1,6 @@
 compile_public = include_directories('include')
 public_headers += compile_public
-compile_dep = declare_dependency(include_directories: compile_public, dependencies: tensor_dep)
+compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
 
 parts += static_library('wick-compile',
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',

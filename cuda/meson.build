@@ -28,7 +28,7 @@ endif
 summary('CUDA', has_cuda ? cuda_folder : 'no, so this build is CPU-only: ' + why_no_cuda)
 
 if not has_cuda
-  parts += static_library('wick-cuda', 'absent.cpp', dependencies: tensor_dep)
+  parts += static_library('wick-cuda', 'absent.cpp', dependencies: core_dep)
   cuda_dep = declare_dependency()
   subdir_done()
 endif
@@ -36,7 +36,7 @@ endif
 # NVRTC is handed these as text. `fs.read` makes Meson run again when one of them changes.
 names = []
 texts = []
-foreach header : ['../tensor/scalar_math.hpp', '../tensor/philox.hpp', 'kernels/shared.hpp',
+foreach header : ['../core/scalar_math.hpp', '../core/philox.hpp', 'kernels/shared.hpp',
                   'kernels/check.cuh', 'kernels/common.cuh', 'kernels/elementwise.cuh',
                   'kernels/fill.cuh', 'kernels/product.cuh', 'kernels/reduce.cuh',
                   'kernels/rows.cuh', 'kernels/softmax.cuh', 'kernels/teams.cuh']
@@ -55,7 +55,7 @@ parts += static_library(
   'lower_reduce.cpp', 'lower_rows.cpp', 'staging.cpp',
   cpp_args: '-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries),
   include_directories: include_directories(cuda_folder / 'include', is_system: true),
-  dependencies: tensor_dep)
+  dependencies: core_dep)
 
 # For the tests, which compile every kind of kernel for each of these architectures.
 architectures = get_option('gpu_architectures')

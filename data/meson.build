@@ -10,4 +10,4 @@ parts += static_library('wick-data',
   'decimal.cpp', 'fashion_mnist.cpp', 'file.cpp', 'grid.cpp', 'header.cpp', 'idx.cpp', 'job.cpp',
   'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'save_csv.cpp', 'table.cpp', 'text.cpp',
   'totals.cpp',
-  include_directories: data_public, dependencies: [tensor_dep, json, zlib, libcsv, threads])
+  include_directories: data_public, dependencies: [ops_dep, json, zlib, libcsv, threads])

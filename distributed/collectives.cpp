@@ -7,8 +7,8 @@
 // A collective is not an instruction. Under `compile` it runs the queue first, as a read does, so
 // a step becomes two plans with the exchange between them.
 #include "group.hpp"
-#include "ops/write.hpp"
 #include "transport.hpp"
+#include "write.hpp"
 
 namespace wick::distributed {
 namespace {

@@ -15,8 +15,8 @@
 #include <wick/data_parallel.hpp>
 
 #include "group.hpp"
-#include "ops/pointwise.hpp"
-#include "ops/random.hpp"
+#include "pointwise.hpp"
+#include "random.hpp"
 
 namespace wick::distributed {
 namespace {

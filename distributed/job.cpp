@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "group.hpp"
-#include "ops/random.hpp"
+#include "random.hpp"
 
 namespace wick::distributed {
 namespace {

@@ -32,4 +32,4 @@ summary('Distributed', mpi.found() ? transports : 'no, so a program runs as one 
 
 parts += static_library('wick-distributed', distributed_sources,
   cpp_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
-  include_directories: distributed_headers, dependencies: [tensor_dep, mpi])
+  include_directories: distributed_headers, dependencies: [ops_dep, mpi])

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <wick/functional.hpp>
 
-#include "ops/pointwise.hpp"
+#include "pointwise.hpp"
 
 namespace wick::nn {
 

@@ -10,8 +10,8 @@
 #include <wick/attention.hpp>
 #include <wick/init.hpp>
 
-#include "ops/matmul.hpp"
-#include "ops/reduce.hpp"
+#include "matmul.hpp"
+#include "reduce.hpp"
 
 namespace wick::nn {
 

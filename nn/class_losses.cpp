@@ -5,7 +5,7 @@
 // second derivatives of the usual one.
 #include <wick/losses.hpp>
 
-#include "ops/reduce.hpp"
+#include "reduce.hpp"
 
 namespace wick::nn {
 

@@ -12,7 +12,7 @@
 // other two. To see why, sum(y dy) = sum(dx x) = sum(dw w) is one number T(x, w, dy), and each
 // function is T's gradient by one argument. So together they have derivatives of every order.
 #include "default_init.hpp"
-#include "ops/matmul.hpp"
+#include "matmul.hpp"
 #include "sliding.hpp"
 
 namespace wick::nn {

@@ -8,7 +8,7 @@
 #include <wick/functional.hpp>
 #include <wick/losses.hpp>
 
-#include "ops/reduce.hpp"
+#include "reduce.hpp"
 
 namespace wick::nn {
 

@@ -5,7 +5,7 @@
 #include <wick/functional.hpp>
 #include <wick/random.hpp>
 
-#include "ops/matmul.hpp"
+#include "matmul.hpp"
 
 namespace wick::nn {
 

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <wick/init.hpp>
 
-#include "ops/pointwise.hpp"
-#include "ops/random.hpp"
+#include "pointwise.hpp"
+#include "random.hpp"
 
 namespace wick::nn::init {
 

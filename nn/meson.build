@@ -5,4 +5,4 @@ parts += static_library('wick-nn',
   'activations.cpp', 'attention.cpp', 'class_losses.cpp', 'convolution.cpp',
   'elementwise_losses.cpp', 'functional.cpp', 'init.cpp', 'layers.cpp', 'module.cpp',
   'module_call.cpp', 'module_state.cpp', 'norms.cpp', 'pooling.cpp', 'sliding.cpp',
-  include_directories: nn_public, dependencies: tensor_dep)
+  include_directories: nn_public, dependencies: ops_dep)

@@ -6,7 +6,7 @@
 #include <limits>
 #include <wick/functional.hpp>
 
-#include "ops/reduce.hpp"
+#include "reduce.hpp"
 
 namespace wick::nn {
 

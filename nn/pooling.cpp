@@ -2,7 +2,7 @@
 //
 // With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
 // autograd has the derivative. Only the largest needs a way and a rule of its own.
-#include "ops/reduce.hpp"
+#include "reduce.hpp"
 #include "sliding.hpp"
 
 namespace wick::nn {

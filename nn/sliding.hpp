@@ -6,7 +6,7 @@
 
 #include <wick/convolution.hpp>
 
-#include "ops/pointwise.hpp"
+#include "pointwise.hpp"
 
 namespace wick::nn {
 

@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <wick/optim.hpp>
 
-#include "ops/pointwise.hpp"
+#include "pointwise.hpp"
 
 namespace wick::optim {
 

@@ -2,4 +2,4 @@ optim_public = include_directories('include')
 public_headers += optim_public
 
 parts += static_library('wick-optim', 'clip.cpp', 'optimizer.cpp', 'schedule.cpp', 'updates.cpp',
-                        include_directories: optim_public, dependencies: tensor_dep)
+                        include_directories: optim_public, dependencies: ops_dep)

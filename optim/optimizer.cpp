@@ -10,7 +10,7 @@
 #include <unordered_set>
 #include <wick/optim.hpp>
 
-#include "ops/pointwise.hpp"
+#include "pointwise.hpp"
 
 namespace wick::optim {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <wick/optim.hpp>
 
-#include "ops/write.hpp"
+#include "write.hpp"
 
 namespace wick::optim {
 

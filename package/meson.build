@@ -1,5 +1,5 @@
 # What `meson install` gives besides the library and wick-server: headers, and two ways to find them.
-foreach folder : ['.', 'tensor', 'autograd', 'compile', 'nn', 'optim', 'data', 'remote',
+foreach folder : ['.', 'core', 'compile', 'remote', 'tensor', 'autograd', 'nn', 'optim', 'data',
                   'distributed']
   install_subdir('..' / folder / 'include/wick', install_dir: get_option('includedir'))
 endforeach

@@ -26,6 +26,6 @@ parts += static_library('wick-remote',
   'channel.cpp', 'client.cpp', 'interpreter.cpp', 'ledger.cpp', 'secret.cpp', 'server.cpp',
   'tenant.cpp', 'tls.cpp', 'wire.cpp', dependencies: remote_dep)
 
-# It is built here, before the library is whole, from the parts so far.
+# The server is made of the parts so far. It runs instructions, so it needs no tensors, tape or ops.
 wick_server = executable('wick-server', 'main.cpp', link_with: parts,
                          dependencies: [remote_dep, server_cli, links], install: true)

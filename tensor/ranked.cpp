@@ -1,8 +1,9 @@
 // The checks behind Tensor2D and Tensor3D.
+#include <wick/modes.hpp>
 #include <wick/ranked.hpp>
 
-#include "ops/pointwise.hpp"
-#include "ops/window.hpp"
+#include "check.hpp"
+#include "tensor_impl.hpp"
 
 namespace wick {
 
@@ -27,7 +28,7 @@ double exactly(const Tensor& element) {
 // Reading the element as a double would make it a constant, so one on the tape stays a tensor.
 template <class Formula>
 void update(const Tensor& element, Formula formula, double value) {
-  if (detail::is_tracked(element)) {
+  if (is_grad_enabled() && element.requires_grad()) {
     element.copy_(formula(element, value));
   } else {
     element.fill_(formula(exactly(element), value));
@@ -89,38 +90,7 @@ const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
   return x;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller copies it at once
 }
 
-// C++ makes these copies unasked, as when a lambda captures a parameter w by value. The copy keeps
-// w's first values while the optimizer moves w, and each step would use the gradient at that first
-// point. So a copy of a leaf passes gradients back only for as long as the leaf is unchanged.
-Tensor detail::deep_copy(const Tensor& x) {
-  if (!is_tracked(x) || !root_of(x).is_leaf()) return x.clone();
-  const std::shared_ptr<Storage>& storage = view_of(x).storage;
-  const auto rule = [source = std::weak_ptr(storage),
-                     version = storage->version()](const Tensor& dy) {
-    if (const auto now = source.lock(); now && now->version() != version) {
-      fail<AutogradError>(
-          "this Tensor{0}D is a deep copy of a tensor that has changed since, so its gradient is "
-          "that of the old values. Capture and pass a parameter by reference, or as a "
-          "Tensor{0}DView.",
-          dy.dim());
-    }
-    return dy;
-  };
-  const Op op("clone", x);
-  return op.record(map(Program::identity(), x.dtype(), x.dtype(), std::array{argument(x)}),
-                   wrt(x, rule));
-}
-
 Tensor detail::owned(Tensor x) { return is_exclusive(x) ? std::move(x) : deep_copy(x); }
-
-void detail::copy_exactly(const Tensor& to, const Tensor& from) {
-  const Op op("copy_from", to, from);
-  require_one_device(to, from);
-  if (to.shape() != from.shape()) {
-    fail<ShapeError>("cannot copy {} into {}.", from.shape(), to.shape());
-  }
-  op.result(to.copy_(from));
-}
 
 Dims detail::unflattened(int64_t position, const Dims& shape) {
   if (position < 0 || position >= shape.product()) {

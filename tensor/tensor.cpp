@@ -1,6 +1,4 @@
 // Making tensors, and asking them what they are.
-#include <wick/op.hpp>
-
 #include "backend.hpp"
 #include "check.hpp"
 #include "numbering.hpp"

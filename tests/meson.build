@@ -79,7 +79,7 @@ foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
 wick_tests = executable('wick-tests', test_sources,
-  dependencies: [wick_dep, tensor_dep, cuda_dep, catch2, eigen, json, threads, zlib],
+  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib],
   override_options: quick_build)
 
 # The CPU backend uses every core, so its suites take turns. The emulator uses one.
@@ -95,7 +95,7 @@ endforeach
 # The tests of threads are a program apart, so that .ci/race need not build the others.
 thread_tests = executable('wick-thread-tests', 'threads_test.cpp',
   objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
-  dependencies: [wick_dep, tensor_dep, catch2, threads], override_options: quick_build)
+  dependencies: [wick_dep, ops_dep, cpu_dep, catch2, threads], override_options: quick_build)
 test('threads', thread_tests, env: env_of['cpu'], suite: 'cpu', timeout: 600, is_parallel: false)
 
 # This suite runs the built examples, so it is told where they are.
@@ -206,7 +206,7 @@ if emulator.length() > 0
   emulator_tests = executable('wick-emulator-tests',
     'emulator/cublaslt_test.cpp', 'emulator/faults_test.cpp', 'emulator/instructions_test.cpp',
     objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
-    include_directories: toolkit_headers, dependencies: [wick_dep, tensor_dep, cuda_dep, catch2],
+    include_directories: toolkit_headers, dependencies: [wick_dep, ops_dep, cuda_dep, catch2],
     override_options: quick_build)
   test('emulator', with_emulator, args: emulator_tests, env: env_of['cuda'], depends: emulator,
        suite: 'emulated', timeout: 600)

@@ -18,10 +18,10 @@
 #include <xmmintrin.h>
 #endif
 
-#include "cpu/parallel.hpp"
-#include "cpu/thread_count.hpp"
+#include "parallel.hpp"
 #include "scratch.hpp"
 #include "testing.hpp"
+#include "thread_count.hpp"
 
 namespace {
 

@@ -9,7 +9,7 @@ A page needs no markers, since a block's own text says what it is:
     cpp, opening with `// From PATH`   a quotation: it must be in that file, spacing aside, and
                                        `// ...` or `/* ... */` stands for what is left out
     diff, opening with `# PATH`        the same, for the lines that it does not add. A page's diffs
-                                       to tensor/ are also applied to a copy, which must compile
+                                       to the library are also applied to a copy, which must compile
     cpp, with `int main(`              a program: it is compiled as it is
     any other cpp                      a fragment: it is compiled with the names in context.hpp
 
@@ -29,6 +29,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 ROOT = Path(__file__).resolve().parents[2]
+PATCHED_FOLDERS = ("core", "tensor", "autograd", "ops")
 
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\S*).*\n(?P<code>(?:.*\n)*?) *```", re.M)
 LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +|\b(?:src|href)=\")([^)\s\"#]+)", re.M)
@@ -127,12 +128,13 @@ def patch_errors(compiler: list[str], page: Path) -> list[str]:
         (head[1], block.code[head.end() :])
         for block in blocks_of(page)
         if block.language == "diff" and (head := PATCH.match(block.code))
-        if head[1].startswith("tensor/")
+        if head[1].split("/")[0] in PATCHED_FOLDERS
     ]
     if not patches:
         return []
     with tempfile.TemporaryDirectory() as copy:
-        shutil.copytree(ROOT / "tensor", Path(copy, "tensor"))
+        for folder in PATCHED_FOLDERS:
+            shutil.copytree(ROOT / folder, Path(copy, folder))
         for name, diff in patches:
             old, new = (re.sub(rf"(?m)^(\{sign}.*\n|.)", "", diff) for sign in "+-")
             before, found, after = Path(copy, name).read_text(encoding="utf-8").rpartition(old)
@@ -140,7 +142,8 @@ def patch_errors(compiler: list[str], page: Path) -> list[str]:
                 return [f"{page}: its diff does not apply to {name}"]
             Path(copy, name).write_text(before + new + after, encoding="utf-8")
         sources = [name for name, _ in patches if name.endswith(".cpp")]
-        command = [*compiler, "-std=c++20", "-fsyntax-only", "-Itensor", "-Itensor/include"]
+        command = [*compiler, "-std=c++20", "-fsyntax-only"]
+        command += [f"-I{folder}/{part}" for folder in PATCHED_FOLDERS for part in (".", "include")]
         result = subprocess.run(command + sources, cwd=copy, capture_output=True, encoding="utf-8")
     return [result.stderr] if result.returncode != 0 else []
 

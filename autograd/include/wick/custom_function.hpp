@@ -43,7 +43,7 @@ class CustomCall {
  private:
   const char* name_;
   std::vector<std::shared_ptr<Node>> inputs_;  // of those that are on the tape
-  bool forward_lost_track_ = false;            // see tensor/off_tape.hpp
+  bool forward_lost_track_ = false;            // see autograd/off_tape.hpp
 };
 
 }  // namespace detail

@@ -10,7 +10,6 @@
 //   Tensor2D p = matmul(m, m.transpose()) + 1;    // arithmetic keeps the rank
 #pragma once
 
-#include <wick/op.hpp>
 #include <wick/ops.hpp>
 #include <wick/random.hpp>
 

@@ -381,6 +381,13 @@ class HookHandle {
   std::weak_ptr<Hook> hook_;
 };
 
+namespace detail {
+
+void require_this_library(const Tensor& x);  // throws if another copy of Wick made x
+Tensor unshared(Tensor x);  // x itself if nobody else can see its elements, and otherwise a copy
+
+}  // namespace detail
+
 // Numbers the next tensor 0 again, so that a program's traces repeat.
 void reset_tensor_ids();
 

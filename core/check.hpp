@@ -1,0 +1,49 @@
+// How the library reports a mistake: `fail<ShapeError>("cannot add {} to {}.", a, b)`.
+//
+// The caller says what is wrong. The op that the user called and the module that it ran in
+// are added here, so a check deep inside a composed op still speaks in the user's terms.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <wick/device.hpp>
+#include <wick/dims.hpp>
+#include <wick/error.hpp>
+#include <wick/scalar.hpp>
+
+namespace wick {
+
+std::string op_title(const char* op);  // "linear", or "linear backward" while a derivative runs
+
+// "op: message (in module 0 (Linear))"
+std::string with_context(std::string_view message);
+
+template <class Exception, class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<Args...> format,
+                                                 Args&&... args) {
+  throw Exception(with_context(fmt::format(format, std::forward<Args>(args)...)));
+}
+
+// `dim` as a position in 0..rank-1. As in PyTorch, a 0-dim tensor accepts 0 and -1.
+int64_t wrap_dim(int64_t dim, int64_t rank);
+
+// The same for a set of dimensions, none of which may be named twice.
+Dims wrap_dims(const Dims& dims, int64_t rank);
+
+template <class T>
+struct FormatByToString : fmt::formatter<fmt::string_view> {
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(to_string(value), context);
+  }
+};
+
+}  // namespace wick
+
+template <>
+struct fmt::formatter<wick::Dims> : wick::FormatByToString<wick::Dims> {};
+template <>
+struct fmt::formatter<wick::DType> : wick::FormatByToString<wick::DType> {};
+template <>
+struct fmt::formatter<wick::Device> : wick::FormatByToString<wick::Device> {};
+template <>
+struct fmt::formatter<wick::Scalar> : wick::FormatByToString<wick::Scalar> {};

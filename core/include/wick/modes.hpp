@@ -1,0 +1,113 @@
+// Modes: the settings that change what an op does, and the guards that set them for a scope.
+//
+// Modes belong to a thread, so one thread can evaluate without gradients while another trains.
+// A guard puts back the value it found, which makes guards nest and survive exceptions:
+//
+//   {
+//     NoGradGuard no_grad;
+//     y = net(x);             // leaves nothing on the tape
+//   }
+#pragma once
+
+#include <typeinfo>
+#include <wick/device.hpp>
+
+namespace wick {
+
+class Queue;
+class Trace;
+
+namespace detail {
+
+class ModuleScope;
+struct OffTapeWatch;
+
+struct Modes {
+  bool grad = true;
+  bool autocast = false;
+  bool tf32 = false;
+  bool anomaly = false;
+  bool backward = false;  // the op in progress is a derivative rule
+  bool validate = false;  // check each instruction before it runs; the tests turn this on
+  Device device;
+  const char* op = nullptr;             // the outermost op in progress, for error messages
+  const ModuleScope* module = nullptr;  // the innermost module in progress
+  Trace* trace = nullptr;
+  Queue* queue = nullptr;            // set under `compile`
+  OffTapeWatch* off_tape = nullptr;  // set while the code of a `custom_function` runs
+};
+
+// constinit tells the compiler that reading this needs no "is it initialised yet?" call.
+extern constinit thread_local Modes modes;
+
+// Gives `slot` a value until the end of the scope.
+template <class T>
+class [[nodiscard]] Override {
+ public:
+  Override(T& slot, T value) : slot_(slot), previous_(slot) { slot = value; }
+  ~Override() { slot_ = previous_; }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+
+ private:
+  T& slot_;
+  T previous_;
+};
+
+std::string class_name(const std::type_info& type);  // without its namespace
+
+// While it lives, ops belong to the module `name`, of class `type`.
+class ModuleScope {
+ public:
+  ModuleScope(const char* name, const std::type_info& type);
+  ~ModuleScope();
+  ModuleScope(const ModuleScope&) = delete;
+  ModuleScope& operator=(const ModuleScope&) = delete;
+
+  std::string path() const;  // "encoder.0"
+  const std::type_info& type() const { return type_; }
+  std::string describe() const;  // "encoder.0 (Linear)"
+
+ private:
+  const char* name_;
+  const std::type_info& type_;
+  const ModuleScope* parent_;
+  std::int64_t event_ = -1;  // its place in the trace
+};
+
+}  // namespace detail
+
+inline bool is_grad_enabled() { return detail::modes.grad; }
+
+// New tensors and modules go to `device`.
+struct [[nodiscard]] DeviceGuard : private detail::Override<Device> {
+  explicit DeviceGuard(Device device) : Override(detail::modes.device, device) {}
+};
+
+// Turns recording on or off, as torch.set_grad_enabled does.
+struct [[nodiscard]] GradModeGuard : private detail::Override<bool> {
+  explicit GradModeGuard(bool enabled) : Override(detail::modes.grad, enabled) {}
+};
+
+// Ops leave nothing on the tape.
+struct [[nodiscard]] NoGradGuard : GradModeGuard {
+  NoGradGuard() : GradModeGuard(false) {}
+};
+
+// Matrix products of float32 tensors take and give bfloat16. Sums, softmax, norms and losses
+// give float32, and parameters, their gradients and the optimizer stay float32.
+struct [[nodiscard]] AutocastGuard : private detail::Override<bool> {
+  explicit AutocastGuard(bool enabled = true) : Override(detail::modes.autocast, enabled) {}
+};
+
+// A GPU may round the operands of float32 products to 10 bits of mantissa, for speed.
+struct [[nodiscard]] Tf32Guard : private detail::Override<bool> {
+  explicit Tf32Guard(bool enabled = true) : Override(detail::modes.tf32, enabled) {}
+};
+
+// The first op to produce a NaN, forward or backward, throws. It reads every result: slow.
+struct [[nodiscard]] AnomalyGuard : private detail::Override<bool> {
+  explicit AnomalyGuard(bool enabled = true) : Override(detail::modes.anomaly, enabled) {}
+};
+
+}  // namespace wick

@@ -1,0 +1,84 @@
+// Trace: a record of what ran, nested as it was called.
+//
+//   Trace trace;
+//   net(x).sum().backward();
+//   std::cout << trace;
+//
+//   Sequential
+//     0 (Linear)
+//       linear(%4, %0, %2) -> %5 float32[8, 3] cpu
+//   ...
+//
+// `%5` is the tensor whose id() is 5. A trace records the thread that made it, keeps no tensor
+// alive, and changes no result. When traces nest, the innermost one records.
+#pragma once
+
+#include <string>
+#include <vector>
+#include <wick/device.hpp>
+#include <wick/dims.hpp>
+#include <wick/dtype.hpp>
+
+namespace wick {
+
+struct TraceOptions {
+  bool instructions = false;  // also record the ops that an op is made of, and their instructions
+  // Wait for the device after each op, so that times are the device's. Nothing is then fused.
+  bool synchronize = false;
+};
+
+// What a trace remembers of a tensor: everything but its elements.
+struct TracedTensor {
+  uint64_t id = 0;
+  Dims shape;
+  DType dtype = DType::float32;
+  Device device;
+};
+
+struct TraceEvent {
+  // A section is a heading, such as "backward" or the plan that `compile` made.
+  enum class Type : std::uint8_t { section, module, op, instruction };
+
+  Type type = Type::op;
+  std::string name;
+  std::string module;  // the path of the module it ran in, such as "encoder.0"
+  int depth = 0;       // how many events it is nested in
+  std::vector<TracedTensor> inputs;
+  std::vector<TracedTensor> outputs;
+  double start_us = 0;  // since the trace began
+  double duration_us = 0;
+};
+
+class Trace {
+ public:
+  explicit Trace(TraceOptions options = {});
+  ~Trace();
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+
+  const TraceOptions& options() const { return options_; }
+  const std::vector<TraceEvent>& events() const { return events_; }  // in the order they began
+  void clear();
+
+  std::string to_graphviz() const;     // ops as boxes in their modules, tensors as arrows
+  std::string to_chrome_json() const;  // for chrome://tracing and ui.perfetto.dev
+
+ private:
+  friend struct Tracer;
+
+  // An event that has not ended: the number that Tracer gave out, and its place in `events_`.
+  struct Open {
+    int64_t number;
+    size_t position;
+  };
+
+  TraceOptions options_;
+  std::vector<TraceEvent> events_;
+  std::vector<Open> open_;  // outermost first
+  double origin_us_;
+  Trace* outer_;
+};
+
+std::ostream& operator<<(std::ostream& out, const Trace& trace);
+
+}  // namespace wick

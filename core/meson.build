@@ -1,0 +1,9 @@
+core_public = include_directories('include')
+public_headers += core_public
+core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: fmt)
+
+parts += static_library('wick-core',
+  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
+  'instruction.cpp', 'layout.cpp', 'program.cpp', 'storage.cpp', 'strided_loop.cpp', 'trace.cpp',
+  'validate.cpp',
+  dependencies: core_dep)

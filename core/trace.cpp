@@ -1,0 +1,81 @@
+// Recording a trace. tensor/trace_output.cpp writes it out.
+#include <chrono>
+#include <wick/modes.hpp>
+
+#include "tracer.hpp"
+
+namespace wick {
+
+namespace {
+
+using detail::modes;
+
+// Events are numbered through a thread's whole life. So one that ends after its trace has gone,
+// or has been cleared, finds nothing rather than a stranger.
+thread_local int64_t next_event = 0;
+
+double now_us() {
+  const auto time = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::micro>(time).count();
+}
+
+}  // namespace
+
+Trace::Trace(TraceOptions options) : options_(options), origin_us_(now_us()), outer_(modes.trace) {
+  modes.trace = this;
+}
+
+Trace::~Trace() {
+  Trace** link = &modes.trace;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == this) *link = outer_;
+}
+
+void Trace::clear() {
+  events_.clear();
+  open_.clear();
+}
+
+int64_t Tracer::begin(TraceEvent::Type type, std::string name) {
+  if (modes.trace == nullptr) return -1;
+  Trace& trace = *modes.trace;
+  TraceEvent& event = trace.events_.emplace_back();
+  event.type = type;
+  event.name = std::move(name);
+  if (modes.module != nullptr) event.module = modes.module->path();
+  event.depth = static_cast<int>(trace.open_.size());
+  event.start_us = now_us() - trace.origin_us_;
+  trace.open_.push_back({next_event, trace.events_.size() - 1});
+  return next_event++;
+}
+
+TraceEvent* Tracer::find(int64_t event) {
+  Trace* trace = modes.trace;
+  if (trace == nullptr || trace->open_.empty() || trace->open_.back().number != event) {
+    return nullptr;
+  }
+  return &trace->events_[trace->open_.back().position];
+}
+
+void Tracer::end(int64_t event) {
+  if (TraceEvent* open = find(event)) {
+    open->duration_us = now_us() - modes.trace->origin_us_ - open->start_us;
+    modes.trace->open_.pop_back();
+  }
+}
+
+bool Tracer::wants_instructions() {
+  return modes.trace != nullptr && modes.trace->options().instructions;
+}
+
+TraceSpan Tracer::span(const Instruction& instruction) {
+  if (!wants_instructions()) return TraceSpan();
+  std::vector<const Storage*> names;
+  return TraceSpan(begin(TraceEvent::Type::instruction, to_string(instruction, names)));
+}
+
+TraceSpan Tracer::section(const char* name) {
+  return TraceSpan(modes.trace != nullptr ? begin(TraceEvent::Type::section, name) : -1);
+}
+
+}  // namespace wick

@@ -1,0 +1,232 @@
+// A fast matrix product, built from Eigen's vector primitives.
+//
+// The obvious three loops do one multiply-add for every two loads, and wait on memory nearly all
+// the time. Two ideas (Goto and van de Geijn, 2008) keep the arithmetic units busy instead.
+//
+// 1. Reuse in registers. Hold a tile of c in them, 6 rows by 4 vectors with AVX-512. Each step
+//    along k loads 4 vectors of b and 6 numbers of a, and does 24 vector multiply-adds.
+//
+// 2. Reuse in the cache. Copy ("pack") a block of b, small enough for the L2 cache, into the very
+//    order in which the tiles will read it. Then pass all the rows of a over it.
+//
+// On one AVX2 core, the two make a 512 x 512 product about 8 times as fast as the loops.
+//
+// Eigen's own product works the same way. This one has a tile shaped for 32 registers, skips the
+// packing that small products cannot repay, and hands over each part of c while it is warm.
+#include "gemm.hpp"
+
+#include <array>
+
+#include "packets.hpp"
+#include "parallel.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+namespace simd = Eigen::internal;
+
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+constexpr int kTileVectors = 4;  // of 32 registers
+#else
+constexpr int kTileVectors = 2;  // of 16
+#endif
+constexpr int kTileRows = 6;
+template <class T>
+constexpr int64_t kTileColumns = kTileVectors * kPacketSize<T>;
+
+constexpr int64_t kBandRows = 8 * kTileRows;  // rows of a that are packed, and finished, together
+constexpr int64_t kMostDepth = 512;           // steps along k in one block
+constexpr int64_t kBlockBytes = kTileVectors * (128 << 10);  // half of the L2 that such chips have
+constexpr int64_t kSmallBytes = 16 << 10;  // an operand this small stays in L1, unpacked
+
+template <class T>
+struct Tile {
+  Matrix<const T> a;
+  const T* b;  // `depth` rows of whole vectors
+  int64_t b_stride;
+  Matrix<T> c;
+  int64_t depth;
+  int64_t columns;
+  bool accumulate;  // add to c: an earlier block along k has been there
+};
+
+// The loops over i and v are unrolled away, which is what lets `sums` live in registers.
+template <class T, int kRows, int kVectors>
+void multiply_tile(const Tile<T>& tile) {
+  constexpr int64_t kSize = kPacketSize<T>;
+  Packet<T> sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      sums[i][v] = simd::pset1<Packet<T>>(0);
+      __builtin_prefetch(&tile.c(i, 0) + v * kSize, 1);
+    }
+  }
+
+  const T* a = tile.a.data;
+  const T* b = tile.b;
+  for (int64_t p = 0; p < tile.depth; ++p, a += tile.a.column_stride, b += tile.b_stride) {
+    Packet<T> row[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) row[v] = simd::ploadu<Packet<T>>(b + v * kSize);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Packet<T> factor = simd::pset1<Packet<T>>(a[i * tile.a.row_stride]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = simd::pmadd(factor, row[v], sums[i][v]);
+    }
+  }
+
+  // At the right edge of c the last vector is only partly wanted, so it goes by way of `spill`.
+  const Matrix<T> c = tile.c;
+  const bool accumulate = tile.accumulate;
+  const int64_t spare = tile.columns % kSize;
+  T spill[kRows][kSize];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      T* place = &c(i, 0) + v * kSize;
+      if (v == kVectors - 1 && spare != 0) {
+        simd::pstoreu(spill[i], sums[i][v]);
+      } else {
+        simd::pstoreu(place, accumulate ? simd::padd(sums[i][v], simd::ploadu<Packet<T>>(place))
+                                        : sums[i][v]);
+      }
+    }
+  }
+  for (int i = 0; i < kRows && spare != 0; ++i) {
+    T* place = &c(i, (kVectors - 1) * kSize);
+    if (!accumulate) copy_row(place, spill[i], spare);
+    for (int64_t j = 0; j < spare && accumulate; ++j) place[j] += spill[i][j];
+  }
+}
+
+// There is a version for each smaller tile too, for the edges.
+template <class T, int... kIndex>
+constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
+  return std::array{multiply_tile<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+}
+
+template <class T>
+void multiply_tile(const Tile<T>& tile, int64_t rows) {
+  static constexpr auto kKernels =
+      tile_kernels<T>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  kKernels[(rows - 1) * kTileVectors + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
+}
+
+// Copies `rows` rows of `from` to rows that lie `stride` apart.
+template <class T>
+void pack(T* to, int64_t stride, Matrix<const T> from, int64_t rows, int64_t columns) {
+  if (from.row_stride == 1 && from.column_stride != 1) {
+    return copy_transposed(to, stride, from.data, from.column_stride, rows, columns);
+  }
+  for (int64_t i = 0; i < rows; ++i, to += stride) {
+    if (from.column_stride == 1) {
+      copy_row(to, &from(i, 0), columns);
+    } else {
+      for (int64_t j = 0; j < columns; ++j) to[j] = from(i, j);
+    }
+  }
+}
+
+template <class T>
+struct alignas(64) Workspace {
+  T b[kBlockBytes / sizeof(T)];
+  T a[kBandRows * kMostDepth];
+};
+
+// The panel of b that one column of tiles reads: its rows follow one another in memory.
+template <class T>
+int64_t panel_stride(int64_t columns_left) {
+  return std::min(kTileColumns<T>, round_up(columns_left, kPacketSize<T>));
+}
+
+template <class T>
+void pack_panels(T* panels, Matrix<const T> b, int64_t depth, int64_t columns) {
+  for (int64_t j = 0; j < columns; j += kTileColumns<T>) {
+    const int64_t width = std::min(kTileColumns<T>, columns - j);
+    const int64_t stride = panel_stride<T>(width);
+    // Lanes past the edge are thrown away, but stale subnormals there could be slow to multiply.
+    for (int64_t p = 1; p <= depth && width < stride; ++p) {
+      simd::pstoreu(panels + j * depth + p * stride - kPacketSize<T>, simd::pset1<Packet<T>>(0));
+    }
+    pack(panels + j * depth, stride, b.from(0, j), depth, width);
+  }
+}
+
+// All of a's rows against one block of b.
+template <class T>
+void multiply_block(const Product<T>& block, bool accumulate, const auto& band_done) {
+  const auto& [a, b, c, m, depth, n] = block;
+  Workspace<T>& workspace = thread_scratch<Workspace<T>>();
+  const auto is_small = [](int64_t elements) {
+    return std::abs(elements) * int64_t{sizeof(T)} <= kSmallBytes;
+  };
+
+  // b is read where it is if its rows are whole vectors, and it is used once or fits in L1 anyway.
+  const bool packs_b = b.column_stride != 1 || n % kPacketSize<T> != 0 ||
+                       !(m <= kTileRows || is_small(depth * b.row_stride));
+  if (packs_b) pack_panels(workspace.b, b, depth, n);
+  // Rows of a that run along k are read where they are. Otherwise each step along k would touch
+  // a new cache line, and lines a power of two apart evict one another.
+  const bool packs_a = a.column_stride != 1 && !is_small(depth * a.column_stride);
+
+  for (int64_t first = 0; first < m; first += kBandRows) {
+    const int64_t rows = std::min(kBandRows, m - first);
+    Matrix<const T> band = a.from(first, 0);
+    if (packs_a) {
+      pack(workspace.a, kBandRows, band.transposed(), depth, rows);
+      band = {workspace.a, 1, kBandRows};
+    }
+    for (int64_t i = 0; i < rows; i += kTileRows) {
+      for (int64_t j = 0; j < n; j += kTileColumns<T>) {
+        const Tile<T> tile{.a = band.from(i, 0),
+                           .b = packs_b ? workspace.b + j * depth : &b(0, j),
+                           .b_stride = packs_b ? panel_stride<T>(n - j) : b.row_stride,
+                           .c = c.from(first + i, j),
+                           .depth = depth,
+                           .columns = std::min(kTileColumns<T>, n - j),
+                           .accumulate = accumulate};
+        multiply_tile(tile, std::min<int64_t>(kTileRows, rows - i));
+      }
+    }
+    band_done(first, rows);
+  }
+}
+
+// The size of the fewest equal pieces, each a multiple of `unit` and at most `most`, that cover
+// `total`.
+int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
+  return total <= most ? total : round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
+
+}  // namespace
+
+template <class T>
+void blocked_product(const Product<T>& product, const Finished& finished) {
+  const auto& [a, b, c, m, k, n] = product;
+  const int64_t depth = even_piece(k, kMostDepth, kPacketSize<T>);
+  const int64_t most_columns =
+      kBlockBytes / int64_t{sizeof(T)} / depth / kTileColumns<T> * kTileColumns<T>;
+  const int64_t width = even_piece(n, most_columns, kTileColumns<T>);
+
+  for (int64_t j = 0; j < n; j += width) {
+    for (int64_t p = 0; p < k; p += depth) {
+      const Product<T> block{a.from(0, p),           b.from(p, j),          c.from(0, j), m,
+                             std::min(depth, k - p), std::min(width, n - j)};
+      const bool is_last = p + depth >= k;
+      multiply_block(block, p > 0, [&](int64_t row, int64_t rows) {
+        if (is_last && finished) finished(row, j, rows, block.n);
+      });
+    }
+  }
+}
+
+template void blocked_product(const Product<float>&, const Finished&);
+template void blocked_product(const Product<double>&, const Finished&);
+
+}  // namespace wick::cpu

@@ -1,0 +1,62 @@
+// A StridedLoop as a stack of rectangles, shared among threads.
+//
+// The two innermost loops make a rectangle, which a kernel can cover in whatever order suits
+// the cache. The loops outside them only say where each rectangle starts.
+#pragma once
+
+#include "elements.hpp"
+#include "parallel.hpp"
+#include "storage.hpp"
+#include "strided_loop.hpp"
+
+namespace wick::cpu {
+
+struct Rectangle {
+  int64_t first_row;  // counting through all the loops but the innermost
+  int64_t first_column;
+  int64_t rows;
+  int64_t columns;
+};
+
+inline Block block_of(const View& view, const StridedLoop& loop, int operand,
+                      const Rectangle& part) {
+  const int64_t offset =
+      loop.row_offset(operand, part.first_row) + part.first_column * loop.step(operand);
+  return {view.data() + offset * size_of(view.dtype), view.dtype, loop.step(operand),
+          loop.rank > 1 ? loop.strides[operand][loop.rank - 2] : 0};
+}
+
+// One row of an op along the last dimension; `rows` comes from loop_over_rows.
+inline Block row_of(const View& view, const StridedLoop& rows, int operand, int64_t row) {
+  return {view.data() + rows.offset(operand, row) * size_of(view.dtype), view.dtype,
+          view.layout.strides.back()};
+}
+
+template <class Body>
+void for_each_rectangle(const StridedLoop& loop, int64_t work_per_element, const Body& body) {
+  const int64_t rows = loop.rows();
+  const int64_t columns = loop.row_length();
+  const int64_t height = loop.rank > 1 ? loop.shape[loop.rank - 2] : 1;
+  const auto cover = [&](int64_t row, int64_t end_row, int64_t column, int64_t end_column) {
+    while (row < end_row) {
+      const int64_t count =
+          loop.rank > 2 ? std::min(end_row - row, height - row % height) : end_row - row;
+      body(Rectangle{row, column, count, end_column - column});
+      row += count;
+    }
+  };
+
+  // A few long rows are shared out by columns, in pieces that keep to whole cache lines.
+  constexpr int64_t kPiece = 64;
+  if (rows < 16 && columns >= 16 * kPiece) {
+    parallel_for(ceil_div(columns, kPiece), rows * kPiece * work_per_element,
+                 [&](int64_t begin, int64_t end) {
+                   cover(0, rows, begin * kPiece, std::min(end * kPiece, columns));
+                 });
+  } else {
+    parallel_for(rows, columns * work_per_element,
+                 [&](int64_t begin, int64_t end) { cover(begin, end, 0, columns); });
+  }
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,132 @@
+// Softmax, and the loss that is built on it.
+//
+//   softmax(x) = e^(x - m) / s        log_softmax(x) = (x - m) - ln s
+//
+// where m is the row's maximum and s the sum of e^(x - m). Subtracting m changes nothing in exact
+// arithmetic, but it keeps every exponential within (0, 1]. As separate ops this is five passes
+// through memory; here a row is read once, and the rest happens in the cache.
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "fold.hpp"
+#include "kernels.hpp"
+#include "lanes.hpp"
+#include "rectangles.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int64_t kWorkPerElement = 8;
+
+template <class T>
+class Row {
+ public:
+  explicit Row(int64_t length)
+      : length_(length), shifted_(round_up(length, kLanes)), exponentials_(shifted_.size()) {}
+
+  // Takes in a row, and returns s. A NaN in it, or a maximum of ±inf, makes s NaN.
+  double take(const Block& row) {
+    T* shifted = shifted_.data();
+    const T* x = fetch(shifted, row, length_);
+    const T top = largest_of(x, length_);
+#pragma omp simd
+    for (int64_t i = 0; i < length_; ++i) shifted[i] = x[i] - top;
+
+    double sum = 0;
+    for (int64_t start = 0; start < length_; start += kStretch) {
+      const int64_t count = std::min(kStretch, length_ - start);
+      T* exponentials = &exponentials_[start];
+      for (int64_t i = 0; i < count; i += kLanes) exp_lanes(exponentials + i, shifted + start + i);
+      sum += sum_of(exponentials, count);
+    }
+    return sum;
+  }
+
+  T* shifted() { return shifted_.data(); }
+
+  T* scaled_exponentials(double factor) {
+    for (T& value : exponentials_) value *= static_cast<T>(factor);
+    return exponentials_.data();
+  }
+
+ private:
+  int64_t length_;
+  std::vector<T> shifted_;  // both are padded to whole groups of lanes
+  std::vector<T> exponentials_;
+};
+
+}  // namespace
+
+void run_softmax(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& x = instruction.input();
+  const StridedLoop rows = loop_over_rows({&y.layout, &x.layout});
+  const int64_t length = x.shape().back();
+  with_float_type(x.dtype, [&]<class T>(T) {
+    parallel_for(rows.numel, kWorkPerElement * length, [&](int64_t begin, int64_t end) {
+      Row<T> row(length);
+      for (int64_t i = begin; i < end; ++i) {
+        const double sum = row.take(row_of(x, rows, 1, i));
+        if (instruction.opcode == Opcode::softmax) {
+          store(row_of(y, rows, 0, i), row.scaled_exponentials(1 / sum), length);
+        } else {
+          const auto log_sum = static_cast<T>(std::log(sum));
+          for (T& value : std::span(row.shifted(), length)) value -= log_sum;
+          store(row_of(y, rows, 0, i), row.shifted(), length);
+        }
+      }
+    });
+  });
+}
+
+// A row's loss is -log_softmax(x)[label], and its slope is softmax(x) less 1 at the label.
+// The exponentials are at hand, so the backward pass costs almost nothing if it is done now.
+void run_cross_entropy(const Instruction& instruction) {
+  const View& x = instruction.input(0);
+  const int64_t rows = x.shape()[0];
+  const int64_t classes = x.shape()[1];
+  const Block logits{x.data(), x.dtype, x.layout.strides[1], x.layout.strides[0]};
+
+  std::vector<int64_t> labels(rows);
+  const View& given = instruction.input(1);
+  load(labels.data(), {given.data(), given.dtype, given.layout.strides[0]}, rows);
+  constexpr int64_t kSkipped = -1;
+  std::optional<int64_t> bad_label;
+  int64_t counted = 0;
+  for (int64_t& label : labels) {
+    const bool is_ignored = label == instruction.scalar(2).integer();
+    const bool is_bad = !is_ignored && (label < 0 || label >= classes);
+    if (is_bad && !bad_label) bad_label = label;
+    if (is_ignored || is_bad) label = kSkipped;
+    counted += label != kSkipped ? 1 : 0;
+  }
+  const double scale = instruction.scalar(3).integer() != 0 ? 1 / static_cast<double>(counted) : 1;
+
+  std::vector<double> losses(rows);
+  with_float_type(x.dtype, [&]<class T>(T) {
+    parallel_for(rows, kWorkPerElement * classes, [&](int64_t begin, int64_t end) {
+      Row<T> row(classes);
+      for (int64_t i = begin; i < end; ++i) {
+        T* slope = row.shifted();
+        if (labels[i] == kSkipped) {
+          std::fill_n(slope, classes, T{0});
+        } else {
+          const double sum = row.take(logits.at(i, 0));
+          losses[i] = std::log(sum) - row.shifted()[labels[i]];
+          slope = row.scaled_exponentials(scale / sum);
+          slope[labels[i]] -= static_cast<T>(scale);
+        }
+        if (instruction.outputs.size() < 2) continue;
+        const View& slopes = instruction.output(1);
+        store(Block{slopes.data(), slopes.dtype, 1, classes}.at(i, 0), slope, classes);
+      }
+    });
+  });
+  const double loss = scale * std::accumulate(losses.begin(), losses.end(), 0.0);
+  store({instruction.output().data(), instruction.output().dtype, 1}, &loss, 1);
+  if (bad_label) throw_fault({Opcode::check_label, *bad_label, 0, classes - 1});
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,236 @@
+// Indexing by tensors. It all comes down to two instructions, each the other's derivative:
+//
+//   gather:       y[i] = x[index[i]]
+//   scatter_add:  y[index[i]] += source[i]
+//
+// Picking whole rows is the same with the index broadcast across the other dimensions.
+#include "in_place.hpp"
+#include "rows.hpp"
+#include "write.hpp"
+
+namespace wick {
+
+namespace {
+
+// The index as int64. A bad one is reported here, before anything has been written.
+Tensor checked_index(const Tensor& x, int64_t dim, const Tensor& index, bool may_wrap = false) {
+  require_one_device(x, index);
+  if (kind_of(index.dtype()) != Kind::integer) {
+    fail<DTypeError>("indices must be integers, not {}.", index.dtype());
+  }
+  if (may_wrap && index.dtype() == DType::uint8) {
+    fail<DTypeError>(
+        "a uint8 index could be a mask or a list of rows. Convert it to bool or int64.");
+  }
+  const int64_t n = row_length(x, dim);
+  check_range(Opcode::check_index, index, may_wrap ? -n : 0, n - 1);
+  if (!may_wrap) return index.to(DType::int64);
+  return evaluate([](auto i, auto size) { return where(i < 0, i + size, i); }, DType::int64, index,
+                  Scalar(n));
+}
+
+// A list of indices as a tensor of x's rank, lying along `dim`.
+Tensor lying_along(const Tensor& x, int64_t dim, const Tensor& index) {
+  if (index.dim() > 1) fail<ShapeError>("the index must be a list, not {}.", index.shape());
+  Dims shape = Dims::filled(x.dim(), 1);
+  if (x.dim() > 0) shape[dim] = index.numel();
+  return index.reshape(shape);
+}
+
+Dims with_length(Dims shape, int64_t dim, int64_t length) {
+  if (!shape.empty()) shape[dim] = length;
+  return shape;
+}
+
+// In the rest of this file, x and the index agree in every dimension but `dim`, or the index
+// has a size of 1 there.
+
+// x[index[i]] = or += source[i], in place and off the tape. instruction.hpp says why it sorts.
+void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& index,
+                  const Tensor& source) {
+  if (source.numel() == 0) return;
+  const auto [sorted, order] = index.sort(dim);
+  emit(opcode, rows_of(x, dim),
+       {rows_of(source, dim), rows_of(sorted.expand(source.shape()), dim),
+        rows_of(order.expand(source.shape()), dim)});
+}
+
+Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+
+// y[i] = x[index[i]]. An element may be read many times or never, so dx[index[i]] += dy[i].
+Tensor pick(const Tensor& x, int64_t dim, const Tensor& index) {
+  const Op op("gather", x, index);
+  const Dims shape = with_length(x.shape(), dim, row_length(index, dim));
+  const Tensor y = make_tensor(shape, x.dtype(), x.device());
+  emit(Opcode::gather, rows_of(y, dim), {rows_of(x, dim), rows_of(index.expand(shape), dim)});
+  const auto rule = [dim, whole = x.shape()](const Tensor& dy, const Tensor& places) {
+    return spread(zeros({}, options_of(dy)).expand(whole), dim, places, dy);
+  };
+  return op.record(y, wrt(x, rule, index));
+}
+
+// y = x, then y[index[i]] += source[i]. So dx = dy, and dsource[i] = dy[index[i]].
+Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const Op op("scatter_add", x, index, source);
+  const Tensor y = x.detach().clone();
+  scatter_into(Opcode::scatter_add, y, dim, index, source);
+  const auto by_source = [dim](const Tensor& dy, const Tensor& places) {
+    return pick(dy, dim, places);
+  };
+  return op.record(y, wrt(x, kUnchanged), wrt(source, by_source, index));
+}
+
+// Rows of x replaced by rows of `source`. Where an index repeats the last one wins, so the
+// earlier ones have no effect and get no gradient:
+//
+//   dx = dy with the written rows zeroed        dsource[i] = dy[index[i]] if i won, else 0
+//
+// To find the winners, the rule makes the same write with the numbers 0, 1, 2, ... as its source.
+Tensor overwritten(const Tensor& x, const Tensor& index, const Tensor& source) {
+  const Op op("index_put", x, index, source);
+  const Tensor y = x.detach().clone();
+  scatter_into(Opcode::scatter, y, 0, index, source);
+  const auto by_x = [](const Tensor& dy, const Tensor& places) {
+    return overwritten(dy, places,
+                       zeros(with_length(dy.shape(), 0, places.size(0)), options_of(dy)));
+  };
+  const auto by_source = [](const Tensor& dy, const Tensor& places) {
+    const Tensor turns = arange(places.size(0), options_of(places)).view(places.shape());
+    const Tensor last_turn = zeros(with_length(places.shape(), 0, dy.size(0)), options_of(places));
+    scatter_into(Opcode::scatter, last_turn, 0, places, turns);
+    return where(pick(last_turn, 0, places) == turns, pick(dy, 0, places), 0);
+  };
+  return op.record(y, wrt(x, by_x, index), wrt(source, by_source, index));
+}
+
+// The corner of x that an index of this shape reaches, in the dimensions other than `dim`.
+Tensor reached(Tensor x, int64_t dim, const Dims& index_shape) {
+  const Dims whole = x.shape();
+  bool fits = index_shape.size() == whole.size();
+  for (int64_t d = 0; d < whole.size() && fits; ++d) {
+    fits = d == dim || index_shape[d] <= whole[d];
+    if (fits && d != dim && index_shape[d] < whole[d]) x = x.narrow(d, 0, index_shape[d]);
+  }
+  if (!fits) {
+    fail<ShapeError>("an index of shape {} does not fit a tensor of {}.", index_shape, whole);
+  }
+  return x;
+}
+
+Tensor at_least_1d(const Tensor& x) { return x.dim() == 0 ? x.unsqueeze() : x; }
+
+void require_matching(const Tensor& x, const Tensor& source) {
+  require_one_device(x, source);
+  if (source.dtype() != x.dtype()) {
+    fail<DTypeError>("the tensor is {} but the source is {}.", x.dtype(), source.dtype());
+  }
+}
+
+// x with the dimensions that `mask` covers merged into one, and the places where it is true.
+// A stable sort brings those to the front, in order. How many there are decides a shape, so this
+// waits for the device.
+std::pair<Tensor, Tensor> rows_and_places(const Tensor& x, const Tensor& mask) {
+  if (mask.dim() > x.dim() || mask.shape() != x.shape().first(mask.dim())) {
+    fail<ShapeError>("a mask of shape {} does not fit a tensor of {}.", mask.shape(), x.shape());
+  }
+  const Tensor places = mask.flatten().sort(0, /*descending=*/true).indices;
+  return {mask.dim() == 0 ? x.unsqueeze() : x.flatten(0, mask.dim() - 1),
+          places.narrow(0, 0, mask.sum().item<int64_t>())};
+}
+
+// The shape of x[index].
+Dims picked_shape(const Tensor& x, const Tensor& index) {
+  if (x.dim() == 0) fail<IndexError>("a 0-dim tensor has no dimension to index.");
+  Dims shape = index.shape();
+  for (const int64_t size : x.shape().last(x.dim() - 1)) shape.push_back(size);
+  return shape;
+}
+
+}  // namespace
+
+Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
+  const Op op("gather", *this, index);
+  dim = wrap_dim(dim, this->dim());
+  if (index.numel() == 0) {
+    return op.result(flatten().narrow(0, 0, 0).reshape(index.shape()).clone());
+  }
+  const Tensor x = reached(at_least_1d(*this), dim, at_least_1d(index).shape());
+  const Tensor y = pick(x, dim, checked_index(x, dim, at_least_1d(index)));
+  return op.result(index.dim() == 0 ? y.squeeze() : y);
+}
+
+Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  const Op op("scatter_add", *this, index, source);
+  dim = wrap_dim(dim, this->dim());
+  require_matching(*this, source);
+  if (index.numel() == 0) {  // nothing is added, whatever the shapes; the source's gradient is 0
+    const Tensor nothing = source.flatten().narrow(0, 0, 0);
+    return op.result(cat({flatten(), nothing}).view(shape()));
+  }
+  const Tensor places = at_least_1d(index);
+  const Tensor values = reached(at_least_1d(source), -1, places.shape());
+  const Tensor corner = reached(at_least_1d(*this), dim, places.shape());
+  const Tensor updated = spread(corner, dim, checked_index(corner, dim, places), values);
+  if (updated.shape() == shape()) return op.result(updated);
+  // An index that is smaller than this tensor has updated only a corner of it.
+  const Tensor y = clone();
+  reached(at_least_1d(y), dim, places.shape()).copy_(updated);
+  return op.result(y);
+}
+
+Tensor Tensor::index_select(int64_t dim, const Tensor& index) const {
+  const Op op("index_select", *this, index);
+  dim = wrap_dim(dim, this->dim());
+  return op.result(pick(*this, dim, lying_along(*this, dim, checked_index(*this, dim, index))));
+}
+
+Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  const Op op("index_add", *this, index, source);
+  dim = wrap_dim(dim, this->dim());
+  require_matching(*this, source);
+  const Tensor places = lying_along(*this, dim, checked_index(*this, dim, index));
+  const Dims expected = with_length(shape(), dim, index.numel());
+  if (source.shape() != expected) {
+    fail<ShapeError>("the source is {}, but {} indices into {} need {}.", source.shape(),
+                     index.numel(), shape(), expected);
+  }
+  return op.result(spread(*this, dim, places, source));
+}
+
+// NOLINTNEXTLINE(readability-const-return-type)
+const Tensor Tensor::operator[](const Tensor& index) const {
+  const Op op("index", *this, index);
+  if (index.dtype() == DType::bool_) {
+    const auto [rows, places] = rows_and_places(*this, index);
+    return op.result(rows[places]);
+  }
+  const Dims result = picked_shape(*this, index);
+  const Tensor places = checked_index(*this, 0, index, /*may_wrap=*/true).flatten();
+  return op.result(pick(*this, 0, lying_along(*this, 0, places)).view(result));
+}
+
+Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accumulate) const {
+  const Op op("index_put_", *this, index, values);
+  if (index.dtype() == DType::bool_) {
+    const auto [rows, places] = rows_and_places(clone(), index);
+    return op.result(copy_(rows.index_put_(places, values, accumulate).view(shape())));
+  }
+  const Dims picked = picked_shape(*this, index);
+  const Tensor given = values.is_tensor() ? values.tensor().to(dtype())
+                                          : full({}, values.scalar(), options_of(*this));
+  require_matching(*this, given);
+  const Tensor source = given.expand(picked).reshape(with_length(shape(), 0, index.numel()));
+  const Tensor places = lying_along(*this, 0, checked_index(*this, 0, index, true).flatten());
+
+  // As in write.cpp, a write that is recorded is its out-of-place twin and a copy_.
+  if (write_is_tracked(*this, source)) {
+    return op.result(
+        copy_(accumulate ? spread(*this, 0, places, source) : overwritten(*this, places, source)));
+  }
+  const Operand safe = apart_from(*this, source, /*elementwise=*/false);
+  begin_write(*this);
+  scatter_into(accumulate ? Opcode::scatter_add : Opcode::scatter, *this, 0, places, safe.tensor());
+  return op.result(*this);
+}
+
+}  // namespace wick

@@ -1,0 +1,8 @@
+# The ops have no public header of their own: tensor/include/wick/ declares them.
+ops_dep = declare_dependency(include_directories: '.', dependencies: autograd_dep)
+
+parts += static_library('wick-ops',
+  'assemble.cpp', 'binary.cpp', 'compare.cpp', 'creation.cpp', 'indexing.cpp', 'matmul.cpp',
+  'pointwise.cpp', 'random.cpp', 'reduce.cpp', 'rows.cpp', 'statistics.cpp', 'transfer.cpp',
+  'unary.cpp', 'views.cpp', 'write.cpp',
+  dependencies: ops_dep)

@@ -1,0 +1,157 @@
+// Copies: to new memory, to another dtype or device, and to and from the host.
+#include <complex>
+#include <wick/ranked.hpp>
+
+#include "in_place.hpp"
+#include "off_tape.hpp"
+#include "write.hpp"
+
+namespace wick {
+
+namespace {
+
+Tensor converted(const Tensor& x, DType dtype) {
+  return map(Program::identity(), x.dtype(), dtype, std::array{argument(x)});
+}
+
+void download(const Tensor& x, void* destination, DType as) {
+  const Tensor packed = x.is_contiguous() && as == x.dtype() ? x : converted(x, as);
+  prepare_to_read();
+  const View& from = view_of(packed);
+  if (x.numel() > 0) from.storage->backend().download(destination, from);
+}
+
+// The user's own code is about to see x's elements, and the tape cannot follow what it does.
+void hand_to_user(const Tensor& x) {
+  detail::require_this_library(x);
+  if (detail::modes.off_tape != nullptr) detail::modes.off_tape->note_read(x);
+}
+
+}  // namespace
+
+Tensor Tensor::clone() const {
+  const Op op("clone", *this);
+  return op.record(converted(*this, dtype()), wrt(*this, kUnchanged));
+}
+
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
+
+// The engine gives every gradient its input's dtype, so the rule has nothing left to do.
+Tensor Tensor::to(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  const Op op("to", *this);
+  return op.record(converted(*this, dtype), wrt(*this, kUnchanged));
+}
+
+// Backends only copy to and from the host, so between two others the data stops over there.
+Tensor Tensor::to(Device device) const {
+  const Device home = this->device();
+  if (device == home) return *this;
+  const Op op("to", *this);
+  if (!home.is_cpu() && !device.is_cpu()) return op.result(cpu().to(device));
+
+  const Tensor y = make_tensor(shape(), dtype(), device);
+  if (numel() > 0 && device.is_cpu()) {
+    download(*this, view_of(y).data(), dtype());
+  } else if (numel() > 0) {
+    const Tensor packed = is_contiguous() ? *this : converted(*this, dtype());
+    const View& from = view_of(packed);
+    if (detail::modes.queue != nullptr && detail::modes.queue->holds(*from.storage)) {
+      prepare_to_read();
+    }
+    backend_for(device).upload(view_of(y), from.data());
+  }
+  return op.record(y, wrt(*this, [home](const Tensor& dy) { return dy.to(home); }));
+}
+
+// The copy of a Tensor2D or Tensor3D. C++ makes these unasked, as when a lambda captures a
+// parameter w by value. The copy keeps w's first values while the optimizer moves w, and each step
+// would use the gradient at that first point. So a copy of a leaf passes gradients back only for as
+// long as the leaf is unchanged.
+Tensor detail::deep_copy(const Tensor& x) {
+  if (!is_tracked(x) || !root_of(x).is_leaf()) return x.clone();
+  const std::shared_ptr<Storage>& storage = view_of(x).storage;
+  const auto rule = [source = std::weak_ptr(storage),
+                     version = storage->version()](const Tensor& dy) {
+    if (const auto now = source.lock(); now && now->version() != version) {
+      fail<AutogradError>(
+          "this Tensor{0}D is a deep copy of a tensor that has changed since, so its gradient is "
+          "that of the old values. Capture and pass a parameter by reference, or as a "
+          "Tensor{0}DView.",
+          dy.dim());
+    }
+    return dy;
+  };
+  const Op op("clone", x);
+  return op.record(converted(x, x.dtype()), wrt(x, rule));
+}
+
+void detail::copy_exactly(const Tensor& to, const Tensor& from) {
+  const Op op("copy_from", to, from);
+  require_one_device(to, from);
+  if (to.shape() != from.shape()) {
+    fail<ShapeError>("cannot copy {} into {}.", from.shape(), to.shape());
+  }
+  op.result(to.copy_(from));
+}
+
+void Tensor::read(void* destination, DType as) const {
+  hand_to_user(*this);
+  download(*this, destination, as);
+}
+
+void Tensor::read_item(void* destination, DType as) const {
+  if (numel() != 1) {
+    fail<ShapeError>("item: the tensor {} has {} elements, not one.", shape(), numel());
+  }
+  // A float may lose its fraction or its precision, but no value may turn into an unrelated one.
+  const bool may_not_fit = kind_of(as) == Kind::integer ? promote_types(dtype(), as) != as
+                                                        : is_floating(as) && is_complex(dtype());
+  if (may_not_fit) {
+    const detail::Override<const char*> name(detail::modes.op, "item");
+    const bool is_whole = kind_of(dtype()) == Kind::integer;
+    require_fits(is_whole ? Scalar(item<int64_t>()) : Scalar(item<std::complex<double>>()), as);
+  }
+  read(destination, as);
+}
+
+Tensor Tensor::element(const Dims& index) const {
+  bool inside = index.size() == dim();
+  for (int64_t d = 0; d < dim() && inside; ++d) {
+    inside = index[d] >= -shape()[d] && index[d] < shape()[d];
+  }
+  if (!inside) fail<IndexError>("there is no element {} in a tensor of shape {}.", index, shape());
+  Tensor result = *this;
+  for (const int64_t i : index) result = result[i];
+  return result;
+}
+
+void Tensor::set(const Dims& index, Scalar value) const {
+  const Op op("set", *this);
+  element(index).fill_(value);
+  op.result(*this);
+}
+
+void* Tensor::expose(DType as, bool writable) const {
+  const detail::Override<const char*> name(detail::modes.op, "data_ptr");
+  if (!device().is_cpu()) {
+    fail<DeviceError>("the host cannot reach memory on {}. Use get(), set() or cpu().", device());
+  }
+  if (as != dtype()) fail<DTypeError>("the tensor holds {}, not {}.", dtype(), as);
+  if (writable && detail::is_tracked(*this)) {
+    fail<AutogradError>(
+        "the tape cannot follow writes through a pointer. Ask for a const one, or detach() first.");
+  }
+  hand_to_user(*this);
+  // A custom function may fill this memory with anything. Its inputs, though, it only reads.
+  if (writable && detail::modes.off_tape != nullptr && !root_of(*this).requires_grad()) {
+    root_of(*this).impl().is_off_tape = true;
+  }
+  prepare_to_read();
+  const View& view = impl().view;
+  if (writable) view.storage->bump_version();
+  view.storage->expose();
+  return view.data();
+}
+
+}  // namespace wick

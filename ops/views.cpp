@@ -1,0 +1,233 @@
+// Views: new layouts over the same memory. They emit no instruction.
+//
+// A view only moves elements about, so its derivative moves the gradient back: the inverse
+// permutation, the old shape, or a place in a tensor of zeros.
+#include <algorithm>
+
+#include "check.hpp"
+#include "in_place.hpp"
+
+namespace wick {
+
+namespace {
+
+// For views that keep every element, in row-major order.
+Tensor regrouped(const Op& op, const Tensor& x, const Layout& layout) {
+  return op.record(make_view(x, layout),
+                   wrt(x, [shape = x.shape()](const Tensor& dy) { return dy.reshape(shape); }));
+}
+
+// For views that keep some. `pick` turns any layout of x's shape into that of the part, so the
+// same function finds the part in x and its place in dx: dx = 0, then pick(dx) = dy.
+template <class Pick>
+Tensor part_of(const Op& op, const Tensor& x, Pick pick) {
+  return op.record(make_view(x, pick(layout_of(x))),
+                   wrt(x, [pick, shape = x.shape()](const Tensor& dy) {
+                     Tensor dx = zeros(shape, options_of(dy));
+                     as_strided(dx, pick(layout_of(dx))).copy_(dy);
+                     return dx;
+                   }));
+}
+
+Tensor run_of(const Op& op, const Tensor& x, int64_t dim, int64_t start, int64_t count,
+              int64_t step) {
+  return part_of(op, x,
+                 [=](const Layout& layout) { return layout.sliced(dim, start, count, step); });
+}
+
+int64_t existing_dim(const Tensor& x, int64_t dim) {
+  if (x.dim() == 0) fail<IndexError>("a 0-dim tensor has no dimension to index.");
+  return wrap_dim(dim, x.dim());
+}
+
+// A complex buffer is also a real one of twice the length: re, im, re, im. `which` is 0 or 1.
+Tensor complex_part(const Tensor& z, int64_t which) {
+  Layout layout = layout_of(z);
+  for (int64_t& stride : layout.strides) stride *= 2;
+  layout.offset = 2 * layout.offset + which;
+  Tensor part = make_view(z, layout);
+  part.impl().view.dtype = z.dtype() == DType::complex64 ? DType::float32 : DType::float64;
+  return part;
+}
+
+}  // namespace
+
+Tensor Tensor::select(int64_t dim, int64_t index) const {
+  const Op op("select", *this);
+  dim = existing_dim(*this, dim);
+  const int64_t n = shape()[dim];
+  if (index < -n || index >= n) {
+    fail<IndexError>("index {} is out of range for dimension {} of {}.", index, dim, shape());
+  }
+  if (index < 0) index += n;
+  return part_of(op, *this, [=](const Layout& layout) { return layout.selected(dim, index); });
+}
+
+Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
+  const Op op("slice", *this);
+  dim = existing_dim(*this, dim);
+  if (slice.step == 0) fail<ValueError>("the step cannot be 0.");
+  const int64_t n = shape()[dim];
+
+  // Anything past an end is as good as just past it, and cannot overflow.
+  const auto position = [n](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + n : index, -1, n);
+  };
+  int64_t step = std::clamp(slice.step, -n - 1, n + 1);
+  if (slice.follows_ends && slice.start && slice.stop) {
+    step = position(*slice.stop) < position(*slice.start) ? -std::abs(step) : std::abs(step);
+  }
+  const int64_t direction = step > 0 ? 1 : -1;
+  const int64_t first = step > 0 ? 0 : n - 1;  // where a whole walk would start,
+  const int64_t past = step > 0 ? n : -1;      // and stop
+  const auto within = [&](int64_t p) {
+    return std::clamp(p, std::min(first, past), std::max(first, past));
+  };
+
+  const int64_t start = slice.start ? within(position(*slice.start)) : first;
+  const int64_t stop =
+      slice.stop ? within(position(*slice.stop) + (slice.includes_stop ? direction : 0)) : past;
+  // (stop - start) / step, rounded up.
+  const int64_t count = std::max<int64_t>((stop - start + step - direction) / step, 0);
+  return run_of(op, *this, dim, start, count, step);
+}
+
+Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
+  const Op op("narrow", *this);
+  dim = existing_dim(*this, dim);
+  const int64_t n = shape()[dim];
+  const int64_t first = start < 0 ? start + n : start;
+  if (first < 0 || length < 0 || length > n - first) {
+    fail<IndexError>("{} elements from {} do not fit in dimension {} of {}.", length, start, dim,
+                     shape());
+  }
+  return run_of(op, *this, dim, first, length, 1);
+}
+
+// Start from the last element and step by -1. A flip is its own inverse.
+Tensor Tensor::flip(const Dims& dims) const {
+  const Op op("flip", *this);
+  Layout layout = layout_of(*this);
+  for (const int64_t d : wrap_dims(dims, dim())) {
+    if (dim() > 0) layout = layout.sliced(d, shape()[d] - 1, shape()[d], -1);
+  }
+  return op.record(make_view(*this, layout),
+                   wrt(*this, [dims](const Tensor& dy) { return dy.flip(dims); }));
+}
+
+Tensor Tensor::permute(const Dims& dims) const {
+  const Op op("permute", *this);
+  if (dims.size() != dim()) {
+    fail<ShapeError>("{} is no order for the dimensions of {}.", dims, shape());
+  }
+  const Dims order = wrap_dims(dims, dim());
+  Dims inverse = order;
+  for (int64_t d = 0; d < dim(); ++d) inverse[order[d]] = d;
+  return op.record(make_view(*this, layout_of(*this).permuted(order)),
+                   wrt(*this, [inverse](const Tensor& dy) { return dy.permute(inverse); }));
+}
+
+Tensor Tensor::transpose(int64_t a, int64_t b) const {
+  const Op op("transpose", *this);
+  const Layout layout = layout_of(*this).transposed(wrap_dim(a, dim()), wrap_dim(b, dim()));
+  return op.record(make_view(*this, layout),
+                   wrt(*this, [a, b](const Tensor& dy) { return dy.transpose(a, b); }));
+}
+
+Tensor Tensor::transpose() const {
+  const Op op("transpose", *this);
+  Dims order = all_dims();
+  std::reverse(order.begin(), order.end());
+  return op.result(permute(order));
+}
+
+Tensor Tensor::squeeze() const { return squeeze(all_dims()); }
+
+Tensor Tensor::squeeze(const Dims& dims) const {
+  const Op op("squeeze", *this);
+  const Dims chosen = wrap_dims(dims, dim());
+  Layout layout = layout_of(*this);
+  for (int64_t d = dim() - 1; d >= 0; --d) {
+    if (shape()[d] == 1 && chosen.contains(d)) layout = layout.selected(d, 0);
+  }
+  return regrouped(op, *this, layout);
+}
+
+Tensor Tensor::unsqueeze(int64_t dim) const {
+  const Op op("unsqueeze", *this);
+  return regrouped(op, *this, layout_of(*this).unsqueezed(wrap_dim(dim, this->dim() + 1)));
+}
+
+// Each element is used many times, so its gradient is a sum; the engine takes that sum.
+Tensor Tensor::expand(const Dims& shape) const {
+  const Op op("expand", *this);
+  Dims target = shape;
+  const int64_t added = target.size() - dim();
+  for (int64_t d = 0; d < dim() && added >= 0; ++d) {
+    if (target[added + d] == -1) target[added + d] = this->shape()[d];
+  }
+  check_shape(target);
+  if (!broadcasts_to(this->shape(), target)) {
+    fail<ShapeError>("cannot expand {} to {}: only sizes of 1 can grow.", this->shape(), shape);
+  }
+  return op.record(make_view(*this, layout_of(*this).broadcast_to(target)),
+                   wrt(*this, [](const Tensor& dy) { return dy; }));
+}
+
+Tensor Tensor::view(const Dims& shape) const {
+  const Op op("view", *this);
+  const auto layout = layout_of(*this).reshaped(infer_shape(shape, numel()));
+  if (!layout) {
+    fail<ShapeError>("{} with strides {} cannot be seen as {}. reshape() would copy it.",
+                     this->shape(), strides(), shape);
+  }
+  return regrouped(op, *this, *layout);
+}
+
+Tensor Tensor::reshape(const Dims& shape) const {
+  const Op op("reshape", *this);
+  const auto layout = layout_of(*this).reshaped(infer_shape(shape, numel()));
+  return layout ? regrouped(op, *this, *layout) : op.result(clone().view(shape));
+}
+
+Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const {
+  const Op op("flatten", *this);
+  const int64_t first = wrap_dim(start_dim, dim());
+  const int64_t last = wrap_dim(end_dim, dim());
+  if (first > last) fail<IndexError>("dimension {} comes after {}.", start_dim, end_dim);
+  if (dim() == 0) return op.result(reshape({1}));
+  Dims merged = shape();
+  for (int64_t d = last; d > first; --d) {
+    merged[first] *= merged[d];
+    merged.erase(d);
+  }
+  return op.result(reshape(merged));
+}
+
+Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, int64_t offset) const {
+  const Op op("as_strided", *this);
+  check_shape(shape);
+  if (!is_contiguous() || shape.size() != strides.size()) {
+    fail<ShapeError>("it needs a contiguous tensor, and a stride for each size in {}.", shape);
+  }
+  Layout layout{shape, strides, offset};
+  if (!layout.fits_within(numel())) {
+    fail<IndexError>("{} with strides {} from {} reaches outside {} elements.", shape, strides,
+                     offset, numel());
+  }
+  layout.offset += layout_of(*this).offset;
+  return op.result(wick::as_strided(*this, layout));
+}
+
+Tensor Tensor::real() const {
+  const Op op("real", *this);
+  return op.result(is_complex(dtype()) ? complex_part(*this, 0) : *this);
+}
+
+Tensor Tensor::imag() const {
+  const Op op("imag", *this);
+  if (!is_complex(dtype())) fail<DTypeError>("{} has no imaginary part.", dtype());
+  return op.result(complex_part(*this, 1));
+}
+
+}  // namespace wick
