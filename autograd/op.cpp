@@ -29,7 +29,7 @@ Op::Op(const char* name, const std::vector<Tensor>& inputs)
     : name_(name), outermost_(modes.op == nullptr) {
   if (outermost_) std::ranges::for_each(inputs, detail::require_this_library);
   if (is_watched()) watch(inputs);
-  if (outermost_) modes.op = name;
+  if (outermost_) modes.begin_op(name);
 }
 
 void Op::watch(std::vector<Tensor> inputs) {

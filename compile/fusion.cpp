@@ -38,7 +38,7 @@ class Fuser {
     for (size_t consumer = 0; consumer < tasks_.size(); ++consumer) {
       // A fused task may go on to fuse with the producers of its other inputs.
       std::optional<size_t> place = consumer;
-      while (place && tasks_[*place].opcode == Opcode::elementwise) {
+      while (place && tasks_[*place].head.opcode == Opcode::elementwise) {
         place = fuse_with_a_producer(*place);
       }
     }
@@ -65,8 +65,8 @@ class Fuser {
   // number. Any view of it will do, since the fill covered the whole slot.
   bool is_filled(const Task& producer, const Value& input, DType compute) const {
     const Value& output = producer.outputs[0];
-    return producer.opcode == Opcode::elementwise && producer.program->is_identity() &&
-           !producer.inputs[0].is_view() && producer.compute == compute &&
+    return producer.head.opcode == Opcode::elementwise && producer.head.program->is_identity() &&
+           !producer.inputs[0].is_view() && producer.head.compute == compute &&
            output.dtype == compute && input.dtype == compute &&
            output.layout.numel() * size_of(compute) == graph_.slots[input.slot].bytes;
   }
@@ -78,7 +78,7 @@ class Fuser {
       const std::optional<size_t> producer =
           input.is_view() ? last_writer(input.slot, consumer) : std::nullopt;
       if (!producer) continue;
-      if (is_filled(tasks_[*producer], input, tasks_[consumer].compute)) {
+      if (is_filled(tasks_[*producer], input, tasks_[consumer].head.compute)) {
         tasks_[consumer].inputs[k] = tasks_[*producer].inputs[0];
         --readers_[input.slot];
       } else if (const std::optional<size_t> place = try_to_fuse(*producer, consumer)) {

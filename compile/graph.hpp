@@ -12,7 +12,7 @@
 #include <memory>
 #include <vector>
 
-#include "instruction.hpp"
+#include "encoding.hpp"
 
 namespace wick::compiler {
 
@@ -27,28 +27,12 @@ struct Slot {
   bool is_temporary() const { return is_new && !is_held; }
 };
 
-struct Value {
-  int slot = -1;
-  int scalar = -1;  // one of the two is set
-  DType dtype = DType::float32;
-  Layout layout{};
+using encoding::Value;
 
-  bool is_view() const { return slot >= 0; }
-  friend bool operator==(const Value&, const Value&) = default;
-};
-
-struct Task {
-  Opcode opcode;
-  DType compute;
-  bool tf32;
-  const char* origin;
-  const Program* program;
-  std::vector<Value> outputs{};
-  std::vector<Value> inputs{};
+struct Task : encoding::Task {
   bool is_removed = false;
 
-  // Besides its outputs, it may report a Fault.
-  bool may_fault() const { return outputs.empty() || opcode == Opcode::cross_entropy; }
+  bool may_fault() const { return info(head.opcode).has(OpcodeInfo::kMayFault); }
 };
 
 struct Graph {
@@ -84,7 +68,6 @@ struct MemoryPlan {
   // An arena is held from start to end, along with every result. If that would be more than eager
   // mode holds at its worst, there is none, and each slot has memory only while it is in use.
   bool has_arena = true;
-  std::vector<Life> lives{};  // by slot
 };
 
 MemoryPlan place_temporaries(const Graph& graph);  // memory.cpp

@@ -50,9 +50,7 @@ class Pile {
 }  // namespace
 
 MemoryPlan without_arena(const Graph& graph) {
-  return {.placements = std::vector<Placement>(graph.slots.size()),
-          .has_arena = false,
-          .lives = Liveness(graph).lives()};
+  return {.placements = std::vector<Placement>(graph.slots.size()), .has_arena = false};
 }
 
 MemoryPlan place_temporaries(const Graph& graph) {

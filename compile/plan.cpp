@@ -2,14 +2,76 @@
 #include "plan.hpp"
 
 #include <algorithm>
-#include <wick/error.hpp>
+
+#include "liveness.hpp"
 
 namespace wick::compiler {
+
+namespace {
+
+// A plan's offsets count from the start of each slot, which is this many bytes into the storage.
+int64_t start_of(int slot, const Graph& graph, const Recording& recording) {
+  return recording.bindings()[slot].origin + graph.slots[slot].start;
+}
+
+Storage& storage_of(int slot, const Recording& recording) {
+  return *recording.bindings()[slot].storage;
+}
+
+// The task as an instruction on the call's own storages.
+encoding::Bound on_own_storages(const Task& task, const Graph& graph, const Recording& recording) {
+  const auto view_for = [&](const Value& value) {
+    View view{recording.bindings()[value.slot].storage, value.dtype, value.layout};
+    view.layout.offset += start_of(value.slot, graph, recording) / size_of(value.dtype);
+    return view;
+  };
+  return {task, view_for, recording.scalars()};
+}
+
+}  // namespace
+
+void skip_all(const Recording& recording, const Failure& cause) {
+  const Graph graph = recording.to_graph();
+  for (const Recording::Binding& binding : recording.bindings()) {
+    if (binding.is_new) binding.storage->release();  // memory that was reserved holds no values
+  }
+  for (const Task& task : graph.tasks) {
+    run_or_skip(on_own_storages(task, graph, recording).instruction(), cause);
+  }
+}
+
+bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
+                 const std::optional<Failure>& failure) {
+  const Liveness liveness(graph);
+  bool all_ran = true;
+  for (size_t i = first; i < graph.tasks.size(); ++i) {
+    const Task& task = graph.tasks[i];
+    const encoding::Bound bound = on_own_storages(task, graph, recording);
+    const auto cause = run_or_skip(bound.instruction(), i == first ? failure : std::nullopt);
+
+    // `run_or_skip` takes an output that has memory to have old values. But a new one that nothing
+    // has written yet may have been given its memory in advance.
+    if (cause) {
+      all_ran = false;
+      for (const Value& output : task.outputs) {
+        if (!graph.slots[output.slot].is_new || liveness.lives()[output.slot].first < i) continue;
+        recording.backend().failures()->note_lost(storage_of(output.slot, recording), {}, *cause);
+      }
+    }
+    for (const auto* values : {&task.inputs, &task.outputs}) {
+      for (const Value& value : *values) {
+        if (!value.is_view() || !graph.slots[value.slot].is_temporary()) continue;
+        if (liveness.lives()[value.slot].last == i) storage_of(value.slot, recording).release();
+      }
+    }
+  }
+  return all_ran;
+}
 
 Plan::Plan(const Recording& recording, bool optimize)
     : structure_(recording.structure().begin(), recording.structure().end()),
       graph_(recording.to_graph()),
-      allocator_(recording.bindings().front().storage->backend()),
+      backend_(recording.backend()),
       stand_ins_(graph_.slots.size()),
       scalars_(recording.scalars().begin(), recording.scalars().end()) {
   if (optimize) {
@@ -18,20 +80,18 @@ Plan::Plan(const Recording& recording, bool optimize)
   }
   memory_ = optimize ? place_temporaries(graph_) : without_arena(graph_);
 
-  const auto bind_all = [this](const std::vector<Value>& values) -> std::span<const Argument> {
-    std::vector<Argument>& arguments = arguments_.emplace_back();
-    for (const Value& value : values) arguments.push_back(bind(value));
-    return arguments;
-  };
-  for (const Task& task : graph_.tasks) {
-    instructions_.push_back({task.opcode, bind_all(task.outputs), bind_all(task.inputs),
-                             task.program, task.compute, task.tf32, task.origin});
+  const auto view_for = [this](const Value& value) { return stand_in_for(value); };
+  for (size_t i = 0; i < graph_.tasks.size(); ++i) {
+    const Task& task = graph_.tasks[i];
+    if (task.head.opcode == Opcode::depend) continue;
+    instructions_.push_back(operands_.emplace_back(task, view_for, scalars_).instruction());
+    task_of_.push_back(i);
     if (detail::modes.validate) validate(instructions_.back());
   }
 }
 
-Argument Plan::bind(const Value& value) {
-  if (!value.is_view()) return scalars_[value.scalar];
+// A temporary that borrows a result's memory is a view of that result's stand-in.
+View Plan::stand_in_for(const Value& value) {
   int slot = value.slot;
   Layout layout = value.layout;
   if (const Placement& place = memory_.placements[slot]; place.host != Placement::kArena) {
@@ -39,10 +99,9 @@ Argument Plan::bind(const Value& value) {
     layout.offset += place.offset / size_of(value.dtype);
   }
   if (!stand_ins_[slot]) {
-    stand_ins_[slot] =
-        std::make_shared<Storage>(graph_.device, graph_.slots[slot].bytes, allocator_);
+    stand_ins_[slot] = std::make_shared<Storage>(graph_.device, graph_.slots[slot].bytes, backend_);
   }
-  return views_.emplace_back(View{stand_ins_[slot], value.dtype, layout});
+  return {stand_ins_[slot], value.dtype, layout};
 }
 
 bool Plan::fits(const Recording& recording) const {
@@ -62,79 +121,58 @@ std::vector<std::string> Plan::listing() const {
   return lines;
 }
 
-void Plan::aim(size_t slot, const Recording& recording) {
-  const Recording::Binding& real = recording.bindings()[slot];
-  stand_ins_[slot]->borrow(real.storage->memory() + real.origin + graph_.slots[slot].start);
-}
-
-void Plan::run_task(size_t index, const Recording& recording) {
-  const detail::Override<const char*> origin(detail::modes.op, instructions_[index].origin);
-  for (const auto* values : {&graph_.tasks[index].inputs, &graph_.tasks[index].outputs}) {
-    for (const Value& value : *values) {
-      if (value.is_view() && !graph_.slots[value.slot].is_temporary()) aim(value.slot, recording);
-    }
-  }
-  backend_for(graph_.device).prepare({&instructions_[index], 1}, {})->launch();
-}
-
-// If a result does not fit in memory, whatever depends on it is left out, and all else still runs.
-// So the weights are not updated from gradients that were never computed, the optimizer's new
-// state is still zeroed, and the program can try again with a smaller batch.
-void Plan::launch_without_arena(const Recording& recording) {
-  std::exception_ptr failure;
-  std::vector<bool> is_lost(graph_.slots.size());
-  for (size_t i = 0; i < graph_.tasks.size(); ++i) {
-    const Task& task = graph_.tasks[i];
-    const auto needs_lost = [&](const Value& value) {
-      return value.is_view() && is_lost[value.slot];
-    };
-    bool has_run = false;
-    try {
-      if (std::ranges::none_of(task.inputs, needs_lost) &&
-          std::ranges::none_of(task.outputs, needs_lost)) {
-        run_task(i, recording);
-        has_run = true;
-      }
-    } catch (const OutOfMemoryError&) {
-      if (!failure) failure = std::current_exception();
-    }
-    for (const Value& output : task.outputs) is_lost[output.slot] = !has_run;
-    for (const auto* values : {&task.inputs, &task.outputs}) {
-      for (const Value& value : *values) {
-        if (value.is_view() && memory_.lives[value.slot].last == i) {
-          stand_ins_[value.slot]->release();
-        }
-      }
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
-}
-
-void Plan::launch(const Recording& recording) {
-  std::ranges::copy(recording.scalars(), scalars_.begin());
-  memory_.has_arena ? executable_->launch() : launch_without_arena(recording);
-}
-
 void Plan::reserve(const Recording& recording, std::byte* arena) {
   if (!memory_.has_arena) return;
-  for (size_t i = 0; i < stand_ins_.size(); ++i) {
-    if (!stand_ins_[i]) continue;
-    if (graph_.slots[i].is_temporary()) {
-      stand_ins_[i]->borrow(arena + memory_.placements[i].offset);
-    } else {
-      aim(i, recording);
-    }
+  for (int slot = 0; slot < std::ssize(stand_ins_); ++slot) {
+    if (!stand_ins_[slot]) continue;
+    stand_ins_[slot]->borrow(graph_.slots[slot].is_temporary()
+                                 ? arena + memory_.placements[slot].offset
+                                 : storage_of(slot, recording).memory() +
+                                       start_of(slot, graph_, recording));
   }
 
+  // A GPU's executable has the arena's address built in.
   if (!executable_ || arena != arena_) {
     std::vector<Storage*> moving;
     for (size_t i = 0; i < stand_ins_.size(); ++i) {
       if (stand_ins_[i] && !graph_.slots[i].is_temporary()) moving.push_back(stand_ins_[i].get());
     }
     executable_ = nullptr;
-    executable_ = backend_for(graph_.device).prepare(instructions_, moving);
+    executable_ = backend_.prepare(instructions_, moving);
     arena_ = arena;
   }
+}
+
+bool Plan::launch(const Recording& recording, Doubt doubt) {
+  if (!memory_.has_arena || instructions_.empty()) return run_in_turn(graph_, recording);
+  std::ranges::copy(recording.scalars(), scalars_.begin());
+  std::optional<Executable::Interruption> interruption;
+  try {
+    doubt |= executable_->launch();
+  } catch (const Executable::Interruption& thrown) {
+    interruption = thrown;
+  }
+
+  // The backend saw only stand-ins, and the doubt belongs on the storages that they stood for.
+  for (size_t i = 0; doubt && i < graph_.tasks.size(); ++i) {
+    for (const Value& output : graph_.tasks[i].outputs) {
+      if (graph_.slots[output.slot].is_temporary()) continue;
+      backend_.failures()->note_written(storage_of(output.slot, recording), doubt, false);
+    }
+  }
+  return !interruption || resume(recording, *interruption);
+}
+
+// The temporaries so far are where the plan put them, so their own storages are aimed there.
+bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
+  for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
+    if (!graph_.slots[slot].is_temporary()) continue;
+    const Placement& place = memory_.placements[slot];
+    std::byte* base =
+        place.host == Placement::kArena ? arena_ : storage_of(place.host, recording).memory();
+    storage_of(slot, recording).borrow(base + place.offset);
+  }
+  return run_in_turn(graph_, recording, task_of_[interruption.position], interruption.failure);
 }
 
 }  // namespace wick::compiler

@@ -2,6 +2,10 @@
 //
 // Its instructions point to stand-in storages and scalars of its own. To launch it is to aim the
 // stand-ins at this call's memory, copy in this call's numbers, and tell the backend to go.
+//
+// That is the fast way, and it needs all the memory at the start, and inputs that have not failed.
+// The other way, `run_in_turn`, takes one instruction at a time on the call's own storages. It does
+// just what eager mode would, except that a failure is noted rather than thrown (failure.hpp).
 #pragma once
 
 #include <deque>
@@ -11,6 +15,14 @@
 
 namespace wick::compiler {
 
+// Runs or skips the tasks from `first` on, and frees each temporary after its last use. With a
+// `failure`, the first task has failed already. Returns whether all of them ran.
+bool run_in_turn(const Graph& graph, const Recording& recording, size_t first = 0,
+                 const std::optional<Failure>& failure = {});
+
+// For a queue that no plan can be made of.
+void skip_all(const Recording& recording, const Failure& cause);
+
 class Plan {
  public:
   // `recording` is sealed. Without `optimize`, the plan is the queue as it was, with no arena.
@@ -18,29 +30,29 @@ class Plan {
 
   bool fits(const Recording& recording) const;
   int64_t arena_bytes() const { return memory_.arena_bytes; }
-  int64_t size() const { return static_cast<int64_t>(instructions_.size()); }
+  int64_t size() const { return std::ssize(instructions_); }
   std::vector<std::string> listing() const;
 
   // `reserve` finds all the memory that can be found in advance. If it throws, nothing has run.
   void reserve(const Recording& recording, std::byte* arena);
-  void launch(const Recording& recording);
+
+  // The results inherit `doubt`. Returns whether every instruction ran.
+  bool launch(const Recording& recording, Doubt doubt);
 
  private:
-  Argument bind(const Value& value);
-  void aim(size_t slot, const Recording& recording);
-  void launch_without_arena(const Recording& recording);
-  void run_task(size_t index, const Recording& recording);
+  View stand_in_for(const Value& value);
+  bool resume(const Recording& recording, const Executable::Interruption& interruption);
 
   std::vector<int64_t> structure_;
   Graph graph_;
-  Backend& allocator_;  // that of the queued storages: on a server, one client's share
+  Backend& backend_;  // that of the queued storages: on a server, one client's share
   MemoryPlan memory_;
 
   std::vector<std::shared_ptr<Storage>> stand_ins_;  // by slot; null if no instruction uses it
   std::vector<Scalar> scalars_;
-  std::deque<View> views_;
-  std::deque<std::vector<Argument>> arguments_;
+  std::deque<encoding::Bound> operands_;
   std::vector<Instruction> instructions_;
+  std::vector<size_t> task_of_;  // by instruction; a `depend` is a task, but needs no instruction
 
   std::byte* arena_ = nullptr;  // where it was at the last launch
   std::unique_ptr<Executable> executable_;

@@ -13,11 +13,10 @@ using compiler::Plan;
 class PlanQueue final : public Queue {
  public:
   void push(const Instruction& instruction) override {
-    const View& first = instruction.outputs.empty() ? instruction.input() : instruction.output();
-    Queue* own = first.storage->backend().own_queue();
-    if (own != elsewhere_) flush();
-    elsewhere_ = own;
-    if (own != nullptr) return own->push(instruction);
+    Backend& backend = instruction.output().storage->backend();
+    if (&backend != backend_ || recording_.instructions() >= kLongest) flush();
+    backend_ = &backend;
+    if (backend.defer(instruction)) return;
 
     const auto is_exposed = [](const Argument& x) {
       return x.view != nullptr && x.view->storage->is_exposed();
@@ -26,32 +25,29 @@ class PlanQueue final : public Queue {
     if (std::ranges::any_of(instruction.inputs, is_exposed) ||
         std::ranges::any_of(instruction.outputs, is_exposed)) {
       flush();
-      return first.storage->backend().run(instruction);
-    }
-    if (recording_.instructions() >= kLongest ||
-        (recording_.instructions() > 0 && recording_.device() != first.storage->device())) {
-      flush();
+      return run_now(instruction);
     }
     recording_.append(instruction);
+    if (instruction.opcode != Opcode::depend) ++waiting_;
   }
 
   bool holds(const Storage& storage) const override { return recording_.holds(storage); }
 
   void flush() override {
-    if (elsewhere_ != nullptr) {
-      ++stats_.launches;
-      return std::exchange(elsewhere_, nullptr)->flush();
+    Backend* backend = std::exchange(backend_, nullptr);
+    if (backend == nullptr) return;
+    if (recording_.instructions() == 0) {
+      stats_.launches += backend->launch_deferred() ? 1 : 0;
+      return;
     }
-    if (recording_.instructions() == 0) return;
-    try {
-      recording_.seal();
-      launch(find_or_make_plan());
-    } catch (...) {
-      recording_.clear();
-      throw;
-    }
+    recording_.seal();
+    if (!launch() && failed_on_ == nullptr) failed_on_ = backend;
     recording_.clear();
+    waiting_ = 0;
   }
+
+  // The first backend on which work has been skipped since this was last asked, if any.
+  Backend* take_failed() { return std::exchange(failed_on_, nullptr); }
 
   const CompileStats& stats() const { return stats_; }
 
@@ -75,11 +71,39 @@ class PlanQueue final : public Queue {
     return *plans_.front();
   }
 
-  void launch(Plan& plan) {
-    ++stats_.launches;
-    stats_.queued = recording_.instructions();
-    stats_.launched = plan.size();
+  // Returns whether every instruction ran. Whatever goes wrong, each has run or has been skipped,
+  // so no result is left to be read with no values in it.
+  bool launch() {
     const TraceSpan section = Tracer::section("plan");
+    Doubt doubt;
+    for (const compiler::Recording::Binding& binding : recording_.bindings()) {
+      if (!binding.storage->is_marked()) continue;
+      // Unfused, a failed input spoils only what really depends on it.
+      if (recording_.backend().failures()->obstacle(*binding.storage, doubt)) {
+        return run_in_turn(recording_.to_graph(), recording_);
+      }
+    }
+
+    Plan* plan = nullptr;
+    try {
+      plan = &ready_plan();
+    } catch (const OutOfMemoryError&) {  // eager mode needs less at once, and may get further
+      arena_.reset();
+      return run_in_turn(recording_.to_graph(), recording_);
+    } catch (const std::exception&) {
+      compiler::skip_all(recording_, Failure::from(std::current_exception()));
+      return false;
+    }
+    const bool all_ran = plan->launch(recording_, doubt);
+    if (recording_.device().is_cpu()) arena_.reset();
+    return all_ran;
+  }
+
+  Plan& ready_plan() {
+    Plan& plan = find_or_make_plan();
+    ++stats_.launches;
+    stats_.queued = waiting_;
+    stats_.launched = plan.size();
     if (modes.trace != nullptr) {
       show("as queued", Plan(recording_, /*optimize=*/false));
       show("as launched", plan);
@@ -90,16 +114,10 @@ class PlanQueue final : public Queue {
     const Device device = recording_.device();
     if (!arena_ || arena_->device() != device || arena_->bytes() < plan.arena_bytes() ||
         device.is_cpu()) {
-      arena_.emplace(device, plan.arena_bytes(), recording_.bindings().front().storage->backend());
+      arena_.emplace(device, plan.arena_bytes(), recording_.backend());
     }
-    try {
-      plan.reserve(recording_, arena_->memory());
-    } catch (const OutOfMemoryError&) {  // do as much as eager mode would have
-      arena_.reset();
-      return Plan(recording_, /*optimize=*/false).launch(recording_);
-    }
-    plan.launch(recording_);
-    if (device.is_cpu()) arena_.reset();
+    plan.reserve(recording_, arena_->memory());
+    return plan;
   }
 
   static void show(const char* heading, const Plan& plan) {
@@ -110,7 +128,9 @@ class PlanQueue final : public Queue {
   }
 
   compiler::Recording recording_;
-  Queue* elsewhere_ = nullptr;  // the backend's own queue, while the waiting work is in that
+  Backend* backend_ = nullptr;  // of the work that waits, here or with that backend
+  int64_t waiting_ = 0;         // recorded instructions that need a kernel
+  Backend* failed_on_ = nullptr;
   std::optional<Storage> arena_;
   std::vector<std::unique_ptr<Plan>> plans_;
   CompileStats stats_;
@@ -140,16 +160,15 @@ Queueing::Queueing(QueuePool& pool) : pool_(pool) {
 }
 
 void Queueing::finish() {
-  if (queue_) queue_->flush();
+  if (!queue_) return;
+  queue_->flush();
+  if (Backend* backend = queue_->take_failed()) backend->failures()->report();
 }
 
 Queueing::~Queueing() {
   if (!queue_) return;
-  try {
-    queue_->flush();
-  } catch (...) {
-    defer_error(std::current_exception());  // one exception is on its way already
-  }
+  queue_->flush();
+  queue_->take_failed();  // one exception is on its way already, so this one waits for a read
   modes.queue = nullptr;
   const std::lock_guard lock(pool_.mutex);
   pool_.idle.push_back(std::move(queue_));

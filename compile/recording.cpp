@@ -1,10 +1,5 @@
-// Instructions to words and back:
-//
-//   instruction   header, program, its id, origin, then its outputs and inputs
-//   view          operand header, offset in bytes, then the size and stride of each dimension
-//   scalar        operand header
-//
-// and at the end, a word for each slot.
+// Instructions to a plan's key, and that key to a graph. The key is their encoding, one after
+// another, and at the end a word for each slot.
 #include "recording.hpp"
 
 #include <algorithm>
@@ -14,22 +9,6 @@ namespace wick::compiler {
 
 namespace {
 
-struct Header {
-  Opcode opcode;
-  DType compute;
-  std::int16_t tf32;
-  std::uint16_t outputs;
-  std::uint16_t inputs;
-};
-
-struct OperandHeader {
-  std::int32_t slot;  // -1 for a scalar
-  std::int16_t dtype;
-  std::int16_t rank;
-};
-
-constexpr size_t kInstructionWords = 4;
-constexpr size_t kMostOperandWords = 2 + 2 * kMaxRank;
 constexpr int64_t kHeld = 1;  // flags in a slot's word, below its size if it is new
 constexpr int64_t kNew = 2;
 
@@ -71,39 +50,56 @@ int64_t* Recording::make_room(size_t words) {
   return words_.data() + used_;
 }
 
-int64_t* Recording::append(int64_t* out, const Argument& argument) {
-  if (argument.view == nullptr) {
-    scalars_.push_back(*argument.scalar);
-    *out++ = std::bit_cast<int64_t>(OperandHeader{-1, 0, 0});
-    return out;
-  }
-  const View& view = *argument.view;
-  const Layout& layout = view.layout;
-  const int slot = slot_of(view);
-  *out++ = std::bit_cast<int64_t>(OperandHeader{slot, static_cast<std::int16_t>(view.dtype),
-                                                static_cast<std::int16_t>(layout.rank())});
-  *out++ = layout.offset * size_of(view.dtype) - bindings_[slot].origin;
-  for (int64_t d = 0; d < layout.rank(); ++d) {
-    *out++ = layout.shape[d];
-    *out++ = layout.strides[d];
-  }
-  return out;
-}
+class Recording::Writer {
+ public:
+  Writer(Recording& recording, int64_t* out) : recording_(recording), out_(out) {}
+  const int64_t* end() const { return out_; }
 
-void Recording::append(const Instruction& in) {
-  int64_t* out =
-      make_room(kInstructionWords + kMostOperandWords * (in.outputs.size() + in.inputs.size()));
-  *out++ = std::bit_cast<int64_t>(Header{in.opcode, in.compute, in.tf32,
-                                         static_cast<std::uint16_t>(in.outputs.size()),
-                                         static_cast<std::uint16_t>(in.inputs.size())});
-  *out++ = std::bit_cast<int64_t>(in.program);
-  // The address alone will not do as a key, since another program may come to have it.
-  *out++ = in.program != nullptr ? static_cast<int64_t>(in.program->id()) : 0;
-  *out++ = std::bit_cast<int64_t>(in.origin);
-  for (const Argument& output : in.outputs) out = append(out, output);
-  for (const Argument& input : in.inputs) out = append(out, input);
-  used_ = static_cast<size_t>(out - words_.data());
-  ++instructions_;
+  void integer(int64_t value) { *out_++ = value; }
+  void name(const char* text) { integer(std::bit_cast<int64_t>(text)); }
+  void scalar(const Scalar& value) { recording_.scalars_.push_back(value); }
+
+  // Its address will not do as a key, since another program may come to have it.
+  void program(const Program* value) {
+    integer(value != nullptr ? static_cast<int64_t>(value->id()) + 1 : 0);
+    recording_.programs_.push_back(value);
+  }
+
+  // The offset is in bytes from the slot's origin.
+  std::pair<int64_t, int64_t> locate(const View& view) {
+    const int slot = recording_.slot_of(view);
+    return {slot, view.layout.offset * size_of(view.dtype) - recording_.bindings_[slot].origin};
+  }
+
+ private:
+  Recording& recording_;
+  int64_t* out_;
+};
+
+class Recording::Reader {
+ public:
+  explicit Reader(const Recording& recording) : recording_(recording) {}
+
+  int64_t integer() { return recording_.words_[words_++]; }
+  const char* name() { return std::bit_cast<const char*>(integer()); }
+  int scalar() { return scalars_++; }
+  static int slot(int64_t number) { return static_cast<int>(number); }
+  const Program* program() {
+    integer();
+    return recording_.programs_[programs_++];
+  }
+
+ private:
+  const Recording& recording_;
+  size_t words_ = 0;  // how many of each have been read
+  int scalars_ = 0;
+  size_t programs_ = 0;
+};
+
+void Recording::append(const Instruction& instruction) {
+  Writer writer(*this, make_room(encoding::most_integers(instruction)));
+  encoding::encode(instruction, writer);
+  used_ = static_cast<size_t>(writer.end() - words_.data());
 }
 
 // If the only reference to a storage is ours, every tensor over it has gone, and so has every
@@ -119,7 +115,7 @@ void Recording::seal() {
 
 void Recording::clear() {
   used_ = 0;
-  instructions_ = 0;
+  programs_.clear();
   bindings_.clear();
   scalars_.clear();
   std::fill(table_.begin(), table_.end(), -1);
@@ -127,54 +123,40 @@ void Recording::clear() {
 
 Graph Recording::to_graph() const {
   Graph graph{.device = device(), .slots = {}, .tasks = {}, .programs = {}};
-  const int64_t* word = words_.data();
-  int scalars = 0;
-  std::vector<Layout::Extent> used(bindings_.size());  // in bytes from each origin
+  Reader reader(*this);
+  for (int64_t i = 0; i < instructions(); ++i) graph.tasks.push_back({encoding::decode(reader)});
 
-  const auto read_value = [&] {
-    const auto header = std::bit_cast<OperandHeader>(*word++);
-    if (header.slot < 0) return Value{.scalar = scalars++};
-    Value value{.slot = header.slot, .dtype = static_cast<DType>(header.dtype)};
-    const int64_t size = size_of(value.dtype);
-    value.layout.offset = *word++ / size;
-    for (int d = 0; d < header.rank; ++d) {
-      value.layout.shape.push_back(*word++);
-      value.layout.strides.push_back(*word++);
-    }
-    Layout::Extent& range = used[value.slot];
-    range = {std::min(range.begin, value.layout.extent().begin * size),
-             std::max(range.end, value.layout.extent().end * size)};
-    return value;
-  };
-
-  for (int64_t i = 0; i < instructions_; ++i) {
-    const auto header = std::bit_cast<Header>(word[0]);
-    Task task{header.opcode, header.compute, header.tf32 != 0, std::bit_cast<const char*>(word[3]),
-              std::bit_cast<const Program*>(word[1])};
-    word += kInstructionWords;
-    for (int k = 0; k < header.outputs; ++k) task.outputs.push_back(read_value());
-    for (int k = 0; k < header.inputs; ++k) task.inputs.push_back(read_value());
-    graph.tasks.push_back(std::move(task));
-  }
-
-  for (const Layout::Extent& range : used) {
-    Slot slot{.is_new = (*word & kNew) != 0,
-              .is_held = (*word & kHeld) != 0,
-              .start = rounded_down(range.begin)};
-    slot.bytes = slot.is_new ? *word >> 2 : range.end - slot.start;
-    graph.slots.push_back(slot);
-    ++word;
-  }
-  // Offsets were recorded from each origin, and now count from the start of each slot.
-  for (Task& task : graph.tasks) {
-    for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
-      for (Value& value : *values) {
-        if (value.is_view()) {
-          value.layout.offset -= graph.slots[value.slot].start / size_of(value.dtype);
+  const auto for_each_view = [&](const auto& visit) {
+    for (Task& task : graph.tasks) {
+      for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
+        for (Value& value : *values) {
+          if (value.is_view()) visit(value, size_of(value.dtype));
         }
       }
     }
+  };
+
+  // Of a storage that has memory, the slot is just the range of bytes that the tasks touch.
+  std::vector<Layout::Extent> touched(bindings_.size());  // from each origin
+  for_each_view([&](Value& value, int64_t size) {
+    value.layout.offset /= size;
+    const auto [begin, end] = value.layout.extent();
+    Layout::Extent& range = touched[value.slot];
+    range = {std::min(range.begin, begin * size), std::max(range.end, end * size)};
+  });
+  for (const Layout::Extent& range : touched) {
+    const int64_t word = reader.integer();
+    Slot slot{.is_new = (word & kNew) != 0,
+              .is_held = (word & kHeld) != 0,
+              .start = rounded_down(range.begin)};
+    slot.bytes = slot.is_new ? word >> 2 : range.end - slot.start;
+    graph.slots.push_back(slot);
   }
+
+  // From here on, offsets count from the start of each slot.
+  for_each_view([&](Value& value, int64_t size) {
+    value.layout.offset -= graph.slots[value.slot].start / size;
+  });
   return graph;
 }
 

@@ -3,9 +3,9 @@
 //   structure   opcodes, programs, dtypes, layouts, and which operands share a storage
 //   parameters  the storages themselves, and the values of the scalars
 //
-// The structure is a flat list of words. It is at once the key into the cache of plans and, if
-// there is no plan yet, all that is needed to make one. Appending to it is the whole cost of
-// queueing an instruction.
+// The structure is a flat list of integers (core/encoding.hpp). It is at once the key into the
+// cache of plans and, if there is no plan yet, all that is needed to make one. Appending to it is
+// the whole cost of queueing an instruction.
 #pragma once
 
 #include "graph.hpp"
@@ -26,7 +26,8 @@ class Recording {
   void seal();  // adds which storages are still held; nothing can be appended after it
   void clear();
 
-  int64_t instructions() const { return instructions_; }
+  int64_t instructions() const { return std::ssize(programs_); }
+  Backend& backend() const { return bindings_.front().storage->backend(); }
   Device device() const { return bindings_.front().storage->device(); }
   bool holds(const Storage& storage) const {
     return !table_.empty() && table_[position(&storage)] >= 0;
@@ -39,15 +40,17 @@ class Recording {
   Graph to_graph() const;
 
  private:
+  class Writer;
+  class Reader;
+
   int64_t* make_room(size_t words);
-  int64_t* append(int64_t* out, const Argument& argument);
   int slot_of(const View& view);
   size_t position(const Storage* storage) const;
 
   std::vector<int64_t> words_;
   size_t used_ = 0;
-  int64_t instructions_ = 0;
-  std::vector<Binding> bindings_;  // by slot
+  std::vector<const Program*> programs_;  // by instruction
+  std::vector<Binding> bindings_;         // by slot
   std::vector<Scalar> scalars_;
   std::vector<int> table_;  // storages to slots, by open addressing: unlike a map, it is reused
 };

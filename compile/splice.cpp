@@ -43,13 +43,13 @@ std::optional<Task> reshaped(Task task, const Dims& shape) {
 // matters if it truncates or wraps, or if it is the rounding that a cast was asked for.
 bool survives_storing(const Task& task, size_t k) {
   const DType dtype = task.outputs[k].dtype;
-  if (dtype == task.compute) return true;
-  if (dtype == DType::bool_ && task.program != nullptr) {
-    const ScalarOp op = task.program->steps()[task.program->outputs()[k]].op;
+  if (dtype == task.head.compute) return true;
+  if (dtype == DType::bool_ && task.head.program != nullptr) {
+    const ScalarOp op = task.head.program->steps()[task.head.program->outputs()[k]].op;
     return op == ScalarOp::eq || op == ScalarOp::ne || op == ScalarOp::lt || op == ScalarOp::le;
   }
   // A 16-bit product is summed in float32, and rounding it later is only more accurate.
-  return is_floating(dtype) && task.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
+  return is_floating(dtype) && task.head.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
 }
 
 // The two tasks have one shape.
@@ -59,7 +59,7 @@ class Splice {
 
   std::optional<Task> run(const std::function<bool(int)>& is_needed, Graph& graph) {
     if (!is_legal()) return std::nullopt;
-    const bool is_product = producer_.opcode == Opcode::matmul;
+    const bool is_product = producer_.head.opcode == Opcode::matmul;
     const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_product ? 2 : 0);
 
     // A program starts with its inputs, so list those first: each once, and none that is passed on.
@@ -75,16 +75,17 @@ class Splice {
     if (is_product) arguments.emplace_back(steps_, 0);
     for (const Value& input : fed) arguments.push_back(read(input));
     const std::vector<Expr> first =
-        producer_.program != nullptr ? (*producer_.program)(arguments) : arguments;
+        producer_.head.program != nullptr ? (*producer_.head.program)(arguments) : arguments;
     arguments.clear();
     for (const Value& input : consumer_.inputs) {
       const std::optional<size_t> k = produced(input);
       arguments.push_back(k ? first[*k] : read(input));
     }
-    std::vector<Expr> results = (*consumer_.program)(arguments);
+    std::vector<Expr> results = (*consumer_.head.program)(arguments);
 
     // The producer's outputs are still stored if someone wants them and they are not overwritten.
     Task task = producer_;
+    task.head.in_place |= consumer_.head.in_place;
     task.outputs = consumer_.outputs;
     for (size_t k = 0; k < producer_.outputs.size(); ++k) {
       const Value& output = producer_.outputs[k];
@@ -101,7 +102,7 @@ class Splice {
     }
     task.inputs.resize(is_product ? 2 : 0);
     task.inputs.insert(task.inputs.end(), inputs_.begin() + (is_product ? 1 : 0), inputs_.end());
-    task.program =
+    task.head.program =
         graph.programs
             .emplace_back(std::make_unique<Program>(Program::from_results(steps_, results)))
             .get();
@@ -141,11 +142,11 @@ class Splice {
       return mentions(producer_.inputs, output.slot) ||
              (mentions(consumer_.inputs, output.slot) && !produced(output));
     };
-    return producer_.opcode != Opcode::matmul ||
+    return producer_.head.opcode != Opcode::matmul ||
            std::none_of(consumer_.outputs.begin(), consumer_.outputs.end(), is_read);
   }
 
-  // A matmul's first output must be able to hold the product: see instruction.hpp.
+  // A matmul's first output must be able to hold the product: see opcodes.inc.
   bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous()) {
@@ -180,8 +181,8 @@ class Splice {
 std::optional<Task> splice(const Task& producer, const Task& consumer,
                            const std::function<bool(int slot)>& is_needed, Graph& graph) {
   const bool takes_a_program =
-      producer.opcode == Opcode::elementwise || producer.opcode == Opcode::matmul;
-  if (!takes_a_program || producer.compute != consumer.compute) return std::nullopt;
+      producer.head.opcode == Opcode::elementwise || producer.head.opcode == Opcode::matmul;
+  if (!takes_a_program || producer.head.compute != consumer.head.compute) return std::nullopt;
   const std::optional<Task> aligned = reshaped(consumer, producer.outputs[0].layout.shape);
   return aligned ? Splice(producer, *aligned).run(is_needed, graph) : std::nullopt;
 }

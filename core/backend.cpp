@@ -1,38 +1,78 @@
-// The door that every instruction passes through, and the plainest way to run a plan.
+// The door that every instruction passes through, and what happens there to one that cannot run.
 #include "backend.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <new>
-#include <utility>
 #include <vector>
 
+#include "check.hpp"
 #include "tracer.hpp"
 
 namespace wick {
 
 namespace {
 
-// An error waits for the next read of the thread that caused it. If that thread ends first, the
-// error is orphaned, and goes to the next read of any thread. As on one thread, the first is kept.
-std::atomic<std::exception_ptr*> orphan = nullptr;
-
-struct Deferred {
-  ~Deferred() {
-    if (!error) return;
-    auto* mine = new (std::nothrow) std::exception_ptr(std::exchange(error, nullptr));
-    std::exception_ptr* none = nullptr;
-    if (!orphan.compare_exchange_strong(none, mine)) delete mine;
-  }
-  std::exception_ptr error;
-  bool adopts_orphans = true;
-};
-thread_local Deferred deferred;
-
-bool reads_any(const Instruction& instruction, std::span<const Storage* const> storages) {
-  return std::ranges::any_of(instruction.inputs, [&](const Argument& input) {
-    return input.view != nullptr && std::ranges::count(storages, input.view->storage.get()) > 0;
+bool any_is_marked(std::span<const Argument> operands) {
+  return std::ranges::any_of(operands, [](const Argument& x) {
+    return x.view != nullptr && x.view->storage->is_marked();
   });
+}
+
+// What stands in the way of an instruction, if anything, and the doubt that its results inherit.
+struct Inputs {
+  explicit Inputs(const Instruction& instruction) {
+    look_at(instruction.inputs);
+    if (info(instruction.opcode).has(OpcodeInfo::kReadsOutputs)) look_at(instruction.outputs);
+  }
+
+  void look_at(std::span<const Argument> operands) {
+    for (const Argument& x : operands) {
+      if (x.view == nullptr || !x.view->storage->is_marked()) continue;
+      Storage& storage = *x.view->storage;
+      std::optional<Failure> found = storage.backend().failures()->obstacle(storage, doubt);
+      if (obstacle || !found) continue;
+      obstacle = std::move(found);
+      culprit = &storage;
+    }
+  }
+
+  std::optional<Failure> obstacle;
+  Storage* culprit = nullptr;
+  Doubt doubt;
+};
+
+void run_and_note(const Instruction& instruction, Doubt doubt) {
+  const Storage& first = *instruction.output().storage;
+  Backend& backend = first.backend();
+  // `depend` has done its job by getting this far, unless the storages' conditions are on a server.
+  if (instruction.opcode != Opcode::depend || first.device().is_remote())
+    doubt |= backend.run(instruction);
+  if (!doubt && !any_is_marked(instruction.outputs)) return;
+
+  // An output never overlaps itself, so one with as many bytes as its storage replaces them all.
+  const bool replaces = !info(instruction.opcode).has(OpcodeInfo::kReadsOutputs);
+  for (const Argument& output : instruction.outputs) {
+    const auto& [storage, dtype, layout] = *output.view;
+    const bool is_whole = replaces && layout.numel() * size_of(dtype) == storage->bytes();
+    backend.failures()->note_written(*storage, doubt, is_whole);
+  }
+}
+
+// A weight whose update is skipped still has its old values. The result of `cat` with one piece
+// skipped has a hole, and nothing can be made of it.
+Failure skip(const Instruction& instruction, const Failure& cause, Doubt of_inputs) {
+  FailureLog& log = *instruction.output().storage->backend().failures();
+  Doubt doubt = log.add(cause);
+  doubt |= of_inputs;
+  for (const Argument& output : instruction.outputs) {
+    Storage& storage = *output.view->storage;
+    if (instruction.in_place && storage.has_memory()) {
+      log.note_written(storage, doubt, /*is_whole=*/false);
+    } else {
+      log.note_lost(storage, doubt, cause);
+    }
+    if (instruction.opcode == Opcode::depend) log.note_skipped_step(storage);
+  }
+  return cause;
 }
 
 class InstructionLoop final : public Executable {
@@ -40,29 +80,17 @@ class InstructionLoop final : public Executable {
   InstructionLoop(Backend& backend, std::span<const Instruction> instructions)
       : backend_(backend), instructions_(instructions) {}
 
-  // An instruction may find no memory for its scratch space. Its results are then lost, and so are
-  // those of whatever needs them, but the rest still runs.
-  void launch() override {
-    // An error must name the op that queued the instruction, not the one that ended the wait.
-    const detail::Override<const detail::ModuleScope*> no_module(detail::modes.module, nullptr);
-    std::exception_ptr no_memory;
-    std::vector<const Storage*> lost;
-    for (const Instruction& instruction : instructions_) {
-      const detail::Override<const char*> origin(detail::modes.op, instruction.origin);
+  Doubt launch() override {
+    Doubt doubt;
+    for (size_t i = 0; i < instructions_.size(); ++i) {
       try {
-        if (lost.empty() || !reads_any(instruction, lost)) {
-          backend_.run(instruction);
-          continue;
-        }
-      } catch (const OutOfMemoryError&) {
-        if (!no_memory) no_memory = std::current_exception();
-      } catch (const Error&) {
-        defer_error(std::current_exception());  // after a Fault, the results were still written
-        continue;
+        const ErrorOrigin origin(instructions_[i].origin);
+        doubt |= backend_.run(instructions_[i]);
+      } catch (const std::exception&) {
+        throw Interruption{i, Failure::from(std::current_exception())};
       }
-      for (const Argument& output : instruction.outputs) lost.push_back(output.view->storage.get());
     }
-    if (no_memory) std::rethrow_exception(no_memory);
+    return doubt;
   }
 
  private:
@@ -78,32 +106,60 @@ std::unique_ptr<Executable> Backend::prepare(std::span<const Instruction> instru
 }
 
 void dispatch(Instruction instruction) {
-  const View& first = instruction.outputs.empty() ? instruction.input() : instruction.output();
+  const View& first = instruction.output();
   if (first.layout.numel() == 0) return;
 
   const detail::Modes& modes = detail::modes;
   instruction.origin = modes.op;
+  instruction.in_place = !first.storage->was_made_by_this_op();
   if (modes.validate) validate(instruction);
   const TraceSpan span = modes.trace != nullptr ? Tracer::span(instruction) : TraceSpan();
   if (modes.queue != nullptr) {
     modes.queue->push(instruction);
   } else {
-    first.storage->backend().run(instruction);
+    run_now(instruction);
   }
 }
 
-void prepare_to_read() {
-  if (detail::modes.queue != nullptr) detail::modes.queue->flush();
-  if (deferred.error) std::rethrow_exception(std::exchange(deferred.error, nullptr));
-  if (orphan.load(std::memory_order_relaxed) == nullptr || !deferred.adopts_orphans) return;
-  const std::unique_ptr<std::exception_ptr> adopted(orphan.exchange(nullptr));
-  if (adopted) std::rethrow_exception(*adopted);
+void run_now(const Instruction& instruction) {
+  const Inputs inputs(instruction);
+  if (inputs.obstacle) inputs.culprit->backend().failures()->report(inputs.culprit);
+  run_and_note(instruction, inputs.doubt);
 }
 
-void ignore_errors_of_ended_threads() { deferred.adopts_orphans = false; }
+std::optional<Failure> run_or_skip(const Instruction& instruction,
+                                   const std::optional<Failure>& refusal) {
+  const Inputs inputs(instruction);
+  if (inputs.obstacle) return skip(instruction, *inputs.obstacle, inputs.doubt);
+  if (refusal) return skip(instruction, *refusal, inputs.doubt);
 
-void defer_error(std::exception_ptr error) {
-  if (!deferred.error) deferred.error = std::move(error);
+  // A run that fails may have given some outputs memory, which `skip` would take for old values.
+  std::vector<Storage*> blank;
+  for (const Argument& output : instruction.outputs) {
+    Storage* storage = output.view->storage.get();
+    if (instruction.in_place && !storage->has_memory()) blank.push_back(storage);
+  }
+  try {
+    const ErrorOrigin origin(instruction.origin);
+    run_and_note(instruction, inputs.doubt);
+    return std::nullopt;
+  } catch (const std::exception&) {
+    for (Storage* storage : blank) storage->release();
+    return skip(instruction, Failure::from(std::current_exception()), inputs.doubt);
+  }
+}
+
+void prepare_to_read(Storage& storage) {
+  if (detail::modes.queue != nullptr) detail::modes.queue->flush();
+  storage.backend().failures()->report(&storage);
+}
+
+void read(void* to, const View& from) {
+  Storage& storage = *from.storage;
+  prepare_to_read(storage);
+  if (from.layout.numel() == 0) return;
+  storage.backend().download(to, from);
+  storage.backend().failures()->report(&storage);  // the wait may have brought a Fault to light
 }
 
 }  // namespace wick

@@ -1,12 +1,13 @@
 // Backend: all that a device has to do. Queue: the way to put that work off.
 //
-// `dispatch` is the one door that instructions pass through on their way to either.
+// `dispatch` is the one door that instructions pass through on their way to either, and `read` is
+// the one way that values come back.
 #pragma once
 
-#include <exception>
 #include <wick/error.hpp>
 #include <wick/modes.hpp>
 
+#include "failure.hpp"
 #include "instruction.hpp"
 
 namespace wick {
@@ -14,16 +15,24 @@ namespace wick {
 // Instructions made ready to run many times.
 class Executable {
  public:
+  // Thrown when an instruction fails. All before it have run, and none after it.
+  struct Interruption {
+    size_t position;
+    Failure failure;
+  };
+
   virtual ~Executable() = default;
 
-  // Runs them with the addresses and scalars that their operands have now. A Fault does not
-  // stop the run; it is thrown at the next read.
-  virtual void launch() = 0;
+  // Runs them with the addresses and scalars that their operands have now. Returns as Backend::run.
+  virtual Doubt launch() = 0;
 };
 
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  // ---- What every backend gives: memory, copies, and a kernel for each opcode that is not fused
+  // --
 
   virtual std::byte* allocate(int64_t bytes) = 0;  // throws OutOfMemoryError
   virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;
@@ -36,9 +45,16 @@ class Backend {
   virtual void upload(const View& to, const void* from) = 0;
   virtual void download(void* to, const View& from) = 0;
 
-  // May return before the work is done. `download` and `synchronize` wait, and throw any Fault.
-  virtual void run(const Instruction& instruction) = 0;
+  // A backend that finishes the work before it returns throws any Fault, and returns no doubt. One
+  // that will learn of a Fault only later opens a check in the storages' FailureLog, returns that,
+  // and closes it by the end of the next `download` or `synchronize`.
+  virtual Doubt run(const Instruction& instruction) = 0;
   virtual void synchronize() = 0;
+
+  // ---- What a backend may add, to be faster ----
+
+  // Whether it has a kernel for a fused opcode. If not, the op runs its plain definition.
+  virtual bool accepts(Opcode /*fused*/) const { return false; }
 
   // The instructions, and all they point to, outlive the result. Between launches their scalars
   // and the addresses of their storages may change, and nothing else. Storages that are not in
@@ -47,37 +63,55 @@ class Backend {
   virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                               std::span<Storage* const> moving);
 
-  // A backend that makes its plans elsewhere, as a remote one does, gives the queue that leads
-  // there. `compile` then passes the instructions on as they come.
-  virtual Queue* own_queue() { return nullptr; }
+  // ---- What a backend overrides if its storages live in another process ----
+
+  // Plans are made where the memory is. So `compile` first offers each instruction here, and if
+  // the backend takes it, calls `launch_deferred` where it would have launched a plan of its own.
+  virtual bool defer(const Instruction& /*instruction*/) { return false; }
+  virtual bool launch_deferred() { return false; }  // whether there was anything to launch
+
+  // Failures are noted there too. `download` and `synchronize` then throw as `report` would.
+  virtual Damage take_damage(Storage& storage) { return failures_->take_damage(storage); }
+
+  // ---- The same for all ----
+
+  const std::shared_ptr<FailureLog>& failures() const { return failures_; }
+
+ private:
+  std::shared_ptr<FailureLog> failures_ = std::make_shared<FailureLog>();
 };
 
-// Backends are made on first use and never destroyed, so a tensor may outlive main.
+// Backends are made on first use and never destroyed, so a tensor may outlive main. Each folder
+// defines its own function, and nothing else in it is known to the folders above.
 Backend& backend_for(Device device);
 Backend& cpu_backend();
-Backend& cuda_backend(int index);  // in cuda/; throws DeviceError if there is no such GPU
-
-// In remote/. `index` is that of a Device, and the address is its "HOST:PORT".
-Backend& remote_backend(int index);
-std::string remote_address(int index);
+Backend& cuda_backend(int index);       // throws DeviceError if there is no such GPU
+Backend& remote_backend(int index);     // `index` is that of a Device
+std::string remote_address(int index);  // its "HOST:PORT"
 
 // Instructions that wait to be run together. compile/queue.cpp is the one to read.
 class Queue {
  public:
   virtual ~Queue() = default;
   virtual void push(const Instruction& instruction) = 0;  // copies what it needs of the operands
-  virtual void flush() = 0;                               // runs all that waits, in order
-  virtual bool holds(const Storage& storage) const = 0;   // whether it is keeping this alive
+  virtual void flush() = 0;  // runs or skips all that waits, in order, as `run_or_skip` does
+  virtual bool holds(const Storage& storage) const = 0;  // whether it is keeping this alive
 };
 
 // Runs an instruction, or queues it under `compile`. One with an empty result is dropped.
 void dispatch(Instruction instruction);
 
-// To be called before the host looks at any tensor's elements. It runs this thread's queue, and
-// throws the error, if there is one, that an earlier plan put off with `defer_error`, here or on a
-// thread that has since ended.
-void prepare_to_read();
-void defer_error(std::exception_ptr error);
-void ignore_errors_of_ended_threads();  // on this thread, from now on
+// For a caller that is there to catch: it throws if the instruction fails or an input has failed.
+void run_now(const Instruction& instruction);
+
+// For a caller that has moved on: the failure is noted on the outputs instead, and returned. With a
+// `refusal`, the instruction is already known to fail, and is not tried.
+std::optional<Failure> run_or_skip(const Instruction& instruction,
+                                   const std::optional<Failure>& refusal = {});
+
+// To be called before the host looks at a storage's elements. It runs this thread's queue, and
+// throws if they were never computed, or an error is waiting for this thread.
+void prepare_to_read(Storage& storage);
+void read(void* to, const View& from);  // that, and a download of the contiguous `from`
 
 }  // namespace wick

@@ -9,6 +9,7 @@
 #include <wick/device.hpp>
 #include <wick/dims.hpp>
 #include <wick/error.hpp>
+#include <wick/modes.hpp>
 #include <wick/scalar.hpp>
 
 namespace wick {
@@ -23,6 +24,18 @@ template <class Exception, class... Args>
                                                  Args&&... args) {
   throw Exception(with_context(fmt::format(format, std::forward<Args>(args)...)));
 }
+
+// Work that was put off runs during some later op, perhaps in another module. While this lives,
+// errors name `op`, which asked for the work, and not the place where the thread happens to be.
+class [[nodiscard]] ErrorOrigin {
+ public:
+  explicit ErrorOrigin(const char* op) : op_(detail::modes.op, op) {}
+
+ private:
+  detail::Override<const char*> op_;
+  detail::Override<bool> forward_{detail::modes.backward, false};
+  detail::Override<const detail::ModuleScope*> no_module_{detail::modes.module, nullptr};
+};
 
 // `dim` as a position in 0..rank-1. As in PyTorch, a 0-dim tensor accepts 0 and -1.
 int64_t wrap_dim(int64_t dim, int64_t rank);

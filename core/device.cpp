@@ -44,8 +44,10 @@ Device current_device() { return detail::modes.device; }
 void set_current_device(Device device) { detail::modes.device = device; }
 
 void synchronize(Device device) {
-  prepare_to_read();
-  backend_for(device).synchronize();
+  if (detail::modes.queue != nullptr) detail::modes.queue->flush();
+  Backend& backend = backend_for(device);
+  backend.synchronize();
+  backend.failures()->report();
 }
 
 MemoryStats memory_stats(Device device) { return backend_for(device).memory_stats(); }

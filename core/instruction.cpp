@@ -7,20 +7,6 @@
 
 namespace wick {
 
-const char* to_string(Opcode opcode) {
-  // clang-format off
-  static constexpr std::array<const char*, kOpcodeCount> kNames = {
-      "elementwise", "foreach",
-      "sum", "mean", "prod", "max", "min",
-      "argmax", "argmin", "sort_ascending", "sort_descending", "cumsum", "softmax", "log_softmax",
-      "gather", "scatter", "scatter_add",
-      "matmul", "cross_entropy",
-      "iota", "uniform", "normal", "integers",
-      "check_index", "check_label", "check_probability", "check_divisor"};
-  // clang-format on
-  return kNames.at(static_cast<size_t>(opcode));
-}
-
 size_t Instruction::views_per_group() const {
   const auto views = std::count_if(inputs.begin(), inputs.end(),
                                    [](const Argument& input) { return input.view != nullptr; });
@@ -44,7 +30,7 @@ std::string to_string(const Instruction& instruction, std::vector<const Storage*
   };
   const std::string inputs = list(instruction.inputs);
   std::string text =
-      fmt::format("{}{} <-{}", to_string(instruction.opcode), list(instruction.outputs), inputs);
+      fmt::format("{}{} <-{}", info(instruction.opcode).name, list(instruction.outputs), inputs);
   if (instruction.program != nullptr) {
     text += fmt::format(" {{{}}}", to_string(*instruction.program));
   }

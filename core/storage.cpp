@@ -4,15 +4,37 @@
 #include <cstdint>
 
 #include "backend.hpp"
+#include "numbering.hpp"
 
 namespace wick {
+
+namespace {
+
+constinit Numbering<Storage> op_calls;
+
+// The number of the outermost op in progress, which it gets when it first needs one.
+uint64_t this_op_call() {
+  detail::Modes& modes = detail::modes;
+  if (modes.op == nullptr) return 0;
+  if (modes.op_call == 0) modes.op_call = 1 + op_calls.next();
+  return modes.op_call;
+}
+
+}  // namespace
 
 Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, backend_for(device)) {}
 
 Storage::Storage(Device device, int64_t bytes, Backend& backend)
-    : backend_(&backend), bytes_(bytes), device_(device) {}
+    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {}
 
 Storage::~Storage() { release(); }
+
+bool Storage::was_made_by_this_op() const { return maker_ != 0 && maker_ == this_op_call(); }
+
+Condition& Storage::condition() {
+  if (!condition_) condition_ = std::make_unique<Condition>();
+  return *condition_;
+}
 
 void Storage::allocate() {
   memory_ = backend_->allocate(bytes_);

@@ -15,6 +15,7 @@
 namespace wick {
 
 class Backend;
+struct Condition;
 
 class Storage {
  public:
@@ -50,6 +51,15 @@ class Storage {
   bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
   void expose() { exposed_.store(true, std::memory_order_relaxed); }
 
+  // Whether the storage is part of the result, or a temporary, of the op that is in progress.
+  bool was_made_by_this_op() const;
+
+  // A storage is marked while it has a Condition worth looking at (failure.hpp). Only a FailureLog
+  // uses the other two, under its mutex.
+  bool is_marked() const { return marked_.load(std::memory_order_relaxed); }
+  void set_marked(bool marked) { marked_.store(marked, std::memory_order_relaxed); }
+  Condition& condition();
+
  private:
   void allocate();
 
@@ -57,9 +67,12 @@ class Storage {
   std::byte* memory_ = nullptr;
   int64_t bytes_;
   std::atomic<uint64_t> version_ = 0;
+  uint64_t maker_;  // the op call that made it, or 0
+  std::unique_ptr<Condition> condition_;
   Device device_;
   bool owns_memory_ = true;
   std::atomic<bool> exposed_ = false;
+  std::atomic<bool> marked_ = false;
 };
 
 struct View {

@@ -1,4 +1,4 @@
-// The rules of instruction.hpp, as code.
+// The rules of opcodes.inc, as code.
 //
 // Ops check their own arguments, with messages meant for users, so what they emit is valid and
 // is not checked again. The tests do check it, for every instruction they cause, and so must
@@ -7,6 +7,7 @@
 
 #include "check.hpp"
 #include "instruction.hpp"
+#include "signature.hpp"
 
 namespace wick {
 
@@ -17,27 +18,28 @@ class Validator {
   explicit Validator(const Instruction& instruction) : in_(instruction) {}
 
   void run() const {
-    if (static_cast<int>(in_.opcode) >= kOpcodeCount) {
+    if (static_cast<size_t>(in_.opcode) >= kOpcodes.size()) {
       fail<ValueError>("there is no opcode {}.", static_cast<int>(in_.opcode));
     }
     check_views();
     check_operands();
-    check_overlap();
+    const Check check = info(in_.opcode).check;
+    if (check != Check::range && check != Check::depend) check_overlap();  // those write nothing
   }
 
  private:
-  void require(bool holds, const char* rule) const {
-    if (!holds) fail<ValueError>("invalid {} instruction: {}.", to_string(in_.opcode), rule);
+  using Check = OpcodeInfo::Check;
+
+  void require(bool holds, std::string_view rule) const {
+    if (!holds) fail<ValueError>("invalid {} instruction: {}.", info(in_.opcode).name, rule);
   }
 
-  // `inputs` has a letter for each: v for a view, s for any scalar and i for an integer.
-  void require_operands(size_t outputs, std::string_view inputs) const {
-    require(in_.outputs.size() == outputs && in_.inputs.size() == inputs.size(),
+  // One output, and inputs that are so many views and then so many scalars.
+  void require_operands(size_t views, size_t scalars) const {
+    require(in_.outputs.size() == 1 && in_.inputs.size() == views + scalars,
             "the number of operands is wrong");
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      require((in_.inputs[i].view != nullptr) == (inputs[i] == 'v'),
-              "a view and a scalar are mixed up");
-      require(inputs[i] != 'i' || in_.scalar(i).is_integral(), "a scalar must be an integer");
+    for (size_t i = 0; i < in_.inputs.size(); ++i) {
+      require((in_.inputs[i].view != nullptr) == (i < views), "a view and a scalar are mixed up");
     }
   }
 
@@ -52,8 +54,8 @@ class Validator {
   }
 
   void check_views() const {
-    require(!in_.outputs.empty() || !in_.inputs.empty(), "it has no operands");
-    const View* first = (in_.outputs.empty() ? in_.inputs : in_.outputs)[0].view;
+    require(!in_.outputs.empty(), "it has no output");
+    const View* first = in_.outputs[0].view;
     require(first != nullptr && first->storage != nullptr, "the first operand must be a view");
     for (const Argument& output : in_.outputs) {
       require(output.view != nullptr, "an output must be a view");
@@ -107,7 +109,7 @@ class Validator {
   void check_foreach() const {
     check_program();
     const size_t outputs = in_.program->outputs().size();
-    require(!in_.outputs.empty() && in_.outputs.size() % outputs == 0, "a group lacks outputs");
+    require(in_.outputs.size() % outputs == 0, "a group lacks outputs");
     const size_t views = in_.views_per_group();
     const size_t scalars = in_.inputs.size() - views * in_.groups();
     require(views > 0 && views + scalars == static_cast<size_t>(in_.program->inputs()),
@@ -126,7 +128,7 @@ class Validator {
   }
 
   void check_reduction() const {
-    require_operands(1, "v");
+    require_operands(1, 0);
     const View& x = in_.input();
     const View& y = in_.output();
     require(y.layout.rank() == x.layout.rank() && broadcasts_to(y.shape(), x.shape()),
@@ -138,46 +140,12 @@ class Validator {
             "integers have no mean");
   }
 
-  // Every operand has the same rows, whatever their lengths.
-  void require_same_rows() const {
-    const Dims& shape = in_.output().shape();
-    for (const auto arguments : {in_.outputs, in_.inputs}) {
-      for (const Argument& argument : arguments) {
-        const Dims& own = argument.view->shape();
-        require(!own.empty() && own.size() == shape.size() &&
-                    own.first(own.size() - 1) == shape.first(shape.size() - 1),
-                "the operands differ in their rows");
-      }
-    }
-  }
-
-  void check_row_op(size_t outputs) const {
-    require_operands(outputs, "v");
-    require_same_rows();
-    const View& x = in_.input();
-    require(x.layout.numel() > 0, "the input is empty");
-    require(in_.opcode == Opcode::cumsum || !is_complex(x.dtype), "it needs real values");
-    const bool picks = in_.opcode == Opcode::argmax || in_.opcode == Opcode::argmin;
-    for (const Argument& y : in_.outputs) {
-      require(y.view->shape().back() == (picks ? 1 : x.shape().back()), "a row's length is wrong");
-    }
-  }
-
-  void require_indices(const View& view, const Dims& shape) const {
-    require(view.dtype == DType::int64 && view.shape() == shape,
-            "indices must be int64, and of the right shape");
-  }
-
-  void require_same_dtype(const View& a, const View& b) const {
-    require(a.dtype == b.dtype, "dtypes differ");
-  }
-
   void check_matmul() const {
-    require(!in_.outputs.empty() && in_.inputs.size() >= 2 && in_.inputs[0].view != nullptr &&
-                in_.inputs[1].view != nullptr,
-            "it needs an output and two views");
+    require(
+        in_.inputs.size() >= 2 && in_.inputs[0].view != nullptr && in_.inputs[1].view != nullptr,
+        "it needs two views");
     if (in_.program == nullptr) {
-      require_operands(1, "vv");
+      require_operands(2, 0);
     } else {
       check_map(in_.inputs.subspan(2), 1);
       require(in_.compute == compute_type(in_.input().dtype),
@@ -192,94 +160,36 @@ class Validator {
                 broadcasts_to(a.first(batch), y.first(batch)) &&
                 broadcasts_to(b.first(batch), y.first(batch)),
             "the shapes do not multiply");
-    require_same_dtype(in_.input(0), in_.input(1));
-    require_same_dtype(in_.input(0), in_.output());
+    const DType dtype = in_.output().dtype;
+    require(in_.input(0).dtype == dtype && in_.input(1).dtype == dtype, "dtypes differ");
     require(in_.output().dtype != DType::bool_ && in_.output().layout.is_contiguous(),
             "the output must be contiguous numbers");
   }
 
-  void check_cross_entropy() const {
-    require_operands(in_.outputs.size() == 2 ? 2 : 1, "vvii");
-    const View& logits = in_.input(0);
-    require(logits.layout.rank() == 2 && logits.layout.numel() > 0 && is_floating(logits.dtype),
-            "the logits must be a floating matrix");
-    require_indices(in_.input(1), logits.shape().first(1));
-    for (size_t i = 0; i < in_.outputs.size(); ++i) {
-      const View& y = in_.output(i);
-      require(y.shape() == (i == 0 ? Dims() : logits.shape()) && y.layout.is_contiguous() &&
-                  is_floating(y.dtype),
-              "an output has the wrong shape or dtype");
-    }
-  }
-
-  void check_fill(std::string_view inputs, DType one, DType other) const {
-    require_operands(1, inputs);
-    const View& y = in_.output();
-    require(y.layout.is_contiguous() && (y.dtype == one || y.dtype == other),
-            "the output has the wrong layout or dtype");
-  }
-
   void check_operands() const {
-    const Opcode opcode = in_.opcode;
-    require(in_.program == nullptr || opcode == Opcode::elementwise || opcode == Opcode::foreach ||
-                opcode == Opcode::matmul,
+    const Check check = info(in_.opcode).check;
+    require(in_.program == nullptr || check == Check::elementwise || check == Check::foreach ||
+                check == Check::matmul,
             "it takes no program");
-    switch (opcode) {
-      case Opcode::elementwise:
+    switch (check) {
+      case Check::operands: {
+        const std::string problem = mismatch_with_signature(in_);
+        return require(problem.empty(), problem);
+      }
+      case Check::elementwise:
         return check_map(in_.inputs, 0);
-      case Opcode::foreach:
+      case Check::foreach:
         return check_foreach();
-      case Opcode::sum:
-      case Opcode::mean:
-      case Opcode::prod:
-      case Opcode::max:
-      case Opcode::min:
+      case Check::reduction:
         return check_reduction();
-      case Opcode::argmax:
-      case Opcode::argmin:
-        check_row_op(1);
-        return require_indices(in_.output(), in_.output().shape());
-      case Opcode::sort_ascending:
-      case Opcode::sort_descending:
-        check_row_op(2);
-        require_same_dtype(in_.output(0), in_.input());
-        return require_indices(in_.output(1), in_.input().shape());
-      case Opcode::cumsum:
-        return check_row_op(1);
-      case Opcode::softmax:
-      case Opcode::log_softmax:
-        check_row_op(1);
-        return require(is_floating(in_.input().dtype) && is_floating(in_.output().dtype),
-                       "it needs floating values");
-      case Opcode::gather:
-        require_operands(1, "vv");
-        require_same_rows();
-        require_same_dtype(in_.output(), in_.input());
-        return require_indices(in_.input(1), in_.output().shape());
-      case Opcode::scatter:
-      case Opcode::scatter_add:
-        require_operands(1, "vvv");
-        require_same_rows();
-        require_same_dtype(in_.output(), in_.input());
-        require_indices(in_.input(1), in_.input().shape());
-        return require_indices(in_.input(2), in_.input().shape());
-      case Opcode::matmul:
+      case Check::matmul:
         return check_matmul();
-      case Opcode::cross_entropy:
-        return check_cross_entropy();
-      case Opcode::iota:
-        return check_fill("", DType::int64, DType::int64);
-      case Opcode::uniform:
-      case Opcode::normal:
-        return check_fill("ii", DType::float32, DType::float64);
-      case Opcode::integers:
-        return check_fill("iii", DType::int64, DType::int64);
-      case Opcode::check_index:
-      case Opcode::check_label:
-      case Opcode::check_probability:
-      case Opcode::check_divisor:
-        require_operands(0, "vss");
-        return require(!is_complex(in_.input().dtype), "it needs real values");
+      case Check::range:
+        require_operands(1, 2);
+        return require(in_.input().layout.numel() > 0 && !is_complex(in_.input().dtype),
+                       "it needs real values");
+      case Check::depend:
+        return;
     }
   }
 

@@ -1,6 +1,7 @@
 // The CPU backend. It runs each instruction to its end before it returns.
 #include "backend.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "kernels.hpp"
@@ -13,7 +14,14 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend() { cpu::require_suitable_processor(); }
+  CpuBackend() {
+    cpu::require_suitable_processor();
+    std::atexit([] {
+      for (const Failure& unread : cpu_backend().failures()->take_unreported()) {
+        unread.print_as_unread();
+      }
+    });
+  }
 
   std::byte* allocate(int64_t bytes) override { return cpu::allocate(bytes); }
   void release(std::byte* memory, int64_t bytes) noexcept override { cpu::release(memory, bytes); }
@@ -29,13 +37,21 @@ class CpuBackend final : public Backend {
   }
   void synchronize() override {}
 
-  void run(const Instruction& instruction) override {
+  bool accepts(Opcode fused) const override { return cpu::fused_kernel(fused) != nullptr; }
+
+  Doubt run(const Instruction& instruction) override {
     // Storages get their memory here, before several threads could each try to give them some.
     for (const auto arguments : {instruction.inputs, instruction.outputs}) {
       for (const Argument& argument : arguments) {
         if (argument.view != nullptr) argument.view->storage->memory();
       }
     }
+    run_kernel(instruction);
+    return {};
+  }
+
+ private:
+  static void run_kernel(const Instruction& instruction) {
     switch (instruction.opcode) {
       case Opcode::elementwise:
         return cpu::run_elementwise(instruction);
@@ -55,9 +71,6 @@ class CpuBackend final : public Backend {
         return cpu::run_sort(instruction);
       case Opcode::cumsum:
         return cpu::run_cumsum(instruction);
-      case Opcode::softmax:
-      case Opcode::log_softmax:
-        return cpu::run_softmax(instruction);
       case Opcode::gather:
         return cpu::run_gather(instruction);
       case Opcode::scatter:
@@ -65,8 +78,6 @@ class CpuBackend final : public Backend {
         return cpu::run_scatter(instruction);
       case Opcode::matmul:
         return cpu::run_matmul(instruction);
-      case Opcode::cross_entropy:
-        return cpu::run_cross_entropy(instruction);
       case Opcode::iota:
       case Opcode::uniform:
       case Opcode::normal:
@@ -77,6 +88,8 @@ class CpuBackend final : public Backend {
       case Opcode::check_probability:
       case Opcode::check_divisor:
         return cpu::run_check(instruction);
+      default:
+        return cpu::fused_kernel(instruction.opcode)(instruction);
     }
   }
 };

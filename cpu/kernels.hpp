@@ -1,4 +1,4 @@
-// The CPU's kernels, one for each family of opcodes. instruction.hpp says what each must do.
+// The CPU's kernels, one for each family of opcodes. core/opcodes.inc says what each must do.
 #pragma once
 
 #include "instruction.hpp"
@@ -13,12 +13,13 @@ void run_reduction(const Instruction& instruction);                 // reduce.cp
 void run_arg_extreme(const Instruction& instruction);               // rows.cpp
 void run_sort(const Instruction& instruction);                      //
 void run_cumsum(const Instruction& instruction);                    //
-void run_softmax(const Instruction& instruction);                   // softmax.cpp
-void run_cross_entropy(const Instruction& instruction);             //
 void run_gather(const Instruction& instruction);                    // indexing.cpp
 void run_scatter(const Instruction& instruction);                   //
 void run_check(const Instruction& instruction);                     //
 void run_matmul(const Instruction& instruction);                    // matmul.cpp
 void run_generator(const Instruction& instruction);                 // generate.cpp
+
+using Kernel = void (*)(const Instruction& instruction);
+Kernel fused_kernel(Opcode opcode);  // fused.cpp; null if the CPU has none
 
 }  // namespace wick::cpu

@@ -5,6 +5,8 @@
 // label or index comes to light.
 //
 // Read next: launch.hpp, for how an instruction becomes kernels; graph.cpp, for `compile`.
+#include <cstdlib>
+
 #include "check.hpp"
 #include "graph.hpp"
 #include "staging.hpp"
@@ -44,10 +46,14 @@ class CudaBackend final : public Backend {
     gpu_.wait();
   }
 
-  void run(const Instruction& instruction) override {
+  Doubt run(const Instruction& instruction) override {
     const Gpu::Lock lock(gpu_);
+    const Doubt doubt = gpu_.watch({&instruction, 1});
     lower(instruction, gpu_);
+    return doubt;
   }
+
+  bool accepts(Opcode fused) const override { return fused_lowering(fused) != nullptr; }
 
   void synchronize() override {
     const Gpu::Lock lock(gpu_);
@@ -68,14 +74,13 @@ class CudaBackend final : public Backend {
 struct Census {
   struct Entry {
     std::mutex mutex;
-    std::atomic<Backend*> backend = nullptr;
+    std::atomic<CudaBackend*> backend = nullptr;
   };
   std::vector<Entry> gpus;
   std::string why_none = "the driver sees no GPU.";
 
   Census() {
-    const detail::Override<const char*> no_op(detail::modes.op, nullptr);
-    const detail::Override<const detail::ModuleScope*> no_module(detail::modes.module, nullptr);
+    const ErrorOrigin no_op(nullptr);
     try {
       gpus = std::vector<Entry>(count_gpus());
     } catch (const Error& error) {
@@ -104,6 +109,17 @@ Census& census() {
   return *census;
 }
 
+// Exit handlers run last to first, and the driver has made its own by the time this is registered.
+// So the driver is still there to be asked.
+void print_unread_errors() {
+  for (Census::Entry& entry : census().gpus) {
+    CudaBackend* backend = entry.backend;
+    if (backend == nullptr || Gpu::is_forked()) continue;
+    backend->gpu().wait_for_verdicts();
+    for (const Failure& unread : backend->failures()->take_unreported()) unread.print_as_unread();
+  }
+}
+
 }  // namespace
 
 int device_count() { return static_cast<int>(census().gpus.size()); }
@@ -123,7 +139,10 @@ Backend& cuda_backend(int index) {
   auto& [mutex, backend] = cuda::census().gpus[index];
   if (backend == nullptr) {
     const std::lock_guard lock(mutex);
-    if (backend == nullptr) backend = new cuda::CudaBackend(index);
+    if (backend == nullptr) {
+      backend = new cuda::CudaBackend(index);
+      std::atexit(cuda::print_unread_errors);
+    }
   }
   return *backend;
 }

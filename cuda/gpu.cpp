@@ -54,7 +54,8 @@ Gpu::Gpu(int index)
   for (CUstream* stream : {&stream_, &capture_stream_}) {
     check(driver().cuStreamCreate(stream, CU_STREAM_NON_BLOCKING), "make a stream");
   }
-  fault_record_ = new (allocate_pinned(sizeof(FaultRecord))) FaultRecord{};
+  using Records = std::array<FaultRecord, Faults::kRecords>;
+  faults_ = Faults((new (allocate_pinned(sizeof(Records))) Records{})->data());
   pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 }
 
@@ -166,20 +167,28 @@ CUgraph Gpu::capture(const GemmCall& call) {
   return graph;
 }
 
+Doubt Gpu::watch(std::span<const Instruction> instructions) {
+  const auto may_fault = [](const Instruction& x) {
+    return info(x.opcode).has(OpcodeInfo::kMayFault);
+  };
+  if (std::ranges::none_of(instructions, may_fault)) return {};
+  const std::shared_ptr<FailureLog>& log = instructions[0].output().storage->backend().failures();
+  if (!faults_.is_free_for(*log)) wait();
+  return faults_.open(log);
+}
+
 void Gpu::wait() {
   check(driver().cuStreamSynchronize(stream_), "finish its work");
+  faults_.close_all();  // the stream is idle and we hold the lock, so no kernel is writing a record
   if (is_spoiled_) std::rethrow_exception(spoiled_by_);
-  if (fault_record_->raised == 0) return;
+}
 
-  // The stream is idle and we hold the lock, so no kernel is writing the record.
-  const FaultRecord record = std::exchange(*fault_record_, {});
-  const auto number = [&](int i) {
-    return record.is_real != 0 ? Scalar(record.reals[i]) : Scalar(record.integers[i]);
-  };
-  // The message must name the op that was at fault, not the one that happened to read.
-  const detail::Override<const char*> op(detail::modes.op, record.origin);
-  const detail::Override<const detail::ModuleScope*> module(detail::modes.module, nullptr);
-  throw_fault({static_cast<Opcode>(record.opcode), number(0), number(1), number(2)});
+void Gpu::wait_for_verdicts() {
+  if (is_forked()) return;
+  const std::unique_lock turn(mutex_, std::try_to_lock);
+  if (!turn.owns_lock() || !faults_.any_is_open()) return;
+  const ContextGuard context(context_);
+  if (driver().cuStreamSynchronize(stream_) == CUDA_SUCCESS) faults_.close_all();
 }
 
 }  // namespace wick::cuda

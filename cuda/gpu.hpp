@@ -11,6 +11,7 @@
 
 #include "blas.hpp"
 #include "caching_allocator.hpp"
+#include "faults.hpp"
 #include "launch.hpp"
 
 namespace wick::cuda {
@@ -50,14 +51,18 @@ class Gpu final : public Target {
   bool launch(const GemmCall& call) override;
   std::shared_ptr<Storage> scratch(int64_t bytes) override;
   bool has_algorithm(const Gemm& gemm) override { return blas().has_algorithm(gemm); }
-  FaultRecord* fault_record() override { return fault_record_; }
+  FaultRecord* fault_record() override { return faults_.record(); }
 
   CUfunction function_for(const KernelCall& call);
   void compile_ahead(std::span<const KernelCall> calls);  // on all cores at once
   CUgraph capture(const GemmCall& call);                  // null if refused; the caller destroys it
 
-  // Waits for the stream, and throws the Fault that a kernel has recorded, if one has.
+  // To be called before this thread launches instructions. If one may fault, it opens a check.
+  Doubt watch(std::span<const Instruction> instructions);
+
+  // Waits for the stream, and hands the faults that kernels have recorded to their logs.
   void wait();
+  void wait_for_verdicts();  // if there are any to come. It takes the lock itself, but only if free
 
   // For a library that has had to cut its work on the stream short. Any tensor may now be wrong,
   // so every later wait throws `error`. Any thread may call it, once, even during a wait.
@@ -89,7 +94,7 @@ class Gpu final : public Target {
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   CUstream capture_stream_ = nullptr;
-  FaultRecord* fault_record_ = nullptr;
+  Faults faults_;
   std::recursive_mutex mutex_;
   CachingAllocator allocator_;
   std::optional<Blas> blas_;

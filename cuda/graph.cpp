@@ -19,6 +19,7 @@
 #include <variant>
 #include <wick/error.hpp>
 
+#include "check.hpp"
 #include "dependencies.hpp"
 
 namespace wick::cuda {
@@ -84,6 +85,9 @@ class Lowered final : public Target {
   bool operands_changed() {
     std::swap(operands_, previous_operands_);
     operands_.clear();
+    if (info(instruction_.opcode).has(OpcodeInfo::kMayFault)) {  // another thread may call the plan
+      operands_.push_back(reinterpret_cast<intptr_t>(fault_record()));
+    }
     for (const auto operands : {instruction_.outputs, instruction_.inputs}) {
       for (const auto [view, scalar] : operands) {
         if (view != nullptr) {
@@ -125,14 +129,24 @@ class Graph final : public Executable {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  void launch() override {
-    const Gpu::Lock lock(gpu_);
-    note_addresses();
-    if (std::exchange(has_run_, true) && update()) {
-      gpu_.with_room("launch a graph",
-                     [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
-    } else {
-      for (const Instruction& instruction : instructions_) lower(instruction, gpu_);
+  Doubt launch() override {
+    size_t launched = 0;
+    try {
+      const Gpu::Lock lock(gpu_);
+      const Doubt doubt = gpu_.watch(instructions_);
+      note_addresses();
+      if (std::exchange(has_run_, true) && update()) {
+        gpu_.with_room("launch a graph",
+                       [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
+        return doubt;
+      }
+      for (; launched < instructions_.size(); ++launched) {
+        const ErrorOrigin origin(instructions_[launched].origin);
+        lower(instructions_[launched], gpu_);
+      }
+      return doubt;
+    } catch (const std::exception&) {
+      throw Interruption{launched, Failure::from(std::current_exception())};
     }
   }
 

@@ -104,10 +104,13 @@ class Target {
   // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
   virtual bool moves(const Storage& /*storage*/) const { return false; }
 
-  virtual FaultRecord* fault_record() = 0;
+  virtual FaultRecord* fault_record() = 0;  // where this thread's kernels report a bad value
 };
 
 void lower(const Instruction& instruction, Target& target);
+
+using LowerFunction = void (*)(const Instruction& instruction, Target& target);
+LowerFunction fused_lowering(Opcode opcode);  // null if the GPU has no kernel for it
 
 // ---- The parts of `lower`, which call one another ----
 

@@ -129,6 +129,18 @@ void lower_elementwise(const Instruction& instruction, Target& target) {
   target.launch(call);
 }
 
+LowerFunction fused_lowering(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::softmax:
+    case Opcode::log_softmax:
+      return lower_softmax;
+    case Opcode::cross_entropy:
+      return lower_cross_entropy;
+    default:
+      return nullptr;
+  }
+}
+
 void lower(const Instruction& instruction, Target& target) {
   switch (instruction.opcode) {
     case Opcode::elementwise:
@@ -148,9 +160,6 @@ void lower(const Instruction& instruction, Target& target) {
       return lower_sort(instruction, target);
     case Opcode::cumsum:
       return lower_cumsum(instruction.output(), instruction.input(), target);
-    case Opcode::softmax:
-    case Opcode::log_softmax:
-      return lower_softmax(instruction, target);
     case Opcode::gather:
       return lower_gather(instruction, target);
     case Opcode::scatter:
@@ -158,8 +167,6 @@ void lower(const Instruction& instruction, Target& target) {
       return lower_scatter(instruction, target);
     case Opcode::matmul:
       return lower_matmul(instruction, target);
-    case Opcode::cross_entropy:
-      return lower_cross_entropy(instruction, target);
     case Opcode::iota:
       return lower_iota(instruction.output(), target);
     case Opcode::uniform:
@@ -171,6 +178,8 @@ void lower(const Instruction& instruction, Target& target) {
     case Opcode::check_probability:
     case Opcode::check_divisor:
       return lower_check(instruction, target);
+    default:
+      return fused_lowering(instruction.opcode)(instruction, target);
   }
 }
 

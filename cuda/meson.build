@@ -50,8 +50,8 @@ links += dependency('dl')
 cuda_libraries = cuda_folder / (fs.is_dir(cuda_folder / 'lib64') ? 'lib64' : 'lib')
 parts += static_library(
   'wick-cuda',
-  'backend.cpp', 'blas.cpp', 'dependencies.cpp', 'gemm.cpp', 'geometry.cpp', 'gpu.cpp', 'graph.cpp',
-  'jit.cpp', 'launch.cpp', 'libraries.cpp', 'lower.cpp', 'lower_blas.cpp', 'lower_matmul.cpp',
+  'backend.cpp', 'blas.cpp', 'dependencies.cpp', 'faults.cpp', 'gemm.cpp', 'geometry.cpp',
+  'gpu.cpp', 'graph.cpp', 'jit.cpp', 'launch.cpp', 'libraries.cpp', 'lower.cpp', 'lower_blas.cpp', 'lower_matmul.cpp',
   'lower_reduce.cpp', 'lower_rows.cpp', 'staging.cpp',
   cpp_args: '-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries),
   include_directories: include_directories(cuda_folder / 'include', is_system: true),

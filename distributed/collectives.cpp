@@ -28,7 +28,7 @@ void exchange(std::string_view name, const Tensor& x, DType dtype, const Send& s
 
   const bool by_nccl = x.device().is_cuda() && nccl::connects(x.device());
   const Tensor buffer = x.to(dtype).to(by_nccl ? x.device() : Device::cpu()).contiguous();
-  prepare_to_read();
+  prepare_to_read(*view_of(buffer).storage);
   std::byte* data = x.numel() > 0 ? view_of(buffer).data() : nullptr;
   roll_call(fmt::format("{} of {}{} on {}", name, x.dtype(), x.shape(), by_nccl ? "cuda" : "cpu"));
   if (x.numel() > 0) send(data, by_nccl);

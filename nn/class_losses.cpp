@@ -1,10 +1,11 @@
 // Losses for classification: minus the log of the probability given to the right class.
 //
-// The usual case, one label for each row and no weights, is a single instruction that also works
-// out the gradient. Every other case goes by the plain definition in ordinary ops, and so do
-// second derivatives of the usual one.
+// The usual case, one label for each row and no weights, is a fused op (ops/fused.hpp): a single
+// instruction that also works out the gradient. Every other case goes by the plain definition in
+// ordinary ops, and so do second derivatives of the usual one.
 #include <wick/losses.hpp>
 
+#include "fused.hpp"
 #include "reduce.hpp"
 
 namespace wick::nn {
@@ -54,9 +55,9 @@ Tensor loss_for_labels(const Tensor& log_p, const Tensor& labels,
   const int64_t dim = class_dim(log_p);
   const int64_t classes = log_p.size(dim);
   const Tensor is_given = labels != options.ignore_index;
-  check_range(Opcode::check_label, where(is_given, labels, 0), 0, classes - 1);
   const Tensor counts = logical_and(is_given, logical_and(labels >= 0, labels < classes));
   const Tensor safe = where(counts, labels, 0);
+  check_range(Opcode::check_label, where(is_given, labels, 0), 0, classes - 1, safe);
 
   Tensor losses = -log_p.gather(dim, safe.unsqueeze(dim)).squeeze(dim);
   Tensor weights = counts;
@@ -91,31 +92,37 @@ Tensor loss_for_probabilities(const Tensor& log_p, const Tensor& target,
   return options.reduction == Reduction::sum ? losses.sum() : losses.mean();
 }
 
-// A row's loss is ln sum e^x - x[label], so its slope is softmax(x) less 1 at the label.
+Tensor plain_cross_entropy(const Tensor& logits, const Tensor& labels,
+                           const CrossEntropyOptions& options) {
+  const Tensor log_p = widened(logits).log_softmax(class_dim(logits));
+  return narrowed(loss_for_labels(log_p, labels, options), logits.dtype());
+}
+
+// A row's loss is ln sum e^x - x[label], so its gradient is softmax(x), less 1 at the label.
 //
-// The plain version is log_softmax, gather and mean, each with a backward pass of its own. But the
-// loss has already found the softmax, so the instruction writes the slope as well, and the backward
-// pass is one multiplication. To the tape that slope is a constant: for a second derivative, the
-// rule works it out again from x.
+// The definition is log_softmax, gather and mean, each with a backward pass of its own. But the
+// loss has already found the softmax, so the instruction writes the gradient as well, and the
+// backward pass is one multiplication. To the tape that gradient is a constant, so a second
+// derivative has to go through the definition.
 Tensor fused_cross_entropy(const Op& op, const Tensor& logits, const Tensor& labels,
-                           int64_t ignore_index, bool is_mean) {
+                           int64_t ignore_index, Reduction reduction) {
   const Tensor loss = make_tensor({}, accumulated_type(logits.dtype()), logits.device());
-  const Tensor slope = make_tensor(logits.shape(), compute_type(logits.dtype()), logits.device());
-  const std::array outputs = {argument(loss), argument(slope)};
+  const Tensor dx = make_tensor(logits.shape(), compute_type(logits.dtype()), logits.device());
+  const std::array outputs = {argument(loss), argument(dx)};
   dispatch({.opcode = Opcode::cross_entropy,
             .outputs = std::span(outputs).first(detail::is_tracked(logits) ? 2 : 1),
             .inputs = std::array{argument(logits), argument(labels), argument(Scalar(ignore_index)),
-                                 argument(Scalar(is_mean))}});
+                                 argument(Scalar(reduction == Reduction::mean))}});
 
-  const auto rule = [ignore_index, is_mean](const Tensor& dy, const Tensor& saved_slope,
-                                            const Tensor& x, const Tensor& y) {
-    if (!is_grad_enabled()) return weigh(dy, saved_slope);
-    const Tensor counts = (y != ignore_index).unsqueeze(1);
-    const Tensor is_label = y.unsqueeze(1) == arange(x.size(1), options_of(y));
-    const Tensor slopes = where(counts, widened(x).softmax(1) - is_label, 0);
-    return weigh(dy, is_mean ? slopes / counts.sum().clamp(1) : slopes);
+  const auto rule = [ignore_index, reduction](const Tensor& dy, const Tensor& saved_dx,
+                                              const Tensor& x, const Tensor& y) {
+    if (!is_grad_enabled()) return weigh(dy, saved_dx);
+    const auto definition = [&](const Tensor& input) {
+      return plain_cross_entropy(input, y, {.ignore_index = ignore_index, .reduction = reduction});
+    };
+    return rule_of(definition)(dy, widened(x));
   };
-  return op.record(loss, wrt(logits, rule, slope, logits, labels));
+  return op.record(loss, wrt(logits, rule, dx, logits, labels));
 }
 
 }  // namespace
@@ -127,18 +134,18 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail<ValueError>("label_smoothing must be from 0 to 1, not {}.", options.label_smoothing);
   }
-  const auto log_p = [&] { return widened(logits).log_softmax(class_dim(logits)); };
   if (is_floating(target.dtype())) {
+    const Tensor log_p = widened(logits).log_softmax(class_dim(logits));
     return op.result(
-        narrowed(loss_for_probabilities(log_p(), target, options), result_type_of(logits, target)));
+        narrowed(loss_for_probabilities(log_p, target, options), result_type_of(logits, target)));
   }
   const Tensor labels = checked_labels(logits, target);
-  if (logits.dim() == 2 && logits.numel() > 0 && !options.weight.defined() &&
-      options.label_smoothing == 0 && options.reduction != Reduction::none) {
-    return fused_cross_entropy(op, logits, labels, options.ignore_index,
-                               options.reduction == Reduction::mean);
+  const bool is_usual = logits.dim() == 2 && logits.numel() > 0 && !options.weight.defined() &&
+                        options.label_smoothing == 0 && options.reduction != Reduction::none;
+  if (is_usual && has_kernel(Opcode::cross_entropy, logits)) {
+    return fused_cross_entropy(op, logits, labels, options.ignore_index, options.reduction);
   }
-  return op.result(narrowed(loss_for_labels(log_p(), labels, options), logits.dtype()));
+  return op.result(plain_cross_entropy(logits, labels, options));
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllOptions& options) {

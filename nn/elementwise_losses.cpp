@@ -101,12 +101,13 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions&
 //
 // As in PyTorch, each logarithm stops at -100 and that divisor at 1e-12, so a confident mistake
 // stays finite.
-Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& given,
                             const BceOptions& options) {
-  const Op op("binary_cross_entropy", probabilities, target);
-  const DType dtype = check_pair(probabilities, target);
-  check_range(Opcode::check_probability, probabilities, 0.0, 1.0);
-  check_range(Opcode::check_probability, widened(target.detach()), 0.0, 1.0);
+  const Op op("binary_cross_entropy", probabilities, given);
+  const DType dtype = check_pair(probabilities, given);
+  const Tensor target = checkable(given);
+  check_range(Opcode::check_probability, probabilities, 0.0, 1.0, target);
+  check_range(Opcode::check_probability, widened(target.detach()), 0.0, 1.0, target);
 
   const auto formula = [](auto p, auto t) { return (t - 1) * log_no(p) - t * log_yes(p); };
   const auto by_p = [](auto dy, auto p, auto t) {

@@ -66,9 +66,10 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   require_integers(labels);
   if (num_classes == -1) num_classes = std::max<int64_t>(labels.amax().item<int64_t>() + 1, 1);
   if (num_classes < 1) fail<ValueError>("there cannot be {} classes.", num_classes);
-  check_range(Opcode::check_label, labels, 0, num_classes - 1);
   const Tensor classes = arange(num_classes, {.device = labels.device()});
-  return op.result(evaluate(std::equal_to(), DType::int64, labels.unsqueeze(-1), classes));
+  const Tensor y = evaluate(std::equal_to(), DType::int64, labels.unsqueeze(-1), classes);
+  check_range(Opcode::check_label, labels, 0, num_classes - 1, y);
+  return op.result(y);
 }
 
 // The op is linear, so the gradient goes through the same mask and scale as the values did.

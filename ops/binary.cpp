@@ -18,13 +18,14 @@ constexpr auto kNegated = [](const Tensor& dy) { return -dy; };
 constexpr auto kWeighed = [](const Tensor& dy, const Operand& slope) { return weigh(dy, slope); };
 
 // Floats have inf and NaN for a division by zero. Integers have no answer, so it is an error.
-void check_divisor(const Operand& a, const Operand& b) {
-  if (kind_of(result_type_of(a, b)) > Kind::integer) return;
-  if (b.is_tensor()) {
-    check_range(Opcode::check_divisor, b != 0, 1, 1);
-  } else if (b.scalar().integer() == 0) {
+Tensor unless_divided_by_zero(Tensor y, const Operand& divisor) {
+  if (kind_of(y.dtype()) > Kind::integer) return y;
+  if (divisor.is_tensor()) {
+    check_range(Opcode::check_divisor, divisor != 0, 1, 1, y);
+  } else if (divisor.scalar().integer() == 0) {
     throw_fault({Opcode::check_divisor, {}, {}, {}});
   }
+  return y;
 }
 
 // A number beyond an integer tensor's range is harmless on the side where it never wins. On the
@@ -88,19 +89,17 @@ Tensor div(const Operand& a, const Operand& b) {
 // A staircase in both operands: flat wherever it has a slope at all.
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const Op op("floor_divide", a, b);
-  check_divisor(a, b);
   const auto flat = [](const Tensor& dy) { return zeros_like(dy); };
-  return op.record(combine([](auto x, auto y) { return floor_divide(x, y); }, a, b), wrt(a, flat),
-                   wrt(b, flat));
+  const Tensor y = combine([](auto x, auto z) { return floor_divide(x, z); }, a, b);
+  return op.record(unless_divided_by_zero(y, b), wrt(a, flat), wrt(b, flat));
 }
 
 // r = a - floor(a / b) b, and between its jumps the floor is a constant.
 Tensor remainder(const Operand& a, const Operand& b) {
   const Op op("remainder", a, b);
-  check_divisor(a, b);
   const auto by_b = fused([](auto dy, auto x, auto y) { return weigh(dy, -floor_divide(x, y)); });
-  return op.record(combine([](auto x, auto y) { return remainder(x, y); }, a, b),
-                   wrt(a, kUnchanged), wrt(b, by_b, a, b));
+  const Tensor y = combine([](auto x, auto z) { return remainder(x, z); }, a, b);
+  return op.record(unless_divided_by_zero(y, b), wrt(a, kUnchanged), wrt(b, by_b, a, b));
 }
 
 // d(x^n) = n x^(n-1) dx + x^n ln(x) dn. Both terms are 0 * inf somewhere: x^0 is constant in x,

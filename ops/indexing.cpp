@@ -23,10 +23,12 @@ Tensor checked_index(const Tensor& x, int64_t dim, const Tensor& index, bool may
         "a uint8 index could be a mask or a list of rows. Convert it to bool or int64.");
   }
   const int64_t n = row_length(x, dim);
-  check_range(Opcode::check_index, index, may_wrap ? -n : 0, n - 1);
-  if (!may_wrap) return index.to(DType::int64);
-  return evaluate([](auto i, auto size) { return where(i < 0, i + size, i); }, DType::int64, index,
-                  Scalar(n));
+  const auto wrapped = [](auto i, auto size) { return where(i < 0, i + size, i); };
+  Tensor places =
+      may_wrap ? evaluate(wrapped, DType::int64, index, Scalar(n)) : index.to(DType::int64);
+  if (places.is_same(index)) places = checkable(index);
+  check_range(Opcode::check_index, index, may_wrap ? -n : 0, n - 1, places);
+  return places;
 }
 
 // A list of indices as a tensor of x's rank, lying along `dim`.
@@ -45,7 +47,7 @@ Dims with_length(Dims shape, int64_t dim, int64_t length) {
 // In the rest of this file, x and the index agree in every dimension but `dim`, or the index
 // has a size of 1 there.
 
-// x[index[i]] = or += source[i], in place and off the tape. instruction.hpp says why it sorts.
+// x[index[i]] = or += source[i], in place and off the tape. core/opcodes.inc says why it sorts.
 void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& index,
                   const Tensor& source) {
   if (source.numel() == 0) return;

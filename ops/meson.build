@@ -3,6 +3,6 @@ ops_dep = declare_dependency(include_directories: '.', dependencies: autograd_de
 
 parts += static_library('wick-ops',
   'assemble.cpp', 'binary.cpp', 'compare.cpp', 'creation.cpp', 'indexing.cpp', 'matmul.cpp',
-  'pointwise.cpp', 'random.cpp', 'reduce.cpp', 'rows.cpp', 'statistics.cpp', 'transfer.cpp',
-  'unary.cpp', 'views.cpp', 'write.cpp',
+  'pointwise.cpp', 'random.cpp', 'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'statistics.cpp',
+  'transfer.cpp', 'unary.cpp', 'views.cpp', 'write.cpp',
   dependencies: ops_dep)

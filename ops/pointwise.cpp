@@ -111,8 +111,8 @@ void map_into(const Program& program, DType math, Arguments results, Arguments o
             .compute = compute_type(math)});
 }
 
-void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high) {
-  dispatch({.opcode = check, .inputs = std::array{argument(x), argument(low), argument(high)}});
+void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high, const Tensor& used) {
+  if (x.numel() > 0) emit(check, view_of(used), {argument(x), argument(low), argument(high)});
 }
 
 void emit(Opcode opcode, const View& output, std::initializer_list<Argument> inputs) {

@@ -74,8 +74,16 @@ Tensor evaluate(Formula formula, DType dtype, const Tensor& first, const Operand
   return evaluate(formula, dtype, dtype, first, rest...);
 }
 
-// A Fault of kind `check` unless every element of x is within [low, high].
-void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high);
+// A Fault of kind `check` unless every element of x is within [low, high]. Where that is found
+// late, it spoils `used`: the tensor that the op goes on to compute its result and its gradients
+// from.
+void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high, const Tensor& used);
+
+// x, fit to be `used` above. Unless the check would throw at once, that is a copy: other threads
+// may be using other parts of x's storage, and the failure is not theirs.
+inline Tensor checkable(const Tensor& x) {
+  return x.device().is_cpu() && detail::modes.queue == nullptr ? x : x.clone();
+}
 
 // Emits an instruction that has one output and no program.
 void emit(Opcode opcode, const View& output, std::initializer_list<Argument> inputs);

@@ -1,4 +1,4 @@
-// Ops that look along one dimension: searching, sorting, running sums and softmax.
+// Ops that look along one dimension: searching, sorting and running sums.
 //
 // Those that pick elements (max, sort, topk) first find the indices, which have no derivative.
 // The gradient then flows back to the picked places.
@@ -36,12 +36,6 @@ ValuesAndIndices extreme(const char* name, Opcode opcode, const Tensor& x, Dim a
   const Tensor values = x.gather(dim, indices);
   return {op.result(keepdim ? values : values.squeeze(dim)),
           op.result(keepdim ? indices : indices.squeeze(dim))};
-}
-
-Tensor along(Opcode opcode, const Tensor& x, int64_t dim, DType dtype) {
-  Tensor y = make_tensor(x.shape(), dtype, x.device());
-  emit(opcode, rows_of(y, dim), {rows_of(x, dim)});
-  return y;
 }
 
 }  // namespace
@@ -99,38 +93,9 @@ ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
 Tensor Tensor::cumsum(Dim dim) const {
   const Op op("cumsum", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
-  return op.record(along(Opcode::cumsum, *this, d, total_type(*this)),
-                   wrt(*this, [d](const Tensor& dy) { return dy.flip(d).cumsum(d).flip(d); }));
-}
-
-// y[i] = e^x[i] / sum e^x, so dy[i]/dx[j] = y[i] ([i == j] - y[j]), and
-// dx = y (dy - sum(y dy)).
-Tensor Tensor::softmax(Dim dim) const {
-  const Op op("softmax", *this);
-  require_floating(*this);
-  const int64_t d = wrap_dim(dim.value, this->dim());
-  const auto rule = [d](const Tensor& dy, const Tensor& y) {
-    const DType wide = compute_type(y.dtype());
-    const Tensor terms = weigh(dy.to(wide), y);
-    return fused([](auto t, auto total, auto p) { return t - weigh(total, p); })(
-        terms, terms.sum(d, true), y);
-  };
-  return op.record(along(Opcode::softmax, *this, d, accumulated_type(dtype())),
-                   wrt(*this, rule, saved_result));
-}
-
-// y[i] = x[i] - ln sum e^x, so dy[i]/dx[j] = [i == j] - e^y[j], and dx = dy - e^y sum(dy).
-Tensor Tensor::log_softmax(Dim dim) const {
-  const Op op("log_softmax", *this);
-  require_floating(*this);
-  const int64_t d = wrap_dim(dim.value, this->dim());
-  const auto rule = [d](const Tensor& dy, const Tensor& y) {
-    const Tensor total = dy.to(compute_type(y.dtype())).sum(d, true);
-    return fused([](auto g, auto sum, auto log_p) { return g - weigh(sum, log_p.exp()); })(
-        dy, total, y);
-  };
-  return op.record(along(Opcode::log_softmax, *this, d, accumulated_type(dtype())),
-                   wrt(*this, rule, saved_result));
+  const Tensor y = make_tensor(shape(), total_type(*this), device());
+  emit(Opcode::cumsum, rows_of(y, d), {rows_of(*this, d)});
+  return op.record(y, wrt(*this, [d](const Tensor& dy) { return dy.flip(d).cumsum(d).flip(d); }));
 }
 
 }  // namespace wick

@@ -16,9 +16,7 @@ Tensor converted(const Tensor& x, DType dtype) {
 
 void download(const Tensor& x, void* destination, DType as) {
   const Tensor packed = x.is_contiguous() && as == x.dtype() ? x : converted(x, as);
-  prepare_to_read();
-  const View& from = view_of(packed);
-  if (x.numel() > 0) from.storage->backend().download(destination, from);
+  read(destination, view_of(packed));
 }
 
 // The user's own code is about to see x's elements, and the tape cannot follow what it does.
@@ -56,9 +54,9 @@ Tensor Tensor::to(Device device) const {
   } else if (numel() > 0) {
     const Tensor packed = is_contiguous() ? *this : converted(*this, dtype());
     const View& from = view_of(packed);
-    if (detail::modes.queue != nullptr && detail::modes.queue->holds(*from.storage)) {
-      prepare_to_read();
-    }
+    const bool is_queued =
+        detail::modes.queue != nullptr && detail::modes.queue->holds(*from.storage);
+    if (is_queued || from.storage->is_marked()) prepare_to_read(*from.storage);
     backend_for(device).upload(view_of(y), from.data());
   }
   return op.record(y, wrt(*this, [home](const Tensor& dy) { return dy.to(home); }));
@@ -147,8 +145,8 @@ void* Tensor::expose(DType as, bool writable) const {
   if (writable && detail::modes.off_tape != nullptr && !root_of(*this).requires_grad()) {
     root_of(*this).impl().is_off_tape = true;
   }
-  prepare_to_read();
   const View& view = impl().view;
+  prepare_to_read(*view.storage);
   if (writable) view.storage->bump_version();
   view.storage->expose();
   return view.data();

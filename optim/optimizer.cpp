@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <wick/optim.hpp>
 
+#include "encoding.hpp"
 #include "pointwise.hpp"
 
 namespace wick::optim {
@@ -37,6 +38,59 @@ void prepare_state(std::vector<Tensor>& state, size_t count, const Tensor& param
       x = x.to(*options.device).to(*options.dtype);
     }
   }
+}
+
+bool takes_part(const Entry& entry) {
+  return entry.parameter.impl().grad.defined() && entry.parameter.requires_grad();
+}
+
+// Under `compile` or on a server, a step is counted before it is known to have run, and may then be
+// skipped (core/failure.hpp). Left in the count, it would upset Adam's correction for its first
+// steps. And state that was to be made in that step has no values at all, so it is made again.
+void forget_skipped_steps(const Entry& entry) {
+  const auto damage_of = [](const Tensor& x) {
+    Storage& storage = *view_of(x).storage;
+    return storage.backend().take_damage(storage);
+  };
+  // The state's count is the better one, since another optimizer may have the parameter too.
+  int64_t skipped = damage_of(entry.parameter).skipped_steps;
+  bool is_lost = false;
+  for (const Tensor& x : entry.state) {
+    const Damage damage = damage_of(x);
+    skipped = damage.skipped_steps;
+    is_lost = is_lost || damage.is_lost;
+  }
+  if (is_lost) entry.state.clear();
+  if (is_lost || skipped > 0)
+    entry.steps = is_lost ? 0 : std::max<int64_t>(entry.steps - skipped, 0);
+}
+
+// A step may be many instructions. Without this, those whose own gradients were computed would run
+// though others were not, and leave the model between two steps.
+void all_or_nothing(std::span<const Group> groups) {
+  std::vector<Argument> written;
+  std::vector<Argument> gradients;
+  const auto emit_depend = [&] {
+    if (!written.empty())
+      dispatch({.opcode = Opcode::depend, .outputs = written, .inputs = gradients});
+    written.clear();
+    gradients.clear();
+  };
+  for (const Group& group : groups) {
+    written.reserve(group.entries.size() * (1 + group.state_names.size()));
+    gradients.reserve(group.entries.size());
+    for (const Entry& entry : group.entries) {
+      if (!takes_part(entry) || entry.parameter.numel() == 0) continue;
+      const bool fits =
+          std::ssize(written) + std::ssize(entry.state) < encoding::kMostOperands &&
+          (written.empty() || written[0].view->storage->device() == entry.parameter.device());
+      if (!fits) emit_depend();
+      written.push_back(argument(entry.parameter));
+      for (const Tensor& x : entry.state) written.push_back(argument(x));
+      gradients.push_back(argument(entry.parameter.impl().grad));
+    }
+  }
+  emit_depend();
 }
 
 // Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
@@ -116,6 +170,14 @@ void Optimizer::step() {
     for (const Entry& entry : group.entries) require_averaged(entry.parameter);
   }
   const NoGradGuard no_grad;
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group.entries) {
+      forget_skipped_steps(entry);
+      if (takes_part(entry)) prepare_state(entry.state, group.state_names.size(), entry.parameter);
+    }
+  }
+  all_or_nothing(groups_);
+
   for (size_t g = 0; g < groups_.size(); ++g) {
     Group& group = groups_[g];
     // An instruction for each parameter would cost a small model more than the arithmetic does. So
@@ -124,18 +186,15 @@ void Optimizer::step() {
     batch.reserve(group.entries.size() * (group.state_names.size() + 2));
     int64_t step = 0;
     for (Entry& entry : group.entries) {
-      const Tensor& parameter = entry.parameter;
-      const Tensor& gradient = parameter.impl().grad;
-      if (!gradient.defined() || !parameter.requires_grad()) continue;
+      if (!takes_part(entry)) continue;
       if (entry.steps + 1 != step && !batch.empty()) {
         update(g, step, batch);
         batch.clear();
       }
 
-      prepare_state(entry.state, group.state_names.size(), parameter);
-      batch.push_back(parameter);
+      batch.push_back(entry.parameter);
       batch.insert(batch.end(), entry.state.begin(), entry.state.end());
-      batch.push_back(gradient);
+      batch.push_back(entry.parameter.impl().grad);
       step = ++entry.steps;
     }
     if (!batch.empty()) update(g, step, batch);
@@ -185,6 +244,7 @@ StateDict Optimizer::state_dict() const {
   StateDict state;
   for (size_t g = 0; g < groups_.size(); ++g) {
     const Group& group = groups_[g];
+    std::ranges::for_each(group.entries, forget_skipped_steps);
     state.set(group_name(g) + ".lr", full({}, group.lr, {DType::float64, Device::cpu()}));
     for (const auto& [parameter, steps, tensors] : group.entries) {
       state.set(parameter.name + ".step", full({}, steps, {DType::int64, Device::cpu()}));

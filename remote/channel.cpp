@@ -165,10 +165,15 @@ void Channel::deliver() {
   read_length();
 }
 
-bool Channel::receive(Bytes& frame) {
+bool Channel::receive(Bytes& frame, std::optional<std::chrono::seconds> patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return is_ready_ || state_ == State::closed; });
-  if (state_ == State::closed) return false;
+  const auto has_news = [this] { return is_ready_ || state_ == State::closed; };
+  if (patience) {
+    changed_.wait_for(lock, *patience, has_news);
+  } else {
+    changed_.wait(lock, has_news);
+  }
+  if (state_ == State::closed || !is_ready_) return false;
   std::swap(frame, ready_);
   is_ready_ = false;
   if (std::exchange(is_stalled_, false)) asio::post(io_, [this] { deliver(); });

@@ -4,10 +4,12 @@
 // stands where an address would, in the Storage; as with a GPU's, the host never follows it.
 #include <pthread.h>
 
+#include <bitset>
 #include <cstdlib>
 #include <map>
 #include <memory>
 #include <optional>
+#include <unordered_map>
 #include <wick/remote.hpp>
 
 #include "backend.hpp"
@@ -23,7 +25,7 @@ int64_t id_of(Storage& storage) { return std::bit_cast<int64_t>(storage.memory()
 int64_t first_byte(const View& view) { return view.layout.offset * size_of(view.dtype); }
 int64_t byte_count(const View& view) { return view.layout.numel() * size_of(view.dtype); }
 
-class Client final : public Backend, private Queue {
+class Client final : public Backend {
  public:
   Client(std::string_view address, const ClientOptions& options) : address_(address) {
     require_sensible_timeout(options.timeout);
@@ -31,6 +33,12 @@ class Client final : public Backend, private Queue {
     channel_.emplace(endpoints, find_secret(options.secret), options.timeout);
     if (!channel_->wait_until_open()) {
       fail<DeviceError>("cannot connect to remote:{}: {}.", address, channel_->why_closed());
+    }
+    // The server may be an older or a newer build, with other fused opcodes.
+    ask(message_.start(Request::opcodes));
+    Reader opcodes = next_reply();
+    for (size_t i = 0; i < kOpcodes.size() && !opcodes.empty(); ++i) {
+      accepted_[i] = opcodes.text() == description_of(static_cast<Opcode>(i));
     }
   }
 
@@ -50,6 +58,8 @@ class Client final : public Backend, private Queue {
     if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
     if (channel_ && !channel_->is_open()) why_gone_ = channel_->why_closed();
+    patience_ = std::chrono::seconds(1);  // work that takes longer is abandoned with the tensors
+    print_unread_errors();
     channel_.reset();
   }
 
@@ -57,7 +67,9 @@ class Client final : public Backend, private Queue {
   void disconnect_if_idle() {
     if (is_inherited_) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock.owns_lock()) channel_.reset();
+    if (!lock.owns_lock()) return;
+    print_unread_errors();
+    channel_.reset();
   }
 
   std::byte* allocate(int64_t bytes) override {
@@ -69,6 +81,7 @@ class Client final : public Backend, private Queue {
   void release(std::byte* memory, int64_t /*bytes*/) noexcept override {
     if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
+    damage_.erase(std::bit_cast<int64_t>(memory));
     try_to_send(message_.start(Request::release).integer(std::bit_cast<int64_t>(memory)));
   }
 
@@ -76,7 +89,7 @@ class Client final : public Backend, private Queue {
     const int64_t id = id_of(*to.storage);
     const ByteSpan data(static_cast<const std::byte*>(from), byte_count(to));
     for (int64_t done = 0; done < std::ssize(data); done += kChunk) {
-      const auto lock = lock_or_fail();
+      const auto lock = lock_for_this_thread();
       send(message_.start(Request::write).integer(id).integer(first_byte(to) + done),
            data.subspan(done, std::min(kChunk, std::ssize(data) - done)));
       if (std::ssize(data) > kChunk) channel_->flush();
@@ -86,7 +99,7 @@ class Client final : public Backend, private Queue {
   void download(void* to, const View& from) override {
     const int64_t id = id_of(*from.storage);
     const int64_t count = byte_count(from);
-    const auto lock = lock_or_fail();
+    const auto lock = lock_for_this_thread();
     ask(message_.start(Request::read).integer(id).integer(first_byte(from)).integer(count));
     for (int64_t done = 0; done < count; done += kChunk) {
       std::ranges::copy(next_reply().take(std::min(kChunk, count - done)),
@@ -94,11 +107,43 @@ class Client final : public Backend, private Queue {
     }
   }
 
-  void run(const Instruction& instruction) override { send(Request::run, instruction); }
-  Queue* own_queue() override { return this; }
+  Doubt run(const Instruction& instruction) override {
+    send(Request::run, instruction);
+    return {};
+  }
+  bool accepts(Opcode fused) const override { return accepted_[static_cast<size_t>(fused)]; }
+
+  bool defer(const Instruction& instruction) override {
+    send(Request::queue, instruction);
+    return true;
+  }
+  bool launch_deferred() override {
+    tell(Request::launch);
+    return true;
+  }
+
+  // Work is skipped until its error has been reported. So only after an error is there news to ask
+  // for, and an ordinary step costs no round trip.
+  Damage take_damage(Storage& storage) override {
+    if (!may_have_damage_ || !storage.has_memory()) return {};
+    const auto lock = lock_or_fail();
+    while (std::exchange(has_heard_error_, false)) {
+      ask(message_.start(Request::damage));
+      int64_t listed = 0;
+      for (Reader list = next_reply(); !list.empty(); ++listed) {
+        Damage& damage = damage_[list.integer()];
+        damage.is_lost = list.integer() != 0;
+        damage.skipped_steps += list.integer();
+      }
+      has_heard_error_ = listed == kLongestList;
+    }
+    const auto found = damage_.extract(id_of(storage));
+    may_have_damage_ = !damage_.empty();
+    return found.empty() ? Damage() : found.mapped();
+  }
 
   void synchronize() override {
-    const auto lock = lock_or_fail();
+    const auto lock = lock_for_this_thread();
     ask(message_.start(Request::synchronize));
     next_reply();
   }
@@ -119,10 +164,6 @@ class Client final : public Backend, private Queue {
   // them all. So after each stretch of instructions we wait for the end of the one before.
   static constexpr int kStretch = 2048;
 
-  void push(const Instruction& instruction) override { send(Request::queue, instruction); }
-  void flush() override { tell(Request::launch); }
-  bool holds(const Storage& /*storage*/) const override { return false; }  // the server's does
-
   std::unique_lock<std::mutex> lock_or_fail() {
     if (is_inherited_) {
       fail<DeviceError>(
@@ -131,6 +172,15 @@ class Client final : public Backend, private Queue {
           address_);
     }
     return std::unique_lock(mutex_);
+  }
+
+  // The server gives an error to the thread whose work failed, so it must know whose each is.
+  std::unique_lock<std::mutex> lock_for_this_thread() {
+    auto lock = lock_or_fail();
+    if (std::exchange(last_thread_, thread_number()) != thread_number()) {
+      send(message_.start(Request::thread).integer(last_thread_));
+    }
+    return lock;
   }
 
   void tell(Request request) {
@@ -146,7 +196,7 @@ class Client final : public Backend, private Queue {
         if (argument.view != nullptr) id_of(*argument.view->storage);
       }
     }
-    const auto lock = lock_or_fail();
+    const auto lock = lock_for_this_thread();
     send(message_.start(request).instruction(instruction, id_of));
     if (++since_query_ < kStretch) return;
     ask(message_.start(Request::ping));
@@ -173,19 +223,26 @@ class Client final : public Backend, private Queue {
 
   Reader next_reply() {
     if (replies_.empty()) {
-      if (!channel_->receive(frame_)) fail_as_lost();
+      if (!channel_->receive(frame_, patience_)) fail_as_lost();
       replies_ = Reader(frame_);
     }
     Reader reply = replies_.message();
-    const Reply kind = reply.choice(Reply::out_of_memory, "kind of reply");
-    if (kind == Reply::ok) return reply;
+    if (reply.choice(Reply::failed, "kind of reply") == Reply::ok) return reply;
+    has_heard_error_ = true;
+    may_have_damage_ = true;
+    located(reply.failure()).raise();
+  }
 
-    // The text names the op at fault, which is not the one that is waiting here.
-    const std::string text = fmt::format("{} (on remote:{})", reply.text(), address_);
-    if (kind == Reply::value_error) throw ValueError(text);
-    if (kind == Reply::index_error) throw IndexError(text);
-    if (kind == Reply::out_of_memory) throw OutOfMemoryError(text);
-    throw DeviceError(text);
+  // Its text already names the op at fault, which is not the one that is waiting here.
+  Failure located(Failure failure) const {
+    failure.message += fmt::format(" (on remote:{})", address_);
+    return failure;
+  }
+
+  void print_unread_errors() try {
+    ask(message_.start(Request::unreported));
+    for (Reader list = next_reply(); !list.empty();) located(list.failure()).print_as_unread();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the server has gone, or is too slow
   }
 
   [[noreturn]] void fail_as_lost() {
@@ -204,6 +261,13 @@ class Client final : public Backend, private Queue {
   int64_t last_id_ = 0;  // ids are never used again, so a stale one cannot name a new storage
   int since_query_ = 0;
   bool owed_a_ping_ = false;
+  int64_t last_thread_ = 0;  // that the server was told of
+  std::optional<std::chrono::seconds> patience_;
+  std::bitset<kOpcodes.size()> accepted_;
+
+  bool has_heard_error_ = false;                // since the server was last asked for damage
+  std::unordered_map<int64_t, Damage> damage_;  // by id, until an optimizer takes it
+  std::atomic<bool> may_have_damage_ = false;   // either of those; it is read without the mutex
 };
 
 }  // namespace

@@ -1,6 +1,9 @@
 // One request at a time: decode it, check it, do it. interpreter.hpp has the idea.
 #include "interpreter.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "check.hpp"
 
 namespace wick::remote {
@@ -13,28 +16,45 @@ constexpr size_t kLongestName = 256;
 constexpr size_t kLongestProgram = 1024;  // in bytes
 constexpr size_t kMostQueuedOperands = 1 << 16;
 
-template <class Work>
-void deferring_errors(const Work& work) {
-  try {
-    work();
-  } catch (const std::exception&) {
-    defer_error(std::current_exception());
-  }
+// Stands for a program that is past the limits, so that the rest of its instruction is still read,
+// and its outputs can be marked as lost.
+const Program& refused_program() {
+  return Program::cached<1>([](Expr x) { return x; });
 }
 
-Reply reply_for(const std::exception& error) {
-  if (dynamic_cast<const IndexError*>(&error) != nullptr) return Reply::index_error;
-  if (dynamic_cast<const ValueError*>(&error) != nullptr) return Reply::value_error;
-  if (dynamic_cast<const OutOfMemoryError*>(&error) != nullptr) return Reply::out_of_memory;
-  return Reply::device_error;
-}
+Failure current_failure() { return Failure::from(std::current_exception()); }
 
 }  // namespace
 
-Interpreter::Interpreter(Host& host, Send send)
-    : host_(host), send_(std::move(send)), tenant_(host) {
-  ignore_errors_of_ended_threads();  // they are the business of the program that runs the server
-}
+// How the wire gives back what an instruction points to: see core/encoding.hpp.
+class Interpreter::InstructionReader {
+ public:
+  InstructionReader(Interpreter& interpreter, Reader& in) : interpreter_(interpreter), in_(in) {}
+
+  int64_t integer() { return in_.integer(); }
+  const char* name() { return interpreter_.keep_name(in_.text()); }
+  const Program* program() {
+    return interpreter_.keep_program(std::as_bytes(std::span(in_.text())));
+  }
+  int scalar() {
+    scalars.push_back(in_.scalar());
+    return static_cast<int>(scalars.size()) - 1;
+  }
+  int slot(int64_t id) {
+    storages.push_back(&interpreter_.find(id));
+    return static_cast<int>(storages.size()) - 1;
+  }
+
+  std::vector<Scalar> scalars;
+  std::vector<const std::shared_ptr<Storage>*> storages;
+
+ private:
+  Interpreter& interpreter_;
+  Reader& in_;
+};
+
+Interpreter::Interpreter(Host& host, Send send, std::function<bool()> is_connected)
+    : host_(host), send_(std::move(send)), tenant_(host, std::move(is_connected)) {}
 
 // With the storages gone first, whatever is still queued is dead work, and is dropped.
 Interpreter::~Interpreter() {
@@ -42,33 +62,31 @@ Interpreter::~Interpreter() {
   tenant_.begin_turn();
   queueing_.reset();
   tenant_.end_turn();
-  try {
-    prepare_to_read();
-  } catch (const std::exception&) {
-    // Nobody is left to hear of it.
-  }
 }
 
 void Interpreter::run(ByteSpan frame) {
-  deferring_errors([&] {
-    for (Reader messages(frame); !messages.empty();) {
-      const Reader message = messages.message();
-      tenant_.begin_turn();
-      deferring_errors([&] { serve(message); });
+  for (Reader messages(frame); !messages.empty() && tenant_.is_connected();) {
+    tenant_.begin_turn();
+    Reader rest = std::exchange(messages, Reader());  // after a bad length, nothing can be read
+    try {
+      const Reader message = rest.message();
+      messages = rest;
+      serve(message);
+    } catch (const std::exception&) {
+      tenant_.failures()->add(current_failure());
     }
-  });
+  }
   tenant_.end_turn();
 }
 
 void Interpreter::serve(Reader message) {
-  switch (const Request request = message.choice(Request::stats, "kind of request")) {
+  switch (const Request request = message.choice(Request::unreported, "kind of request")) {
     case Request::create:
       return create(message);
     case Request::release: {
       const int64_t id = message.integer();
-      const auto entry = storages_.extract(id);
-      if (entry.empty()) fail<ValueError>("there is no storage {} to release.", id);
-      return ledger_.forget(*entry.mapped());
+      if (storages_.erase(id) == 0) fail<ValueError>("there is no storage {} to release.", id);
+      return;
     }
     case Request::write:
       return write(message);
@@ -82,6 +100,9 @@ void Interpreter::serve(Reader message) {
     case Request::empty_cache:
       tenant_.empty_cache();
       return empty_cache(host_.device);
+    case Request::thread:
+      detail::modes.thread = message.integer(1, INT64_MAX, "number of a thread");
+      return;
     default:
       return serve_query(request, message);
   }
@@ -90,24 +111,58 @@ void Interpreter::serve(Reader message) {
 // The client is waiting, so it gets an answer whatever happens.
 void Interpreter::serve_query(Request request, Reader& message) try {
   reply_.start(Reply::ok);
-  if (request == Request::ping) return answer();
-  launch();
-  if (request == Request::stats) {
-    const MemoryStats memory = tenant_.memory_stats();
-    const CompileStats plans = detail::stats_of(*plans_);
-    for (const int64_t figure :
-         {memory.live_bytes, memory.peak_bytes, memory.cached_bytes, memory.system_allocations,
-          plans.launches, plans.plans_made, plans.plans_kept, plans.queued, plans.launched}) {
-      reply_.integer(figure);
+  if (request != Request::ping) launch();
+  switch (request) {
+    case Request::read:
+      return read(message);
+    case Request::synchronize:
+      tenant_.synchronize();
+      tenant_.failures()->report();
+      break;
+    case Request::stats: {
+      const MemoryStats memory = tenant_.memory_stats();
+      const CompileStats plans = detail::stats_of(*plans_);
+      for (const int64_t figure :
+           {memory.live_bytes, memory.peak_bytes, memory.cached_bytes, memory.system_allocations,
+            plans.launches, plans.plans_made, plans.plans_kept, plans.queued, plans.launched}) {
+        reply_.integer(figure);
+      }
+      break;
     }
-    return answer();
+    case Request::opcodes:
+      for (size_t i = 0; i < kOpcodes.size(); ++i) {
+        const auto opcode = static_cast<Opcode>(i);
+        reply_.text(accepts(opcode) ? description_of(opcode) : "");
+      }
+      break;
+    case Request::damage:
+      list_damage();
+      break;
+    case Request::unreported:
+      tenant_.synchronize();
+      for (const Failure& failure : tenant_.failures()->take_unreported()) reply_.failure(failure);
+      break;
+    default:
+      break;
   }
-  synchronize(host_.device);
-  request == Request::read ? read(message) : answer();
-} catch (const std::exception& error) {
-  ledger_.client_was_told();
-  reply_.start(reply_for(error)).text(error.what());
   answer();
+} catch (const std::exception&) {
+  reply_.start(Reply::failed).failure(current_failure());
+  answer();
+}
+
+bool Interpreter::accepts(Opcode opcode) const {
+  return !info(opcode).has(OpcodeInfo::kFused) || (detail::modes.fused && tenant_.accepts(opcode));
+}
+
+void Interpreter::list_damage() {
+  int64_t listed = 0;
+  for (const auto& [id, storage] : storages_) {
+    const Damage damage = tenant_.take_damage(*storage);
+    if (damage.skipped_steps == 0) continue;
+    reply_.integer(id).integer(damage.is_lost ? 1 : 0).integer(damage.skipped_steps);
+    if (++listed == kLongestList) return;
+  }
 }
 
 void Interpreter::answer(ByteSpan data) {
@@ -140,7 +195,6 @@ void Interpreter::require_within_limit(const Storage& storage) const {
 
 View Interpreter::byte_range(int64_t id, int64_t offset, int64_t count) const {
   const std::shared_ptr<Storage>& storage = find(id);
-  require_within_limit(*storage);
   if (offset < 0 || count < 1 || count > storage->bytes() - offset) {
     fail<ValueError>("{} bytes at {} are not within a storage of {}.", count, offset,
                      storage->bytes());
@@ -155,24 +209,28 @@ void Interpreter::write(Reader& message) {
   const ByteSpan data = message.rest();
   const View to = byte_range(id, offset, std::ssize(data));
   if (queueing_ && detail::modes.queue->holds(*to.storage)) launch();
-  ledger_.announce(to);
+  FailureLog& log = *tenant_.failures();
   try {
+    require_within_limit(*to.storage);
     tenant_.upload(to, data.data());
-  } catch (const OutOfMemoryError&) {
-    ledger_.leave_out(*to.storage);
-    throw;
+    log.note_written(*to.storage, {}, /*is_whole=*/std::ssize(data) == to.storage->bytes());
+  } catch (const std::exception&) {
+    const Failure failure = current_failure();
+    log.note_lost(*to.storage, log.add(failure), failure);
   }
-  ledger_.accept(to, /*is_queued=*/false);
 }
 
 void Interpreter::read(Reader& message) {
   const int64_t id = message.integer();
   const int64_t offset = message.integer();
   const View from = byte_range(id, offset, message.integer());
-  ledger_.require_usable(*from.storage);
+  tenant_.synchronize();
+  tenant_.failures()->report(from.storage.get());
+  require_within_limit(*from.storage);
+
   const int64_t count = from.layout.numel();
   Bytes chunk;
-  for (int64_t done = 0; done < count; done += kChunk) {
+  for (int64_t done = 0; done < count && tenant_.is_connected(); done += kChunk) {
     chunk.resize(std::min(kChunk, count - done));
     tenant_.begin_turn();
     tenant_.download(chunk.data(), from.with(from.layout.sliced(0, done, std::ssize(chunk))));
@@ -181,60 +239,50 @@ void Interpreter::read(Reader& message) {
 }
 
 void Interpreter::execute(Reader& message, bool queued) {
-  if (!queued || queued_operands_ > kMostQueuedOperands) launch();
-  const detail::Override<const char*> origin(detail::modes.op, keep_name(message.text()));
-  DecodedInstruction decoded(message, [this](int64_t id) { return find(id); });
-  Instruction& instruction = decoded.instruction;
-  instruction.origin = detail::modes.op;
-  instruction.program = keep_program(message.rest());
-  validate(instruction);
-  for (const Argument& output : instruction.outputs) ledger_.announce(*output.view);
+  // A plan's failures go to one thread, so it may not hold the work of two.
+  if (!queued || queued_operands_ > kMostQueuedOperands || queued_by_ != thread_number()) launch();
+
+  InstructionReader reader(*this, message);
+  const encoding::Task task = encoding::decode(reader);
+  const auto view_for = [&](const encoding::Value& value) {
+    return View{*reader.storages[value.slot], value.dtype, value.layout};
+  };
+  const encoding::Bound bound(task, view_for, reader.scalars);
+  const Instruction& instruction = bound.instruction();
   try {
-    require_inputs_usable(instruction);
+    const ErrorOrigin origin(instruction.origin);
+    if (instruction.program == &refused_program()) {
+      fail<ValueError>("a client may use {} programs, of {} bytes each.", kMostKept,
+                       kLongestProgram);
+    }
+    validate(instruction);
+    if (!accepts(instruction.opcode)) fail<DeviceError>("the server has no kernel for this op.");
     require_affordable(instruction);
-    queued ? enqueue(instruction) : tenant_.run(instruction);
-  } catch (const OutOfMemoryError&) {
-    for (const Argument& output : instruction.outputs) ledger_.leave_out(*output.view->storage);
-    throw;
   } catch (const Error&) {
-    defer_error(std::current_exception());  // a bad value, which leaves the results written
+    if (task.outputs.empty() || !std::ranges::all_of(task.outputs, &encoding::Value::is_view))
+      throw;
+    launch();
+    run_or_skip(instruction, current_failure());
+    return;
   }
-  for (const Argument& output : instruction.outputs) ledger_.accept(*output.view, queued);
+  if (queued) return enqueue(instruction);
+  run_or_skip(instruction);
 }
 
-void Interpreter::enqueue(const Instruction& instruction) try {
+void Interpreter::enqueue(const Instruction& instruction) {
   if (!queueing_) queueing_.emplace(*plans_);
   detail::modes.queue->push(instruction);
   queued_operands_ += instruction.inputs.size() + instruction.outputs.size();
-} catch (const OutOfMemoryError&) {
-  ledger_.end_plan(/*has_failed=*/true);  // the queue was full, and launched itself
-  throw;
+  queued_by_ = thread_number();
 }
 
 void Interpreter::launch() {
-  if (!queueing_) return;
-  bool has_failed = true;
-  deferring_errors([&] {
-    queueing_->finish();
-    has_failed = false;
-  });
-  ledger_.end_plan(has_failed);
+  const detail::Override<int64_t> owner(detail::modes.thread, queued_by_);
   queueing_.reset();
   queued_operands_ = 0;
 }
 
-// A scatter changes only some of its output's elements, so it needs the others as an input would.
-void Interpreter::require_inputs_usable(const Instruction& instruction) const {
-  for (const Argument& input : instruction.inputs) {
-    if (input.view == nullptr || input.view->layout.numel() == 0) continue;
-    ledger_.require_usable(*input.view->storage);
-  }
-  if (instruction.opcode == Opcode::scatter || instruction.opcode == Opcode::scatter_add) {
-    ledger_.require_usable(*instruction.output().storage);
-  }
-}
-
-// Strides of 0 let four bytes pose as 2^48 elements. That would take days to sum, and the two
+// Strides of 0 let four bytes pose as 2^48 elements. That would take days to sum, and the
 // kernels that make packed copies of their operands would make them outside the memory limit.
 void Interpreter::require_affordable(const Instruction& instruction) const {
   for (const auto operands : {instruction.outputs, instruction.inputs}) {
@@ -242,8 +290,7 @@ void Interpreter::require_affordable(const Instruction& instruction) const {
       if (operand.view != nullptr) require_within_limit(*operand.view->storage);
     }
   }
-  const bool is_copied =
-      instruction.opcode == Opcode::matmul || instruction.opcode == Opcode::cross_entropy;
+  const bool is_copied = info(instruction.opcode).has(OpcodeInfo::kPacksInputs);
   for (const Argument& input : instruction.inputs) {
     if (input.view != nullptr &&
         input.view->layout.numel() * (is_copied ? 8 : 1) > host_.memory_limit) {
@@ -265,9 +312,7 @@ const Program* Interpreter::keep_program(ByteSpan bytes) {
   if (const auto found = programs_.find(as_text(bytes)); found != programs_.end()) {
     return &found->second;
   }
-  if (programs_.size() >= kMostKept || bytes.size() > kLongestProgram) {
-    fail<ValueError>("a client may use {} programs, of {} bytes each.", kMostKept, kLongestProgram);
-  }
+  if (programs_.size() >= kMostKept || bytes.size() > kLongestProgram) return &refused_program();
   return &programs_.emplace(as_text(bytes), Reader(bytes).program()).first->second;
 }
 

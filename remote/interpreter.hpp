@@ -1,14 +1,15 @@
 // Interpreter: carries out one client's requests. It knows nothing of sockets.
 //
 // All that a client can name is in this object's table of ids, so clients cannot meet. Nothing
-// runs until `validate` has passed it. A request that fails is skipped, and since the client is
-// far ahead by then, the error is kept for its next read, as `compile` keeps one.
+// runs until `validate` has passed it. The client is far ahead by the time a request fails, so the
+// failure is noted on the storages that it spoils (core/failure.hpp), for a later read to find.
 //
 // Queued instructions go into an ordinary `compile` queue. The client releases an id as soon as
 // its last tensor dies, so the queue sees the same temporaries as it would have seen there, and
 // makes the same plan.
 //
-// It keeps its error and its queue in the thread's modes, so it needs a thread to itself.
+// Its queue is in the thread's modes, and so is the number of the client's thread that it is
+// working for. So it needs a thread to itself.
 #pragma once
 
 #include <map>
@@ -16,7 +17,6 @@
 #include <set>
 #include <wick/compile.hpp>
 
-#include "ledger.hpp"
 #include "tenant.hpp"
 #include "wire.hpp"
 
@@ -25,12 +25,16 @@ namespace wick::remote {
 class Interpreter {
  public:
   using Send = std::function<void(ByteSpan message, ByteSpan data)>;
-  Interpreter(Host& host, Send send);
+
+  // Once `is_connected` gives false, the work that remains is dropped.
+  Interpreter(Host& host, Send send, std::function<bool()> is_connected);
   ~Interpreter();
 
   void run(ByteSpan frame);
 
  private:
+  class InstructionReader;
+
   void serve(Reader message);
   void serve_query(Request request, Reader& message);
   void create(Reader& message);
@@ -39,11 +43,12 @@ class Interpreter {
   void execute(Reader& message, bool queued);
   void enqueue(const Instruction& instruction);
   void launch();
+  void list_damage();
   void answer(ByteSpan data = {});
 
+  bool accepts(Opcode opcode) const;
   const std::shared_ptr<Storage>& find(int64_t id) const;
   View byte_range(int64_t id, int64_t offset, int64_t count) const;
-  void require_inputs_usable(const Instruction& instruction) const;
   void require_within_limit(const Storage& storage) const;
   void require_affordable(const Instruction& instruction) const;
   const char* keep_name(std::string_view name);
@@ -58,9 +63,10 @@ class Interpreter {
   std::shared_ptr<detail::QueuePool> plans_ = detail::make_queue_pool();
   std::optional<detail::Queueing> queueing_;
   size_t queued_operands_ = 0;
-  Ledger ledger_;
+  int64_t queued_by_ = 0;  // the client's thread
   std::unordered_map<int64_t, std::shared_ptr<Storage>> storages_;
   detail::Override<bool> validate_plans_{detail::modes.validate, true};
+  detail::Override<int64_t> clients_thread_{detail::modes.thread, 1};
 };
 
 }  // namespace wick::remote

@@ -23,7 +23,7 @@ remote_dep = declare_dependency(include_directories: [remote_public, '.'],
                                 dependencies: [compile_dep, openssl, threads])
 links += openssl
 parts += static_library('wick-remote',
-  'channel.cpp', 'client.cpp', 'interpreter.cpp', 'ledger.cpp', 'secret.cpp', 'server.cpp',
+  'channel.cpp', 'client.cpp', 'interpreter.cpp', 'secret.cpp', 'server.cpp',
   'tenant.cpp', 'tls.cpp', 'wire.cpp', dependencies: remote_dep)
 
 # The server is made of the parts so far. It runs instructions, so it needs no tensors, tape or ops.

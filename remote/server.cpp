@@ -115,10 +115,11 @@ class Server::Listener {
   void serve(Channel& channel) try {
     if (!channel.wait_until_open()) return;
     {
-      Interpreter interpreter(host_, [&](ByteSpan message, ByteSpan data) {
+      const auto send = [&](ByteSpan message, ByteSpan data) {
         channel.send(message, data);
         channel.flush();
-      });
+      };
+      Interpreter interpreter(host_, send, [&] { return channel.is_open(); });
       for (Bytes frame; channel.receive(frame);) interpreter.run(frame);
     }
     empty_cache(host_.device);

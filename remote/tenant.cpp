@@ -5,9 +5,10 @@
 
 namespace wick::remote {
 
-Tenant::Tenant(Host& host)
+Tenant::Tenant(Host& host, std::function<bool()> is_connected)
     : host_(host),
       device_(backend_for(host.device)),
+      is_connected_(std::move(is_connected)),
       turn_(host.turn, std::defer_lock),
       cache_(fmt::format("the server, with a limit of {} MiB,", host.memory_limit >> 20),
              {[this](int64_t bytes) { return take_block(bytes); },
@@ -31,6 +32,17 @@ std::byte* Tenant::allocate(int64_t bytes) {
     for (Tenant* tenant : host_.tenants) tenant->empty_cache();
   }
   return cache_.allocate(bytes);
+}
+
+Doubt Tenant::run(const Instruction& instruction) {
+  if (!is_connected()) fail<DeviceError>("the client has gone.");
+  return device_.run(instruction);
+}
+
+std::unique_ptr<Executable> Tenant::prepare(std::span<const Instruction> instructions,
+                                            std::span<Storage* const> moving) {
+  return host_.device.is_cpu() ? Backend::prepare(instructions, moving)
+                               : device_.prepare(instructions, moving);
 }
 
 std::byte* Tenant::take_block(int64_t bytes) {
@@ -67,7 +79,7 @@ void Tenant::end_turn() {
   try {
     device_.synchronize();
   } catch (const Error&) {
-    defer_error(std::current_exception());
+    failures()->add(Failure::from(std::current_exception()));
   }
   turn_.unlock();
 }

@@ -31,7 +31,7 @@ struct Host {
 
 class Tenant final : public Backend {
  public:
-  explicit Tenant(Host& host);
+  Tenant(Host& host, std::function<bool()> is_connected);
   ~Tenant() override;
 
   std::byte* allocate(int64_t bytes) override;
@@ -44,11 +44,18 @@ class Tenant final : public Backend {
 
   void upload(const View& to, const void* from) override { device_.upload(to, from); }
   void download(void* to, const View& from) override { device_.download(to, from); }
-  void run(const Instruction& instruction) override { device_.run(instruction); }
   void synchronize() override { device_.synchronize(); }
+  bool accepts(Opcode fused) const override { return device_.accepts(fused); }
 
-  // A GPU reports a Fault to whoever waits for it next. So tenants use it in turns, and each
-  // collects its own Faults before it lets go. The CPU needs none of this.
+  // A plan on the CPU may run for minutes, so it comes back through `run` for each instruction,
+  // which throws once the client has gone.
+  Doubt run(const Instruction& instruction) override;
+  std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
+                                      std::span<Storage* const> moving) override;
+  bool is_connected() const { return is_connected_(); }
+
+  // Work that is queued on a GPU cannot be taken back. So tenants use it in turns, and each waits
+  // for its own work before it lets go: none can then build up a backlog. The CPU needs no turns.
   void begin_turn();
   void end_turn();
 
@@ -58,6 +65,7 @@ class Tenant final : public Backend {
 
   Host& host_;
   Backend& device_;
+  std::function<bool()> is_connected_;
   std::unique_lock<std::mutex> turn_;
   std::unordered_map<std::byte*, std::shared_ptr<Storage>> blocks_;  // under the cache's lock
   CachingAllocator cache_;

@@ -10,32 +10,11 @@ namespace wick::remote {
 
 namespace {
 
-constexpr int64_t kView = 4;  // an operand starts with this, or with the Kind of a scalar
-constexpr int64_t kMostOperands = 8192;
-
 template <class T>
 T read_raw(Reader& in) {
   T value;
   std::memcpy(&value, in.take(sizeof(T)).data(), sizeof(T));
   return value;
-}
-
-std::variant<View, Scalar> read_operand(Reader& in, const DecodedInstruction::FindStorage& find) {
-  const int64_t tag = in.integer(0, kView, "kind of operand");
-  if (tag == kView) {
-    View view{find(in.integer()), in.choice(DType::complex128, "dtype"), {}};
-    view.layout.offset = in.integer();
-    for (int64_t rank = in.integer(0, kMaxRank, "rank"); rank > 0; --rank) {
-      view.layout.shape.push_back(in.integer());
-      view.layout.strides.push_back(in.integer());
-    }
-    return view;
-  }
-  const auto kind = static_cast<Kind>(tag);
-  if (kind == Kind::boolean) return Scalar(in.integer() != 0);
-  if (kind == Kind::integer) return Scalar(in.integer());
-  const double real = in.real();
-  return kind == Kind::floating ? Scalar(real) : Scalar(std::complex(real, in.real()));
 }
 
 }  // namespace
@@ -97,15 +76,65 @@ ByteSpan Reader::take(size_t count) {
   return taken;
 }
 
-void Writer::program(const Program& value) {
-  integer(std::ssize(value.steps()));
-  for (const Step& step : value.steps()) {
-    integer(static_cast<int64_t>(step.op));
-    for (int i = 0; i < info(step.op).arity; ++i) integer(step.args[i]);
-    if (step.op == ScalarOp::constant) real(step.constant);
+Writer& Writer::failure(const Failure& value) {
+  return integer(static_cast<int64_t>(value.type)).text(value.message);
+}
+
+Failure Reader::failure() {
+  return {choice(Failure::Type::out_of_memory, "type of error"), std::string(text())};
+}
+
+// How the wire writes what an instruction points to: see core/encoding.hpp.
+class Writer::InstructionWriter {
+ public:
+  InstructionWriter(Writer& out, const std::function<int64_t(Storage&)>& id_of)
+      : out_(out), id_of_(id_of) {}
+
+  void integer(int64_t value) { out_.integer(value); }
+  void name(const char* text) { out_.text(text != nullptr ? text : ""); }
+  std::pair<int64_t, int64_t> locate(const View& view) {
+    return {id_of_(*view.storage), view.layout.offset};
   }
-  integer(std::ssize(value.outputs()));
-  for (const int output : value.outputs()) integer(output);
+
+  void scalar(const Scalar& value) {
+    integer(static_cast<int64_t>(value.kind()));
+    value.is_integral() ? out_.integer(value.integer()) : out_.real(value.real());
+    if (value.kind() == Kind::complex) out_.real(value.imag());
+  }
+
+  // As a text, so that the server can look its bytes up among the programs that it has seen.
+  void program(const Program* value) {
+    if (value == nullptr) return name(nullptr);
+    Writer body;
+    body.bytes_.reserve(4 * value->steps().size() + 32);
+    body.integer(std::ssize(value->steps()));
+    for (const Step& step : value->steps()) {
+      body.integer(static_cast<int64_t>(step.op));
+      for (int i = 0; i < info(step.op).arity; ++i) body.integer(step.args[i]);
+      if (step.op == ScalarOp::constant) body.real(step.constant);
+    }
+    body.integer(std::ssize(value->outputs()));
+    for (const int output : value->outputs()) body.integer(output);
+    out_.text(as_text(body.bytes_));
+  }
+
+ private:
+  Writer& out_;
+  const std::function<int64_t(Storage&)>& id_of_;
+};
+
+Writer& Writer::instruction(const Instruction& in, const std::function<int64_t(Storage&)>& id_of) {
+  InstructionWriter writer(*this, id_of);
+  encoding::encode(in, writer);
+  return *this;
+}
+
+Scalar Reader::scalar() {
+  const Kind kind = choice(Kind::complex, "kind of scalar");
+  if (kind == Kind::boolean) return integer() != 0;
+  if (kind == Kind::integer) return integer();
+  const double part = real();
+  return kind == Kind::floating ? Scalar(part) : Scalar(std::complex(part, real()));
 }
 
 Program Reader::program() {
@@ -121,50 +150,6 @@ Program Reader::program() {
   std::vector<int> outputs(integer(1, Program::kMaxOutputs, "count of results"));
   for (int& output : outputs) output = step_number();
   return {std::move(steps), std::move(outputs)};
-}
-
-void Writer::scalar(const Scalar& value) {
-  integer(static_cast<int64_t>(value.kind()));
-  value.is_integral() ? integer(value.integer()) : real(value.real());
-  if (value.kind() == Kind::complex) real(value.imag());
-}
-
-Writer& Writer::instruction(const Instruction& in, const std::function<int64_t(Storage&)>& id_of) {
-  text(in.origin != nullptr ? in.origin : "");
-  integer(static_cast<int64_t>(in.opcode)).integer(static_cast<int64_t>(in.compute));
-  integer(in.tf32 ? 1 : 0).integer(std::ssize(in.outputs)).integer(std::ssize(in.inputs));
-  for (const auto arguments : {in.outputs, in.inputs}) {
-    for (const Argument& argument : arguments) {
-      if (argument.view == nullptr) {
-        scalar(*argument.scalar);
-        continue;
-      }
-      const auto& [storage, dtype, layout] = *argument.view;
-      integer(kView).integer(id_of(*storage)).integer(static_cast<int64_t>(dtype));
-      integer(layout.offset).integer(layout.rank());
-      for (int64_t d = 0; d < layout.rank(); ++d)
-        integer(layout.shape[d]).integer(layout.strides[d]);
-    }
-  }
-  if (in.program != nullptr) program(*in.program);
-  return *this;
-}
-
-DecodedInstruction::DecodedInstruction(Reader& in, const FindStorage& find) {
-  instruction.opcode = in.choice(static_cast<Opcode>(kOpcodeCount - 1), "opcode");
-  instruction.compute = in.choice(DType::complex128, "dtype");
-  instruction.tf32 = in.integer() != 0;
-  const int64_t outputs = in.integer(0, kMostOperands, "count of outputs");
-  const int64_t inputs = in.integer(0, kMostOperands, "count of inputs");
-
-  operands.reserve(outputs + inputs);  // so that they stay where the arguments point
-  arguments.reserve(outputs + inputs);
-  for (int64_t i = 0; i < outputs + inputs; ++i) {
-    std::visit([this](const auto& operand) { arguments.emplace_back(operand); },
-               operands.emplace_back(read_operand(in, find)));
-  }
-  instruction.outputs = std::span(arguments).first(outputs);
-  instruction.inputs = std::span(arguments).last(inputs);
 }
 
 }  // namespace wick::remote

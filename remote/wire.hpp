@@ -12,16 +12,16 @@
 #include <bit>
 #include <functional>
 #include <string_view>
-#include <variant>
 #include <vector>
 
-#include "instruction.hpp"
+#include "encoding.hpp"
+#include "failure.hpp"
 
 namespace wick::remote {
 
 static_assert(std::endian::native == std::endian::little, "elements travel as they lie in memory");
 
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 inline constexpr size_t kLengthBytes = 4;
 inline constexpr size_t kMaxFrame = 1 << 20;
 inline constexpr int64_t kChunk = 256 << 10;  // a large copy goes in pieces of this size
@@ -35,15 +35,25 @@ enum class Request : std::uint8_t {
   launch,
   reset_peak_memory,
   empty_cache,
+  thread,  // the number of the client's thread that makes the requests from here on
   // Only these are answered.
   read,  // id, offset, bytes
   synchronize,
   ping,
   stats,
+  opcodes,     // for each: its description if the server accepts it, or else an empty text
+  damage,      // for each storage that has missed a step: its id, whether it is lost, how many
+  unreported,  // the failures that no thread has been told of
 };
 
-// After `ok` comes what was asked for, and after the others the text of an error.
-enum class Reply : std::uint8_t { ok, device_error, value_error, index_error, out_of_memory };
+enum class Reply : std::uint8_t { ok, failed };  // then what was asked for, or a Failure
+
+// Two builds mean the same by an opcode if they agree on its number and on this.
+inline std::string description_of(Opcode opcode) {
+  return std::string(info(opcode).name) + ": " + info(opcode).operands;
+}
+
+inline constexpr int64_t kLongestList = 1 << 15;  // of damaged storages, in one answer
 
 using Bytes = std::vector<std::byte>;
 using ByteSpan = std::span<const std::byte>;
@@ -59,15 +69,16 @@ class Writer {
   Writer& integer(int64_t value);
   Writer& real(double value);
   Writer& text(std::string_view value);
+  Writer& failure(const Failure& value);
   Writer& instruction(const Instruction& in, const std::function<int64_t(Storage&)>& id_of);
 
   // The message so far. Its length counts `data` more bytes, which the caller sends after it.
   ByteSpan finish(size_t data = 0);
 
  private:
+  class InstructionWriter;
+
   void append(ByteSpan bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); }
-  void scalar(const Scalar& value);
-  void program(const Program& value);
 
   Bytes bytes_;
 };
@@ -89,22 +100,12 @@ class Reader {
   }
   double real();
   std::string_view text();
+  Failure failure();
+  Scalar scalar();
   Program program();
 
  private:
   ByteSpan rest_;
-};
-
-// An instruction as it was sent, with the operands that it points to. It is yet to be validated.
-struct DecodedInstruction {
-  using FindStorage = std::function<std::shared_ptr<Storage>(int64_t id)>;
-  DecodedInstruction(Reader& in, const FindStorage& find);
-  DecodedInstruction(const DecodedInstruction&) = delete;
-  DecodedInstruction& operator=(const DecodedInstruction&) = delete;
-
-  Instruction instruction;  // but for its origin and program, which must outlive a plan
-  std::vector<std::variant<View, Scalar>> operands;
-  std::vector<Argument> arguments;
 };
 
 inline std::string_view as_text(ByteSpan bytes) {

@@ -1,7 +1,6 @@
 // Whatever the host does between or during calls, compiled and eager runs must agree.
 #include <random>
 #include <sstream>
-#include <thread>
 
 #include "testing.hpp"
 
@@ -179,27 +178,6 @@ TEST_CASE("an exception leaves what eager mode would have left") {
   });
   for (int i = 0; i < 2; ++i) CHECK_THROWS_AS(fails(), ShapeError);
   CHECK_THAT(x, Equals({2, 2}));
-}
-
-TEST_CASE("a bad label adds nothing, and is thrown at the next read") {
-  const auto loss_of = compile([](const Tensor& labels) {
-    return nn::cross_entropy(zeros({2, 2}), labels, {.reduction = nn::Reduction::sum}) + 1;
-  });
-  const Tensor loss = loss_of(tensor({0, 5}));
-  CHECK_THROWS_WITH(loss.item<float>(), Mentions("cross_entropy", "label 5"));
-  CHECK_THAT(loss, AllClose(1 + std::log(2.0)));
-}
-
-TEST_CASE("a bad label outlives a thread that ends without a read") {
-  Tensor loss;
-  std::thread([&, device = current_device()] {
-    const DeviceGuard guard(device);
-    loss = compile([](const Tensor& labels) {
-      return nn::cross_entropy(zeros({2, 2}), labels, {.reduction = nn::Reduction::sum});
-    })(tensor({0, 5}));
-  }).join();
-  CHECK_THROWS_WITH(loss.item<float>(), Mentions("cross_entropy", "label 5"));
-  CHECK_THAT(loss, AllClose(std::log(2.0)));
 }
 
 TEST_CASE("calls nest, and one may outlive another") {

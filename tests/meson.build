@@ -52,7 +52,9 @@ device_suites = [
   'compile',
   'dataset',
   'derivatives',
+  'failure',
   'files',
+  'fused',
   'layers',
   'nn',
   'numbers',
@@ -90,6 +92,16 @@ foreach device : ['cpu', 'cuda']
          env: env_of[device], depends: emulator, suite: suites_of[device], timeout: 600,
          is_parallel: is_emulated and device == 'cuda')
   endforeach
+endforeach
+
+# Only a whole program can show what is printed when it ends.
+prints = find_program('prints')
+unread_error = ['never saw this error: cross_entropy: label 3',
+                executable('wick-unread-error', 'unread_error.cpp', dependencies: wick_dep,
+                           override_options: quick_build)]
+foreach device : ['cpu', 'cuda']
+  test('unread error', launcher[device], args: [prints.full_path(), unread_error],
+       env: env_of[device], depends: emulator, suite: suites_of[device])
 endforeach
 
 # The tests of threads are a program apart, so that .ci/race need not build the others.
@@ -169,13 +181,15 @@ if has_remote
          args: [wick_server, wick_tests, '--filenames-as-tags', filter],
          suite: 'remote', timeout: 600, is_parallel: false)
   endforeach
-  foreach suite : has_gpu or is_emulated ? ['optim', 'tensor'] : []
+  foreach suite : has_gpu or is_emulated ? ['failure', 'optim', 'tensor'] : []
     test(suite + ' through a server', launcher['cuda'],
          args: [files('with_server'), wick_server, wick_tests, '--filenames-as-tags',
                 '[#' + suite + '_test]~[gpu]'],
          env: env_of['cuda'] + {'WICK_SERVER_DEVICE': 'cuda'}, depends: emulator,
          suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated)
   endforeach
+  test('unread error', find_program('with_server'),
+       args: [wick_server, prints.full_path(), unread_error], suite: 'remote')
   test('threads', find_program('with_server'), args: [wick_server, thread_tests, '[remote]'],
        suite: 'remote', timeout: 600, is_parallel: false)
   remote_tests = executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',

@@ -6,9 +6,11 @@
 #include <asio/write.hpp>
 
 #include "channel.hpp"
+#include "interpreter.hpp"
 #include "serving.hpp"
 
 using namespace wick::remote;
+using encoding::kDigit;
 
 namespace {
 
@@ -27,9 +29,10 @@ class Rogue {
     send(message.finish());
   }
 
-  // Runs `iota` on a view, given as its id, dtype, offset, rank, and each size and stride.
-  void fill(const std::vector<int64_t>& view) {
-    std::vector<int64_t> fields{0, static_cast<int64_t>(Opcode::iota), 0, 0, 1, 0, 4};
+  // Runs `iota` on a view, given as its id, offset, dtype and rank, and each size and stride.
+  void fill(const std::vector<int64_t>& view, Opcode opcode = Opcode::iota) {
+    std::vector<int64_t> fields{static_cast<int64_t>(opcode) * kDigit * kDigit,
+                                encoding::kMostOperands + 1, 0, 0};
     fields.insert(fields.end(), view.begin(), view.end());
     send(Request::run, fields);
   }
@@ -44,7 +47,7 @@ class Rogue {
     Bytes frame;
     REQUIRE(channel_.receive(frame));
     Reader reply = Reader(frame).message();
-    return std::string(reply.integer() == 0 ? "ok" : reply.text());
+    return reply.integer() == 0 ? "ok" : reply.failure().message;
   }
 
  private:
@@ -86,7 +89,9 @@ class Log {
   std::string text_;
 };
 
-constexpr auto kInt64 = static_cast<int64_t>(DType::int64);
+constexpr int64_t int64s(int64_t rank) {
+  return rank * kDigit + static_cast<int64_t>(DType::int64);
+}
 
 bool works(const Server& server) {
   return ones({2}, {.device = connect_to(server.address())}).sum().item<float>() == 2;
@@ -107,7 +112,7 @@ TEST_CASE("a bad request is an error for that client alone, which can go on") {
   const Server server = serve();
   Rogue client(server);
   client.send(Request::create, {1, 32});
-  client.fill({1, kInt64, 0, 1, 4, 1});
+  client.fill({1, 0, int64s(1), 4, 1});
   REQUIRE(client.verdict() == "ok");
 
   const auto refusal = [&](const std::vector<int64_t>& view) {
@@ -115,14 +120,16 @@ TEST_CASE("a bad request is an error for that client alone, which can go on") {
     return client.verdict();
   };
   constexpr int64_t kHuge = int64_t{1} << 62;
-  CHECK_THAT(refusal({1, 99, 0, 1, 4, 1}), Mentions("99 as the dtype"));
-  CHECK_THAT(refusal({1, kInt64, 0, 9}), Mentions("9 as the rank"));
-  CHECK_THAT(refusal({1, kInt64, 0, 2, kHuge, 4, 4, 1}), Mentions("past the limit"));
-  CHECK_THAT(refusal({1, kInt64, 0, 1, -4, 1}), Mentions("negative"));
-  CHECK_THAT(refusal({1, kInt64, 0, 1, 5, 1}), Mentions("outside its storage"));
-  CHECK_THAT(refusal({1, kInt64, -1, 1, 4, 1}), Mentions("outside its storage"));
-  CHECK_THAT(refusal({1, kInt64, 0, 1, 5, kHuge}), Mentions("outside its storage"));
-  CHECK_THAT(refusal({1, kInt64, 0, 1, 4}), Mentions("cut off"));
+  CHECK_THAT(refusal({1, 0, kDigit + 15, 4, 1}), Mentions("15 as the dtype"));
+  client.fill({1, 0, int64s(1), 4, 1}, static_cast<Opcode>(200));
+  CHECK_THAT(client.verdict(), Mentions("200 as the opcode"));
+  CHECK_THAT(refusal({1, 0, int64s(9)}), Mentions("9 as the rank"));
+  CHECK_THAT(refusal({1, 0, int64s(2), kHuge, 4, 4, 1}), Mentions("past the limit"));
+  CHECK_THAT(refusal({1, 0, int64s(1), -4, 1}), Mentions("negative"));
+  CHECK_THAT(refusal({1, 0, int64s(1), 5, 1}), Mentions("outside its storage"));
+  CHECK_THAT(refusal({1, -1, int64s(1), 4, 1}), Mentions("outside its storage"));
+  CHECK_THAT(refusal({1, 0, int64s(1), 5, kHuge}), Mentions("outside its storage"));
+  CHECK_THAT(refusal({1, 0, int64s(1), 4}), Mentions("cut off"));
 
   client.send(Request::read, {1, 30, 3});
   CHECK_THAT(client.answer(), Mentions("not within"));
@@ -137,10 +144,32 @@ TEST_CASE("a bad request is an error for that client alone, which can go on") {
   stranger.send(Request::read, {1, 0, 8});
   CHECK_THAT(stranger.answer(), Mentions("no storage 1"));
 
-  CHECK(refusal({1, kInt64, 0, 1, 4, 1}) == "ok");
+  CHECK(refusal({1, 0, int64s(1), 4, 1}) == "ok");
   client.send(Request::release, {1});
-  CHECK_THAT(refusal({1, kInt64, 0, 1, 4, 1}), Mentions("no storage 1"));
+  CHECK_THAT(refusal({1, 0, int64s(1), 4, 1}), Mentions("no storage 1"));
   CHECK(works(server));
+}
+
+TEST_CASE("a fused op that a server declines runs there as its definition") {
+  asio::io_context io;
+  tcp::acceptor acceptor(io, resolve("127.0.0.1:0").begin()->endpoint());
+  const std::string address = address_of(acceptor.local_endpoint());
+  const std::jthread server([&] {
+    detail::modes.fused = false;  // so it lists no fused opcode, and refuses any that it is sent
+    Host host{.device = Device::cpu(), .memory_limit = 1 << 20};
+    Channel channel(acceptor.accept(), kSecret, 10);
+    const auto send = [&](ByteSpan message, ByteSpan data) { channel.send(message, data); };
+    Interpreter interpreter(host, send, [&] { return channel.is_open(); });
+    for (Bytes frame; channel.wait_until_open() && channel.receive(frame);) interpreter.run(frame);
+  });
+  const Device far = connect_to(address);
+  const Tensor x = zeros({1, 4}, {.device = far, .requires_grad = true});
+  const Tensor loss = nn::cross_entropy(x, tensor({2}, far));
+  loss.backward();
+  CHECK_THAT(loss, AllClose(std::log(4.0)));
+  CHECK_THAT(x.grad(), AllClose({{0.25, 0.25, -0.75, 0.25}}));
+  CHECK_THAT(x.softmax(1), AllClose({{0.25, 0.25, 0.25, 0.25}}));
+  disconnect(far);
 }
 
 TEST_CASE("a broadcast cannot be used to get round the memory limit") {
@@ -166,9 +195,9 @@ TEST_CASE("a peer that is silent, or speaks something else, is dropped") {
     asio::write(peer.stream.next_layer(), asio::buffer("GET / HTTP/1.1\r\n\r\n"));
     reason = "not Wick";
   }
-  SECTION("another version") {
-    peer.greet(kVersion + 1);
-    reason = "version 2";
+  SECTION("the version of Wick 0.1.0") {
+    peer.greet(1);
+    reason = "it speaks version 1 of the protocol, and this build version 2";
   }
   SECTION("a frame past the limit") {
     peer.greet();

@@ -248,15 +248,40 @@ TEST_CASE("a tensor that was only partly computed stays lost until all of it is 
   CHECK(x.mean().item<float>() == 2);
 }
 
-TEST_CASE("an error of the program that runs a server is not given to a client") {
-  const remote::Server server = serve();
-  std::thread(compile([] { return nn::cross_entropy(zeros({1, 3}), tensor({7})); })).join();
-  // `memory_stats` is a round trip that is not a read of this thread's.
+TEST_CASE("after Adam's state did not fit, the same step can be tried again") {
+  constexpr int64_t kSize = 40'000;  // six of these fit
+  const remote::Server server = serve({.memory_limit = 1 << 20});
+  const DeviceGuard guard(connect_to(server.address()));
+  const Tensor weight = ones({kSize}).requires_grad_();
+  optim::Adam adam({weight}, {.lr = 0.1});
+  std::function<void()> step = [&] {
+    adam.zero_grad();
+    weight.sum().backward();
+    adam.step();
+  };
+  if (GENERATE(false, true)) step = compile(step);
+
+  Tensor hog = ones({3 * kSize});
+  for (int i = 0; i < 3; ++i) step();
+  CHECK_THROWS_AS(synchronize(), OutOfMemoryError);
+  hog = Tensor();
+  step();
+  CHECK_THAT(weight.cpu(), AllClose(full({kSize}, 0.9).cpu()));
+  CHECK(adam.state_dict()["0.step"].item<int64_t>() == 1);
+}
+
+TEST_CASE("the work of a client that has gone is dropped") {
+  const remote::Server server = serve({.memory_limit = int64_t{1} << 44});
   const Device far = connect_to(server.address());
-  CHECK(memory_stats(far).live_bytes == 0);
+  const Tensor x = ones({1}, {DType::int8, far}).expand({1 << 30});
+  const Tensor total = zeros({}, {DType::int64, far});
+  std::function<void()> minutes_of_work = [&] {
+    for (int i = 0; i < 1000; ++i) total += x.sum();
+  };
+  if (GENERATE(false, true)) minutes_of_work = compile(minutes_of_work);
+  minutes_of_work();
   remote::disconnect(far);
-  REQUIRE(eventually([&] { return is_empty(server); }));
-  CHECK_THROWS_WITH(synchronize(), Mentions("label 7"));
+  CHECK(eventually([&] { return is_empty(server); }));
 }
 
 TEST_CASE("freed memory serves other clients, and does not pile up in the process") {

@@ -29,11 +29,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 ROOT = Path(__file__).resolve().parents[2]
-PATCHED_FOLDERS = ("core", "tensor", "autograd", "ops")
+PATCHED_FOLDERS = ("core", "cpu", "tensor", "autograd", "ops")
 
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\S*).*\n(?P<code>(?:.*\n)*?) *```", re.M)
 LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +|\b(?:src|href)=\")([^)\s\"#]+)", re.M)
-QUOTATION = re.compile(r"// From (\S+\.(?:cpp|hpp|cuh))\n")
+QUOTATION = re.compile(r"// From (\S+\.(?:cpp|hpp|cuh|inc))\n")
 PATCH = re.compile(r"# (\S+)\n")
 
 # What cannot stand inside a function, or may be wanted by a later block. It starts in the first

@@ -19,7 +19,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   Host host{.device = Device::cpu(), .memory_limit = 32 << 10};
   {
     int answers = 0;
-    Interpreter interpreter(host, [&](ByteSpan /*message*/, ByteSpan /*data*/) { ++answers; });
+    Interpreter interpreter(
+        host, [&](ByteSpan /*message*/, ByteSpan /*data*/) { ++answers; }, [] { return true; });
     interpreter.run(std::as_bytes(std::span(bytes, size)));
     answers = 0;
     interpreter.run(Writer().start(Request::synchronize).finish());

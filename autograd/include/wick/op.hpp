@@ -109,7 +109,7 @@ class Op {
       : name_(name), outermost_(detail::modes.op == nullptr) {
     if (outermost_) (detail::require_this_library(detail::tensor_in(inputs)), ...);
     if (is_watched()) watch({detail::tensor_in(inputs)...});
-    if (outermost_) detail::modes.op = name;
+    if (outermost_) detail::modes.begin_op(name);
   }
   Op(const char* name, const std::vector<Tensor>& inputs);
   ~Op() {

@@ -49,7 +49,7 @@ std::ostream& operator<<(std::ostream& out, Device device);
 Device current_device();
 void set_current_device(Device device);
 
-// Waits for all queued work, and throws any error that the work ran into.
+// Waits for all queued work, and throws any error that this thread's work ran into.
 void synchronize(Device device = current_device());
 
 // How many threads a CPU op may use, for the whole process.

@@ -6,8 +6,9 @@
 //   (in module 2 (Linear))
 //
 // Errors of shape, dtype and device are thrown at the call, before anything is changed.
-// One that depends on values, such as a bad label, is thrown at the call on the CPU. Where
-// work is queued (on CUDA, on a remote device and under `compile`) it is thrown at the next read.
+// One that depends on values, such as a bad label, is thrown on the CPU at the call, or at the end
+// of the compiled function. On CUDA and on a remote device it is thrown at the thread's next read,
+// or at any thread's read of what the failed work wrote (core/failure.hpp).
 #pragma once
 
 #include <stdexcept>

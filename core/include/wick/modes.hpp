@@ -29,12 +29,20 @@ struct Modes {
   bool anomaly = false;
   bool backward = false;  // the op in progress is a derivative rule
   bool validate = false;  // check each instruction before it runs; the tests turn this on
+  bool fused = true;      // use fused kernels; the tests turn this off to run plain definitions
   Device device;
+  std::int64_t thread = 0;              // see `thread_number`
+  std::uint64_t op_call = 0;            // see Storage::was_made_by_this_op
   const char* op = nullptr;             // the outermost op in progress, for error messages
   const ModuleScope* module = nullptr;  // the innermost module in progress
   Trace* trace = nullptr;
   Queue* queue = nullptr;            // set under `compile`
   OffTapeWatch* off_tape = nullptr;  // set while the code of a `custom_function` runs
+
+  void begin_op(const char* name) {
+    op = name;
+    op_call = 0;
+  }
 };
 
 // constinit tells the compiler that reading this needs no "is it initialised yet?" call.

@@ -19,8 +19,9 @@ namespace wick::detail {
 // These are not members of Optimizer, where they would hide a subclass's use of the same names.
 struct OptimizerEntry {
   Parameter parameter;
-  int64_t steps = 0;
-  std::vector<Tensor> state{};  // made at the first step
+  // Mutable, since even to look at these may bring to light that the last steps were skipped.
+  mutable int64_t steps = 0;
+  mutable std::vector<Tensor> state{};  // made at the first step
 };
 
 struct OptimizerGroup {
@@ -45,7 +46,10 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   void zero_grad() const;  // makes each grad() undefined
-  void step();             // leaves alone the parameters that are frozen or have no gradient
+
+  // Leaves alone the parameters that are frozen or have no gradient. If a gradient was never
+  // computed, or there is no memory for the state, no parameter moves and the step does not count.
+  void step();
 
   std::vector<Parameter> parameters() const;
 

@@ -1,0 +1,131 @@
+// Failures that come late, and how they travel with the storage that they spoiled.
+//
+// In eager mode on the CPU, an op that fails throws, and the rest of the program never happens.
+// Under `compile`, on a remote device or on a GPU, the program is far ahead by then:
+//
+//   loss = cross_entropy(logits, labels);     fails: a label is out of range
+//   loss.backward();                          was asked for already,
+//   adam.step();                              and so was this
+//
+// So the failure is noted on the storages, and spreads from inputs to outputs:
+//
+//   lost        Its values were never computed, like the loss and the gradients above. Every read
+//               throws, on any thread, until one write replaces all of it.
+//   in doubt    Its values are numbers, but depend on work that has failed, or may yet. The weights
+//               are in doubt, since their update was skipped. So is all that a GPU computes after a
+//               check whose verdict is not in. A read throws until the failure has been reported.
+//
+// Work with a lost input is skipped, and so is work with an input in doubt once its failure is
+// known. Training therefore stands still from the bad step until the program has seen the error,
+// as it would have in eager mode. The thread that asked for the failed work also gets the error at
+// its next read of anything on that device. An error that nobody reads is printed at exit.
+//
+// Read next: `run_or_skip` in backend.cpp.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace wick {
+
+class Storage;
+
+// An exception as plain data, which any thread may throw again, and which can cross the wire.
+struct Failure {
+  enum class Type : std::uint8_t { device, value, index, out_of_memory };
+
+  static Failure from(const std::exception_ptr& error);
+  [[noreturn]] void raise() const;
+  void print_as_unread() const;  // to the standard error
+
+  Type type;
+  std::string message;
+};
+
+// Which failures a storage's values may depend on. Failures and unfinished checks are numbered as
+// they come, and a doubt covers those of some threads, up to some number. Two words are then enough
+// however many there are, and the doubt of a result is the union of its inputs'.
+struct Doubt {
+  explicit operator bool() const { return threads != 0; }
+  void operator|=(const Doubt& other) {
+    threads |= other.threads;
+    newest = std::max(newest, other.newest);
+  }
+
+  std::uint64_t threads = 0;  // bit `thread_number() % 64` for each
+  std::int64_t newest = 0;
+};
+
+// What an optimizer has to know of its tensors, to go on after steps that were skipped.
+struct Damage {
+  bool is_lost = false;
+  std::int64_t skipped_steps = 0;  // `depend` instructions, with this storage among their outputs
+};
+
+// What a storage carries while any of this is so. Nearly all carry nothing.
+struct Condition {
+  std::optional<Failure> loss;
+  Doubt doubt;
+  std::int64_t skipped_steps = 0;
+};
+
+// 1, 2, 3, ... for the threads of this process. A server takes on the numbers of its client's.
+std::int64_t thread_number();
+
+// One backend's failures that have not been reported. It also guards the conditions of its
+// storages.
+class FailureLog {
+ public:
+  // ---- Work ----
+
+  // Why no work may read `storage` now, if anything. Its doubt is added to `doubt`.
+  std::optional<Failure> obstacle(Storage& storage, Doubt& doubt);
+
+  Doubt add(const Failure& failure);  // of work that this thread asked for
+
+  void note_written(Storage& storage, Doubt doubt, bool is_whole);
+  void note_lost(Storage& storage, Doubt doubt, const Failure& cause);
+  void note_skipped_step(Storage& storage);
+  Damage take_damage(Storage& storage);  // the count starts again from 0
+
+  // ---- A device that finds faults late opens a check, and closes it when it has the verdict ----
+
+  Doubt open_check();
+  void close_check(Doubt check, std::int64_t thread, const std::optional<Failure>& fault);
+
+  // ---- Reports ----
+
+  // Throws if this thread has a failure that is not reported, or if `storage` cannot be read.
+  void report(Storage* storage = nullptr);
+
+  std::vector<Failure> take_unreported();  // of all threads
+
+ private:
+  // Each thread's first failure. Those that follow it are most often its consequences.
+  struct Entry {
+    std::int64_t thread;
+    std::int64_t number;
+    Failure failure;
+
+    bool is_covered_by(const Doubt& doubt) const;
+  };
+
+  // These are called with the mutex held.
+  void insert(const Entry& entry);
+  const Condition& refreshed_condition(Storage& storage);
+
+  std::mutex mutex_;
+  std::vector<Entry> unreported_;
+  std::atomic<bool> has_unreported_ = false;  // lets a read find that all is well without the mutex
+  std::int64_t last_number_ = 0;
+  std::int64_t open_checks_ = 0;
+  std::int64_t oldest_open_ = 0;  // no check with a lower number is open
+};
+
+}  // namespace wick

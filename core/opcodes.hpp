@@ -1,0 +1,63 @@
+// Opcode: what an instruction does. The table in opcodes.inc has a row for each.
+//
+// That file is included twice, with two meanings for WICK_OPCODE: once to make the enum, and once
+// to make an array of the rest of each row. So the two cannot disagree. The validator, the printer,
+// `compile` and the remote protocol all look opcodes up here.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace wick {
+
+enum class Opcode : std::uint8_t {
+#define WICK_OPCODE(name, operands, check, traits) name,
+#include "opcodes.inc"
+#undef WICK_OPCODE
+};
+
+struct OpcodeInfo {
+  // Which of the checks in validate.cpp applies.
+  enum class Check : std::uint8_t {
+    operands,
+    elementwise,
+    foreach,
+    reduction,
+    matmul,
+    range,
+    depend
+  };
+
+  enum Trait : std::uint8_t {
+    kNone = 0,
+    kFused = 1,         // a backend may decline it: see Backend::accepts
+    kMayFault = 2,      // it may find a bad value, so it runs even if nobody wants its results
+    kByRows = 4,        // a row of its outputs depends only on the same row of its inputs
+    kReadsOutputs = 8,  // what the outputs held before matters, as it would for an input
+    kPacksInputs = 16,  // a kernel may copy its inputs, so a broadcast one can cost memory
+  };
+
+  const char* name;
+  const char* operands;
+  Check check;
+  int traits;
+
+  constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
+
+  static constexpr auto table() {
+    return std::array{
+#define WICK_OPCODE(name, operands, check, traits) \
+  OpcodeInfo{#name, operands, Check::check, traits},
+#include "opcodes.inc"
+#undef WICK_OPCODE
+    };
+  }
+};
+
+inline constexpr auto kOpcodes = OpcodeInfo::table();
+constexpr const OpcodeInfo& info(Opcode opcode) {
+  return kOpcodes[static_cast<std::size_t>(opcode)];
+}
+
+}  // namespace wick

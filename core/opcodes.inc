@@ -1,0 +1,91 @@
+// The table of opcodes: all the work that Wick can ask of a device. A row is
+//
+//   WICK_OPCODE(name, operands, check, traits)
+//
+// The operands read  outputs <- inputs.  `x:float[*n]` is a view and `seed:int` a scalar.
+//
+//   type    any; real (not complex); float (any floating dtype); wide (float32 or float64); int64.
+//           The operands whose type has a capital letter all have the same dtype.
+//   shape   A letter for each size, or 1. A letter means one size throughout its row, and only k
+//           may be 0. A star is any number of leading dimensions, the same for each operand.
+//   after   `!` means contiguous, and other views may have any strides. `?` may be left out.
+//
+// The check `operands` holds an instruction to just that text. Where the rule is more than such a
+// text can say, the row names another check in validate.cpp, and its text is only for the reader.
+// opcodes.hpp explains the traits.
+//
+// No output is empty. An output never overlaps itself, another output or an input, except that the
+// outputs of `elementwise` and `foreach` may be exactly an input.
+//
+// A row's position is its number on the wire. Add a fused opcode at the end, and the protocol stays
+// as it is. Any other change needs a new version.
+
+// ys = program(xs), in the compute type. The ys have one shape; each x is a scalar, or a view that
+// broadcasts to that shape. Operands may have any dtypes.
+WICK_OPCODE(elementwise, "ys <- xs", elementwise, kByRows)
+
+// The same program on several groups of operands at once: an optimizer's update. The outputs are
+// those of group 0, then of group 1, and so on. So are the inputs, and shared scalars come last.
+// A group's views are contiguous, of one shape and of the compute type.
+WICK_OPCODE(foreach, "ys <- xs, scalars", foreach, kNone)
+
+// y has x's rank, and a size of 1 along each reduced dimension. Sums accumulate in a wider type or
+// in blocks. NaN propagates. x may be empty, except for max and min.
+WICK_OPCODE(sum,  "y <- x", reduction, kNone)
+WICK_OPCODE(mean, "y <- x", reduction, kNone)
+WICK_OPCODE(prod, "y <- x", reduction, kNone)
+WICK_OPCODE(max,  "y <- x", reduction, kNone)
+WICK_OPCODE(min,  "y <- x", reduction, kNone)
+
+// These work along the last dimension; the op moves the one it wants there, for free. Sorts are
+// stable.
+WICK_OPCODE(argmax,          "index:int64[*1] <- x:real[*n]",             operands, kByRows)
+WICK_OPCODE(argmin,          "index:int64[*1] <- x:real[*n]",             operands, kByRows)
+WICK_OPCODE(sort_ascending,  "y:Real[*n], order:int64[*n] <- x:Real[*n]", operands, kByRows)
+WICK_OPCODE(sort_descending, "y:Real[*n], order:int64[*n] <- x:Real[*n]", operands, kByRows)
+WICK_OPCODE(cumsum,          "y:any[*n] <- x:any[*n]",                    operands, kByRows)
+
+// y[..., i] = x[..., index[..., i]], or 0 for an index that is out of range.
+WICK_OPCODE(gather, "y:Any[*m] <- x:Any[*k], index:int64[*m]", operands, kByRows)
+
+// y[..., index[..., i]] = or += source[..., order[..., i]], where `index` and `order` come from
+// sorting the user's index. Equal indices are then neighbours, so one thread can settle them all,
+// in a fixed order and without atomics: `scatter` keeps the last, and `scatter_add` sums in a wider
+// type. An index that is out of range is skipped.
+WICK_OPCODE(scatter,     "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[*m]", operands,
+            kByRows | kReadsOutputs)
+WICK_OPCODE(scatter_add, "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[*m]", operands,
+            kByRows | kReadsOutputs)
+
+// Matrix multiplication. The batch sizes of a and b broadcast. With a program, the "epilogue", it
+// is  ys = program(a b, more inputs...)  as in `elementwise`.
+WICK_OPCODE(matmul, "y:Any[*mn]! <- a:Any[*mk], b:Any[*kn]", matmul, kPacksInputs)
+
+// 0, 1, 2, ..., and the random numbers of philox.hpp.
+WICK_OPCODE(iota,     "y:int64[*]! <- ",                                operands, kNone)
+WICK_OPCODE(uniform,  "y:wide[*]! <- seed:int, offset:int",             operands, kNone)
+WICK_OPCODE(normal,   "y:wide[*]! <- seed:int, offset:int",             operands, kNone)
+WICK_OPCODE(integers, "y:int64[*]! <- seed:int, offset:int, range:int", operands, kNone)
+
+// It is a Fault if an element of x is not within [low, high]. These write nothing. y, which may be
+// x, is where the failure is noted, so that whatever is computed from y fails too (failure.hpp).
+WICK_OPCODE(check_index,       "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_label,       "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_probability, "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_divisor,     "y <- x, low, high", range, kMayFault | kReadsOutputs)
+
+// This writes nothing either, and reaches no kernel. If any operand has failed, all the updates of
+// the ys that follow are skipped. It is what makes an optimizer's step all or nothing.
+WICK_OPCODE(depend, "ys <- xs", depend, kReadsOutputs)
+
+// ---- Fused opcodes. Each has a plain definition in ordinary ops, and a backend may decline it. ----
+
+WICK_OPCODE(softmax,     "y:float[*n] <- x:float[*n]", operands, kFused | kByRows)
+WICK_OPCODE(log_softmax, "y:float[*n] <- x:float[*n]", operands, kFused | kByRows)
+
+// The sum or the mean of the rows' cross-entropy, and its gradient with respect to the logits. A
+// bad label is a Fault, and its row adds nothing.
+WICK_OPCODE(cross_entropy,
+            "loss:float[]!, gradient:float[nc]!? <- "
+            "logits:float[nc], labels:int64[n], ignore_index:int, is_mean:int",
+            operands, kFused | kMayFault | kPacksInputs)

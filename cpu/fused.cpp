@@ -1,0 +1,24 @@
+// The fused opcodes that the CPU has a kernel for. One that is not listed runs as its definition.
+//
+// A short kernel can be written here. A long one has a file of its own.
+#include "kernels.hpp"
+#include "rectangles.hpp"
+
+namespace wick::cpu {
+
+void run_softmax(const Instruction& instruction);        // softmax.cpp
+void run_cross_entropy(const Instruction& instruction);  //
+
+Kernel fused_kernel(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::softmax:
+    case Opcode::log_softmax:
+      return run_softmax;
+    case Opcode::cross_entropy:
+      return run_cross_entropy;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace wick::cpu
