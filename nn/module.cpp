@@ -4,6 +4,7 @@
 // Read next: module_call.cpp, which notices a layer that was left out of the tree.
 #include <ostream>
 #include <unordered_set>
+#include <utility>
 #include <wick/ops.hpp>
 
 #include "check.hpp"
@@ -24,8 +25,8 @@ StateDict by_name(const std::vector<Parameter>& tensors) {
 }
 
 // Everything is converted before anything is replaced, so running out of memory changes nothing.
-void convert(const std::vector<Parameter>& tensors,
-             const std::function<Tensor(const Tensor&)>& conversion) {
+void convert_in_place(const std::vector<Parameter>& tensors,
+                      const std::function<Tensor(const Tensor&)>& conversion) {
   const NoGradGuard no_grad;
   std::vector<Tensor> converted;
   converted.reserve(tensors.size());
@@ -49,96 +50,95 @@ StateDict with_tied_names(StateDict state, const std::vector<Parameter>& own) {
 
 }  // namespace
 
-Module::Module() : state_(std::make_shared<ModuleState>()) {}
+ModuleBase::ModuleBase() : state_(std::make_shared<ModuleState>()) {}
 
-// A part, such as net.at<Dropout>(1), stays in its parent and under its name.
-// NOLINTNEXTLINE(bugprone-unhandled-self-assignment): copying a shared_ptr to itself is harmless
-Module& Module::operator=(const Module& other) {
-  if (!name_.empty()) {
+// A part, such as net.at<Sequential>(1), stays in its parent and under its name. References to the
+// layers that it had may still be in use, so those layers are kept, as Sequential::replace does.
+// NOLINTNEXTLINE(bugprone-unhandled-self-assignment): equal states are tested for
+ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
+  if (!name_.empty() && state_ != other.state_) {
     if (typeid(*this) != typeid(other)) {
       fail<ValueError>("module '{}' is a {}, and assigning cannot make it a {}. Use replace().",
                        name_, detail::class_name(typeid(*this)), detail::class_name(typeid(other)));
     }
-    if (other.state_->has_part([this](const Module& part) { return &part == this; })) {
+    if (other.state_->has_part([this](const ModuleBase& part) { return &part == this; })) {
       fail<ValueError>("a module cannot be a part of itself.");
     }
-    other.state_->is_added = true;
+    replaced_states_.push_back(state_);
+    --state_->parents;
+    ++other.state_->parents;
   }
   state_ = other.state_;
   return *this;
 }
 
-Tensor Module::forward(const Tensor& /*x*/) {
-  fail<ValueError>("this module does not override forward(const Tensor&).");
+void ModuleBase::add_shared_part(const std::string& name, std::shared_ptr<ModuleBase> part) {
+  state_->require_unused_name(name);
+  state_->become_parent_of(*part, name);
+  state_->parts.emplace_back(name, std::move(part));
 }
 
-Module& Module::add(const std::string& name, std::shared_ptr<Module> part) {
-  state_->require_free(name);
-  state_->adopt(*part, name);
-  return *state_->parts.emplace_back(name, std::move(part)).second;
-}
-
-Tensor& Module::add_parameter(const std::string& name, Tensor value) {
-  if (value.defined()) {
-    value = (value.is_leaf() ? value : value.detach()).requires_grad_();
-    value.impl().is_parameter = true;
-  }
+Tensor& ModuleBase::add_parameter(const std::string& name, Tensor value) {
+  if (value.defined()) value = (value.is_leaf() ? value : value.detach()).requires_grad_();
   return state_->add_tensor(name, std::move(value), Role::parameter);
 }
 
-Tensor& Module::add_buffer(const std::string& name, Tensor value) {
+Tensor& ModuleBase::add_buffer(const std::string& name, Tensor value) {
   return state_->add_tensor(name, std::move(value), Role::buffer);
 }
 
-size_t Module::part_count() const { return state_->parts.size(); }
+size_t ModuleBase::part_count() const { return state_->parts.size(); }
 
-Module& Module::part(size_t index) const {
-  if (index >= part_count())
-    fail<IndexError>("there is no module {} among {}.", index, part_count());
-  return *state_->parts[index].second;
+Module& ModuleBase::part(size_t index) const {
+  ModuleBase& found = state_->part(index);
+  if (auto* module = dynamic_cast<Module*>(&found)) return *module;
+  fail<ValueError>(
+      "module {0} is a {1}, which is a ModuleOf and so cannot be given as a Module. Ask a "
+      "Sequential for at<{1}>({0}), or keep the reference that add() returns.",
+      index, detail::class_name(typeid(found)));
 }
 
-std::vector<Parameter> Module::parameters(const std::string& prefix) const {
+std::vector<Parameter> ModuleBase::parameters(const std::string& prefix) const {
   std::vector<Parameter> found = state_->distinct(Role::parameter);
   for (Parameter& parameter : found) parameter.name.insert(0, prefix);
   return found;
 }
 
-StateDict Module::named_parameters() const { return by_name(parameters()); }
-StateDict Module::named_buffers() const { return by_name(state_->distinct(Role::buffer)); }
+StateDict ModuleBase::named_parameters() const { return by_name(parameters()); }
+StateDict ModuleBase::named_buffers() const { return by_name(state_->distinct(Role::buffer)); }
 
-void Module::train(bool training) {
+void ModuleBase::train(bool training) {
   state_->training = training;
   for (const auto& [name, part] : state_->parts) part->train(training);
 }
 
-void Module::zero_grad() const {
+void ModuleBase::zero_grad() const {
   for (const Parameter& parameter : state_->distinct(Role::parameter)) parameter.set_grad({});
 }
 
-void Module::requires_grad_(bool required) const {
+void ModuleBase::requires_grad_(bool required) const {
   for (const Parameter& parameter : state_->distinct(Role::parameter))
     parameter.requires_grad_(required);
 }
 
-void Module::to(Device device) const {
-  convert(state_->distinct(), [device](const Tensor& x) { return x.to(device); });
+void ModuleBase::to(Device device) const {
+  convert_in_place(state_->distinct(), [device](const Tensor& x) { return x.to(device); });
 }
 
-void Module::to(DType dtype) const {
+void ModuleBase::to(DType dtype) const {
   if (!is_floating(dtype))
     fail<DTypeError>("a module's parameters must be floating, not {}.", dtype);
-  convert(state_->distinct(),
-          [dtype](const Tensor& x) { return is_floating(x.dtype()) ? x.to(dtype) : x; });
+  convert_in_place(state_->distinct(),
+                   [dtype](const Tensor& x) { return is_floating(x.dtype()) ? x.to(dtype) : x; });
 }
 
-StateDict Module::state_dict() const {
+StateDict ModuleBase::state_dict() const {
   StateDict state;
   for (const Parameter& tensor : state_->all()) state.set(tensor.name, tensor.detach());
   return state;
 }
 
-void Module::check_state_dict(const StateDict& state) const {
+void ModuleBase::check_state_dict(const StateDict& state) const {
   const std::vector<Parameter> own = state_->all();
   with_tied_names(state, own).require_same_layout(by_name(own));
 
@@ -159,12 +159,13 @@ void Module::check_state_dict(const StateDict& state) const {
   }
 }
 
-void Module::load_state_dict(const StateDict& state) const {
+void ModuleBase::load_state_dict(const StateDict& state) const {
   check_state_dict(state);
   const NoGradGuard no_grad;
   const StateDict whole = with_tied_names(state, state_->all());
   const std::vector<Parameter> own = state_->distinct();
-  // A source may be another of this module's own tensors, which a copy would overwrite too soon.
+  // A state that swaps two of this module's own tensors would have the first copy overwrite the
+  // source of the second. So a source that is also a target is cloned first.
   std::unordered_set<const Storage*> written;
   for (const Tensor& tensor : own) written.insert(view_of(tensor).storage.get());
   std::vector<Tensor> sources;
@@ -175,7 +176,7 @@ void Module::load_state_dict(const StateDict& state) const {
   for (size_t i = 0; i < own.size(); ++i) own[i].copy_(sources[i]);
 }
 
-std::string to_string(const Module& module) {
+std::string to_string(const ModuleBase& module) {
   std::string text = detail::class_name(typeid(module)) + '(' + module.extra_repr();
   for (const auto& [name, part] : module.state_->parts) {
     text += fmt::format("\n  ({}): ", name);
@@ -185,12 +186,12 @@ std::string to_string(const Module& module) {
   return text + (module.part_count() == 0 ? ")" : "\n)");
 }
 
-std::ostream& operator<<(std::ostream& out, const Module& module) {
+std::ostream& operator<<(std::ostream& out, const ModuleBase& module) {
   return out << to_string(module);
 }
 
 Sequential::Sequential(std::initializer_list<Item> items) {
-  const Module* only = items.size() == 1 ? items.begin()->module.get() : nullptr;
+  const ModuleBase* only = items.size() == 1 ? items.begin()->module.get() : nullptr;
   if (only != nullptr && typeid(*only) == typeid(Sequential)) {
     for (const auto& [name, part] : ModuleState::of(*only).parts) add(name, part);
     ModuleState::of(*this).training = ModuleState::of(*only).training;
@@ -202,21 +203,26 @@ Sequential::Sequential(std::initializer_list<Item> items) {
 void Sequential::append(const Item& item) { add(std::to_string(size()), item.module); }
 
 void Sequential::replace(size_t index, const Item& item) {
-  part(index);  // throws if there is none
   ModuleState& state = ModuleState::of(*this);
+  ModuleState& old = ModuleState::of(state.part(index));
   auto& [name, layer] = state.parts[index];
-  state.adopt(*item.module, name);
-  layer = item.module;
+  state.become_parent_of(*item.module, name);
+  state.replaced_parts.push_back(std::exchange(layer, item.module));
+  --old.parents;  // so a model that still calls the old layer is told that it is not a part
 }
 
 Tensor Sequential::forward(const Tensor& x) {
   Tensor y = x;
-  for (size_t i = 0; i < size(); ++i) y = part(i)(y);
+  for (size_t i = 0; i < size(); ++i) y = ModuleState::call(any_part_at(i), y);
   return y;
 }
 
+ModuleBase& Sequential::any_part_at(size_t index) const {
+  return ModuleState::of(*this).part(index);
+}
+
 void Sequential::throw_wrong_type(size_t index, const std::type_info& wanted) const {
-  const Module& found = part(index);
+  const ModuleBase& found = any_part_at(index);
   fail<ValueError>("module {} is a {}, not a {}.", index, detail::class_name(typeid(found)),
                    detail::class_name(wanted));
 }

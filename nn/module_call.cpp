@@ -4,8 +4,8 @@
 // learns around it. But it is not trained or saved, and eval() does not reach it. So each thread
 // notes the outermost module in progress, and a layer that was added nowhere throws if
 //
-//   it has weights to train    which neither that module nor any optimizer has
-//   it asks for its mode       and is still training, while that module is not
+//   - it has a weight to train that neither the outermost module nor any optimizer has, or
+//   - it calls is_training(), and is in training mode while the outermost module is not.
 #include <algorithm>
 
 #include "check.hpp"
@@ -16,9 +16,9 @@ namespace wick::nn {
 
 namespace {
 
-thread_local const Module* outermost_module = nullptr;
+thread_local const ModuleBase* outermost_module = nullptr;
 
-void require_trained(const Module& layer, const Module& outermost) {
+void require_weights_are_trained(const ModuleBase& layer, const ModuleBase& outermost) {
   const std::vector<Parameter> parameters = layer.parameters();
   const auto has_optimizer = [](const Tensor& x) { return x.impl().has_optimizer; };
   if (std::ranges::any_of(parameters, has_optimizer)) return;
@@ -36,11 +36,11 @@ void require_trained(const Module& layer, const Module& outermost) {
 
 }  // namespace
 
-Module::Call::Call(const Module& module)
+ModuleBase::Call::Call(const ModuleBase& module)
     : scope_(module.name_.c_str(), typeid(module)),
       outermost_(outermost_module, outermost_module != nullptr ? outermost_module : &module) {
-  if (!module.state_->is_added && outermost_module != &module && is_grad_enabled()) {
-    require_trained(module, *outermost_module);
+  if (module.state_->parents == 0 && outermost_module != &module && is_grad_enabled()) {
+    require_weights_are_trained(module, *outermost_module);
   }
 }
 
@@ -49,10 +49,22 @@ Tensor Module::operator()(const Tensor& x) {
   return forward(x);
 }
 
-// Only layers such as Dropout ask, and eval() cannot reach one that was never added.
-bool Module::is_training() const {
-  const Module* outer = outermost_module;
-  if (outer != nullptr && state_->training && !outer->state_->training && !state_->is_added) {
+Tensor Module::forward(const Tensor& /*x*/) {
+  fail<ValueError>(
+      "this module does not override forward(const Tensor&). For a forward with other arguments or "
+      "another result, derive from nn::ModuleOf<{}>.",
+      detail::class_name(typeid(*this)));
+}
+
+Tensor ModuleBase::call_with_one_tensor(const Tensor& /*x*/) {
+  detail::throw_not_one_tensor(*this);
+}
+
+// A layer such as Dropout calls this from its `forward`. If it was never added, eval() on the model
+// has left it in training mode, and it would go on dropping units during evaluation.
+bool ModuleBase::is_training() const {
+  const ModuleBase* outer = outermost_module;
+  if (outer != nullptr && state_->training && !outer->state_->training && state_->parents == 0) {
     fail<ValueError>(
         "this {0} is used by a {1} but was never added to it, so eval() did not reach it. Declare "
         "it as `{0}& name = add(\"name\", {0}(...));`.",
@@ -62,3 +74,11 @@ bool Module::is_training() const {
 }
 
 }  // namespace wick::nn
+
+void wick::detail::throw_not_one_tensor(const nn::ModuleBase& module) {
+  fail<ValueError>(
+      "a Sequential passes one tensor from layer to layer, but {0} has no public forward that "
+      "takes "
+      "one tensor and returns one. Call the {0} from the forward of a module of your own.",
+      class_name(typeid(module)));
+}

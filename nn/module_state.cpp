@@ -20,16 +20,14 @@ namespace {
 
 using Role = ModuleState::Role;
 
-// A parameter's place can be assigned to. A plain tensor there would never get a gradient.
+// After `layer.weight = ones({2, 2})`, the weight would never get a gradient. A frozen parameter
+// gets none either, but on purpose: it was once a leaf, and it still has that leaf's node.
 void require_parameter(const Tensor& x, const std::string& name) {
-  if (x.impl().is_parameter) return;
-  if (!x.requires_grad() || !x.is_leaf()) {
-    fail<ValueError>(
-        "'{}' was assigned a tensor that is no parameter, so it would not be trained. Assign one "
-        "on which requires_grad_() was called last, or copy_ the values in under a NoGradGuard.",
-        name);
-  }
-  x.impl().is_parameter = true;
+  if (x.impl().frozen_leaf || (x.requires_grad() && x.is_leaf())) return;
+  fail<ValueError>(
+      "'{}' was assigned a tensor that is no parameter, so it would not be trained. Assign one "
+      "on which requires_grad_() was called last, or copy_ the values in under a NoGradGuard.",
+      name);
 }
 
 void collect(const ModuleState& module, const std::string& prefix, std::optional<Role> role,
@@ -53,7 +51,7 @@ void require_same_class(const std::type_info& actual, const std::type_info& give
 }
 
 // Throws unless `name` is unused, and fit to be one step of a path.
-void ModuleState::require_free(const std::string& name) const {
+void ModuleState::require_unused_name(const std::string& name) const {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail<ValueError>("'{}' cannot name a part of a module: a name is not empty and has no dot.",
                      name);
@@ -65,21 +63,27 @@ void ModuleState::require_free(const std::string& name) const {
 }
 
 Tensor& ModuleState::add_tensor(const std::string& name, Tensor value, Role role) {
-  require_free(name);
+  require_unused_name(name);
   slots.push_back({name, std::move(value), role});
   return slots.back().value;
 }
 
-void ModuleState::adopt(nn::Module& part, const std::string& name) const {
-  const auto is_this = [this](const nn::Module& module) { return &of(module) == this; };
+void ModuleState::become_parent_of(nn::ModuleBase& part, const std::string& name) const {
+  const auto is_this = [this](const nn::ModuleBase& module) { return &of(module) == this; };
   if (is_this(part) || of(part).has_part(is_this)) {
     fail<ValueError>("a module cannot be a part of itself.");
   }
   part.name_ = name;
-  of(part).is_added = true;
+  ++of(part).parents;
 }
 
-bool ModuleState::has_part(const std::function<bool(const nn::Module&)>& matches) const {
+nn::ModuleBase& ModuleState::part(size_t index) const {
+  if (index >= parts.size())
+    fail<IndexError>("there is no module {} among {}.", index, parts.size());
+  return *parts[index].second;
+}
+
+bool ModuleState::has_part(const std::function<bool(const nn::ModuleBase&)>& matches) const {
   return std::ranges::any_of(parts, [&](const auto& part) {
     return matches(*part.second) || of(*part.second).has_part(matches);
   });

@@ -1,3 +1,4 @@
+#include <sstream>
 #include <thread>
 
 #include "testing.hpp"
@@ -15,6 +16,35 @@ struct Forgetful : nn::Module {
   nn::Linear& added = add("added", nn::Linear(2, 2));
   nn::Sequential forgotten{nn::Linear(2, 2), nn::ReLU()};
   Tensor forward(const Tensor& x) override { return forgotten(added(x)); }
+};
+
+// An RNN cell: a tensor and a state go in, and a state comes out.
+struct Memory {
+  Tensor h;
+  int steps = 0;
+};
+struct Cell : nn::ModuleOf<Cell> {
+  nn::Linear& mix = add("mix", nn::Linear(2, 1));
+  Memory forward(const Tensor& x, const Memory& before) {
+    return {mix(cat({x, before.h}, 1)), before.steps + 1};
+  }
+};
+
+struct Recurrent : nn::Module {
+  Cell& cell = add("cell", Cell());
+  Tensor forward(const Tensor& sequence) override {
+    Memory memory = cell(sequence[0], {.h = zeros({1, 1})});
+    for (int64_t t = 1; t < sequence.size(0); ++t) memory = cell(sequence[t], memory);
+    return memory.h;
+  }
+};
+
+struct Scaled : nn::ModuleOf<Scaled> {
+  Tensor forward(const Tensor& x, double scale = 2) { return x * scale; }
+};
+
+struct Twice : nn::ModuleOf<Twice> {
+  auto forward(const auto& x) { return x + x; }
 };
 
 // Names that a user may well choose, and that Module must not hide from a subclass.
@@ -330,4 +360,152 @@ TEST_CASE("named parameters are the module's own, and initialisers write to them
   nn::init::zeros_(named["0.bias"]);
   CHECK_THAT(net.parameters()[0], Equals({{1, 1}}));
   CHECK_THAT(net.parameters()[1], Equals({0}));
+}
+
+TEST_CASE("a module of a tensor and a state is a part like any other") {
+  Recurrent net;
+  net.load_state_dict({{"cell.mix.weight", tensor({{1.0, 10.0}})}, {"cell.mix.bias", zeros({1})}});
+  const Tensor y = net(tensor({1.0, 2.0, 3.0}).view({3, 1, 1}));
+  CHECK_THAT(y, Equals({{123}}));
+  y.backward();
+  CHECK_THAT(net.cell.mix.bias.grad(), Equals({111}));
+  CHECK_THAT(to_string(net), Mentions("(cell): Cell(\n    (mix): Linear("));
+
+  Cell copy = net.cell;
+  const auto [h, steps] = copy(ones({1, 1}), {ones({1, 1}), 4});
+  CHECK_THAT(h, Equals({{11}}));
+  CHECK(steps == 5);
+  net.eval();
+  CHECK_FALSE(copy.is_training());
+}
+
+TEST_CASE("a module keeps its name in errors and traces, whatever its forward takes") {
+  Recurrent net;
+  CHECK_THROWS_WITH(net(ones({1, 2, 1})), Mentions("cat:", "module cell (Cell)"));
+  CHECK_THROWS_WITH(net(ones({1, 1, 2})), Mentions("linear:", "module cell.mix (Linear)"));
+  const Trace trace;
+  net(ones({1, 1, 1}));
+  std::ostringstream text;
+  text << trace;
+  CHECK_THAT(text.str(), Mentions("\n  cell (Cell)\n", "\n    cell.mix (Linear)\n"));
+}
+
+TEST_CASE("a layer that was never added is reported, whatever either forward takes") {
+  struct Siamese : nn::ModuleOf<Siamese> {
+    nn::Linear tower{2, 2};
+    Tensor forward(const Tensor& a, const Tensor& b) { return tower(a) - tower(b); }
+  };
+  CHECK_THROWS_WITH(Siamese()(ones({2}), ones({2})), Mentions("Linear", "Siamese", "never added"));
+  Cell cell;
+  nn::Function outer([&](const Tensor& x) { return cell(x, {x}).h; });
+  CHECK_THROWS_WITH(outer(ones({1, 1})), Mentions("Cell", "never added", "mix.weight"));
+}
+
+TEST_CASE("forward may have overloads and defaults, and take and return anything") {
+  struct Overloaded : nn::ModuleOf<Overloaded> {
+    std::tuple<Tensor, Tensor> forward(const Tensor& x) { return {x, -x}; }
+    int forward() { return 7; }
+    void forward(int& counter) { ++counter; }
+    int forward(std::unique_ptr<int> owned) { return *owned; }
+  };
+  Overloaded net;
+  CHECK_THAT(std::get<1>(net(ones({1}))), Equals({-1}));
+  int counter = net();
+  net(counter);
+  CHECK(net(std::make_unique<int>(counter)) == 8);
+
+  const Tensor x = ones({1});
+  CHECK_THAT(Scaled()(x), Equals({2}));
+  CHECK_THAT(Scaled()(x, 3.0), Equals({3}));
+  CHECK_THAT(Scaled()(x, 4), Equals({4}));
+
+  struct Sum : nn::ModuleOf<Sum> {
+    Tensor forward(const std::vector<Tensor>& terms, Tensor start = zeros({1}),
+                   const Dims& shape = {1}, nn::LinearOptions options = {}) const {
+      return (start + stack(terms).sum(0) + (options.bias ? 10 : 0)).view(shape);
+    }
+  };
+  Sum sum;
+  CHECK_THAT(sum({x, x}), Equals({12}));
+  CHECK_THAT(sum({x, x}, x, {1, 1}), Equals({{13}}));
+  CHECK_THAT(sum({x, x}, x, {1}, {.bias = false}), Equals({3}));
+}
+
+TEST_CASE("a Sequential runs any module that maps a tensor to a tensor, and explains the others") {
+  nn::Sequential net{Scaled(), nn::ReLU(), Scaled()};
+  CHECK_THAT(net(ones({1})), Equals({4}));
+  net.append(Cell());
+  CHECK_THROWS_WITH(net(ones({1, 1})), Mentions("Sequential", "Cell", "one tensor"));
+  CHECK(net.at<Cell>(3)(ones({1, 1}), {ones({1, 1})}).steps == 1);
+  CHECK_THROWS_WITH(net[3], Mentions("at<Cell>(3)"));
+
+  struct Halves : nn::ModuleOf<Halves> {
+    std::pair<Tensor, Tensor> forward(const Tensor& x) { return {x[0], x[1]}; }
+  };
+  CHECK_THROWS_WITH(nn::Sequential{Halves()}(ones({2})), Mentions("Halves", "returns one"));
+}
+
+TEST_CASE("a module may define its own call, or be a container of any modules") {
+  struct Parallel : nn::Module {
+    Parallel() {
+      for (const auto& layer : {hold(nn::ReLU()), hold(nn::Linear(1, 1))}) {
+        add(std::to_string(part_count()), layer);
+      }
+    }
+    Tensor operator()(const Tensor& a, const Tensor& b) {
+      const Module::Call call(*this);
+      return part(0)(a) + part(1)(b);
+    }
+  };
+  Parallel net;
+  CHECK(net(ones({1}), ones({1})).requires_grad());
+  CHECK_THROWS_WITH(net(ones({1}), ones({2})), Mentions("module 1 (Linear)"));
+}
+
+TEST_CASE("a reference to a layer outlasts its replacement, and still means the old layer") {
+  nn::Sequential net{nn::Sequential{nn::Linear(1, 2), nn::ReLU()}, nn::Identity()};
+  nn::Linear& old = net.at<nn::Sequential>(0).at<nn::Linear>(0);
+  const Tensor& old_weight = old.weight;
+  SECTION("replaced") { net.at<nn::Sequential>(0).replace(0, nn::Linear(1, 3)); }
+  SECTION("its parent replaced") { net.replace(0, nn::Linear(1, 3)); }
+  SECTION("its parent assigned to") { net.at<nn::Sequential>(0) = {nn::Linear(1, 3), nn::Tanh()}; }
+  CHECK(net(ones({1})).shape() == Dims{3});
+  CHECK(net.parameters().size() == 2);
+  CHECK(old(ones({1})).shape() == Dims{2});
+  CHECK(old_weight.shape() == Dims{2, 1});
+}
+
+TEST_CASE("a model that still calls a layer that it replaced is told so") {
+  struct Classifier : nn::Module {
+    nn::Sequential& layers = add("layers", nn::Sequential{nn::Linear(1, 1)});
+    nn::Linear& head = layers.at<nn::Linear>(0);
+    Tensor forward(const Tensor& x) override { return head(x); }
+  };
+  Classifier net;
+  net.layers.replace(0, net.head);
+  CHECK(net(ones({1})).requires_grad());
+  net.layers.replace(0, nn::Linear(1, 3));
+  CHECK_THROWS_WITH(net(ones({1})), Mentions("Linear", "Classifier", "would not be trained"));
+}
+
+TEST_CASE("a frozen parameter is still a parameter, and can be tied") {
+  const nn::Linear frozen(1, 1);
+  frozen.requires_grad_(false);
+  frozen.to(DType::float64);
+  const nn::Linear other(1, 1);
+  other.weight = frozen.weight;
+  other.requires_grad_();
+  CHECK(frozen.parameters()[0].requires_grad());
+}
+
+TEST_CASE("forward may be a template, or virtual for a subclass to override") {
+  struct Add : nn::ModuleOf<Add> {
+    virtual Tensor forward(const Tensor& a, const Tensor& b) { return a + b; }
+  };
+  struct Subtract : Add {
+    Tensor forward(const Tensor& a, const Tensor& b) override { return a - b; }
+  };
+  CHECK_THAT(Subtract()(ones({1}), ones({1})), Equals({0}));
+  CHECK(Twice()(3) == 6);
+  CHECK_THAT(nn::Sequential{Twice()}(ones({1})), Equals({2}));
 }

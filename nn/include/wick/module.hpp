@@ -12,29 +12,52 @@
 // to each layer.
 //
 // Like a Tensor, a module is a handle: a copy shares its parameters, parts and mode.
+//
+// A C++ override cannot change its arguments or its result, so there are two classes to derive
+// from:
+//
+//   ModuleBase            parameters, parts, mode and state: all but the call
+//     Module              `forward` takes one tensor and returns one
+//     ModuleOf<Self>      `forward` takes and returns anything
 #pragma once
 
 #include <wick/op.hpp>
 #include <wick/state_dict.hpp>
 
+namespace wick::nn {
+class ModuleBase;
+class Module;
+}  // namespace wick::nn
+
 namespace wick::detail {
 
-// A private member of Module would hide a user's type or function of the same name in every
-// subclass. So Module declares next to nothing privately, and its workings are here.
+// A private member of a module would hide a user's type or function of the same name in every
+// subclass. So a module declares next to nothing privately, and its workings are here.
 struct ModuleState;
 void require_same_class(const std::type_info& actual, const std::type_info& given_as);
+[[noreturn]] void throw_not_one_tensor(const nn::ModuleBase& module);
+
+// ForwardArgument<M, 1> is the type of the second argument of M::forward. It names no type if there
+// is no such argument, or if `forward` is overloaded.
+template <size_t I, class Result, class M, class... Arguments>
+  requires(I < sizeof...(Arguments))
+std::tuple_element<I, std::tuple<Arguments...>> argument_of(Result (M::*)(Arguments...));
+template <size_t I, class Result, class M, class... Arguments>
+  requires(I < sizeof...(Arguments))
+std::tuple_element<I, std::tuple<Arguments...>> argument_of(Result (M::*)(Arguments...) const);
+template <class M, size_t I>
+using ForwardArgument = typename decltype(argument_of<I>(&M::forward))::type;
 
 }  // namespace wick::detail
 
 namespace wick::nn {
 
-class Module {
+// A function that should accept every kind of module takes one of these.
+class ModuleBase {
  public:
-  Module();
-  Module(const Module& other) : state_(other.state_) {}
-  virtual ~Module() = default;
-
-  Tensor operator()(const Tensor& x);
+  ModuleBase();
+  ModuleBase(const ModuleBase& other) : state_(other.state_) {}
+  virtual ~ModuleBase() = default;
 
   // With PyTorch's names, such as "0.weight". A tied parameter is listed once. To give one
   // optimizer the parameters of two modules, tell them apart with a prefix, such as "encoder.".
@@ -59,55 +82,144 @@ class Module {
   void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
   void load_state_dict(const StateDict& state) const;   // checks it all, and only then copies
 
-  friend std::string to_string(const Module& module);
+  friend std::string to_string(const ModuleBase& module);
 
  protected:
   // Assigning through a Module& would leave the object's class, and so its `forward`, as it was.
   // So `net[1] = nn::Tanh()` does not compile: see Sequential::replace.
-  Module& operator=(const Module& other);
+  ModuleBase& operator=(const ModuleBase& other);
 
-  virtual Tensor forward(const Tensor& x);
   virtual std::string extra_repr() const { return {}; }  // its settings, for printing
 
-  // Each returns a reference that lasts as long as any copy of this module has that part.
+  // Each returns a reference that lasts as long as any copy of this module does.
   // Assigning another parameter to one ties the two.
   template <class Part>
-    requires std::derived_from<std::decay_t<Part>, Module>
+    requires std::derived_from<std::decay_t<Part>, ModuleBase>
   std::decay_t<Part>& add(const std::string& name, Part&& part) {
     return static_cast<std::decay_t<Part>&>(add(name, hold(std::forward<Part>(part))));
   }
-  Module& add(const std::string& name, std::shared_ptr<Module> part);
+  template <std::derived_from<ModuleBase> Part>
+  Part& add(const std::string& name, std::shared_ptr<Part> part) {
+    add_shared_part(name, part);
+    return *part;
+  }
   Tensor& add_parameter(const std::string& name, Tensor value);  // undefined means "none"
   Tensor& add_buffer(const std::string& name, Tensor value);     // saved and moved, not trained
 
   // A copy made through a reference to a base class would lose the rest, `forward` included.
-  template <class Part>
-  static std::shared_ptr<Module> hold(Part&& part) {
-    detail::require_same_class(typeid(part), typeid(std::decay_t<Part>));
-    return std::make_shared<std::decay_t<Part>>(std::forward<Part>(part));
+  template <class Part, class Class = std::decay_t<Part>>
+  static std::shared_ptr<std::conditional_t<std::derived_from<Class, Module>, Module, Class>> hold(
+      Part&& part) {
+    detail::require_same_class(typeid(part), typeid(Class));
+    return std::make_shared<Class>(std::forward<Part>(part));
   }
 
-  size_t part_count() const;  // the modules that were added, in that order
-  Module& part(size_t index) const;
+  size_t part_count() const;         // the modules that were added, in that order
+  Module& part(size_t index) const;  // throws if that part is a ModuleOf
 
-  // A module whose call takes other arguments defines its own operator(), and opens with this.
+  // A call in progress. While it lives, errors and traces name the module, and layers that were
+  // never added are reported. A module that defines its own operator() opens it with one.
   class Call {
    public:
-    explicit Call(const Module& module);
+    explicit Call(const ModuleBase& module);
 
    private:
     detail::ModuleScope scope_;
-    detail::Override<const Module*> outermost_;
+    detail::Override<const ModuleBase*> outermost_;
   };
 
  private:
   friend struct detail::ModuleState;
 
+  void add_shared_part(const std::string& name, std::shared_ptr<ModuleBase> part);
+  virtual Tensor call_with_one_tensor(const Tensor& x);  // how a Sequential calls any layer
+
   std::shared_ptr<detail::ModuleState> state_;
   std::string name_;  // what its parent calls it; empty unless a parent holds this very object
+  std::vector<std::shared_ptr<detail::ModuleState>> replaced_states_;  // see operator=
 };
 
-std::ostream& operator<<(std::ostream& out, const Module& module);
+std::ostream& operator<<(std::ostream& out, const ModuleBase& module);
+
+class Module : public ModuleBase {
+ public:
+  Module() = default;
+  Module(const Module&) = default;
+
+  Tensor operator()(const Tensor& x);
+
+ protected:
+  Module& operator=(const Module&) = default;
+  virtual Tensor forward(const Tensor& x);
+
+ private:
+  Tensor call_with_one_tensor(const Tensor& x) final { return (*this)(x); }
+};
+
+// A module whose `forward` has a signature of its own. It names itself as `Self`:
+//
+//   struct Cell : nn::ModuleOf<Cell> {
+//     nn::Linear& mix = add("mix", nn::Linear(8 + 16, 16));
+//     Tensor forward(const Tensor& x, const Tensor& h) { return mix(cat({x, h}, 1)).tanh(); }
+//   };
+//   h = cell(x, h);
+//
+// `forward` is public and is not an override. It may have default arguments and overloads. If a
+// subclass of Self is to replace it, Self must declare it virtual.
+template <class Self>
+class ModuleOf : public ModuleBase {
+ public:
+  template <class... Arguments>
+  decltype(auto) operator()(Arguments&&... arguments) {
+    return call_forward(std::forward<Arguments>(arguments)...);
+  }
+
+  // A braced list, as in cell(x, {h, c}), has no type for the template above to deduce. These take
+  // the types from `forward`. `M` delays that until the call, when Self is a complete class.
+  template <class M = Self>
+  decltype(auto) operator()(detail::ForwardArgument<M, 0> a) {
+    return call_forward(std::forward<decltype(a)>(a));
+  }
+  template <class M = Self>
+  decltype(auto) operator()(detail::ForwardArgument<M, 0> a, detail::ForwardArgument<M, 1> b) {
+    return call_forward(std::forward<decltype(a)>(a), std::forward<decltype(b)>(b));
+  }
+  template <class M = Self>
+  decltype(auto) operator()(detail::ForwardArgument<M, 0> a, detail::ForwardArgument<M, 1> b,
+                            detail::ForwardArgument<M, 2> c) {
+    return call_forward(std::forward<decltype(a)>(a), std::forward<decltype(b)>(b),
+                        std::forward<decltype(c)>(c));
+  }
+  template <class M = Self>
+  decltype(auto) operator()(detail::ForwardArgument<M, 0> a, detail::ForwardArgument<M, 1> b,
+                            detail::ForwardArgument<M, 2> c, detail::ForwardArgument<M, 3> d) {
+    return call_forward(std::forward<decltype(a)>(a), std::forward<decltype(b)>(b),
+                        std::forward<decltype(c)>(c), std::forward<decltype(d)>(d));
+  }
+
+ private:
+  // Only Self can make one, so `struct Lstm : ModuleOf<Gru>` does not compile when it is used.
+  friend Self;
+  ModuleOf() = default;
+  ModuleOf(const ModuleOf&) = default;
+  ModuleOf& operator=(const ModuleOf&) = default;
+
+  template <class... Arguments>
+  decltype(auto) call_forward(Arguments&&... arguments) {
+    const Call call(*this);
+    return static_cast<Self&>(*this).forward(std::forward<Arguments>(arguments)...);
+  }
+
+  Tensor call_with_one_tensor(const Tensor& x) final {
+    if constexpr (requires(Self& self) {
+                    { self.forward(x) } -> std::convertible_to<Tensor>;
+                  }) {
+      return call_forward(x);
+    } else {
+      detail::throw_not_one_tensor(*this);
+    }
+  }
+};
 
 // Modules applied in turn. They are named "0", "1", ..., as in PyTorch.
 //
@@ -117,9 +229,9 @@ class Sequential : public Module {
  public:
   struct Item {  // any module, kept as its own type
     template <class Part>
-      requires std::derived_from<std::decay_t<Part>, Module>
+      requires std::derived_from<std::decay_t<Part>, ModuleBase>
     Item(Part&& part) : module(hold(std::forward<Part>(part))) {}
-    std::shared_ptr<Module> module;
+    std::shared_ptr<ModuleBase> module;
   };
 
   Sequential() = default;
@@ -130,17 +242,18 @@ class Sequential : public Module {
 
   void append(const Item& item);
 
-  // Puts `item` in the place of a layer, and ends references to that layer. An optimizer that was
-  // made earlier does not have the new parameters.
+  // Puts `item` in the place of a layer. An optimizer that was made earlier does not have the new
+  // parameters. A reference to the old layer still refers to the old layer, which therefore keeps
+  // its memory for as long as the Sequential lives.
   void replace(size_t index, const Item& item);
 
   size_t size() const { return part_count(); }
   Module& operator[](size_t index) const { return part(index); }
 
   // A layer as its own type, as in net.at<nn::Linear>(0).weight. Throws if it is another.
-  template <std::derived_from<Module> Part>
+  template <std::derived_from<ModuleBase> Part>
   Part& at(size_t index) const {
-    auto* found = dynamic_cast<Part*>(&part(index));
+    auto* found = dynamic_cast<Part*>(&any_part_at(index));
     if (found == nullptr) throw_wrong_type(index, typeid(Part));
     return *found;
   }
@@ -149,6 +262,7 @@ class Sequential : public Module {
   Tensor forward(const Tensor& x) override;
 
  private:
+  ModuleBase& any_part_at(size_t index) const;
   [[noreturn]] void throw_wrong_type(size_t index, const std::type_info& wanted) const;
 };
 
