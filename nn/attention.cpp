@@ -36,6 +36,28 @@ Tensor masked_scores(const Tensor& q, const Tensor& k, const Tensor& mask) {
   return where(mask == -INFINITY, mask, product(q, k, {.b = true}) + mask);
 }
 
+// x with 0 in place of each NaN and infinity. Gradients pass through unchanged.
+Tensor finite_part(const Tensor& x) {
+  const Op op("finite_part", x);
+  const Tensor y = evaluate([](auto a) { return where(a - a == 0, a, 0); }, x.dtype(), x);
+  return op.record(y, wrt(x, kUnchanged));
+}
+
+// [..., queries, 1]: NaN for a query that is not finite, or that sees a key or a value that is not,
+// and 0 for the others. `mask` is [..., queries, keys].
+Tensor nan_where_spoiled(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
+  const NoGradGuard no_grad;
+  const AutocastGuard as_given(false);
+  // A row times a column of zeros is 0, unless the row holds NaN or an infinity: then it is NaN.
+  const auto nan_or_zero = [](const Tensor& x) {
+    return product(x, zeros({x.size(-1), 1}, options_of(x)), {});
+  };
+  const Tensor is_bad = (nan_or_zero(k) + nan_or_zero(v)).isnan().to(DType::float32);
+  const Tensor is_seen = (mask != -INFINITY).to(DType::float32);
+  const Tensor bad_keys_seen = product(is_seen, is_bad, {});
+  return where(bad_keys_seen > 0, NAN, nan_or_zero(q));
+}
+
 }  // namespace
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -56,9 +78,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   // would start out too sharp to learn.
   const double scale = options.scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
-  const Tensor q = autocast(prepared(query) * scale);
-  Tensor k = prepared(key);
-  Tensor v = prepared(value);
+  Tensor q = autocast(prepared(query) * scale);
+  Tensor k = autocast(prepared(key));
+  Tensor v = autocast(prepared(value));
 
   Dims shape = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
   shape.push_back(q.size(-2));
@@ -74,7 +96,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     v = where(is_padding, 0, v);
   };
 
-  Tensor is_blind;
+  Tensor sees_nothing;
   if (const Tensor& given = options.attn_mask; given.defined()) {
     if (!broadcasts_to(given.shape(), shape)) {
       fail<ShapeError>("the mask {} does not broadcast to the scores {}.", given.shape(), shape);
@@ -87,15 +109,31 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
     // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it
     // after.
-    is_blind = is_hidden.all(-1, true);
-    mask = where(is_blind, 0, mask);
+    sees_nothing = is_hidden.all(-1, true);
+    mask = where(sees_nothing, 0, mask);
   } else if (options.is_causal && k.size(-2) > q.size(-2)) {
     hide_padding(mask == -INFINITY);  // the keys past the last query
   }
 
+  // A key that some queries see cannot be set to 0 as padding is. Yet a NaN in it or in its value
+  // would reach the other queries too, as 0 * NaN in y = weights v and in dq = d(scores) k. So
+  // attention is computed on finite numbers alone, and NaN is added back to the rows of the queries
+  // that see it. Looking for NaN on the host first would make every call wait for the device.
+  Tensor nan_rows;
+  if (mask.defined() && mask.size(-2) > 1) {
+    Dims every_key = mask.shape();
+    every_key[mask.dim() - 1] = k.size(-2);
+    nan_rows = nan_where_spoiled(q, k, v, mask.expand(every_key));
+    v = finite_part(v);
+    if (is_grad_enabled()) {  // in the forward pass, masked_scores already hides these
+      q = finite_part(q);
+      k = finite_part(k);
+    }
+  }
+
   const Tensor weights = dropout(masked_scores(q, k, mask).softmax(-1), options.dropout_p);
-  const Tensor y = product(weights.to(q.dtype()), v, {});
-  return op.result((is_blind.defined() ? where(is_blind, 0, y) : y).to(query.dtype()));
+  const Tensor y = plus(nan_rows, product(weights.to(q.dtype()), v, {}));
+  return op.result((sees_nothing.defined() ? where(sees_nothing, 0, y) : y).to(query.dtype()));
 }
 
 MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,

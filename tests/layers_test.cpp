@@ -169,3 +169,42 @@ TEST_CASE("under is_causal, the values past the last query may hold NaN") {
   CHECK_THAT(nn::scaled_dot_product_attention(eye(2), k, v, {.is_causal = true}),
              AllClose({{1, 2}, {2, 4}}));
 }
+
+TEST_CASE("a NaN reaches the queries that see it, and no other result or gradient") {
+  const AutocastGuard autocast(GENERATE(false, true));
+  const int spoiled = GENERATE(0, 1, 2);  // the last row of the queries, the keys or the values
+  const double bad = GENERATE(kNan, kInf);
+  CAPTURE(spoiled, bad);
+  const Tensor lower = ones({3, 3}, {DType::bool_}).tril();
+  for (const nn::AttentionOptions& options :
+       {nn::AttentionOptions{.is_causal = true}, nn::AttentionOptions{.attn_mask = lower},
+        nn::AttentionOptions{.attn_mask = where(lower, 0.0, -kInf)}}) {
+    // The result, and the gradients of its first two rows, which do not depend on any last row.
+    const auto attend = [&](double last) {
+      manual_seed(0);
+      const std::vector<Tensor> x = {randn({2, 3, 2}), randn({2, 3, 2}), randn({2, 3, 2})};
+      x[spoiled][0][2].fill_(last);
+      for (const Tensor& input : x) input.requires_grad_();
+      const Tensor y = nn::scaled_dot_product_attention(x[0], x[1], x[2], options);
+      const Tensor gradients = stack(grad(y.narrow(1, 0, 2).square().sum(), x));
+      const NoGradGuard no_grad;
+      CHECK_THAT(nn::scaled_dot_product_attention(x[0], x[1], x[2], options), Equals(y));
+      return std::pair(y.detach(), gradients);
+    };
+    const auto [expected, expected_gradients] = attend(1);
+    expected[0][2].fill_(kNan);
+    const auto [y, gradients] = attend(bad);
+    CHECK_THAT(y, Equals(expected));
+    CHECK_THAT(gradients, Equals(expected_gradients));
+  }
+}
+
+TEST_CASE("a mask of one column hides every key from a query, or none") {
+  const Tensor v = tensor({{1.0}, {kNan}, {3.0}});
+  const auto attend = [&] {
+    return nn::scaled_dot_product_attention(eye(2), zeros({3, 2}), v,
+                                            {.attn_mask = tensor({{false}, {true}})});
+  };
+  CHECK_THAT(attend(), Equals({{0.0}, {kNan}}));
+  CHECK_THAT(compile(attend)(), Equals({{0.0}, {kNan}}));
+}

@@ -13,7 +13,8 @@ struct AttentionOptions {
 };
 
 // softmax(scale q k' + mask) v, for q [..., queries, features], k [..., keys, features] and
-// v [..., keys, value features]. A query that may see nothing gives zeros.
+// v [..., keys, value features]. A query that may see nothing gives zeros. A NaN or an infinity in
+// a key or a value reaches neither the result nor the gradient of a query that may not see it.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
