@@ -50,6 +50,10 @@ class Backend {
   // A backend that makes its plans elsewhere, as a remote one does, gives the queue that leads
   // there. `compile` then passes the instructions on as they come.
   virtual Queue* own_queue() { return nullptr; }
+
+  // How much scratch memory an op that works a piece at a time should give to each piece. A CPU is
+  // fastest when a piece fits in its caches; a GPU needs larger pieces to keep all its cores busy.
+  virtual int64_t preferred_scratch_bytes() const { return 4 << 20; }
 };
 
 // Backends are made on first use and never destroyed, so a tensor may outlive main.

@@ -59,6 +59,8 @@ class CudaBackend final : public Backend {
     return make_graph(gpu_, instructions, moving);
   }
 
+  int64_t preferred_scratch_bytes() const override { return 64 << 20; }
+
  private:
   Gpu gpu_;
   std::optional<Staging> staging_;

@@ -10,7 +10,9 @@
 //
 // Each of those three functions is linear in both of its arguments, and its derivatives are the
 // other two. To see why, sum(y dy) = sum(dx x) = sum(dw w) is one number T(x, w, dy), and each
-// function is T's gradient by one argument. So together they have derivatives of every order.
+// function is T's gradient with respect to one argument. So together they have derivatives of every
+// order.
+#include "backend.hpp"
 #include "default_init.hpp"
 #include "matmul.hpp"
 #include "sliding.hpp"
@@ -39,15 +41,17 @@ class Convolution {
     return op.record(
         y,
         wrt(
-            x, [c = *this](const Tensor& dy, const Tensor& v) { return c.by_input(dy, v); }, w),
+            x, [c = *this](const Tensor& dy, const Tensor& v) { return c.input_gradient(dy, v); },
+            w),
         wrt(
-            w, [c = *this](const Tensor& dy, const Tensor& v) { return c.by_weight(dy, v); }, x),
+            w, [c = *this](const Tensor& dy, const Tensor& v) { return c.weight_gradient(dy, v); },
+            x),
         wrt(bias, [](const Tensor& dy) { return dy.to(compute_type(dy.dtype())).sum({0, 2, 3}); }));
   }
 
  private:
   // dx, from d(columns) = w' dy.
-  Tensor by_input(const Tensor& dy, const Tensor& w) const {
+  Tensor input_gradient(const Tensor& dy, const Tensor& w) const {
     const Op op("conv2d_input", dy, w);
     const Tensor dx = empty(x_shape_, options_of(dy));
     for_each_chunk(dy, [&](const auto& chunk) {
@@ -55,7 +59,8 @@ class Convolution {
       const Tensor targets = slide_.windows(padded);
       const Tensor parts =
           product(as_matrices(w), as_rows(chunk(dy)), {.a = true}).view(targets.shape());
-      // Windows overlap, so they cannot all be added at once. What one tap sees does not.
+      // Windows overlap, so adding them all at once would write twice to one pixel. But element
+      // (i, j) of each window is a different pixel, so those can be added together.
       for (int64_t i = 0; i < slide_.kernel.height; ++i) {
         for (int64_t j = 0; j < slide_.kernel.width; ++j)
           targets.select(2, i).select(2, j) += parts.select(2, i).select(2, j);
@@ -66,15 +71,17 @@ class Convolution {
         dx,
         wrt(
             dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(g, v); }, w),
-        wrt(w, [c = *this](const Tensor& g, const Tensor& v) { return c.by_weight(v, g); }, dy));
+        wrt(
+            w, [c = *this](const Tensor& g, const Tensor& v) { return c.weight_gradient(v, g); },
+            dy));
   }
 
   // dw = dy columns', summed over the images.
-  Tensor by_weight(const Tensor& dy, const Tensor& x) const {
+  Tensor weight_gradient(const Tensor& dy, const Tensor& x) const {
     const Op op("conv2d_weight", dy, x);
     const Tensor dw = zeros(w_shape_, wide_options(dy));
     for_each_chunk(dy, [&](const auto& chunk) {
-      // Turning dy over, rather than the columns, is the smaller job.
+      // This is dw transposed, columns dy', since dy is the smaller of the two to read transposed.
       const Tensor each = product(columns(chunk(x)), as_rows(chunk(dy)), {.b = true});
       as_matrices(dw) += each.to(dw.dtype()).sum(0).transpose(1, 2);
     });
@@ -82,20 +89,22 @@ class Convolution {
         dw.to(dy.dtype()),
         wrt(
             dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(v, g); }, x),
-        wrt(x, [c = *this](const Tensor& g, const Tensor& v) { return c.by_input(v, g); }, dy));
+        wrt(
+            x, [c = *this](const Tensor& g, const Tensor& v) { return c.input_gradient(v, g); },
+            dy));
   }
 
   static TensorOptions wide_options(const Tensor& x) {
     return {compute_type(x.dtype()), x.device()};
   }
 
-  // Calls body(chunk), where chunk(t) is a few images of any batch t. The CPU likes the columns to
-  // fit in its caches, and a GPU likes enough of them to keep it busy.
+  // Calls body(chunk), where chunk(t) is a few images of any batch t: as many as fit in the scratch
+  // memory that the device works best with.
   template <class Body>
   void for_each_chunk(const Tensor& like, const Body& body) const {
     const NoGradGuard no_grad;
     const AutocastGuard as_given(false);
-    const int64_t budget = like.device().is_cuda() ? 64 << 20 : 4 << 20;  // bytes
+    const int64_t budget = backend_for(like.device()).preferred_scratch_bytes();
     // An image costs its columns, its output, and its own share of dw.
     const int64_t per_image =
         (x_shape_[1] * slide_.taps() + w_shape_[0]) * places_ + w_shape_.product();
