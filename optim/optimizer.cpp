@@ -177,7 +177,7 @@ void Optimizer::set_lr(double lr, size_t group) {
   check_rate(lr);
   group_at(group);  // throws if there is none
   groups_[group].lr = lr;
-  groups_[group].resume_lr = lr;
+  groups_[group].resume_lr.reset();
 }
 
 // State that has not been made yet is given as zeros, so the names are the same at any time.

@@ -103,7 +103,8 @@ void Schedule::check_state_dict(const StateDict& state) const {
 
 // A schedule that resumes took its step 0 in the earlier run, and the saved rate includes that. If
 // the optimizer was loaded first, making the schedule has applied step 0 again: a warm-up from 0.1
-// has turned a saved 0.55 into 0.055. So the rate goes back to what was loaded.
+// has turned a saved 0.55 into 0.055. So the rate goes back to what was loaded. Only a rate that
+// came from the optimizer's saved state is known to include step 0; one from set_lr does not.
 void Schedule::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   steps_ = state["step"].item<int64_t>();

@@ -190,6 +190,19 @@ TEST_CASE("schedules resume in whatever order they and the optimizer are loaded"
   CHECK(resumed.sgd.initial_lr(0) == 1);
 }
 
+TEST_CASE("loading a schedule's state alone leaves the rate as it is") {
+  optim::SGD sgd({zeros({1})}, {.lr = 3});
+  const bool was_loaded_earlier = GENERATE(false, true);
+  if (was_loaded_earlier) sgd.load_state_dict(sgd.state_dict());
+  sgd.set_lr(1);
+  optim::LinearLR warm_up(sgd, {.start_factor = 0.25, .total_iters = 3});
+  for (const double rate : {0.25, 0.5, 0.75, 1.0}) {
+    warm_up.load_state_dict(warm_up.state_dict());
+    CHECK(std::fabs(sgd.lr() - rate) < 1e-12);
+    warm_up.step();
+  }
+}
+
 TEST_CASE("a step may be taken after main has returned") {
   const DeviceGuard guard(Device::cpu());  // a GPU or a connection may be gone by then
   static LastStep last;

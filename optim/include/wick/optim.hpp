@@ -28,7 +28,7 @@ struct OptimizerGroup {
   std::vector<std::string> state_names;
   std::vector<OptimizerEntry> entries{};
   std::optional<double> initial_lr{};
-  std::optional<double> resume_lr{};  // the last rate set or loaded; see Schedule::load_state_dict
+  std::optional<double> resume_lr{};  // as loaded, until set_lr; see Schedule::load_state_dict
 };
 
 }  // namespace wick::detail
