@@ -210,7 +210,6 @@ void accumulate(Arrival arrival, const std::vector<Tensor>& outputs,
   Tensor& total = owner.impl().grad;
   require_not_queued_elsewhere(node, total);
   node.queued_by = modes.queue != nullptr ? &modes : nullptr;
-  owner.impl().grad_is_averaged = false;
   if (!total.defined()) {
     total = handed_over(std::move(arrival.gradient), arrival.node, outputs, their_gradients);
   } else if (modes.grad || total.requires_grad()) {

@@ -176,7 +176,6 @@ void Tensor::set_grad(const Tensor& grad) const {
     fail<ValueError>("set_grad: the tensor is {}{} on {}, but the gradient is {}{} on {}.", dtype(),
                      shape(), device(), grad.dtype(), grad.shape(), grad.device());
   }
-  if (!impl().grad.defined()) impl().grad_is_averaged = false;
   // Later passes add to it in place, so it must share memory with nothing.
   impl().grad = grad.defined() ? grad.detach().clone() : Tensor();
 }

@@ -63,15 +63,30 @@ std::string describe(std::string_view method, const std::string& path) {
   return fmt::format("Checkpoint::{} of {}, which every rank must call", method, path);
 }
 
-// Takes them out of `state`, since they are the job's and no part's.
-Tensor take_generators(StateDict& state, const std::string& path) {
+// int64[ranks, 2]: the seed and the offset of each rank's generator.
+Tensor to_tensor(const std::vector<RandomState>& generators) {
+  std::vector<int64_t> numbers;
+  for (const auto& [seed, offset] : generators) {
+    numbers.insert(numbers.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
+  }
+  return from_vector(numbers, {std::ssize(generators), 2}, {.device = Device::cpu()});
+}
+
+// Takes the ranks' generators out of `state`, since they belong to none of its parts.
+std::vector<RandomState> take_generators(StateDict& state, const std::string& path) {
   if (!state.contains(kGenerators)) return {};
-  Tensor saved = state[kGenerators];
+  const Tensor saved = state[kGenerators];
   if (saved.dtype() != DType::int64 || saved.dim() != 2 || saved.size(1) != 2) {
     refuse(path, "{} is {}{}, not int64[ranks, 2].", kGenerators, saved.dtype(), saved.shape());
   }
   state.erase(kGenerators);
-  return saved;
+  const std::vector<int64_t> numbers = saved.to_vector<int64_t>();
+  std::vector<RandomState> generators(saved.size(0));
+  for (size_t r = 0; r < generators.size(); ++r) {
+    generators[r] = {static_cast<uint64_t>(numbers[2 * r]),
+                     static_cast<uint64_t>(numbers[2 * r + 1])};
+  }
+  return generators;
 }
 
 }  // namespace
@@ -99,11 +114,11 @@ Checkpoint::Checkpoint(std::string path, std::vector<Part> parts)
 
 void Checkpoint::save() const {
   const Job& job = Job::current();
-  const Tensor generators = job.gather_generators(describe("save", path_));
-  job.on_leader(describe("save", path_), [&] {
+  const std::vector<RandomState> generators = job.gather_generators(describe("save", path_));
+  job.on_rank_zero(describe("save", path_), [&] {
     StateDict state;
     for (const Part& part : parts_) state.merge(part.name + ".", part.get());
-    if (generators.defined()) state.set(kGenerators, generators);
+    if (job.size() > 1) state.set(kGenerators, to_tensor(generators));
     state.metadata[kVersionKey] = kVersion;
     save_safetensors(path_, state);
     return true;
@@ -120,7 +135,7 @@ void Checkpoint::load() const {
     refuse(path_, "this checkpoint has format version {}, and this Wick reads version {}.",
            quote(version->second), kVersion);
   }
-  const Tensor generators = take_generators(state, path_);
+  const std::vector<RandomState> generators = take_generators(state, path_);
 
   // A part that nobody takes would be lost by the next save.
   std::set<std::string> unclaimed;
@@ -143,7 +158,7 @@ void Checkpoint::load() const {
 
 bool Checkpoint::resume() const {
   // Only a missing file means a fresh start. Any other trouble is for `load` to report.
-  const bool found = Job::current().on_leader(describe("resume", path_), [this] {
+  const bool found = Job::current().on_rank_zero(describe("resume", path_), [this] {
     std::error_code ignored;
     const bool is_missing =
         std::filesystem::status(path_, ignored).type() == std::filesystem::file_type::not_found;

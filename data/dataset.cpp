@@ -21,14 +21,15 @@ Tensor replay_permutation(int64_t n, RandomState state, Device device) {
   return randperm(n, {.device = device});
 }
 
-// The same, but if `state` is that of the thread's own generator, this is its next draw.
+// The same permutation. But if `state` is that of the thread's own generator, the generator
+// advances, so that the next shuffle is a different one.
 Tensor draw_permutation(int64_t n, RandomState state, Device device) {
   if (state == get_rng_state()) return randperm(n, {.device = device});
   return replay_permutation(n, state, device);
 }
 
 // Shares of a batch fit together only if every rank has the same order.
-bool follows_leader(const BatchOptions& options) {
+bool uses_rank_zeros_order(const BatchOptions& options) {
   return options.shuffle && options.world_size > 1 && !options.seed;
 }
 
@@ -42,7 +43,7 @@ std::string describe_pass(const BatchOptions& options, int64_t rows, int64_t siz
 }
 
 // The first `test_rows` of `order` are for testing, and the others for training.
-Split cut(const Dataset& data, const Tensor& order, int64_t test_rows) {
+Split split_in_order(const Dataset& data, const Tensor& order, int64_t test_rows) {
   if (test_rows < 1 || test_rows >= data.size()) {
     fail<ValueError>("split: holding out {} of {} rows leaves one side empty.", test_rows,
                      data.size());
@@ -78,15 +79,17 @@ Split Dataset::split(double test_fraction) const {
   }
   const int64_t test_rows = std::llround(test_fraction * static_cast<double>(size()));
   // If each rank drew its own order, one rank would train on the rows that another tests on.
-  const RandomState state = Job::current().leaders_generator("a split, which every rank must make");
-  return cut(*this, draw_permutation(size(), state, x.device()), test_rows);
+  const RandomState state =
+      Job::current().gather_generators("a split, which every rank must make")[0];
+  return split_in_order(*this, draw_permutation(size(), state, x.device()), test_rows);
 }
 
 Split Dataset::split_every(int64_t n) const {
   if (n < 2) fail<ValueError>("split_every: n must be at least 2, not {}.", n);
   // A stable sort brings the test rows to the front, and keeps each side in its order.
   const Tensor is_for_training = arange(size(), {.device = x.device()}) % n != 0;
-  return cut(*this, is_for_training.sort().indices, size() / n + (size() % n != 0 ? 1 : 0));
+  return split_in_order(*this, is_for_training.sort().indices,
+                        size() / n + (size() % n != 0 ? 1 : 0));
 }
 
 Batches::Batches(Dataset data, int64_t batch_size, const BatchOptions& options)
@@ -95,7 +98,7 @@ Batches::Batches(Dataset data, int64_t batch_size, const BatchOptions& options)
   if (options.rank < 0 || options.rank >= options.world_size) {
     fail<ValueError>("batches: there is no rank {} among {}.", options.rank, options.world_size);
   }
-  if (follows_leader(options) && options.world_size != Job::current().size()) {
+  if (uses_rank_zeros_order(options) && options.world_size != Job::current().size()) {
     fail<ValueError>("batches: to shuffle alike, the ranks need distributed::share or a .seed.");
   }
 }
@@ -119,10 +122,10 @@ Batches::Iterator Batches::begin() const {
     state = from.order;
   } else if (options_.seed) {
     // While the seed stays the same, each pass takes the next stretch of its sequence.
-    const bool follows = from.epoch > 0 && from.order.seed == *options_.seed;
-    state = {*options_.seed, follows ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
-  } else if (follows_leader(options_)) {
-    state = Job::current().leaders_generator("the shuffle of shared batches");
+    const bool has_same_seed = from.epoch > 0 && from.order.seed == *options_.seed;
+    state = {*options_.seed, has_same_seed ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
+  } else if (uses_rank_zeros_order(options_)) {
+    state = Job::current().gather_generators("the shuffle of shared batches")[0];
   }
   own_position_ = {.epoch = from.epoch + 1, .order = state};
 

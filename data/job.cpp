@@ -1,12 +1,32 @@
-// Which job this process belongs to. job.hpp has the idea.
+// Which job this process belongs to, and a generator for each rank. job.hpp has the idea.
 #include "job.hpp"
 
 #include <atomic>
+#include <mutex>
+
+#include "random.hpp"
 
 namespace wick::data {
 namespace {
 
 std::atomic<const Job*> joined = nullptr;
+
+// A program may load a checkpoint first and join its job afterwards. At the load it does not know
+// its rank, so the generators of all ranks are kept until `join` can choose among them.
+struct LastRestored {
+  std::mutex mutex;
+  std::vector<RandomState> generators;
+};
+
+LastRestored& last_restored() {
+  static auto& last = *new LastRestored();  // never destroyed, so a load may come after main
+  return last;
+}
+
+// A generator that has been reseeded or drawn from since the load is left as it is.
+void take_own_generator(const std::vector<RandomState>& saved, int rank) {
+  if (rank < std::ssize(saved) && get_rng_state() == saved[0]) set_rng_state(saved[rank]);
+}
 
 }  // namespace
 
@@ -16,11 +36,26 @@ const Job& Job::current() {
   return job != nullptr ? *job : alone;
 }
 
-Tensor& Job::generators_set_aside() {
-  thread_local Tensor generators;
-  return generators;
+void Job::join(const Job& job) {
+  joined = &job;
+  const std::lock_guard lock(last_restored().mutex);
+  take_own_generator(last_restored().generators, job.rank());
 }
 
-void Job::set_current(const Job& job) { joined = &job; }
+void Job::separate_generators(const std::string& call) const {
+  const std::vector<RandomState> generators = gather_generators(call);
+  const auto [seed, offset] = generators[rank()];
+  for (int lower = 0; lower < rank(); ++lower) {
+    if (generators[lower].seed == seed)
+      return set_rng_state({seed_of_stream(seed, rank()), offset});
+  }
+}
+
+void Job::restore_generators(const std::string& call, const std::vector<RandomState>& saved) const {
+  take_own_generator(saved, rank());
+  separate_generators(call);
+  const std::lock_guard lock(last_restored().mutex);
+  last_restored().generators = saved;
+}
 
 }  // namespace wick::data

@@ -1,14 +1,17 @@
-// Job: the other processes that train the same model, as far as this folder has to know them.
+// Job: the processes, called ranks, that run one program to train one model.
 //
-// Several copies of one program would each write the checkpoint, draw a progress bar, and shuffle
-// and split the rows their own way. So all of those ask the job first. As written here it is one
-// process alone, and `distributed::init` puts the ranks of mpirun in its place
-// (distributed/job.cpp).
+// Left alone, each rank would write the checkpoint, draw a progress bar, and shuffle and split the
+// rows in its own way. So checkpoints, progress bars and datasets go through this interface. As
+// written here it is a job of one process. To run as several, derive from it and call `join`, as
+// distributed/job.cpp does for the ranks that mpirun starts.
+//
+// The ranks need two kinds of random numbers. Dropout must differ, or every share of a batch would
+// lose the same units: so each rank has its own generator, and a checkpoint keeps them all. A
+// shuffle or a split must not differ, or shares would overlap: so it uses rank 0's generator.
 #pragma once
 
 #include <functional>
 #include <wick/random.hpp>
-#include <wick/state_dict.hpp>
 
 namespace wick::data {
 
@@ -16,35 +19,33 @@ class Job {
  public:
   virtual ~Job() = default;
 
-  virtual int size() const { return 1; }
-  virtual bool is_leader() const { return true; }
+  static const Job& current();
+  static void join(const Job& job);  // makes it current, so it must never be destroyed
 
-  // Every process must call the rest, in the same order. `call` says what it is doing, for the
-  // error if another is doing something else.
+  virtual int size() const { return 1; }
+  virtual int rank() const { return 0; }
+
+  // The rest are collectives: every rank must make the same calls in the same order. `call` says
+  // what this rank is doing, and all ranks throw if they do not all say the same.
 
   virtual void require_agreement(const std::string& /*call*/) const {}
 
-  // Only the leader does the work, but all get its answer, or its FileError.
-  virtual bool on_leader(const std::string& /*call*/, const std::function<bool()>& work) const {
+  // Only rank 0 does the work, but every rank gets its answer, or its FileError.
+  virtual bool on_rank_zero(const std::string& /*call*/, const std::function<bool()>& work) const {
     return work();
   }
 
-  virtual RandomState leaders_generator(const std::string& /*call*/) const {
-    return get_rng_state();
+  // The state of each rank's generator, in the order of the ranks.
+  virtual std::vector<RandomState> gather_generators(const std::string& /*call*/) const {
+    return {get_rng_state()};
   }
 
-  // int64[size, 2]: each process's seed and offset. One alone has none to add to a checkpoint.
-  virtual Tensor gather_generators(const std::string& /*call*/) const { return {}; }
+  // Reseeds each rank that has the seed of a lower rank, and no other.
+  void separate_generators(const std::string& call) const;
 
-  // After all have loaded the leader's generator, each takes back its own, or else gets a new one.
-  // One alone only sets them aside, since it may be about to join a job.
-  virtual void restore_generators(const std::string& /*call*/, const Tensor& gathered) const {
-    generators_set_aside() = gathered;
-  }
-  static Tensor& generators_set_aside();
-
-  static const Job& current();
-  static void set_current(const Job& job);  // which must never be destroyed
+  // For a checkpoint that has given every rank the generator of rank 0. Each rank takes its own
+  // from `saved`, or gets a new one if the job that saved them had fewer ranks.
+  void restore_generators(const std::string& call, const std::vector<RandomState>& saved) const;
 };
 
 }  // namespace wick::data

@@ -29,7 +29,7 @@ double now() {
 
 ProgressBar::ProgressBar(int64_t total, ProgressOptions options)
     : total_(total), options_(std::move(options)) {
-  if (!options_.quiet) options_.quiet = !Job::current().is_leader();
+  if (!options_.quiet) options_.quiet = Job::current().rank() != 0;
   if (!options_.live) options_.live = options_.out == nullptr && ::isatty(STDERR_FILENO) == 1;
   if (options_.out == nullptr) options_.out = &std::cerr;
   started_at_ = drawn_at_ = now();

@@ -10,27 +10,28 @@
 // Those gradients are then weighted as they are packed into a few flat buckets, since every
 // message has a fixed cost. Nothing is unpacked: each gradient becomes a view of its bucket.
 #include <algorithm>
-#include <atomic>
 #include <unordered_map>
 #include <wick/data_parallel.hpp>
 
 #include "group.hpp"
+#include "job.hpp"
 #include "pointwise.hpp"
 #include "random.hpp"
+#include "same_gradients.hpp"
 
 namespace wick::distributed {
 namespace {
 
 constexpr int64_t kBucketBytes = 32 << 20;
 
-// One flat tensor, with a stretch in the shape of each member.
+// One flat tensor, with a slice of it in the shape of each member.
 struct Bucket {
   DType dtype;
   Device device;
   int64_t numel = 0;
   std::vector<Tensor> members{};
   Tensor flat{};
-  std::vector<Tensor> stretches{};
+  std::vector<Tensor> slices{};
 };
 
 std::vector<Bucket> make_buckets(const std::vector<Tensor>& tensors, DType (*sent_as)(DType)) {
@@ -49,7 +50,7 @@ std::vector<Bucket> make_buckets(const std::vector<Tensor>& tensors, DType (*sen
     bucket.flat = make_tensor({bucket.numel}, bucket.dtype, bucket.device);
     int64_t start = 0;
     for (const Tensor& x : bucket.members) {
-      bucket.stretches.push_back(bucket.flat.narrow(0, start, x.numel()).view(x.shape()).detach());
+      bucket.slices.push_back(bucket.flat.narrow(0, start, x.numel()).view(x.shape()).detach());
       start += x.numel();
     }
   }
@@ -65,30 +66,30 @@ void sum_gradients(const std::vector<Tensor>& parameters, Scalar weight) {
       const Tensor gradient = std::exchange(bucket.members[i].impl().grad, Tensor());
       if (gradient.defined()) {
         map_into(Program::cached<2>(std::multiplies()), bucket.dtype,
-                 std::array{argument(bucket.stretches[i])},
+                 std::array{argument(bucket.slices[i])},
                  std::array{argument(gradient), argument(weight)});
       } else {
-        bucket.stretches[i].zero_();
+        bucket.slices[i].zero_();
       }
     }
   }
   for (const Bucket& bucket : buckets) sum_as("the gradients", bucket.flat);
   for (const Bucket& bucket : buckets) {
     for (size_t i = 0; i < bucket.members.size(); ++i) {
-      bucket.members[i].impl().grad = bucket.stretches[i].to(bucket.members[i].dtype());
-      bucket.members[i].impl().grad_is_averaged = true;
+      bucket.members[i].impl().grad = bucket.slices[i].to(bucket.members[i].dtype());
+      optim::mark_averaged(bucket.members[i].grad());
     }
   }
 }
 
-void broadcast_buffers(const nn::Module& model) {
+void broadcast_buffers(const nn::ModuleBase& model) {
   std::vector<Tensor> buffers;
   for (const auto& [name, buffer] : model.named_buffers()) buffers.push_back(buffer);
   for (const Bucket& bucket : make_buckets(buffers, [](DType dtype) { return dtype; })) {
     const size_t count = bucket.members.size();
-    for (size_t i = 0; i < count; ++i) bucket.stretches[i].copy_(bucket.members[i]);
+    for (size_t i = 0; i < count; ++i) bucket.slices[i].copy_(bucket.members[i]);
     broadcast_as("the buffers", bucket.flat, 0);
-    for (size_t i = 0; i < count; ++i) bucket.members[i].copy_(bucket.stretches[i]);
+    for (size_t i = 0; i < count; ++i) bucket.members[i].copy_(bucket.slices[i]);
   }
 }
 
@@ -103,13 +104,14 @@ std::string describe_step(const optim::Optimizer& optimizer) {
 }
 
 // One tensor at a time and by name, so that a rank with another model is told where it differs.
-void take_rank_zeros(const std::string& name, const Tensor& x) {
+void copy_from_rank_zero(const std::string& name, const Tensor& x) {
   broadcast_as(fmt::format("the starting value for '{}'", name), x, 0);
 }
 
 // The model's other parameters count too: clipping by their gradients' norm must be the same on
 // every rank.
-std::vector<Parameter> parameters_of(const nn::Module& model, const optim::Optimizer& optimizer) {
+std::vector<Parameter> parameters_of(const nn::ModuleBase& model,
+                                     const optim::Optimizer& optimizer) {
   std::vector<Parameter> parameters = optimizer.parameters();
   for (const Parameter& other : model.parameters()) {
     const auto is_it = [&](const Parameter& p) { return p.is_same(other); };
@@ -118,37 +120,44 @@ std::vector<Parameter> parameters_of(const nn::Module& model, const optim::Optim
   return parameters;
 }
 
+// The ranks compare a hash of the gradient's values, as part of a roll call.
+void require_same_gradient(const Parameter& parameter) {
+  const std::vector<double> values = parameter.grad().detach().to_vector<double>();
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
+                               values.size() * sizeof(double));
+  try {
+    roll_call(fmt::format("a step of '{}' by a gradient with the hash {:x}", parameter.name,
+                          std::hash<std::string_view>()(bytes)));
+  } catch (const DistributedError& error) {
+    fail<DistributedError>(
+        "the gradient of '{}' is not the same on every rank, so the ranks would drift apart. Call "
+        "the DataParallel's step(rows), or its average_gradients(rows) after the last change that "
+        "differs between ranks. A tensor that is in neither its model nor its optimizer needs a "
+        "DataParallel of its own. In detail, {}",
+        parameter.name, error.what());
+  }
+}
+
 }  // namespace
 
-// The parameters that are kept equal on all ranks. Each is marked, so that an optimizer can refuse
-// a gradient that was not averaged.
+// What the copies of a DataParallel share: the parameters that it keeps equal on all ranks, and the
+// two settings that hold for as long as any copy lives.
 class DataParallel::Replicas {
  public:
-  Replicas() {
-    seed_as_rank(rank());
-    ++alive;
-  }
-  ~Replicas() {
-    for (const auto& [impl, parameter] : parameters_) --impl->replications;
-    if (--alive == 0) seed_as_rank(0);
-  }
-  Replicas(const Replicas&) = delete;
-  Replicas& operator=(const Replicas&) = delete;
-
   // Those that are new start from rank 0's values.
   void include(const std::vector<Parameter>& parameters) {
     if (world_size() == 1) return;  // one rank has no other to drift apart from
     for (const Parameter& parameter : parameters) {
       if (parameters_.contains(&parameter.impl())) continue;
-      take_rank_zeros(parameter.name, parameter);
+      copy_from_rank_zero(parameter.name, parameter);
       parameters_.emplace(&parameter.impl(), parameter);
-      ++parameter.impl().replications;
     }
   }
 
  private:
-  static inline std::atomic<int> alive = 0;
   std::unordered_map<TensorImpl*, Tensor> parameters_;
+  SeedStreamGuard own_random_numbers_{rank()};
+  optim::SameGradientsGuard same_gradients_{world_size() > 1 ? require_same_gradient : nullptr};
 };
 
 data::BatchOptions share(data::BatchOptions options) {
@@ -157,7 +166,7 @@ data::BatchOptions share(data::BatchOptions options) {
   return options;
 }
 
-DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
+DataParallel::DataParallel(const nn::ModuleBase& model, optim::Optimizer& optimizer,
                            const DataParallelOptions& options)
     : model_(model),
       optimizer_(&optimizer),
@@ -165,9 +174,9 @@ DataParallel::DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
       replicas_(std::make_shared<Replicas>()) {
   const Op op("DataParallel");
   const NoGradGuard no_grad;
-  for (const auto& [name, buffer] : model.named_buffers()) take_rank_zeros(name, buffer);
+  for (const auto& [name, buffer] : model.named_buffers()) copy_from_rank_zero(name, buffer);
   replicas_->include(parameters_of(model, optimizer));
-  separate_generators("DataParallel");
+  data::Job::current().separate_generators("DataParallel");
 }
 
 void DataParallel::step(int64_t rows) const {

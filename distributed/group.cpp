@@ -2,7 +2,7 @@
 //
 // mpirun ends the job when a rank is killed. A rank that catches an error and returns from main
 // is harder: MPI_Finalize would wait for the others, while they wait for its gradients. So the
-// end of the program answers the roll call too, and whoever is waiting hears of it and throws.
+// end of the program answers the roll call too, and the ranks that are waiting throw.
 #include "group.hpp"
 
 #include <unistd.h>
@@ -18,8 +18,9 @@ namespace wick::distributed {
 namespace {
 
 // For a process that finds itself alone. If its launcher started several, each would take itself
-// for a whole job of one, and all would write one checkpoint. An mpirun may run inside a step of
-// Slurm's, so its count comes first. SLURM_NTASKS is no guide: a batch script has it too.
+// for a whole job of one, and all would write one checkpoint. mpirun's count of processes is tried
+// before Slurm's, since mpirun may itself have been started by Slurm. SLURM_NTASKS is not tried: it
+// is also set in a batch script, which is a single process.
 void require_launched_alone() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* launched = std::getenv(name);
@@ -67,14 +68,14 @@ void leave() {
 }
 
 Place join() {
-  const bool is_ours = !mpi::is_started();
-  if (is_ours && !was_launched()) return {};
+  const bool wick_starts_mpi = !mpi::is_started();
+  if (wick_starts_mpi && !was_launched()) return {};
   const Place place = mpi::join();
   if (place.world_size == 1) require_launched_alone();
   joined_process = ::getpid();
-  owes_roll_call = is_ours;
-  if (is_ours) std::atexit(leave);
-  if (place.world_size > 1) become_one_job(place.rank);
+  owes_roll_call = wick_starts_mpi;
+  if (wick_starts_mpi) std::atexit(leave);
+  if (place.world_size > 1) join_job(place.rank, place.world_size);
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
     set_num_threads(std::min(get_num_threads(), place.cores));
   }

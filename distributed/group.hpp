@@ -29,10 +29,8 @@ std::string broadcast_text(std::string text, int source);  // needs a roll call 
 void sum_as(std::string_view name, const Tensor& x);
 void broadcast_as(std::string_view name, const Tensor& x, int source);
 
-// Reseeds each rank that has the seed of a lower one, and no other (job.cpp).
-void separate_generators(const std::string& call);
-
-// Tells checkpoints, batches and progress bars of the other ranks. Not a collective (job.cpp).
-void become_one_job(int my_rank);
+// From now on, checkpoints, batches and progress bars work as one job of `size` ranks. It is not a
+// collective (job.cpp).
+void join_job(int rank, int size);
 
 }  // namespace wick::distributed

@@ -17,7 +17,7 @@ links += mpi
 
 distributed_sources = ['collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'job.cpp',
                        mpi.found() ? 'mpi.cpp' : 'mpi_absent.cpp']
-distributed_headers = public_headers + include_directories('../data')
+distributed_headers = public_headers + include_directories('../data', '../optim')
 
 # NCCL is opened at run time, so building needs only its header.
 has_nccl = false

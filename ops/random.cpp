@@ -20,7 +20,8 @@ struct Seeding {
   std::mutex mutex;
   uint64_t seed = 0;        // that of the latest manual_seed
   uint64_t generators = 0;  // how many have started from it
-  int rank = 0;
+  int stream = 0;           // see SeedStreamGuard
+  int stream_guards = 0;
 };
 constinit Seeding seeding;
 
@@ -29,7 +30,7 @@ RandomState& generator() {
   thread_local RandomState state = [] {
     const std::lock_guard lock(seeding.mutex);
     const uint64_t seed = philox::block(seeding.seed, seeding.generators++).wide(0);
-    return RandomState{seed_for_rank(seed, seeding.rank), 0};
+    return RandomState{seed_of_stream(seed, seeding.stream), 0};
   }();
   return state;
 }
@@ -102,20 +103,26 @@ std::pair<double, double> representable_within(double low, double high, DType dt
 }
 
 // A block from the far end of the seed's sequence, which no draw will reach, is the new seed.
-uint64_t seed_for_rank(uint64_t seed, int rank) {
-  return rank == 0 ? seed : philox::block(seed, ~static_cast<uint64_t>(rank)).wide(0);
+uint64_t seed_of_stream(uint64_t seed, int stream) {
+  return stream == 0 ? seed : philox::block(seed, ~static_cast<uint64_t>(stream)).wide(0);
 }
 
-void seed_as_rank(int rank) {
+SeedStreamGuard::SeedStreamGuard(int stream) {
   const std::lock_guard lock(seeding.mutex);
-  seeding.rank = rank;
+  seeding.stream = stream;
+  ++seeding.stream_guards;
+}
+
+SeedStreamGuard::~SeedStreamGuard() {
+  const std::lock_guard lock(seeding.mutex);
+  if (--seeding.stream_guards == 0) seeding.stream = 0;
 }
 
 // The count starts again, so that the threads made after each manual_seed(7) draw the same numbers.
 void manual_seed(uint64_t seed) {
   RandomState& state = generator();
   const std::lock_guard lock(seeding.mutex);
-  state = {seed_for_rank(seed, seeding.rank), 0};
+  state = {seed_of_stream(seed, seeding.stream), 0};
   seeding.seed = seed;
   seeding.generators = 1;  // this thread's
 }

@@ -10,11 +10,19 @@ namespace wick {
 // 0.996 and 1, so 0.999 would become 1. Throws if the dtype has no such number.
 std::pair<double, double> representable_within(double low, double high, DType dtype);
 
-// The seed that a rank uses in place of `seed`, so that it draws numbers of its own. Rank 0 keeps
-// `seed`.
-uint64_t seed_for_rank(uint64_t seed, int rank);
+// One seed stands for many independent sequences, called streams, so that processes which run the
+// same program can still draw different numbers. This is the seed of one of them. Stream 0 is
+// `seed` itself.
+uint64_t seed_of_stream(uint64_t seed, int stream);
 
-// From now on, `manual_seed` and new threads take the seeds of this rank.
-void seed_as_rank(int rank);
+// While one of these lives, `manual_seed` and the generators of new threads take that stream of
+// their seed, in the whole process. Guards that live at the same time must name the same stream.
+class SeedStreamGuard {
+ public:
+  explicit SeedStreamGuard(int stream);
+  ~SeedStreamGuard();
+  SeedStreamGuard(const SeedStreamGuard&) = delete;
+  SeedStreamGuard& operator=(const SeedStreamGuard&) = delete;
+};
 
 }  // namespace wick

@@ -11,6 +11,7 @@
 #include <wick/optim.hpp>
 
 #include "pointwise.hpp"
+#include "same_gradients.hpp"
 
 namespace wick::optim {
 
@@ -41,13 +42,9 @@ void prepare_state(std::vector<Tensor>& state, size_t count, const Tensor& param
 
 // Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
 void require_averaged(const Parameter& parameter) {
-  const TensorImpl& impl = parameter.impl();
-  if (impl.replications == 0 || impl.grad_is_averaged) return;
-  if (!impl.grad.defined() || !parameter.requires_grad()) return;
-  fail<ValueError>(
-      "a DataParallel keeps '{}' equal on all ranks, but its gradient is this rank's alone. Call "
-      "the DataParallel's step(rows), or its average_gradients(rows) before this step.",
-      parameter.name);
+  const SameGradientsGuard::Compare compare = SameGradientsGuard::current();
+  if (compare == nullptr || !parameter.grad().defined() || !parameter.requires_grad()) return;
+  if (!is_averaged(parameter.grad())) compare(parameter);
 }
 
 }  // namespace

@@ -23,14 +23,12 @@ struct TensorImpl {
   std::shared_ptr<Node> node;  // set exactly when the tensor requires a gradient
   Tensor grad;
   std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
-  bool is_parameter = false;          // of some module
-  bool has_optimizer = false;         // see nn/module_call.cpp
+  bool has_optimizer = false;         // some optimizer has been given it to train
   bool is_off_tape = false;           // see off_tape.hpp
 
-  // In data-parallel training every rank has a copy of a parameter. The copies stay equal only if
-  // no optimizer steps by a gradient that has changed since the ranks averaged it.
-  bool grad_is_averaged = false;
-  int replications = 0;  // how many DataParallel objects keep it equal across ranks
+  // For a gradient: its storage's version when it was last known to be the same in every process
+  // of a data-parallel job (optim/same_gradients.hpp).
+  std::optional<uint64_t> averaged_version;
 
   // A write through a view changes its base, and so every other view of that base. The base
   // counts the writes that went on the tape; a view that has missed one renews its node.

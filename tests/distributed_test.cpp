@@ -218,14 +218,60 @@ TEST_CASE("an optimizer refuses a gradient that the ranks have not averaged", "[
     second.step();
 
     add_gradients();  // on top of the average
-    CHECK_THROWS_AS(sgd.step(), ValueError);
+    CHECK_THROWS_AS(sgd.step(), DistributedError);
     sgd.zero_grad();
-    layer.weight.set_grad(ones({1, 1}));
-    CHECK_THROWS_AS(sgd.step(), ValueError);
+    layer.weight.set_grad(full({1, 1}, 1.0 + rank()));
+    CHECK_THROWS_AS(sgd.step(), DistributedError);
   }
   sgd.step();  // each rank is on its own again
-  CHECK_THAT(layer.weight, Equals({{-2 * world_size() - 1}}));
+  CHECK_THAT(layer.weight, Equals({{-2 * world_size() - 1 - rank()}}));
   check_same_on_all_ranks(layer.bias.detach());
+}
+
+TEST_CASE("an averaged gradient may be changed, but only alike on every rank", "[ranks]") {
+  if (world_size() == 1) return;
+  const DeviceGuard guard = on_my_device();
+  Lone lone;
+  const auto averaged = [&] {
+    lone.sgd.zero_grad();
+    (lone.w * (2 * rank() + 1)).sum().backward();
+    lone.parallel.average_gradients(1);
+    return lone.w.grad();
+  };
+  lone.w.set_grad(averaged() + rank());
+  CHECK_THROWS_WITH(lone.sgd.step(), Mentions("'0' is not the same on every rank"));
+  averaged().add_(rank());
+  optim::clip_grad_value_({lone.w}, 100);
+  CHECK_THROWS_AS(lone.sgd.step(), DistributedError);
+  CHECK_THAT(lone.w, Equals({0}));
+
+  lone.w.set_grad(averaged().clamp(-1, 1));
+  lone.sgd.step();
+  averaged().clamp_(-1, 1);
+  lone.sgd.step();
+  averaged();
+  optim::clip_grad_value_({lone.w}, 1);
+  lone.sgd.step();
+  CHECK_THAT(lone.w, Equals({-3}));
+}
+
+TEST_CASE("a tensor outside the model cannot drift apart under its own optimizer", "[ranks]") {
+  if (world_size() == 1) return;
+  const DeviceGuard guard = on_my_device();
+  struct Similarity : nn::ModuleOf<Similarity> {
+    Tensor& weight = add_parameter("weight", ones({1}));
+    Tensor forward(const Tensor& a, const Tensor& b) { return a * weight * b; }
+  };
+  Similarity net;
+  optim::SGD sgd(net.parameters());
+  const DataParallel parallel(net, sgd);
+  const Tensor temperature = zeros({1}).requires_grad_();
+  optim::SGD its_own({temperature}, {.lr = 1});
+  net(temperature, full({1}, 2.0 * rank() + 1)).sum().backward();
+  parallel.step(1);
+  CHECK_THROWS_WITH(its_own.step(), Mentions("a DataParallel of its own"));
+  DataParallel(nn::Module(), its_own).step(1);
+  CHECK_THAT(temperature, Equals({-world_size()}));
 }
 
 TEST_CASE("a parameter that joins later starts from rank 0's too", "[ranks]") {

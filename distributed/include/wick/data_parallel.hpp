@@ -34,9 +34,9 @@ class DataParallel {
   // Copies rank 0's parameters and buffers to the others, and gives each rank random numbers of
   // its own, for dropout. The optimizer must outlive this; schedules and checkpoints still take it.
   //
-  // While this lives, `manual_seed` gives each rank a different seed, and among several ranks an
-  // optimizer's own step throws unless the gradients have been averaged.
-  DataParallel(const nn::Module& model, optim::Optimizer& optimizer,
+  // While this lives, `manual_seed` gives each rank a different seed, and the step of any
+  // optimizer throws if a gradient is not the same on every rank.
+  DataParallel(const nn::ModuleBase& model, optim::Optimizer& optimizer,
                const DataParallelOptions& options = {});
 
   void zero_grad() const { optimizer_->zero_grad(); }
@@ -51,7 +51,7 @@ class DataParallel {
  private:
   class Replicas;
 
-  nn::Module model_;
+  nn::ModuleBase model_;
   optim::Optimizer* optimizer_;
   DataParallelOptions options_;
   std::shared_ptr<Replicas> replicas_;
