@@ -1,10 +1,12 @@
 // Clipping: a limit on how far one bad batch can throw the parameters.
 //
 // By norm, every gradient is scaled alike, so the step keeps its direction. By value, it may not.
+#include <algorithm>
 #include <unordered_set>
 #include <wick/optim.hpp>
 
 #include "pointwise.hpp"
+#include "same_gradients.hpp"
 
 namespace wick::optim {
 
@@ -20,6 +22,15 @@ std::vector<Tensor> gradients_of(const std::vector<Parameter>& parameters, doubl
       gradients.push_back(parameter.grad());
   }
   return gradients;
+}
+
+// Gradients that were the same on every rank of a data-parallel job still are after clipping, so
+// they keep the mark that saves the optimizer from comparing them.
+template <class Clip>
+void clip_each(const std::vector<Tensor>& gradients, const Clip& clip) {
+  const bool were_averaged = std::ranges::all_of(gradients, is_averaged);
+  std::ranges::for_each(gradients, clip);
+  if (were_averaged) std::ranges::for_each(gradients, mark_averaged);
 }
 
 }  // namespace
@@ -41,14 +52,14 @@ Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm
   }
   const Tensor norm = squares.sqrt();
   const Tensor scale = minimum(max_norm / (norm + 1e-6), 1);
-  for (const Tensor& g : gradients) g *= scale.to(g.device());
+  clip_each(gradients, [&](const Tensor& g) { g *= scale.to(g.device()); });
   return op.result(norm.to(dtype));
 }
 
 void clip_grad_value_(const std::vector<Parameter>& parameters, double limit) {
   const Op op("clip_grad_value_");
   const NoGradGuard no_grad;
-  for (const Tensor& g : gradients_of(parameters, limit)) g.clamp_(-limit, limit);
+  clip_each(gradients_of(parameters, limit), [&](const Tensor& g) { g.clamp_(-limit, limit); });
 }
 
 }  // namespace wick::optim
