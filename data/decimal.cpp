@@ -1,4 +1,4 @@
-// Finding each column's decimal mark. A column speaks only for itself: the "3,5" of a column that
+// Finding each column's decimal mark. Each column is judged alone: the "3,5" of a column that
 // lists ages must not turn the "52,300" of a column of incomes into 52.3.
 #include <algorithm>
 
@@ -27,8 +27,8 @@ std::optional<char> mark_shown_by(std::string_view cell) {
 struct Evidence {
   int64_t points = 0;
   int64_t commas = 0;
-  bool has_whole = false;      // the likes of 950
-  bool has_thousands = false;  // the likes of 1.234
+  bool has_integer = false;    // a number such as 950
+  bool has_thousands = false;  // a number such as 1.234
 };
 
 std::vector<Evidence> gather_evidence(const Grid& grid, Rows rows, size_t width) {
@@ -42,7 +42,7 @@ std::vector<Evidence> gather_evidence(const Grid& grid, Rows rows, size_t width)
       } else if (could_be_thousands(cell)) {
         evidence.has_thousands = evidence.has_thousands || looks_numeric(cell);
       } else {
-        evidence.has_whole = evidence.has_whole || parse_number(cell, '.');
+        evidence.has_integer = evidence.has_integer || parse_number(cell, '.');
       }
     }
   }
@@ -54,16 +54,16 @@ std::vector<Evidence> gather_evidence(const Grid& grid, Rows rows, size_t width)
 // A column that shows no mark has only a convention to go by: where commas divide the cells, the
 // mark is the point. Any other separator may have been chosen because the comma was taken. In a
 // file that shows no point at all, two things cast doubt on the convention: a decimal comma in any
-// column, and 1.234 beside 950, since what writes a fraction so would write 950.000.
+// column, and 1.234 beside 950, since a program that wrote the fraction 1.234 would write 950.000.
 std::vector<DecimalMark> find_decimal_marks(const Grid& grid, Rows rows, size_t columns) {
   const std::vector<Evidence> evidence = gather_evidence(grid, rows, columns);
   const bool has_points = std::ranges::any_of(evidence, &Evidence::points);
   const bool has_commas = std::ranges::any_of(evidence, &Evidence::commas);
 
   std::vector<DecimalMark> marks;
-  for (const auto& [points, commas, has_whole, has_thousands] : evidence) {
-    const bool is_odd = !has_points && (has_commas || (has_whole && has_thousands));
-    const bool is_conventional = grid.separator == ',' && !is_odd;
+  for (const auto& [points, commas, has_integer, has_thousands] : evidence) {
+    const bool is_in_doubt = !has_points && (has_commas || (has_integer && has_thousands));
+    const bool is_conventional = grid.separator == ',' && !is_in_doubt;
     marks.push_back({commas > points ? ',' : '.', points + commas > 0 || is_conventional});
   }
   return marks;

@@ -7,7 +7,7 @@
 //   ;Total;3,75               a summary, or a shop of that name
 //
 // A wrong guess would not fail: it would train on the wrong numbers. So where a file can mean two
-// things, the answer is a doubt, which table.cpp turns into an error that says how to settle it.
+// things, these functions say so, and table.cpp throws an error that names the option to give.
 #pragma once
 
 #include "grid.hpp"
@@ -41,8 +41,9 @@ struct Summary {
   size_t column;
 };
 
-// `is_expected` says that the user has asked to skip such rows.
+// If the user has asked to skip such rows, there probably is one, so weaker signs count too.
 std::vector<Summary> find_summaries(const Grid& grid, Rows rows, std::span<const size_t> columns,
-                                    std::span<const DecimalMark> decimals, bool is_expected);
+                                    std::span<const DecimalMark> decimals,
+                                    bool user_skips_summaries);
 
 }  // namespace wick::data

@@ -113,7 +113,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   struct stat old{};
   const bool replaces = ::stat(target_.c_str(), &old) == 0;
   if (replaces && !S_ISREG(old.st_mode)) refuse(path_, "cannot save over a folder or a device.");
-  if (replaces) check(::access(target_.c_str(), W_OK) == 0);  // a rename would not ask
+  if (replaces) check(::access(target_.c_str(), W_OK) == 0);  // a rename would ignore read-only
 
   draft_ = target_ + ".wick-draft";
   lock_draft();

@@ -30,8 +30,9 @@ Kind kind_of(std::string_view cell) {
   return is_date ? Kind::date : Kind::word;
 }
 
-// The ways out that the record above the supposed header suggests, if it is one cell short.
-std::string hint_from_above(const Grid& grid, size_t index) {
+// If the record above the supposed header is one cell short, it may be the real header. This is the
+// advice for that case, for the end of an error.
+std::string hint_if_line_above_is_short(const Grid& grid, size_t index) {
   if (index == 0) return "";
   const Record& above = grid.records[index - 1];
   if (above.width + 1 != grid.records[index].width) return "";
@@ -66,7 +67,7 @@ std::optional<std::string> doubt_about_header(const Grid& grid, size_t index) {
   std::vector<Kind> kinds(header.width);
   for (size_t column = 0; column < header.width; ++column) {
     const std::string_view name = grid.cell(header, column);
-    const bool is_gap = looks_missing(name) && name != "Na";  // which is sodium
+    const bool is_gap = looks_missing(name) && name != "Na";  // "Na" is sodium
     kinds[column] = is_gap ? Kind::number : kind_of(name);
   }
 
@@ -83,7 +84,7 @@ std::optional<std::string> doubt_about_header(const Grid& grid, size_t index) {
             "If it is data, read the file with .no_header; if it has the names, give the header "
             "line with .header_line.{}",
             header.line, quote(name), column + 1, quote(cell), row.line,
-            hint_from_above(grid, index));
+            hint_if_line_above_is_short(grid, index));
       }
       has_word_above_number = has_word_above_number || (is_word && looks_numeric(cell));
     }
@@ -96,7 +97,7 @@ std::optional<std::string> doubt_about_header(const Grid& grid, size_t index) {
     return fmt::format(
         "line {} may be a title, or may name the columns. If there is a header, give the header "
         "line with .header_line; if not, read the file with .no_header.{}",
-        above.line, hint_from_above(grid, index));
+        above.line, hint_if_line_above_is_short(grid, index));
   }
   return {};
 }

@@ -1,10 +1,10 @@
 // From a grid of text to named columns of numbers and labels.
 //
-// Loading settles the table's outline: its header, its rows and its decimal marks. Cells are judged
-// later, when their column is asked for. Most of this file is about failing well, since a wrong
-// outline shows up far from its cause: each message names the line, the value and the way out.
+// Loading settles the table's structure: its header, its rows and its decimal marks. Cells are
+// judged later, when their column is asked for. Most of this file is about failing well, since a
+// wrong structure shows up far from its cause: each message names the line, the value and the cure.
 //
-// Read next: evidence.hpp, for what the cells show of the outline.
+// Read next: evidence.hpp, for what the cells show of the structure.
 #include <fmt/ranges.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Noticing a row that sums up a table. Taken as data, a Total would be its wildest outlier.
 //
 // No sign of one is proof: Total is also a company, and 1, 2, 3 may be followed by 6. So what is
-// found here is only ever left out at the user's word.
+// found here is left out only if the user asks for that.
 #include <algorithm>
 #include <cmath>
 
@@ -24,8 +24,8 @@ constexpr std::string_view kTotals[] = {"total",     "totals",         "grand_to
 constexpr std::string_view kStatistics[] = {"sum", "summe", "mean", "avg", "median", "mittelwert"};
 // These are grades and names too, so they count only below another summary.
 constexpr std::string_view kAverages[] = {"average", "averages", "moyenne"};
-constexpr std::string_view kOthers[] = {"min",   "max", "minimum", "maximum",
-                                        "count", "std", "stdev"};
+constexpr std::string_view kOtherStatistics[] = {"min",   "max", "minimum", "maximum",
+                                                 "count", "std", "stdev"};
 
 // The column of a cell that is one of `words`, in any case, as "SUM:" and "Total (kg)" are.
 std::optional<size_t> find_caption(const Grid& grid, const Record& row, Words words) {
@@ -41,8 +41,9 @@ std::optional<size_t> find_caption(const Grid& grid, const Record& row, Words wo
   return {};
 }
 
-// A total may have any caption, or none. If each number in the last row is the sum of its column,
-// this gives a column where it is also over twice the largest, which the 3 of 0, 1, 2, 3 is not.
+// A total may have any caption, or none, so this tests whether each number in the last row is the
+// sum of its column. That can be chance, as for the 3 of 0, 1, 2, 3. So one of the sums must also
+// be over twice the largest number above it, and the result is that sum's column.
 std::optional<size_t> find_sum(const Grid& grid, Rows rows, std::span<const size_t> columns,
                                std::span<const DecimalMark> decimals) {
   std::optional<size_t> found;
@@ -68,7 +69,8 @@ std::optional<size_t> find_sum(const Grid& grid, Rows rows, std::span<const size
 }  // namespace
 
 std::vector<Summary> find_summaries(const Grid& grid, Rows rows, std::span<const size_t> columns,
-                                    std::span<const DecimalMark> decimals, bool is_expected) {
+                                    std::span<const DecimalMark> decimals,
+                                    bool user_skips_summaries) {
   if (rows.size() < 2) return {};
   const auto caption = [&](size_t row, std::initializer_list<Words> lists) {
     std::optional<size_t> column;
@@ -76,23 +78,23 @@ std::vector<Summary> find_summaries(const Grid& grid, Rows rows, std::span<const
     return column;
   };
   const auto any_caption = [&](size_t row) {
-    return caption(row, {kTotals, kStatistics, kAverages, kOthers});
+    return caption(row, {kTotals, kStatistics, kAverages, kOtherStatistics});
   };
-  size_t foot = rows.size();  // the first of the last rows that all have a caption
-  while (foot > 1 && any_caption(foot - 1)) --foot;
+  size_t footer_start = rows.size();  // the first of the last rows that all have a caption
+  while (footer_start > 1 && any_caption(footer_start - 1)) --footer_start;
 
   std::vector<Summary> found;
-  for (size_t row = 0; row < foot; ++row) {
+  for (size_t row = 0; row < footer_start; ++row) {
     if (const auto column = caption(row, {kTotals})) found.push_back({row, *column});
   }
 
   // In Max, Total, Average, the summary starts at Total. If the user expects one and nothing else
   // could be it, it starts at Average.
-  size_t start = foot;
+  size_t start = footer_start;
   while (start < rows.size() && !caption(start, {kTotals, kStatistics})) ++start;
   if (start == rows.size() && found.empty()) {
     if (const auto column = find_sum(grid, rows, columns, decimals)) return {{start - 1, *column}};
-    if (is_expected) start = foot;
+    if (user_skips_summaries) start = footer_start;
     while (start < rows.size() && !caption(start, {kAverages})) ++start;
   }
   for (size_t row = start; row < rows.size(); ++row) found.push_back({row, *any_caption(row)});

@@ -80,8 +80,8 @@ void broadcast(std::byte* data, int64_t bytes, int source) {
   }
 }
 
-// The obvious MPI_Allgather could not be interrupted. Nor can this one be cancelled, so its buffer
-// outlives the call, in case MPI still writes there.
+// MPI_Allgather blocks, so `interrupt` could not end the wait. This polls the non-blocking form
+// instead. MPI cannot cancel that, and may write to the buffer after a throw, so it is never freed.
 std::vector<uint64_t> gather(uint64_t word) {
   static auto& words = *new std::vector<uint64_t>;
   if (is_interrupted) std::rethrow_exception(interruption);

@@ -71,7 +71,7 @@ class Connection {
     check(call(communicator_, gpu_.stream()), task);
   }
 
-  // The other ranks' sums need ours to finish, so no rank lets go before all have finished.
+  // The other ranks' sums need this rank's part, so no rank disconnects before all have finished.
   void close() {
     if (::getpid() != process_) return;  // a forked child inherits this call, but is no rank
     const cuda::Gpu::Lock lock(gpu_);
@@ -152,7 +152,7 @@ void connect(Device device) {
   ncclComm_t communicator = nullptr;
   check(library().join(&communicator, world_size(), id, rank()), "connect the GPUs");
   connection = new Connection(cuda::gpu_of(device), communicator);
-  // Exit handlers run newest first, so this one runs while NCCL and CUDA are still whole.
+  // Exit handlers run newest first, so this one runs while NCCL and CUDA are still usable.
   std::atexit([] { connection->close(); });
 }
 

@@ -1,6 +1,6 @@
 // The two ways that bytes travel between ranks: MPI in the host's memory, and NCCL between GPUs.
 //
-// Both trust that every rank makes the same call, which is for group.hpp to see to. Sums are of
+// Both assume that every rank makes the same call, which group.hpp's roll call checks. Sums are of
 // int64, float32 or float64, and everything is in place.
 #pragma once
 

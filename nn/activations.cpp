@@ -1,7 +1,7 @@
 // Activations beyond relu, tanh and sigmoid. Each is one formula, and so is its derivative.
 //
 // Composed of ordinary ops, GELU would cross memory five times and leave as many tensors on the
-// tape. As a formula it crosses once each way and saves only x, from which the slope is worked out.
+// tape. As a formula it crosses once each way and saves only x, from which the derivative follows.
 #include <numbers>
 #include <wick/functional.hpp>
 
@@ -11,7 +11,7 @@ namespace wick::nn {
 
 namespace {
 
-// Both functions get `settings` after x, and the rule gets dy before it.
+// y = formula(x, settings...), and the gradient with respect to x is rule(dy, x, settings...).
 template <class Formula, class Rule, class... Settings>
 Tensor activation(const char* name, const Tensor& x, Formula formula, Rule rule,
                   Settings... settings) {
@@ -21,7 +21,8 @@ Tensor activation(const char* name, const Tensor& x, Formula formula, Rule rule,
                    wrt(x, fused(rule), x, Operand(settings)...));
 }
 
-// GELU and SiLU are x * gate(x), for a gate that rises from 0 to 1. `weigh` keeps them 0 at -inf.
+// GELU and SiLU are x * gate(x), for a gate that rises from 0 to 1. At x = -inf that is -inf * 0,
+// or NaN, so they use weigh(w, x): w * x, but 0 wherever w is 0.
 
 // The gate is Φ(x), the chance that a normal draw is below x. So y' = Φ(x) + x φ(x).
 auto normal_gate(auto x) { return 0.5 + 0.5 * (x * (1 / std::numbers::sqrt2)).erf(); }

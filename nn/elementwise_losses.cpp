@@ -1,6 +1,6 @@
 // Losses that compare each prediction with one target. Class losses are in class_losses.cpp.
 //
-// What tells them apart is how hard a large error e pulls, which is their slope:
+// What tells them apart is how hard a large error e pulls, which is their derivative, or slope:
 //
 //   mse     e^2                 2e               an outlier outweighs everything else
 //   l1      |e|                 sign(e)          all errors pull alike, however small
@@ -95,9 +95,10 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions&
       options.delta);
 }
 
-// loss = -t ln p - (1 - t) ln(1 - p), with the slopes
+// loss = -t ln p - (1 - t) ln(1 - p), with the derivatives
 //
-//   by p:  -t / p + (1 - t) / (1 - p) = (p - t) / (p (1 - p))          by t:  ln(1 - p) - ln p
+//   with respect to p:  -t / p + (1 - t) / (1 - p) = (p - t) / (p (1 - p))
+//   with respect to t:  ln(1 - p) - ln p
 //
 // As in PyTorch, each logarithm stops at -100 and that divisor at 1e-12, so a confident mistake
 // stays finite.

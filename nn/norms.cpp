@@ -12,26 +12,27 @@ namespace wick::nn {
 
 namespace {
 
-// c r. Each c also moves r, by dr/dc = -r^3 c / n, which takes the part along y out of dy:
+// y = c r. The gradient with respect to c is not just r dy, since r depends on c too:
+// dr/dc = -r^3 c / n. By the chain rule, that subtracts the component of dy that is parallel to y:
 //
 //   dc = r (dy - y mean(dy y))
 //
 // Composed of ordinary ops, the backward pass would take twice as many trips through memory.
 // Centring and the weights are left to autograd.
 Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
-  const auto inverse_size = [dims, eps](const Tensor& values) {
+  const auto inverse_rms = [dims, eps](const Tensor& values) {
     return (values.square().mean(dims, true) + eps).rsqrt();
   };
-  const auto rule = [dims, inverse_size](const Tensor& dy, const Tensor& y, const Tensor& input,
-                                         const Tensor& saved_r) {
+  const auto rule = [dims, inverse_rms](const Tensor& dy, const Tensor& y, const Tensor& input,
+                                        const Tensor& saved_r) {
     // For a second derivative, the tape has to see that r depends on c.
-    const Tensor r = is_grad_enabled() ? inverse_size(input) : saved_r;
+    const Tensor r = is_grad_enabled() ? inverse_rms(input) : saved_r;
     return fused([](auto g, auto unit, auto along, auto scale) {
       return scale * (g - unit * along);
     })(dy, y, (dy * y).mean(dims, true), r);
   };
   const Op op("normalize", c);
-  const Tensor r = inverse_size(c.detach());
+  const Tensor r = inverse_rms(c.detach());
   return op.record(c.detach() * r, wrt(c, rule, saved_result, c, r));
 }
 

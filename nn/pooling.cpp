@@ -1,7 +1,7 @@
 // Pooling: the largest or the mean of each window.
 //
 // With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
-// autograd has the derivative. Only the largest needs a way and a rule of its own.
+// autograd has the derivative. Only max pooling has a loop and a derivative of its own.
 #include "reduce.hpp"
 #include "sliding.hpp"
 
@@ -56,12 +56,13 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   const Tensor padded =
       slide.pad(x.detach(), is_floating(x.dtype()) ? -INFINITY : Scalar::lowest(x.dtype()));
 
-  // Until a tap has won, `winner` is the first that is not padding: a window may be all -inf.
-  const TensorOptions counting{compute_type(x.dtype()), x.device()};
+  // `winner` starts as each window's first tap that is not padding. If the window is all -inf, no
+  // tap is larger than another, and the gradient must still go to a real pixel.
+  const TensorOptions tap_options{compute_type(x.dtype()), x.device()};
   const auto first_inside = [&](int64_t size, int64_t stride, int64_t padding) {
-    return (padding - stride * arange(size, counting)).clamp(0);
+    return (padding - stride * arange(size, tap_options)).clamp(0);
   };
-  Tensor winner = zeros({}, counting);
+  Tensor winner = zeros({}, tap_options);
   if (slide.padding.height > 0 || slide.padding.width > 0) {
     winner =
         first_inside(slide.output.height, slide.stride.height, slide.padding.height).unsqueeze(1) *
@@ -69,29 +70,30 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
         first_inside(slide.output.width, slide.stride.width, slide.padding.width);
   }
   Tensor y = slide.tap(padded, 0);
-  const auto contest = [](Expr best, Expr leader, Expr value, Expr tap) {
+  const auto keep_larger = [](Expr best, Expr best_tap, Expr value, Expr tap) {
     return std::array{maximum(best, value),
-                      where(value > best, tap, where(value != value, tap, leader))};
+                      where(value > best, tap, where(value != value, tap, best_tap))};
   };
   const Tensor best = empty_like(y);
-  const Tensor leader = empty_like(y, counting);
-  // A kernel of one tap plays it against itself, so that the result is a copy and not a view.
+  const Tensor best_tap = empty_like(y, tap_options);
+  // With a kernel of one tap, the loop compares tap 0 with itself, so that y is a copy, not a view.
   for (int64_t tap = std::min<int64_t>(1, slide.taps() - 1); tap < slide.taps(); ++tap) {
-    map_into(Program::cached<4>(contest), x.dtype(), std::array{argument(best), argument(leader)},
+    map_into(Program::cached<4>(keep_larger), x.dtype(),
+             std::array{argument(best), argument(best_tap)},
              std::array{argument(y), argument(winner), argument(slide.tap(padded, tap)),
                         argument(Scalar(tap))});
     y = best;
-    winner = leader;
+    winner = best_tap;
   }
 
   const auto rule = [slide](const Tensor& dy, const Tensor& won) {
-    const auto share =
+    const auto gradient_of_tap =
         fused([](auto g, auto which, auto tap) { return where(which == tap, g, 0); });
     const bool overlaps =
         slide.stride.height < slide.kernel.height || slide.stride.width < slide.kernel.width;
     const Tensor dx = zeros(resized(dy.shape(), slide.padded), options_of(won));
     for (int64_t tap = 0; tap < slide.taps(); ++tap) {
-      const Tensor part = share(dy, won, Operand(tap));
+      const Tensor part = gradient_of_tap(dy, won, Operand(tap));
       overlaps ? slide.tap(dx, tap).add_(part) : slide.tap(dx, tap).copy_(part);
     }
     return slide.unpad(dx);

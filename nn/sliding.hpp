@@ -21,7 +21,8 @@ struct Sliding {
   // [..., kernel height, kernel width, output height, output width], over a padded image.
   Tensor windows(const Tensor& x) const;
 
-  // What one position of the kernel, counted row by row, sees: [..., output height, output width].
+  // A tap is one position in the kernel, counted row by row. This is the pixel under that position
+  // in every window: [..., output height, output width].
   Tensor tap(const Tensor& x, int64_t index) const;
   int64_t taps() const { return kernel.height * kernel.width; }
 
