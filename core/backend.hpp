@@ -63,6 +63,10 @@ class Backend {
   virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                               std::span<Storage* const> moving);
 
+  // How much scratch memory an op that works a piece at a time should give to each piece. A CPU is
+  // fastest when a piece fits in its caches; a GPU needs larger pieces to keep all its cores busy.
+  virtual int64_t preferred_scratch_bytes() const { return 4 << 20; }
+
   // ---- What a backend overrides if its storages live in another process ----
 
   // Plans are made where the memory is. So `compile` first offers each instruction here, and if

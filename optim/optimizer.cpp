@@ -12,6 +12,7 @@
 
 #include "encoding.hpp"
 #include "pointwise.hpp"
+#include "same_gradients.hpp"
 
 namespace wick::optim {
 
@@ -95,13 +96,9 @@ void all_or_nothing(std::span<const Group> groups) {
 
 // Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
 void require_averaged(const Parameter& parameter) {
-  const TensorImpl& impl = parameter.impl();
-  if (impl.replications == 0 || impl.grad_is_averaged) return;
-  if (!impl.grad.defined() || !parameter.requires_grad()) return;
-  fail<ValueError>(
-      "a DataParallel keeps '{}' equal on all ranks, but its gradient is this rank's alone. Call "
-      "the DataParallel's step(rows), or its average_gradients(rows) before this step.",
-      parameter.name);
+  const SameGradientsGuard::Compare compare = SameGradientsGuard::current();
+  if (compare == nullptr || !parameter.grad().defined() || !parameter.requires_grad()) return;
+  if (!is_averaged(parameter.grad())) compare(parameter);
 }
 
 }  // namespace
@@ -236,7 +233,7 @@ void Optimizer::set_lr(double lr, size_t group) {
   check_rate(lr);
   group_at(group);  // throws if there is none
   groups_[group].lr = lr;
-  groups_[group].resume_lr = lr;
+  groups_[group].resume_lr.reset();
 }
 
 // State that has not been made yet is given as zeros, so the names are the same at any time.
