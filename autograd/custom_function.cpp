@@ -1,4 +1,4 @@
-// Running the two halves of a custom function. autograd/off_tape.hpp says why they are watched.
+// Running the two halves of a custom function. off_tape.hpp says why they are watched.
 #include <wick/custom_function.hpp>
 
 #include "check.hpp"
@@ -13,55 +13,64 @@ Tensor refuse_derivative(const Tensor& /*dy*/, const Saved* /*saved*/) {
       "the rule of this custom function has no derivative of its own: it used values that were "
       "read on the host, detached, or kept from the forward function. For a second derivative, "
       "write the rule in ops on the inputs and saved_result. If the forward function reads on the "
-      "host, also give the rule an input through wrt, and make constant tensors outside the rule.");
+      "host, the rule must also capture nothing: make each constant a tensor beforehand, and give "
+      "it to the rule through wrt.");
 }
 
 }  // namespace
 
-CustomCall::CustomCall(const char* name, std::initializer_list<Tensor> inputs) : name_(name) {
+CustomCall::CustomCall(const char* name, const Tensors& inputs) : name_(name) {
   for (const Tensor& x : inputs) {
     if (is_tracked(x)) inputs_.push_back(node_of(x));
   }
 }
 
-Tensor CustomCall::run_forward(const std::function<Tensor()>& forward) {
+CustomCall::Tensors CustomCall::run_forward(const std::function<Tensors()>& forward) {
   const NoGradGuard no_grad;
-  Tensor y;
-  {
-    // With no input on the tape, no rule will run, and an enclosing function's watch goes on.
-    OffTapeWatch watch;
-    const Override<OffTapeWatch*> watching(modes.off_tape,
-                                           inputs_.empty() ? modes.off_tape : &watch);
-    // If `forward` handed back an input, a write to the result would change that input unseen.
-    y = unshared(forward());
-    forward_lost_track_ = watch.has_lost_track;
-  }
-  return make_tensor(view_of(y));  // with no mark, since the rules record how it was made
+  // With no input on the tape, no rule will run, and an enclosing function's watch goes on.
+  OffTapeWatch watch;
+  const Override<OffTapeWatch*> watching(modes.off_tape, inputs_.empty() ? modes.off_tape : &watch);
+  Tensors results = forward();
+  forward_lost_track_ = watch.has_lost_track;
+
+  // If a result shared memory with an input or another result, a write to it would change that
+  // tensor without the tape's knowing. The new tensor has no off-tape mark: from here on, the rules
+  // describe how it was made.
+  for (Tensor& y : results) y = make_tensor(view_of(unshared(std::move(y))));
+  return results;
 }
 
-// The rule gets a copy of dy. One dy may be on its way to several rules, and while Wick's own never
-// write to it, a user's might.
-Tensor CustomCall::run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy,
-                            bool has_only_captures) const {
-  if (!modes.grad) return rule(dy.clone());
+CustomCall::Tensors CustomCall::run_rule(const std::function<Tensors(const Tensors&)>& rule,
+                                         const Tensors& dys, bool may_hold_numbers) const {
+  // One dy may be on its way to several rules. Wick's own never write to it, but a user's might.
+  Tensors copies = dys;
+  for (Tensor& dy : copies) {
+    if (dy.defined()) dy = dy.clone();
+  }
+  if (!modes.grad) return rule(copies);
 
-  // If the forward function read x on the host, and the rule is given no tensor but has captured
-  // something, that may well be a slope which the forward function worked out.
-  OffTapeWatch watch{.has_lost_track = forward_lost_track_ && has_only_captures,
+  // Say the forward function did `value = x.item<float>()`, and the rule is dy * 3 * x * value.
+  // Nothing tells `value` from a true constant, so after a read on the host, no number that the
+  // rule may have been left is trusted.
+  OffTapeWatch watch{.has_lost_track = forward_lost_track_ && may_hold_numbers,
                      .distrusts_host = forward_lost_track_};
   const Override<OffTapeWatch*> watching(modes.off_tape, &watch);
-  Tensor dx = rule(dy.clone());
-  if (!dx.defined() || !(watch.has_lost_track || is_off_tape(dx))) return dx;
+  Tensors dxs = rule(copies);
 
-  // dx itself is right, and a program may want no more than that. So the error waits on the tape,
-  // on the way from dx to everything that it may depend on.
-  std::vector<Edge> edges;
-  edges.reserve(inputs_.size() + 1);
-  for (const auto& input : inputs_) edges.push_back({input, refuse_derivative, {}});
-  if (dy.requires_grad()) edges.push_back({node_of(dy), refuse_derivative, {}});
-  Tensor guarded = make_tensor(view_of(dx));
-  attach(guarded, name_, std::move(edges));
-  return guarded;
+  // A marked dx is still the right gradient, and a program may want no more than that. So the
+  // error is put on the tape, on edges from dx to everything that dx may depend on.
+  for (Tensor& dx : dxs) {
+    if (!dx.defined() || !(watch.has_lost_track || is_off_tape(dx))) continue;
+    std::vector<Edge> edges;
+    edges.reserve(inputs_.size() + dys.size());
+    for (const auto& input : inputs_) edges.push_back({input, refuse_derivative, {}});
+    for (const Tensor& dy : dys) {
+      if (is_tracked(dy)) edges.push_back({node_of(dy), refuse_derivative, {}});
+    }
+    dx = make_tensor(view_of(dx));
+    attach(dx, name_, std::move(edges));
+  }
+  return dxs;
 }
 
 }  // namespace wick::detail

@@ -36,7 +36,7 @@ std::vector<double> nudged(const TensorFunction& function, const std::vector<Ten
   return function(moved).to_vector<double>();
 }
 
-// Row k is the gradient of output element k by one input: a backward pass for each.
+// Row k is the gradient of output element k with respect to one input: a backward pass for each.
 std::vector<std::vector<double>> jacobian(const Tensor& output, const Tensor& input) {
   std::vector<std::vector<double>> rows;
   const Tensor flat = output.flatten();
@@ -74,8 +74,8 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
           continue;
         }
         fail<AutogradError>(
-            "gradcheck: the derivative of output element {} by element {} of input {} is {} on the "
-            "tape but {} by finite differences.",
+            "gradcheck: the derivative of output element {} with respect to element {} of input {} "
+            "is {} on the tape but {} by finite differences.",
             k, j, i, rows[k][j], estimate);
       }
     }

@@ -1,4 +1,4 @@
-// Windows: views in general, and how autograd follows writes through them.
+// Making views, and recording the writes that go through them. in_place.cpp has the idea.
 #pragma once
 
 #include <wick/op.hpp>
@@ -7,11 +7,11 @@
 
 namespace wick {
 
-// x's memory under another layout. It knows its base, but the caller records its derivative.
+// x's memory under another layout. The caller records its derivative.
 Tensor make_view(const Tensor& x, const Layout& layout);
 
 // The same with the derivative recorded, for any layout that stays within the elements of x.
-// The window may overlap itself, as the patches of a convolution do; x may not.
+// The layout may overlap itself, as the patches of a convolution do; x may not.
 Tensor as_strided(const Tensor& x, const Layout& layout);
 
 // The tensor whose memory x is a view of, or x itself.

@@ -4,6 +4,7 @@ autograd_dep = declare_dependency(include_directories: [autograd_public, '.'],
                                   dependencies: tensor_dep)
 
 parts += static_library('wick-autograd',
-  'custom_function.cpp', 'engine.cpp', 'gradcheck.cpp', 'in_place.cpp', 'off_tape.cpp', 'op.cpp',
-  'picture.cpp', 'tape.cpp',
+  'backward.cpp', 'custom_function.cpp', 'engine.cpp', 'grad.cpp', 'gradcheck.cpp',
+  'gradient_sum.cpp', 'in_place.cpp', 'off_tape.cpp', 'op.cpp', 'picture.cpp', 'rules.cpp',
+  'tape.cpp', 'user_gradients.cpp',
   dependencies: autograd_dep)

@@ -18,8 +18,9 @@ bool is_off_tape(const Tensor& x) {
   return impl.is_off_tape || (impl.base && impl.base->is_off_tape);
 }
 
-// An op that is made of others ends last, so its verdict on y replaces theirs. That lets logsumexp
-// detach a maximum inside, and still count as recorded.
+// Marks y if the tape does not show all that it depends on. An op that is made of other ops ends
+// after them, so it overwrites the mark that they gave y. That lets logsumexp detach a maximum
+// inside, and still count as recorded.
 void OffTapeWatch::note_op(std::string_view name, const std::vector<Tensor>& inputs,
                            const Tensor& y) const {
   if (!is_floating(y.dtype())) return;  // a mask or an index has a derivative of 0 in any case

@@ -11,7 +11,7 @@
 // while the code of a custom function runs, Wick marks each such value as "off the tape", and the
 // result of every op on one. If a rule's result is marked, its derivative is an error.
 //
-// Read next: autograd/custom_function.cpp.
+// Read next: custom_function.cpp.
 #pragma once
 
 #include <string_view>
@@ -27,10 +27,11 @@ struct OffTapeWatch {
   void note_op(std::string_view name, const std::vector<Tensor>& inputs, const Tensor& y) const;
   void note_read(const Tensor& x);  // the host is about to see x's elements
 
-  // Values have gone where no mark can follow, such as to the host. Any later result may use them.
+  // Values that depend on x have left the world of tensors, as by a read on the host. No mark can
+  // follow them there, so every later result is marked.
   bool has_lost_track = false;
 
-  // That happened before this watch began, so numbers that come from the host may depend on x.
+  // The forward function lost track, so any tensor that the rule makes from host values is marked.
   bool distrusts_host = false;
 };
 

@@ -51,11 +51,12 @@ void Op::inspect(const Tensor& y) const {
 
   if (modes.off_tape != nullptr) modes.off_tape->note_op(name_, inputs_, y);
 
-  // Only whole ops count, since one may make a NaN inside and mask it. A view makes nothing.
+  // The anomaly mode checks only the op that the user called, since a composed op may make a NaN
+  // inside and then mask it. It skips views, which compute nothing.
   if (!modes.anomaly || !outermost_) return;
-  const auto others_memory = [&](const Tensor& x) { return x.shares_storage(y); };
+  const auto shares_with_y = [&](const Tensor& x) { return x.shares_storage(y); };
   const bool is_in_place = std::string_view(name_).ends_with('_');
-  if (!is_in_place && std::any_of(inputs_.begin(), inputs_.end(), others_memory)) return;
+  if (!is_in_place && std::any_of(inputs_.begin(), inputs_.end(), shares_with_y)) return;
   if (!holds_nan(y)) return;
   const bool inherited = std::any_of(inputs_.begin(), inputs_.end(), [&](const Tensor& x) {
     return !x.shares_storage(y) && holds_nan(x);

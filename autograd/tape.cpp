@@ -2,6 +2,7 @@
 #include "tape.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "check.hpp"
 #include "numbering.hpp"
@@ -17,19 +18,20 @@ namespace {
 
 constinit Numbering<Node> sequences;
 
-// The engine needs a node's number to be above its inputs', even if another thread numbered those.
+// The engine takes nodes in order of their numbers, so a node's number must be above its inputs',
+// even if another thread numbered those.
 uint64_t sequence_after(const std::vector<Edge>& edges) {
   uint64_t least = 0;
   for (const Edge& edge : edges) least = std::max(least, edge.input->sequence + 1);
   return sequences.next(least);
 }
 
-// The same elements at the same place on the tape, as a tensor that later writes cannot move.
-Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
-  auto impl = std::make_shared<TensorImpl>(view_of(x), x.id());
-  impl->node = std::move(node);
-  impl->is_off_tape = detail::is_off_tape(x);
-  return Tensor(std::move(impl));
+// Whether a result of this dtype goes on the tape. Integers do not: they do not vary smoothly.
+bool is_differentiable(DType dtype) {
+  if (is_complex(dtype)) {
+    fail<AutogradError>("complex results have no gradients; detach() the input first.");
+  }
+  return is_floating(dtype);
 }
 
 void require_gradient(const Tensor& x) {
@@ -38,19 +40,21 @@ void require_gradient(const Tensor& x) {
 
 }  // namespace
 
-Node::Node(const char* its_name, const Tensor& result, std::vector<Edge> its_edges)
+Node::Node(const char* its_name, const Dims& its_shape, DType its_dtype,
+           std::vector<Edge> its_edges)
     : name(its_name),
       sequence(sequence_after(its_edges)),
       edges(std::move(its_edges)),
-      shape(result.shape()),
-      dtype(result.dtype()) {
+      shape(its_shape),
+      dtype(its_dtype) {
   if (modes.module != nullptr && (modes.trace != nullptr || modes.anomaly)) {
     place = std::make_unique<Place>(Place{modes.module->path(), &modes.module->type()});
   }
 }
 
-// Left alone, each node would destroy the one before it, and a long tape would overflow the
-// stack. So the outermost destructor keeps a list, and the inner ones only add to it.
+// By default, destroying a node would destroy its inputs' nodes from inside its own destructor, and
+// so on down the tape: a million ops would take a million nested calls, and overflow the stack. So
+// the outermost destructor keeps a list of edges to release, and the inner ones only add to it.
 Node::~Node() {
   thread_local std::vector<std::vector<Edge>>* unfinished = nullptr;
   if (edges.empty()) return;
@@ -62,21 +66,31 @@ Node::~Node() {
   const detail::Override<decltype(unfinished)> collecting(unfinished, &list);
   edges.clear();
   while (!list.empty()) {
-    const std::vector<Edge> last = std::move(list.back());  // may add to the list as it dies
+    const std::vector<Edge> last = std::move(list.back());  // destroying it may add to the list
     list.pop_back();
   }
 }
 
+// A view whose base has been written to since is brought up to date first; see in_place.cpp.
 const std::shared_ptr<Node>& detail::node_of(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   if (impl.follows_base && impl.recorded_writes != impl.base->recorded_writes) renew_view(x);
   return impl.node;
 }
 
-Saved detail::save(const Operand& value, const Tensor& result) {
+Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
+  auto impl = std::make_shared<TensorImpl>(view_of(x), x.id());
+  impl->node = std::move(node);
+  impl->is_off_tape = detail::is_off_tape(x);
+  return Tensor(std::move(impl));
+}
+
+Saved detail::save(const Operand& value, std::span<const Tensor> results) {
   if (!value.is_tensor()) return {value};
   const Tensor& x = value.tensor();
-  if (x.is_same(result)) return save(saved_result, result);
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    if (x.is_same(results[i])) return save(saved_result[i], results);
+  }
   Tensor saved = snapshot(x, node_of(x));
   // A write through a raw pointer raises no version. Were the user to refill a from_blob buffer
   // before the backward pass, the rule would read the next batch. So such memory is copied.
@@ -85,46 +99,66 @@ Saved detail::save(const Operand& value, const Tensor& result) {
   return {std::move(saved), version};
 }
 
-// The result's node is the one being built. Holding it would be a cycle; `follow` puts it back.
-Saved detail::save(SavedResult, const Tensor& result) {
-  return {snapshot(result, nullptr), view_of(result).storage->version(), true};
+// A result is saved without its node. That node will hold what is saved here, so the two would keep
+// each other alive. rules.cpp puts the node back when a second derivative needs it.
+Saved detail::save(SavedResult which, std::span<const Tensor> results) {
+  if (which.index < 0 || which.index >= std::ssize(results)) {
+    fail<IndexError>("there is no result {} to save: the op has {}.", which.index, results.size());
+  }
+  const Tensor& y = results[which.index];
+  return {snapshot(y, nullptr), view_of(y).storage->version(), which.index};
 }
 
 void detail::attach(const Tensor& result, const char* name, std::vector<Edge> edges) {
-  if (is_complex(result.dtype())) {
-    fail<AutogradError>("complex results have no gradients; detach() the input first.");
-  }
-  if (!is_floating(result.dtype())) return;  // integers do not vary smoothly
-  result.impl().node = std::make_shared<Node>(name, result, std::move(edges));
+  if (!is_differentiable(result.dtype())) return;
+  std::shared_ptr<Node>& node = result.impl().node;
+  const std::shared_ptr<Node> old = std::exchange(
+      node, std::make_shared<Node>(name, result.shape(), result.dtype(), std::move(edges)));
+  // After an in-place write, retain_grad() goes on under the new node.
+  if (old) node->grad_owner = std::exchange(old->grad_owner, {});
 }
 
-Tensor follow(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
-  if (!edge.rule) {
-    fail<AutogradError>(
-        "an earlier backward pass freed the tensors that this op saved. To pass through it twice, "
-        "give the first pass {{.retain_graph = true}}; to stop at a tensor, detach() it.");
-  }
-  bool needs_result = false;
-  for (const Saved& saved : edge.saved) {
-    if (!saved.value.is_tensor()) continue;
-    const View& view = view_of(saved.value.tensor());
-    if (view.storage->version() != saved.version) {
-      fail<AutogradError>(
-          "its {} {} was changed in place after the op saved it, so the gradient would be wrong. "
-          "Write to a clone(), use the op's out-of-place form, or call backward before the write.",
-          saved.is_result ? "result" : "input", view.shape());
-    }
-    needs_result = needs_result || saved.is_result;
-  }
-  if (!needs_result || !modes.grad) return edge.rule(dy, edge.saved.data());
+void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const Layout& place) {
+  detail::attach(slice, name, {Edge{detail::node_of(x), {}, {}}});
+  slice.impl().node->slice = std::make_unique<Layout>(place);
+}
 
-  // This pass is being recorded, and the result depends on the inputs. Without its node, the next
-  // derivative would take it for a constant.
-  std::vector<Saved> connected = edge.saved;
-  for (Saved& saved : connected) {
-    if (saved.is_result) saved.value = snapshot(saved.value.tensor(), node);
+void detail::attach_joint(std::span<const Tensor> results, const char* name,
+                          const std::vector<Tensor>& inputs, JointFunction rule,
+                          std::vector<Saved> saved) {
+  auto joint = std::make_unique<JointRule>();
+  joint->rule = std::move(rule);
+  joint->saved = std::move(saved);
+  joint->results.reserve(results.size());
+  for (const Tensor& y : results) joint->results.push_back({{}, y.shape(), y.dtype(), y.device()});
+
+  std::vector<Edge> edges;
+  joint->input_count = inputs.size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_tracked(inputs[i])) continue;
+    edges.push_back({node_of(inputs[i]), {}, {}});
+    joint->input_of_edge.push_back(i);
   }
-  return edge.rule(dy, connected.data());
+
+  // Gradients arrive at the results' nodes, so the shape and dtype of this one are never used.
+  const auto node = std::make_shared<Node>(name, Dims(), DType::float32, std::move(edges));
+  node->joint = std::move(joint);
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    results[i].impl().node = node_of_result(node, i);
+    node->joint->results[i].node = results[i].impl().node;
+  }
+}
+
+// A result's node is made when the op is recorded. It is made again if the program has dropped the
+// result, and a rule that saved it is being recorded.
+std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t index) {
+  if (!node->joint) return node;
+  const detail::JointRule::Result& y = node->joint->results[index];
+  std::shared_ptr<Node> own = y.node.lock();
+  if (own || !is_differentiable(y.dtype)) return own;
+  own = std::make_shared<Node>(node->name, y.shape, y.dtype, std::vector{Edge{node, {}, {}}});
+  own->result_index = index;
+  return own;
 }
 
 void replace_elements(const Tensor& x, const Tensor& elements) {
@@ -146,20 +180,20 @@ Tensor Tensor::requires_grad_(bool required) const& {
   TensorImpl& self = impl();
   if (!required) {
     if (!is_leaf()) fail<AutogradError>("only a leaf can be frozen; detach() this tensor instead.");
-    self.node->keeper.reset();
+    self.node->grad_owner.reset();
     self.frozen_leaf = std::move(self.node);
     return op.result(*this);
   }
   if (!is_floating(dtype())) {
     fail<DTypeError>("only floating tensors can have gradients, and this one is {}.", dtype());
   }
-  // Gradients stop at a leaf, so one that is a view parts from its base.
+  // Gradients stop at a leaf, so a view that becomes a leaf forgets its base.
   self.base = nullptr;
   self.follows_base = false;
-  self.node = std::make_shared<Node>("leaf", *this, std::vector<Edge>());
+  self.node = std::make_shared<Node>("leaf", shape(), dtype(), std::vector<Edge>());
   if (self.frozen_leaf) self.node->hooks = std::move(self.frozen_leaf->hooks);
   self.frozen_leaf = nullptr;
-  self.node->keeper = handle();
+  self.node->grad_owner = handle();
   return op.result(*this);
 }
 
@@ -184,7 +218,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 void Tensor::retain_grad() const {
   const detail::Override<const char*> name(modes.op, "retain_grad");
   require_gradient(*this);
-  impl().node->keeper = handle();
+  impl().node->grad_owner = handle();
 }
 
 HookHandle Tensor::register_hook(HookHandle::Hook hook) const {

@@ -5,10 +5,21 @@
 //
 //   loss --> [sum] --> [mul] --> [leaf] ~~> w          (x needs no gradient: no edge)
 //
-// Arrows only ever point at older nodes, and a leaf holds its tensor weakly, so the tape has no
-// cycles: it is freed when the last tensor that could use it goes.
+// Arrows only ever point at older nodes, and a leaf holds its tensor weakly (~~>), so the tape has
+// no cycles: it is freed when the last tensor that could use it goes.
 //
-// Read next: autograd/engine.cpp, which walks it.
+// An op that was recorded with `wrt_all` is one node with a *joint rule*, which gives the gradients
+// of all its inputs at once. No tensor points at that node directly. Each result has a small node
+// of its own in between, so that its hooks and its grad() work as any other tensor's do:
+//
+//   a --> [result 0] --+
+//                      +--> [split] --> [leaf] ~~> x
+//   b --> [result 1] --+
+//
+// The node of a *slice*, such as x[2], has no rule either. It only says where the slice lies in x,
+// and the engine adds the slice's gradient to that place (gradient_sum.hpp).
+//
+// Read next: engine.cpp, which walks the tape.
 #pragma once
 
 #include <mutex>
@@ -18,14 +29,32 @@
 
 namespace wick {
 
+struct detail::JointRule {
+  struct Result {
+    std::weak_ptr<Node> node;  // weak, since the result's node holds the op's
+    Dims shape;
+    DType dtype;
+    Device device;
+  };
+
+  JointFunction rule;
+  std::vector<Saved> saved;
+  std::vector<Result> results;
+
+  // Only the inputs that require a gradient have edges. Edge i leads to input input_of_edge[i].
+  size_t input_count = 0;
+  std::vector<size_t> input_of_edge;
+};
+
 struct Node {
-  // Where the op ran. It is noted only while a trace or the anomaly mode could show it.
+  // The module that the op ran in. It is noted only while a trace or the anomaly mode is on.
   struct Place {
     std::string path;
     const std::type_info* type;
   };
 
-  Node(const char* its_name, const Tensor& result, std::vector<detail::Edge> its_edges);
+  Node(const char* its_name, const Dims& its_shape, DType its_dtype,
+       std::vector<detail::Edge> its_edges);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -36,21 +65,36 @@ struct Node {
   uint64_t sequence;  // unique, and larger than those of the node's inputs
   std::vector<detail::Edge> edges;
 
+  // At most one of these three is set, and then the edges have no rules of their own.
+  std::unique_ptr<detail::JointRule> joint;
+  int64_t result_index = detail::kNoResult;  // which result of an op with a joint rule this is
+  std::unique_ptr<Layout> slice;             // its place in a contiguous copy of its input
+
   // A gradient that arrives here is brought to this shape and dtype.
   Dims shape;
   DType dtype;
 
-  std::weak_ptr<TensorImpl> keeper;          // the tensor whose `grad` collects it, if any
-  std::mutex grad_mutex;                     // held while a backward pass adds to that `grad`
-  const detail::Modes* queued_by = nullptr;  // the thread that last did so, if under `compile`
   std::vector<std::shared_ptr<HookHandle::Hook>> hooks;
   std::unique_ptr<Place> place;
+
+  std::weak_ptr<TensorImpl> grad_owner;  // the tensor whose grad() collects the gradient, if any
+  std::mutex grad_mutex;                 // held while a backward pass adds to that grad()
+
+  // The thread whose addition may still be queued under `compile`; see backward.cpp.
+  const detail::Modes* queued_by = nullptr;
+  std::weak_ptr<Storage> queue_witness;
 };
 
-// Applies one edge's rule, having checked that what it saved is still as it was.
-Tensor follow(const std::shared_ptr<Node>& node, const detail::Edge& edge, const Tensor& dy);
+// Gives `slice` a node that says where it lies in x. `place` is its layout if x is contiguous.
+void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const Layout& place);
 
-// Gives a stale view a node that leads to its base's present one (autograd/in_place.cpp).
+// The node of one result of the op at `node`; null if the result is not floating.
+std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t index);
+
+// A new tensor over x's elements, at `node`. A later write to x gives x a new node, but not this.
+Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node);
+
+// Gives a view a new node, after a write has given its base one (in_place.cpp).
 void renew_view(const Tensor& view);
 
 // Gives x other elements, of any dtype and device, while it stays the same tensor. This is how

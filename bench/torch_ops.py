@@ -4,7 +4,7 @@ Usage: torch_ops.py DEVICE THREADS
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -62,6 +62,17 @@ def products() -> None:
         row(f"bmm {sizes}", partial(torch.bmm, randn(batch, m, k), randn(batch, k, n)))
 
 
+def pieces() -> None:
+    x = randn(2000, 32, 64).requires_grad_()
+
+    def there_and_back(parts: Sequence[torch.Tensor]) -> None:
+        torch.autograd.grad(parts, x, [torch.ones_like(parts[0])] * len(parts))
+
+    row("2000 pieces by split, and backward", lambda: there_and_back(x.split(1)))
+    row("2000 pieces by unbind, and backward", lambda: there_and_back(x.unbind()))
+    # PyTorch's backward pass through x[t] is quadratic, and takes seconds, so that row is left out.
+
+
 def transfers(n: int) -> None:
     far = randn(n, n)
     host = far.cpu()
@@ -74,6 +85,7 @@ if __name__ == "__main__":
     torch.set_num_threads(THREADS)
     streaming_ops()
     products()
+    pieces()
     if DEVICE.type != "cpu":
         transfers(512)
         transfers(1024)

@@ -74,6 +74,21 @@ void products() {
   }
 }
 
+// Taking a sequence apart, as a recurrent network does, and passing the gradients back.
+void pieces() {
+  const Tensor x = randn({2000, 32, 64}).requires_grad_();
+  const auto there_and_back = [&](const std::vector<Tensor>& parts) {
+    grad(parts, {x}, {.grad_outputs = std::vector(parts.size(), ones_like(parts[0]))});
+  };
+  row("2000 pieces by split, and backward", [&] { there_and_back(x.split(1)); });
+  row("2000 pieces by unbind, and backward", [&] { there_and_back(x.unbind()); });
+  row("2000 pieces by x[t], and backward", [&] {
+    std::vector<Tensor> parts(x.size(0));
+    for (int64_t t = 0; t < x.size(0); ++t) parts[t] = x[t];
+    there_and_back(parts);
+  });
+}
+
 void transfers(Device device) {
   for (const int64_t n : {512, 1024}) {
     const Tensor far = randn({n, n});
@@ -92,6 +107,7 @@ int main(int argc, char** argv) try {
   set_num_threads(std::stoi(argv[2]));
   streaming_ops();
   products();
+  pieces();
   if (!current_device().is_cpu()) transfers(current_device());
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,9 +1,10 @@
 // Joining tensors, taking them apart, and repeating them.
 //
-// None of these has a kernel of its own. `cat` copies into views of its result, and the rest are
-// composed of other ops, whose derivatives they inherit.
+// None of these has a kernel of its own. `cat` copies into views of its result, `split` and
+// `unbind` only make views, and the rest are composed of other ops, whose derivatives they inherit.
 #include <algorithm>
 
+#include "in_place.hpp"
 #include "pointwise.hpp"
 
 namespace wick {
@@ -19,14 +20,14 @@ Tensor diagonals_of(const Tensor& x) {
 
 }  // namespace
 
-// Each input is copied to its stretch of the result, and gets that stretch of the gradient.
+// Each input is copied to a slice of the result, and its gradient is the same slice of dy.
 Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   const Op op("cat", tensors);
   if (tensors.empty()) fail<ShapeError>("there are no tensors to join.");
 
   // As in PyTorch, an empty list of shape [0] joins anything.
-  const auto is_blank = [](const Tensor& x) { return x.shape() == Dims{0}; };
-  const auto first = std::find_if_not(tensors.begin(), tensors.end(), is_blank);
+  const auto is_empty_list = [](const Tensor& x) { return x.shape() == Dims{0}; };
+  const auto first = std::find_if_not(tensors.begin(), tensors.end(), is_empty_list);
   Dims shape = (first == tensors.end() ? tensors[0] : *first).shape();
   if (shape.empty()) fail<ShapeError>("0-dim tensors have no dimension to join along; use stack.");
   dim = first == tensors.end() ? 0 : wrap_dim(dim, shape.size());
@@ -36,7 +37,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   for (const Tensor& x : tensors) {
     require_one_device(tensors[0], x);
     dtype = promote_types(dtype, x.dtype());
-    if (is_blank(x)) continue;
+    if (is_empty_list(x)) continue;
     if (x.dim() == shape.size()) shape[dim] = x.size(dim);
     if (x.shape() != shape) {
       fail<ShapeError>("cannot join {} and {} along dimension {}: the other sizes must match.",
@@ -50,10 +51,9 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   std::vector<detail::Edge> edges;
   int64_t start = 0;
   for (const Tensor& x : tensors) {
-    const int64_t length = is_blank(x) ? 0 : x.size(dim);
-    const View stretch = view_of(y).with(layout_of(y).sliced(dim, start, length));
-    map_into(Program::identity(), x.dtype(), std::array{Argument(stretch)},
-             std::array{argument(x)});
+    const int64_t length = is_empty_list(x) ? 0 : x.size(dim);
+    const View place = view_of(y).with(layout_of(y).sliced(dim, start, length));
+    map_into(Program::identity(), x.dtype(), std::array{Argument(place)}, std::array{argument(x)});
     wrt(x, [dim, start, length, own = x.shape()](const Tensor& dy) {
       return dy.narrow(dim, start, length).view(own);
     }).add_to(edges, y);
@@ -77,19 +77,30 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
   return op.result(cat(slices, dim));
 }
 
+// The pieces are views, and together they cover x once. So x's gradient is theirs, joined again.
 std::vector<Tensor> Tensor::split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim) const {
   const Op op("split", *this);
+  const int64_t n = size(dim);
+  dim = wrap_dim(dim, this->dim());
   std::vector<Tensor> pieces;
+  pieces.reserve(sizes.size());
   int64_t start = 0;
   for (const int64_t length : sizes) {
-    pieces.push_back(op.result(narrow(dim, start, length)));
+    if (length < 0 || length > n - start) {
+      fail<IndexError>("{} elements from {} do not fit in dimension {} of {}.", length, start, dim,
+                       shape());
+    }
+    pieces.push_back(make_view(*this, layout_of(*this).sliced(dim, start, length)));
     start += length;
   }
-  if (start != size(dim)) {
+  if (start != n) {
     fail<ShapeError>("the sizes add up to {}, but dimension {} of {} has {}.", start, dim, shape(),
-                     size(dim));
+                     n);
   }
-  return pieces;
+  const auto rule = [dim](const BackwardContext& context) {
+    return std::vector{cat(context.grad_outputs(), dim)};
+  };
+  return op.record(std::move(pieces), wrt_all({*this}, rule));
 }
 
 std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
@@ -108,8 +119,22 @@ std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim) const {
   return split((size(dim) - 1) / chunks + 1, dim);
 }
 
-// To repeat a dimension, broadcast a new one in front of it and merge the two. The others are
-// folded away meanwhile, so that this works at the highest rank too.
+std::vector<Tensor> Tensor::unbind(int64_t dim) const {
+  const Op op("unbind", *this);
+  std::vector<Tensor> pieces(size(dim));
+  dim = wrap_dim(dim, this->dim());
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) {
+    pieces[i] = make_view(*this, layout_of(*this).selected(dim, i));
+  }
+  const auto rule = [dim](const BackwardContext& context) {
+    return std::vector{stack(context.grad_outputs(), dim)};
+  };
+  return op.record(std::move(pieces), wrt_all({*this}, rule));
+}
+
+// To repeat a dimension, broadcast a new one in front of it and merge the two: [a b] becomes
+// [[a b] [a b]], and then [a b a b]. Meanwhile the other dimensions are merged into `outer` and
+// `inner`, so that there is room for the new one even at the highest rank.
 Tensor Tensor::repeat(const Dims& repeats) const {
   const Op op("repeat", *this);
   if (repeats.size() < dim()) fail<ShapeError>("{} has too few counts for {}.", repeats, shape());

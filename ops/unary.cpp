@@ -1,10 +1,10 @@
 // Functions of one tensor, each beside its derivative.
 //
-// By the chain rule dx = dy * f'(x). The product is written `weigh(dy, slope)`, so that where
-// dy is 0 an infinite or undefined slope does no harm: the gradient of
+// By the chain rule dx = dy * f'(x). That is written `weigh(dy, derivative)`, so that where
+// dy is 0 an infinite or undefined derivative does no harm: the gradient of
 // where(x > 0, log(x), 0) is 0 at x = 0, not 0 * inf.
 //
-// A slope is given in terms of y where it can be. The next op usually keeps y anyway, so x can
+// A derivative is given in terms of y where it can be. The next op usually saves y anyway, so x can
 // be freed.
 #include <numbers>
 
@@ -27,13 +27,13 @@ Tensor unary(const char* name, const Tensor& x, DType dtype, Formula formula, Sa
 
 // For functions whose results are rarely whole: integers give float32.
 template <class Formula, class Rule>
-Tensor smooth(const char* name, const Tensor& x, Formula formula, Saves saves, Rule rule) {
+Tensor float_unary(const char* name, const Tensor& x, Formula formula, Saves saves, Rule rule) {
   return unary(name, x, at_least_float(x.dtype()), formula, saves, rule);
 }
 
-// A staircase is flat wherever it has a slope at all.
+// For step functions such as floor, whose derivative is 0 wherever it exists.
 template <class Formula>
-Tensor staircase(const char* name, const Tensor& x, Formula formula) {
+Tensor step_function(const char* name, const Tensor& x, Formula formula) {
   const Op op(name, x);
   return op.record(evaluate(formula, x.dtype(), x),
                    wrt(x, [](const Tensor& dy) { return zeros_like(dy); }));
@@ -42,8 +42,8 @@ Tensor staircase(const char* name, const Tensor& x, Formula formula) {
 // Integers are whole already, and are only copied.
 template <class Formula>
 Tensor rounding(const char* name, const Tensor& x, Formula formula) {
-  if (kind_of(x.dtype()) > Kind::integer) return staircase(name, x, formula);
-  return staircase(name, x, [](auto whole) { return whole; });
+  if (kind_of(x.dtype()) > Kind::integer) return step_function(name, x, formula);
+  return step_function(name, x, [](auto whole) { return whole; });
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ Tensor Tensor::neg() const {
                    wrt(*this, [](const Tensor& dy) { return -dy; }));
 }
 
-// The slope is sign(x), which makes it 0 at the kink.
+// The derivative is sign(x), which makes it 0 at the kink.
 Tensor Tensor::abs() const {
   const Op op("abs", *this);
   const DType result = is_complex(dtype()) ? real().dtype() : dtype();
@@ -73,7 +73,7 @@ Tensor Tensor::conj() const {
 
 Tensor Tensor::sign() const {
   // As in PyTorch, the sign of NaN is 0.
-  return staircase("sign", *this, [](auto x) { return where(x == x, x.sign(), 0); });
+  return step_function("sign", *this, [](auto x) { return where(x == x, x.sign(), 0); });
 }
 Tensor Tensor::floor() const {
   return rounding("floor", *this, [](auto x) { return x.floor(); });
@@ -85,7 +85,7 @@ Tensor Tensor::round() const {
   return rounding("round", *this, [](auto x) { return x.round(); });
 }
 
-// y = max(x, 0). The gradient passes where the value did, and a NaN lets both through.
+// y = max(x, 0). The derivative is 0 where y <= 0, and 1 elsewhere, also where x is NaN.
 Tensor Tensor::relu() const {
   return unary(
       "relu", *this, dtype(), [](auto x) { return maximum(x, 0); }, Saves::y,
@@ -102,84 +102,84 @@ Tensor Tensor::square() const {
 
 // (1/x)' = -1/x^2 = -y^2
 Tensor Tensor::reciprocal() const {
-  return smooth(
+  return float_unary(
       "reciprocal", *this, [](auto x) { return 1 / x; }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, -y * y); });
 }
 
 // (x^1/2)' = x^-1/2 / 2 = 1 / 2y
 Tensor Tensor::sqrt() const {
-  return smooth(
+  return float_unary(
       "sqrt", *this, [](auto x) { return x.sqrt(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, 0.5 / y); });
 }
 
 // (x^-1/2)' = -x^-3/2 / 2 = -y^3 / 2
 Tensor Tensor::rsqrt() const {
-  return smooth(
+  return float_unary(
       "rsqrt", *this, [](auto x) { return 1 / x.sqrt(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, -0.5 * y * y * y); });
 }
 
 // (e^x)' = e^x = y
 Tensor Tensor::exp() const {
-  return smooth(
+  return float_unary(
       "exp", *this, [](auto x) { return x.exp(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, y); });
 }
 
 // (e^x - 1)' = e^x. That is y + 1 too, but for very negative x the sum would round to 0.
 Tensor Tensor::expm1() const {
-  return smooth(
+  return float_unary(
       "expm1", *this, [](auto x) { return x.expm1(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, x.exp()); });
 }
 
 // (ln x)' = 1 / x
 Tensor Tensor::log() const {
-  return smooth(
+  return float_unary(
       "log", *this, [](auto x) { return x.log(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, 1 / x); });
 }
 
 // ln(1 + x)' = 1 / (1 + x)
 Tensor Tensor::log1p() const {
-  return smooth(
+  return float_unary(
       "log1p", *this, [](auto x) { return x.log1p(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, 1 / (1 + x)); });
 }
 
 // sin' = cos
 Tensor Tensor::sin() const {
-  return smooth(
+  return float_unary(
       "sin", *this, [](auto x) { return x.sin(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, x.cos()); });
 }
 
 // cos' = -sin
 Tensor Tensor::cos() const {
-  return smooth(
+  return float_unary(
       "cos", *this, [](auto x) { return x.cos(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, -x.sin()); });
 }
 
 // (sinh / cosh)' = (cosh^2 - sinh^2) / cosh^2 = 1 - y^2
 Tensor Tensor::tanh() const {
-  return smooth(
+  return float_unary(
       "tanh", *this, [](auto x) { return x.tanh(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, 1 - y * y); });
 }
 
 // y = 1 / (1 + e^-x), so y' = e^-x y^2, and e^-x y = 1 - y.
 Tensor Tensor::sigmoid() const {
-  return smooth(
+  return float_unary(
       "sigmoid", *this, [](auto x) { return x.sigmoid(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, y * (1 - y)); });
 }
 
-// erf is the integral of (2 / sqrt(pi)) e^(-x^2), so that is its slope.
+// erf is the integral of (2 / sqrt(pi)) e^(-x^2), so that is its derivative.
 Tensor Tensor::erf() const {
-  return smooth(
+  return float_unary(
       "erf", *this, [](auto x) { return x.erf(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, 2 * std::numbers::inv_sqrtpi * (-x * x).exp()); });
 }

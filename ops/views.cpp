@@ -1,38 +1,31 @@
 // Views: new layouts over the same memory. They emit no instruction.
 //
 // A view only moves elements about, so its derivative moves the gradient back: the inverse
-// permutation, the old shape, or a place in a tensor of zeros.
+// permutation, the old shape, or, for a slice, its place in the gradient of the whole
+// (autograd/gradient_sum.hpp).
 #include <algorithm>
 
 #include "check.hpp"
 #include "in_place.hpp"
+#include "tape.hpp"
 
 namespace wick {
 
 namespace {
 
 // For views that keep every element, in row-major order.
-Tensor regrouped(const Op& op, const Tensor& x, const Layout& layout) {
+Tensor reshaped_view(const Op& op, const Tensor& x, const Layout& layout) {
   return op.record(make_view(x, layout),
                    wrt(x, [shape = x.shape()](const Tensor& dy) { return dy.reshape(shape); }));
 }
 
-// For views that keep some. `pick` turns any layout of x's shape into that of the part, so the
-// same function finds the part in x and its place in dx: dx = 0, then pick(dx) = dy.
+// For views that keep some elements. `pick` turns any layout of x's shape into that of the slice.
+// So the same function finds the slice in x, and its place in x's gradient, which is contiguous.
 template <class Pick>
-Tensor part_of(const Op& op, const Tensor& x, Pick pick) {
-  return op.record(make_view(x, pick(layout_of(x))),
-                   wrt(x, [pick, shape = x.shape()](const Tensor& dy) {
-                     Tensor dx = zeros(shape, options_of(dy));
-                     as_strided(dx, pick(layout_of(dx))).copy_(dy);
-                     return dx;
-                   }));
-}
-
-Tensor run_of(const Op& op, const Tensor& x, int64_t dim, int64_t start, int64_t count,
-              int64_t step) {
-  return part_of(op, x,
-                 [=](const Layout& layout) { return layout.sliced(dim, start, count, step); });
+Tensor slice_view(const char* name, const Tensor& x, Pick pick) {
+  Tensor y = make_view(x, pick(layout_of(x)));
+  if (detail::is_tracked(x)) attach_slice(y, name, x, pick(Layout::contiguous(x.shape())));
+  return y;
 }
 
 int64_t existing_dim(const Tensor& x, int64_t dim) {
@@ -60,7 +53,8 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
     fail<IndexError>("index {} is out of range for dimension {} of {}.", index, dim, shape());
   }
   if (index < 0) index += n;
-  return part_of(op, *this, [=](const Layout& layout) { return layout.selected(dim, index); });
+  const auto pick = [=](const Layout& layout) { return layout.selected(dim, index); };
+  return op.result(slice_view("select", *this, pick));
 }
 
 Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
@@ -69,7 +63,7 @@ Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
   if (slice.step == 0) fail<ValueError>("the step cannot be 0.");
   const int64_t n = shape()[dim];
 
-  // Anything past an end is as good as just past it, and cannot overflow.
+  // An index far past an end means the same as one just past it. Clamping it prevents overflow.
   const auto position = [n](int64_t index) {
     return std::clamp<int64_t>(index < 0 ? index + n : index, -1, n);
   };
@@ -78,8 +72,8 @@ Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
     step = position(*slice.stop) < position(*slice.start) ? -std::abs(step) : std::abs(step);
   }
   const int64_t direction = step > 0 ? 1 : -1;
-  const int64_t first = step > 0 ? 0 : n - 1;  // where a whole walk would start,
-  const int64_t past = step > 0 ? n : -1;      // and stop
+  const int64_t first = step > 0 ? 0 : n - 1;  // the default start
+  const int64_t past = step > 0 ? n : -1;      // the default stop
   const auto within = [&](int64_t p) {
     return std::clamp(p, std::min(first, past), std::max(first, past));
   };
@@ -89,7 +83,8 @@ Tensor Tensor::slice(int64_t dim, const Slice& slice) const {
       slice.stop ? within(position(*slice.stop) + (slice.includes_stop ? direction : 0)) : past;
   // (stop - start) / step, rounded up.
   const int64_t count = std::max<int64_t>((stop - start + step - direction) / step, 0);
-  return run_of(op, *this, dim, start, count, step);
+  const auto pick = [=](const Layout& layout) { return layout.sliced(dim, start, count, step); };
+  return op.result(slice_view("slice", *this, pick));
 }
 
 Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
@@ -101,7 +96,8 @@ Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
     fail<IndexError>("{} elements from {} do not fit in dimension {} of {}.", length, start, dim,
                      shape());
   }
-  return run_of(op, *this, dim, first, length, 1);
+  const auto pick = [=](const Layout& layout) { return layout.sliced(dim, first, length); };
+  return op.result(slice_view("narrow", *this, pick));
 }
 
 // Start from the last element and step by -1. A flip is its own inverse.
@@ -150,12 +146,12 @@ Tensor Tensor::squeeze(const Dims& dims) const {
   for (int64_t d = dim() - 1; d >= 0; --d) {
     if (shape()[d] == 1 && chosen.contains(d)) layout = layout.selected(d, 0);
   }
-  return regrouped(op, *this, layout);
+  return reshaped_view(op, *this, layout);
 }
 
 Tensor Tensor::unsqueeze(int64_t dim) const {
   const Op op("unsqueeze", *this);
-  return regrouped(op, *this, layout_of(*this).unsqueezed(wrap_dim(dim, this->dim() + 1)));
+  return reshaped_view(op, *this, layout_of(*this).unsqueezed(wrap_dim(dim, this->dim() + 1)));
 }
 
 // Each element is used many times, so its gradient is a sum; the engine takes that sum.
@@ -181,13 +177,13 @@ Tensor Tensor::view(const Dims& shape) const {
     fail<ShapeError>("{} with strides {} cannot be seen as {}. reshape() would copy it.",
                      this->shape(), strides(), shape);
   }
-  return regrouped(op, *this, *layout);
+  return reshaped_view(op, *this, *layout);
 }
 
 Tensor Tensor::reshape(const Dims& shape) const {
   const Op op("reshape", *this);
   const auto layout = layout_of(*this).reshaped(infer_shape(shape, numel()));
-  return layout ? regrouped(op, *this, *layout) : op.result(clone().view(shape));
+  return layout ? reshaped_view(op, *this, *layout) : op.result(clone().view(shape));
 }
 
 Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const {

@@ -32,7 +32,7 @@ const Tensor& StateDict::at(const std::string& name) const {
 }
 
 void StateDict::merge(const std::string& prefix, const StateDict& other) {
-  if (&other == this) return merge(prefix, StateDict(other));  // or the loops would feed themselves
+  if (&other == this) return merge(prefix, StateDict(other));  // the loops must not grow `other`
   for (const auto& [name, tensor] : other) set(prefix + name, tensor);
   for (const auto& [key, text] : other.metadata) metadata[prefix + key] = text;
 }

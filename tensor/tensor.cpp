@@ -40,7 +40,8 @@ Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
 bool is_exclusive(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   const Storage& storage = *impl.view.storage;
-  // Two holders do not count: a base that only x keeps alive, and the queue.
+  // Two holders of the storage cannot show a later write to anyone: a base that only x keeps alive,
+  // and the queue of `compile`, which runs its instructions in order.
   const Queue* queue = detail::modes.queue;
   const int64_t holders = impl.view.storage.use_count() - (impl.base.use_count() == 1 ? 1 : 0) -
                           (queue != nullptr && queue->holds(storage) ? 1 : 0);

@@ -25,15 +25,16 @@ struct TensorImpl {
   std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
   bool is_parameter = false;          // of some module
   bool has_optimizer = false;         // see nn/module_call.cpp
-  bool is_off_tape = false;           // see off_tape.hpp
+  bool is_off_tape = false;           // see autograd/off_tape.hpp
 
   // In data-parallel training every rank has a copy of a parameter. The copies stay equal only if
-  // no optimizer steps by a gradient that has changed since the ranks averaged it.
+  // no optimizer steps with a gradient that has changed since the ranks averaged it.
   bool grad_is_averaged = false;
   int replications = 0;  // how many DataParallel objects keep it equal across ranks
 
   // A write through a view changes its base, and so every other view of that base. The base
-  // counts the writes that went on the tape; a view that has missed one renews its node.
+  // counts the writes that went on the tape. A view keeps the count that it last saw, and gets a
+  // new node when the two differ (autograd/in_place.cpp).
   std::shared_ptr<TensorImpl> base;  // never itself a view
   uint64_t recorded_writes = 0;
   bool follows_base = false;  // false for a view made without gradients

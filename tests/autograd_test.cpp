@@ -150,6 +150,9 @@ TEST_CASE("a long tape needs no stack, to walk or to free") {
       for (int i = 0; i < 1'000'000; ++i) y = y + 1;
       if (walk) gradients.push_back(grad(y, {x})[0].item<float>());
     }
+    Tensor piece = leaf({0});
+    for (int i = 0; i < 100'000; ++i) piece = piece.split(1)[0];
+
     constexpr int64_t kWrites = 200'000;
     const Tensor x = leaf(1.0);
     const Tensor y = zeros({kWrites});
@@ -286,7 +289,7 @@ TEST_CASE("a custom rule may write to its gradient, and a hook outlasts a freeze
   CHECK_THAT(cat({a.grad(), b.grad()}), Equals({2, 10}));
 }
 
-TEST_CASE("a higher derivative by a tensor that played no part is an error too") {
+TEST_CASE("a higher derivative with respect to a tensor that played no part is an error too") {
   const Tensor p = leaf({{1, 2}, {3, 4}});
   const Tensor offset = leaf(1.0);
   const Tensor u = (p.select(1, 0).square() * p.select(1, 1)).sum() + offset;
@@ -361,13 +364,40 @@ TEST_CASE("a slope that the forward function kept as a number has no derivative"
   CHECK_THROWS_WITH(second_derivative(y, x), Mentions("cube", "second derivative"));
 }
 
+TEST_CASE("a number read on the host has no derivative, even beside a saved tensor") {
+  using In = const Tensor&;
+  const Tensor x = leaf(2.0);
+  float value = 0;
+  Operand operand = 0;
+  const auto reading = [&] {
+    operand = value = x.item<float>();
+    return x * x * x;
+  };
+  const auto captures = [&](In dy, In a) { return dy * 3 * a * value; };
+  const auto is_given = [](In dy, In a, const Operand& number) { return dy * 3 * a * number; };
+  const auto joint = [&](const BackwardContext& context, In a) {
+    return std::vector{captures(context.grad_output(), a)};
+  };
+  for (const Tensor& y : {custom_function("cube", reading, wrt(x, captures, x)),
+                          custom_function("cube", reading, wrt(x, is_given, x, operand)),
+                          custom_function("cube", reading, wrt_all({x}, joint, x))}) {
+    CHECK_THAT(grad(y, {x}, {.retain_graph = true})[0], Equals(12));
+    CHECK_THROWS_WITH(second_derivative(y, x), Mentions("cube", "capture nothing"));
+  }
+
+  // Where the forward function reads nothing, a captured number is a constant.
+  const auto scaled = [&] { return 1.5 * value * x * x; };
+  CHECK_THAT(second_derivative(custom_function("scaled", scaled, wrt(x, captures, x)), x),
+             Equals(6));
+}
+
 TEST_CASE("a custom rule in ops has a second derivative, whatever its forward function does") {
   using In = const Tensor&;
   const Tensor x = leaf({-1, 2});
   const auto on_host = [&] { return slopes_on_host(x) * x / 3; };
   const Tensor three = full({2}, 3.0);
-  const auto rule = [&](In dy, In a) { return zeros_like(a) + dy * three * a * a; };
-  CHECK_THAT(second_derivative(custom_function("cube", on_host, wrt(x, rule, x)), x),
+  const auto rule = [](In dy, In a, In c) { return zeros_like(a) + dy * c * a * a; };
+  CHECK_THAT(second_derivative(custom_function("cube", on_host, wrt(x, rule, x, three)), x),
              Equals({-6, 12}));
 
   Tensor mask;
@@ -425,13 +455,22 @@ TEST_CASE("a thread cannot add to a gradient whose sum another has only queued")
       }
     }).join();
   };
-  compile([&] {
-    (p * 1).sum().backward();
+  const Tensor one = ones({1}, {.device = Device::cpu()});
+  const bool is_given = GENERATE(false, true);
+  auto step = compile([&] {
+    is_given ? (p * 1).backward(one) : (p * 1).backward();
     add_on_another_thread();
-  })();
+  });
+  step();
   CHECK_THAT(refusal, Mentions("compiled function on another thread"));
+
+  // Once the queue has run, the thread may add, whoever else holds the gradient's memory.
+  const Tensor view = p.grad()[0];
+  const Tensor alias = p.grad().detach();
+  refusal.clear();
   add_on_another_thread();
-  CHECK_THAT(p.grad(), Equals({11}));
+  CHECK(refusal.empty());
+  CHECK_THAT(view, Equals(11));
 }
 
 TEST_CASE("a forward function may read through a pointer, and keep its rule's derivative") {

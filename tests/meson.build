@@ -57,6 +57,7 @@ device_suites = [
   'nn',
   'numbers',
   'optim',
+  'pieces',
   'progress',
   'property',
   'ranked',

@@ -12,10 +12,11 @@ struct GradOptions {
   bool allow_unused = false;           // give zeros for an input that no output depends on
 };
 
-// The gradient of the outputs by each input. It leaves every grad() alone.
+// The gradient of the outputs with respect to each input, by reverse mode (backpropagation). It
+// leaves every grad() alone.
 //
 // An input that plays no part is usually a mistake, so it is an error. A derivative counts as
-// computed from all that its function was: the slope of a line, taken by x again, gives zeros.
+// depending on all that its function did: the second derivative of 3x is zeros, and no error.
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 
@@ -37,9 +38,9 @@ struct GradcheckOptions {
 
 using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
-// Compares every derivative of `function`, by each input that requires a gradient, with a finite
-// difference. Those inputs must be float64. Returns true, or throws AutogradError with the first
-// one that differs.
+// Compares every derivative of `function`, with respect to each input that requires a gradient,
+// with a finite difference. Those inputs must be float64. Returns true, or throws AutogradError
+// with the first one that differs.
 bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs,
                const GradcheckOptions& options = {});
 

@@ -5,13 +5,15 @@
 //         wrt(x, [](const Tensor& dy, const Tensor& x) { return dy * 3 * x * x; }, x));
 //   }
 //
-// Give one `wrt` for each input; op.hpp explains it. The forward function runs without
+// Give one `wrt` for each input, or one `wrt_all` for them all; op.hpp explains both. With
+// `wrt_all`, the forward function may return a std::vector of several results. It runs without
 // gradients, so it may do anything, such as read raw memory. Check the rules with `gradcheck`.
 //
-// A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. If
-// it reads values on the host, or uses a tensor that the forward function computed from an input,
-// a second derivative throws. Wick cannot see into a plain number that a rule captures, so such a
-// number must not depend on an input; `gradgradcheck` finds one that does.
+// A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. A
+// second derivative throws if the rule reads values on the host, or uses a tensor that the forward
+// function computed from an input. It also throws if the forward function read an input on the host
+// and the rule captures anything, since that may be what was read. A number that was read before
+// the call, or kept in a global, goes unnoticed; `gradgradcheck` finds such a mistake.
 #pragma once
 
 #include <wick/op.hpp>
@@ -23,39 +25,73 @@ namespace detail {
 // One call of a custom function. It runs the user's code, and watches what that depends on.
 class CustomCall {
  public:
-  CustomCall(const char* name, std::initializer_list<Tensor> inputs);
+  using Tensors = std::vector<Tensor>;
 
-  Tensor run_forward(const std::function<Tensor()>& forward);
-  Tensor run_rule(const std::function<Tensor(const Tensor&)>& rule, const Tensor& dy,
-                  bool has_only_captures) const;
+  CustomCall(const char* name, const Tensors& inputs);
+
+  Tensors run_forward(const std::function<Tensors()>& forward);
 
   // `d`, with a rule that goes through `run_rule`.
   template <class Rule, class... Needs>
   auto watched(const Derivative<Rule, Needs...>& d) const {
-    auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) {
-      constexpr bool kHasOnlyCaptures = sizeof...(Needs) == 0 && !std::is_empty_v<Rule>;
-      return call.run_rule([&](const Tensor& own) -> Tensor { return rule(own, saved...); }, dy,
-                           kHasOnlyCaptures);
+    auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) -> Tensor {
+      const auto run = [&](const Tensors& dys) { return Tensors{rule(dys[0], saved...)}; };
+      return call.run_rule(run, {dy}, kMayHoldNumbers<Rule, Needs...>)[0];
     };
     return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
   }
 
+  template <class Rule, class... Needs>
+  auto watched(const JointDerivative<Rule, Needs...>& d) const {
+    auto rule = [call = *this, rule = d.rule](const BackwardContext& context,
+                                              const auto&... saved) {
+      const auto run = [&](const Tensors& dys) -> Tensors {
+        return rule(BackwardContext(*context.joint_, dys, context.is_needed_), saved...);
+      };
+      return call.run_rule(run, context.gradients_, kMayHoldNumbers<Rule, Needs...>);
+    };
+    return JointDerivative<decltype(rule), Needs...>{d.inputs, std::move(rule), d.needs};
+  }
+
  private:
+  // Whether a plain number can reach the rule: among its captures, or as a saved Operand.
+  template <class Rule, class... Needs>
+  static constexpr bool kMayHoldNumbers =
+      !(std::is_empty_v<Rule> || std::is_pointer_v<Rule>) || (std::same_as<Needs, Operand> || ...);
+
+  Tensors run_rule(const std::function<Tensors(const Tensors&)>& rule, const Tensors& dys,
+                   bool may_hold_numbers) const;
+
   const char* name_;
-  std::vector<std::shared_ptr<Node>> inputs_;  // of those that are on the tape
+  std::vector<std::shared_ptr<Node>> inputs_;  // the nodes of the inputs that are on the tape
   bool forward_lost_track_ = false;            // see autograd/off_tape.hpp
 };
 
 }  // namespace detail
 
-// `name` must outlive the tape: pass a string literal.
+// One result, and a `wrt` for each input. `name` must outlive the tape: pass a string literal.
 template <class Forward, class... Derivatives>
 Tensor custom_function(const char* name, const Forward& forward,
                        const Derivatives&... derivatives) {
   const Op op(name, derivatives.input...);
   detail::CustomCall call(name, {derivatives.input...});
-  const Tensor y = call.run_forward([&]() -> Tensor { return forward(); });
+  const Tensor y = call.run_forward([&] { return std::vector<Tensor>{forward()}; })[0];
   return op.record(y, call.watched(derivatives)...);
+}
+
+// One `wrt_all`. Like `forward`, it returns a Tensor or a std::vector<Tensor>.
+template <class Forward, class Rule, class... Needs>
+auto custom_function(const char* name, const Forward& forward,
+                     const detail::JointDerivative<Rule, Needs...>& derivative) {
+  const Op op(name, derivative.inputs);
+  detail::CustomCall call(name, derivative.inputs);
+  // The braces put one tensor in a list, and leave a list as it is.
+  std::vector<Tensor> ys = call.run_forward([&] { return std::vector<Tensor>{forward()}; });
+  if constexpr (std::convertible_to<decltype(forward()), Tensor>) {
+    return op.record(ys[0], call.watched(derivative));
+  } else {
+    return op.record(std::move(ys), call.watched(derivative));
+  }
 }
 
 }  // namespace wick

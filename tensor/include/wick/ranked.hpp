@@ -6,7 +6,7 @@
 //   Tensor2D m(2, 3, 0.0f);       // a function that takes one needs no check of the rank
 //   m(1, 2) = 5;                  // elements by reference, checked
 //   Tensor2D copy = m;            // a deep copy, and a differentiable one
-//   Tensor2DView window = m;      // no copy: writes reach m, until m is assigned anew
+//   Tensor2DView view = m;        // no copy: writes reach m, until m is assigned anew
 //   Tensor2D p = matmul(m, m.transpose()) + 1;    // arithmetic keeps the rank
 #pragma once
 

@@ -4,7 +4,7 @@
 // reason `const` protects the handle and not the elements, so in-place ops (their names end in
 // an underscore) are const members. Names and meanings are PyTorch's unless a comment says more.
 //
-// Read next: layout.hpp for what "strided" means, then ops/unary.cpp for a whole op.
+// Read next: core/layout.hpp for what "strided" means, then ops/unary.cpp for a whole op.
 #pragma once
 
 #include <functional>
@@ -172,6 +172,7 @@ class Tensor {
   std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
   std::vector<Tensor> split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim = 0) const;
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
+  std::vector<Tensor> unbind(int64_t dim = 0) const;  // select(dim, i) for each i
   Tensor repeat(const Dims& repeats) const;
   Tensor tril(int64_t diagonal = 0) const;
   Tensor triu(int64_t diagonal = 0) const;
@@ -311,7 +312,7 @@ class Tensor {
 
   Tensor matmul(const Tensor& other) const;
 
-  // ---- Gradients (tape.cpp; `backward` is in autograd/engine.cpp) ----
+  // ---- Gradients (autograd/tape.cpp, autograd/backward.cpp) ----
 
   bool requires_grad() const;
   Tensor requires_grad_(bool required = true) const&;

@@ -1,0 +1,52 @@
+// BackwardPass: one walk along the tape. engine.cpp has the idea.
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include "gradient_sum.hpp"
+#include "tape.hpp"
+#include "tracer.hpp"
+
+namespace wick {
+
+struct NodeGradient {
+  std::shared_ptr<Node> node;
+  Tensor gradient;
+};
+
+// While it lives, ops on this thread are recorded only if `create_graph` is set.
+class BackwardPass {
+ public:
+  // With `wanted`, edges to other nodes are not followed.
+  BackwardPass(bool create_graph, std::optional<bool> retain_graph,
+               const std::unordered_set<const Node*>* wanted = nullptr);
+
+  void start_from(const Tensor& output, Tensor gradient);
+
+  // Returns the gradients of the nodes that `keeps` picks. No grad() changes here, so a pass that
+  // fails half way leaves them all as they were.
+  std::vector<NodeGradient> run(const std::function<bool(const Node&)>& keeps);
+
+ private:
+  // A node, and the gradients that have reached it so far.
+  struct Waiting {
+    std::shared_ptr<Node> node;
+    GradientSum sum;
+    std::map<int64_t, GradientSum> by_result;  // used instead of `sum` if it has a joint rule
+  };
+
+  Waiting& waiting_at(const std::shared_ptr<Node>& node);
+  bool is_wanted(const detail::Edge& edge) const;
+  void pass_back(const std::shared_ptr<Node>& node, const Tensor& dy);
+  void pass_back_jointly(Waiting& waiting);
+
+  TraceSpan section_ = Tracer::section("backward");
+  GradModeGuard recording_;
+  AutocastGuard no_autocast_{false};  // the forward pass has settled every dtype
+  bool retain_;
+  const std::unordered_set<const Node*>* wanted_;
+  std::map<uint64_t, Waiting, std::greater<>> frontier_;  // by sequence number, newest first
+};
+
+}  // namespace wick

@@ -1,0 +1,44 @@
+// GradientSum: adds up the gradients that reach one node.
+//
+// For most, that is just a + b. The exception is the gradient of a slice. That of x[t] with
+// respect to x is zero except in row t. Written out in full, a loop over the n rows of x would
+// make and add n tensors as large as x, so its backward pass would be quadratic in n. Instead,
+// all the slices of x share one buffer of zeros, and each adds its gradient to its own place:
+//
+//   from x[2]   dy = c     buffer = [0  0  c]
+//   from x[0]   dy = a     buffer = [a  0  c]
+//   from x[2]   dy = d     buffer = [a  0  c + d]
+//
+// Writing in place is safe because no other tensor shares the buffer's memory until `take`.
+#pragma once
+
+#include <wick/ops.hpp>
+
+#include "tensor_impl.hpp"
+
+namespace wick {
+
+class GradientSum {
+ public:
+  // Adds a gradient of the whole shape.
+  void add(Tensor gradient) {
+    wholes_ = wholes_.defined() ? wholes_ + gradient : std::move(gradient);
+  }
+
+  // Adds the gradient of a slice, whose layout within a contiguous tensor of `shape` is `place`.
+  // The layout may overlap itself. Returns the buffer, for a trace to show.
+  const Tensor& add_slice(const Dims& shape, const Layout& place, const Tensor& gradient);
+
+  // The sum of all that was added. Call it once.
+  Tensor take();
+
+ private:
+  Tensor wholes_;  // the sum of the whole gradients; others may hold it, so it is never written
+  Tensor buffer_;  // the sum of the slices' gradients
+
+  // Under create_graph, the slices' gradients that are on the tape, and their places.
+  std::vector<Tensor> tracked_;
+  std::vector<Layout> places_;
+};
+
+}  // namespace wick

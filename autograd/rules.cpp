@@ -1,0 +1,150 @@
+// What happens around every rule, so that no op has to do it: before, a check that the saved
+// tensors are intact; after, bringing the gradient to its input's shape and dtype.
+#include "rules.hpp"
+
+#include "check.hpp"
+
+namespace wick {
+
+using detail::Edge;
+using detail::modes;
+using detail::Saved;
+
+namespace {
+
+template <class EdgeOrJointRule>
+void require_saved_intact(const EdgeOrJointRule& owner) {
+  if (!owner.rule) {
+    fail<AutogradError>(
+        "an earlier backward pass freed the tensors that this op saved. To pass through it twice, "
+        "give the first pass {{.retain_graph = true}}; to stop at a tensor, detach() it.");
+  }
+  for (const Saved& saved : owner.saved) {
+    if (!saved.value.is_tensor()) continue;
+    const View& view = view_of(saved.value.tensor());
+    if (view.storage->version() == saved.version) continue;
+    fail<AutogradError>(
+        "its {} {} was changed in place after the op saved it, so the gradient would be wrong. "
+        "Write to a clone(), use the op's out-of-place form, or call backward before the write.",
+        saved.result_index != detail::kNoResult ? "result" : "input", view.shape());
+  }
+}
+
+// Calls the rule with `dy` and the values that it saved.
+//
+// A result is saved without its node, to avoid a cycle. If this pass is being recorded, the result
+// gets the node back: the rule of y = exp(x) is dy * y, and a second derivative that took y for a
+// constant would be 0.
+template <class EdgeOrJointRule, class Gradient>
+auto call_rule(const std::shared_ptr<Node>& node, const EdgeOrJointRule& owner,
+               const Gradient& dy) {
+  require_saved_intact(owner);
+  if (!modes.grad) return owner.rule(dy, owner.saved.data());
+  std::vector<Saved> on_tape = owner.saved;
+  for (Saved& saved : on_tape) {
+    if (saved.result_index == detail::kNoResult) continue;
+    saved.value = snapshot(saved.value.tensor(), node_of_result(node, saved.result_index));
+  }
+  return owner.rule(dy, on_tape.data());
+}
+
+// Undoes the broadcasting and promotion that the input went through. A bias [3] that was added to
+// each row of a [5, 3] was used five times, so its gradient is the sum of the five rows.
+Tensor unbroadcast(const Tensor& gradient, const Node& input) {
+  if (gradient.shape() == input.shape) return gradient.to(input.dtype);
+  if (!broadcasts_to(input.shape, gradient.shape())) {
+    fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
+                     input.shape);
+  }
+  // Under autocast a sum of 16-bit floats is float32. So the bfloat16 gradient of a float32 bias
+  // is not rounded again on its way there.
+  const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
+  return gradient.sum_to_size(input.shape).to(input.dtype);
+}
+
+}  // namespace
+
+Tensor apply_rule(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
+  const detail::Override<bool> backward(modes.backward, true);
+  const Op op(node->name, dy);
+  const Tensor dx = call_rule(node, edge, dy);
+  return dx.defined() ? op.result(unbroadcast(dx, *edge.input)) : Tensor();
+}
+
+std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
+                                     const std::function<bool(const Edge&)>& is_wanted) {
+  const detail::Override<bool> backward(modes.backward, true);
+  const Op op(node->name, dys);
+  const detail::JointRule& joint = *node->joint;
+  const std::vector<Edge>& edges = node->edges;
+
+  std::vector<bool> is_needed(joint.input_count);
+  for (size_t i = 0; i < edges.size(); ++i) is_needed[joint.input_of_edge[i]] = is_wanted(edges[i]);
+  const std::vector<Tensor> by_input =
+      call_rule(node, joint, BackwardContext(joint, std::move(dys), is_needed));
+  if (by_input.size() != joint.input_count) {
+    fail<AutogradError>(
+        "the rule gave {} gradients for {} inputs. For an input that needs none, give Tensor().",
+        by_input.size(), joint.input_count);
+  }
+
+  std::vector<Tensor> by_edge(edges.size());
+  for (size_t i = 0; i < edges.size(); ++i) {
+    const size_t input = joint.input_of_edge[i];
+    if (!is_needed[input] || !by_input[input].defined()) continue;
+    by_edge[i] = op.result(unbroadcast(by_input[input], *edges[i].input));
+  }
+  return by_edge;
+}
+
+void add_slice_gradient(const Node& node, const Tensor& dy, GradientSum& sum) {
+  const detail::Override<bool> backward(modes.backward, true);
+  const Op op(node.name, dy);
+  const Node& input = *node.edges[0].input;
+  op.result(sum.add_slice(input.shape, *node.slice, dy.to(input.dtype)));
+}
+
+Tensor apply_hooks(const Node& node, Tensor gradient) {
+  const auto hooks = node.hooks;  // copies, since a hook may add or remove hooks
+  for (const auto& slot : hooks) {
+    const HookHandle::Hook hook = *slot;
+    if (!hook) continue;
+    // The same tensor may be on its way to other nodes too, and the hook might write to it.
+    gradient = detail::unshared(std::move(gradient));
+    const Tensor replacement = hook(gradient);
+    if (!replacement.defined()) continue;
+    if (replacement.shape() != node.shape) {
+      fail<ShapeError>("a hook returned {} for a gradient of {}.", replacement.shape(), node.shape);
+    }
+    gradient = replacement.to(node.dtype);
+  }
+  return gradient;
+}
+
+Tensor BackwardContext::grad_output(size_t result) const {
+  if (has_grad_output(result)) return gradients_[result];
+  const detail::JointRule::Result& y = joint_->results[result];
+  return zeros(y.shape, {y.dtype, y.device});
+}
+
+std::vector<Tensor> BackwardContext::grad_outputs() const {
+  std::vector<Tensor> all(gradients_.size());
+  for (size_t i = 0; i < all.size(); ++i) all[i] = grad_output(i);
+  return all;
+}
+
+bool BackwardContext::has_grad_output(size_t result) const {
+  if (result >= gradients_.size()) {
+    fail<IndexError>("there is no result {}: the op has {}.", result, gradients_.size());
+  }
+  return gradients_[result].defined();
+}
+
+bool BackwardContext::needs_input_grad(size_t input) const {
+  if (input >= is_needed_.size()) {
+    fail<IndexError>("there is no input {}: the op has {}.", input, is_needed_.size());
+  }
+  return is_needed_[input];
+}
+
+}  // namespace wick
