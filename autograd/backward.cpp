@@ -1,5 +1,4 @@
 // backward(): a pass along the whole tape, whose results are added to each leaf's grad().
-#include <utility>
 #include <wick/autograd.hpp>
 
 #include "backend.hpp"
@@ -38,6 +37,33 @@ void note_if_queued(Node& node, const Tensor& total, std::weak_ptr<Storage>& wit
   node.queue_witness = witness;
 }
 
+// grad() += gradient, for a pass that started from `outputs`. The sum is made in place unless it
+// has to be on the tape.
+void add_to_grad(NodeGradient found, const std::vector<Tensor>& outputs,
+                 const std::vector<Tensor>& their_gradients, std::weak_ptr<Storage>& witness) {
+  auto& [node, gradient] = found;
+  const Tensor owner(node->grad_owner.lock());
+  if (!owner.defined()) return;
+  // The owner may have been moved to another device or dtype since the forward pass.
+  if (gradient.device() != owner.device() || gradient.dtype() != owner.dtype()) {
+    gradient = gradient.to(owner.device()).to(owner.dtype());
+  }
+
+  // Without the lock, two threads that both read a total of 5 and added 1 would leave 6.
+  const std::lock_guard lock(node->grad_mutex);
+  Tensor& total = owner.impl().grad;
+  require_not_queued_elsewhere(*node, total);
+  owner.impl().grad_is_averaged = false;
+  if (!total.defined()) {
+    total = gradient_for_user(std::move(gradient), node, outputs, their_gradients);
+  } else if (modes.grad || total.requires_grad()) {
+    total = gradient_for_user(total + gradient, node, outputs, their_gradients);
+  } else {
+    total += gradient;
+  }
+  note_if_queued(*node, total, witness);
+}
+
 }  // namespace
 
 void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
@@ -52,25 +78,8 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
   }
 
   const auto has_owner = [](const Node& node) { return !node.grad_owner.expired(); };
-  for (auto& [node, gradient] : pass.run(has_owner)) {
-    const Tensor owner(node->grad_owner.lock());
-    if (!owner.defined()) continue;
-    // The owner may have been moved to another device or dtype since the forward pass.
-    Tensor term = std::exchange(gradient, Tensor()).to(owner.device()).to(owner.dtype());
-
-    // Without the lock, two threads that both read a total of 5 and added 1 would leave 6.
-    const std::lock_guard lock(node->grad_mutex);
-    Tensor& total = owner.impl().grad;
-    require_not_queued_elsewhere(*node, total);
-    owner.impl().grad_is_averaged = false;
-    if (!total.defined()) {
-      total = gradient_for_user(std::move(term), node, outputs, gradients);
-    } else if (modes.grad || total.requires_grad()) {  // the tape needs the old total as it is
-      total = gradient_for_user(total + term, node, outputs, gradients);
-    } else {
-      total += std::exchange(term, Tensor());
-    }
-    note_if_queued(*node, total, witness);
+  for (NodeGradient& found : pass.run(has_owner)) {
+    add_to_grad(std::move(found), outputs, gradients, witness);
   }
 }
 

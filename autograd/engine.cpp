@@ -40,7 +40,8 @@ void BackwardPass::start_from(const Tensor& output, Tensor gradient) {
 std::vector<NodeGradient> BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
   std::vector<NodeGradient> kept;
   while (!frontier_.empty()) {
-    Waiting newest = std::move(frontier_.extract(frontier_.begin()).mapped());
+    const auto entry = frontier_.extract(frontier_.begin());
+    Waiting& newest = entry.mapped();
     const std::shared_ptr<Node>& node = newest.node;
     if (node->joint) {
       pass_back_jointly(newest);
@@ -55,7 +56,10 @@ std::vector<NodeGradient> BackwardPass::run(const std::function<bool(const Node&
 
 BackwardPass::Waiting& BackwardPass::waiting_at(const std::shared_ptr<Node>& node) {
   Waiting& waiting = frontier_[node->sequence];
-  waiting.node = node;
+  if (!waiting.node) {
+    waiting.node = node;
+    if (node->joint) waiting.by_result.resize(node->joint->results.size());
+  }
   return waiting;
 }
 
@@ -84,8 +88,8 @@ void BackwardPass::pass_back(const std::shared_ptr<Node>& node, const Tensor& dy
 void BackwardPass::pass_back_jointly(Waiting& waiting) {
   Node& node = *waiting.node;
   const auto module = module_scope_of(node);
-  std::vector<Tensor> dys(node.joint->results.size());
-  for (auto& [index, sum] : waiting.by_result) dys[index] = sum.take();
+  std::vector<Tensor> dys(waiting.by_result.size());
+  for (size_t i = 0; i < dys.size(); ++i) dys[i] = waiting.by_result[i].take();
 
   std::vector<Tensor> dxs = apply_joint_rule(waiting.node, std::move(dys),
                                              [this](const Edge& edge) { return is_wanted(edge); });

@@ -33,7 +33,7 @@ class BackwardPass {
   struct Waiting {
     std::shared_ptr<Node> node;
     GradientSum sum;
-    std::map<int64_t, GradientSum> by_result;  // used instead of `sum` if it has a joint rule
+    std::vector<GradientSum> by_result;  // used instead of `sum` if it has a joint rule
   };
 
   Waiting& waiting_at(const std::shared_ptr<Node>& node);

@@ -29,7 +29,7 @@ class GradientSum {
   // The layout may overlap itself. Returns the buffer, for a trace to show.
   const Tensor& add_slice(const Dims& shape, const Layout& place, const Tensor& gradient);
 
-  // The sum of all that was added. Call it once.
+  // The sum of all that was added, undefined if nothing was. Call it once.
   Tensor take();
 
  private:

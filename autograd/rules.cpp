@@ -50,7 +50,8 @@ auto call_rule(const std::shared_ptr<Node>& node, const EdgeOrJointRule& owner,
 
 // Undoes the broadcasting and promotion that the input went through. A bias [3] that was added to
 // each row of a [5, 3] was used five times, so its gradient is the sum of the five rows.
-Tensor unbroadcast(const Tensor& gradient, const Node& input) {
+Tensor unbroadcast(Tensor gradient, const Node& input) {
+  if (gradient.shape() == input.shape && gradient.dtype() == input.dtype) return gradient;
   if (gradient.shape() == input.shape) return gradient.to(input.dtype);
   if (!broadcasts_to(input.shape, gradient.shape())) {
     fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
@@ -67,8 +68,8 @@ Tensor unbroadcast(const Tensor& gradient, const Node& input) {
 Tensor apply_rule(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
   const detail::Override<bool> backward(modes.backward, true);
   const Op op(node->name, dy);
-  const Tensor dx = call_rule(node, edge, dy);
-  return dx.defined() ? op.result(unbroadcast(dx, *edge.input)) : Tensor();
+  Tensor dx = call_rule(node, edge, dy);
+  return dx.defined() ? op.result(unbroadcast(std::move(dx), *edge.input)) : Tensor();
 }
 
 std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
