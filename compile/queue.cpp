@@ -33,6 +33,11 @@ class PlanQueue final : public Queue {
 
   bool holds(const Storage& storage) const override { return recording_.holds(storage); }
 
+  std::weak_ptr<void> until_flush() override {
+    if (!token_) token_ = std::make_shared<char>();
+    return token_;
+  }
+
   void flush() override {
     Backend* backend = std::exchange(backend_, nullptr);
     if (backend == nullptr) return;
@@ -44,6 +49,7 @@ class PlanQueue final : public Queue {
     if (!launch() && failed_on_ == nullptr) failed_on_ = backend;
     recording_.clear();
     waiting_ = 0;
+    token_.reset();
   }
 
   // The first backend on which work has been skipped since this was last asked, if any.
@@ -131,6 +137,7 @@ class PlanQueue final : public Queue {
   Backend* backend_ = nullptr;  // of the work that waits, here or with that backend
   int64_t waiting_ = 0;         // recorded instructions that need a kernel
   Backend* failed_on_ = nullptr;
+  std::shared_ptr<void> token_;
   std::optional<Storage> arena_;
   std::vector<std::unique_ptr<Plan>> plans_;
   CompileStats stats_;

@@ -100,6 +100,9 @@ class Queue {
   virtual void push(const Instruction& instruction) = 0;  // copies what it needs of the operands
   virtual void flush() = 0;  // runs or skips all that waits, in order, as `run_or_skip` does
   virtual bool holds(const Storage& storage) const = 0;  // whether it is keeping this alive
+
+  // Expires when what waits now has run. Unlike the queue, it can be watched from another thread.
+  virtual std::weak_ptr<void> until_flush() { return {}; }
 };
 
 // Runs an instruction, or queues it under `compile`. One with an empty result is dropped.

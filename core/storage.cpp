@@ -31,6 +31,8 @@ Storage::~Storage() { release(); }
 
 bool Storage::was_made_by_this_op() const { return maker_ != 0 && maker_ == this_op_call(); }
 
+void Storage::hand_to_this_op() { maker_ = this_op_call(); }
+
 Condition& Storage::condition() {
   if (!condition_) condition_ = std::make_unique<Condition>();
   return *condition_;

@@ -53,6 +53,7 @@ class Storage {
 
   // Whether the storage is part of the result, or a temporary, of the op that is in progress.
   bool was_made_by_this_op() const;
+  void hand_to_this_op();  // for a result that several ops fill, a part each
 
   // A storage is marked while it has a Condition worth looking at (failure.hpp). Only a FailureLog
   // uses the other two, under its mutex.

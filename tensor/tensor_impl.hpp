@@ -24,14 +24,15 @@ struct TensorImpl {
   Tensor grad;
   std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
   bool has_optimizer = false;         // some optimizer has been given it to train
-  bool is_off_tape = false;           // see off_tape.hpp
+  bool is_off_tape = false;           // see autograd/off_tape.hpp
 
   // For a gradient: its storage's version when it was last known to be the same in every process
   // of a data-parallel job (optim/same_gradients.hpp).
   std::optional<uint64_t> averaged_version;
 
   // A write through a view changes its base, and so every other view of that base. The base
-  // counts the writes that went on the tape; a view that has missed one renews its node.
+  // counts the writes that went on the tape. A view keeps the count that it last saw, and gets a
+  // new node when the two differ (autograd/in_place.cpp).
   std::shared_ptr<TensorImpl> base;  // never itself a view
   uint64_t recorded_writes = 0;
   bool follows_base = false;  // false for a view made without gradients

@@ -82,6 +82,13 @@ TEST_CASE("an update from a lost tensor is an error, and leaves its target as it
   CHECK_THAT(weight, Equals({1, 1}));
 }
 
+TEST_CASE("a gradient that lacks the share of one slice is lost, and not merely stale") {
+  const Tensor lost = lost_scalar();
+  const Tensor x = ones({2}).requires_grad_();
+  CHECK_THROWS_AS(and_wait(compile([&] { (x[0] * lost + x[1]).backward(); })), OutOfMemoryError);
+  CHECK_THROWS_WITH(x.grad().to_vector<float>(), Mentions("never computed"));
+}
+
 TEST_CASE("a step is all or nothing, and one that is skipped does not count") {
   const Tensor lost = lost_scalar();
   const bool is_compiled = GENERATE(false, true);

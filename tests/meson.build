@@ -59,6 +59,7 @@ device_suites = [
   'nn',
   'numbers',
   'optim',
+  'pieces',
   'progress',
   'property',
   'ranked',
