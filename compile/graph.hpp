@@ -2,10 +2,11 @@
 //
 // A queue mentions particular storages and numbers. A graph has only numbered *slots* and
 // numbered scalars in their place, which is what lets one plan serve every call of the same
-// structure. Three passes turn it into a plan:
+// structure. Four passes turn it into a plan:
 //
 //   remove_dead_work   drops whatever nobody will ever read
 //   fuse               merges elementwise work into the instruction that feeds it
+//   find_row_runs      gathers the tasks that can take the batch a band of rows at a time
 //   place_temporaries  gives every value that the user does not hold a place in one arena
 #pragma once
 
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "encoding.hpp"
+#include "row_run.hpp"
 
 namespace wick::compiler {
 
@@ -45,6 +47,9 @@ struct Graph {
 void remove_dead_work(Graph& graph);  // fusion.cpp
 void fuse(Graph& graph);              //
 
+// Reorders the tasks so that those of each run are together. `local` is left for the plan to fill.
+std::vector<RowRun> find_row_runs(Graph& graph);  // row_runs.cpp
+
 // The first and last task to use a slot.
 struct Life {
   size_t first = SIZE_MAX;
@@ -57,8 +62,11 @@ struct Life {
 // Where a temporary lives: in the arena, or in a result's memory before that result is written.
 struct Placement {
   static constexpr int kArena = -1;
+  static constexpr int kBand = -2;  // nowhere: it is local to a RowRun
   int host = kArena;
   int64_t offset = 0;
+
+  bool is_borrowed() const { return host >= 0; }
 };
 
 struct MemoryPlan {
@@ -70,7 +78,8 @@ struct MemoryPlan {
   bool has_arena = true;
 };
 
-MemoryPlan place_temporaries(const Graph& graph);  // memory.cpp
-MemoryPlan without_arena(const Graph& graph);      //
+// memory.cpp. `eager_peak` is the most that eager mode would hold.
+MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, int64_t eager_peak);
+MemoryPlan without_arena(const Graph& graph);
 
 }  // namespace wick::compiler

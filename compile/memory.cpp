@@ -47,19 +47,48 @@ class Pile {
   std::vector<Rectangle> rectangles_;  // from the lowest up
 };
 
+// A run's last task works on the first band before its first task works on the second. So all its
+// slots are alive from its start to its end. Those that only pass rows from task to task need no
+// place at all.
+void allow_for_bands(const Graph& graph, const RowRun& run, std::vector<Life>& lives,
+                     MemoryPlan& plan) {
+  const Life whole{run.first, run.end() - 1};
+  for (size_t i = run.first; i < run.end(); ++i) {
+    const Task& task = graph.tasks[i];
+    for (size_t k = 0; k < task.outputs.size(); ++k) {
+      const int slot = task.outputs[k].slot;
+      const bool is_local = graph.slots[slot].is_temporary() && lives[slot].last <= whole.last &&
+                            run.row_dims[i - run.first][k] != RowRun::kSummed;
+      if (is_local) plan.placements[slot].host = Placement::kBand;
+    }
+  }
+  for (size_t i = run.first; i < run.end(); ++i) {
+    for (const auto* values : {&graph.tasks[i].outputs, &graph.tasks[i].inputs}) {
+      for (const Value& value : *values) {
+        if (!value.is_view()) continue;
+        Life& life = lives[value.slot];
+        life = {std::min(life.first, whole.first), std::max(life.last, whole.last)};
+      }
+    }
+  }
+}
+
 }  // namespace
 
 MemoryPlan without_arena(const Graph& graph) {
   return {.placements = std::vector<Placement>(graph.slots.size()), .has_arena = false};
 }
 
-MemoryPlan place_temporaries(const Graph& graph) {
-  const Liveness liveness(graph);
-  const std::vector<Life>& lives = liveness.lives();
+MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, int64_t eager_peak) {
+  MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
+  std::vector<Life> lives = Liveness(graph).lives();
+  for (const RowRun& run : runs) allow_for_bands(graph, run, lives, plan);
+
   std::vector<int> temporaries;
   std::vector<int> results;
   for (size_t slot = 0; slot < graph.slots.size(); ++slot) {
     if (!lives[slot].is_used() || !graph.slots[slot].is_new) continue;
+    if (plan.placements[slot].host == Placement::kBand) continue;
     (graph.slots[slot].is_held ? results : temporaries).push_back(static_cast<int>(slot));
   }
   std::stable_sort(temporaries.begin(), temporaries.end(),
@@ -67,7 +96,6 @@ MemoryPlan place_temporaries(const Graph& graph) {
 
   // A cache line on the CPU; what cuBLAS likes best elsewhere.
   const int64_t alignment = graph.device.is_cpu() ? 64 : 256;
-  MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
   Pile arena;
   std::vector<Pile> lent(graph.slots.size());
   const auto borrow = [&](const Life& life, int64_t bytes) -> std::optional<Placement> {
@@ -97,7 +125,7 @@ MemoryPlan place_temporaries(const Graph& graph) {
   // work on a tensor big enough for its memory to matter.
   int64_t peak = allocated(plan.arena_bytes);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
-  if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > liveness.peak()) {
+  if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {
     return without_arena(graph);
   }
   return plan;

@@ -2,6 +2,7 @@
 #include "plan.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "liveness.hpp"
 
@@ -75,10 +76,10 @@ Plan::Plan(const Recording& recording, bool optimize)
       stand_ins_(graph_.slots.size()),
       scalars_(recording.scalars().begin(), recording.scalars().end()) {
   if (optimize) {
-    remove_dead_work(graph_);
-    fuse(graph_);
+    optimize_graph();
+  } else {
+    memory_ = without_arena(graph_);
   }
-  memory_ = optimize ? place_temporaries(graph_) : without_arena(graph_);
 
   const auto view_for = [this](const Value& value) { return stand_in_for(value); };
   for (size_t i = 0; i < graph_.tasks.size(); ++i) {
@@ -88,13 +89,42 @@ Plan::Plan(const Recording& recording, bool optimize)
     task_of_.push_back(i);
     if (detail::modes.validate) validate(instructions_.back());
   }
+
+  // The backend knows runs by their instructions and stand-ins, not by tasks and slots.
+  for (RowRun& run : runs_) {
+    for (size_t i = run.first; i < run.end(); ++i) {
+      for (const Value& y : graph_.tasks[i].outputs) {
+        Storage* stand_in = stand_ins_[y.slot].get();
+        const bool is_local = memory_.placements[y.slot].host == Placement::kBand;
+        if (is_local && std::ranges::count(run.local, stand_in) == 0) run.local.push_back(stand_in);
+      }
+    }
+    run.first = std::ranges::lower_bound(task_of_, run.first) - task_of_.begin();
+  }
+}
+
+// Bands keep more of a run's memory alive at once. If that would be more than eager mode ever
+// holds, the plan does without them.
+void Plan::optimize_graph() {
+  remove_dead_work(graph_);
+  fuse(graph_);
+  const int64_t eager_peak = Liveness(graph_).peak();
+  if (backend_.takes_row_runs()) {
+    std::vector<Task> in_order = graph_.tasks;
+    runs_ = find_row_runs(graph_);
+    if (!runs_.empty()) memory_ = place_temporaries(graph_, runs_, eager_peak);
+    if (!runs_.empty() && memory_.has_arena) return;
+    graph_.tasks = std::move(in_order);
+    runs_.clear();
+  }
+  memory_ = place_temporaries(graph_, {}, eager_peak);
 }
 
 // A temporary that borrows a result's memory is a view of that result's stand-in.
 View Plan::stand_in_for(const Value& value) {
   int slot = value.slot;
   Layout layout = value.layout;
-  if (const Placement& place = memory_.placements[slot]; place.host != Placement::kArena) {
+  if (const Placement& place = memory_.placements[slot]; place.is_borrowed()) {
     slot = place.host;
     layout.offset += place.offset / size_of(value.dtype);
   }
@@ -118,28 +148,35 @@ std::vector<std::string> Plan::listing() const {
   for (const Instruction& instruction : instructions_) {
     lines.push_back(to_string(instruction, names));
   }
+  for (const RowRun& run : runs_) {
+    for (size_t i = run.first; i < run.end(); ++i) lines[i] += " in bands";
+  }
   return lines;
 }
 
 void Plan::reserve(const Recording& recording, std::byte* arena) {
   if (!memory_.has_arena) return;
   for (int slot = 0; slot < std::ssize(stand_ins_); ++slot) {
-    if (!stand_ins_[slot]) continue;
+    if (!stand_ins_[slot] || memory_.placements[slot].host == Placement::kBand) continue;
     stand_ins_[slot]->borrow(graph_.slots[slot].is_temporary()
                                  ? arena + memory_.placements[slot].offset
                                  : storage_of(slot, recording).memory() +
                                        start_of(slot, graph_, recording));
   }
 
-  // A GPU's executable has the arena's address built in.
-  if (!executable_ || arena != arena_) {
+  // A GPU's arena is kept, and its executable has that address built in. The CPU's is new each
+  // time.
+  const bool arena_moves = graph_.device.is_cpu();
+  const std::byte* previous = std::exchange(arena_, arena);
+  if (!executable_ || (arena != previous && !arena_moves)) {
     std::vector<Storage*> moving;
     for (size_t i = 0; i < stand_ins_.size(); ++i) {
-      if (stand_ins_[i] && !graph_.slots[i].is_temporary()) moving.push_back(stand_ins_[i].get());
+      if (stand_ins_[i] && (arena_moves || !graph_.slots[i].is_temporary())) {
+        moving.push_back(stand_ins_[i].get());
+      }
     }
     executable_ = nullptr;
-    executable_ = backend_.prepare(instructions_, moving);
-    arena_ = arena;
+    executable_ = backend_.prepare(instructions_, moving, runs_);
   }
 }
 
@@ -166,8 +203,8 @@ bool Plan::launch(const Recording& recording, Doubt doubt) {
 // The temporaries so far are where the plan put them, so their own storages are aimed there.
 bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
   for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
-    if (!graph_.slots[slot].is_temporary()) continue;
     const Placement& place = memory_.placements[slot];
+    if (!graph_.slots[slot].is_temporary() || place.host == Placement::kBand) continue;
     std::byte* base =
         place.host == Placement::kArena ? arena_ : storage_of(place.host, recording).memory();
     storage_of(slot, recording).borrow(base + place.offset);

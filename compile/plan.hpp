@@ -40,6 +40,7 @@ class Plan {
   bool launch(const Recording& recording, Doubt doubt);
 
  private:
+  void optimize_graph();
   View stand_in_for(const Value& value);
   bool resume(const Recording& recording, const Executable::Interruption& interruption);
 
@@ -47,6 +48,7 @@ class Plan {
   Graph graph_;
   Backend& backend_;  // that of the queued storages: on a server, one client's share
   MemoryPlan memory_;
+  std::vector<RowRun> runs_;
 
   std::vector<std::shared_ptr<Storage>> stand_ins_;  // by slot; null if no instruction uses it
   std::vector<Scalar> scalars_;

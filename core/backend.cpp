@@ -83,12 +83,7 @@ class InstructionLoop final : public Executable {
   Doubt launch() override {
     Doubt doubt;
     for (size_t i = 0; i < instructions_.size(); ++i) {
-      try {
-        const ErrorOrigin origin(instructions_[i].origin);
-        doubt |= backend_.run(instructions_[i]);
-      } catch (const std::exception&) {
-        throw Interruption{i, Failure::from(std::current_exception())};
-      }
+      attempt(i, instructions_[i], [&] { doubt |= backend_.run(instructions_[i]); });
     }
     return doubt;
   }
@@ -101,7 +96,8 @@ class InstructionLoop final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> Backend::prepare(std::span<const Instruction> instructions,
-                                             std::span<Storage* const> /*moving*/) {
+                                             std::span<Storage* const> /*moving*/,
+                                             std::span<const RowRun> /*runs*/) {
   return std::make_unique<InstructionLoop>(*this, instructions);
 }
 

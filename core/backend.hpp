@@ -7,8 +7,10 @@
 #include <wick/error.hpp>
 #include <wick/modes.hpp>
 
+#include "check.hpp"
 #include "failure.hpp"
 #include "instruction.hpp"
+#include "row_run.hpp"
 
 namespace wick {
 
@@ -25,6 +27,17 @@ class Executable {
 
   // Runs them with the addresses and scalars that their operands have now. Returns as Backend::run.
   virtual Doubt launch() = 0;
+
+ protected:
+  // Calls `work`, which runs the instruction at `position`, and turns its error into an
+  // Interruption.
+  template <class Work>
+  static void attempt(size_t position, const Instruction& instruction, const Work& work) try {
+    const ErrorOrigin origin(instruction.origin);
+    work();
+  } catch (const std::exception&) {
+    throw Interruption{position, Failure::from(std::current_exception())};
+  }
 };
 
 class Backend {
@@ -59,9 +72,11 @@ class Backend {
   // The instructions, and all they point to, outlive the result. Between launches their scalars
   // and the addresses of their storages may change, and nothing else. Storages that are not in
   // `moving` keep their address, and some of those share memory at different times.
-  // By default a launch is a plain loop over `run`.
+  // By default a launch is a plain loop over `run`. There are no `runs` unless it asks for them.
+  virtual bool takes_row_runs() const { return false; }
   virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
-                                              std::span<Storage* const> moving);
+                                              std::span<Storage* const> moving,
+                                              std::span<const RowRun> runs);
 
   // How much scratch memory an op that works a piece at a time should give to each piece. A CPU is
   // fastest when a piece fits in its caches; a GPU needs larger pieces to keep all its cores busy.

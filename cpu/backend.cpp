@@ -4,13 +4,95 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "bands.hpp"
 #include "kernels.hpp"
 #include "memory.hpp"
 #include "processor.hpp"
 
 namespace wick {
 
+void cpu::run_kernel(const Instruction& instruction) {
+  // Storages get their memory here, before several threads could each try to give them some.
+  for (const auto arguments : {instruction.inputs, instruction.outputs}) {
+    for (const Argument& argument : arguments) {
+      if (argument.view != nullptr) argument.view->storage->memory();
+    }
+  }
+  switch (instruction.opcode) {
+    case Opcode::elementwise:
+      return run_elementwise(instruction);
+    case Opcode::foreach:
+      return run_foreach(instruction);
+    case Opcode::sum:
+    case Opcode::mean:
+    case Opcode::prod:
+    case Opcode::max:
+    case Opcode::min:
+      return run_reduction(instruction);
+    case Opcode::argmax:
+    case Opcode::argmin:
+      return run_arg_extreme(instruction);
+    case Opcode::sort_ascending:
+    case Opcode::sort_descending:
+      return run_sort(instruction);
+    case Opcode::cumsum:
+      return run_cumsum(instruction);
+    case Opcode::gather:
+      return run_gather(instruction);
+    case Opcode::scatter:
+    case Opcode::scatter_add:
+      return run_scatter(instruction);
+    case Opcode::matmul:
+      return run_matmul(instruction);
+    case Opcode::iota:
+    case Opcode::uniform:
+    case Opcode::normal:
+    case Opcode::integers:
+      return run_generator(instruction);
+    case Opcode::check_index:
+    case Opcode::check_label:
+    case Opcode::check_probability:
+    case Opcode::check_divisor:
+      return run_check(instruction);
+    default:
+      return fused_kernel(instruction.opcode)(instruction);
+  }
+}
+
 namespace {
+
+// A plan on the CPU: its instructions in turn, except that each RowRun goes in bands.
+class Launcher final : public Executable {
+ public:
+  Launcher(std::span<const Instruction> instructions, std::span<const RowRun> runs)
+      : instructions_(instructions), runs_(runs) {
+    bands_.reserve(runs.size());
+    for (const RowRun& run : runs) {
+      bands_.emplace_back(instructions.subspan(run.first, run.end() - run.first), run);
+    }
+  }
+
+  Doubt launch() override {
+    size_t next_run = 0;
+    for (size_t i = 0; i < instructions_.size();) {
+      const Instruction& instruction = instructions_[i];
+      if (next_run < runs_.size() && runs_[next_run].first == i) {
+        attempt(i, instruction, [&] { bands_[next_run].run(); });
+        i = runs_[next_run++].end();
+      } else {
+        // By way of the storage's backend, which on a server is one client's, and may refuse.
+        attempt(i++, instruction,
+                [&] { instruction.output().storage->backend().run(instruction); });
+      }
+    }
+    return {};
+  }
+
+ private:
+  std::span<const Instruction> instructions_;
+  std::span<const RowRun> runs_;
+  std::vector<cpu::Bands> bands_;
+};
 
 class CpuBackend final : public Backend {
  public:
@@ -40,57 +122,15 @@ class CpuBackend final : public Backend {
   bool accepts(Opcode fused) const override { return cpu::fused_kernel(fused) != nullptr; }
 
   Doubt run(const Instruction& instruction) override {
-    // Storages get their memory here, before several threads could each try to give them some.
-    for (const auto arguments : {instruction.inputs, instruction.outputs}) {
-      for (const Argument& argument : arguments) {
-        if (argument.view != nullptr) argument.view->storage->memory();
-      }
-    }
-    run_kernel(instruction);
+    cpu::run_kernel(instruction);
     return {};
   }
 
- private:
-  static void run_kernel(const Instruction& instruction) {
-    switch (instruction.opcode) {
-      case Opcode::elementwise:
-        return cpu::run_elementwise(instruction);
-      case Opcode::foreach:
-        return cpu::run_foreach(instruction);
-      case Opcode::sum:
-      case Opcode::mean:
-      case Opcode::prod:
-      case Opcode::max:
-      case Opcode::min:
-        return cpu::run_reduction(instruction);
-      case Opcode::argmax:
-      case Opcode::argmin:
-        return cpu::run_arg_extreme(instruction);
-      case Opcode::sort_ascending:
-      case Opcode::sort_descending:
-        return cpu::run_sort(instruction);
-      case Opcode::cumsum:
-        return cpu::run_cumsum(instruction);
-      case Opcode::gather:
-        return cpu::run_gather(instruction);
-      case Opcode::scatter:
-      case Opcode::scatter_add:
-        return cpu::run_scatter(instruction);
-      case Opcode::matmul:
-        return cpu::run_matmul(instruction);
-      case Opcode::iota:
-      case Opcode::uniform:
-      case Opcode::normal:
-      case Opcode::integers:
-        return cpu::run_generator(instruction);
-      case Opcode::check_index:
-      case Opcode::check_label:
-      case Opcode::check_probability:
-      case Opcode::check_divisor:
-        return cpu::run_check(instruction);
-      default:
-        return cpu::fused_kernel(instruction.opcode)(instruction);
-    }
+  bool takes_row_runs() const override { return true; }
+  std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
+                                      std::span<Storage* const> /*moving*/,
+                                      std::span<const RowRun> runs) override {
+    return std::make_unique<Launcher>(instructions, runs);
   }
 };
 

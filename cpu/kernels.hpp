@@ -5,6 +5,8 @@
 
 namespace wick::cpu {
 
+void run_kernel(const Instruction& instruction);  // backend.cpp; it picks among the rest
+
 void run_elementwise(const Instruction& instruction);               // elementwise.cpp
 void run_foreach(const Instruction& instruction);                   //
 void run_copy(const View& to, const View& from);                    // copy.cpp

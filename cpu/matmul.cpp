@@ -147,7 +147,16 @@ class Multiplier {
     for (const Argument& output : instruction_.outputs) add(output);
     add(c_);
     for (const Argument& input : instruction_.inputs.subspan(2)) add(input);
-    run_program(*instruction_.program, instruction_.compute, blocks, part.rows, part.columns);
+
+    // Rows that follow one another in every operand are one long row, with one ragged end.
+    if (part.columns == 1) {
+      for (Block& block : std::span(blocks, next)) block.stride = block.row_stride;
+    }
+    const bool is_one_row = std::all_of(blocks, next, [&](const Block& block) {
+      return block.row_stride == part.columns * block.stride;
+    });
+    run_program(*instruction_.program, instruction_.compute, blocks, is_one_row ? 1 : part.rows,
+                is_one_row ? part.rows * part.columns : part.columns);
   }
 
   const Instruction& instruction_;

@@ -21,7 +21,8 @@ endif
 kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_ndebug=true'] : []
 
 parts += static_library('wick-cpu',
-  'backend.cpp', 'copy.cpp', 'eigen_product.cpp', 'elements.cpp', 'elementwise.cpp', 'fused.cpp',
+  'backend.cpp', 'bands.cpp',
+  'copy.cpp', 'eigen_product.cpp', 'elements.cpp', 'elementwise.cpp', 'fused.cpp',
   'gemm.cpp', 'generate.cpp', 'indexing.cpp', 'matmul.cpp', 'memory.cpp', 'parallel.cpp', 'processor.cpp',
   'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'thread_count.cpp', 'tile_machine.cpp',
   cpp_args: kernel_args, override_options: kernel_options,

@@ -61,7 +61,8 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
-                                      std::span<Storage* const> moving) override {
+                                      std::span<Storage* const> moving,
+                                      std::span<const RowRun> /*runs*/) override {
     return make_graph(gpu_, instructions, moving);
   }
 

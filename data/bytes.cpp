@@ -8,6 +8,13 @@
 
 namespace wick::data {
 
+namespace {
+
+// A large tensor goes a piece at a time, so that it is never in memory twice.
+constexpr int64_t kPieceBytes = 4 << 20;
+
+}  // namespace
+
 Packed::Packed(const std::string& path, std::string_view what, DType its_dtype,
                std::span<const uint64_t> sizes)
     : dtype(its_dtype) {
@@ -40,10 +47,31 @@ Tensor Packed::unpack(char* elements, std::endian order, Device device) const {
   return from_host(elements, shape.product(), dtype, shape, {.dtype = dtype, .device = device});
 }
 
-std::string pack(const Tensor& tensor) {
-  std::string bytes(tensor.numel() * size_of(tensor.dtype()), '\0');
-  tensor.read(bytes.data(), tensor.dtype());
-  return bytes;
+Tensor Packed::read(const InputFile& file, int64_t offset, std::endian order, Device device) const {
+  if (bytes() <= kPieceBytes) return unpack(file.read(offset, bytes()).data(), order, device);
+  file.require_length(offset, bytes());
+  Tensor tensor = empty(shape, {dtype, device});
+  Packed piece = *this;
+  for (const Tensor& part : tensor.flatten().split(kPieceBytes / size_of(dtype))) {
+    piece.shape = part.shape();
+    part.copy_(piece.read(file, offset, order, device));
+    offset += piece.bytes();
+  }
+  return tensor;
+}
+
+void write_packed(AtomicFile& file, const Tensor& tensor) {
+  const int64_t bytes = tensor.numel() * size_of(tensor.dtype());
+  if (bytes <= kPieceBytes) {
+    std::string packed(bytes, '\0');
+    tensor.read(packed.data(), tensor.dtype());
+    return file.write(packed);
+  }
+  const Tensor values = tensor.detach();
+  const int64_t rows = values.size(0);
+  if (rows == 1) return write_packed(file, values[0]);
+  const int64_t rows_in_piece = std::max<int64_t>(kPieceBytes / (bytes / rows), 1);
+  for (const Tensor& piece : values.split(rows_in_piece)) write_packed(file, piece);
 }
 
 uint64_t decode_unsigned(std::string_view bytes, std::endian order) {

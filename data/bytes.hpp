@@ -22,12 +22,14 @@ struct Packed {
 
   int64_t bytes() const { return shape.product() * size_of(dtype); }
   Tensor unpack(char* elements, std::endian order, Device device) const;  // may change `elements`
+  Tensor read(const InputFile& file, int64_t offset, std::endian order, Device device) const;
 
   DType dtype;
   Dims shape;
 };
 
-std::string pack(const Tensor& tensor);  // row-major and little-endian, whatever its strides
+// Row-major and little-endian, whatever its strides.
+void write_packed(AtomicFile& file, const Tensor& tensor);
 
 uint64_t decode_unsigned(std::string_view bytes, std::endian order);
 std::string encode_little_endian(uint64_t value, int bytes);

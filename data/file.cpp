@@ -76,10 +76,14 @@ InputFile::InputFile(std::string path)
   if (size_ == 0) refuse(path_, "the file is empty.");
 }
 
-std::string InputFile::read(int64_t offset, int64_t count) const {
+void InputFile::require_length(int64_t offset, int64_t count) const {
   if (count > size_ - offset) {
     refuse(path_, "the file is cut off: it has {} bytes but needs {}.", size_, offset + count);
   }
+}
+
+std::string InputFile::read(int64_t offset, int64_t count) const {
+  require_length(offset, count);
   std::string bytes(count, '\0');
   for (int64_t done = 0; done < count;) {
     const ssize_t got =

@@ -45,7 +45,8 @@ class InputFile {
   int64_t size() const { return size_; }
   int descriptor() const { return descriptor_.get(); }
 
-  // Throws, before it allocates, if the file does not reach that far.
+  // Each throws, before anything is allocated, if the file does not reach that far.
+  void require_length(int64_t offset, int64_t count) const;
   std::string read(int64_t offset, int64_t count) const;
 
   // Throws because this is not a `format` file. It says what the file is instead, if that is

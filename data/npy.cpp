@@ -143,9 +143,8 @@ Tensor load_npy(const std::string& path, Device device) try {
   // In Fortran order the first index varies fastest: the file holds the transpose, row-major.
   if (*header.fortran_order) std::ranges::reverse(*header.shape);
   const Packed packed(path, "the array", dtype_for(path, *header.descr), *header.shape);
-  std::string elements = file.read(8 + length_bytes + length, packed.bytes());
   const auto order = header.descr->starts_with('>') ? std::endian::big : std::endian::little;
-  const Tensor stored = packed.unpack(elements.data(), order, device);
+  const Tensor stored = packed.read(file, 8 + length_bytes + length, order, device);
   return *header.fortran_order ? stored.transpose().contiguous() : stored;
 } catch (...) {
   rethrow_for_file(path);
@@ -169,7 +168,7 @@ void save_npy(const std::string& path, const Tensor& tensor) try {
   file.write(encode_little_endian(1, 2));  // version 1.0
   file.write(encode_little_endian(header.size(), 2));
   file.write(header);
-  file.write(pack(tensor));
+  write_packed(file, tensor);
   file.commit();
 } catch (...) {
   rethrow_for_file(path);

@@ -168,8 +168,8 @@ StateDict load_safetensors(const std::string& path, Device device) try {
   StateDict tensors;
   tensors.metadata = header.metadata;
   for (const auto& [name, packed, begin, end] : header.entries) {
-    std::string elements = file.read(static_cast<int64_t>(8 + length + begin), packed.bytes());
-    tensors.set(name, packed.unpack(elements.data(), std::endian::little, device));
+    const auto offset = static_cast<int64_t>(8 + length + begin);
+    tensors.set(name, packed.read(file, offset, std::endian::little, device));
   }
   return tensors;
 } catch (...) {
@@ -214,7 +214,7 @@ void save_safetensors(const std::string& path, const StateDict& tensors) try {
   AtomicFile file(path);
   file.write(encode_little_endian(header.size(), 8));
   file.write(header);
-  for (const auto& [name, tensor] : by_width) file.write(pack(tensor));
+  for (const auto& [name, tensor] : by_width) write_packed(file, tensor);
   file.commit();
 } catch (...) {
   rethrow_for_file(path);

@@ -60,6 +60,73 @@ const Program& epilogue(Addend kind) {
   return kind == Addend::mask ? Program::cached<2>(masked) : Program::cached<2>(std::plus());
 }
 
+// The two tensors whose product is a gradient.
+struct Factors {
+  const Tensor& p;
+  const Tensor& q;
+  Transposes transposes;
+
+  Tensor multiplied() const { return product(p, q, transposes); }
+};
+
+// The gradient of an operand of shape `wanted`.
+//
+// If that operand was shared by a batch, the engine would sum a whole batch of such products. For
+// one [256, 256] matrix times 2,000 vectors, those are 2,000 matrices. But a sum of products is
+// itself a product, with the batch laid along the inner dimension:
+//
+//   p1 q1 + p2 q2  =  [p1 p2] [q1]
+//                             [q2]
+Tensor summed_product(const Factors& factors, const Dims& wanted) {
+  const Tensor& p = factors.p;
+  const Tensor& q = factors.q;
+  const Transposes transposes = factors.transposes;
+  const int64_t rank = std::max(p.dim(), q.dim());
+  const Dims batch = broadcast_shapes(p.shape().first(p.dim() - 2), q.shape().first(q.dim() - 2));
+  const int64_t m = wanted[wanted.size() - 2];
+  const int64_t n = wanted.back();
+  const int64_t k = p.size(transposes.a ? -2 : -1);
+  // Laying the batch out anew copies p and q, which has to be less than the products would take.
+  if (wanted.product() >= batch.product() * m * n || k * (m + n) >= m * n) {
+    return factors.multiplied();
+  }
+
+  // x [batch..., size, k] as [kept batch, size, summed batch * k]
+  const auto folded = [&](const Tensor& x, int64_t size) {
+    Dims full = batch;
+    full.push_back(size);
+    full.push_back(k);
+    Dims order;
+    Dims summed;
+    for (int64_t d = 0; d < batch.size(); ++d) {
+      const int64_t own = d - (rank - wanted.size());
+      (own >= 0 && wanted[own] == batch[d] ? order : summed).push_back(d);
+    }
+    order.push_back(rank - 2);
+    for (const int64_t d : summed) order.push_back(d);
+    order.push_back(rank - 1);
+    const int64_t kept = wanted.product() / (m * n);
+    return x.expand(full).permute(order).reshape({kept, size, batch.product() / kept * k});
+  };
+  return product(folded(transposes.a ? p.transpose(-2, -1) : p, m),
+                 folded(transposes.b ? q : q.transpose(-2, -1), n), {.b = true})
+      .view(wanted);
+}
+
+// Rules, from a function that picks the factors. The first is for two matrices, and has no shape to
+// carry, so the tape can keep it without an allocation.
+template <class Pick>
+auto multiplying(Pick pick) {
+  return [pick](const Tensor& dy, const Tensor& other) { return pick(dy, other).multiplied(); };
+}
+
+template <class Pick>
+auto summing_to(const Dims& shape, Pick pick) {
+  return [shape, pick](const Tensor& dy, const Tensor& other) {
+    return summed_product(pick(dy, other), shape);
+  };
+}
+
 // beta input + alpha a b. Without scales, the sum rides on the product's own instruction.
 Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const Tensor& a,
                       const Tensor& b, const ProductScales& scales) {
@@ -125,12 +192,17 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
   // With A and B the operands as they were read, y = A B, and
   //   da = dy B', or B dy' if a was transposed        db = A' dy, or dy' A if b was.
   const auto by_a = [t = transposes](const Tensor& dy, const Tensor& other) {
-    return t.a ? product(other, dy, {t.b, true}) : product(dy, other, {false, !t.b});
+    return t.a ? Factors{other, dy, {t.b, true}} : Factors{dy, other, {false, !t.b}};
   };
   const auto by_b = [t = transposes](const Tensor& dy, const Tensor& other) {
-    return t.b ? product(dy, other, {true, t.a}) : product(other, dy, {!t.a, false});
+    return t.b ? Factors{dy, other, {true, t.a}} : Factors{other, dy, {!t.a, false}};
   };
-  return op.record(y, wrt(a, by_a, b), wrt(b, by_b, a), wrt(addend, kUnchanged));
+  if (rank == 2) {
+    return op.record(y, wrt(a, multiplying(by_a), b), wrt(b, multiplying(by_b), a),
+                     wrt(addend, kUnchanged));
+  }
+  return op.record(y, wrt(a, summing_to(a.shape(), by_a), b),
+                   wrt(b, summing_to(b.shape(), by_b), a), wrt(addend, kUnchanged));
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -175,7 +175,10 @@ void update_each(const Program& program, std::span<const Tensor> tensors,
     });
     // Groups run side by side, so parameters that share memory must go one after the other.
     // Only a storage that several tensors hold, or that the user lent us, can be shared.
-    const bool may_share = leader.storage.use_count() > 1 || leader.storage->is_exposed();
+    const Queue* queue = detail::modes.queue;
+    const bool is_queued = queue != nullptr && queue->holds(*leader.storage);
+    const bool may_share =
+        leader.storage.use_count() > (is_queued ? 2 : 1) || leader.storage->is_exposed();
     const auto collides = [&](const Argument& earlier) {
       return earlier.view->may_overlap(leader);
     };

@@ -109,23 +109,18 @@ void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
   if (parameters.empty())
     fail<ValueError>(
         "an optimizer was given no parameters. Were the layers added to their module?");
-  std::unordered_set<const TensorImpl*> in_other_groups;
-  std::set<std::string> names;
-  for (const Parameter& earlier : this->parameters()) {
-    in_other_groups.insert(&earlier.impl());
-    names.insert(earlier.name);
-  }
-
+  std::set<std::string> names;  // the optimizer's own change only once the whole group is accepted
   Group group{lr, std::move(state_names)};
   std::unordered_set<const TensorImpl*> seen;
   for (const Parameter& parameter : parameters) {
     detail::require_this_library(parameter);
     if (!seen.insert(&parameter.impl()).second) continue;
     // A plain tensor goes by its position.
-    const std::string name = parameter.name.empty() ? std::to_string(names.size()) : parameter.name;
-    if (in_other_groups.contains(&parameter.impl()))
+    const std::string name =
+        parameter.name.empty() ? std::to_string(names_.size() + names.size()) : parameter.name;
+    if (tensors_.contains(&parameter.impl()))
       fail<ValueError>("parameter '{}' is in two groups.", name);
-    if (!names.insert(name).second) {
+    if (names_.contains(name) || !names.insert(name).second) {
       fail<ValueError>(
           "two parameters are called '{}', so their saved state could be mixed up. Give each "
           "module's a prefix, as in net.parameters(\"encoder.\").",
@@ -144,6 +139,8 @@ void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
     group.entries.push_back({Parameter(parameter, name)});
   }
   for (const Entry& entry : group.entries) entry.parameter.impl().has_optimizer = true;
+  tensors_.insert(seen.begin(), seen.end());
+  names_.merge(names);
   groups_.push_back(std::move(group));
 }
 

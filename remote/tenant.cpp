@@ -39,12 +39,6 @@ Doubt Tenant::run(const Instruction& instruction) {
   return device_.run(instruction);
 }
 
-std::unique_ptr<Executable> Tenant::prepare(std::span<const Instruction> instructions,
-                                            std::span<Storage* const> moving) {
-  return host_.device.is_cpu() ? Backend::prepare(instructions, moving)
-                               : device_.prepare(instructions, moving);
-}
-
 std::byte* Tenant::take_block(int64_t bytes) {
   if (host_.memory.fetch_add(bytes) + bytes <= host_.memory_limit) {
     try {

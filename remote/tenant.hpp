@@ -46,12 +46,16 @@ class Tenant final : public Backend {
   void download(void* to, const View& from) override { device_.download(to, from); }
   void synchronize() override { device_.synchronize(); }
   bool accepts(Opcode fused) const override { return device_.accepts(fused); }
-
-  // A plan on the CPU may run for minutes, so it comes back through `run` for each instruction,
-  // which throws once the client has gone.
-  Doubt run(const Instruction& instruction) override;
+  bool takes_row_runs() const override { return device_.takes_row_runs(); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
-                                      std::span<Storage* const> moving) override;
+                                      std::span<Storage* const> moving,
+                                      std::span<const RowRun> runs) override {
+    return device_.prepare(instructions, moving, runs);
+  }
+
+  // It throws once the client has gone. A plan on the CPU may run for minutes, but comes through
+  // here for each instruction.
+  Doubt run(const Instruction& instruction) override;
   bool is_connected() const { return is_connected_(); }
 
   // Work that is queued on a GPU cannot be taken back. So tenants use it in turns, and each waits

@@ -185,3 +185,33 @@ TEST_CASE("derivatives through in-place ops and writes to views") {
                 return y * earlier_view;
               }}});
 }
+
+TEST_CASE("a matrix that a batch shares gets one gradient, and not one for each of the batch") {
+  const auto [left, right] = GENERATE(table<Dims, Dims>({{{5, 6}, {4, 6, 1}},
+                                                         {{3, 1, 5}, {1, 5, 6}},
+                                                         {{2, 1, 5, 6}, {2, 3, 6, 1}},
+                                                         {{2, 3, 1, 5}, {3, 5, 6}},
+                                                         {{1, 5, 6}, {0, 6, 1}}}));
+  CAPTURE(left, right);
+  const TensorOptions options{.dtype = DType::float64, .requires_grad = true};
+  const Tensor a = randn(left, options);
+  const Tensor b = randn(right, options);
+  const auto derivatives = [&](const Tensor& y) {
+    std::vector<Tensor> all = grad(y.sin().sum(), {a, b}, {.create_graph = true});
+    all.push_back(grad(all[0].square().sum() + all[1].square().sum(), {a})[0]);
+    return all;
+  };
+  const std::vector<Tensor> found = derivatives(matmul(a, b));
+  const std::vector<Tensor> expected = derivatives((a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2));
+  for (size_t i = 0; i < found.size(); ++i) CHECK_THAT(found[i], AllClose(expected[i], 1e-10));
+}
+
+TEST_CASE("the gradient of a shared matrix takes no more memory than the operands") {
+  const Tensor w = ones({64, 64}).requires_grad_();
+  const Tensor loss = matmul(w, ones({200, 64, 1})).sum();
+  reset_peak_memory();
+  const int64_t before = memory_stats().live_bytes;
+  loss.backward();
+  CHECK(memory_stats().peak_bytes - before < 200 * 64 * 64);  // a quarter of 200 matrices
+  CHECK_THAT(w.grad(), Equals(full({64, 64}, 200)));
+}

@@ -341,3 +341,24 @@ TEST_CASE("two savers to one path never mix their bytes") {
     CHECK((x == x.numel()).all().item<bool>());
   }
 }
+
+TEST_CASE("a large tensor is saved and loaded in pieces, and never held twice") {
+  const Scratch scratch;
+  const DeviceGuard guard(Device::cpu());
+  const Tensor whole = arange(3 << 20).view({2, 3, 1 << 19});  // 24 MiB
+  const Tensor x = GENERATE(false, true) ? whole : whole.transpose();
+  const bool is_npy = GENERATE(false, true);
+  const std::string path = scratch.path("large");
+  const auto extra_memory = [](const auto& work) {
+    reset_peak_memory();
+    const int64_t before = memory_stats().live_bytes;
+    work();
+    return memory_stats().peak_bytes - before;
+  };
+  Tensor loaded;
+  CHECK(extra_memory([&] { is_npy ? save_npy(path, x) : save_safetensors(path, {{"x", x}}); }) <
+        12 << 20);
+  CHECK(extra_memory([&] { loaded = is_npy ? load_npy(path) : load_safetensors(path)["x"]; }) <
+        36 << 20);
+  CHECK(equal(loaded, x));
+}

@@ -189,8 +189,8 @@ TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.
       {Opcode::matmul, all.subspan(0, 1), all.subspan(1, 2)},
       {Opcode::elementwise, all.subspan(3, 1), all.subspan(4, 2), &times},
   }};
-  const auto graph = moving->backend().prepare(plan, {&moving, 1});
-  auto other = moving->backend().prepare(plan, {&moving, 1});
+  const auto graph = moving->backend().prepare(plan, {&moving, 1}, {});
+  auto other = moving->backend().prepare(plan, {&moving, 1}, {});
 
   // x holds still at first, so the graph has to notice when it starts to move.
   std::vector<Tensor> results;

@@ -48,6 +48,7 @@ endif
 # Each name is a file NAME_test.cpp. These run once for each device.
 device_suites = [
   'autograd',
+  'bands',
   'checkpoint',
   'compile',
   'dataset',

@@ -11,6 +11,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <span>
 #include <wick/state_dict.hpp>
 
@@ -83,6 +84,8 @@ class Optimizer {
   const detail::OptimizerGroup& group_at(size_t group) const;
 
   std::vector<detail::OptimizerGroup> groups_;
+  std::set<const TensorImpl*> tensors_;  // of all groups, to refuse one that is given again
+  std::set<std::string> names_;          //
 };
 
 struct SGDOptions {

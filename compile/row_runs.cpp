@@ -1,0 +1,194 @@
+// Finding the runs of tasks that work row by row (core/row_run.hpp).
+//
+// A run starts at any task whose result has many rows, and takes in each later task that works on
+// the same rows. Other tasks come in between, such as the scalar arithmetic on a loss. Each of
+// those is moved in front of the run if it can be, and otherwise behind it.
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+#include "graph.hpp"
+
+namespace wick::compiler {
+
+namespace {
+
+constexpr int64_t kLeastRows = 128;
+constexpr int64_t kMostRowBytes = 4 << 10;       // or a band of useful height outgrows the cache
+constexpr int64_t kMostSharedBytes = 256 << 10;  // every band reads these, or adds to them
+constexpr size_t kMostPassedOver = 16;           // keeps the search linear
+
+int64_t bytes_of(const Value& value) { return value.layout.numel() * size_of(value.dtype); }
+
+// The dimension that counts the rows in each operand, if the task can work on bands of them.
+std::optional<std::vector<int>> row_dims_of(const Task& task, int64_t rows) {
+  const Opcode opcode = task.head.opcode;
+  const OpcodeInfo& about = info(opcode);
+  const Value& y = task.outputs[0];
+  const auto has_rows = [&](const Value& x) {
+    return x.is_view() && x.layout.rank() == y.layout.rank() && x.layout.rank() > 0 &&
+           x.layout.shape[0] == rows;
+  };
+  const bool is_product = opcode == Opcode::matmul && y.layout.rank() == 2;
+  const bool is_reduction = about.check == OpcodeInfo::Check::reduction;
+
+  // The other opcodes that work by rows have a whole row along the last dimension.
+  const bool works_by_rows = opcode == Opcode::elementwise || is_product || is_reduction ||
+                             (about.has(OpcodeInfo::kByRows) && y.layout.rank() > 1 &&
+                              !about.has(OpcodeInfo::kReadsOutputs) && !task.may_fault());
+  if (works_by_rows && std::ranges::all_of(task.outputs, has_rows)) {
+    std::vector<int> dims(task.outputs.size(), 0);
+    for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
+    if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;  // even if it is that tall
+    return dims;
+  }
+
+  if (!is_floating(y.dtype) || y.dtype != compute_type(y.dtype) || !y.layout.is_contiguous()) {
+    return std::nullopt;
+  }
+  if (is_product && task.head.program == nullptr && task.inputs[0].layout.shape[1] == rows) {
+    return std::vector{RowRun::kSummed, 1, 0};
+  }
+  if ((opcode == Opcode::sum || opcode == Opcode::mean) && has_rows(task.inputs[0])) {
+    return std::vector{RowRun::kSummed, 0};
+  }
+  return std::nullopt;
+}
+
+// Whether row i of the view lies within the i-th of `rows` equal parts of its slot. If all views of
+// a slot are like that, then different bands use different memory.
+bool keeps_rows_apart(const Value& value, int dim, int64_t rows, const Slot& slot) {
+  const int64_t stride = value.layout.strides[dim];
+  const auto [begin, end] = value.layout.selected(dim, 0).extent();
+  return stride * rows * size_of(value.dtype) == slot.bytes && begin >= 0 && end <= stride;
+}
+
+// Some tasks, and how they use each slot.
+struct Group {
+  void add(const Task& task) {
+    tasks.push_back(task);
+    for (const Value& x : task.inputs) {
+      if (x.is_view()) is_written.try_emplace(x.slot, false);
+    }
+    for (const Value& y : task.outputs) is_written[y.slot] = true;
+  }
+
+  bool writes(int slot) const { return is_written.contains(slot) && is_written.at(slot); }
+
+  // Whether `task` has to stay on its side of these.
+  bool is_ordered_with(const Task& task) const {
+    return std::ranges::any_of(task.inputs, [&](const Value& x) { return writes(x.slot); }) ||
+           std::ranges::any_of(task.outputs,
+                               [&](const Value& y) { return is_written.contains(y.slot); });
+  }
+
+  std::vector<Task> tasks;
+  std::unordered_map<int, bool> is_written;
+};
+
+class RunBuilder {
+ public:
+  RunBuilder(const Graph& graph, const std::vector<bool>& is_used_earlier, int64_t rows)
+      : graph_(graph), is_used_earlier_(is_used_earlier), run_{.rows = rows} {}
+
+  // Returns whether the task has joined the run.
+  bool place(const Task& task) {
+    const auto dims = row_dims_of(task, run_.rows);
+    const bool is_behind = after_.is_ordered_with(task);
+    if (dims && !is_behind && fits(task, *dims)) {
+      for (size_t i = 0; i < task.outputs.size(); ++i) {
+        if ((*dims)[i] == RowRun::kSummed) summed_.push_back(task.outputs[i].slot);
+      }
+      members_.add(task);
+      run_.row_dims.push_back(*dims);
+      return true;
+    }
+    (is_behind || members_.is_ordered_with(task) ? after_ : before_).add(task);
+    return false;
+  }
+
+  // Appends the tasks that were placed, in their new order, and returns the run among them.
+  RowRun finish(std::vector<Task>& tasks) {
+    run_.first = tasks.size() + before_.tasks.size();
+    for (const Group* group : {&before_, &members_, &after_}) {
+      tasks.insert(tasks.end(), group->tasks.begin(), group->tasks.end());
+    }
+    return run_;
+  }
+
+ private:
+  bool fits(const Task& task, const std::vector<int>& dims) const {
+    for (size_t i = 0; i < dims.size(); ++i) {
+      const bool is_output = i < task.outputs.size();
+      const Value& value = is_output ? task.outputs[i] : task.inputs[i - task.outputs.size()];
+      if (!value.is_view()) continue;
+      if (bytes_of(value) > (dims[i] < 0 ? kMostSharedBytes : kMostRowBytes * run_.rows))
+        return false;
+      if (!is_output && !members_.writes(value.slot)) continue;
+
+      // A run only fills new slots. It then changes nothing that an earlier task still needs, and
+      // if it fails half way, there is no old value to have lost.
+      const Slot& slot = graph_.slots[value.slot];
+      const bool is_first_use = !members_.is_written.contains(value.slot);
+      const bool is_fresh =
+          slot.is_new && !is_used_earlier_[value.slot] && !before_.is_written.contains(value.slot);
+      if (!is_fresh || (!is_first_use && !members_.writes(value.slot))) return false;
+
+      // A sum is complete only after the last band, and so is any slot seen whole.
+      if (std::ranges::count(summed_, value.slot) > 0) return false;
+      if (dims[i] == RowRun::kSummed
+              ? !is_first_use
+              : dims[i] == RowRun::kShared || !keeps_rows_apart(value, dims[i], run_.rows, slot)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& is_used_earlier_;
+  RowRun run_;
+  Group before_;
+  Group members_;
+  Group after_;
+  std::vector<int> summed_;  // slots
+};
+
+}  // namespace
+
+std::vector<RowRun> find_row_runs(Graph& graph) {
+  std::vector<RowRun> runs;
+  std::vector<Task> ordered;
+  std::vector<bool> is_used(graph.slots.size());
+  const std::vector<Task>& tasks = graph.tasks;
+  for (size_t start = 0; start < tasks.size();) {
+    // A first pass finds how far the run goes, so that no task after its end is moved.
+    const Dims& shape = tasks[start].outputs[0].layout.shape;
+    const int64_t rows = shape.empty() ? 0 : shape[0];
+    size_t end = start + 1;
+    if (RunBuilder trial(graph, is_used, rows); rows >= kLeastRows && trial.place(tasks[start])) {
+      for (size_t i = end; i < tasks.size() && i < end + kMostPassedOver; ++i) {
+        if (trial.place(tasks[i])) end = i + 1;
+      }
+    }
+
+    if (end == start + 1) {
+      ordered.push_back(tasks[start]);
+    } else {
+      RunBuilder builder(graph, is_used, rows);
+      for (size_t i = start; i < end; ++i) builder.place(tasks[i]);
+      runs.push_back(builder.finish(ordered));
+    }
+    for (; start < end; ++start) {
+      for (const auto* values : {&tasks[start].outputs, &tasks[start].inputs}) {
+        for (const Value& value : *values) {
+          if (value.is_view()) is_used[value.slot] = true;
+        }
+      }
+    }
+  }
+  graph.tasks = std::move(ordered);
+  return runs;
+}
+
+}  // namespace wick::compiler
