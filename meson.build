@@ -1,5 +1,5 @@
 project('wick', 'cpp',
-        version: '0.1.0',
+        version: '0.2.0',
         license: 'MIT',
         meson_version: '>=1.0',
         default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release',

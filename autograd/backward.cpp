@@ -1,7 +1,7 @@
 // backward(): a pass along the whole tape, whose results are added to each leaf's grad().
 #include <wick/autograd.hpp>
 
-#include "backend.hpp"
+#include "all_or_nothing.hpp"
 #include "check.hpp"
 #include "engine.hpp"
 #include "user_gradients.hpp"
@@ -50,6 +50,22 @@ void add_to_grad(NodeGradient found, const std::vector<Tensor>& outputs,
   node->queued_sum = is_queued ? modes.queue->until_flush() : std::weak_ptr<void>();
 }
 
+// When gradients are accumulated over several batches, a pass that fails late must add to no
+// grad(). Otherwise, repeating its batch would count that batch twice for some of the weights.
+void add_all_or_nothing(const std::vector<NodeGradient>& found) {
+  std::vector<Tensor> totals;
+  for (const auto& [node, gradient] : found) {
+    const std::lock_guard lock(node->grad_mutex);
+    const auto owner = node->grad_owner.lock();
+    if (owner && owner->grad.defined()) totals.push_back(owner->grad);
+  }
+  if (totals.empty()) return;
+  AllOrNothing additions(found.size());
+  for (const Tensor& total : totals) additions.add_target(view_of(total));
+  for (const NodeGradient& each : found) additions.add_source(view_of(each.gradient));
+  additions.finish();
+}
+
 }  // namespace
 
 void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
@@ -61,8 +77,10 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
   }
 
   const auto has_owner = [](const Node& node) { return !node.grad_owner.expired(); };
-  for (NodeGradient& found : pass.run(has_owner)) {
-    add_to_grad(std::move(found), outputs, gradients);
+  std::vector<NodeGradient> found = pass.run(has_owner);
+  add_all_or_nothing(found);
+  for (NodeGradient& each : found) {
+    add_to_grad(std::move(each), outputs, gradients);
   }
 }
 

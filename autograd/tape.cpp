@@ -59,7 +59,10 @@ Node::~Node() {
   thread_local std::vector<std::vector<Edge>>* unfinished = nullptr;
   if (edges.empty()) return;
   if (unfinished != nullptr) {
-    unfinished->push_back(std::move(edges));
+    try {
+      unfinished->push_back(std::move(edges));
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): so this one nests after all
+    }
     return;
   }
   std::vector<std::vector<Edge>> list;

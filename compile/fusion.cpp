@@ -106,7 +106,7 @@ class Fuser {
     };
     const std::optional<Task> fused = splice(producer, consumer, is_needed, graph_);
     const size_t place = moves_up ? first : second;
-    if (!fused || !liveness_.allow(first, second, *fused, place)) {
+    if (!fused || !liveness_.try_merge(first, second, *fused, place)) {
       count_reads(producer, 1);
       count_reads(consumer, 1);
       return std::nullopt;

@@ -33,7 +33,7 @@ Liveness::Liveness(const Graph& graph)
   peak_ = *std::max_element(bytes_at_.begin(), bytes_at_.end());
 }
 
-bool Liveness::allow(size_t first, size_t second, const Task& fused, size_t place) {
+bool Liveness::try_merge(size_t first, size_t second, const Task& fused, size_t place) {
   // A temporary that only the two tasks knew of is gone, unless the fused one mentions it.
   std::map<int, Life> changed;
   for (const Value& output : graph_.tasks[first].outputs) {

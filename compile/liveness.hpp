@@ -17,14 +17,14 @@ class Liveness {
   int64_t peak() const { return peak_; }
 
   // Tasks `first` and `second` are to become `fused`, at `place`, which is one of the two. That
-  // can make results appear sooner or inputs linger. Unless it would raise the peak, this takes
-  // note and returns true.
-  bool allow(size_t first, size_t second, const Task& fused, size_t place);
+  // can make results appear sooner or inputs linger. Returns false if that would raise the peak.
+  // Otherwise it updates the slots' lives, and returns true.
+  bool try_merge(size_t first, size_t second, const Task& fused, size_t place);
 
  private:
   const Graph& graph_;
   std::vector<Life> lives_;
-  std::vector<int64_t> bytes_at_;  // by task; after `allow`, an upper bound
+  std::vector<int64_t> bytes_at_;  // by task; after `try_merge`, an upper bound
   int64_t peak_ = 0;
 };
 

@@ -50,12 +50,15 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
     const encoding::Bound bound = on_own_storages(task, graph, recording);
     const auto cause = run_or_skip(bound.instruction(), i == first ? failure : std::nullopt);
 
-    // `run_or_skip` takes an output that has memory to have old values. But a new one that nothing
-    // has written yet may have been given its memory in advance.
+    // An update that is skipped leaves its outputs as they were, if they have memory. That is wrong
+    // for an output which `reserve` allocated and nothing has written, and for a piece of a result
+    // that was fused with an update. Those hold no values, so they are marked as lost here.
     if (cause) {
       all_ran = false;
       for (const Value& output : task.outputs) {
-        if (!graph.slots[output.slot].is_new || liveness.lives()[output.slot].first < i) continue;
+        const bool had_values =
+            !graph.slots[output.slot].is_new || liveness.lives()[output.slot].first < i;
+        if (had_values && output.in_place) continue;
         recording.backend().failures()->note_lost(storage_of(output.slot, recording), {}, *cause);
       }
     }
@@ -200,7 +203,8 @@ bool Plan::launch(const Recording& recording, Doubt doubt) {
   return !interruption || resume(recording, *interruption);
 }
 
-// The temporaries so far are where the plan put them, so their own storages are aimed there.
+// The instructions that did run wrote their temporaries into the arena. Each temporary's own
+// storage is pointed at that address, so that the remaining instructions can run one at a time.
 bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
   for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
     const Placement& place = memory_.placements[slot];

@@ -41,15 +41,21 @@ class PlanQueue final : public Queue {
   void flush() override {
     Backend* backend = std::exchange(backend_, nullptr);
     if (backend == nullptr) return;
-    if (recording_.instructions() == 0) {
-      stats_.launches += backend->launch_deferred() ? 1 : 0;
-      return;
+    try {
+      if (recording_.instructions() == 0) {
+        stats_.launches += backend->launch_deferred() ? 1 : 0;
+      } else if (!launch() && failed_on_ == nullptr) {
+        failed_on_ = backend;
+      }
+    } catch (const std::bad_alloc&) {
+      // Even to skip an instruction takes a little memory. How far the work got is not known.
+      for (const compiler::Recording::Binding& binding : recording_.bindings()) {
+        if (binding.is_new) binding.storage->abandon();
+      }
+      start_afresh();
+      throw;
     }
-    recording_.seal();
-    if (!launch() && failed_on_ == nullptr) failed_on_ = backend;
-    recording_.clear();
-    waiting_ = 0;
-    token_.reset();
+    start_afresh();
   }
 
   // The first backend on which work has been skipped since this was last asked, if any.
@@ -60,6 +66,12 @@ class PlanQueue final : public Queue {
  private:
   static constexpr int64_t kLongest = 8192;  // instructions in one plan
   static constexpr size_t kMostPlans = 32;
+
+  void start_afresh() {
+    recording_.clear();
+    waiting_ = 0;
+    token_.reset();
+  }
 
   // The most recently used comes first, so the usual search is one comparison, and there is no
   // hash to compute. The least recently used is the one to go.
@@ -80,6 +92,7 @@ class PlanQueue final : public Queue {
   // Returns whether every instruction ran. Whatever goes wrong, each has run or has been skipped,
   // so no result is left to be read with no values in it.
   bool launch() {
+    recording_.seal();
     const TraceSpan section = Tracer::section("plan");
     Doubt doubt;
     for (const compiler::Recording::Binding& binding : recording_.bindings()) {
@@ -148,6 +161,7 @@ class PlanQueue final : public Queue {
 struct QueuePool {
   std::mutex mutex;
   std::vector<std::unique_ptr<PlanQueue>> idle;
+  size_t made = 0;
 };
 
 std::shared_ptr<QueuePool> make_queue_pool() { return std::make_shared<QueuePool>(); }
@@ -160,7 +174,10 @@ CompileStats stats_of(QueuePool& pool) {
 Queueing::Queueing(QueuePool& pool) : pool_(pool) {
   if (modes.queue != nullptr) return;
   const std::lock_guard lock(pool.mutex);
-  if (pool.idle.empty()) pool.idle.push_back(std::make_unique<PlanQueue>());
+  if (pool.idle.empty()) {
+    pool.idle.reserve(++pool.made);  // so that giving a queue back cannot fail
+    pool.idle.push_back(std::make_unique<PlanQueue>());
+  }
   queue_ = std::move(pool.idle.back());
   pool.idle.pop_back();
   modes.queue = queue_.get();
@@ -174,8 +191,12 @@ void Queueing::finish() {
 
 Queueing::~Queueing() {
   if (!queue_) return;
-  queue_->flush();
-  queue_->take_failed();  // one exception is on its way already, so this one waits for a read
+  // One exception is on its way already, so a failure of this work has to wait for a read.
+  try {
+    queue_->flush();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its results are marked as lost
+  }
+  queue_->take_failed();
   modes.queue = nullptr;
   const std::lock_guard lock(pool_.mutex);
   pool_.idle.push_back(std::move(queue_));

@@ -36,11 +36,11 @@ int Recording::slot_of(const View& view) {
   }
   int& slot = table_[position(view.storage.get())];
   if (slot < 0) {
-    slot = static_cast<int>(bindings_.size());
     const bool is_new = !view.storage->has_memory();
     bindings_.push_back({view.storage,
                          is_new ? 0 : rounded_down(view.layout.offset * size_of(view.dtype)),
                          is_new});
+    slot = static_cast<int>(bindings_.size()) - 1;
   }
   return slot;
 }
@@ -98,7 +98,14 @@ class Recording::Reader {
 
 void Recording::append(const Instruction& instruction) {
   Writer writer(*this, make_room(encoding::most_integers(instruction)));
-  encoding::encode(instruction, writer);
+  const std::pair before(programs_.size(), scalars_.size());
+  try {
+    encoding::encode(instruction, writer);
+  } catch (const std::bad_alloc&) {  // half an instruction would spoil all that follow it
+    programs_.resize(before.first);
+    scalars_.resize(before.second);
+    throw;
+  }
   used_ = static_cast<size_t>(writer.end() - words_.data());
 }
 

@@ -31,19 +31,20 @@ struct Inputs {
       std::optional<Failure> found = storage.backend().failures()->obstacle(storage, doubt);
       if (obstacle || !found) continue;
       obstacle = std::move(found);
-      culprit = &storage;
+      failed_input = &storage;
     }
   }
 
   std::optional<Failure> obstacle;
-  Storage* culprit = nullptr;
+  Storage* failed_input = nullptr;
   Doubt doubt;
 };
 
 void run_and_note(const Instruction& instruction, Doubt doubt) {
   const Storage& first = *instruction.output().storage;
   Backend& backend = first.backend();
-  // `depend` has done its job by getting this far, unless the storages' conditions are on a server.
+  // `depend` has no kernel, and `Inputs` has already looked at its operands. But the failures of a
+  // remote storage are noted on its server, so there it has to be sent.
   if (instruction.opcode != Opcode::depend || first.device().is_remote())
     doubt |= backend.run(instruction);
   if (!doubt && !any_is_marked(instruction.outputs)) return;
@@ -119,7 +120,7 @@ void dispatch(Instruction instruction) {
 
 void run_now(const Instruction& instruction) {
   const Inputs inputs(instruction);
-  if (inputs.obstacle) inputs.culprit->backend().failures()->report(inputs.culprit);
+  if (inputs.obstacle) inputs.failed_input->backend().failures()->report(inputs.failed_input);
   run_and_note(instruction, inputs.doubt);
 }
 

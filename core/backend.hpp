@@ -44,8 +44,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // ---- What every backend gives: memory, copies, and a kernel for each opcode that is not fused
-  // --
+  // ---- What every backend gives: memory, copies, and kernels for all but the fused opcodes ----
 
   virtual std::byte* allocate(int64_t bytes) = 0;  // throws OutOfMemoryError
   virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;

@@ -55,9 +55,13 @@ std::byte* CachingAllocator::allocate_from_system(int64_t bytes) {
 void CachingAllocator::release(std::byte* block, int64_t bytes) noexcept {
   const SizeClass size = size_class(bytes);
   const std::lock_guard lock(mutex_);
-  cached_[size.index].push_back(block);
   stats_.live_bytes -= size.bytes;
-  stats_.cached_bytes += size.bytes;
+  try {
+    cached_[size.index].push_back(block);
+    stats_.cached_bytes += size.bytes;
+  } catch (const std::bad_alloc&) {
+    system_.release(block);
+  }
 }
 
 void CachingAllocator::release_cached() {

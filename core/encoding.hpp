@@ -38,6 +38,7 @@ struct Value {
   int scalar = -1;  // one of the two is set
   DType dtype = DType::float32;
   Layout layout{};
+  bool in_place = false;  // of an output, as its instruction had it; fusion may mix the two kinds
 
   bool is_view() const { return slot >= 0; }
   friend bool operator==(const Value&, const Value&) = default;
@@ -140,6 +141,7 @@ Task decode(Reader& in) {
   task.outputs.reserve(outputs);
   task.inputs.reserve(inputs);
   for (int64_t i = 0; i < outputs; ++i) task.outputs.push_back(operand());
+  for (Value& output : task.outputs) output.in_place = task.head.in_place;
   for (int64_t i = 0; i < inputs; ++i) task.inputs.push_back(operand());
   return task;
 }

@@ -2,6 +2,7 @@
 #include "failure.hpp"
 
 #include <cstdio>
+#include <set>
 #include <utility>
 #include <wick/error.hpp>
 #include <wick/modes.hpp>
@@ -12,10 +13,13 @@ namespace wick {
 
 namespace {
 
-constexpr size_t kMostUnreported = 1024;  // threads that failed and never looked
+constexpr size_t kMostUnreported = 1024;
+constexpr const char* kNoHostMemory = "the host is out of memory.";
 constexpr std::string_view kNeverComputed = "a tensor was never computed, after this error: ";
 
-uint64_t bit_of(int64_t thread) { return uint64_t{1} << static_cast<uint64_t>(thread) % 64; }
+Doubt just(int64_t thread, int64_t number) {
+  return {uint64_t{1} << static_cast<uint64_t>(thread) % 64, number, number};
+}
 
 }  // namespace
 
@@ -28,7 +32,7 @@ Failure Failure::from(const std::exception_ptr& error) try {
 } catch (const OutOfMemoryError& known) {
   return {Type::out_of_memory, known.what()};
 } catch (const std::bad_alloc&) {
-  return {Type::out_of_memory, "the host is out of memory."};
+  return {Type::out_of_memory, kNoHostMemory};
 } catch (const std::exception& other) {
   return {Type::device, other.what()};
 }
@@ -50,27 +54,33 @@ int64_t thread_number() {
   return detail::modes.thread;
 }
 
-bool FailureLog::Entry::is_covered_by(const Doubt& doubt) const {
-  return (doubt.threads & bit_of(thread)) != 0 && number <= doubt.newest;
-}
-
-void FailureLog::insert(const Entry& entry) {
-  const auto first = std::ranges::find(unreported_, entry.thread, &Entry::thread);
-  if (first != unreported_.end()) {
-    first->number = std::min(first->number, entry.number);  // so that it stands for both
+// One failure makes thousands of later instructions fail for the same reason, and those share an
+// entry. So does a thread's newest failure with the one before it, once the log is full.
+void FailureLog::insert(const Entry& entry, bool may_merge) {
+  const bool is_full = unreported_.size() == kMostUnreported;
+  const auto earlier = std::find_if(unreported_.rbegin(), unreported_.rend(), [&](const Entry& x) {
+    return x.thread == entry.thread &&
+           (is_full || (may_merge && x.failure.message == entry.failure.message));
+  });
+  if (earlier != unreported_.rend()) {
+    earlier->numbers |= entry.numbers;
     return;
   }
-  if (unreported_.size() == kMostUnreported) unreported_.erase(unreported_.begin());
+  if (is_full) unreported_.erase(unreported_.begin());
   unreported_.push_back(entry);
   has_unreported_ = true;
 }
 
 // A report does not go round to clear the storages that were in doubt. Each is cleared here, when
 // it is next looked at and all the checks and failures that its doubt covers are over.
-const Condition& FailureLog::refreshed_condition(Storage& storage) {
+Condition& FailureLog::refreshed_condition(Storage& storage) {
   Condition& condition = storage.condition();
+  if (storage.take_abandoned()) {
+    condition.loss = {Failure::Type::out_of_memory,
+                      std::string(kNeverComputed).append(kNoHostMemory)};
+  }
   const bool awaits_verdict = open_checks_ > 0 && oldest_open_ <= condition.doubt.newest;
-  const auto is_covered = [&](const Entry& entry) { return entry.is_covered_by(condition.doubt); };
+  const auto is_covered = [&](const Entry& entry) { return entry.numbers.meets(condition.doubt); };
   if (!awaits_verdict && std::ranges::none_of(unreported_, is_covered)) condition.doubt = {};
   storage.set_marked(condition.loss || condition.doubt || condition.skipped_steps > 0);
   return condition;
@@ -82,21 +92,22 @@ std::optional<Failure> FailureLog::obstacle(Storage& storage, Doubt& doubt) {
   const Condition& condition = refreshed_condition(storage);
   doubt |= condition.doubt;
   for (const Entry& entry : unreported_) {
-    if (entry.is_covered_by(condition.doubt)) return entry.failure;
+    if (entry.numbers.meets(condition.doubt)) return entry.failure;
   }
   return condition.loss;
 }
 
 Doubt FailureLog::add(const Failure& failure) {
   const std::lock_guard lock(mutex_);
-  insert({thread_number(), ++last_number_, failure});
-  return {bit_of(thread_number()), last_number_};
+  const Doubt numbers = just(thread_number(), ++last_number_);
+  insert({thread_number(), numbers, failure}, /*may_merge=*/true);
+  return numbers;
 }
 
 void FailureLog::note_written(Storage& storage, Doubt doubt, bool is_whole) {
   if (!doubt && !storage.is_marked()) return;
   const std::lock_guard lock(mutex_);
-  Condition& condition = storage.condition();
+  Condition& condition = refreshed_condition(storage);
   if (is_whole) {
     condition.loss.reset();
     condition.doubt = {};
@@ -123,7 +134,7 @@ void FailureLog::note_skipped_step(Storage& storage) {
 Damage FailureLog::take_damage(Storage& storage) {
   if (!storage.is_marked()) return {};
   const std::lock_guard lock(mutex_);
-  Condition& condition = storage.condition();
+  Condition& condition = refreshed_condition(storage);
   return {condition.loss.has_value(), std::exchange(condition.skipped_steps, 0)};
 }
 
@@ -131,12 +142,12 @@ Doubt FailureLog::open_check() {
   const std::lock_guard lock(mutex_);
   ++last_number_;
   if (open_checks_++ == 0) oldest_open_ = last_number_;
-  return {bit_of(thread_number()), last_number_};
+  return just(thread_number(), last_number_);
 }
 
-void FailureLog::close_check(Doubt check, int64_t thread, const std::optional<Failure>& fault) {
+void FailureLog::close_check(int64_t number, int64_t thread, const std::optional<Failure>& fault) {
   const std::lock_guard lock(mutex_);
-  if (fault) insert({thread, check.newest, *fault});
+  if (fault) insert({thread, just(thread, number), *fault}, /*may_merge=*/false);
   --open_checks_;
 }
 
@@ -146,7 +157,7 @@ void FailureLog::report(Storage* storage) {
   const std::lock_guard lock(mutex_);
   const Condition condition = is_marked ? refreshed_condition(*storage) : Condition();
   const auto is_due = [&](const Entry& entry) {
-    return entry.thread == thread_number() || entry.is_covered_by(condition.doubt);
+    return entry.thread == thread_number() || entry.numbers.meets(condition.doubt);
   };
   const auto first = std::ranges::find_if(unreported_, is_due);
   const std::optional<Failure> failure =
@@ -161,7 +172,10 @@ std::vector<Failure> FailureLog::take_unreported() {
   const std::lock_guard lock(mutex_);
   std::vector<Failure> failures;
   failures.reserve(unreported_.size());
-  for (Entry& entry : unreported_) failures.push_back(std::move(entry.failure));
+  std::set<int64_t> threads;
+  for (Entry& entry : unreported_) {
+    if (threads.insert(entry.thread).second) failures.push_back(std::move(entry.failure));
+  }
   unreported_.clear();
   has_unreported_ = false;
   return failures;

@@ -49,16 +49,23 @@ struct Failure {
 };
 
 // Which failures a storage's values may depend on. Failures and unfinished checks are numbered as
-// they come, and a doubt covers those of some threads, up to some number. Two words are then enough
-// however many there are, and the doubt of a result is the union of its inputs'.
+// they come, and {.threads = 0b100, .oldest = 5, .newest = 7} means "those of thread 2 that are
+// numbered 5 to 7". A result's doubt is the least that covers its inputs'. It may then cover a
+// failure between two checks that it does depend on, but it stays three words, however long a
+// program runs without a read.
 struct Doubt {
   explicit operator bool() const { return threads != 0; }
   void operator|=(const Doubt& other) {
     threads |= other.threads;
+    oldest = std::min(oldest, other.oldest);
     newest = std::max(newest, other.newest);
+  }
+  bool meets(const Doubt& other) const {
+    return (threads & other.threads) != 0 && oldest <= other.newest && other.oldest <= newest;
   }
 
   std::uint64_t threads = 0;  // bit `thread_number() % 64` for each
+  std::int64_t oldest = INT64_MAX;
   std::int64_t newest = 0;
 };
 
@@ -97,28 +104,25 @@ class FailureLog {
   // ---- A device that finds faults late opens a check, and closes it when it has the verdict ----
 
   Doubt open_check();
-  void close_check(Doubt check, std::int64_t thread, const std::optional<Failure>& fault);
+  void close_check(std::int64_t number, std::int64_t thread, const std::optional<Failure>& fault);
 
   // ---- Reports ----
 
   // Throws if this thread has a failure that is not reported, or if `storage` cannot be read.
   void report(Storage* storage = nullptr);
 
-  std::vector<Failure> take_unreported();  // of all threads
+  std::vector<Failure> take_unreported();  // the first of each thread
 
  private:
-  // Each thread's first failure. Those that follow it are most often its consequences.
   struct Entry {
     std::int64_t thread;
-    std::int64_t number;
+    Doubt numbers;  // a storage whose doubt meets these is spoilt by this failure
     Failure failure;
-
-    bool is_covered_by(const Doubt& doubt) const;
   };
 
   // These are called with the mutex held.
-  void insert(const Entry& entry);
-  const Condition& refreshed_condition(Storage& storage);
+  void insert(const Entry& entry, bool may_merge);
+  Condition& refreshed_condition(Storage& storage);
 
   std::mutex mutex_;
   std::vector<Entry> unreported_;

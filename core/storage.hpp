@@ -61,6 +61,13 @@ class Storage {
   void set_marked(bool marked) { marked_.store(marked, std::memory_order_relaxed); }
   Condition& condition();
 
+  // Marks it as lost without allocating, for when the host has no memory even for a Condition.
+  void abandon() noexcept {
+    abandoned_ = true;
+    set_marked(true);
+  }
+  bool take_abandoned() { return abandoned_ && abandoned_.exchange(false); }
+
  private:
   void allocate();
 
@@ -74,6 +81,7 @@ class Storage {
   bool owns_memory_ = true;
   std::atomic<bool> exposed_ = false;
   std::atomic<bool> marked_ = false;
+  std::atomic<bool> abandoned_ = false;
 };
 
 struct View {

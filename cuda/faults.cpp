@@ -23,27 +23,17 @@ std::optional<Failure> failure_in(const FaultRecord& record) {
 
 }  // namespace
 
-// On a server, the threads of two clients may have the same number. Their logs tell them apart.
-bool Faults::is_free_for(const FailureLog& log) const {
-  const Check& check = checks_[index()];
-  return check.log == nullptr || (check.log.get() == &log && check.thread == thread_number());
-}
-
 Doubt Faults::open(const std::shared_ptr<FailureLog>& log) {
-  Check& check = checks_[index()];
-  if (check.log == nullptr) {
-    check = {log, thread_number(), log->open_check()};
-    ++open_;
-  }
-  return check.doubt;
+  checks_.push_back({log, thread_number(), 0});
+  const Doubt doubt = log->open_check();
+  checks_.back().number = doubt.newest;
+  return doubt;
 }
 
 void Faults::close_all() {
-  for (size_t i = 0; open_ > 0; ++i) {
-    if (checks_[i].log == nullptr) continue;
-    const Check check = std::exchange(checks_[i], {});
-    --open_;
-    check.log->close_check(check.doubt, check.thread, failure_in(std::exchange(records_[i], {})));
+  FaultRecord* record = records_;
+  for (const auto& [log, thread, number] : std::exchange(checks_, {})) {
+    log->close_check(number, thread, failure_in(std::exchange(*record++, {})));
   }
 }
 

@@ -173,7 +173,7 @@ Doubt Gpu::watch(std::span<const Instruction> instructions) {
   };
   if (std::ranges::none_of(instructions, may_fault)) return {};
   const std::shared_ptr<FailureLog>& log = instructions[0].output().storage->backend().failures();
-  if (!faults_.is_free_for(*log)) wait();
+  if (faults_.is_full()) wait();
   return faults_.open(log);
 }
 

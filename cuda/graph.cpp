@@ -85,7 +85,8 @@ class Lowered final : public Target {
   bool operands_changed() {
     std::swap(operands_, previous_operands_);
     operands_.clear();
-    if (info(instruction_.opcode).has(OpcodeInfo::kMayFault)) {  // another thread may call the plan
+    if (info(instruction_.opcode)
+            .has(OpcodeInfo::kMayFault)) {  // each launch has a record of its own
       operands_.push_back(reinterpret_cast<intptr_t>(fault_record()));
     }
     for (const auto operands : {instruction_.outputs, instruction_.inputs}) {

@@ -104,7 +104,7 @@ class Target {
   // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
   virtual bool moves(const Storage& /*storage*/) const { return false; }
 
-  virtual FaultRecord* fault_record() = 0;  // where this thread's kernels report a bad value
+  virtual FaultRecord* fault_record() = 0;  // where this launch's kernels report a bad value
 };
 
 void lower(const Instruction& instruction, Target& target);

@@ -106,7 +106,7 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& given,
                             const BceOptions& options) {
   const Op op("binary_cross_entropy", probabilities, given);
   const DType dtype = check_pair(probabilities, given);
-  const Tensor target = checkable(given);
+  const Tensor target = copy_if_check_is_late(given);
   check_range(Opcode::check_probability, probabilities, 0.0, 1.0, target);
   check_range(Opcode::check_probability, widened(target.detach()), 0.0, 1.0, target);
 

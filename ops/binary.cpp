@@ -65,8 +65,8 @@ Tensor mul(const Operand& a, const Operand& b) {
                    wrt(b, kWeighed, a));
 }
 
-// As for mul, except that a silenced term has no slope by its weight either, where that slope
-// would be infinite or NaN. (v - v is 0 just where v is finite.)
+// The derivatives are those of w x. But where w is 0 and x is infinite, dy * x would be infinite or
+// NaN, so the gradient with respect to w is 0 there. (v - v is 0 just where v is finite.)
 Tensor weigh(const Operand& weight, const Operand& x) {
   const Op op("weigh", weight, x);
   const auto by_weight = fused([](auto dy, auto w, auto value) {

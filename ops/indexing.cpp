@@ -26,7 +26,7 @@ Tensor checked_index(const Tensor& x, int64_t dim, const Tensor& index, bool may
   const auto wrapped = [](auto i, auto size) { return where(i < 0, i + size, i); };
   Tensor places =
       may_wrap ? evaluate(wrapped, DType::int64, index, Scalar(n)) : index.to(DType::int64);
-  if (places.is_same(index)) places = checkable(index);
+  if (places.is_same(index)) places = copy_if_check_is_late(index);
   check_range(Opcode::check_index, index, may_wrap ? -n : 0, n - 1, places);
   return places;
 }

@@ -79,9 +79,9 @@ Tensor evaluate(Formula formula, DType dtype, const Tensor& first, const Operand
 // from.
 void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high, const Tensor& used);
 
-// x, fit to be `used` above. Unless the check would throw at once, that is a copy: other threads
-// may be using other parts of x's storage, and the failure is not theirs.
-inline Tensor checkable(const Tensor& x) {
+// A late failure marks a whole storage. So `used` should be a private copy of the indices, and not
+// the dataset that they are a slice of, which other threads may be reading.
+inline Tensor copy_if_check_is_late(const Tensor& x) {
   return x.device().is_cpu() && detail::modes.queue == nullptr ? x : x.clone();
 }
 

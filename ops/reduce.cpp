@@ -9,8 +9,9 @@ namespace wick {
 namespace {
 
 // For each element along the last dimension, the product of all the others. Dividing the whole
-// product by it would fail at 0. So pair the elements up: the others of a are its partner b,
-// times the others of the pair ab, which is the same problem at half the length.
+// product by it would fail at 0. For [a, b, c, d], the product of everything but a is b * (c d),
+// and c d is everything but the first of [a b, c d]. So multiply in pairs, and solve that shorter
+// row.
 Tensor product_of_others(const Tensor& x) {
   const int64_t n = x.size(-1);
   if (n <= 1) return ones_like(x);

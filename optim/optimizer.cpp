@@ -10,7 +10,7 @@
 #include <unordered_set>
 #include <wick/optim.hpp>
 
-#include "encoding.hpp"
+#include "all_or_nothing.hpp"
 #include "pointwise.hpp"
 #include "same_gradients.hpp"
 
@@ -31,12 +31,13 @@ TensorOptions state_options(const Tensor& parameter) {
 }
 
 // Makes the state at the first step, and brings it along if the parameter has moved since the last.
-void prepare_state(std::vector<Tensor>& state, size_t count, const Tensor& parameter) {
-  const TensorOptions options = state_options(parameter);
-  while (state.size() < count) state.push_back(zeros(parameter.shape(), options));
-  for (Tensor& x : state) {
+void prepare_state(Entry& entry, size_t count) {
+  const TensorOptions options = state_options(entry.parameter);
+  while (entry.state.size() < count) entry.state.push_back(zeros(entry.parameter.shape(), options));
+  for (Tensor& x : entry.state) {
     if (x.dtype() != options.dtype || x.device() != options.device) {
       x = x.to(*options.device).to(*options.dtype);
+      entry.state_is_copy = true;
     }
   }
 }
@@ -61,37 +62,27 @@ void forget_skipped_steps(const Entry& entry) {
     skipped = damage.skipped_steps;
     is_lost = is_lost || damage.is_lost;
   }
-  if (is_lost) entry.state.clear();
-  if (is_lost || skipped > 0)
-    entry.steps = is_lost ? 0 : std::max<int64_t>(entry.steps - skipped, 0);
+  // A copy that failed had values from earlier steps, and zeros would silently start over. So it
+  // stays lost, and every step is an error until the state is loaded again.
+  if (is_lost && !entry.state_is_copy) {
+    entry.state.clear();
+    entry.steps = 0;
+  } else if (skipped > 0) {
+    entry.steps = std::max<int64_t>(entry.steps - skipped, 0);
+  }
 }
 
-// A step may be many instructions. Without this, those whose own gradients were computed would run
-// though others were not, and leave the model between two steps.
 void all_or_nothing(std::span<const Group> groups) {
-  std::vector<Argument> written;
-  std::vector<Argument> gradients;
-  const auto emit_depend = [&] {
-    if (!written.empty())
-      dispatch({.opcode = Opcode::depend, .outputs = written, .inputs = gradients});
-    written.clear();
-    gradients.clear();
-  };
+  AllOrNothing step(groups[0].entries.size() * (1 + groups[0].state_names.size()));
   for (const Group& group : groups) {
-    written.reserve(group.entries.size() * (1 + group.state_names.size()));
-    gradients.reserve(group.entries.size());
     for (const Entry& entry : group.entries) {
-      if (!takes_part(entry) || entry.parameter.numel() == 0) continue;
-      const bool fits =
-          std::ssize(written) + std::ssize(entry.state) < encoding::kMostOperands &&
-          (written.empty() || written[0].view->storage->device() == entry.parameter.device());
-      if (!fits) emit_depend();
-      written.push_back(argument(entry.parameter));
-      for (const Tensor& x : entry.state) written.push_back(argument(x));
-      gradients.push_back(argument(entry.parameter.impl().grad));
+      if (!takes_part(entry)) continue;
+      step.add_target(view_of(entry.parameter));
+      for (const Tensor& x : entry.state) step.add_target(view_of(x));
+      step.add_source(view_of(entry.parameter.impl().grad));
     }
   }
-  emit_depend();
+  step.finish();
 }
 
 // Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
@@ -164,13 +155,14 @@ void Optimizer::step() {
     for (const Entry& entry : group.entries) require_averaged(entry.parameter);
   }
   const NoGradGuard no_grad;
-  for (const Group& group : groups_) {
-    for (const Entry& entry : group.entries) {
+  for (Group& group : groups_) {
+    for (Entry& entry : group.entries) {
       forget_skipped_steps(entry);
-      if (takes_part(entry)) prepare_state(entry.state, group.state_names.size(), entry.parameter);
+      if (takes_part(entry)) prepare_state(entry, group.state_names.size());
     }
   }
-  all_or_nothing(groups_);
+  detail::modes.op_call = 0;  // from here on, new state is something to update and not a result
+  if (!groups_.empty()) all_or_nothing(groups_);
 
   for (size_t g = 0; g < groups_.size(); ++g) {
     Group& group = groups_[g];
@@ -240,7 +232,7 @@ StateDict Optimizer::state_dict() const {
     const Group& group = groups_[g];
     std::ranges::for_each(group.entries, forget_skipped_steps);
     state.set(group_name(g) + ".lr", full({}, group.lr, {DType::float64, Device::cpu()}));
-    for (const auto& [parameter, steps, tensors] : group.entries) {
+    for (const auto& [parameter, steps, tensors, is_copy] : group.entries) {
       state.set(parameter.name + ".step", full({}, steps, {DType::int64, Device::cpu()}));
       for (size_t i = 0; i < group.state_names.size(); ++i) {
         state.set(parameter.name + '.' + group.state_names[i],
@@ -271,9 +263,10 @@ void Optimizer::load_state_dict(const StateDict& state) {
   for (size_t g = 0; g < loaded.size(); ++g) {
     loaded[g].lr = state[group_name(g) + ".lr"].item<double>();
     loaded[g].resume_lr = loaded[g].lr;
-    for (auto& [parameter, steps, tensors] : loaded[g].entries) {
+    for (auto& [parameter, steps, tensors, is_copy] : loaded[g].entries) {
       steps = state[parameter.name + ".step"].item<int64_t>();
       tensors.clear();
+      is_copy = steps > 0;
       if (steps == 0) continue;
       for (const std::string& name : loaded[g].state_names) {
         tensors.push_back(empty(parameter.shape(), state_options(parameter))

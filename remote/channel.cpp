@@ -165,11 +165,11 @@ void Channel::deliver() {
   read_length();
 }
 
-bool Channel::receive(Bytes& frame, std::optional<std::chrono::seconds> patience) {
+bool Channel::receive(Bytes& frame, std::optional<std::chrono::seconds> timeout) {
   std::unique_lock lock(mutex_);
   const auto has_news = [this] { return is_ready_ || state_ == State::closed; };
-  if (patience) {
-    changed_.wait_for(lock, *patience, has_news);
+  if (timeout) {
+    changed_.wait_for(lock, *timeout, has_news);
   } else {
     changed_.wait(lock, has_news);
   }

@@ -41,7 +41,7 @@ class Channel {
   // These give false once the channel has closed.
   bool wait_until_open();
   bool send(ByteSpan message, ByteSpan data = {});
-  bool receive(Bytes& frame, std::optional<std::chrono::seconds> patience = {});  // or it runs out
+  bool receive(Bytes& frame, std::optional<std::chrono::seconds> timeout = {});  // or it runs out
   bool is_open();
 
   void flush();  // does not wait for more messages to gather

@@ -58,7 +58,8 @@ class Client final : public Backend {
     if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
     if (channel_ && !channel_->is_open()) why_gone_ = channel_->why_closed();
-    patience_ = std::chrono::seconds(1);  // work that takes longer is abandoned with the tensors
+    reply_timeout_ =
+        std::chrono::seconds(1);  // work that takes longer is abandoned with the tensors
     print_unread_errors();
     channel_.reset();
   }
@@ -127,7 +128,7 @@ class Client final : public Backend {
   Damage take_damage(Storage& storage) override {
     if (!may_have_damage_ || !storage.has_memory()) return {};
     const auto lock = lock_or_fail();
-    while (std::exchange(has_heard_error_, false)) {
+    while (std::exchange(must_fetch_damage_, false)) {
       ask(message_.start(Request::damage));
       int64_t listed = 0;
       for (Reader list = next_reply(); !list.empty(); ++listed) {
@@ -135,7 +136,7 @@ class Client final : public Backend {
         damage.is_lost = list.integer() != 0;
         damage.skipped_steps += list.integer();
       }
-      has_heard_error_ = listed == kLongestList;
+      must_fetch_damage_ = listed == kLongestList;
     }
     const auto found = damage_.extract(id_of(storage));
     may_have_damage_ = !damage_.empty();
@@ -223,12 +224,12 @@ class Client final : public Backend {
 
   Reader next_reply() {
     if (replies_.empty()) {
-      if (!channel_->receive(frame_, patience_)) fail_as_lost();
+      if (!channel_->receive(frame_, reply_timeout_)) fail_as_lost();
       replies_ = Reader(frame_);
     }
     Reader reply = replies_.message();
     if (reply.choice(Reply::failed, "kind of reply") == Reply::ok) return reply;
-    has_heard_error_ = true;
+    must_fetch_damage_ = true;
     may_have_damage_ = true;
     located(reply.failure()).raise();
   }
@@ -262,10 +263,10 @@ class Client final : public Backend {
   int since_query_ = 0;
   bool owed_a_ping_ = false;
   int64_t last_thread_ = 0;  // that the server was told of
-  std::optional<std::chrono::seconds> patience_;
+  std::optional<std::chrono::seconds> reply_timeout_;
   std::bitset<kOpcodes.size()> accepted_;
 
-  bool has_heard_error_ = false;                // since the server was last asked for damage
+  bool must_fetch_damage_ = false;              // an error has come since it was last fetched
   std::unordered_map<int64_t, Damage> damage_;  // by id, until an optimizer takes it
   std::atomic<bool> may_have_damage_ = false;   // either of those; it is read without the mutex
 };

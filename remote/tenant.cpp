@@ -13,12 +13,12 @@ Tenant::Tenant(Host& host, std::function<bool()> is_connected)
       cache_(fmt::format("the server, with a limit of {} MiB,", host.memory_limit >> 20),
              {[this](int64_t bytes) { return take_block(bytes); },
               [this](std::byte* block) { return_block(block); }}) {
-  const std::lock_guard lock(host_.roll);
+  const std::lock_guard lock(host_.tenants_mutex);
   host_.tenants.push_back(this);
 }
 
 Tenant::~Tenant() {
-  const std::lock_guard lock(host_.roll);
+  const std::lock_guard lock(host_.tenants_mutex);
   std::erase(host_.tenants, this);
 }
 
@@ -28,7 +28,7 @@ std::byte* Tenant::allocate(int64_t bytes) {
   try {
     return cache_.allocate(bytes);
   } catch (const OutOfMemoryError&) {
-    const std::lock_guard lock(host_.roll);
+    const std::lock_guard lock(host_.tenants_mutex);
     for (Tenant* tenant : host_.tenants) tenant->empty_cache();
   }
   return cache_.allocate(bytes);

@@ -25,7 +25,7 @@ struct Host {
   int64_t memory_limit = 0;
   std::atomic<int64_t> memory = 0;
   std::mutex turn{};
-  std::mutex roll{};  // guards `tenants`
+  std::mutex tenants_mutex{};
   std::vector<Tenant*> tenants{};
 };
 

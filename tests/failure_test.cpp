@@ -48,11 +48,12 @@ int64_t steps_of(const optim::Optimizer& optimizer, const std::string& name) {
 
 TEST_CASE("a tensor that was never computed throws at every read, until all of it is written") {
   Tensor x;
-  const int how = GENERATE(0, 1, 2);
+  const int how = GENERATE(0, 1, 2, 3);
   const auto make = compile([&] {
     const Tensor bad = too_large().narrow(0, 0, 2);
     if (how == 0) x = bad * 2;
     if (how == 1) x = cat({ones({1}), bad.narrow(0, 0, 1)});
+    if (how == 3) x = cat({ones({1}), (bad.sum(0, true) * 2).add_(1)});
     if (how == 2) x = empty({2}).copy_(bad);
   });
   CHECK_THROWS_AS(and_wait(make), OutOfMemoryError);
@@ -87,6 +88,17 @@ TEST_CASE("a gradient that lacks the share of one slice is lost, and not merely 
   const Tensor x = ones({2}).requires_grad_();
   CHECK_THROWS_AS(and_wait(compile([&] { (x[0] * lost + x[1]).backward(); })), OutOfMemoryError);
   CHECK_THROWS_WITH(x.grad().to_vector<float>(), Mentions("never computed"));
+}
+
+TEST_CASE("a backward pass that fails adds to no gradient") {
+  const Tensor lost = lost_scalar();
+  const Tensor a = ones({1}).requires_grad_();
+  const Tensor b = ones({1}).requires_grad_();
+  const auto pass = compile([&](const Tensor& factor) { (a + b * factor).backward(); });
+  pass(ones({}));
+  CHECK_THROWS_AS(and_wait([&] { pass(lost); }), OutOfMemoryError);
+  pass(ones({}));
+  CHECK_THAT(cat({a.grad(), b.grad()}), Equals({2, 2}));
 }
 
 TEST_CASE("a step is all or nothing, and one that is skipped does not count") {
@@ -209,6 +221,23 @@ TEST_CASE("of two threads on one device, the one that looks up a bad token gets 
   };
   CHECK_THROWS_WITH(both(), Mentions("embedding", "7"));
   CHECK_NOTHROW(synchronize());
+}
+
+TEST_CASE("a bad token does not spoil the good results around it, for any other thread") {
+  const Tensor table = arange(3.0).view({3, 1});
+  const auto all = [&] {
+    const Tensor before = nn::embedding(tensor({1}), table);
+    const Tensor bad = nn::embedding(tensor({7}), table);
+    const Tensor after = nn::embedding(tensor({2}), table);
+    for (int i = 0; i < 70; ++i) {
+      REQUIRE(on_another_thread([&] {
+                return before.item<int>() + after.item<int>() +
+                       nn::embedding(tensor({0}), table).item<int>();
+              }) == 3);
+    }
+    bad.item<float>();
+  };
+  CHECK_THROWS_WITH(all(), Mentions("embedding", "7"));
 }
 
 TEST_CASE("a failure behind another exception waits for the next read") {

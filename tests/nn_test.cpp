@@ -498,13 +498,23 @@ TEST_CASE("a frozen parameter is still a parameter, and can be tied") {
   CHECK(frozen.parameters()[0].requires_grad());
 }
 
+namespace {
+
+struct Add : nn::ModuleOf<Add> {
+  static constexpr bool kForwardIsVirtual = true;
+  virtual Tensor forward(const Tensor& a, const Tensor& b) { return a + b; }
+};
+
+}  // namespace
+
 TEST_CASE("forward may be a template, or virtual for a subclass to override") {
-  struct Add : nn::ModuleOf<Add> {
-    virtual Tensor forward(const Tensor& a, const Tensor& b) { return a + b; }
-  };
   struct Subtract : Add {
     Tensor forward(const Tensor& a, const Tensor& b) override { return a - b; }
   };
+  struct Thrice : Twice {
+    static int forward(int x) { return 3 * x; }
+  };
+  CHECK_THROWS_WITH(Thrice()(1), Mentions("Thrice", "forward of Twice", "virtual"));
   CHECK_THAT(Subtract()(ones({1}), ones({1})), Equals({0}));
   CHECK(Twice()(3) == 6);
   CHECK_THAT(nn::Sequential{Twice()}(ones({1})), Equals({2}));

@@ -2,8 +2,8 @@
 //
 // Wick opens three NVIDIA libraries by name, and tests/with_emulator puts ours first in the search.
 // The real NVRTC still compiles each kernel, but only as far as PTX, NVIDIA's portable assembly
-// language (nvrtc.cpp). The driver (driver.cpp) parses that into the Kernel below (parser.cpp), and
-// interprets it (warp.cpp). So the kernels and the host code under test are the ones that a GPU
+// language (nvrtc.cpp). The driver (driver_*.cpp) parses that into the Kernel below (parser.cpp),
+// and interprets it (warp.cpp). So the kernels and the host code under test are the ones that a GPU
 // gets. The reference is NVIDIA's "Parallel Thread Execution ISA".
 //
 // Like a GPU, the interpreter runs the 32 threads of a warp together. A register has a lane for

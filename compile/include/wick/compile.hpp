@@ -12,8 +12,9 @@
 //                yes --> give the plan this call's addresses and scalars, and launch it
 //
 // So nothing can go stale. What differs from eager mode is rounding, and when you hear of a bad
-// value such as a label out of range: when the function returns. The queue belongs to the calling
-// thread, so call synchronize() before handing a tensor to another thread from inside the function.
+// value such as a label out of range: when the function returns, or on a GPU or a server at a later
+// read. The queue belongs to the calling thread, so call synchronize() before handing a tensor to
+// another thread from inside the function.
 //
 // Read next: queue.cpp, then graph.hpp.
 #pragma once

@@ -36,6 +36,8 @@ namespace wick::detail {
 struct ModuleState;
 void require_same_class(const std::type_info& actual, const std::type_info& given_as);
 [[noreturn]] void throw_not_one_tensor(const nn::ModuleBase& module);
+[[noreturn]] void throw_forward_not_virtual(const std::type_info& actual,
+                                            const std::type_info& self);
 
 // ForwardArgument<M, 1> is the type of the second argument of M::forward. It names no type if there
 // is no such argument, or if `forward` is overloaded.
@@ -164,8 +166,11 @@ class Module : public ModuleBase {
 //   };
 //   h = cell(x, h);
 //
-// `forward` is public and is not an override. It may have default arguments and overloads. If a
-// subclass of Self is to replace it, Self must declare it virtual.
+// `forward` is public and is not an override. It may have default arguments and overloads. A
+// subclass of Self that has a `forward` of its own would be ignored, since the call is to that of
+// Self. So calling a subclass throws, unless Self has made its `forward` virtual and says so:
+//
+//   static constexpr bool kForwardIsVirtual = true;
 template <class Self>
 class ModuleOf : public ModuleBase {
  public:
@@ -206,6 +211,10 @@ class ModuleOf : public ModuleBase {
 
   template <class... Arguments>
   decltype(auto) call_forward(Arguments&&... arguments) {
+    if constexpr (!requires { requires Self::kForwardIsVirtual; }) {
+      if (typeid(*this) != typeid(Self))
+        detail::throw_forward_not_virtual(typeid(*this), typeid(Self));
+    }
     const Call call(*this);
     return static_cast<Self&>(*this).forward(std::forward<Arguments>(arguments)...);
   }

@@ -23,6 +23,7 @@ struct OptimizerEntry {
   // Mutable, since even to look at these may bring to light that the last steps were skipped.
   mutable int64_t steps = 0;
   mutable std::vector<Tensor> state{};  // made at the first step
+  bool state_is_copy = false;           // it has been loaded, or moved to another device or dtype
 };
 
 struct OptimizerGroup {
