@@ -8,8 +8,10 @@ from dataclasses import dataclass
 BATCHES = 8
 
 
-def microseconds_per_call(call: Callable[[int], object], wait: Callable[[], object]) -> float:
-    """The median of seven rounds of about a tenth of a second each, after a warm-up."""
+def microseconds_per_call(
+    call: Callable[[int], object], wait: Callable[[], object], brief: bool = False
+) -> float:
+    """After a warm-up, the median of seven rounds of 0.1 s, or if `brief`, of five of 2 ms."""
 
     def one_round(calls: int) -> float:
         start = time.perf_counter()
@@ -18,9 +20,11 @@ def microseconds_per_call(call: Callable[[int], object], wait: Callable[[], obje
         wait()
         return 1e6 * (time.perf_counter() - start) / calls
 
-    one_round(8)
-    calls = max(4, int(1e5 / one_round(8)))
-    return statistics.median(one_round(calls) for _ in range(7))
+    trial = 1 if brief else 8
+    one_round(trial)
+    estimate = one_round(trial)
+    calls = int(1 + 2e3 / estimate if brief else max(4, 1e5 / estimate))
+    return statistics.median(one_round(calls) for _ in range(5 if brief else 7))
 
 
 @dataclass

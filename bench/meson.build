@@ -3,6 +3,12 @@ foreach name : ['data_parallel_step', 'wick_models', 'wick_ops', 'wick_step']
 endforeach
 executable('wick_threads', 'wick_threads.cpp', dependencies: [wick_dep, threads])
 
+# The conformance tables are compiled again here, since the tests build them without optimisation.
+tables = '../tests/conformance'
+wick_every_op = executable('wick_every_op', 'wick_every_op.cpp', tables / 'table.cpp',
+  tables / 'nn_table.cpp', tables / 'ops_table.cpp', tables / 'optim_table.cpp',
+  include_directories: tables, dependencies: [wick_dep, json, fmt])
+
 if has_remote
   executable('wick_remote', 'wick_remote.cpp', dependencies: [wick_dep, remote_dep])
 endif

@@ -2,7 +2,8 @@
 
   steps    the MLP training step, eager and compiled
   drawn    the same for MLPs of random widths, depths, batches, activations and optimizers
-  ops      single ops
+  ops      a few large single ops, on any device
+  every_op every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
   models   the training steps of the CNN and the GPT, with their peak memory
   whole    the fashion_mnist example, from process start
   build    a small trainer: its time to compile, its size, and its time to start
@@ -11,6 +12,7 @@ Each program is run several times, in turn with the others, and the median is sh
 """
 
 import argparse
+import json
 import random
 import re
 import statistics
@@ -18,11 +20,15 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
+
+import op_cases
 
 HERE = Path(__file__).resolve().parent
 Command = list[str | Path]
 Times = dict[str, dict[str, float]]  # microseconds, by row and then by contestant
+Samples = dict[str, dict[str, list[float]]]
 
 WORKLOADS = {
     "tiny": "2-32-32-1:32:tanh:mse:adam:float32",
@@ -39,18 +45,42 @@ def output_of(command: Command) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def medians(samples: Samples) -> Times:
+    return {
+        row: {contestant: statistics.median(values) for contestant, values in times.items()}
+        for row, times in samples.items()
+    }
+
+
 def measure(commands: list[tuple[str, Command]], repeats: int) -> Times:
     """Each command prints lines of a row's name, perhaps a mode, and a time, with tabs between."""
-    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    samples: Samples = defaultdict(lambda: defaultdict(list))
     for _ in range(repeats):
         for contestant, command in commands:
             for line in output_of(command).splitlines():
                 row, *mode, value = line.split("\t")
                 samples[row][" ".join([contestant, *mode])].append(float(value))
-    return {
-        row: {contestant: statistics.median(values) for contestant, values in times.items()}
-        for row, times in samples.items()
-    }
+    return medians(samples)
+
+
+def measure_in_turn(commands: dict[str, Command], rows: dict[str, str], repeats: int) -> Times:
+    """Each command answers a line with a time. They take turns on every row, so that a slow spell
+    of the machine falls on them all."""
+    samples: Samples = defaultdict(lambda: defaultdict(list))
+    with ExitStack() as stack:
+        pipe = subprocess.PIPE
+        programs = {
+            name: stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+            for name, command in commands.items()
+        }
+        for row, line in [*rows.items()] * repeats:
+            for name, program in programs.items():
+                assert program.stdin and program.stdout
+                print(line, file=program.stdin, flush=True)
+                if not (answer := program.stdout.readline()):
+                    raise subprocess.CalledProcessError(program.wait(), f"{name}: {row}")
+                samples[row][name].append(float(answer))
+    return medians(samples)
 
 
 def median_seconds(commands: list[Command], repeats: int) -> list[float]:
@@ -107,6 +137,7 @@ class Bench:
         self.args = args
         self.programs: Path = args.build / "bench"
         self.where = [args.device, str(args.threads)]
+        self.repeats: int = args.repeats or 3
         self.on_cpu: bool = args.device == "cpu"
 
     def libtorch_flags(self) -> tuple[list[str], list[str]]:
@@ -154,7 +185,7 @@ class Bench:
         ]
         if "tiny" in workloads and "JAX" in contestants:
             commands.append(("JAX scan", [*jax, "scan", workloads["tiny"]]))
-        times = measure(commands, self.args.repeats)
+        times = measure(commands, self.repeats)
 
         baseline = "libtorch" if self.on_cpu else "PyTorch eager"
         columns = ["Wick eager", "Wick compiled", "Wick first call"]
@@ -177,7 +208,7 @@ class Bench:
         ]
         if not self.on_cpu:
             commands.append(("Wick on the CPU", [wick, "cpu", str(self.args.threads)]))
-        times = measure(commands, self.args.repeats)
+        times = measure(commands, self.repeats)
 
         others = [name for name, _ in commands[1:]]
         table = [["Op", "Wick", *others, *(f"{other} / Wick" for other in others)]]
@@ -197,6 +228,36 @@ class Bench:
             print(f"{op}: 100M took {large / small:.1f} times as long as 10M, at {speed:.0f} GB/s")
         print()
 
+    def every_op(self) -> None:
+        cases = [c for c in op_cases.cases(self.args.seed) if re.search(self.args.only, c["id"])]
+        if not cases:
+            sys.exit(f"no row matches {self.args.only}")
+        # PyTorch's threads would spin for 0.2 s after a call, on the cores that Wick needs next. And
+        # malloc is told to keep its memory, or page faults would be most of PyTorch's time on a
+        # large result in one run, and none of it in the next.
+        settings = ["KMP_BLOCKTIME=1", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}"]
+        torch: Command = ["env", *settings, self.args.torch_python, HERE / "torch_every_op.py"]
+        threads = str(self.args.threads)
+        times = measure_in_turn(
+            {"Wick": [self.programs / "wick_every_op", threads], "PyTorch": [*torch, threads]},
+            {case["id"]: json.dumps(case) for case in cases},
+            self.args.repeats or 1,
+        )
+
+        ratios = {name: row["PyTorch"] / row["Wick"] for name, row in times.items()}
+        table = [["Op", "Wick", "PyTorch", "PyTorch / Wick"]]
+        for name in sorted(ratios, key=lambda name: ratios[name]):
+            table.append([name, *map(show, times[name].values()), f"{ratios[name]:.2f}×"])
+        print_table(table)
+        table = [["Size", "Rows", "Geometric mean", "Lowest", "Rows under 0.8×"]]
+        for size in [*op_cases.SIZES, "all"]:
+            if group := [ratios[case["id"]] for case in cases if size in (case["size"], "all")]:
+                mean, slow = statistics.geometric_mean(group), sum(r < 0.8 for r in group)
+                table.append(
+                    [size, str(len(group)), f"{mean:.2f}×", f"{min(group):.2f}×", str(slow)]
+                )
+        print_table(table)
+
     def models(self) -> None:
         commands: list[tuple[str, Command]] = [
             ("Wick", [self.programs / "wick_models", *self.where]),
@@ -205,7 +266,7 @@ class Bench:
         peers = ["PyTorch eager"] if self.on_cpu else ["PyTorch eager", "PyTorch graphed"]
         columns = ["Wick eager", "Wick compiled", *peers]
         table = [["Step", *columns, "PyTorch eager / eager", "best PyTorch / compiled"]]
-        for name, row in measure(commands, self.args.repeats).items():
+        for name, row in measure(commands, self.repeats).items():
             cells = [
                 f"{row[c] / 2**20:.1f} MiB" if "memory" in name and c in row else show(row.get(c))
                 for c in columns
@@ -224,7 +285,7 @@ class Bench:
             self.args.data,
         ]
         command = ["env", f"OMP_NUM_THREADS={self.args.threads}", *command]
-        times = median_seconds([[*command, "--eager"], command], self.args.repeats)
+        times = median_seconds([[*command, "--eager"], command], self.repeats)
         print_table(
             [["Whole run", "Eager", "Compiled"], ["fashion_mnist", *(f"{t:.2f} s" for t in times)]]
         )
@@ -243,7 +304,7 @@ class Bench:
             self.programs / "small_libtorch_trainer": ["-DUSE_LIBTORCH", *includes, *libraries],
         }
         compiler: Command = ["c++", "-std=c++20", "-O2", HERE / "small_trainer.cpp", "-o"]
-        builds = median_seconds([[*compiler, p, *flags[p]] for p in flags], self.args.repeats)
+        builds = median_seconds([[*compiler, p, *flags[p]] for p in flags], self.repeats)
         runs = median_seconds([[program] for program in flags], 21)
 
         table = [["A small trainer", "Wick", "libtorch", "libtorch / Wick"]]
@@ -264,13 +325,14 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", default=["steps"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="3 by default, and 1 for every_op")
+    parser.add_argument("--only", default="", help="a regular expression, for every_op's rows")
     peers = ["graphed", "compiled", "tuned", "jax"]
     parser.add_argument(
         "--peers", nargs="+", choices=peers, default=peers, help="for steps, beside eager PyTorch"
     )
     parser.add_argument("--draws", type=int, default=10, help="how many MLPs to draw")
-    parser.add_argument("--seed", type=int, default=0, help="for drawing them")
+    parser.add_argument("--seed", type=int, default=0, help="for drawing MLPs and shapes")
     parser.add_argument("--build", type=Path, default=HERE.parent / "build")
     parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="for `whole`")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
@@ -282,6 +344,7 @@ def main() -> None:
         "steps": lambda: bench.steps(WORKLOADS if bench.on_cpu else WORKLOADS | GPU_WORKLOADS),
         "drawn": lambda: bench.steps(draw_workloads(args.draws, args.seed)),
         "ops": bench.ops,
+        "every_op": bench.every_op,
         "models": bench.models,
         "whole": bench.whole,
         "build": bench.build,

@@ -3,7 +3,7 @@ quick_build = ['optimization=0']
 
 executable('wick-conformance',
   'conformance/case.cpp', 'conformance/main.cpp', 'conformance/nn_table.cpp',
-  'conformance/ops_table.cpp', 'conformance/optim_table.cpp',
+  'conformance/ops_table.cpp', 'conformance/optim_table.cpp', 'conformance/table.cpp',
   dependencies: [wick_dep, json, fmt], override_options: quick_build)
 
 executable('wick-interop', 'interop_check.cpp', dependencies: wick_dep,
@@ -163,6 +163,8 @@ if cli11.found()
   foreach name : ['custom_op', 'forward_pass', 'trace_tour', 'xor']
     test(name, examples[name], suite: 'cpu')
   endforeach
+  test('every op has a benchmark', find_program('sh'), suite: 'cpu',
+       args: ['-c', 'python3 "$0" | "$1" --check', files('../bench/op_cases.py'), wick_every_op])
   test('physics', examples['physics'], args: ['--device', 'cpu'], suite: 'cpu', is_parallel: false)
   test('gpt', examples['gpt'], suite: 'cpu', is_parallel: false,
        args: ['--device', 'cpu', '--count', '5', 'train', '--steps', '3', files('../LICENSE')])

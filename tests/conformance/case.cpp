@@ -7,12 +7,27 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "table.hpp"
+
 namespace wick::conformance {
 
 namespace {
 
-double number_from(const Json& value) {
-  return value.is_string() ? std::stod(value.get<std::string>()) : value.get<double>();
+// The storage goes to the device whole, and the strides are laid over it there.
+Tensor stored_tensor(const Json& description, const std::string& data) {
+  const DType dtype = parse_dtype(description.at("dtype").get<std::string>());
+  const auto begin = description.at("bytes").at(0).get<size_t>();
+  const auto end = description.at("bytes").at(1).get<size_t>();
+  if (begin > end || end > data.size())
+    throw std::runtime_error("a tensor lies outside the .bin file");
+  const Tensor storage =
+      from_host(data.data() + begin, (end - begin) / size_of(dtype), dtype, {-1});
+  return storage
+      .as_strided(description.at("shape").get<std::vector<int64_t>>(),
+                  description.at("strides").get<std::vector<int64_t>>(),
+                  description.at("offset").get<int64_t>())
+      .detach()
+      .requires_grad_(description.value("requires_grad", false));
 }
 
 bool is_close(std::complex<double> actual, std::complex<double> expected, double rtol,
@@ -73,12 +88,7 @@ Tensors call_and_differentiate(const std::function<Results(Args&)>& op, const Js
 }
 
 void check(const Json& test, const std::string& data, bool compiled) {
-  static const Table table = [] {
-    Table all = ops_table();
-    all.merge(nn_table());
-    all.merge(optim_table());
-    return all;
-  }();
+  static const Table table = whole_table();
   const auto op = table.find(test.at("op"));
   if (op == table.end()) throw std::runtime_error("unknown op " + test.at("op").dump());
 
@@ -90,7 +100,7 @@ void check(const Json& test, const std::string& data, bool compiled) {
   const auto plain = [&] { return call_and_differentiate(op->second, test, every_args.back()); };
   const auto planned = compile(plain);
   for (int call = 0; call < (compiled ? 4 : 1); ++call) {
-    every_args.emplace_back(test.at("args"), data);
+    every_args.emplace_back(test.at("args"), [&](const Json& x) { return stored_tensor(x, data); });
     try {
       every_results.push_back(compiled ? planned() : plain());
       synchronize();
@@ -137,87 +147,6 @@ std::optional<std::string> run_case(const std::string& line, const std::string& 
     }
     return id + ": " + error.what();
   }
-}
-
-// The storage goes to the device whole, and the strides are laid over it there.
-Tensor Args::load(const Json& description) const {
-  const DType dtype = parse_dtype(description.at("dtype").get<std::string>());
-  const auto begin = description.at("bytes").at(0).get<size_t>();
-  const auto end = description.at("bytes").at(1).get<size_t>();
-  if (begin > end || end > data_.size())
-    throw std::runtime_error("a tensor lies outside the .bin file");
-  const Tensor storage =
-      from_host(data_.data() + begin, (end - begin) / size_of(dtype), dtype, {-1});
-  return storage
-      .as_strided(description.at("shape").get<std::vector<int64_t>>(),
-                  description.at("strides").get<std::vector<int64_t>>(),
-                  description.at("offset").get<int64_t>())
-      .detach()
-      .requires_grad_(description.value("requires_grad", false));
-}
-
-Tensor Args::remember(const std::string& name, const Json& description) {
-  if (description.is_null()) return {};
-  if (!tensors_.contains(name)) tensors_[name] = load(description);
-  return tensors_[name];
-}
-
-bool Args::has(const std::string& name) const { return !args_.at(name).is_null(); }
-bool Args::is_list(const std::string& name) const { return args_.at(name).is_array(); }
-Tensor Args::operator[](const std::string& name) { return remember(name, args_.at(name)); }
-
-Tensors Args::tensors(const std::string& name) {
-  Tensors list;
-  for (const Json& item : args_.at(name))
-    list.push_back(remember(fmt::format("{}.{}", name, list.size()), item));
-  return list;
-}
-
-std::vector<Tensors> Args::tensor_lists(const std::string& name) {
-  std::vector<Tensors> lists;
-  for (const Json& items : args_.at(name)) {
-    Tensors& list = lists.emplace_back();
-    for (const Json& item : items) list.push_back(item.is_null() ? Tensor() : load(item));
-  }
-  return lists;
-}
-
-Operand Args::operand(const std::string& name) {
-  if (args_.at(name).at("kind") == "tensor") return (*this)[name];
-  return scalar(name);
-}
-
-Scalar Args::scalar(const std::string& name) const {
-  const Json& kind = args_.at(name).at("kind");
-  const Json& value = args_.at(name).at("value");
-  if (kind == "bool") return value.get<bool>();
-  if (kind == "int") return value.get<int64_t>();
-  if (kind == "float") return number_from(value);
-  return std::complex(number_from(value.at(0)), number_from(value.at(1)));
-}
-
-std::optional<Scalar> Args::optional_scalar(const std::string& name) const {
-  return has(name) ? std::optional(scalar(name)) : std::nullopt;
-}
-
-std::optional<int64_t> Args::optional_integer(const std::string& name) const {
-  return has(name) ? std::optional(integer(name)) : std::nullopt;
-}
-
-std::optional<double> Args::optional_number(const std::string& name) const {
-  return has(name) ? std::optional(number(name)) : std::nullopt;
-}
-
-int64_t Args::integer(const std::string& name) const { return args_.at(name); }
-double Args::number(const std::string& name) const { return number_from(args_.at(name)); }
-bool Args::flag(const std::string& name) const { return args_.at(name); }
-std::string Args::text(const std::string& name) const { return args_.at(name); }
-std::vector<int64_t> Args::integers(const std::string& name) const { return args_.at(name); }
-std::vector<double> Args::numbers(const std::string& name) const { return args_.at(name); }
-
-Dims Args::dims_of(const Tensor& x) const {
-  if (!has("dim")) return x.all_dims();
-  return is_list("dim") ? Dims(integers("dim")) : Dims(integer("dim"));
 }
 
 }  // namespace wick::conformance

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <wick/wick.hpp>
 
 #include "case.hpp"
 

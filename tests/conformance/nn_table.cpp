@@ -1,5 +1,5 @@
 // How each activation's, loss's and layer's arguments become a call to Wick.
-#include "case.hpp"
+#include "table.hpp"
 
 namespace wick::conformance {
 

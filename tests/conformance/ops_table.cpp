@@ -1,5 +1,5 @@
 // How each tensor op's arguments become a call to Wick.
-#include "case.hpp"
+#include "table.hpp"
 
 namespace wick::conformance {
 
@@ -150,6 +150,36 @@ void add_shapes(Table& table) {
   table["index_add"] = [](Args& a) {
     return a["input"].index_add(a.integer("dim"), a["index"], a["source"]);
   };
+  table["index"] = [](Args& a) { return a["input"][a["index"]]; };
+  table["clone"] = [](Args& a) { return a["input"].clone(); };
+  table["contiguous"] = [](Args& a) { return a["input"].contiguous(); };
+}
+
+void add_writes(Table& table) {
+  const std::map<std::string, Tensor (Tensor::*)(const Operand&) const> binary = {
+      {"copy_", &Tensor::copy_},
+      {"add_", &Tensor::add_},
+      {"sub_", &Tensor::sub_},
+      {"mul_", &Tensor::mul_},
+      {"div_", &Tensor::div_}};
+  for (const auto& [name, op] : binary) {
+    table[name] = [op = op](Args& a) { return (a["input"].*op)(a.operand("other")); };
+  }
+  table["fill_"] = [](Args& a) { return a["input"].fill_(a.scalar("value")); };
+  table["index_put_"] = [](Args& a) {
+    return a["input"].index_put_(a["index"], a.operand("values"), a.flag("accumulate"));
+  };
+}
+
+// PyTorch draws other numbers from a seed, so these can be timed beside it, but not compared.
+void add_random(Table& table) {
+  table["rand"] = [](Args& a) { return rand(a.integers("size"), dtype_option(a)); };
+  table["randn"] = [](Args& a) { return randn(a.integers("size"), dtype_option(a)); };
+  table["randint"] = [](Args& a) {
+    return randint(a.integer("low"), a.integer("high"), a.integers("size"), dtype_option(a));
+  };
+  table["randperm"] = [](Args& a) { return randperm(a.integer("n"), dtype_option(a)); };
+  table["dropout"] = [](Args& a) { return nn::dropout(a["input"], a.number("p")); };
 }
 
 }  // namespace
@@ -159,6 +189,8 @@ Table ops_table() {
   add_elementwise(table);
   add_reductions(table);
   add_shapes(table);
+  add_writes(table);
+  add_random(table);
   table["matmul"] = [](Args& a) { return matmul(a["input"], a["other"]); };
   table["dot"] = [](Args& a) { return dot(a["input"], a["tensor"]); };
   table["outer"] = [](Args& a) { return outer(a["input"], a["vec2"]); };
@@ -167,6 +199,9 @@ Table ops_table() {
   };
   table["baddbmm"] = [](Args& a) {
     return baddbmm(a["input"], a["batch1"], a["batch2"], {a.scalar("beta"), a.scalar("alpha")});
+  };
+  table["full"] = [](Args& a) {
+    return full(a.integers("size"), a.scalar("fill_value"), dtype_option(a));
   };
   table["arange"] = [](Args& a) {
     return arange(a.scalar("start"), a.scalar("end"), a.scalar("step"), dtype_option(a));

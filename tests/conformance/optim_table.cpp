@@ -1,5 +1,5 @@
 // How each optimizer's and schedule's arguments become a run of Wick's.
-#include "case.hpp"
+#include "table.hpp"
 
 namespace wick::conformance {
 
