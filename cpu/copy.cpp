@@ -1,7 +1,8 @@
 // Copies between layouts of one dtype. Only the size of an element matters, and every bit is kept.
 //
-// The obvious loop, y[j * stride] = x[j * stride], is the last resort. Three common cases move
-// whole vectors instead: rows that are contiguous, one value repeated, and a transpose.
+// The obvious loop, y[j * stride] = x[j * stride], is the last resort. The common cases move
+// whole vectors instead: rows that are contiguous, one value repeated, a transpose, and the few
+// channels of an image, between RGBRGB... and RR...GG...BB...
 #include "kernels.hpp"
 #include "packets.hpp"
 #include "rectangles.hpp"
@@ -10,10 +11,35 @@ namespace wick::cpu {
 
 namespace {
 
+// A transpose with one side too short for a square of vectors. Told that side's length, the
+// compiler shuffles vectors to suit it. Returns false if the copy is not of this kind.
+template <int64_t kChannels, class T>
+bool copy_channels(T* y, const T* x, Block to, Block from, int64_t rows, int64_t columns) {
+  if (to.stride != 1) return false;
+  if (from.stride == kChannels) {
+    for (int64_t i = 0; i < rows; ++i, y += to.row_stride, x += from.row_stride) {
+      for (int64_t j = 0; j < columns; ++j) y[j] = x[j * kChannels];
+    }
+    return true;
+  }
+  if (columns != kChannels || to.row_stride != kChannels || from.row_stride != 1) return false;
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < kChannels; ++j) y[i * kChannels + j] = x[i + j * from.stride];
+  }
+  return true;
+}
+
+// The blocks are passed by value. A store of bytes might change any memory, as far as the compiler
+// knows, and it would read their strides again for each element.
 template <class T>
-void copy_rectangle(const Block& to, const Block& from, int64_t rows, int64_t columns) {
+void copy_rectangle(Block to, Block from, int64_t rows, int64_t columns) {
   T* y = reinterpret_cast<T*>(to.data);
   const T* x = reinterpret_cast<const T*>(from.data);
+  if constexpr (sizeof(T) <= 4) {
+    if (copy_channels<2>(y, x, to, from, rows, columns)) return;
+    if (copy_channels<3>(y, x, to, from, rows, columns)) return;
+    if (copy_channels<4>(y, x, to, from, rows, columns)) return;
+  }
   if constexpr (std::is_floating_point_v<T>) {
     if (to.stride == 1 && from.row_stride == 1 && from.stride > 1) {
       // Filling only a band of rows at once keeps their half-written lines in the cache.

@@ -74,9 +74,10 @@ struct Block {
     return {data + (row * row_stride + column * stride) * size_of(dtype), dtype, stride,
             row_stride};
   }
+  Block transposed() const { return {data, dtype, row_stride, stride}; }
 };
 
-// The buffer's rows follow one another without gaps. T is any compute type.
+// The buffer's rows follow one another without gaps. T is a compute type, uint8_t or int32_t.
 template <class T>
 void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1);
 template <class T>

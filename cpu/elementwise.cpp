@@ -28,7 +28,10 @@ void run_elementwise(const Instruction& instruction) {
   }
 
   const StridedLoop loop(y.shape(), std::span(layouts, views), StridedLoop::Order::memory);
-  for_each_rectangle(loop, work_per_element(program), [&](const Rectangle& part) {
+  // Wide elements take longer to move, and 16-bit ones must be converted.
+  const bool is_costly = size_of(y.dtype) >= 8 || size_of(y.dtype) == 2;
+  const int64_t work = work_per_element(program) + (is_costly ? 1 : 0);
+  for_each_rectangle(loop, work, [&](const Rectangle& part) {
     ScalarBlocks scalars;
     Block blocks[kMaxBlocks];
     int operand = 0;

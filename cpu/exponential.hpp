@@ -1,6 +1,6 @@
-// e^x, in a form that the compiler can vectorise: no table, no call and no branch.
+// e^x, and the functions that are built on it, in a form that vectorises (see series.hpp).
 //
-// A polynomial is only good near 0, so move there. With n the integer nearest to x / ln 2,
+// With n the integer nearest to x / ln 2,
 //
 //   e^x = 2^n e^r,   where r = x - n ln 2 is within ±0.35.
 //
@@ -8,58 +8,88 @@
 // Eigen 3.4's exp has the same idea, but takes twice as long and gives a tiny number for e^-inf.
 #pragma once
 
-#include <array>
-#include <bit>
-#include <cstdint>
-#include <limits>
 #include <numbers>
-#include <type_traits>
+
+#include "series.hpp"
 
 namespace wick::cpu {
 
-// The series 1 + r + r^2 / 2! + ..., by Horner's rule. Terms past kDegree are lost in rounding.
+// x = n ln 2 + r.
 template <class T>
-[[gnu::always_inline]] inline T exponential_near_zero(T r) {
-  constexpr int kDegree = std::is_same_v<T, float> ? 7 : 13;
-  constexpr auto kCoefficients = [] {
-    std::array<T, kDegree + 1> coefficients{1};
-    double factorial = 1;
-    for (int k = 1; k <= kDegree; ++k) {
-      factorial *= k;
-      coefficients[k] = static_cast<T>(1 / factorial);
-    }
-    return coefficients;
-  }();
-  T sum = kCoefficients[kDegree];
-#pragma GCC unroll 16
-  for (int k = kDegree - 1; k >= 0; --k) sum = sum * r + kCoefficients[k];
-  return sum;
-}
+struct Doublings {
+  [[gnu::always_inline]] explicit Doublings(T x) {
+    const T rounded = x * std::numbers::log2e_v<T> + kRounder<T>;
+    n = rounded - kRounder<T>;
+    r = x - n * static_cast<T>(kLn2Head) - n * static_cast<T>(kLn2Tail);
+    exponent = std::bit_cast<Bits<T>>(rounded) << kFractionBits<T>;
+  }
 
+  // y 2^n, if that is a normal number.
+  [[gnu::always_inline]] T scale(T y) const {
+    return std::bit_cast<T>(std::bit_cast<Bits<T>>(y) + exponent);
+  }
+
+  T n;
+  T r;
+  Bits<T> exponent;
+};
+
+// The logarithms of the smallest and the largest normal number.
+template <class T>
+inline constexpr T kLowestLog = kIsFloat32<T> ? -87.33654 : -708.3964185322641;
+template <class T>
+inline constexpr T kHighestLog = kIsFloat32<T> ? 88.72283 : 709.782712893384;
+
+// Subnormal results become 0, since many processors are slow with them. A NaN stays one.
 template <class T>
 [[gnu::always_inline]] inline T exponential(T x) {
-  using Limits = std::numeric_limits<T>;
-  using Bits = std::conditional_t<std::is_same_v<T, float>, std::uint32_t, std::uint64_t>;
-  constexpr int kFractionBits = Limits::digits - 1;
+  const Doublings<T> parts(x);
+  const T y = parts.scale(series<8, 14>(parts.r, [](int k) { return 1 / factorial(k); }));
+  const T overflow = x + kInfinity<T>;
+  return x < kLowestLog<T> ? 0 : (x <= kHighestLog<T> ? y : overflow);
+}
 
-  // Numbers as large as kRounder are 1 apart. So the sum is rounded, and its low bits are n.
-  constexpr T kRounder = T{1.5} * (Bits{1} << kFractionBits);
-  const T rounded = x * std::numbers::log2e_v<T> + kRounder;
-  const T n = rounded - kRounder;
+// Near 0, subtracting 1 from e^x would leave only rounding errors. So sum the series without its
+// first term, p = e^r - 1, and then e^x - 1 = 2^n p + (2^n - 1). That is worked out at half size,
+// because 2^n may overflow where e^x does not.
+template <class T>
+[[gnu::always_inline]] inline T exponential_minus_one(T x) {
+  const Doublings<T> parts(x);
+  const T r = parts.r;
+  const T p = r + r * r * series<7, 13>(r, [](int k) { return 1 / factorial(k + 2); });
+  const T half = parts.scale(0.5);
+  T y = 2 * (half * p + (half - T{0.5}));
+  y = std::fabs(x) < std::numeric_limits<T>::min() * 2 ? x : y;  // halving would lose a bit
+  y = x < -40 ? -1 : y;
+  const T overflow = x + kInfinity<T>;
+  return x <= kHighestLog<T> ? y : overflow;
+}
 
-  // Rounding n ln 2 would spoil r. The head of ln 2 has so few digits that n times it is exact.
-  constexpr T kLn2Head = 0.693145751953125;
-  constexpr T kLn2Tail = 1.42860682030941723212e-6;
-  const T r = x - n * kLn2Head - n * kLn2Tail;
-  const T y = std::bit_cast<T>(std::bit_cast<Bits>(exponential_near_zero(r)) +
-                               (std::bit_cast<Bits>(rounded) << kFractionBits));
+// tanh x = (e^2x - 1) / (e^2x + 1), which rounds to 1 from x = 20 on.
+template <class T>
+[[gnu::always_inline]] inline T hyperbolic_tangent(T x) {
+  const T t = exponential_minus_one(2 * std::fabs(x));
+  const T y = t / (t + 2);
+  return std::copysign(std::fabs(x) > 20 ? 1 : y, x);
+}
 
-  // Past the logarithms of the smallest and largest normal numbers, the exponent has no room for n.
-  // Subnormal results become 0, since many processors are slow with them. A NaN stays one.
-  constexpr T kLowest = std::is_same_v<T, float> ? -87.33654 : -708.3964185322641;
-  constexpr T kHighest = std::is_same_v<T, float> ? 88.72283 : 709.782712893384;
-  const T overflow = x + Limits::infinity();
-  return x < kLowest ? 0 : (x <= kHighest ? y : overflow);
+// Below 1, Taylor's series of erf x = 2/√π (x - x^3 / 3 + x^5 / (5 · 2!) - ...). Above that,
+// erf x = 1 - e^(-x^2) g(x), where g falls gently, about as 1 / x does, and is nearly a straight
+// line in t = (x - 3) / (x + 3). kTail is mpmath's `chebyfit` of g for 1 <= x <= 6, good to 1e-17.
+[[gnu::always_inline]] inline double error_function(double x) {
+  constexpr std::array kTail = {
+      0.17900115118138996,    -0.32623356004303716,  0.24560380171233195,   -0.15011593650078744,
+      0.07166583719774874,    -0.024392499318273194, 0.004269136347508256,  0.0007077464443901538,
+      -0.0005970623517093284, 4.525472635483354e-05, 6.406182073530546e-05, -1.284889451252353e-05,
+      -8.008021319412685e-06, 2.023603179641757e-06, 1.2801900862962662e-06};
+  const double size = std::fabs(x);
+  const double near =
+      size * series<0, 18>(x * x, [](int k) {
+        return 2 * std::numbers::inv_sqrtpi * alternating(k) / (factorial(k) * (2 * k + 1));
+      });
+  const double far = 1 - exponential(-x * x) * polynomial((size - 3) / (size + 3), kTail);
+  const double y = size < 1 ? near : far;
+  return std::copysign(size > 6 ? 1 : y, x);
 }
 
 }  // namespace wick::cpu

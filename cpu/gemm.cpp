@@ -25,8 +25,6 @@ namespace wick::cpu {
 
 namespace {
 
-namespace simd = Eigen::internal;
-
 #if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
 constexpr int kTileVectors = 4;  // of 32 registers
 #else

@@ -1,8 +1,11 @@
 // The matmul instruction: batches, threads and the epilogue, around the products of gemm.hpp.
 //
 // The result is cut into pieces, and each piece is one thread's from start to end. No sum is
-// ever split between threads, so they never wait for each other.
+// split between threads, so they never wait for each other. The exception is a dot product, whose
+// result is one sum.
+#include <Eigen/Core>
 #include <numeric>
+#include <vector>
 
 #include "gemm.hpp"
 #include "kernels.hpp"
@@ -54,6 +57,24 @@ void convert(const View& to, const View& from) {
                    .compute = compute_type(from.dtype)});
 }
 
+// Each part of the sum has a fixed length, so the number of threads changes no bit.
+template <class T>
+T dot(const Block& a, const Block& b, int64_t length) {
+  constexpr int64_t kPart = 16 * kStretch;
+  std::vector<double> totals(ceil_div(length, kPart));
+  parallel_for(std::ssize(totals), kPart, [&](int64_t begin, int64_t end) {
+    T left[kStretch];
+    T right[kStretch];
+    for (int64_t start = begin * kPart; start < std::min(end * kPart, length); start += kStretch) {
+      const int64_t count = std::min(kStretch, length - start);
+      using Vector = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>>;
+      totals[start / kPart] += Vector(fetch(left, a.at(0, start), count), count)
+                                   .dot(Vector(fetch(right, b.at(0, start), count), count));
+    }
+  });
+  return static_cast<T>(std::accumulate(totals.begin(), totals.end(), 0.0));
+}
+
 // a, b and c are of the compute type T. The epilogue, if there is one, reads c.
 template <class T>
 class Multiplier {
@@ -75,7 +96,7 @@ class Multiplier {
         instruction_.program != nullptr ? work_per_element(*instruction_.program) : 1;
     const int64_t work = matrices * (m_ * n_ * (k_ + 16 * epilogue) / 16 + m_ * k_ + k_ * n_);
     const int64_t threads = kHasBlas ? 1 : threads_for(work);  // a BLAS has threads of its own
-    if (threads == 1) {
+    if (threads == 1 || matrices * m_ * n_ == 1) {
       for (int64_t i = 0; i < matrices; ++i) multiply(i, {0, 0, m_, n_});
       return;
     }
@@ -123,6 +144,13 @@ class Multiplier {
       run_epilogue(index, {piece.first_row + row, piece.first_column + column, rows, columns});
     };
 
+    if constexpr (scalar::kIsFloat<T>) {
+      if (m_ * n_ == 1 && k_ > 1024) {
+        const Block column = matrix_of(b_, batch_, index).transposed();
+        product.c(0, 0) = dot<T>(matrix_of(a_, batch_, index), column, k_);
+        return finished(0, 0, 1, 1);
+      }
+    }
     if constexpr (scalar::kIsFloat<T> && !kHasBlas) {
       const bool is_long_vector = (m_ == 1 && k_ * n_ > 1024) || (n_ == 1 && k_ * m_ > 1024);
       if (k_ > 0 && !is_long_vector) return blocked_product(product, std::cref(finished));
@@ -166,6 +194,13 @@ void run_matmul(const Instruction& instruction) {
   const View& a = instruction.input(0);
   const View& b = instruction.input(1);
   const View& y = instruction.output();
+  // A column times a row has nothing to sum, and is a broadcast multiplication.
+  if (a.shape().back() == 1 && instruction.program == nullptr) {
+    return run_elementwise({.outputs = instruction.outputs,
+                            .inputs = instruction.inputs,
+                            .program = &Program::cached<2>([](Expr p, Expr q) { return p * q; }),
+                            .compute = compute_type(y.dtype)});
+  }
   with_compute_type(y.dtype, [&]<class T>(T) {
     constexpr DType kCompute = dtype_for<T>();
     if (y.dtype == kCompute) return Multiplier<T>(instruction, a, b, y).run();

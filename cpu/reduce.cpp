@@ -65,8 +65,8 @@ class Reducer {
   static constexpr auto combine = []<class U>(U a, U b) {
     if constexpr (kOp == Opcode::sum) return scalar::add(a, b);
     if constexpr (kOp == Opcode::prod) return scalar::mul(a, b);
-    if constexpr (kOp == Opcode::max) return scalar::maximum(a, b);
-    if constexpr (kOp == Opcode::min) return scalar::minimum(a, b);
+    if constexpr (kOp == Opcode::max) return extreme<true>(a, b);
+    if constexpr (kOp == Opcode::min) return extreme<false>(a, b);
   };
 
   static T neutral() {
@@ -146,6 +146,10 @@ class Reducer {
   // The same idea as fold.hpp, for any type and operation, with the compiler to vectorise it.
   static T subtotal(const T* x, int64_t count) {
     if constexpr (kOp == Opcode::sum && scalar::kIsFloat<T>) return sum_of(x, count);
+    if constexpr (kOp == Opcode::prod && scalar::kIsFloat<T>) return product_of(x, count);
+    if constexpr ((kOp == Opcode::max || kOp == Opcode::min) && scalar::kIsFloat<T>) {
+      return extreme_of < kOp == Opcode::max > (x, count);
+    }
     constexpr int kLanes = 16;
     T lanes[kLanes];
     std::fill_n(lanes, kLanes, neutral());
@@ -167,8 +171,10 @@ class Reducer {
       const int64_t end = std::min(first + kShortRun, rows);
       int64_t row = first;
       // Four rows at a time, where they can be read in place, is a quarter of the trips to
-      // `subtotals`.
-      for (; block.dtype == dtype_for<T>() && block.stride == 1 && row + 4 <= end; row += 4) {
+      // `subtotals`. GCC would turn the nested choices of a maximum into branches.
+      constexpr bool kTakesFour = kOp == Opcode::sum || kOp == Opcode::prod;
+      const bool is_in_place = block.dtype == dtype_for<T>() && block.stride == 1;
+      for (; kTakesFour && is_in_place && row + 4 <= end; row += 4) {
         const T* x = reinterpret_cast<const T*>(block.at(row, 0).data);
         const int64_t next = block.row_stride;
 #pragma omp simd

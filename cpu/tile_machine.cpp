@@ -6,9 +6,11 @@
 //   an input that is contiguous and of the compute type    is read where it lies
 //   an output like that                                    is written by its last step
 //   a value that is the same along a row, as a scalar is   takes one group of lanes, not a tile
+//   a conversion                                           loads straight into its output
 #include "tile_machine.hpp"
 
 #include "lanes.hpp"
+#include "narrow_step.hpp"
 #include "parallel.hpp"
 #include "scratch.hpp"
 
@@ -46,18 +48,27 @@ template <ScalarOp kOp, class T>
     const T* first = a.row(row);
     const T* second = b.row(row);
     const T* third = c.row(row);
-    for (const T* end = out + columns; out < end; out += kLanes) {
+    for (const T* end = out + columns; out < end; out += kLanesOf<T>) {
       apply_lanes<kOp>(out, first, second, third);
-      first += kLanes & a.mask;
-      second += kLanes & b.mask;
-      third += kLanes & c.mask;
+      first += kLanesOf<T> & a.mask;
+      second += kLanesOf<T> & b.mask;
+      third += kLanesOf<T> & c.mask;
     }
   }
 }
 
+// These give 0, 1 or one of their arguments, so a type that holds the arguments holds the result.
+constexpr bool only_chooses(ScalarOp op) {
+  using enum ScalarOp;
+  return op == eq || op == ne || op == lt || op == le || op == where || op == maximum ||
+         op == minimum;
+}
+
 template <ScalarOp kOp, class T>
 constexpr StepKernel<T> kernel_if_defined() {
-  if constexpr (info(kOp).accepts(kind_of(dtype_for<T>()))) {
+  constexpr bool kIsNarrow = std::is_integral_v<T> && sizeof(T) < 8;
+  if constexpr (kIsNarrow ? only_chooses(kOp) || wraps(kOp)
+                          : info(kOp).accepts(kind_of(dtype_for<T>()))) {
     return run_step<kOp, T>;
   } else {
     return nullptr;
@@ -98,6 +109,11 @@ class TileMachine {
   }
 
   void run(int64_t rows, int64_t columns) {
+    const bool is_dense = rows == 1 || outputs_[0].row_stride == columns;
+    if (program_.is_identity() && is_direct(outputs_[0]) && is_dense && !has_transposed()) {
+      return load(reinterpret_cast<T*>(outputs_[0].data), inputs_[0], columns, rows);
+    }
+
     // Only a long row under a long program repays `prefetch_share`.
     const bool is_long =
         columns >= 16 * kTile && steps_.size() >= static_cast<size_t>(program_.inputs()) + 4;
@@ -117,6 +133,7 @@ class TileMachine {
 
  private:
   static constexpr int64_t kTile = kTileBytes / sizeof(T);
+  static constexpr int64_t kLanes = kLanesOf<T>;
 
   static bool is_uniform(const Block& block) { return block.stride == 0 && block.row_stride == 0; }
   static bool is_direct(const Block& block) {
@@ -242,12 +259,51 @@ class TileMachine {
   const Block* destinations_[Program::kMaxSteps];  // the output that a step writes straight to
 };
 
+// Integers are defined to be worked on as int64, but a vector holds eight times as many bytes as
+// it does of those. The narrower type T gives the same results if it holds all the operands, and
+// the program either only chooses among them, or wraps and has its results cut to T's size anyway.
+template <class T>
+bool can_run_narrow(const Program& program, const Block* blocks) {
+  const auto holds = [](auto value) {
+    return value >= std::numeric_limits<T>::min() && value <= std::numeric_limits<T>::max();
+  };
+  const std::span outputs(blocks, program.outputs().size());
+  for (const Block& input : std::span(blocks + outputs.size(), program.inputs())) {
+    if (input.dtype <= dtype_of<T>()) continue;  // each dtype before uint8 or int32 fits in it
+    if (input.stride != 0 || input.row_stride != 0 || input.dtype != DType::int64) return false;
+    if (!holds(*reinterpret_cast<const int64_t*>(input.data))) return false;
+  }
+  bool chooses = true;
+  bool is_cut = std::ranges::all_of(outputs, [](const Block& output) {
+    return kind_of(output.dtype) == Kind::integer && size_of(output.dtype) <= int64_t{sizeof(T)};
+  });
+  for (const Step& step : program.steps().subspan(program.inputs())) {
+    if (step.op == ScalarOp::constant && holds(step.constant)) continue;
+    chooses = chooses && only_chooses(step.op);
+    is_cut = is_cut && wraps(step.op);
+  }
+  return chooses || is_cut;
+}
+
 }  // namespace
 
 void run_program(const Program& program, DType compute, const Block* blocks, int64_t rows,
                  int64_t columns) {
-  with_compute_type(compute,
-                    [&]<class T>(T) { TileMachine<T>(program, blocks).run(rows, columns); });
+  Block rest[kMaxBlocks];
+  if (const int64_t done = run_narrow_step(program, compute, blocks, rows, columns); done > 0) {
+    if (done == columns) return;
+    std::transform(blocks, blocks + 1 + program.inputs(), rest,
+                   [done](const Block& block) { return block.at(0, done); });
+    blocks = rest;
+    columns -= done;
+  }
+
+  const auto run = [&]<class T>(T) { TileMachine<T>(program, blocks).run(rows, columns); };
+  if (compute == DType::int64) {
+    if (can_run_narrow<std::uint8_t>(program, blocks)) return run(std::uint8_t{});
+    if (can_run_narrow<std::int32_t>(program, blocks)) return run(std::int32_t{});
+  }
+  with_compute_type(compute, run);
 }
 
 }  // namespace wick::cpu

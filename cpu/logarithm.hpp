@@ -1,0 +1,68 @@
+// ln x, and the functions that are built on it, in a form that vectorises (see series.hpp).
+//
+// The bits of x give x = 2^n m, with m between √½ and √2. Then ln x = n ln 2 + ln m, and
+//
+//   ln m = 2 (s + s^3 / 3 + s^5 / 5 + ...),   where s = (m - 1) / (m + 1) is within ±0.18.
+#pragma once
+
+#include <numbers>
+
+#include "exponential.hpp"
+
+namespace wick::cpu {
+
+// For a positive, finite and normal x, ln(x 2^shift).
+template <class T>
+[[gnu::always_inline]] inline T logarithm_of_normal(T x, T shift = 0) {
+  // Taking off the bits of √½ leaves n in the exponent's place. Adding those of 1 puts back the
+  // exponent's bias, and keeps the sum positive.
+  constexpr auto kOne = std::bit_cast<Bits<T>>(T{1});
+  constexpr auto kLeast = std::bit_cast<Bits<T>>(std::numbers::sqrt2_v<T> / 2);
+  constexpr Bits<T> kFraction = (Bits<T>{1} << kFractionBits<T>)-1;
+  constexpr T kBias = kOne >> kFractionBits<T>;
+  const Bits<T> bits = std::bit_cast<Bits<T>>(x) + (kOne - kLeast);
+  const T n = std::bit_cast<T>(std::bit_cast<Bits<T>>(kRounder<T>) + (bits >> kFractionBits<T>)) -
+              (kRounder<T> + kBias) + shift;
+  const T f = std::bit_cast<T>((bits & kFraction) + kLeast) - 1;
+
+  // f = m - 1 is exact and s is not. Since 2s = f - s f, the sum can lead with f, and the rounding
+  // of s then touches only the small terms.
+  const T s = f / (f + 2);
+  const T rest = s * s * series<4, 10>(s * s, [](int k) { return 2.0 / (2 * k + 3); });
+  const T small = n * static_cast<T>(kLn2Tail) - s * (f - rest);
+  return n * static_cast<T>(kLn2Head) + (f + small);
+}
+
+// A subnormal number has no exponent to read, so it is scaled up first.
+template <class T>
+[[gnu::always_inline]] inline T logarithm(T x) {
+  const bool is_tiny = x < std::numeric_limits<T>::min();
+  T y = logarithm_of_normal(x * (is_tiny ? T{0x1p64} : T{1}), is_tiny ? T{-64} : T{0});
+  y = x < kInfinity<T> ? y : x;
+  y = x == 0 ? -kInfinity<T> : y;
+  return x < 0 ? kNan<T> : y;
+}
+
+// u = 1 + x loses the low digits of x. What it lost is x - (u - 1), and the logarithm's slope of
+// 1 / u says how much that would have added.
+template <class T>
+[[gnu::always_inline]] inline T logarithm_of_one_plus(T x) {
+  const T u = 1 + x;
+  T y = logarithm_of_normal(u) + (x - (u - 1)) / u;
+  y = (u < kInfinity<T>)&(u != 1) ? y : x;
+  y = u == 0 ? -kInfinity<T> : y;
+  return u < 0 ? kNan<T> : y;
+}
+
+// a^b = e^(b ln a). The exponential would magnify a float logarithm's rounding up to 88 times, so
+// this works in double. A negative base needs a whole exponent, and an odd one keeps its sign.
+// It gives NaN for 0^0 and the like, which the caller must settle.
+[[gnu::always_inline]] inline float power(float a, float b) {
+  const auto size = static_cast<float>(exponential(b * logarithm<double>(std::fabs(a))));
+  const bool is_whole = std::floor(b) == b;
+  const bool is_even = std::floor(b / 2) == b / 2;
+  const float y = is_whole & !is_even ? std::copysign(size, a) : size;
+  return (a < 0) & !is_whole ? kNan<float> : y;
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,50 @@
+// sin x and cos x, in a form that vectorises (see series.hpp).
+//
+// With n the integer nearest to x / (π/2), x = n π/2 + r, where r is within ±0.79. Each quarter
+// turn makes the cosine the sine, and the sine minus the cosine:
+//
+//   n mod 4    0        1        2         3
+//   sin x      sin r    cos r    -sin r    -cos r
+//
+// The catch is r. Near a multiple of π/2 nearly all the digits of x cancel, so π/2 is needed to far
+// more digits than x has. Here it has enough for |x| up to 100,000.
+#pragma once
+
+#include <numbers>
+
+#include "series.hpp"
+
+namespace wick::cpu {
+
+// sin(x + quarter_turns π/2), so 1 gives the cosine. For |x| over 100,000 it gives NaN,
+// which the caller must settle.
+template <class T>
+[[gnu::always_inline]] inline T sine(T x, Bits<T> quarter_turns) {
+  // π/2 in three parts. The first two have 33 bits each, so their products with n are exact.
+  constexpr double kFirst = 1.57079632673412561417;
+  constexpr double kSecond = 6.07710050630396597660e-11;
+  constexpr double kThird = 2.02226624879595063154e-21;
+  const T rounded = x * (2 * std::numbers::inv_pi_v<T>)+kRounder<T>;
+  const double n = rounded - kRounder<T>;
+  const double rough = x - n * kFirst;
+  const auto r = static_cast<T>(rough - n * kSecond);
+
+  const T z = r * r;
+  T sin_rest =
+      r * z * series<4, 8>(z, [](int k) { return -alternating(k) / factorial(2 * k + 3); });
+  T cos_rest = z * series<5, 8>(z, [](int k) { return -alternating(k) / factorial(2 * k + 2); });
+  if constexpr (!kIsFloat32<T>) {  // what r left out, times each function's slope
+    const double left_out = (rough - r) - n * kSecond - n * kThird;
+    sin_rest += left_out * (1 + cos_rest);
+    cos_rest -= left_out * (r + sin_rest);
+  }
+  const T sin_r = x == 0 ? x : r + sin_rest;  // sin -0 is -0
+  const T cos_r = 1 + cos_rest;
+
+  const Bits<T> turns = std::bit_cast<Bits<T>>(rounded) + quarter_turns;
+  const T size = (turns & 1) == 0 ? sin_r : cos_r;
+  const T y = (turns & 2) == 0 ? size : -size;
+  return std::fabs(x) <= T{1e5} ? y : kNan<T>;
+}
+
+}  // namespace wick::cpu
