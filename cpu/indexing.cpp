@@ -22,12 +22,16 @@ int64_t index_at(const Block& block, int64_t column) {
   return reinterpret_cast<const int64_t*>(block.data)[column * block.stride];
 }
 
+// 0 <= i < length in one comparison: as an unsigned number, a negative one is huge.
+bool is_within(int64_t i, int64_t length) {
+  return static_cast<uint64_t>(i) < static_cast<uint64_t>(length);
+}
+
 template <class T>
-void gather_row(const Block& to, const Block& from, const Block& index, int64_t columns,
-                int64_t length, int64_t jump) {
+void gather_row(Block to, Block from, Block index, int64_t columns, int64_t length, int64_t jump) {
   T* y = reinterpret_cast<T*>(to.data);
   const T* x = reinterpret_cast<const T*>(from.data);
-  const auto is_valid = [length](int64_t i) { return i >= 0 && i < length; };
+  const auto is_valid = [length](int64_t i) { return is_within(i, length); };
   if (index.stride == 0 && to.stride == 1 && from.stride == 1 && is_valid(index_at(index, 0))) {
     std::memcpy(y, x + index_at(index, 0) * jump, columns * sizeof(T));
     return;
@@ -38,27 +42,34 @@ void gather_row(const Block& to, const Block& from, const Block& index, int64_t 
   }
 }
 
-// Settles the scatter for `width` neighbouring rows that share one index. In each block a
-// "column" is one of those rows, and a "row" is a position along the indexed dimension.
+// Settles one target of a sorted scatter, for `width` neighbouring rows that share one index:
+// y = or += source[order[begin]], ..., source[order[end - 1]]. A "column" of y and of the source is
+// one of those rows, and a "row" of the source is a position along the indexed dimension.
 template <class T>
-void scatter_rows(bool adds, const Block& y, const Block& source, const Block& index,
-                  const Block& order, int64_t width, int64_t count, int64_t length) {
-  T totals[kStretch];
+void settle(bool adds, const Block& y, const Block& source, const Block& order, int64_t begin,
+            int64_t end, int64_t width, int64_t count) {
   T buffer[kStretch];
-  for (int64_t i = 0; i < count;) {
-    const int64_t target = index_at(index, i);
-    const bool is_valid = target >= 0 && target < length;
-    if (is_valid) load(totals, y.at(target, 0), width);
-    for (; i < count && index_at(index, i) == target; ++i) {
-      const int64_t from = index_at(order, i);
-      if (!is_valid || from < 0 || from >= count) continue;
-      const T* values = fetch(buffer, source.at(from, 0), width);
-      for (int64_t j = 0; j < width; ++j) {
-        totals[j] = adds ? scalar::add(totals[j], values[j]) : values[j];
-      }
-    }
-    if (is_valid) store(y.at(target, 0), totals, width);
+  if (!adds || end - begin == 1) {  // one sum is rounded once, and needs no wider type
+    const int64_t from = index_at(order, end - 1);
+    if (!is_within(from, count)) return;
+    const T* values = fetch(buffer, source.at(from, 0), width);
+    if (!adds) return store(y, values, width);
+    T sums[kStretch];
+    const T* old = fetch(sums, y, width);
+    for (int64_t j = 0; j < width; ++j) sums[j] = scalar::add(old[j], values[j]);
+    return store(y, sums, width);
   }
+  Wide<T> totals[kStretch];
+  load(totals, y, width);
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t from = index_at(order, i);
+    if (!is_within(from, count)) continue;
+    const T* values = fetch(buffer, source.at(from, 0), width);
+    for (int64_t j = 0; j < width; ++j) {
+      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+    }
+  }
+  store(y, totals, width);
 }
 
 }  // namespace
@@ -91,29 +102,38 @@ void run_scatter(const Instruction& instruction) {
   const StridedLoop rows(rows_of_y.shape, {&y.layout, &source.layout, &index.layout, &order.layout},
                          StridedLoop::Order::memory);
   const int64_t count = source.shape().back();
-  // A strip of rows is settled together if they share their index and order, or else row by row.
-  const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? kStretch : 1;
-  const int64_t strips_per_row = ceil_div(rows.row_length(), width);
-  const int64_t strips = rows.rows() * strips_per_row;
+  const bool adds = instruction.opcode == Opcode::scatter_add;
+  // Neighbouring rows are settled together if they share their index and order.
+  const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? rows.row_length() : 1;
+  const int64_t strips_per_row = rows.row_length() / width;
 
-  with_compute_type(y.dtype, [&]<class T>(T) {
-    parallel_for(strips, 4 * source.layout.numel() / strips, [&](int64_t begin, int64_t end) {
-      for (int64_t strip = begin; strip < end; ++strip) {
-        const int64_t column = strip % strips_per_row * width;
-        const Rectangle part{strip / strips_per_row, column, 1,
-                             std::min(width, rows.row_length() - column)};
-        const auto across = [&](const View& view, int operand) {
-          Block block = block_of(view, rows, operand, part);
-          block.row_stride = view.layout.strides.back();
-          return block;
-        };
-        const auto along = [&](const View& view, int operand) {
-          return Block{block_of(view, rows, operand, part).data, view.dtype,
-                       view.layout.strides.back()};
-        };
-        scatter_rows<Wide<T>>(instruction.opcode == Opcode::scatter_add, across(y, 0),
-                              across(source, 1), along(index, 2), along(order, 3), part.columns,
-                              count, y.shape().back());
+  // Of the positions begin..end in one strip, settles the runs of equal indices that start there.
+  const auto settle_runs = [&]<class T>(T, int64_t strip, int64_t begin, int64_t end) {
+    const Rectangle part{strip / strips_per_row, strip % strips_per_row, 1, width};
+    const Block to = strip_of(y, rows, 0, part);
+    const Block from = strip_of(source, rows, 1, part);
+    const Block targets = strip_of(index, rows, 2, part).transposed();
+    const Block turns = strip_of(order, rows, 3, part).transposed();
+    const auto run_goes_on = [&](int64_t i) {
+      return i > 0 && i < count && index_at(targets, i) == index_at(targets, i - 1);
+    };
+    while (begin < end && run_goes_on(begin)) ++begin;
+    while (begin < end) {
+      int64_t next = begin + 1;
+      while (run_goes_on(next)) ++next;
+      const int64_t target = index_at(targets, begin);
+      for (int64_t j = 0; j < width && is_within(target, y.shape().back()); j += kStretch) {
+        settle<T>(adds, to.at(target, j), from.at(0, j), turns, begin, next,
+                  std::min(kStretch, width - j), count);
+      }
+      begin = next;
+    }
+  };
+  with_compute_type(y.dtype, [&](auto type) {
+    parallel_for(source.layout.numel() / width, 2 * width + 16, [&](int64_t begin, int64_t end) {
+      for (int64_t strip = begin / count; strip * count < end; ++strip) {
+        settle_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
+                    std::min(end - strip * count, count));
       }
     });
   });

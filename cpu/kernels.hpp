@@ -11,8 +11,8 @@ void run_copy(const View& to, const View& from);                    // copy.cpp
 void run_fill(const View& to, const Scalar& value, DType compute);  //
 void run_reduction(const Instruction& instruction);                 // reduce.cpp
 void run_arg_extreme(const Instruction& instruction);               // rows.cpp
-void run_sort(const Instruction& instruction);                      //
 void run_cumsum(const Instruction& instruction);                    //
+void run_sort(const Instruction& instruction);                      // sort.cpp
 void run_gather(const Instruction& instruction);                    // indexing.cpp
 void run_scatter(const Instruction& instruction);                   //
 void run_check(const Instruction& instruction);                     //

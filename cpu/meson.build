@@ -23,8 +23,8 @@ kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_nd
 parts += static_library('wick-cpu',
   'backend.cpp', 'copy.cpp', 'eigen_product.cpp', 'elements.cpp', 'elementwise.cpp', 'fused.cpp',
   'gemm.cpp', 'generate.cpp', 'indexing.cpp', 'matmul.cpp', 'memory.cpp', 'narrow_step.cpp',
-  'parallel.cpp', 'processor.cpp', 'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'thread_count.cpp',
-  'tile_machine.cpp',
+  'parallel.cpp', 'processor.cpp', 'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'sort.cpp',
+  'thread_count.cpp', 'tile_machine.cpp',
   cpp_args: kernel_args, override_options: kernel_options,
   dependencies: [core_dep, eigen, threads])
 cpu_dep = declare_dependency(include_directories: '.', dependencies: core_dep)  # for the tests

@@ -32,6 +32,49 @@ inline Block row_of(const View& view, const StridedLoop& rows, int operand, int6
           view.layout.strides.back()};
 }
 
+// For x.cumsum(0) on a matrix, the "rows" of the op are the matrix's columns. Walking down one
+// would use a single element of each cache line, and leave nothing to vectorise. So such an op
+// takes a *strip* of neighbouring rows at once, and steps along them all together:
+//
+//   for each position i along the rows:   for each row j of the strip:   total[j] += x[i][j]
+//
+// This loop finds the start of each row, as loop_over_rows does, with neighbours in the first
+// layout's memory innermost.
+inline StridedLoop loop_over_strips(std::initializer_list<const Layout*> layouts) {
+  Dims shape = (*layouts.begin())->shape;
+  shape[shape.size() - 1] = 1;
+  return {shape, layouts, StridedLoop::Order::memory};
+}
+
+// Whether that loop's first operand, x, is better walked in strips.
+inline bool lies_in_strips(const View& x, const StridedLoop& rows) {
+  return rows.row_length() >= 8 && std::abs(rows.step(0)) < std::abs(x.layout.strides.back());
+}
+
+// A strip as a block, in which at(i, j) is position i along the strip's row j.
+inline Block strip_of(const View& view, const StridedLoop& rows, int operand,
+                      const Rectangle& strip) {
+  Block block = block_of(view, rows, operand, strip);
+  block.row_stride = view.layout.strides.back();
+  return block;
+}
+
+// Calls body(strip) on strips of up to `width` rows. Threads part at whole cache lines.
+template <class Body>
+void for_each_strip(const StridedLoop& rows, int64_t width, int64_t work_per_row,
+                    const Body& body) {
+  const int64_t unit = std::min<int64_t>({width, 16, rows.row_length()});
+  const int64_t units = ceil_div(rows.row_length(), unit);
+  parallel_for(rows.rows() * units, unit * work_per_row, [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t column = begin % units * unit;
+      const int64_t taken = std::min({end - begin, units - begin % units, width / unit});
+      body(Rectangle{begin / units, column, 1, std::min(taken * unit, rows.row_length() - column)});
+      begin += taken;
+    }
+  });
+}
+
 template <class Body>
 void for_each_rectangle(const StridedLoop& loop, int64_t work_per_element, const Body& body) {
   const int64_t rows = loop.rows();

@@ -1,88 +1,147 @@
-// Searching, sorting and running sums. Each row is one thread's work, in the obvious way.
-#include <vector>
-
+// Searching and running sums, along rows, or across strips of them (rectangles.hpp).
+#include "fold.hpp"
 #include "kernels.hpp"
 #include "rectangles.hpp"
 
 namespace wick::cpu {
 
-void run_arg_extreme(const Instruction& instruction) {
-  const View& y = instruction.output();
-  const View& x = instruction.input();
-  const bool largest = instruction.opcode == Opcode::argmax;
-  const StridedLoop rows = loop_over_rows({&y.layout, &x.layout});
+namespace {
+
+// scalar::displaces, without its branches.
+template <bool kLargest, class T>
+[[gnu::always_inline]] inline bool displaces(T candidate, T best) {
+  return !(kLargest ? candidate <= best : candidate >= best) & (best == best);
+}
+
+// Where `value` first occurs. It must, and if it is a NaN then any NaN will do.
+template <class T>
+int64_t place_of(T value, const T* x, int64_t count) {
+  if (value != value) return std::find_if(x, x + count, [](T v) { return v != v; }) - x;
+  int64_t i = 0;
+  if constexpr (scalar::kIsFloat<T>) {
+    const Packet<T> wanted = simd::pset1<Packet<T>>(value);
+    for (; i + kPacketSize<T> <= count; i += kPacketSize<T>) {
+      if (any_lane<T>(simd::pcmp_eq(simd::ploadu<Packet<T>>(x + i), wanted))) break;
+    }
+  }
+  return std::find(x + i, x + count, value) - x;
+}
+
+// The obvious loop carries the best value and its place from each element to the next, which
+// allows no vectors. A fold finds a stretch's best value with them. Only the stretch that wins is
+// then searched for the place.
+template <bool kLargest, class T>
+int64_t search_row(const Block& row, int64_t length) {
+  T best{};
+  int64_t winner = 0;
+  for_each_stretch<T>(row, length, [&](const T* x, int64_t count, int64_t start) {
+    const T candidate = extreme_of<kLargest>(x, count);
+    if (start > 0 && !displaces<kLargest>(candidate, best)) return;
+    best = candidate;
+    winner = start;
+  });
+  T buffer[kStretch];
+  const int64_t count = std::min(kStretch, length - winner);
+  return winner + place_of(best, fetch(buffer, row.at(0, winner), count), count);
+}
+
+// The places are as wide as the values, so that one comparison can choose both.
+template <bool kLargest, class T>
+void search_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
+  using Place = std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t>;
+  T best[kStretch];
+  T buffer[kStretch];
+  Place places[kStretch];
+  load(best, x, width);
+  std::fill_n(places, width, 0);
+  for (Place i = 1; i < length; ++i) {
+    const T* values = fetch(buffer, x.at(i, 0), width);
+#pragma omp simd
+    for (int64_t j = 0; j < width; ++j) {
+      const Place wins = displaces<kLargest>(values[j], best[j]) ? i : 0;
+      places[j] = std::max(places[j], wins);
+      best[j] = extreme<kLargest>(best[j], values[j]);
+    }
+  }
+  store(y, places, width);
+}
+
+template <bool kLargest, class T>
+void search(const View& y, const View& x) {
+  const StridedLoop rows = loop_over_strips({&x.layout, &y.layout});
   const int64_t length = x.shape().back();
-  with_real_type(x.dtype, [&]<class T>(T) {
-    parallel_for(rows.numel, 4 * length, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        T best{};
-        int64_t place = -1;
-        const auto search = [&](const T* values, int64_t count, int64_t start) {
-          for (int64_t i = 0; i < count; ++i) {
-            if (place >= 0 && !scalar::displaces(values[i], best, largest)) continue;
-            best = values[i];
-            place = start + i;
-          }
-        };
-        for_each_stretch<T>(row_of(x, rows, 1, row), length, search);
-        store(row_of(y, rows, 0, row), &place, 1);
-      }
+  // Short rows, such as a classifier's scores, are too short for a fold.
+  const bool are_short = length < 16 && rows.row_length() >= 8;
+  if ((are_short || lies_in_strips(x, rows)) && std::in_range<std::int32_t>(length)) {
+    return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+      search_strip<kLargest, T>(strip_of(y, rows, 1, strip), strip_of(x, rows, 0, strip),
+                                strip.columns, length);
     });
+  }
+  parallel_for(rows.numel, 2 * length, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t place = search_row<kLargest, T>(row_of(x, rows, 0, row), length);
+      store(row_of(y, rows, 1, row), &place, 1);
+    }
   });
 }
 
-void run_sort(const Instruction& instruction) {
-  const View& sorted = instruction.output(0);
-  const View& indices = instruction.output(1);
+template <class T>
+void add_up_row(const Block& y, const Block& x, int64_t length) {
+  const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
+  T buffer[kStretch];
+  Wide<T> so_far{};
+  for_each_stretch<T>(x, length, [&](const T* values, int64_t count, int64_t start) {
+    T* sums = writes_in_place ? reinterpret_cast<T*>(y.data) + start : buffer;
+    Wide<T> total = so_far;  // a local, which can stay in a register
+    for (int64_t i = 0; i < count; ++i) {
+      total = scalar::add(total, scalar::convert<Wide<T>>(values[i]));
+      sums[i] = scalar::convert<T>(total);
+    }
+    so_far = total;
+    if (!writes_in_place) store(y.at(0, start), sums, count);
+  });
+}
+
+template <class T>
+void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
+  T buffer[kStretch];
+  Wide<T> totals[kStretch];
+  std::fill_n(totals, width, Wide<T>{});
+  for (int64_t i = 0; i < length; ++i) {
+    const T* values = fetch(buffer, x.at(i, 0), width);
+    for (int64_t j = 0; j < width; ++j) {
+      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+    }
+    store(y.at(i, 0), totals, width);
+  }
+}
+
+}  // namespace
+
+void run_arg_extreme(const Instruction& instruction) {
+  const View& y = instruction.output();
   const View& x = instruction.input();
-  const bool descending = instruction.opcode == Opcode::sort_descending;
-  const StridedLoop rows = loop_over_rows({&sorted.layout, &indices.layout, &x.layout});
-  const int64_t length = x.shape().back();
   with_real_type(x.dtype, [&]<class T>(T) {
-    struct Item {
-      T value;
-      int64_t place;
-    };
-    const auto goes_first = [descending](const Item& a, const Item& b) {
-      return descending ? scalar::sorts_before(b.value, a.value)
-                        : scalar::sorts_before(a.value, b.value);
-    };
-    parallel_for(rows.numel, 64 * length, [&](int64_t begin, int64_t end) {
-      std::vector<T> values(length);
-      std::vector<Item> items(length);
-      for (int64_t row = begin; row < end; ++row) {
-        load(values.data(), row_of(x, rows, 2, row), length);
-        for (int64_t i = 0; i < length; ++i) items[i] = {values[i], i};
-        if (!std::is_sorted(items.begin(), items.end(), goes_first)) {
-          std::stable_sort(items.begin(), items.end(), goes_first);
-        }
-        const Block places = row_of(indices, rows, 1, row);
-        for (int64_t i = 0; i < length; ++i) {
-          values[i] = items[i].value;
-          reinterpret_cast<int64_t*>(places.data)[i * places.stride] = items[i].place;
-        }
-        store(row_of(sorted, rows, 0, row), values.data(), length);
-      }
-    });
+    instruction.opcode == Opcode::argmax ? search<true, T>(y, x) : search<false, T>(y, x);
   });
 }
 
 void run_cumsum(const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
-  const StridedLoop rows = loop_over_rows({&y.layout, &x.layout});
+  const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
   const int64_t length = x.shape().back();
-  with_compute_type(x.dtype, [&]<class T>(T) {
-    using Total = Wide<T>;
+  with_compute_type(y.dtype, [&]<class T>(T) {
+    if (lies_in_strips(y, rows)) {
+      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+        add_up_strip<T>(strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip), strip.columns,
+                        length);
+      });
+    }
     parallel_for(rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
-      Total sums[kStretch];
       for (int64_t row = begin; row < end; ++row) {
-        Total total{};
-        const auto add_up = [&](const Total* values, int64_t count, int64_t start) {
-          for (int64_t i = 0; i < count; ++i) sums[i] = total = scalar::add(total, values[i]);
-          store(row_of(y, rows, 0, row).at(0, start), sums, count);
-        };
-        for_each_stretch<Total>(row_of(x, rows, 1, row), length, add_up);
+        add_up_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
       }
     });
   });

@@ -1,12 +1,34 @@
-// Working memory that is too big for a small thread's stack: one T for each thread, kept for reuse.
+// Working memory that is too big for a small thread's stack.
 #pragma once
 
 #include <pthread.h>
 
 #include <utility>
 
+#include "memory.hpp"
+
 namespace wick::cpu {
 
+// An array whose elements start with no values. It comes from the tensors' cache, because a large
+// std::vector would be filled with zeros, and page by page from the system, on every call.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(std::int64_t count)
+      : bytes_(count * static_cast<std::int64_t>(sizeof(T))), memory_(allocate(bytes_)) {}
+  ~Buffer() { release(memory_, bytes_); }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  T* data() const { return reinterpret_cast<T*>(memory_); }
+
+ private:
+  std::int64_t bytes_;
+  std::byte* memory_;
+};
+
+// One T for each thread, kept for reuse.
+//
 // A `thread_local T` would be destroyed too early: the destructor of a global, or of another
 // thread_local, may still run an op. A POSIX key's destructor runs after all of a thread's
 // thread_local objects have gone, and not at all when `main` returns.

@@ -71,6 +71,7 @@ device_suites = [
 # These need no device, or choose their own.
 host_suites = [
   'core',
+  'kernels',
 ]
 
 if has_cuda

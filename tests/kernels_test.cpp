@@ -1,0 +1,388 @@
+// The CPU's kernels against plain loops, at sizes on both sides of a vector, a tile and the point
+// where threads share the work.
+#include <algorithm>
+#include <bit>
+#include <numbers>
+#include <numeric>
+
+#include "philox.hpp"
+#include "scalar_math.hpp"
+#include "testing.hpp"
+
+namespace {
+
+using Doubles = std::vector<double>;
+using Integers = std::vector<int64_t>;
+
+// Seeds the generator, and sets the number of threads for as long as it lives.
+class Setting {
+ public:
+  explicit Setting(int threads = 3) {
+    manual_seed(15);
+    set_num_threads(threads);
+  }
+  ~Setting() { set_num_threads(before_); }
+
+ private:
+  int before_ = get_num_threads();
+};
+
+const std::vector<Dims> kMatrices = {{1, 1},   {3, 7},   {9, 15},    {17, 33},   {65, 31},
+                                     {2, 513}, {513, 9}, {40, 1100}, {1, 70'001}};
+
+bool same(double a, double b) { return a == b || (a != a && b != b); }
+
+// Whole numbers from a short range, so that many tie. Floats get a few special values too.
+Tensor with_ties(const Dims& shape, DType dtype) {
+  Tensor x = randint(-20, 20, shape).to(dtype);
+  if (!is_floating(dtype)) return x;
+  for (const double special : {kNan, kInf, -kInf, -0.0}) {
+    x = x.masked_fill(rand(shape) < 0.002, special);
+  }
+  return x;
+}
+
+// The rows of a matrix along `dim`.
+template <class T>
+std::vector<std::vector<T>> rows_along(const Tensor& x, int64_t dim) {
+  const std::vector<T> all = x.transpose(dim, 1).to_vector<T>();
+  std::vector<std::vector<T>> rows;
+  for (auto at = all.begin(); at != all.end(); at += x.size(dim)) {
+    rows.emplace_back(at, at + x.size(dim));
+  }
+  return rows;
+}
+
+template <class T>
+Integers stable_order(const std::vector<T>& row, bool descending) {
+  Integers order(row.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return descending ? scalar::sorts_before(row[b], row[a]) : scalar::sorts_before(row[a], row[b]);
+  });
+  return order;
+}
+
+// The worst error, in units of the last place of the exact result. The signs of zeros must agree.
+double worst_error(const Tensor& y, const std::function<long double(size_t)>& exact) {
+  const bool is_float32 = y.dtype() == DType::float32;
+  const Doubles got = y.to_vector<double>();
+  double worst = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    const long double wanted = exact(i);
+    const double rounded = is_float32 ? static_cast<float>(wanted) : static_cast<double>(wanted);
+    if (!std::isfinite(rounded) || wanted == 0 || !std::isfinite(got[i])) {
+      const bool signs_agree = rounded != rounded || std::signbit(rounded) == std::signbit(got[i]);
+      if (!same(got[i], rounded) || !signs_agree) return kInf;
+      continue;
+    }
+    const int exponent = std::max(std::ilogb(wanted), is_float32 ? -126 : -1022);
+    const long double place = std::ldexp(1.0L, exponent - (is_float32 ? 23 : 52));
+    worst = std::max(worst, static_cast<double>(std::fabs(got[i] - wanted) / place));
+  }
+  return worst;
+}
+
+const Doubles kSpecial = {0.0, -0.0, 1,     -1,    2,      -2,     0.5,  -0.5,  3,   -3,
+                          0.1, 1e30, -1e30, 1e-40, -1e-40, 0x1p24, kInf, -kInf, kNan};
+
+}  // namespace
+
+TEST_CASE("the vector forms of log, sin and their like are right to the last place or two") {
+  struct Function {
+    const char* name;
+    Tensor (Tensor::*op)() const;
+    long double (*exact)(long double);
+    double places;
+    bool is_ours_in_float32 = true;
+  };
+  const std::vector<Function> functions = {
+      {"log", &Tensor::log, std::log, 1.5},       {"log1p", &Tensor::log1p, std::log1p, 2},
+      {"expm1", &Tensor::expm1, std::expm1, 2},   {"sin", &Tensor::sin, std::sin, 2},
+      {"cos", &Tensor::cos, std::cos, 2},         {"tanh", &Tensor::tanh, std::tanh, 3, false},
+      {"erf", &Tensor::erf, std::erf, 2.5, false}};
+  const Setting setting;
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  // Ordinary numbers, numbers of every size, and those nearest to the zeros of sin and cos.
+  const Tensor any_size =
+      randn({20'000}, kFloat64) * pow(2.0, randint(-1074, 1023, {20'000}, kFloat64));
+  const Tensor x = cat({3 * randn({30'001}, kFloat64), any_size,
+                        randn({20'000}, kFloat64) * pow(2.0, randint(-150, 30, {20'000}, kFloat64)),
+                        randint(0, 80'000, {20'000}, kFloat64) * (std::numbers::pi / 2),
+                        linspace(88, 89, 100, kFloat64), linspace(709, 710, 100, kFloat64),
+                        from_vector(kSpecial)})
+                       .to(dtype);
+  const Doubles values = x.to_vector<double>();
+  for (const Function& f : functions) {
+    if (dtype == DType::float32 && !f.is_ours_in_float32) continue;
+    CAPTURE(f.name, dtype);
+    CHECK(worst_error((x.*f.op)(), [&](size_t i) { return f.exact(values[i]); }) <= f.places);
+  }
+}
+
+TEST_CASE("powers, remainders and quotients of floats agree with the C library") {
+  const Setting setting;
+  const Tensor special = from_vector(kSpecial).to(DType::float32);
+  const int64_t n = special.numel();
+  const Tensor a = cat(
+      {special.unsqueeze(1).expand({n, n}).flatten(), 30 * randn({20'000}), 1e8 * randn({1000})});
+  const Tensor b = cat({special.repeat({n}), (8 * randn({10'000})).round(), 8 * randn({11'000})});
+  const std::vector<float> p = a.to_vector<float>();
+  const std::vector<float> q = b.to_vector<float>();
+  CHECK(worst_error(pow(a, b), [&](size_t i) { return std::pow(double{p[i]}, q[i]); }) <= 0.501);
+  CHECK(worst_error(remainder(a, b), [&](size_t i) { return scalar::remainder(p[i], q[i]); }) == 0);
+
+  std::vector<float> quotients(p.size());
+  std::ranges::transform(p, q, quotients.begin(), scalar::floor_divide<float>);
+  CHECK_THAT(floor_divide(a, b), Equals(from_vector(quotients)));
+}
+
+TEST_CASE("integers divide exactly, however large") {
+  const Setting setting;
+  const int64_t limit = GENERATE(int64_t{50}, int64_t{1} << 30, int64_t{1} << 31, int64_t{1} << 62);
+  const Tensor a = randint(-limit, limit, {1001});
+  const Tensor b = 2 * cat({randint(-9, 9, {500}), randint(-limit / 2, limit / 2, {501})}) + 1;
+  const Integers p = a.to_vector<int64_t>();
+  const Integers q = b.to_vector<int64_t>();
+  Integers quotients;
+  Integers remainders;
+  for (size_t i = 0; i < p.size(); ++i) {
+    quotients.push_back(scalar::floor_divide(p[i], q[i]));
+    remainders.push_back(scalar::remainder(p[i], q[i]));
+  }
+  CHECK(floor_divide(a, b).to_vector<int64_t>() == quotients);
+  CHECK(remainder(a, b).to_vector<int64_t>() == remainders);
+}
+
+TEST_CASE("every 16-bit float survives a trip through float32, and ties round to even") {
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16);
+  std::vector<std::uint16_t> patterns(1 << 16);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  const Tensor x = from_host(patterns.data(), patterns.size(), dtype, {-1});
+  const Tensor wide = x.to(DType::float32);
+  CHECK_THAT(wide, Equals(x.flip(0).to(DType::float32).flip(0)));  // a stride rules vectors out
+  CHECK_THAT(wide.to(dtype), Equals(x));
+
+  // Counting up from 0, the patterns are neighbouring numbers, and every other one is even.
+  const int64_t finite = dtype == DType::float16 ? 0x7C00 : 0x7F80;
+  const Tensor below = wide.narrow(0, 0, finite - 1);
+  const Tensor above = wide.narrow(0, 1, finite - 1);
+  const Tensor is_even = remainder(arange(finite - 1), 2) == 0;
+  CHECK_THAT((below + (above - below) * 0.5).to(dtype), Equals(where(is_even, below, above)));
+  CHECK_THAT((below + (above - below) * 0.51).to(dtype), Equals(above));
+  const auto nan_that_could_round_up = std::bit_cast<float>(0x7FFFFFFF);
+  CHECK(from_vector(std::vector(40, nan_that_could_round_up)).to(dtype).isnan().all().item<bool>());
+}
+
+TEST_CASE("conversions between floats and integers are right where one value is huge") {
+  for (const int64_t place : {0, 37, 511, 512, 1099}) {
+    Integers whole(1100);
+    std::iota(whole.begin(), whole.end(), -500);
+    whole[place] = int64_t{1} << 31;
+    for (const DType dtype : {DType::float32, DType::float64}) {
+      const Tensor floats = from_vector(whole).to(dtype);
+      CHECK(floats.to_vector<double>() == Doubles(whole.begin(), whole.end()));
+      CHECK((floats + 0.25 * floats.sign()).to(DType::int64).to_vector<int64_t>() == whole);
+    }
+  }
+}
+
+TEST_CASE("narrow dtypes give what their compute type would") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::bool_, DType::uint8, DType::int8, DType::int32,
+                               DType::float16, DType::bfloat16);
+  const DType wide = is_floating(dtype) ? DType::float32 : DType::int64;
+  using Formula = std::function<Tensor(const Tensor&, const Tensor&)>;
+  std::vector<Formula> formulas = {[](auto a, auto b) { return a + b; },
+                                   [](auto a, auto b) { return a * b; },
+                                   [](auto a, auto b) { return maximum(a, b); },
+                                   [](auto a, auto b) { return a < b; },
+                                   [](auto a, auto b) { return a != b; },
+                                   [](auto a, auto) { return a < 256; },
+                                   [](auto a, auto) { return a > -1; },
+                                   [](auto a, auto) { return a == 2; },
+                                   [](auto a, auto) { return a.logical_not(); },
+                                   logical_and,
+                                   logical_or,
+                                   logical_xor};
+  if (dtype != DType::bool_) {
+    formulas.insert(formulas.end(),
+                    {[](auto a, auto b) { return a - b; }, [](auto a, auto) { return -a; },
+                     [](auto a, auto) { return a * 101; }, [](auto a, auto) { return a.abs(); },
+                     [](auto a, auto) { return a.clamp(3, 90); }});
+  }
+  for (const Dims& shape : {Dims{3, 63}, Dims{5, 64}, Dims{3, 131}, Dims{13, 4099}}) {
+    const auto draw = [&](const Dims& size) {
+      if (dtype == DType::bool_) return rand(size) < 0.5;
+      return (is_floating(dtype) ? 9 * randn(size) : randint(INT32_MIN, INT32_MAX, size)).to(dtype);
+    };
+    const Tensor a = draw(shape);
+    for (const Tensor& b : {draw(shape), draw({shape[1]}), draw({shape[0], 1})}) {
+      for (size_t i = 0; i < formulas.size(); ++i) {
+        CAPTURE(dtype, shape, b.shape(), i);
+        const Tensor y = formulas[i](a, b);
+        const Tensor expected = formulas[i](a.to(wide), b.to(wide)).to(y.dtype());
+        CHECK(y.to_vector<double>() == expected.to_vector<double>());
+      }
+    }
+  }
+}
+
+TEST_CASE("a copy moves each element to its place, whatever the order of the dimensions") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::uint8, DType::int16, DType::float32, DType::float64);
+  for (const int64_t channels : {2, 3, 4, 5, 19}) {
+    for (const int64_t pixels : {1, 7, 67, 9001}) {
+      for (const Dims& shape : {Dims{2, channels, pixels}, Dims{2, pixels, channels}}) {
+        const Tensor x = randint(0, 200, shape, {dtype});
+        const Doubles from = x.to_vector<double>();
+        Doubles expected;
+        for (int64_t i = 0; i < x.numel(); ++i) {
+          const int64_t image = i - i % (channels * pixels);
+          expected.push_back(
+              from[image + (i - image) % shape[1] * shape[2] + (i - image) / shape[1]]);
+        }
+        CAPTURE(dtype, shape);
+        CHECK(x.transpose(1, 2).contiguous().to_vector<double>() == expected);
+        CHECK((x.transpose(1, 2) + 0).to_vector<double>() == expected);
+      }
+    }
+  }
+}
+
+TEST_CASE("extremes, their places and running sums are those of a plain loop") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::float32, DType::float64, DType::bfloat16, DType::int64);
+  for (const Dims& shape : kMatrices) {
+    for (const int64_t dim : {0, 1}) {
+      CAPTURE(dtype, shape, dim);
+      const Tensor finite = randint(-100, 100, shape).to(dtype);
+      for (const Tensor& x : {finite, with_ties(shape, dtype)}) {
+        for (const bool largest : {false, true}) {
+          Integers places;
+          Doubles values;
+          for (const Doubles& row : rows_along<double>(x, dim)) {
+            int64_t best = 0;
+            for (int64_t i = 1; i < std::ssize(row); ++i) {
+              if (scalar::displaces(row[i], row[best], largest)) best = i;
+            }
+            places.push_back(best);
+            values.push_back(row[best]);
+          }
+          CHECK((largest ? x.argmax(dim) : x.argmin(dim)).to_vector<int64_t>() == places);
+          CHECK(std::ranges::equal((largest ? x.amax(dim) : x.amin(dim)).to_vector<double>(),
+                                   values, same));
+        }
+      }
+      Doubles sums;
+      for (const Doubles& row : rows_along<double>(finite, dim)) {
+        std::partial_sum(row.begin(), row.end(), std::back_inserter(sums));
+      }
+      CHECK(finite.cumsum(dim).transpose(dim, 1).to_vector<double>() ==
+            from_vector(sums).to(dtype).to_vector<double>());
+    }
+  }
+}
+
+TEST_CASE("sort gives the order of a stable sort by comparisons") {
+  const Setting setting;
+  const bool descending = GENERATE(false, true);
+  for (const Dims& shape : kMatrices) {
+    // Ties, keys of every size, keys that differ only in their last bits, and the whole of int64.
+    const Tensor huddled = where(rand(shape) < 0.99, 1 + 1e-13 * rand(shape, kFloat64), -1e300);
+    for (const Tensor& x : {with_ties(shape, DType::float32), (9 * randn(shape)).exp(), huddled,
+                            randint(INT64_MIN, INT64_MAX, shape)}) {
+      const int64_t dim = shape[0] > shape[1] ? 0 : 1;
+      CAPTURE(shape, x.dtype(), descending);
+      const auto [values, indices] = x.sort(dim, descending);
+      std::vector<Integers> expected;
+      const auto add_orders = [&](const auto& rows) {
+        for (const auto& row : rows) expected.push_back(stable_order(row, descending));
+      };
+      is_floating(x.dtype()) ? add_orders(rows_along<double>(x, dim))
+                             : add_orders(rows_along<int64_t>(x, dim));
+      CHECK(rows_along<int64_t>(indices, dim) == expected);
+      CHECK(std::ranges::equal(values.to_vector<double>(),
+                               x.gather(dim, indices).to_vector<double>(), same));
+    }
+  }
+}
+
+TEST_CASE("scatter_add and index_add sum in float64, in the order of the index") {
+  const Setting setting(GENERATE(1, 3));
+  for (const Dims& shape : kMatrices) {
+    for (const int64_t dim : {0, 1}) {
+      for (const int64_t targets : {1, 5, 700}) {
+        Dims size = shape;
+        size[dim] = targets;
+        if (size.product() > 100'000) continue;
+        CAPTURE(shape, dim, targets);
+        const Tensor x = randn(size);
+        const Tensor source = 1000 * randn(shape);
+        const auto expected = [&](const Tensor& index) {
+          std::vector<Doubles> totals = rows_along<double>(x, dim);
+          const auto terms = rows_along<double>(source, dim);
+          const auto places = rows_along<int64_t>(index, dim);
+          std::vector<std::vector<float>> rounded;
+          for (size_t row = 0; row < totals.size(); ++row) {
+            for (int64_t i = 0; i < shape[dim]; ++i) totals[row][places[row][i]] += terms[row][i];
+            rounded.emplace_back(totals[row].begin(), totals[row].end());
+          }
+          return rounded;
+        };
+        const Tensor index = randint(0, targets, shape);
+        CHECK(rows_along<float>(x.scatter_add(dim, index, source), dim) == expected(index));
+        const Tensor list = randint(0, targets, {shape[dim]});
+        CHECK(rows_along<float>(x.index_add(dim, list, source), dim) ==
+              expected(list.unsqueeze(1 - dim).expand(shape)));
+      }
+    }
+  }
+}
+
+TEST_CASE("a long dot product is the same on any number of threads") {
+  const int64_t length = GENERATE(1025, 8193, 100'003);
+  const auto product = [&](int threads) {
+    const Setting setting(threads);
+    const Tensor a = randn({length});
+    const Tensor b = randn({length, 2}).select(1, 1);
+    const Tensor y = dot(a, b);
+    const auto exact = (a.to(DType::float64) * b).sum().item<double>();
+    CHECK(std::fabs(y.item<double>() - exact) < 1e-6 * std::sqrt(length));
+    return y.item<float>();
+  };
+  CHECK(product(1) == product(3));
+}
+
+TEST_CASE("random tensors hold the draws that philox.hpp defines") {
+  const Setting setting;
+  const int64_t count = GENERATE(1, 31, 33, 65, 10'007);
+  // The counter's low word overflows on the way.
+  const RandomState start{.seed = 0x123456789ABCDEF, .offset = (uint64_t{1} << 32) - 5};
+  const auto check = [&]<class T>(const std::function<Tensor()>& draw, T tolerance, auto element) {
+    set_rng_state(start);
+    const std::vector<T> got = draw().to_vector<T>();
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const philox::Block bits = philox::block(start.seed, start.offset + i / philox::kLanes<T>);
+      const T wanted = element(bits, i % philox::kLanes<T>);
+      wrong += got[i] == wanted || std::abs(got[i] - wanted) <= tolerance ? 0 : 1;
+    }
+    CHECK(wrong == 0);
+  };
+  check([&] { return rand({count}); }, 0.0F, philox::uniform<float>);
+  check([&] { return rand({count}, kFloat64); }, 0.0, philox::uniform<double>);
+  check([&] { return randn({count}); }, 1e-6F, philox::normal<float>);
+  check([&] { return randn({count}, kFloat64); }, 2e-15, philox::normal<double>);
+  for (const int64_t range : {int64_t{1}, int64_t{7}, int64_t{1} << 32, INT64_MAX / 3 * 2}) {
+    check([&] { return randint(0, range, {count}); }, int64_t{0},
+          [&](const philox::Block& bits, int lane) { return philox::integer(bits, lane, range); });
+  }
+
+  Integers keys;
+  for (int64_t i = 0; i < count; ++i) {
+    keys.push_back(philox::integer(philox::block(start.seed, start.offset + i / 2), i % 2, 0));
+  }
+  set_rng_state(start);
+  CHECK(randperm(count).to_vector<int64_t>() == stable_order(keys, false));
+}
