@@ -10,13 +10,15 @@ namespace wick::cpu {
 
 enum class BFloat16 : std::uint16_t {};
 
+inline constexpr std::uint32_t kQuietNan = 0x7FC00000;
+
 // A bfloat16 is the top half of a float. Adding just under half of its last place before the cut
 // rounds to the nearest, and adding that place's own bit sends a tie to the even neighbour. A NaN
 // could be rounded up into an infinity, so it is replaced.
 inline std::uint16_t bfloat16_bits(float x) {
   const auto bits = std::bit_cast<std::uint32_t>(x);
   const std::uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
-  return (x != x ? bits | 0x400000 : rounded) >> 16;
+  return (x != x ? kQuietNan : rounded) >> 16;
 }
 
 template <class To, class From>
@@ -52,7 +54,8 @@ bool all_fit_int32(const T* x, int64_t count) {
   return misfits == 0;
 }
 
-// Converts as many elements as whole vectors hold, where the compiler would not, and says how many.
+// Converts as many elements as whole vectors hold, where the compiler does badly, and says how
+// many.
 template <class To, class From>
 int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* from,
                         [[maybe_unused]] int64_t count) {
@@ -67,6 +70,23 @@ int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* fr
     for (; i + 8 <= count; i += 8) {
       const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
       _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), halves);
+    }
+  }
+#endif
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+  // bfloat16_bits again. Left to itself, GCC packs three intermediate values down to 16 bits.
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
+    const auto eight = [from](int64_t start) {
+      using Words = std::uint32_t __attribute__((vector_size(32)));
+      const __m256 x = _mm256_loadu_ps(from + start);
+      const auto bits = std::bit_cast<Words>(x);
+      const Words rounded = bits + 0x7FFF + (bits >> 16 & 1);
+      return std::bit_cast<__m256i>((x != x ? kQuietNan : rounded) >> 16);
+    };
+    for (; i + 16 <= count; i += 16) {
+      const __m256i packed = _mm256_packus_epi32(eight(i), eight(i + 8));  // in the order 0 2 1 3
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i),
+                          _mm256_permute4x64_epi64(packed, 0xD8));
     }
   }
 #endif

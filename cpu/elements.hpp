@@ -77,6 +77,16 @@ struct Block {
   Block transposed() const { return {data, dtype, row_stride, stride}; }
 };
 
+// An element in the first row of a block of int64.
+inline int64_t& index_at(const Block& block, int64_t column) {
+  return reinterpret_cast<int64_t*>(block.data)[column * block.stride];
+}
+
+// 0 <= i < length in one comparison: as an unsigned number, a negative one is huge.
+inline bool is_within(int64_t i, int64_t length) {
+  return static_cast<uint64_t>(i) < static_cast<uint64_t>(length);
+}
+
 // The buffer's rows follow one another without gaps. T is a compute type, uint8_t or int32_t.
 template <class T>
 void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1);

@@ -18,15 +18,6 @@ Layout standing_still(Layout layout) {
   return layout;
 }
 
-int64_t index_at(const Block& block, int64_t column) {
-  return reinterpret_cast<const int64_t*>(block.data)[column * block.stride];
-}
-
-// 0 <= i < length in one comparison: as an unsigned number, a negative one is huge.
-bool is_within(int64_t i, int64_t length) {
-  return static_cast<uint64_t>(i) < static_cast<uint64_t>(length);
-}
-
 template <class T>
 void gather_row(Block to, Block from, Block index, int64_t columns, int64_t length, int64_t jump) {
   T* y = reinterpret_cast<T*>(to.data);

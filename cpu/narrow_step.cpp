@@ -10,9 +10,9 @@ namespace {
 // One argument of the step: a row in memory, or else one value for every column.
 template <class Stored, class T>
 struct Source {
+  // `lanes` was filled with `value` at the start.
   void load(T* lanes, int64_t row, int64_t column) const {
-    if (data == nullptr) return fill_lanes(lanes, [this](int) { return value; });
-    convert_row(lanes, 1, data + row * row_stride + column, 1, kLanesOf<T>);
+    if (data != nullptr) convert_row(lanes, 1, data + row * row_stride + column, 1, kLanesOf<T>);
   }
 
   const Stored* data = nullptr;
@@ -23,17 +23,15 @@ struct Source {
 template <ScalarOp kOp, class Stored, class T>
 [[gnu::flatten]] void sweep(Block y, std::array<Source<Stored, T>, 3> args, int64_t rows,
                             int64_t columns) {
+  alignas(64) T lanes[3][kLanesOf<T>];
+  for (int k = 0; k < 3; ++k) std::fill_n(lanes[k], kLanesOf<T>, args[k].value);
   for (int64_t row = 0; row < rows; ++row) {
     Stored* out = reinterpret_cast<Stored*>(y.data) + row * y.row_stride;
     for (int64_t column = 0; column < columns; column += kLanesOf<T>) {
-      T a[kLanesOf<T>];
-      T b[kLanesOf<T>];
-      T c[kLanesOf<T>];
-      args[0].load(a, row, column);
-      if constexpr (info(kOp).arity > 1) args[1].load(b, row, column);
-      if constexpr (info(kOp).arity > 2) args[2].load(c, row, column);
-      apply_lanes<kOp>(a, a, b, c);
-      convert_row(out + column, 1, a, 1, kLanesOf<T>);
+      for (int k = 0; k < info(kOp).arity; ++k) args[k].load(lanes[k], row, column);
+      T result[kLanesOf<T>];
+      apply_lanes<kOp>(result, lanes[0], lanes[1], lanes[2]);
+      convert_row(out + column, 1, result, 1, kLanesOf<T>);
     }
   }
 }

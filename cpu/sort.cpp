@@ -15,31 +15,11 @@
 #include "kernels.hpp"
 #include "rectangles.hpp"
 #include "scratch.hpp"
-#include "series.hpp"
+#include "sort_keys.hpp"
 
 namespace wick::cpu {
 
 namespace {
-
-struct Item {
-  uint64_t key;
-  int64_t place;
-};
-
-// An unsigned number that sorts as x does. The bits of positive floats are in order already, and
-// those of negative ones in reverse. -0 ties with 0, and every NaN comes after infinity.
-template <class T>
-uint64_t key_of(T x, bool descending) {
-  constexpr auto kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
-  auto key = std::bit_cast<Bits<T>>(x);
-  if constexpr (scalar::kIsFloat<T>) {
-    const Bits<T> size = key & ~kSign;
-    key = x != x ? ~Bits<T>{0} : x < 0 ? kSign - size : kSign + size;
-  } else {
-    key ^= kSign;
-  }
-  return descending ? ~key : key;
-}
 
 // `to` may be `from`.
 void insertion_sort(Item* to, const Item* from, int64_t count) {
@@ -100,8 +80,8 @@ class RowSorter {
   RowSorter(int64_t length, bool descending)
       : length_(length), descending_(descending), values_(length), items_(2 * length) {}
 
-  // Writes the first `count` values of the sorted row, and their places.
-  void sort(const Block& sorted, const Block& places, const Block& row, int64_t count) const {
+  // Sorts a row's items, and returns its values as they were.
+  const T* sort(const Block& row) const {
     const T* x = fetch(values_.data(), row, length_);
     Item* items = items_.data();
     parallel_for(length_, 2, [=, descending = descending_](int64_t begin, int64_t end) {
@@ -110,19 +90,10 @@ class RowSorter {
     if (!std::ranges::is_sorted(items, items + length_, {}, &Item::key)) {
       radix_sort(items, items + length_, length_);
     }
-    parallel_for(count, 4, [=](int64_t begin, int64_t end) {
-      T values[kStretch];
-      for (int64_t start = begin; start < end; start += kStretch) {
-        const int64_t size = std::min(kStretch, end - start);
-        for (int64_t i = 0; i < size; ++i) {
-          const int64_t place = items[start + i].place;
-          values[i] = x[place];
-          reinterpret_cast<int64_t*>(places.data)[(start + i) * places.stride] = place;
-        }
-        store(sorted.at(0, start), values, size);
-      }
-    });
+    return x;
   }
+
+  const Item* items() const { return items_.data(); }
 
  private:
   int64_t length_;
@@ -130,6 +101,21 @@ class RowSorter {
   Buffer<T> values_;
   Buffer<Item> items_;  // and as many spare ones
 };
+
+template <class T>
+void write_sorted(Block sorted, Block places, const T* x, const Item* items, int64_t length) {
+  parallel_for(length, 4, [=](int64_t begin, int64_t end) {
+    T values[kStretch];
+    for (int64_t start = begin; start < end; start += kStretch) {
+      const int64_t count = std::min(kStretch, end - start);
+      for (int64_t i = 0; i < count; ++i) {
+        values[i] = x[items[start + i].place];
+        index_at(places, start + i) = items[start + i].place;
+      }
+      store(sorted.at(0, start), values, count);
+    }
+  });
+}
 
 }  // namespace
 
@@ -143,8 +129,9 @@ void run_sort(const Instruction& instruction) {
     parallel_for(rows.numel, kWork * length, [&](int64_t begin, int64_t end) {
       const RowSorter<T> sorter(length, instruction.opcode == Opcode::sort_descending);
       for (int64_t row = begin; row < end; ++row) {
-        sorter.sort(row_of(sorted, rows, 1, row), row_of(indices, rows, 2, row),
-                    row_of(x, rows, 0, row), length);
+        const T* values = sorter.sort(row_of(x, rows, 0, row));
+        write_sorted(row_of(sorted, rows, 1, row), row_of(indices, rows, 2, row), values,
+                     sorter.items(), length);
       }
     });
   });
