@@ -89,3 +89,18 @@ WICK_OPCODE(cross_entropy,
             "loss:float[]!, gradient:float[nc]!? <- "
             "logits:float[nc], labels:int64[n], ignore_index:int, is_mean:int",
             operands, kFused | kMayFault | kPacksInputs)
+
+// The first m of the indices that sort_descending would give, or sort_ascending. Past n, -1.
+WICK_OPCODE(topk, "order:int64[*m] <- x:real[*n], largest:int", operands, kFused | kByRows)
+
+// `scatter` and `scatter_add` for an index that has not been sorted, with the same results.
+WICK_OPCODE(scatter_in_turn,     "y:Any[*n] <- source:Any[*m], index:int64[*m]", operands,
+            kFused | kByRows | kReadsOutputs)
+WICK_OPCODE(scatter_add_in_turn, "y:Any[*n] <- source:Any[*m], index:int64[*m]", operands,
+            kFused | kByRows | kReadsOutputs)
+
+// The first m places at which a mask of bools is true. If there are fewer, the rest are -1.
+WICK_OPCODE(true_places, "places:int64[m]! <- mask:real[n]", operands, kFused)
+
+// `sum` of the squares of x, which are taken in float64.
+WICK_OPCODE(sum_of_squares, "y <- x", reduction, kFused)

@@ -6,8 +6,12 @@
 
 namespace wick::cpu {
 
-void run_softmax(const Instruction& instruction);        // softmax.cpp
-void run_cross_entropy(const Instruction& instruction);  //
+void run_softmax(const Instruction& instruction);              // softmax.cpp
+void run_cross_entropy(const Instruction& instruction);        //
+void run_topk(const Instruction& instruction);                 // topk.cpp
+void run_scatter_in_turn(const Instruction& instruction);      // unsorted.cpp
+void run_scatter_add_in_turn(const Instruction& instruction);  //
+void run_true_places(const Instruction& instruction);          //
 
 Kernel fused_kernel(Opcode opcode) {
   switch (opcode) {
@@ -16,6 +20,16 @@ Kernel fused_kernel(Opcode opcode) {
       return run_softmax;
     case Opcode::cross_entropy:
       return run_cross_entropy;
+    case Opcode::topk:
+      return run_topk;
+    case Opcode::scatter_in_turn:
+      return run_scatter_in_turn;
+    case Opcode::scatter_add_in_turn:
+      return run_scatter_add_in_turn;
+    case Opcode::true_places:
+      return run_true_places;
+    case Opcode::sum_of_squares:
+      return run_reduction;
     default:
       return nullptr;
   }

@@ -136,15 +136,26 @@ void run_check(const Instruction& instruction) {
   with_real_type(x.dtype, [&]<class T>(T) {
     const T low = scalar_as<T>(instruction.scalar(1));
     const T high = scalar_as<T>(instruction.scalar(2));
-    for (int64_t row = 0; row < loop.rows(); ++row) {
-      const Block values = block_of(x, loop, 0, {row, 0, 1, loop.row_length()});
-      for_each_stretch<T>(values, loop.row_length(), [&](const T* stretch, int64_t count, int64_t) {
-        for (const T value : std::span(stretch, count)) {
-          if (value >= low && value <= high) continue;
-          throw_fault({instruction.opcode, value, instruction.scalar(1), instruction.scalar(2)});
-        }
-      });
-    }
+    const auto is_bad = [=](T value) { return !((value >= low) & (value <= high)); };
+    const int64_t length = loop.row_length();
+    const int64_t stretches = ceil_div(length, kStretch);
+    // Of several threads' faults, the caller gets the one that comes first (parallel.hpp).
+    parallel_for(
+        loop.rows() * stretches, std::min(length, kStretch), [&](int64_t begin, int64_t end) {
+          T buffer[kStretch];
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t column = i % stretches * kStretch;
+            const int64_t count = std::min(kStretch, length - column);
+            const T* values =
+                fetch(buffer, block_of(x, loop, 0, {i / stretches, column, 1, count}), count);
+            // A loop that may stop early does not vectorise, so count first and search only then.
+            std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
+            for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
+            if (bad == 0) continue;
+            throw_fault({instruction.opcode, *std::find_if(values, values + count, is_bad),
+                         instruction.scalar(1), instruction.scalar(2)});
+          }
+        });
   });
 }
 

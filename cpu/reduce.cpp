@@ -19,7 +19,7 @@ namespace wick::cpu {
 
 namespace {
 
-// kOp is one of sum, prod, max and min.
+// kOp is one of sum, sum_of_squares, prod, max and min.
 template <class T, Opcode kOp>
 class Reducer {
  public:
@@ -63,11 +63,13 @@ class Reducer {
   };
 
   static constexpr auto combine = []<class U>(U a, U b) {
-    if constexpr (kOp == Opcode::sum) return scalar::add(a, b);
+    if constexpr (kOp == Opcode::sum || kOp == Opcode::sum_of_squares) return scalar::add(a, b);
     if constexpr (kOp == Opcode::prod) return scalar::mul(a, b);
     if constexpr (kOp == Opcode::max) return extreme<true>(a, b);
     if constexpr (kOp == Opcode::min) return extreme<false>(a, b);
   };
+
+  static T term(T x) { return kOp == Opcode::sum_of_squares ? scalar::mul(x, x) : x; }
 
   static T neutral() {
     using Limits = std::numeric_limits<T>;
@@ -146,6 +148,9 @@ class Reducer {
   // The same idea as fold.hpp, for any type and operation, with the compiler to vectorise it.
   static T subtotal(const T* x, int64_t count) {
     if constexpr (kOp == Opcode::sum && scalar::kIsFloat<T>) return sum_of(x, count);
+    if constexpr (kOp == Opcode::sum_of_squares) {
+      return Eigen::Map<const Eigen::Array<T, Eigen::Dynamic, 1>>(x, count).square().sum();
+    }
     if constexpr (kOp == Opcode::prod && scalar::kIsFloat<T>) return product_of(x, count);
     if constexpr ((kOp == Opcode::max || kOp == Opcode::min) && scalar::kIsFloat<T>) {
       return extreme_of < kOp == Opcode::max > (x, count);
@@ -187,7 +192,7 @@ class Reducer {
       for (; row < end; ++row) {
         const T* x = fetch(buffer, block.at(row, 0), width);
 #pragma omp simd
-        for (int64_t j = 0; j < width; ++j) subtotals[j] = combine(subtotals[j], x[j]);
+        for (int64_t j = 0; j < width; ++j) subtotals[j] = combine(subtotals[j], term(x[j]));
       }
       for (int64_t j = 0; j < width; ++j) {
         totals[j] = combine(totals[j], scalar::convert<Total>(subtotals[j]));
@@ -221,6 +226,8 @@ void run_reduction(const Instruction& instruction) {
       return with_real_type(dtype, [&]<class T>(T) { Reducer<T, Opcode::max>(instruction).run(); });
     case Opcode::min:
       return with_real_type(dtype, [&]<class T>(T) { Reducer<T, Opcode::min>(instruction).run(); });
+    case Opcode::sum_of_squares:
+      return Reducer<double, Opcode::sum_of_squares>(instruction).run();
     case Opcode::prod:
       return with_compute_type(dtype,
                                [&]<class T>(T) { Reducer<T, Opcode::prod>(instruction).run(); });

@@ -13,6 +13,7 @@
 #include "kernels.hpp"
 #include "lanes.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -57,14 +58,59 @@ class Row {
   std::vector<T> exponentials_;
 };
 
+constexpr int64_t kStripWidth = 4 * kLanes;
+
+// The same sums for a strip of rows (rectangles.hpp), with a lane for each row.
+template <class T>
+void softmax_of_strip(const Block& y, const Block& x, int64_t width, int64_t length, bool is_log) {
+  const int64_t padded = round_up(width, kLanes);
+  const Buffer<T> panel(length * padded);
+  const auto at = [&](int64_t i) { return panel.data() + i * padded; };
+  T tops[kStripWidth];
+  std::fill_n(tops, padded, -kInfinity<T>);
+  for (int64_t i = 0; i < length; ++i) {
+    T* values = at(i);
+    std::fill_n(values + padded - kLanes, kLanes, T{0});
+    load(values, x.at(i, 0), width);
+    for (int64_t j = 0; j < padded; ++j) tops[j] = std::max(tops[j], values[j]);
+  }
+
+  double sums[kStripWidth] = {};
+  for (int64_t i = 0; i < length; ++i) {
+    T* values = at(i);
+    T spare[kStripWidth];
+    T* exponentials = is_log ? spare : values;
+    for (int64_t j = 0; j < padded; ++j) values[j] -= tops[j];
+    for (int64_t j = 0; j < padded; j += kLanes) exp_lanes(exponentials + j, values + j);
+    for (int64_t j = 0; j < padded; ++j) sums[j] += exponentials[j];
+  }
+
+  T scales[kStripWidth];
+  for (int64_t j = 0; j < padded; ++j) scales[j] = is_log ? std::log(sums[j]) : 1 / sums[j];
+  for (int64_t i = 0; i < length; ++i) {
+    T* values = at(i);
+    for (int64_t j = 0; j < padded; ++j) {
+      values[j] = is_log ? values[j] - scales[j] : values[j] * scales[j];
+    }
+    store(y.at(i, 0), values, width);
+  }
+}
+
 }  // namespace
 
 void run_softmax(const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
-  const StridedLoop rows = loop_over_rows({&y.layout, &x.layout});
+  const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
   const int64_t length = x.shape().back();
   with_float_type(x.dtype, [&]<class T>(T) {
+    if (lies_in_strips(y, rows)) {
+      return for_each_strip(
+          rows, kStripWidth, kWorkPerElement * length, [&](const Rectangle& strip) {
+            softmax_of_strip<T>(strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip),
+                                strip.columns, length, instruction.opcode == Opcode::log_softmax);
+          });
+    }
     parallel_for(rows.numel, kWorkPerElement * length, [&](int64_t begin, int64_t end) {
       Row<T> row(length);
       for (int64_t i = begin; i < end; ++i) {

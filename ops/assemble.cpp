@@ -11,11 +11,16 @@ namespace wick {
 
 namespace {
 
-// Column j of row i lies on diagonal j - i.
-Tensor diagonals_of(const Tensor& x) {
+// Column j of row i lies on diagonal j - i. So this gives each j, and as a column, the j at which
+// each row meets `diagonal`. They are int32 if they fit, since twice as many compare at once.
+std::pair<Tensor, Tensor> columns_and_crossings(const Tensor& x, int64_t diagonal) {
   if (x.dim() < 2) fail<ShapeError>("it needs a matrix or a batch of them, not {}.", x.shape());
-  const TensorOptions options{.device = x.device()};
-  return arange(x.size(-1), options) - arange(x.size(-2), options).unsqueeze(1);
+  const int64_t rows = x.size(-2);
+  const int64_t columns = x.size(-1);
+  const int64_t first = std::clamp(diagonal, -rows, columns);
+  const TensorOptions options{rows + columns <= INT32_MAX ? DType::int32 : DType::int64,
+                              x.device()};
+  return {arange(columns, options), arange(first, first + rows, 1, options).unsqueeze(1)};
 }
 
 }  // namespace
@@ -153,12 +158,14 @@ Tensor Tensor::repeat(const Dims& repeats) const {
 
 Tensor Tensor::tril(int64_t diagonal) const {
   const Op op("tril", *this);
-  return op.result(where(diagonals_of(*this) <= diagonal, *this, false));
+  const auto [columns, crossings] = columns_and_crossings(*this, diagonal);
+  return op.result(where(columns <= crossings, *this, false));
 }
 
 Tensor Tensor::triu(int64_t diagonal) const {
   const Op op("triu", *this);
-  return op.result(where(diagonals_of(*this) >= diagonal, *this, false));
+  const auto [columns, crossings] = columns_and_crossings(*this, diagonal);
+  return op.result(where(columns >= crossings, *this, false));
 }
 
 }  // namespace wick

@@ -112,9 +112,19 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     if (n < 0 && kind_of(dtype) <= Kind::integer) {
       fail<ValueError>("an integer to the power {} is no integer. Convert it to a float.", n);
     }
-    // A general power is a logarithm and an exponential. The commonest needs only one product.
+    // A general power is a logarithm and an exponential. The commonest need far less.
     if (n == 2 && exponent.scalar().imag() == 0 && base.is_tensor()) {
       return op.result(base.tensor().to(dtype).square());
+    }
+    if (base.is_tensor() && is_floating(dtype) && n == 3) {
+      const auto rule = fused([](auto dy, auto x) { return weigh(dy, 3 * x * x); });
+      return op.record(evaluate([](auto x) { return x * x * x; }, dtype, base.tensor()),
+                       wrt(base, rule, base));
+    }
+    if (base.is_tensor() && is_floating(dtype) && n == 0.5) {
+      const auto rule = fused([](auto dy, auto x) { return weigh(dy, 0.5 / x.sqrt()); });
+      return op.record(evaluate([](auto x) { return x.sqrt(); }, dtype, base.tensor()),
+                       wrt(base, rule, base));
     }
   }
   const auto by_base =

@@ -119,6 +119,9 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   if (step.real() == 0) fail<ValueError>("the step cannot be 0.");
   const Tensor counts = count_to(arange_length(start, end, step, integral), options);
   const DType dtype = options.dtype.value_or(integral ? DType::int64 : DType::float32);
+  if (integral && start.integer() == 0 && step.integer() == 1) {
+    return finish(op, counts.to(dtype), options);
+  }
   const auto formula = [](auto i, auto first, auto stride) { return first + i * stride; };
   const DType math = integral ? DType::int64 : DType::float64;
   return finish(op, evaluate(formula, math, dtype, counts, start, step), options);
@@ -139,13 +142,13 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
 
-// Element (i, j) is i == j: a column of counts, compared with a row of them.
+// Zeros, and then ones through a view that steps one row and one column at a time.
 Tensor eye_of_shape(const Dims& shape, const TensorOptions& options) {
   const Op op("eye");
   check_shape(shape);
   if (shape.size() != 2) fail<ShapeError>("{} is not the shape of a matrix.", shape);
-  const Tensor y = evaluate(std::equal_to(), DType::int64, options.dtype.value_or(DType::float32),
-                            count_to(shape[0], options).unsqueeze(1), count_to(shape[1], options));
+  const Tensor y = zeros(shape, {options.dtype, options.device});
+  y.as_strided({std::min(shape[0], shape[1])}, {shape[1] + 1}).fill_(1);
   return finish(op, y, options);
 }
 

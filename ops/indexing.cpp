@@ -4,6 +4,7 @@
 //   scatter_add:  y[index[i]] += source[i]
 //
 // Picking whole rows is the same with the index broadcast across the other dimensions.
+#include "fused.hpp"
 #include "in_place.hpp"
 #include "rows.hpp"
 #include "write.hpp"
@@ -48,9 +49,24 @@ Dims with_length(Dims shape, int64_t dim, int64_t length) {
 // has a size of 1 there.
 
 // x[index[i]] = or += source[i], in place and off the tape. core/opcodes.inc says why it sorts.
+//
+// A backend may be able to do without. The sort is still the better way where one index moves a
+// whole row, since it then costs next to nothing. So it is for a few sums into a long x, all of
+// which the other kernel would copy to a wider type.
 void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& index,
                   const Tensor& source) {
   if (source.numel() == 0) return;
+  const bool adds = opcode == Opcode::scatter_add;
+  const Opcode in_turn = adds ? Opcode::scatter_add_in_turn : Opcode::scatter_in_turn;
+  const auto width = [dim](const Tensor& t) {
+    return t.dim() == 0 ? 1 : t.shape().last(t.dim() - 1 - dim).product();
+  };
+  const bool moves_rows = width(source) >= 16 * width(index);
+  const bool is_sparse = adds && 16 * row_length(source, dim) < row_length(x, dim);
+  if (!moves_rows && !is_sparse && has_kernel(in_turn, x)) {
+    return emit(in_turn, rows_of(x, dim),
+                {rows_of(source, dim), rows_of(index.expand(source.shape()), dim)});
+  }
   const auto [sorted, order] = index.sort(dim);
   emit(opcode, rows_of(x, dim),
        {rows_of(source, dim), rows_of(sorted.expand(source.shape()), dim),
@@ -128,16 +144,25 @@ void require_matching(const Tensor& x, const Tensor& source) {
   }
 }
 
-// x with the dimensions that `mask` covers merged into one, and the places where it is true.
-// A stable sort brings those to the front, in order. How many there are decides a shape, so this
-// waits for the device.
-std::pair<Tensor, Tensor> rows_and_places(const Tensor& x, const Tensor& mask) {
+// The places where a mask is true. A stable sort brings those to the front, in order. How many
+// there are decides a shape, so this waits for the device.
+Tensor true_places(const Tensor& mask) {
+  const auto count = mask.sum().item<int64_t>();
+  if (!has_kernel(Opcode::true_places, mask)) {
+    return mask.flatten().sort(0, /*descending=*/true).indices.narrow(0, 0, count);
+  }
+  Tensor places = make_tensor({count}, DType::int64, mask.device());
+  emit(Opcode::true_places, view_of(places), {view_of(mask.flatten())});
+  return places;
+}
+
+// x with the dimensions that `mask` covers merged into one.
+Tensor rows_under(const Tensor& x, const Tensor& mask) {
+  require_one_device(x, mask);
   if (mask.dim() > x.dim() || mask.shape() != x.shape().first(mask.dim())) {
     fail<ShapeError>("a mask of shape {} does not fit a tensor of {}.", mask.shape(), x.shape());
   }
-  const Tensor places = mask.flatten().sort(0, /*descending=*/true).indices;
-  return {mask.dim() == 0 ? x.unsqueeze() : x.flatten(0, mask.dim() - 1),
-          places.narrow(0, 0, mask.sum().item<int64_t>())};
+  return mask.dim() == 0 ? x.unsqueeze() : x.flatten(0, mask.dim() - 1);
 }
 
 // The shape of x[index].
@@ -203,8 +228,8 @@ Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source)
 const Tensor Tensor::operator[](const Tensor& index) const {
   const Op op("index", *this, index);
   if (index.dtype() == DType::bool_) {
-    const auto [rows, places] = rows_and_places(*this, index);
-    return op.result(rows[places]);
+    const Tensor rows = rows_under(*this, index);
+    return op.result(pick(rows, 0, lying_along(rows, 0, true_places(index))));
   }
   const Dims result = picked_shape(*this, index);
   const Tensor places = checked_index(*this, 0, index, /*may_wrap=*/true).flatten();
@@ -214,8 +239,8 @@ const Tensor Tensor::operator[](const Tensor& index) const {
 Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accumulate) const {
   const Op op("index_put_", *this, index, values);
   if (index.dtype() == DType::bool_) {
-    const auto [rows, places] = rows_and_places(clone(), index);
-    return op.result(copy_(rows.index_put_(places, values, accumulate).view(shape())));
+    const Tensor rows = rows_under(clone(), index);
+    return op.result(copy_(rows.index_put_(true_places(index), values, accumulate).view(shape())));
   }
   const Dims picked = picked_shape(*this, index);
   const Tensor given = values.is_tensor() ? values.tensor().to(dtype())

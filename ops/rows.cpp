@@ -4,6 +4,7 @@
 // The gradient then flows back to the picked places.
 #include "rows.hpp"
 
+#include "fused.hpp"
 #include "reduce.hpp"
 
 namespace wick {
@@ -75,12 +76,21 @@ ValuesAndIndices Tensor::sort(Dim dim, bool descending) const {
   return {op.record(values, wrt(*this, unsort, indices)), op.result(indices)};
 }
 
-// The head of a full sort, copied so that the rest of it can be freed.
+// By definition the head of a full sort, copied so that the rest of it can be freed. Picking the
+// best one by one is quicker only while they are a small part of the row.
 ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
   const Op op("topk", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
   if (k < 0 || k > row_length(*this, d)) {
     fail<IndexError>("cannot take {} elements from dimension {} of {}.", k, d, shape());
+  }
+  if (k > 0 && 16 * k <= row_length(*this, d) && has_kernel(Opcode::topk, *this)) {
+    require_real(dtype());
+    Dims picked = shape();
+    picked[d] = k;
+    const Tensor indices = make_tensor(picked, DType::int64, device());
+    emit(Opcode::topk, rows_of(indices, d), {rows_of(*this, d), Scalar(largest)});
+    return {op.result(gather(d, indices)), op.result(indices)};
   }
   const auto [values, indices] = sort(d, largest);
   const auto first_k = [&](const Tensor& x) {

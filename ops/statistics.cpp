@@ -1,10 +1,11 @@
-// Reductions composed of other ops, and so with no derivative of their own to get wrong.
+// Reductions composed of other ops, whose derivatives they inherit.
 //
 // What they add is care with numbers. Squares are taken in float64, where they do not overflow, and
 // where a result sits on a kink or is infinite, `where` steers the gradient around the operation
 // that would be NaN.
 #include <cmath>
 
+#include "fused.hpp"
 #include "reduce.hpp"
 
 namespace wick {
@@ -16,13 +17,29 @@ Tensor root(const Tensor& x, double degree = 2) {
   return where(x == 0, 0, degree == 2 ? x.sqrt() : x.pow(1 / degree));
 }
 
+// In float64. The kernel needs no copy of x in that dtype, nor one of the squares. (x^2)' = 2x.
+Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
+  if (!has_kernel(Opcode::sum_of_squares, x)) {
+    return x.to(DType::float64).square().sum(dims, keepdim);
+  }
+  const Op op("sum_of_squares", x);
+  const ReducedShape reduction(x, dims, keepdim);
+  const auto rule = [reduction](const Tensor& dy, const Tensor& input) {
+    const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
+    const Tensor g = reduction.unreduced(dy);
+    if (is_grad_enabled()) return formula(g, input.to(DType::float64));
+    return evaluate(formula, DType::float64, input.dtype(), g, input);
+  };
+  return op.record(reduce(Opcode::sum_of_squares, x, reduction, DType::float64), wrt(x, rule, x));
+}
+
 // sum (x - mean)^2 / (n - correction).
 // The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
 Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
   require_floating(x);
   const Tensor wide = x.to(DType::float64);
   const int64_t count = ReducedShape(x, dims, true).count;
-  const Tensor squares = centered(wide, dims).square().sum(dims, options.keepdim);
+  const Tensor squares = sum_of_squares(centered(wide, dims), dims, options.keepdim);
   return squares / std::max<int64_t>(count - options.correction, 0);
 }
 
@@ -69,14 +86,15 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) 
   if (!(ord > 0)) fail<ValueError>("the order must be positive, not {}.", ord);
   const Tensor values = is_complex(x.dtype()) ? x.abs() : x;
   require_floating(values);
-  const Tensor wide = values.to(DType::float64);
   Tensor y;
   if (std::isinf(ord)) {
-    y = wide.abs().amax(dims, keepdim);
+    y = values.to(DType::float64).abs().amax(dims, keepdim);
   } else if (ord == 1) {
-    y = wide.abs().sum(dims, keepdim);
+    y = values.to(DType::float64).abs().sum(dims, keepdim);
+  } else if (ord == 2) {
+    y = root(sum_of_squares(values, dims, keepdim));
   } else {
-    y = root((ord == 2 ? wide : wide.abs()).pow(ord).sum(dims, keepdim), ord);
+    y = root(values.to(DType::float64).abs().pow(ord).sum(dims, keepdim), ord);
   }
   return op.result(narrowed(y, values.dtype()));
 }

@@ -200,7 +200,10 @@ Tensors results_on(Device device, const Case& which) {
 TEST_CASE("every kind of kernel compiles", "[cuda]") {
   cuda::CallList list;
   for (const Case& each : cases()) {
-    const cuda::Lowering lowering(list);
+    cuda::Lowering lowering(list);
+    results_on(Device::cpu(), each);
+    if (!lowering.has_declined) continue;
+    const detail::Override<bool> by_definitions(detail::modes.fused, false);  // as a GPU would
     results_on(Device::cpu(), each);
   }
   CHECK(std::set(list.names.begin(), list.names.end()) ==
@@ -220,7 +223,7 @@ TEST_CASE("a GPU newer than the toolkit gets PTX, and one too old an error", "[c
   const DeviceGuard on_cpu(Device::cpu());
   cuda::CallList list;
   {
-    const cuda::Lowering lowering(list);
+    cuda::Lowering lowering(list);
     ones({3});
   }
   const std::string& source = *list.sources.begin();

@@ -45,16 +45,22 @@ struct CallList final : Target {
 };
 
 // While it lives, each instruction is lowered for `target` and then run on the CPU as usual.
+// The CPU accepts fused opcodes that a GPU declines, and those are only noted.
 class Lowering final : public Queue {
  public:
   explicit Lowering(Target& target) : target_(target), installed_(detail::modes.queue, this) {}
 
   void push(const Instruction& instruction) override {
-    lower(instruction, target_);
+    const bool is_declined = info(instruction.opcode).has(OpcodeInfo::kFused) &&
+                             fused_lowering(instruction.opcode) == nullptr;
+    if (!is_declined) lower(instruction, target_);
+    has_declined = has_declined || is_declined;
     cpu_backend().run(instruction);
   }
   void flush() override {}
   bool holds(const Storage& /*storage*/) const override { return false; }
+
+  bool has_declined = false;
 
  private:
   Target& target_;

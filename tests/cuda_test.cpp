@@ -14,7 +14,7 @@ template <class Work>
 std::vector<std::string> calls_of(CallList& list, Work work) {
   list.names.clear();
   list.gemms.clear();
-  const Lowering lowering(list);
+  Lowering lowering(list);
   work();
   return list.names;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <numbers>
 #include <numeric>
+#include <sstream>
 
 #include "philox.hpp"
 #include "scalar_math.hpp"
@@ -85,6 +86,23 @@ double worst_error(const Tensor& y, const std::function<long double(size_t)>& ex
 
 const Doubles kSpecial = {0.0, -0.0, 1,     -1,    2,      -2,     0.5,  -0.5,  3,   -3,
                           0.1, 1e30, -1e30, 1e-40, -1e-40, 0x1p24, kInf, -kInf, kNan};
+
+// `function` must use the fused `opcode`, and give the same when that runs as its definition.
+void check_against_definition(const std::string& opcode, const std::function<Tensor()>& function,
+                              double tolerance = 0) {
+  const auto run = [&](bool fused) {
+    const detail::Override<bool> choice(detail::modes.fused, fused);
+    const Trace trace({.instructions = true});
+    Tensor y = function();
+    const std::string text = (std::ostringstream() << trace).str();
+    CHECK((text.find(opcode + " s") != std::string::npos) == fused);
+    return y;
+  };
+  const Tensor fused = run(true);
+  const Tensor plain = run(false);
+  CHECK(fused.dtype() == plain.dtype());
+  CHECK_THAT(fused, AllClose(plain, tolerance));
+}
 
 }  // namespace
 
@@ -385,4 +403,101 @@ TEST_CASE("random tensors hold the draws that philox.hpp defines") {
   }
   set_rng_state(start);
   CHECK(randperm(count).to_vector<int64_t>() == stable_order(keys, false));
+}
+
+TEST_CASE("topk is the head of a sort") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::float32, DType::float64, DType::bfloat16, DType::int64);
+  for (const int64_t length : {16, 33, 512, 529, 9000}) {
+    const Tensor rising = arange(length).to(dtype).expand({7, length});
+    for (const Tensor& x :
+         {with_ties({7, length}, dtype), with_ties({length, 7}, dtype).transpose(),
+          (50 * randn({7, length})).to(dtype), rising}) {
+      for (const int64_t k : {int64_t{1}, length / 16}) {
+        for (const bool largest : {false, true}) {
+          CAPTURE(dtype, length, k, largest);
+          check_against_definition("topk", [&] {
+            const auto [values, indices] = x.topk(k, 1, largest);
+            return cat({values.to(DType::float64), indices});
+          });
+        }
+      }
+    }
+  }
+  const Tensor x = randn({40, 3}).requires_grad_();
+  check_against_definition("topk", [&] { return grad(x.topk(2, 0).values.exp().sum(), {x})[0]; });
+}
+
+TEST_CASE("a scatter gives the same bits whether or not it sorts its index") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::bool_, DType::uint8, DType::int64, DType::bfloat16,
+                               DType::float32, DType::complex64);
+  for (const Dims& shape : {Dims{1, 1}, Dims{9, 15}, Dims{33, 65}, Dims{513, 9}, Dims{40, 700}}) {
+    CAPTURE(dtype, shape);
+    const Tensor x = (9 * randn(shape)).to(dtype);
+    const Tensor source = (9 * randn(shape)).to(dtype);
+    for (const int64_t dim : {0, 1}) {
+      const Tensor index = randint(0, shape[dim], shape);
+      check_against_definition("scatter_add_in_turn",
+                               [&] { return x.scatter_add(dim, index, source); });
+    }
+    const Tensor rows = randint(0, shape[0], {shape[0]});
+    const int64_t width = std::min<int64_t>(shape[1], 15);
+    check_against_definition("scatter_in_turn", [&] {
+      Tensor y = x.clone();
+      y.narrow(1, 0, width).index_put_(rows, source.narrow(1, 0, width));
+      return y;
+    });
+  }
+}
+
+TEST_CASE("a mask picks the places that a sort of it would") {
+  const Setting setting;
+  for (const int64_t length : {1, 511, 512, 513, 5000}) {
+    for (const double share : {0.01, 0.5, 1.0}) {
+      const Tensor mask = (rand({length, 2}) < share).select(1, 1);
+      mask[-1] = true;
+      check_against_definition("true_places", [&] { return arange(length)[mask]; });
+    }
+  }
+  CHECK(ones({5, 2})[zeros({5}, {DType::bool_})].shape() == Dims{0, 2});
+}
+
+TEST_CASE("norms and variances agree with their definitions, in two orders of derivative") {
+  const Setting setting;
+  for (const Dims& shape : {Dims{3, 7}, Dims{65, 31}, Dims{40, 1300}}) {
+    for (const Dims& dims : {Dims{0}, Dims{1}, Dims{0, 1}}) {
+      CAPTURE(shape, dims);
+      const Tensor x = randn(shape).requires_grad_();
+      const auto with_derivatives = [&] {
+        const Tensor y = vector_norm(x, 2, dims) + x.var(dims);
+        const Tensor first = grad(y.sum(), {x}, {.retain_graph = true})[0];
+        const Tensor again = grad(y.sum(), {x}, {.create_graph = true})[0];
+        return cat({y.flatten(), first.flatten(), grad(again.pow(3).sum(), {x})[0].flatten()});
+      };
+      check_against_definition("sum_of_squares", with_derivatives, 1e-6);
+    }
+  }
+}
+
+TEST_CASE("softmax down columns is softmax along rows") {
+  const Setting setting;
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const double tolerance = dtype == DType::float32 ? 1e-6 : 1e-14;
+  for (const Dims& shape : kMatrices) {
+    CAPTURE(dtype, shape);
+    const Tensor x = with_ties(shape, dtype);
+    const Tensor rows = x.transpose().contiguous();
+    CHECK_THAT(x.softmax(0).transpose(), AllClose(rows.softmax(1), tolerance));
+    CHECK_THAT(x.log_softmax(0).transpose(), AllClose(rows.log_softmax(1), tolerance));
+  }
+}
+
+TEST_CASE("of several bad indices the first is reported, on any number of threads") {
+  const Setting setting(GENERATE(1, 3));
+  const int64_t first = GENERATE(0, 511, 512, 40'000, 99'998);
+  const Tensor index = zeros({100'000}, {DType::int64});
+  index[first] = 777;
+  index[-1] = -888;
+  CHECK_THROWS_WITH(ones({5}).index_select(0, index), Mentions("777"));
 }
