@@ -18,6 +18,10 @@ constexpr int64_t kMostRowBytes = 4 << 10;       // or a band of useful height o
 constexpr int64_t kMostSharedBytes = 256 << 10;  // every band reads these, or adds to them
 constexpr size_t kMostPassedOver = 16;           // keeps the search linear
 
+// In bands, a batch needs no memory for its activations. One of 2^38 rows is a mistake, though, and
+// should get eager mode's error rather than run for weeks.
+constexpr int64_t kMostBytes = int64_t{16} << 30;
+
 int64_t bytes_of(const Value& value) { return value.layout.numel() * size_of(value.dtype); }
 
 // The dimension that counts the rows in each operand, if the task can work on bands of them.
@@ -122,8 +126,9 @@ class RunBuilder {
       const bool is_output = i < task.outputs.size();
       const Value& value = is_output ? task.outputs[i] : task.inputs[i - task.outputs.size()];
       if (!value.is_view()) continue;
-      if (bytes_of(value) > (dims[i] < 0 ? kMostSharedBytes : kMostRowBytes * run_.rows))
-        return false;
+      const int64_t most =
+          dims[i] < 0 ? kMostSharedBytes : std::min(kMostRowBytes * run_.rows, kMostBytes);
+      if (bytes_of(value) > most) return false;
       if (!is_output && !members_.writes(value.slot)) continue;
 
       // A run only fills new slots. It then changes nothing that an earlier task still needs, and
