@@ -50,44 +50,83 @@ template <class T>
 bool all_fit_int32(const T* x, int64_t count) {
   constexpr auto kLimit = static_cast<T>(int64_t{1} << 31);
   std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t> misfits = 0;
-  for (int64_t i = 0; i < count; ++i) misfits |= (x[i] >= -kLimit) & (x[i] < kLimit) ? 0 : 1;
+  for (int64_t i = 0; i < count; ++i) misfits |= ((x[i] >= -kLimit) & (x[i] < kLimit)) ? 0 : 1;
   return misfits == 0;
 }
 
-// Converts as many elements as whole vectors hold, where the compiler does badly, and says how
-// many.
+#if defined(__AVX2__) && defined(__F16C__)
+
+// Sixteen 16-bit floats, to float and back. GCC does not vectorise float16 at all, and packs each
+// intermediate value of bfloat16_bits down to 16 bits. The floats move in the widest vectors there
+// are, as arithmetic on them will: a load that spans two recent stores has to wait for both.
+#ifdef __AVX512F__
+using Floats = __m512;
+#else
+using Floats = __m256;
+#endif
+using Words = std::uint32_t __attribute__((vector_size(sizeof(Floats))));
+
+[[gnu::always_inline]] inline Words bfloat16_words(const float* from) {
+  Words bits;
+  std::memcpy(&bits, from, sizeof bits);
+  const auto x = std::bit_cast<Floats>(bits);
+  return (x != x ? kQuietNan : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+template <class Half>
+[[gnu::always_inline]] inline void convert_sixteen(float* to, const Half* from) {
+  constexpr bool kIsBFloat16 = std::is_same_v<Half, BFloat16>;
+#ifdef __AVX512F__
+  const __m256i x = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+  const __m512i shifted = _mm512_slli_epi32(_mm512_cvtepu16_epi32(x), 16);
+  _mm512_storeu_ps(to, kIsBFloat16 ? _mm512_castsi512_ps(shifted) : _mm512_cvtph_ps(x));
+#else
+  for (int i = 0; i < 16; i += 8) {
+    const __m128i x = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
+    const __m256i shifted = _mm256_slli_epi32(_mm256_cvtepu16_epi32(x), 16);
+    _mm256_storeu_ps(to + i, kIsBFloat16 ? _mm256_castsi256_ps(shifted) : _mm256_cvtph_ps(x));
+  }
+#endif
+}
+
+[[gnu::always_inline]] inline void convert_sixteen(BFloat16* to, const float* from) {
+#ifdef __AVX512F__
+  const __m256i y = _mm512_cvtepi32_epi16(std::bit_cast<__m512i>(bfloat16_words(from)));
+#else
+  const __m256i packed = _mm256_packus_epi32(std::bit_cast<__m256i>(bfloat16_words(from)),
+                                             std::bit_cast<__m256i>(bfloat16_words(from + 8)));
+  const __m256i y =
+      _mm256_permute4x64_epi64(packed, 0xD8);  // its quarters lay in the order 0 2 1 3
+#endif
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), y);
+}
+
+[[gnu::always_inline]] inline void convert_sixteen(Eigen::half* to, const float* from) {
+#ifdef __AVX512F__
+  const __m256i y = _mm512_cvtps_ph(_mm512_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), y);
+#else
+  for (int i = 0; i < 16; i += 8) {
+    const __m128i y = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), y);
+  }
+#endif
+}
+
+#endif
+
+template <class T>
+constexpr bool kIsHalf = std::is_same_v<T, Eigen::half> || std::is_same_v<T, BFloat16>;
+
+// Converts as many elements as it has a quicker way for than the plain loop, and says how many.
 template <class To, class From>
 int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* from,
                         [[maybe_unused]] int64_t count) {
   int64_t i = 0;
-#ifdef __F16C__
-  if constexpr (std::is_same_v<From, Eigen::half> && std::is_same_v<To, float>) {
-    for (; i + 8 <= count; i += 8) {
-      const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
-      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(halves));
-    }
-  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Eigen::half>) {
-    for (; i + 8 <= count; i += 8) {
-      const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), halves);
-    }
-  }
-#endif
-#if defined(__AVX2__) && !defined(__AVX512BW__)
-  // bfloat16_bits again. Left to itself, GCC packs three intermediate values down to 16 bits.
-  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
-    const auto eight = [from](int64_t start) {
-      using Words = std::uint32_t __attribute__((vector_size(32)));
-      const __m256 x = _mm256_loadu_ps(from + start);
-      const auto bits = std::bit_cast<Words>(x);
-      const Words rounded = bits + 0x7FFF + (bits >> 16 & 1);
-      return std::bit_cast<__m256i>((x != x ? kQuietNan : rounded) >> 16);
-    };
-    for (; i + 16 <= count; i += 16) {
-      const __m256i packed = _mm256_packus_epi32(eight(i), eight(i + 8));  // in the order 0 2 1 3
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i),
-                          _mm256_permute4x64_epi64(packed, 0xD8));
-    }
+#if defined(__AVX2__) && defined(__F16C__)
+  if constexpr ((kIsHalf<From> && std::is_same_v<To, float>) ||
+                (kIsHalf<To> && std::is_same_v<From, float>)) {
+    for (; i + 16 <= count; i += 16) convert_sixteen(to + i, from + i);
   }
 #endif
   if constexpr (kGoesThroughInt32<To, From>) {

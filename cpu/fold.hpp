@@ -57,7 +57,7 @@ T product_of(const T* x, int64_t count) {
 // branch, which the compiler does not vectorise and the processor cannot predict.
 template <bool kLargest, class T>
 [[gnu::always_inline]] inline T extreme(T a, T b) {
-  return (kLargest ? a > b : a < b) | (a != a) ? a : b;
+  return ((kLargest ? a > b : a < b) | (a != a)) ? a : b;
 }
 
 // The largest or the smallest of at least one element, or a NaN if there is one.

@@ -73,7 +73,8 @@ template <class T>
 }
 
 // philox::integer, which is the bits modulo `range`. A division takes as long as the rest of the
-// draw, so this multiplies by 2^64 / range instead. That quotient is at most 1 too small.
+// draw, so this multiplies by 2^64 / range instead. That quotient is at most 1 too small, so
+// the range may have to come off once more. If not, that difference wraps round and is the larger.
 void draw_integers(const Batch& batch, int64_t* values, uint64_t range) {
   const uint64_t reciprocal = range == 0 ? 0 : ~uint64_t{0} / range;
   for (int i = 0; i < kBatch; ++i) {
@@ -81,7 +82,7 @@ void draw_integers(const Batch& batch, int64_t* values, uint64_t range) {
       const uint64_t bits = batch[i].wide(lane);
       const auto quotient = static_cast<uint64_t>(__uint128_t{bits} * reciprocal >> 64);
       const uint64_t rest = bits - quotient * range;
-      values[2 * i + lane] = static_cast<int64_t>(rest >= range ? rest - range : rest);
+      values[2 * i + lane] = static_cast<int64_t>(std::min(rest, rest - range));
     }
   }
 }

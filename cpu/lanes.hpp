@@ -79,7 +79,9 @@ template <ScalarOp kOp>
   const auto rest = static_cast<float>(a - quotient * b);
   const auto whole = static_cast<float>(quotient);
   const float y = kOp == ScalarOp::floor_divide ? whole : rest == 0 ? std::copysign(rest, a) : rest;
-  return (std::fabs(whole) < 0x1p22F) & (std::fabs(b) < kInfinity<float>) ? y : kNan<float>;
+  const bool is_small = std::fabs(whole) < 0x1p22F;
+  const bool is_finite = std::fabs(b) < kInfinity<float>;
+  return (is_small & is_finite) ? y : kNan<float>;
 }
 
 template <ScalarOp kOp>
@@ -89,7 +91,8 @@ template <ScalarOp kOp>
   const double quotient = std::floor(top / bottom);
   const double y = kOp == ScalarOp::floor_divide ? quotient : top - quotient * bottom;
   constexpr std::int64_t kLimit = 1 << 30;
-  return (a > -kLimit) & (a < kLimit) & (b > -kLimit) & (b < kLimit) & (b != 0) ? y : kNan<double>;
+  const bool are_small = (a > -kLimit) & (a < kLimit) & (b > -kLimit) & (b < kLimit);
+  return (are_small & (b != 0)) ? y : kNan<double>;
 }
 
 template <ScalarOp kOp, class T, class... Args>

@@ -49,7 +49,7 @@ template <class T>
 [[gnu::always_inline]] inline T logarithm_of_one_plus(T x) {
   const T u = 1 + x;
   T y = logarithm_of_normal(u) + (x - (u - 1)) / u;
-  y = (u < kInfinity<T>)&(u != 1) ? y : x;
+  y = ((u != 1) & (u < kInfinity<T>)) ? y : x;
   y = u == 0 ? -kInfinity<T> : y;
   return u < 0 ? kNan<T> : y;
 }
@@ -61,8 +61,8 @@ template <class T>
   const auto size = static_cast<float>(exponential(b * logarithm<double>(std::fabs(a))));
   const bool is_whole = std::floor(b) == b;
   const bool is_even = std::floor(b / 2) == b / 2;
-  const float y = is_whole & !is_even ? std::copysign(size, a) : size;
-  return (a < 0) & !is_whole ? kNan<float> : y;
+  const float y = (is_whole & !is_even) ? std::copysign(size, a) : size;
+  return ((a < 0) & !is_whole) ? kNan<float> : y;
 }
 
 }  // namespace wick::cpu

@@ -5,6 +5,8 @@ kernel_args += '-fopenmp-simd'  # heeds `#pragma omp simd`, and needs no OpenMP 
 if get_option('cpu_target') != ''
   kernel_args += '-march=' + get_option('cpu_target')
 endif
+# With AVX-512, the compiler's loops must use vectors as wide as the hand-written ones beside them.
+kernel_args += cpp.get_supported_arguments('-mprefer-vector-width=512')
 # GCC warns of its own AVX-512 intrinsics, and of vector types as template arguments.
 kernel_args += cpp.get_supported_arguments('-Wno-ignored-attributes')
 if cpp.get_id() == 'gcc'

@@ -130,13 +130,13 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 // The second half counts back from the end, which makes both ends exact.
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
   const Op op("linspace");
-  const auto formula = [](auto i, auto first, auto last, auto gaps) {
-    const auto stride = (last - first) / gaps;
+  const auto formula = [](auto i, auto first, auto last, auto gaps, auto stride) {
     return where(2 * i <= gaps, first + i * stride, last - (gaps - i) * stride);
   };
+  const auto gaps = static_cast<double>(std::max<int64_t>(steps - 1, 1));
   const Tensor y = evaluate(formula, DType::float64, options.dtype.value_or(DType::float32),
-                            count_to(steps, options), Scalar(start), Scalar(end),
-                            Scalar(std::max<int64_t>(steps - 1, 1)));
+                            count_to(steps, options), Scalar(start), Scalar(end), Scalar(gaps),
+                            Scalar((end - start) / gaps));
   return finish(op, y, options);
 }
 
