@@ -15,7 +15,6 @@ namespace wick::cpu {
 template <class T, class Combine, class Across>
 [[gnu::always_inline]] inline T fold(const T* x, int64_t count, T neutral, Combine combine,
                                      Across across) {
-  namespace simd = Eigen::internal;
   constexpr int64_t kSize = kPacketSize<T>;
   const auto packet = [x](int64_t i) { return simd::ploadu<Packet<T>>(x + i); };
   T result = neutral;
@@ -43,16 +42,16 @@ template <class T, class Combine, class Across>
 template <class T>
 T sum_of(const T* x, int64_t count) {
   return fold(
-      x, count, T{0}, [](auto a, auto b) { return Eigen::internal::padd(a, b); },
-      [](auto lanes) { return Eigen::internal::predux(lanes); });
+      x, count, T{0}, [](auto a, auto b) { return simd::padd(a, b); },
+      [](auto lanes) { return simd::predux(lanes); });
 }
 
 // If there is a NaN, this may or may not be it.
 template <class T>
 T largest_of(const T* x, int64_t count) {
   return fold(
-      x, count, x[0], [](auto a, auto b) { return Eigen::internal::pmax(a, b); },
-      [](auto lanes) { return Eigen::internal::predux_max(lanes); });
+      x, count, x[0], [](auto a, auto b) { return simd::pmax(a, b); },
+      [](auto lanes) { return simd::predux_max(lanes); });
 }
 
 }  // namespace wick::cpu

@@ -4,7 +4,8 @@
 // the time. Two ideas (Goto and van de Geijn, 2008) keep the arithmetic units busy instead.
 //
 // 1. Reuse in registers. Hold a tile of c in them, 6 rows by 4 vectors with AVX-512. Each step
-//    along k loads 4 vectors of b and 6 numbers of a, and does 24 vector multiply-adds.
+//    along k loads 4 vectors of b and 6 numbers of a, and does 24 vector multiply-adds. That loop
+//    is in register_tile.hpp.
 //
 // 2. Reuse in the cache. Copy ("pack") a block of b, small enough for the L2 cache, into the very
 //    order in which the tiles will read it. Then pass all the rows of a over it.
@@ -15,108 +16,17 @@
 // packing that small products cannot repay, and hands over each part of c while it is warm.
 #include "gemm.hpp"
 
-#include <array>
-
-#include "packets.hpp"
-#include "parallel.hpp"
+#include "register_tile.hpp"
 #include "scratch.hpp"
 
 namespace wick::cpu {
 
 namespace {
 
-namespace simd = Eigen::internal;
-
-#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-constexpr int kTileVectors = 4;  // of 32 registers
-#else
-constexpr int kTileVectors = 2;  // of 16
-#endif
-constexpr int kTileRows = 6;
-template <class T>
-constexpr int64_t kTileColumns = kTileVectors * kPacketSize<T>;
-
 constexpr int64_t kBandRows = 8 * kTileRows;  // rows of a that are packed, and finished, together
 constexpr int64_t kMostDepth = 512;           // steps along k in one block
 constexpr int64_t kBlockBytes = kTileVectors * (128 << 10);  // half of the L2 that such chips have
 constexpr int64_t kSmallBytes = 16 << 10;  // an operand this small stays in L1, unpacked
-
-template <class T>
-struct Tile {
-  Matrix<const T> a;
-  const T* b;  // `depth` rows of whole vectors
-  int64_t b_stride;
-  Matrix<T> c;
-  int64_t depth;
-  int64_t columns;
-  bool accumulate;  // add to c: an earlier block along k has been there
-};
-
-// The loops over i and v are unrolled away, which is what lets `sums` live in registers.
-template <class T, int kRows, int kVectors>
-void multiply_tile(const Tile<T>& tile) {
-  constexpr int64_t kSize = kPacketSize<T>;
-  Packet<T> sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      sums[i][v] = simd::pset1<Packet<T>>(0);
-      __builtin_prefetch(&tile.c(i, 0) + v * kSize, 1);
-    }
-  }
-
-  const T* a = tile.a.data;
-  const T* b = tile.b;
-  for (int64_t p = 0; p < tile.depth; ++p, a += tile.a.column_stride, b += tile.b_stride) {
-    Packet<T> row[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) row[v] = simd::ploadu<Packet<T>>(b + v * kSize);
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const Packet<T> factor = simd::pset1<Packet<T>>(a[i * tile.a.row_stride]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = simd::pmadd(factor, row[v], sums[i][v]);
-    }
-  }
-
-  // At the right edge of c the last vector is only partly wanted, so it goes by way of `spill`.
-  const Matrix<T> c = tile.c;
-  const bool accumulate = tile.accumulate;
-  const int64_t spare = tile.columns % kSize;
-  T spill[kRows][kSize];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      T* place = &c(i, 0) + v * kSize;
-      if (v == kVectors - 1 && spare != 0) {
-        simd::pstoreu(spill[i], sums[i][v]);
-      } else {
-        simd::pstoreu(place, accumulate ? simd::padd(sums[i][v], simd::ploadu<Packet<T>>(place))
-                                        : sums[i][v]);
-      }
-    }
-  }
-  for (int i = 0; i < kRows && spare != 0; ++i) {
-    T* place = &c(i, (kVectors - 1) * kSize);
-    if (!accumulate) copy_row(place, spill[i], spare);
-    for (int64_t j = 0; j < spare && accumulate; ++j) place[j] += spill[i][j];
-  }
-}
-
-// There is a version for each smaller tile too, for the edges.
-template <class T, int... kIndex>
-constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{multiply_tile<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
-}
-
-template <class T>
-void multiply_tile(const Tile<T>& tile, int64_t rows) {
-  static constexpr auto kKernels =
-      tile_kernels<T>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  kKernels[(rows - 1) * kTileVectors + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
-}
 
 // Copies `rows` rows of `from` to rows that lie `stride` apart.
 template <class T>
@@ -184,24 +94,16 @@ void multiply_block(const Product<T>& block, bool accumulate, const auto& band_d
     }
     for (int64_t i = 0; i < rows; i += kTileRows) {
       for (int64_t j = 0; j < n; j += kTileColumns<T>) {
-        const Tile<T> tile{.a = band.from(i, 0),
-                           .b = packs_b ? workspace.b + j * depth : &b(0, j),
-                           .b_stride = packs_b ? panel_stride<T>(n - j) : b.row_stride,
-                           .c = c.from(first + i, j),
-                           .depth = depth,
-                           .columns = std::min(kTileColumns<T>, n - j),
-                           .accumulate = accumulate};
-        multiply_tile(tile, std::min<int64_t>(kTileRows, rows - i));
+        const Matrix<const T> panel =
+            packs_b ? Matrix<const T>{workspace.b + j * depth, panel_stride<T>(n - j), 1}
+                    : b.from(0, j);
+        multiply_tile<T>(Tile{band.from(i, 0), panel, c.from(first + i, j), depth,
+                              std::min(kTileColumns<T>, n - j), accumulate},
+                         std::min<int64_t>(kTileRows, rows - i));
       }
     }
     band_done(first, rows);
   }
-}
-
-// The size of the fewest equal pieces, each a multiple of `unit` and at most `most`, that cover
-// `total`.
-int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
-  return total <= most ? total : round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 
 namespace wick::cpu {
 
+namespace simd = Eigen::internal;
+
 template <class T>
 using Packet = typename Eigen::internal::packet_traits<T>::type;
 
@@ -29,13 +31,27 @@ template <class T, int64_t kChunk = 64 / sizeof(T)>
   }
 }
 
+// to[i] += from[i], in the same way. The last vector's sum is taken first, so that where it
+// overlaps the one before, nothing is added twice.
+template <class T, int64_t kChunk = kPacketSize<T>>
+[[gnu::always_inline]] inline void add_row(T* to, const T* from, int64_t count) {
+  if (count >= kChunk) {
+    using Chunk = Eigen::Array<T, kChunk, 1>;
+    const auto sum = [&](int64_t i) -> Chunk { return Chunk::Map(to + i) + Chunk::Map(from + i); };
+    const Chunk last = sum(count - kChunk);
+    for (int64_t i = 0; i + kChunk < count; i += kChunk) Chunk::Map(to + i) = sum(i);
+    Chunk::Map(to + count - kChunk) = last;
+  } else if constexpr (kChunk > 1) {
+    add_row<T, kChunk / 2>(to, from, count);
+  }
+}
+
 // to[i][j] = from[j][i], for `rows` rows of `to`. Element by element, one side would use a
 // single value from each cache line it touches. This moves squares, and turns them over in
 // registers, so both sides read or write whole vectors.
 template <class T>
 void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
                      int64_t columns) {
-  namespace simd = Eigen::internal;
   constexpr int64_t kSide = kPacketSize<T>;
   if (rows < kSide || columns < kSide) {
     for (int64_t j = 0; j < columns; ++j) {

@@ -14,6 +14,12 @@ namespace wick::cpu {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
+// The size of the fewest equal pieces, each a multiple of `unit` and at most `most`, that cover
+// `total`. `most` is a multiple of `unit`.
+constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
+  return total <= most ? total : round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
+
 // How many threads `work` can keep busy. Its unit is one cheap operation on one element.
 inline int64_t threads_for(int64_t work) {
   constexpr int64_t kWorthAThread = 24576;
