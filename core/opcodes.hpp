@@ -26,6 +26,8 @@ struct OpcodeInfo {
     reduction,
     matmul,
     range,
+    convolution,
+    pooling,
     depend
   };
 

@@ -89,3 +89,32 @@ WICK_OPCODE(cross_entropy,
             "loss:float[]!, gradient:float[nc]!? <- "
             "logits:float[nc], labels:int64[n], ignore_index:int, is_mean:int",
             operands, kFused | kMayFault | kPacksInputs)
+
+// Convolution, and its gradients with respect to x and to w. There are c / i groups. The scalars
+// are the stride, the padding and the dilation, each down and then across. These rows and those of
+// pooling are held to their text, and then to the arithmetic of window.hpp.
+WICK_OPCODE(conv2d,
+            "y:Wide[nopq]! <- x:Wide[nchw]!, w:Wide[oirs]!, "
+            "sh:int, sw:int, ph:int, pw:int, dh:int, dw:int, bias:Wide[o]!?", convolution, kFused)
+WICK_OPCODE(conv2d_input,
+            "dx:Wide[nchw]! <- dy:Wide[nopq]!, w:Wide[oirs]!, "
+            "sh:int, sw:int, ph:int, pw:int, dh:int, dw:int", convolution, kFused)
+WICK_OPCODE(conv2d_weight,
+            "dweight:Wide[oirs]! <- dy:Wide[nopq]!, x:Wide[nchw]!, "
+            "sh:int, sw:int, ph:int, pw:int, dh:int, dw:int", convolution, kFused)
+
+// Pooling, and its gradient. The scalars are the kernel's size, the stride and the padding. `winner`
+// is the position of the maximum in its window, counted row by row. Where it names no position, the
+// gradient goes nowhere.
+WICK_OPCODE(max_pool2d,
+            "y:Wide[*pq]!, winner:Wide[*pq]!? <- x:Wide[*hw]!, "
+            "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int", pooling, kFused)
+WICK_OPCODE(max_pool2d_input,
+            "dx:Wide[*hw]! <- dy:Wide[*pq]!, "
+            "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int, winner:Wide[*pq]!", pooling, kFused)
+WICK_OPCODE(avg_pool2d,
+            "y:Wide[*pq]! <- x:Wide[*hw]!, "
+            "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int", pooling, kFused)
+WICK_OPCODE(avg_pool2d_input,
+            "dx:Wide[*hw]! <- dy:Wide[*pq]!, "
+            "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int", pooling, kFused)

@@ -8,6 +8,7 @@
 #include "check.hpp"
 #include "instruction.hpp"
 #include "signature.hpp"
+#include "window.hpp"
 
 namespace wick {
 
@@ -166,16 +167,54 @@ class Validator {
             "the output must be contiguous numbers");
   }
 
+  void check_signature() const {
+    const std::string problem = mismatch_with_signature(in_);
+    require(problem.empty(), problem);
+  }
+
+  WindowOperands checked_window() const {
+    check_signature();
+    const WindowOperands operands(in_);
+    const auto& [down, across] = operands.window;
+    for (const Axis& axis : {down, across}) {
+      const auto [least, most] = std::minmax({axis.taps, axis.stride, axis.dilation});
+      require(least >= 1 && axis.padding >= 0 && std::max(most, axis.padding) <= kMostWindowSetting,
+              "a setting of the window is out of range");
+      require(axis.reach() <= axis.padded(), "the window is larger than the padded image");
+    }
+    require(operands.y->shape().last(2) == Dims{down.outputs(), across.outputs()},
+            "there must be one output for each window");
+    return operands;
+  }
+
+  void check_convolution() const {
+    const WindowOperands operands = checked_window();
+    const int64_t channels = operands.x->shape()[1];
+    const Dims& w = operands.w->shape();
+    require(channels % w[1] == 0 && w[0] % (channels / w[1]) == 0,
+            "the channels do not divide into groups");
+  }
+
+  void check_pooling() const {
+    const Window window = checked_window().window;
+    require(window.taps() <= kMostPoolingTaps, "the window has too many taps");
+    require(2 * window.down.padding <= window.down.taps &&
+                2 * window.across.padding <= window.across.taps,
+            "the padding is more than half of the kernel");
+  }
+
   void check_operands() const {
     const Check check = info(in_.opcode).check;
     require(in_.program == nullptr || check == Check::elementwise || check == Check::foreach ||
                 check == Check::matmul,
             "it takes no program");
     switch (check) {
-      case Check::operands: {
-        const std::string problem = mismatch_with_signature(in_);
-        return require(problem.empty(), problem);
-      }
+      case Check::operands:
+        return check_signature();
+      case Check::convolution:
+        return check_convolution();
+      case Check::pooling:
+        return check_pooling();
       case Check::elementwise:
         return check_map(in_.inputs, 0);
       case Check::foreach:

@@ -8,6 +8,8 @@ namespace wick::cpu {
 
 void run_softmax(const Instruction& instruction);        // softmax.cpp
 void run_cross_entropy(const Instruction& instruction);  //
+void run_convolution(const Instruction& instruction);    // convolution.cpp
+void run_pooling(const Instruction& instruction);        // pooling.cpp
 
 Kernel fused_kernel(Opcode opcode) {
   switch (opcode) {
@@ -16,6 +18,15 @@ Kernel fused_kernel(Opcode opcode) {
       return run_softmax;
     case Opcode::cross_entropy:
       return run_cross_entropy;
+    case Opcode::conv2d:
+    case Opcode::conv2d_input:
+    case Opcode::conv2d_weight:
+      return run_convolution;
+    case Opcode::max_pool2d:
+    case Opcode::max_pool2d_input:
+    case Opcode::avg_pool2d:
+    case Opcode::avg_pool2d_input:
+      return run_pooling;
     default:
       return nullptr;
   }

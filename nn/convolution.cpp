@@ -1,4 +1,4 @@
-// Convolution as a matrix product, with no instruction of its own.
+// Convolution as a matrix product.
 //
 // Copy each window of the image into a column of a matrix ("im2col"). Then with w flattened to
 // [out channels, window],
@@ -12,9 +12,14 @@
 // other two. To see why, sum(y dy) = sum(dx x) = sum(dw w) is one number T(x, w, dy), and each
 // function is T's gradient with respect to one argument. So together they have derivatives of every
 // order.
+//
+// Each is also a fused opcode. The code here is its definition, and cpu/convolution.cpp is a kernel
+// that does the same without ever writing the columns out.
 #include "backend.hpp"
 #include "default_init.hpp"
+#include "fused.hpp"
 #include "matmul.hpp"
+#include "reduce.hpp"
 #include "sliding.hpp"
 
 namespace wick::nn {
@@ -32,12 +37,10 @@ class Convolution {
 
   Tensor output(const Tensor& x, const Tensor& w, const Tensor& bias = {}) const {
     const Op op("conv2d", x, w, bias);
-    const Tensor y = empty(resized({x_shape_[0], w_shape_[0], 0, 0}, slide_.output), options_of(x));
-    for_each_chunk(x, [&](const auto& chunk) {
-      const Tensor addend =
-          bias.defined() ? bias.reshape({groups_, w_shape_[0] / groups_, 1}) : bias;
-      as_rows(chunk(y)).copy_(product(as_matrices(w), columns(chunk(x)), {}, addend));
-    });
+    const Dims shape = resized({x_shape_[0], w_shape_[0], 0, 0}, slide_.output);
+    const Tensor y = suits(Opcode::conv2d, x, w, bias)
+                         ? run_kernel(Opcode::conv2d, shape, x, w, bias)
+                         : plain_output(shape, x, w, bias);
     return op.record(
         y,
         wrt(
@@ -50,11 +53,49 @@ class Convolution {
   }
 
  private:
-  // dx, from d(columns) = w' dy.
   Tensor input_gradient(const Tensor& dy, const Tensor& w) const {
     const Op op("conv2d_input", dy, w);
-    const Tensor dx = empty(x_shape_, options_of(dy));
-    for_each_chunk(dy, [&](const auto& chunk) {
+    const Tensor dx = suits(Opcode::conv2d_input, dy, w)
+                          ? run_kernel(Opcode::conv2d_input, x_shape_, dy, w)
+                          : plain_input_gradient(dy, w);
+    return op.record(
+        dx,
+        wrt(
+            dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(g, v); }, w),
+        wrt(
+            w, [c = *this](const Tensor& g, const Tensor& v) { return c.weight_gradient(v, g); },
+            dy));
+  }
+
+  Tensor weight_gradient(const Tensor& dy, const Tensor& x) const {
+    const Op op("conv2d_weight", dy, x);
+    const Tensor dw = suits(Opcode::conv2d_weight, dy, x) ? fused_weight_gradient(dy, x)
+                                                          : plain_weight_gradient(dy, x);
+    return op.record(
+        dw,
+        wrt(
+            dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(v, g); }, x),
+        wrt(
+            x, [c = *this](const Tensor& g, const Tensor& v) { return c.input_gradient(v, g); },
+            dy));
+  }
+
+  // y = w columns.
+  Tensor plain_output(const Dims& shape, const Tensor& x, const Tensor& w,
+                      const Tensor& bias) const {
+    Tensor y = empty(shape, options_of(x));
+    for_each_chunk(plain_chunk(x), [&](const auto& chunk) {
+      const Tensor addend =
+          bias.defined() ? bias.reshape({groups_, w_shape_[0] / groups_, 1}) : bias;
+      as_rows(chunk(y)).copy_(product(as_matrices(w), columns(chunk(x)), {}, addend));
+    });
+    return y;
+  }
+
+  // dx, from d(columns) = w' dy.
+  Tensor plain_input_gradient(const Tensor& dy, const Tensor& w) const {
+    Tensor dx = empty(x_shape_, options_of(dy));
+    for_each_chunk(plain_chunk(dy), [&](const auto& chunk) {
       const Tensor padded = zeros(resized(chunk(dx).shape(), slide_.padded), wide_options(dy));
       const Tensor targets = slide_.windows(padded);
       const Tensor parts =
@@ -67,49 +108,73 @@ class Convolution {
       }
       chunk(dx).copy_(slide_.unpad(padded));
     });
-    return op.record(
-        dx,
-        wrt(
-            dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(g, v); }, w),
-        wrt(
-            w, [c = *this](const Tensor& g, const Tensor& v) { return c.weight_gradient(v, g); },
-            dy));
+    return dx;
   }
 
   // dw = dy columns', summed over the images.
-  Tensor weight_gradient(const Tensor& dy, const Tensor& x) const {
-    const Op op("conv2d_weight", dy, x);
+  Tensor plain_weight_gradient(const Tensor& dy, const Tensor& x) const {
     const Tensor dw = zeros(w_shape_, wide_options(dy));
-    for_each_chunk(dy, [&](const auto& chunk) {
+    for_each_chunk(plain_chunk(dy), [&](const auto& chunk) {
       // This is dw transposed, columns dy', since dy is the smaller of the two to read transposed.
       const Tensor each = product(columns(chunk(x)), as_rows(chunk(dy)), {.b = true});
       as_matrices(dw) += each.to(dw.dtype()).sum(0).transpose(1, 2);
     });
-    return op.record(
-        dw.to(dy.dtype()),
-        wrt(
-            dy, [c = *this](const Tensor& g, const Tensor& v) { return c.output(v, g); }, x),
-        wrt(
-            x, [c = *this](const Tensor& g, const Tensor& v) { return c.input_gradient(v, g); },
-            dy));
+    return dw.to(dy.dtype());
+  }
+
+  // Whether the kernel can take these operands. If they do not go together, the definition says so.
+  bool suits(Opcode opcode, const Tensor& a, const Tensor& b, const Tensor& bias = {}) const {
+    const auto is_like_a = [&](const Tensor& other) {
+      return !other.defined() || (other.dtype() == a.dtype() && other.device() == a.device());
+    };
+    return is_floating(a.dtype()) && x_shape_.product() > 0 && w_shape_.product() > 0 &&
+           is_like_a(b) && is_like_a(bias) && has_kernel(opcode, a);
+  }
+
+  Tensor run_kernel(Opcode opcode, const Dims& shape, const Tensor& a, const Tensor& b,
+                    const Tensor& bias = {}) const {
+    const Tensor result = make_tensor(shape, compute_type(a.dtype()), a.device());
+    emit_windowed(opcode, {result}, {a, b}, {slide_.stride, slide_.padding, slide_.dilation}, bias);
+    return result.to(a.dtype());
+  }
+
+  // The kernel needs a contiguous dy, but that of a sum is one number, broadcast. Such a dy is
+  // copied in chunks: small beside the budget, yet large beside dw, to which each of them is added.
+  Tensor fused_weight_gradient(const Tensor& dy, const Tensor& x) const {
+    const int64_t images =
+        std::max(budget(dy) / 4, 4 * w_shape_.product()) / (w_shape_[0] * places_) + 1;
+    if (dy.is_contiguous() || images >= x_shape_[0]) {
+      return run_kernel(Opcode::conv2d_weight, w_shape_, dy, x);
+    }
+    Tensor dw = zeros(w_shape_, wide_options(dy));
+    for_each_chunk(images, [&](const auto& chunk) {
+      dw += run_kernel(Opcode::conv2d_weight, w_shape_, widened(chunk(dy)), chunk(x));
+    });
+    return dw.to(dy.dtype());
   }
 
   static TensorOptions wide_options(const Tensor& x) {
     return {compute_type(x.dtype()), x.device()};
   }
 
-  // Calls body(chunk), where chunk(t) is a few images of any batch t: as many as fit in the scratch
-  // memory that the device works best with.
-  template <class Body>
-  void for_each_chunk(const Tensor& like, const Body& body) const {
-    const NoGradGuard no_grad;
-    const AutocastGuard as_given(false);
-    const int64_t budget = backend_for(like.device()).preferred_scratch_bytes();
-    // An image costs its columns, its output, and its own share of dw.
+  // How many elements fit in the scratch memory that the device works best with.
+  static int64_t budget(const Tensor& like) {
+    return backend_for(like.device()).preferred_scratch_bytes() / size_of(like.dtype());
+  }
+
+  // Images in a chunk of the definition. Each costs its columns, its output, and its own share of
+  // dw.
+  int64_t plain_chunk(const Tensor& like) const {
     const int64_t per_image =
         (x_shape_[1] * slide_.taps() + w_shape_[0]) * places_ + w_shape_.product();
-    const int64_t images = std::max<int64_t>(
-        budget / size_of(like.dtype()) / std::max<int64_t>(per_image, 1) / 2 * 2, 2);
+    return std::max<int64_t>(budget(like) / std::max<int64_t>(per_image, 1) / 2 * 2, 2);
+  }
+
+  // Calls body(chunk), where chunk(t) is so many images of any batch t, until all have had a turn.
+  template <class Body>
+  void for_each_chunk(int64_t images, const Body& body) const {
+    const NoGradGuard no_grad;
+    const AutocastGuard as_given(false);
     for (int64_t first = 0; first < x_shape_[0]; first += images) {
       body([&](const Tensor& batch) {
         return batch.narrow(0, first, std::min(images, x_shape_[0] - first));

@@ -2,8 +2,12 @@
 //
 // With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
 // autograd has the derivative. Only max pooling has a loop and a derivative of its own.
+//
+// Those are the definitions. cpu/pooling.cpp has fused kernels for both ops and their gradients.
+#include "fused.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
+#include "window.hpp"
 
 namespace wick::nn {
 
@@ -43,16 +47,30 @@ std::string describe(Size2d kernel, const Pool2dOptions& options) {
                      as_dims(options.stride.value_or(kernel)), as_dims(options.padding));
 }
 
-}  // namespace
+bool suits(Opcode opcode, const Tensor& x, const Sliding& slide) {
+  return is_floating(x.dtype()) && x.numel() > 0 && slide.taps() <= kMostPoolingTaps &&
+         has_kernel(opcode, x);
+}
+
+std::array<Size2d, 3> settings_of(const Sliding& slide) {
+  return {slide.kernel, slide.stride, slide.padding};
+}
+
+// Room for a kernel's result: x's planes at another size, in the compute type.
+Tensor planes_like(const Tensor& x, Size2d size) {
+  return make_tensor(resized(x.shape(), size), compute_type(x.dtype()), x.device());
+}
+
+struct Maxima {
+  Tensor y;
+  Tensor winner;  // the tap at which each was found
+};
 
 // The obvious version is windows(x).amax({-4, -3}). But a window is a handful of elements, too few
 // for a reduction to be quick on. So go through the kernel's taps instead, each an elementwise op
 // over the whole output, and note which tap won. dy/dx is 1 there and 0 at the others, so the
 // gradient goes back to the winner: of equals the first, and a NaN beats any number.
-Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
-  const Op op("max_pool2d", x);
-  require_real(x.dtype());
-  const Sliding slide = pooling_window(x, kernel, options);
+Maxima plain_maxima(const Tensor& x, const Sliding& slide) {
   const Tensor padded =
       slide.pad(x.detach(), is_floating(x.dtype()) ? -INFINITY : Scalar::lowest(x.dtype()));
 
@@ -66,7 +84,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   if (slide.padding.height > 0 || slide.padding.width > 0) {
     winner =
         first_inside(slide.output.height, slide.stride.height, slide.padding.height).unsqueeze(1) *
-            kernel.width +
+            slide.kernel.width +
         first_inside(slide.output.width, slide.stride.width, slide.padding.width);
   }
   Tensor y = slide.tap(padded, 0);
@@ -85,18 +103,55 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
     y = best;
     winner = best_tap;
   }
+  return {y, winner};
+}
 
+Maxima fused_maxima(const Tensor& x, const Sliding& slide) {
+  const Tensor y = planes_like(x, slide.output);
+  const Tensor winner = detail::is_tracked(x) ? planes_like(x, slide.output) : Tensor();
+  emit_windowed(Opcode::max_pool2d, {y, winner}, {x}, settings_of(slide));
+  return {y.to(x.dtype()), winner};
+}
+
+Tensor max_pool_gradient(const Tensor& dy, const Tensor& won, const Sliding& slide) {
+  if (!detail::is_tracked(dy) && suits(Opcode::max_pool2d_input, dy, slide)) {
+    Tensor dx = planes_like(dy, slide.image);
+    emit_windowed(Opcode::max_pool2d_input, {dx}, {dy}, settings_of(slide), won);
+    return dx;
+  }
+  const auto gradient_of_tap =
+      fused([](auto g, auto which, auto tap) { return where(which == tap, g, 0); });
+  const bool overlaps =
+      slide.stride.height < slide.kernel.height || slide.stride.width < slide.kernel.width;
+  const Tensor dx = zeros(resized(dy.shape(), slide.padded), options_of(won));
+  for (int64_t tap = 0; tap < slide.taps(); ++tap) {
+    const Tensor part = gradient_of_tap(dy, won, Operand(tap));
+    overlaps ? slide.tap(dx, tap).add_(part) : slide.tap(dx, tap).copy_(part);
+  }
+  return slide.unpad(dx);
+}
+
+// A mean is linear, and so is its gradient, which shares each dy equally among the pixels of its
+// window. Each of the two is the other's derivative, so one function serves for both.
+Tensor fused_mean(Opcode opcode, const Tensor& x, const Sliding& slide) {
+  const bool is_forward = opcode == Opcode::avg_pool2d;
+  const Op op(is_forward ? "avg_pool2d" : "avg_pool2d_input", x);
+  const Tensor y = planes_like(x, is_forward ? slide.output : slide.image);
+  emit_windowed(opcode, {y}, {x}, settings_of(slide));
+  const Opcode other = is_forward ? Opcode::avg_pool2d_input : Opcode::avg_pool2d;
+  return op.record(y, wrt(x, [=](const Tensor& dy) { return fused_mean(other, dy, slide); }));
+}
+
+}  // namespace
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
+  const Op op("max_pool2d", x);
+  require_real(x.dtype());
+  const Sliding slide = pooling_window(x, kernel, options);
+  const auto [y, winner] =
+      suits(Opcode::max_pool2d, x, slide) ? fused_maxima(x, slide) : plain_maxima(x, slide);
   const auto rule = [slide](const Tensor& dy, const Tensor& won) {
-    const auto gradient_of_tap =
-        fused([](auto g, auto which, auto tap) { return where(which == tap, g, 0); });
-    const bool overlaps =
-        slide.stride.height < slide.kernel.height || slide.stride.width < slide.kernel.width;
-    const Tensor dx = zeros(resized(dy.shape(), slide.padded), options_of(won));
-    for (int64_t tap = 0; tap < slide.taps(); ++tap) {
-      const Tensor part = gradient_of_tap(dy, won, Operand(tap));
-      overlaps ? slide.tap(dx, tap).add_(part) : slide.tap(dx, tap).copy_(part);
-    }
-    return slide.unpad(dx);
+    return max_pool_gradient(dy, won, slide);
   };
   return op.record(y, wrt(x, rule, winner));
 }
@@ -105,7 +160,11 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   const Op op("avg_pool2d", x);
   require_floating(x);
   const Sliding slide = pooling_window(x, kernel, options);
-  return op.result(narrowed(slide.windows(slide.pad(widened(x), 0)).mean({-4, -3}), x.dtype()));
+  const bool is_fused =
+      suits(Opcode::avg_pool2d, x, slide) && has_kernel(Opcode::avg_pool2d_input, x);
+  const Tensor y = is_fused ? fused_mean(Opcode::avg_pool2d, x, slide)
+                            : slide.windows(slide.pad(widened(x), 0)).mean({-4, -3});
+  return op.result(narrowed(y, x.dtype()));
 }
 
 // The parts form a grid, so the mean over one is a mean down the rows of means along them.

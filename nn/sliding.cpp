@@ -1,12 +1,15 @@
-// The arithmetic of a sliding window. sliding.hpp has the idea.
+// A sliding window as views, and as the operands of an instruction. sliding.hpp has the idea.
 #include "sliding.hpp"
+
+#include "reduce.hpp"
+#include "window.hpp"
 
 namespace wick::nn {
 
 namespace {
 
 void require_at_least(const char* name, Size2d size, int64_t least) {
-  constexpr int64_t kMost = 1 << 24;
+  constexpr int64_t kMost = kMostWindowSetting;
   if (std::min(size.height, size.width) < least || std::max(size.height, size.width) > kMost) {
     fail<ValueError>("the {} must be from {} to {}, not {}.", name, least, kMost, as_dims(size));
   }
@@ -31,15 +34,15 @@ Sliding::Sliding(const Dims& shape, Size2d its_kernel, Size2d its_stride, Size2d
   require_at_least("padding", padding, 0);
   require_at_least("dilation", dilation, 1);
   image = {shape[shape.size() - 2], shape.back()};
-  padded = {image.height + 2 * padding.height, image.width + 2 * padding.width};
-  const Size2d reach{dilation.height * (kernel.height - 1) + 1,
-                     dilation.width * (kernel.width - 1) + 1};
+  const Axis down{image.height, kernel.height, stride.height, padding.height, dilation.height};
+  const Axis across{image.width, kernel.width, stride.width, padding.width, dilation.width};
+  padded = {down.padded(), across.padded()};
+  const Size2d reach{down.reach(), across.reach()};
   if (reach.height > padded.height || reach.width > padded.width) {
     fail<ShapeError>("the kernel covers {}, but the padded image is only {}.", as_dims(reach),
                      as_dims(padded));
   }
-  output = {(padded.height - reach.height) / stride.height + 1,
-            (padded.width - reach.width) / stride.width + 1};
+  output = {down.outputs(), across.outputs()};
 }
 
 Tensor Sliding::pad(const Tensor& x, Scalar value) const {
@@ -70,6 +73,26 @@ Tensor Sliding::tap(const Tensor& x, int64_t index) const {
   const Dims strides =
       resized(Layout::contiguous(x.shape()).strides, {stride.height * padded.width, stride.width});
   return x.as_strided(resized(x.shape(), output), strides, offset);
+}
+
+void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
+                   std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
+                   const Tensor& last) {
+  const NoGradGuard no_grad;
+  std::vector<Operand> operands;
+  for (const Tensor& x : inputs) operands.emplace_back(widened(x).contiguous());
+  for (const Size2d size : settings) operands.insert(operands.end(), {size.height, size.width});
+  if (last.defined()) operands.emplace_back(widened(last).contiguous());
+
+  std::vector<Argument> arguments;
+  for (const Tensor& y : outputs) {
+    if (y.defined()) arguments.push_back(argument(y));
+  }
+  const size_t results = arguments.size();
+  for (const Operand& operand : operands) arguments.push_back(argument(operand));
+  dispatch({.opcode = opcode,
+            .outputs = std::span(arguments).first(results),
+            .inputs = std::span(arguments).subspan(results)});
 }
 
 }  // namespace wick::nn

@@ -45,4 +45,11 @@ inline Dims resized(Dims shape, Size2d size) {
 inline Dims as_dims(Size2d size) { return {size.height, size.width}; }
 void require_images(const Dims& shape);
 
+// Emits a fused convolution or pooling instruction. Its operands are `inputs`, the three
+// `settings`, and `last`. An optional tensor is left out by being undefined. Kernels take
+// contiguous float32 or float64, so any other input is copied first.
+void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
+                   std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
+                   const Tensor& last = {});
+
 }  // namespace wick::nn

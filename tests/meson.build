@@ -67,6 +67,7 @@ device_suites = [
   'tensor',
   'trace',
   'views',
+  'windows',
 ]
 # These need no device, or choose their own.
 host_suites = [

@@ -66,6 +66,23 @@ Tensor training_step(const Tensor& x) {
   return w;
 }
 
+// The gradient of a layer, on x as two images of 8 channels.
+Tensor through_layer(const Tensor& x, Tensor (*layer)(const Tensor&)) {
+  const Tensor images = x.repeat({2, 8, 1, 1}).requires_grad_(is_floating(x.dtype()));
+  if (!images.requires_grad()) return layer(images);
+  return grad(layer(images).sum(), {images})[0];
+}
+
+template <int64_t kGroups>
+Tensor convolution(const Tensor& x) {
+  const Tensor w = x.narrow(0, 0, 1).narrow(1, 0, 8 / kGroups).repeat({8, 1, 1, 1});
+  return nn::conv2d(x, w, x[0].sum({1, 2}), {.stride = {1, 2}, .padding = 2, .groups = kGroups});
+}
+
+Tensor pooling(const Tensor& x) {
+  return nn::avg_pool2d(nn::max_pool2d(x, 3, {.stride = 1, .padding = 1}), 2);
+}
+
 const std::vector<Tensor (*)(const Tensor&)> kOps = {
     [](const Tensor& x) { return (x * x[0] + 2).exp(); },
     [](const Tensor& x) { return where(x == 1, x.transpose(0, 1), x.flip(0)); },
@@ -88,6 +105,9 @@ const std::vector<Tensor (*)(const Tensor&)> kOps = {
     [](const Tensor& x) { return x.expand({40, 4, 4}).contiguous().transpose(0, 2).clone(); },
     [](const Tensor& x) { return nn::cross_entropy(x, labels({4})); },
     [](const Tensor& x) { return x[0] + arange(4) + rand({4}); },
+    [](const Tensor& x) { return through_layer(x, convolution<2>); },
+    [](const Tensor& x) { return through_layer(x, convolution<8>); },
+    [](const Tensor& x) { return through_layer(x, pooling); },
     training_step,
 };
 
