@@ -3,7 +3,7 @@
   steps    the MLP training step, eager and compiled
   drawn    the same for MLPs of random widths, depths, batches, activations and optimizers
   ops      single ops
-  models   the training steps of the CNN and the GPT, with their peak memory
+  models   the training steps of two CNNs and the GPT, with their peak memory
   whole    the fashion_mnist example, from process start
   build    a small trainer: its time to compile, its size, and its time to start
 
@@ -202,7 +202,7 @@ class Bench:
             ("Wick", [self.programs / "wick_models", *self.where]),
             ("PyTorch", [self.args.torch_python, HERE / "torch_models.py", *self.where]),
         ]
-        peers = ["PyTorch eager"] if self.on_cpu else ["PyTorch eager", "PyTorch graphed"]
+        peers = ["PyTorch eager", "PyTorch channels-last" if self.on_cpu else "PyTorch graphed"]
         columns = ["Wick eager", "Wick compiled", *peers]
         table = [["Step", *columns, "PyTorch eager / eager", "best PyTorch / compiled"]]
         for name, row in measure(commands, self.args.repeats).items():

@@ -37,6 +37,23 @@ class Block(nn.Module):
         return x + self.mlp(x)
 
 
+def normed_convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = normed_convolution(inputs, outputs, 3, outputs // inputs)
+        self.second = normed_convolution(outputs, outputs, 3, 1)
+        is_same = inputs == outputs
+        self.skip = nn.Identity() if is_same else normed_convolution(inputs, outputs, 1, 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.second(self.first(x).relu()) + self.skip(x)).relu()
+
+
 def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torch.device) -> int:
     """What tensors hold at the worst moment of a step, parameters and Adam's state included."""
     if device.type == "cuda":
@@ -51,7 +68,9 @@ def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torc
     return 3 * sum(p.nbytes for p in adam.state) + max(accumulate(changes))
 
 
-def report(name: str, model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
+def report(
+    name: str, model: nn.Module, loss: Callable[[], torch.Tensor], mode: str = "eager"
+) -> None:
     device = torch.get_default_device()
     on_gpu = device.type == "cuda"
     adam = torch.optim.Adam(model.parameters(), fused=True, capturable=on_gpu)
@@ -62,8 +81,8 @@ def report(name: str, model: nn.Module, loss: Callable[[], torch.Tensor]) -> Non
         adam.step()
 
     wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
-    print(name, "eager", microseconds_per_call(step, wait), sep="\t")
-    print(f"{name} memory", "eager", peak_bytes(step, adam, device), sep="\t")
+    print(name, mode, microseconds_per_call(step, wait), sep="\t")
+    print(f"{name} memory", mode, peak_bytes(step, adam, device), sep="\t")
     if on_gpu:
         print(name, "graphed", microseconds_per_call(as_graphs(step), wait), sep="\t")
 
@@ -89,6 +108,22 @@ def time_cnn() -> None:
     report("cnn", net, lambda: functional.cross_entropy(net(x), y))
 
 
+def time_resnet(mode: str, layout: torch.memory_format) -> None:
+    blocks = [Residual(32, 32), Residual(32, 64), Residual(64, 128)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)]
+    net = nn.Sequential(normed_convolution(3, 32, 3, 1), nn.ReLU(), *blocks, *head)
+    net.to(memory_format=layout)
+    x, y = torch.rand(32, 3, 32, 32).to(memory_format=layout), torch.randint(10, (32,))
+    report("resnet", net, lambda: functional.cross_entropy(net(x), y), mode)
+
+    net.eval()
+    image = x[:1]
+    wait = torch.cuda.synchronize if x.is_cuda else torch.cpu.synchronize
+    with torch.inference_mode():
+        time = microseconds_per_call(lambda _: net(image), wait)
+    print("resnet, one image", mode, time, sep="\t")
+
+
 def time_gpt() -> None:
     wte, wpe = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT, WIDTH)
     for table in (wte, wpe):
@@ -109,4 +144,7 @@ if __name__ == "__main__":
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, on both sides
     torch.set_num_threads(int(sys.argv[2]))
     time_cnn()
+    time_resnet("eager", torch.contiguous_format)
+    if sys.argv[1] == "cpu":
+        time_resnet("channels-last", torch.channels_last)
     time_gpt()

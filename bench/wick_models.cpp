@@ -1,4 +1,5 @@
-// Times a training step of the examples' CNN and GPT, and finds its peak memory.
+// Times a training step of the examples' CNN and GPT and of a residual CNN, and finds its peak
+// memory. It also times the residual CNN on one image.
 // Usage: wick_models DEVICE THREADS
 #include "../examples/cnn.hpp"
 #include "../examples/gpt.hpp"
@@ -35,6 +36,48 @@ void time_cnn() {
   report("cnn", net, [&] { return nn::cross_entropy(net(x), y); });
 }
 
+nn::Sequential normed_convolution(int64_t in, int64_t out, int64_t size, int64_t stride) {
+  return {nn::Conv2d(in, out, size, {.stride = stride, .padding = size / 2, .bias = false}),
+          nn::BatchNorm2d(out)};
+}
+
+// A block that doubles the channels also halves the height and the width.
+struct Residual : nn::Module {
+  Residual(int64_t in, int64_t out)
+      : first(add("first", normed_convolution(in, out, 3, out / in))),
+        second(add("second", normed_convolution(out, out, 3, 1))),
+        skip(add("skip", in == out ? nn::Sequential() : normed_convolution(in, out, 1, 2))) {}
+
+  Tensor forward(const Tensor& x) override { return (second(first(x).relu()) + skip(x)).relu(); }
+
+  Module& first;
+  Module& second;
+  Module& skip;
+};
+
+void time_resnet() {
+  nn::Sequential net{normed_convolution(3, 32, 3, 1),
+                     nn::ReLU(),
+                     Residual(32, 32),
+                     Residual(32, 64),
+                     Residual(64, 128),
+                     nn::AdaptiveAvgPool2d(1),
+                     nn::Flatten(),
+                     nn::Linear(128, 10)};
+  const Tensor x = rand({32, 3, 32, 32});
+  const Tensor y = randint(0, 10, {32});
+  report("resnet", net, [&] { return nn::cross_entropy(net(x), y); });
+
+  net.eval();
+  const NoGradGuard no_grad;
+  const Tensor image = rand({1, 3, 32, 32});
+  Tensor logits;
+  const auto infer = [&](int) { logits = net(image); };
+  const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
+  std::cout << "resnet, one image\teager\t" << times[0] << '\n';
+  std::cout << "resnet, one image\tcompiled\t" << times[1] << '\n';
+}
+
 void time_gpt() {
   gpt::Model model({.vocabulary = 96});
   const Tensor text = randint(0, 96, {16, model.config.context + 1});
@@ -48,6 +91,7 @@ int main(int argc, char** argv) try {
   set_current_device(Device::parse(argv[1]));
   set_num_threads(std::stoi(argv[2]));
   time_cnn();
+  time_resnet();
   time_gpt();
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
