@@ -103,9 +103,9 @@ WICK_OPCODE(conv2d_weight,
             "dweight:Wide[oirs]! <- dy:Wide[nopq]!, x:Wide[nchw]!, "
             "sh:int, sw:int, ph:int, pw:int, dh:int, dw:int", convolution, kFused)
 
-// Pooling, and its gradient. The scalars are the kernel's size, the stride and the padding. `winner`
-// is the position of the maximum in its window, counted row by row. Where it names no position, the
-// gradient goes nowhere.
+// Pooling, and its gradient. The scalars are the kernel's size, the stride and the padding.
+// `winner` is the position of the maximum in its window, counted row by row. Where it names no
+// pixel, the gradient goes nowhere.
 WICK_OPCODE(max_pool2d,
             "y:Wide[*pq]!, winner:Wide[*pq]!? <- x:Wide[*hw]!, "
             "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int", pooling, kFused)

@@ -79,6 +79,7 @@ class Pooling {
   // Each dy goes to a single pixel, which is too little work to repay a stack's transposes.
   void maximum_gradient() const {
     std::vector<Position> taps;
+    taps.reserve(window_.taps());
     for (int64_t tap = 0; tap < window_.taps(); ++tap) {
       taps.push_back({tap / window_.across.taps, tap % window_.across.taps});
     }
