@@ -12,6 +12,8 @@ void run_topk(const Instruction& instruction);                 // topk.cpp
 void run_scatter_in_turn(const Instruction& instruction);      // unsorted.cpp
 void run_scatter_add_in_turn(const Instruction& instruction);  //
 void run_true_places(const Instruction& instruction);          //
+void run_convolution(const Instruction& instruction);    // convolution.cpp
+void run_pooling(const Instruction& instruction);        // pooling.cpp
 
 Kernel fused_kernel(Opcode opcode) {
   switch (opcode) {
@@ -30,6 +32,15 @@ Kernel fused_kernel(Opcode opcode) {
       return run_true_places;
     case Opcode::sum_of_squares:
       return run_reduction;
+    case Opcode::conv2d:
+    case Opcode::conv2d_input:
+    case Opcode::conv2d_weight:
+      return run_convolution;
+    case Opcode::max_pool2d:
+    case Opcode::max_pool2d_input:
+    case Opcode::avg_pool2d:
+    case Opcode::avg_pool2d_input:
+      return run_pooling;
     default:
       return nullptr;
   }
