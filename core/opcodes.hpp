@@ -25,6 +25,8 @@ struct OpcodeInfo {
     foreach,
     reduction,
     matmul,
+    attention,
+    norm,
     range,
     depend
   };
@@ -54,6 +56,11 @@ struct OpcodeInfo {
     };
   }
 };
+
+// The kernels of attention and the norms keep a few rows in scratch memory, which a server does not
+// count against a client. These limits bound it, and longer rows are left to the definitions.
+inline constexpr std::int64_t kMostHeadFeatures = 512;
+inline constexpr std::int64_t kMostNormFeatures = 1 << 18;
 
 inline constexpr auto kOpcodes = OpcodeInfo::table();
 constexpr const OpcodeInfo& info(Opcode opcode) {

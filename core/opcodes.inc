@@ -89,3 +89,45 @@ WICK_OPCODE(cross_entropy,
             "loss:float[]!, gradient:float[nc]!? <- "
             "logits:float[nc], labels:int64[n], ignore_index:int, is_mean:int",
             operands, kFused | kMayFault | kPacksInputs)
+
+// y = softmax(scale q k' + mask) v. A bool mask is true where a query may see a key. `top` is each
+// row's largest score, and `total` its sum of e^(score - top), or 0 if it may see nothing. With
+// `confines_nan`, a NaN or an infinity counts as 0, and the queries that see it give NaN. The check
+// is that of `operands`, and that f and g are at most kMostHeadFeatures.
+WICK_OPCODE(attention,
+            "y:Wide[*mg], top:Wide[*m1], total:Wide[*m1] <- "
+            "q:Wide[*mf], k:Wide[*nf], v:Wide[*ng], "
+            "scale:number, is_causal:int, confines_nan:int, mask:real[*mn]?",
+            attention, kFused)
+WICK_OPCODE(attention_backward,
+            "dq:Wide[*mf], dk:Wide[*nf], dv:Wide[*ng] <- "
+            "q:Wide[*mf], k:Wide[*nf], v:Wide[*ng], "
+            "y:Wide[*mg], top:Wide[*m1], total:Wide[*m1], dy:Wide[*mg], "
+            "scale:number, is_causal:int, confines_nan:int, mask:real[*mn]?",
+            attention, kFused)
+
+// Layer norm along each row, or RMS norm unless it `centers`. The check of these rows and the next
+// three is that of `operands`, and that c is at most kMostNormFeatures.
+WICK_OPCODE(layer_norm,
+            "y:float[*c]! <- "
+            "x:float[*c], weight:float[c], eps:number, centers:int, bias:float[c]?",
+            norm, kFused)
+WICK_OPCODE(layer_norm_backward,
+            "dx:float[*c]!, dweight:wide[c]!, dbias:wide[c]! <- "
+            "x:float[*c], weight:float[c], eps:number, centers:int, dy:float[*c]",
+            norm, kFused)
+
+// Batch norm of c channels. A channel's mean is `mean` + `remainder`, the part that rounding lost,
+// and its variance divides by n l. With `is_training`, dx allows for their depending on x.
+WICK_OPCODE(channel_moments,
+            "mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- x:Wide[ncl]!",
+            norm, kFused)
+WICK_OPCODE(batch_norm,
+            "y:Wide[ncl]! <- x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number, "
+            "mean:float[c], variance:float[c], remainder:float[c]?",
+            norm, kFused)
+WICK_OPCODE(batch_norm_backward,
+            "dx:Wide[ncl]!, dweight:Wide[c]!, dbias:Wide[c]! <- "
+            "x:Wide[ncl]!, weight:float[c], dy:Wide[ncl]!, eps:number, is_training:int, "
+            "mean:float[c], variance:float[c], remainder:float[c]?",
+            norm, kFused)

@@ -166,16 +166,31 @@ class Validator {
             "the output must be contiguous numbers");
   }
 
+  void check_signature() const {
+    const std::string problem = mismatch_with_signature(in_);
+    require(problem.empty(), problem);
+  }
+
+  void check_attention() const {
+    check_signature();
+    const int64_t features = std::max(in_.input(0).shape().back(), in_.input(2).shape().back());
+    require(features <= kMostHeadFeatures, "a head has too many features");
+  }
+
+  void check_norm() const {
+    check_signature();
+    const View& per_feature = in_.opcode == Opcode::channel_moments ? in_.output() : in_.input(1);
+    require(per_feature.layout.numel() <= kMostNormFeatures, "there are too many features");
+  }
+
   void check_operands() const {
     const Check check = info(in_.opcode).check;
     require(in_.program == nullptr || check == Check::elementwise || check == Check::foreach ||
                 check == Check::matmul,
             "it takes no program");
     switch (check) {
-      case Check::operands: {
-        const std::string problem = mismatch_with_signature(in_);
-        return require(problem.empty(), problem);
-      }
+      case Check::operands:
+        return check_signature();
       case Check::elementwise:
         return check_map(in_.inputs, 0);
       case Check::foreach:
@@ -184,6 +199,10 @@ class Validator {
         return check_reduction();
       case Check::matmul:
         return check_matmul();
+      case Check::attention:
+        return check_attention();
+      case Check::norm:
+        return check_norm();
       case Check::range:
         require_operands(1, 2);
         return require(in_.input().layout.numel() > 0 && !is_complex(in_.input().dtype),

@@ -207,7 +207,7 @@ int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
 }  // namespace
 
 template <class T>
-void blocked_product(const Product<T>& product, const Finished& finished) {
+void blocked_product(const Product<T>& product, const Finished& finished, bool accumulate) {
   const auto& [a, b, c, m, k, n] = product;
   const int64_t depth = even_piece(k, kMostDepth, kPacketSize<T>);
   const int64_t most_columns =
@@ -219,14 +219,14 @@ void blocked_product(const Product<T>& product, const Finished& finished) {
       const Product<T> block{a.from(0, p),           b.from(p, j),          c.from(0, j), m,
                              std::min(depth, k - p), std::min(width, n - j)};
       const bool is_last = p + depth >= k;
-      multiply_block(block, p > 0, [&](int64_t row, int64_t rows) {
+      multiply_block(block, accumulate || p > 0, [&](int64_t row, int64_t rows) {
         if (is_last && finished) finished(row, j, rows, block.n);
       });
     }
   }
 }
 
-template void blocked_product(const Product<float>&, const Finished&);
-template void blocked_product(const Product<double>&, const Finished&);
+template void blocked_product(const Product<float>&, const Finished&, bool);
+template void blocked_product(const Product<double>&, const Finished&, bool);
 
 }  // namespace wick::cpu

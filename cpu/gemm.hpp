@@ -31,9 +31,9 @@ struct Product {
 // Told of each part of c as soon as it is complete, while it is still in the cache.
 using Finished = std::function<void(int64_t row, int64_t column, int64_t rows, int64_t columns)>;
 
-// For float and double (gemm.cpp).
+// For float and double (gemm.cpp). With `accumulate` it is c += a b.
 template <class T>
-void blocked_product(const Product<T>& product, const Finished& finished);
+void blocked_product(const Product<T>& product, const Finished& finished, bool accumulate = false);
 
 // For every compute type (eigen_product.cpp).
 template <class T>

@@ -24,6 +24,7 @@ parts += static_library('wick-cpu',
   'backend.cpp', 'copy.cpp', 'eigen_product.cpp', 'elements.cpp', 'elementwise.cpp', 'fused.cpp',
   'gemm.cpp', 'generate.cpp', 'indexing.cpp', 'matmul.cpp', 'memory.cpp', 'parallel.cpp', 'processor.cpp',
   'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'thread_count.cpp', 'tile_machine.cpp',
+  'attention.cpp', 'batch_norm.cpp', 'layer_norm.cpp',
   cpp_args: kernel_args, override_options: kernel_options,
   dependencies: [core_dep, eigen, threads])
 cpu_dep = declare_dependency(include_directories: '.', dependencies: core_dep)  # for the tests

@@ -6,10 +6,15 @@
 //
 // Autograd supplies the derivatives. The price is that the weights are kept for them, so memory
 // grows with queries * keys. Heads cost no more code: they are one more batch dimension.
+//
+// That is the definition of a fused op, whose kernel keeps no weights. Read next:
+// cpu/attention.cpp.
+#include <algorithm>
 #include <cmath>
 #include <wick/attention.hpp>
 #include <wick/init.hpp>
 
+#include "fused_layer.hpp"
 #include "matmul.hpp"
 #include "reduce.hpp"
 
@@ -58,35 +63,24 @@ Tensor nan_where_spoiled(const Tensor& q, const Tensor& k, const Tensor& v, cons
   return where(bad_keys_seen > 0, NAN, nan_or_zero(q));
 }
 
-}  // namespace
+Dims shape_of_scores(const Tensor& q, const Tensor& k) {
+  Dims shape = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
+  shape.push_back(q.size(-2));
+  shape.push_back(k.size(-2));
+  return shape;
+}
 
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
-  const Op op("scaled_dot_product_attention", query, key, value, options.attn_mask);
-  require_floating(query);
-  if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
-      key.size(-2) != value.size(-2)) {
-    fail<ShapeError>(
-        "the query {}, key {} and value {} do not fit [..., queries, n], [..., keys, n] and [..., "
-        "keys, m].",
-        query.shape(), key.shape(), value.shape());
-  }
+// The definition.
+Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                       const AttentionOptions& options, double scale) {
   // Scores in 16 bits would overflow, so they are widened, unless autocast has the choice.
   const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
-
-  // Without the scale, a score's variance would grow with the number of features, and the softmax
-  // would start out too sharp to learn.
-  const double scale = options.scale.value_or(
-      1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
   Tensor q = autocast(prepared(query) * scale);
   Tensor k = autocast(prepared(key));
   Tensor v = autocast(prepared(value));
 
-  Dims shape = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
-  shape.push_back(q.size(-2));
-  shape.push_back(k.size(-2));
   Tensor mask;
-  if (options.is_causal) mask = full(shape.last(2), -INFINITY, options_of(q)).triu(1);
+  if (options.is_causal) mask = full({q.size(-2), k.size(-2)}, -INFINITY, options_of(q)).triu(1);
 
   // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that no query may see
   // is set to 0, and its value too.
@@ -98,9 +92,6 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
   Tensor sees_nothing;
   if (const Tensor& given = options.attn_mask; given.defined()) {
-    if (!broadcasts_to(given.shape(), shape)) {
-      fail<ShapeError>("the mask {} does not broadcast to the scores {}.", given.shape(), shape);
-    }
     const Tensor addend = as_addend(given, true);
     mask = plus(mask, given.dtype() == DType::bool_ ? addend.to(q.dtype()) : addend);
     while (mask.dim() < 2) mask = mask.unsqueeze(0);
@@ -133,7 +124,136 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
   const Tensor weights = dropout(masked_scores(q, k, mask).softmax(-1), options.dropout_p);
   const Tensor y = plus(nan_rows, product(weights.to(q.dtype()), v, {}));
-  return op.result((sees_nothing.defined() ? where(sees_nothing, 0, y) : y).to(query.dtype()));
+  return sees_nothing.defined() ? where(sees_nothing, 0, y) : y;
+}
+
+// Dropout, a mask that is learned or wider than the scores, and empty operands need the definition.
+bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
+                  const AttentionOptions& options) {
+  const DType dtype = compute_type(q.dtype());
+  const auto suits = [&](const Tensor& x) {
+    return is_floating(x.dtype()) && compute_type(x.dtype()) == dtype && x.numel() > 0 &&
+           x.size(-1) <= kMostHeadFeatures;
+  };
+  const Tensor& mask = options.attn_mask;
+  const bool mask_suits = !mask.defined() || mask.dtype() == DType::bool_ ||
+                          (is_floating(mask.dtype()) && !detail::is_tracked(mask) &&
+                           promote_types(dtype, mask.dtype()) == dtype);
+  return suits(q) && suits(k) && suits(v) && mask_suits && options.dropout_p == 0 &&
+         has_kernel(Opcode::attention, q);
+}
+
+// A new tensor whose rows lie in memory in the order of x's. Heads are usually slices of one
+// projection, [batch, length, heads, features] seen transposed. A result or a gradient that is laid
+// out in the same way joins its heads again without a copy.
+Tensor rows_ordered_like(const Tensor& x, int64_t features) {
+  Dims order = x.all_dims();
+  const Dims& strides = x.strides();
+  if (std::ranges::min(strides) > 0) {
+    std::sort(order.begin(), order.end() - 1, [&](int64_t a, int64_t b) {
+      return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
+    });
+  }
+  Layout layout{x.shape(), strides};
+  layout.shape[x.dim() - 1] = features;
+  int64_t stride = 1;
+  for (int64_t i = x.dim() - 1; i >= 0; --i) {
+    layout.strides[order[i]] = stride;
+    stride *= layout.shape[order[i]];
+  }
+  return make_tensor(view_of(make_tensor(layout.shape, x.dtype(), x.device())).with(layout));
+}
+
+// What the forward and the backward instruction both take after their tensors.
+struct KernelSettings {
+  Scalar scale;
+  Scalar is_causal;
+  Scalar confines_nan;
+};
+
+// `mask`, which may be undefined, as the instructions take it: with an element for each score.
+Tensor mask_of_scores(const Tensor& mask, const Tensor& q, const Tensor& k) {
+  return mask.defined() ? mask.detach().expand(shape_of_scores(q, k)) : mask;
+}
+
+// q, k and v have the same batch dimensions, and are float32 or float64.
+Tensor attention_by_kernel(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
+                           double scale, bool is_causal) {
+  const Op op("scaled_dot_product_attention", q, k, v, mask);
+  require_one_device(q, k, v, mask.defined() ? mask : q);
+  // As in the definition, NaN needs confining just where queries may differ in what they see.
+  const bool mask_has_rows = mask.defined() && mask.dim() > 1 && mask.size(-2) > 1;
+  const KernelSettings settings{scale, is_causal, mask_has_rows || (is_causal && q.size(-2) > 1)};
+
+  const Tensor y = rows_ordered_like(q, v.size(-1));
+  const Tensor top = rows_ordered_like(q, 1);
+  const Tensor total = rows_ordered_like(q, 1);
+  emit_fused(Opcode::attention, {view_of(y), view_of(top), view_of(total)},
+             {view_of(q), view_of(k), view_of(v), settings.scale, settings.is_causal,
+              settings.confines_nan},
+             mask_of_scores(mask, q, k));
+
+  const auto rule = [=](const BackwardContext& context, const Tensor& q, const Tensor& k,
+                        const Tensor& v, const Tensor& mask, const Tensor& y, const Tensor& top,
+                        const Tensor& total) {
+    if (is_grad_enabled()) {
+      return recorded_gradients(context, {q, k, v}, [&](const std::vector<Tensor>& x) {
+        return plain_attention(x[0], x[1], x[2], {.attn_mask = mask, .is_causal = is_causal},
+                               scale);
+      });
+    }
+    const Tensor dy = context.grad_output();
+    const Tensor dq = rows_ordered_like(q, q.size(-1));
+    const Tensor dk = rows_ordered_like(k, k.size(-1));
+    const Tensor dv = rows_ordered_like(v, v.size(-1));
+    emit_fused(Opcode::attention_backward, {view_of(dq), view_of(dk), view_of(dv)},
+               {view_of(q), view_of(k), view_of(v), view_of(y), view_of(top), view_of(total),
+                view_of(dy), settings.scale, settings.is_causal, settings.confines_nan},
+               mask_of_scores(mask, q, k));
+    return std::vector{dq, dk, dv};
+  };
+  return op.record(y, wrt_all({q, k, v}, rule, q, k, v, mask, saved_result, top, total));
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  const Op op("scaled_dot_product_attention", query, key, value, options.attn_mask);
+  require_floating(query);
+  if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
+      key.size(-2) != value.size(-2)) {
+    fail<ShapeError>(
+        "the query {}, key {} and value {} do not fit [..., queries, n], [..., keys, n] and [..., "
+        "keys, m].",
+        query.shape(), key.shape(), value.shape());
+  }
+  const Dims scores = shape_of_scores(query, key);
+  const Tensor& mask = options.attn_mask;
+  if (mask.defined() && !broadcasts_to(mask.shape(), scores)) {
+    fail<ShapeError>("the mask {} does not broadcast to the scores {}.", mask.shape(), scores);
+  }
+
+  // Without the scale, a score's variance would grow with the number of features, and the softmax
+  // would start out too sharp to learn.
+  const double scale = options.scale.value_or(
+      1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
+  if (!suits_kernel(query, key, value, options)) {
+    const Tensor y = plain_attention(query, key, value, options, scale);
+    return op.result(y.to(query.dtype()));
+  }
+
+  const Dims batch =
+      broadcast_shapes(scores.first(scores.size() - 2), value.shape().first(value.dim() - 2));
+  const auto prepared = [&](const Tensor& x) {
+    Dims shape = batch;
+    shape.push_back(x.size(-2));
+    shape.push_back(x.size(-1));
+    return shape == x.shape() ? widened(x) : widened(x).expand(shape);
+  };
+  const Tensor y = attention_by_kernel(prepared(query), prepared(key), prepared(value), mask, scale,
+                                       options.is_causal);
+  return op.result(y.to(query.dtype()));
 }
 
 MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
@@ -211,8 +331,8 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
                                    {.attn_mask = mask,
                                     .dropout_p = is_training() ? options_.dropout : 0,
                                     .is_causal = masks.is_causal});
-  const Tensor y = out_proj(heads.transpose(1, 2).flatten(2));
-  return has_batch ? batch_first(y) : y.squeeze(0);  // swapping twice puts it back
+  const Tensor y = heads.transpose(1, 2).flatten(2);
+  return out_proj(has_batch ? batch_first(y) : y.squeeze(0));  // swapping twice puts it back
 }
 
 }  // namespace wick::nn

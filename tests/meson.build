@@ -55,6 +55,7 @@ device_suites = [
   'failure',
   'files',
   'fused',
+  'layer_kernels',
   'layers',
   'nn',
   'numbers',

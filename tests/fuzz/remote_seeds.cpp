@@ -66,6 +66,31 @@ Tensor training_step(const Tensor& x) {
   return w;
 }
 
+// The gradient of layer(x), so that its forward and its backward instructions are both recorded.
+template <class Layer>
+Tensor gradient_through(const Tensor& x, const Layer& layer) {
+  if (!is_floating(x.dtype())) return layer(x);
+  const Tensor input = x.detach().requires_grad_();
+  return grad(layer(input).sum(), {input})[0];
+}
+
+Tensor causal_attention(const Tensor& x) {
+  return nn::scaled_dot_product_attention(x, x, x.transpose(), {.is_causal = true});
+}
+
+Tensor masked_attention(const Tensor& x) {
+  return nn::scaled_dot_product_attention(x.view({2, 2, 4}), x, x, {.attn_mask = labels({4}) > 0});
+}
+
+Tensor row_norms(const Tensor& x) {
+  return nn::rms_norm(nn::layer_norm(x.transpose(), 4, x[0], x[1]), 4);
+}
+
+Tensor batch_norms(const Tensor& x) {
+  const Tensor y = nn::batch_norm(x.view({2, 2, 4}), {.training = true});
+  return nn::batch_norm(y.view({4, 4}), {.running_mean = zeros({4}), .running_var = ones({4})});
+}
+
 const std::vector<Tensor (*)(const Tensor&)> kOps = {
     [](const Tensor& x) { return (x * x[0] + 2).exp(); },
     [](const Tensor& x) { return where(x == 1, x.transpose(0, 1), x.flip(0)); },
@@ -89,6 +114,10 @@ const std::vector<Tensor (*)(const Tensor&)> kOps = {
     [](const Tensor& x) { return nn::cross_entropy(x, labels({4})); },
     [](const Tensor& x) { return x[0] + arange(4) + rand({4}); },
     training_step,
+    [](const Tensor& x) { return gradient_through(x, causal_attention); },
+    [](const Tensor& x) { return gradient_through(x, masked_attention); },
+    [](const Tensor& x) { return gradient_through(x, row_norms); },
+    [](const Tensor& x) { return gradient_through(x, batch_norms); },
 };
 
 }  // namespace

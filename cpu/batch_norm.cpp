@@ -1,0 +1,252 @@
+// Batch norm of x [batch, channels, length]. nn/norms.cpp has the maths.
+//
+// A channel is spread over the whole batch, so unlike a row of layer norm it does not stay in the
+// cache. What counts is the number of passes over x, and each direction needs two: one that takes
+// two sums for every channel, and one that maps each element by numbers made from those sums.
+#include <cmath>
+#include <vector>
+
+#include "elements.hpp"
+#include "fold.hpp"
+#include "kernels.hpp"
+#include "parallel_sums.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int64_t kWorkPerElement = 2;
+
+struct Terms {
+  double first;
+  double second;
+};
+
+// The two loops over x. Each gives its function an element's index i, and its channel c. Vectors
+// run along the length, or across the channels if the length is 1, as it is after a linear layer.
+struct Channels {
+  explicit Channels(const View& x)
+      : batch(x.shape()[0]), count(x.shape()[1]), length(x.shape()[2]) {}
+
+  double elements_of_each() const { return static_cast<double>(batch * length); }
+
+  // y[i] = value(i, c)
+  template <class T, class Value>
+  void map(T* y, const Value& value) const {
+    const int64_t width = length == 1 ? count : length;
+    parallel_for(batch * count * length / width, kWorkPerElement * width,
+                 [&](int64_t begin, int64_t end) {
+                   length == 1 ? map_across(y, value, begin, end) : map_along(y, value, begin, end);
+                 });
+  }
+
+  // Each channel's sum of terms(i, c).first, and after all of those, each one's sum of the second.
+  template <class TermsOf>
+  std::vector<double> sums(const TermsOf& terms) const {
+    if (length == 1) {
+      return parallel_sums(
+          batch, kWorkPerElement * count, 2 * count,
+          [&](int64_t begin, int64_t end, double* part) { sum_across(part, terms, begin, end); });
+    }
+    std::vector<double> totals(2 * count);
+    parallel_for(count, kWorkPerElement * batch * length, [&](int64_t begin, int64_t end) {
+      for (int64_t c = begin; c < end; ++c) sum_along(totals.data(), terms, c);
+    });
+    return totals;
+  }
+
+  int64_t batch;
+  int64_t count;
+  int64_t length;
+
+ private:
+  // These take their functions by value, so the compiler can tell that no store changes them.
+  template <class T, class Value>
+  void map_across(T* y, Value value, int64_t begin, int64_t end) const {
+    const int64_t width = count;
+    for (int64_t start = begin * width; start < end * width; start += width) {
+#pragma omp simd
+      for (int64_t c = 0; c < width; ++c) y[start + c] = value(start + c, c);
+    }
+  }
+
+  template <class T, class Value>
+  void map_along(T* y, Value value, int64_t begin, int64_t end) const {
+    const int64_t width = length;
+    int64_t c = begin % count;
+    for (int64_t start = begin * width; start < end * width; start += width) {
+#pragma omp simd
+      for (int64_t i = start; i < start + width; ++i) y[i] = value(i, c);
+      c = c + 1 < count ? c + 1 : 0;
+    }
+  }
+
+  template <class TermsOf>
+  void sum_across(double* totals, TermsOf terms, int64_t begin, int64_t end) const {
+    const int64_t width = count;
+    for (int64_t start = begin * width; start < end * width; start += width) {
+#pragma omp simd
+      for (int64_t c = 0; c < width; ++c) {
+        totals[c] += terms(start + c, c).first;
+        totals[width + c] += terms(start + c, c).second;
+      }
+    }
+  }
+
+  // Each lane keeps totals of its own, for the reasons in fold.hpp.
+  template <class TermsOf>
+  void sum_along(double* totals, TermsOf terms, int64_t c) const {
+    constexpr int64_t kWidth = 16;
+    double firsts[kWidth]{};
+    double seconds[kWidth]{};
+    Terms rest{};
+    for (int64_t n = 0; n < batch; ++n) {
+      int64_t i = (n * count + c) * length;
+      const int64_t end = i + length;
+      for (; i + kWidth <= end; i += kWidth) {
+#pragma omp simd
+        for (int64_t lane = 0; lane < kWidth; ++lane) {
+          firsts[lane] += terms(i + lane, c).first;
+          seconds[lane] += terms(i + lane, c).second;
+        }
+      }
+      for (; i < end; ++i) {
+        rest.first += terms(i, c).first;
+        rest.second += terms(i, c).second;
+      }
+    }
+    totals[c] = sum_of(firsts, kWidth) + rest.first;
+    totals[count + c] = sum_of(seconds, kWidth) + rest.second;
+  }
+};
+
+template <class T>
+T* elements_of(const View& view) {
+  return reinterpret_cast<T*>(view.data());
+}
+
+// An input with one number for each channel, or zeros if it was left out.
+template <class T>
+std::vector<T> per_channel(const Instruction& instruction, size_t input) {
+  std::vector<T> values(instruction.input().shape()[1]);
+  if (input < instruction.inputs.size()) {
+    const View& view = instruction.input(input);
+    load(values.data(), {view.data(), view.dtype, view.layout.strides[0]}, std::ssize(values));
+  }
+  return values;
+}
+
+// The mean, the variance and the remainder, which are an instruction's inputs from `first` on.
+template <class T>
+struct Moments {
+  Moments(const Instruction& instruction, size_t first)
+      : mean(per_channel<T>(instruction, first)),
+        remainder(per_channel<T>(instruction, first + 2)),
+        factor(per_channel<T>(instruction, first + 1)),
+        scale(per_channel<T>(instruction, 1)) {
+    const auto eps = static_cast<T>(instruction.scalar(3).real());
+    for (size_t c = 0; c < factor.size(); ++c) {
+      factor[c] = 1 / std::sqrt(factor[c] + eps);
+      scale[c] *= factor[c];
+    }
+  }
+
+  // Element i less its channel's mean. Folding the mean into the bias would save a subtraction, but
+  // lose the digits that a large mean and x share.
+  auto centered(const View& x) const {
+    return [values = elements_of<const T>(x), high = mean.data(), low = remainder.data()](
+               int64_t i, int64_t c) { return values[i] - high[c] - low[c]; };
+  }
+
+  std::vector<T> mean;
+  std::vector<T> remainder;
+  std::vector<T> factor;  // 1 / sqrt(variance + eps)
+  std::vector<T> scale;   // that times the weight
+};
+
+// One pass gives both moments, as mean(d) and mean(d^2) - mean(d)^2 for d = x - origin. That
+// difference cancels badly if the origin is far from the mean. So the origin is the channel's first
+// element, and the sums are in double, which has digits to spare for float32. For float64 it has
+// none, so a second pass starts from the mean that the first found.
+template <class T>
+void find_moments(const Instruction& instruction) {
+  const Channels channels(instruction.input());
+  const T* x = elements_of<const T>(instruction.input());
+  T* mean = elements_of<T>(instruction.output(0));
+  T* variance = elements_of<T>(instruction.output(1));
+  T* remainder = elements_of<T>(instruction.output(2));
+  for (int64_t c = 0; c < channels.count; ++c) mean[c] = x[c * channels.length];
+
+  for (int pass = 0; pass < (std::is_same_v<T, double> ? 2 : 1); ++pass) {
+    const std::vector<double> sums = channels.sums([x, mean](int64_t i, int64_t c) {
+      const double d = double{x[i]} - mean[c];
+      return Terms{d, d * d};
+    });
+    for (int64_t c = 0; c < channels.count; ++c) {
+      const double origin = mean[c];
+      const double offset = sums[c] / channels.elements_of_each();
+      const double squares = sums[channels.count + c] / channels.elements_of_each();
+      mean[c] = static_cast<T>(origin + offset);
+      remainder[c] = static_cast<T>(origin - mean[c] + offset);
+      variance[c] = static_cast<T>(std::max(squares - offset * offset, 0.0));
+    }
+  }
+}
+
+template <class T>
+void normalize(const Instruction& instruction) {
+  const Moments<T> moments(instruction, 4);
+  const std::vector<T> biases = per_channel<T>(instruction, 2);
+  Channels(instruction.input())
+      .map(elements_of<T>(instruction.output()),
+           [centered = moments.centered(instruction.input()), scale = moments.scale.data(),
+            bias = biases.data()](int64_t i, int64_t c) {
+             return centered(i, c) * scale[c] + bias[c];
+           });
+}
+
+// With u = centered factor, dbias is sum(dy) and dweight is sum(dy u). In training the same two
+// sums give  dx = scale (dy - mean(dy) - u mean(dy u)).  Otherwise the moments are constants.
+template <class T>
+void differentiate(const Instruction& instruction) {
+  const Channels channels(instruction.input());
+  const Moments<T> moments(instruction, 5);
+  const auto centered = moments.centered(instruction.input());
+  const T* dy = elements_of<const T>(instruction.input(2));
+  const std::vector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
+    return Terms{dy[i], scalar::weigh(dy[i], centered(i, c))};
+  });
+
+  T* dx = elements_of<T>(instruction.output(0));
+  T* dweight = elements_of<T>(instruction.output(1));
+  T* dbias = elements_of<T>(instruction.output(2));
+  std::vector<T> means(channels.count);
+  std::vector<T> slopes(channels.count);
+  for (int64_t c = 0; c < channels.count; ++c) {
+    const double along = scalar::weigh<double>(sums[channels.count + c], moments.factor[c]);
+    dweight[c] = static_cast<T>(along);
+    dbias[c] = static_cast<T>(sums[c]);
+    means[c] = static_cast<T>(sums[c] / channels.elements_of_each());
+    slopes[c] = static_cast<T>(along * moments.factor[c] / channels.elements_of_each());
+  }
+
+  const T* scale = moments.scale.data();
+  if (instruction.scalar(4).integer() == 0) {
+    return channels.map(dx, [=](int64_t i, int64_t c) { return scalar::weigh(dy[i], scale[c]); });
+  }
+  channels.map(dx, [=, mean = means.data(), slope = slopes.data()](int64_t i, int64_t c) {
+    return scale[c] * (dy[i] - mean[c] - centered(i, c) * slope[c]);
+  });
+}
+
+}  // namespace
+
+void run_batch_norm(const Instruction& instruction) {
+  with_float_type(instruction.input().dtype, [&]<class T>(T) {
+    if (instruction.opcode == Opcode::channel_moments) return find_moments<T>(instruction);
+    if (instruction.opcode == Opcode::batch_norm) return normalize<T>(instruction);
+    differentiate<T>(instruction);
+  });
+}
+
+}  // namespace wick::cpu

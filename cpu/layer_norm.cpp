@@ -1,0 +1,186 @@
+// Layer norm and RMS norm, a row at a time. nn/norms.cpp has the maths.
+//
+// As ordinary ops, a layer norm crosses memory eight times and leaves three tensors the size of x
+// on the tape. Here a row is read once, and the rest happens in the cache. The backward pass finds
+// the row's mean and variance again in the same way, so nothing but x is saved.
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "fold.hpp"
+#include "kernels.hpp"
+#include "parallel_sums.hpp"
+#include "rectangles.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int64_t kWorkPerElement = 3;
+
+// The sum of term(i) for i below `count`. Each of several vectors' lanes keeps a total of its own,
+// for the reasons in fold.hpp, and a long row is summed in stretches so that it rounds little.
+template <class T, class Term>
+[[gnu::always_inline]] inline T sum_of_terms(int64_t count, Term term) {
+  constexpr int64_t kWidth = 16;
+  double sum = 0;
+  int64_t i = 0;
+  while (i + kWidth <= count) {
+    T totals[kWidth]{};
+    for (const int64_t end = std::min(count, i + kStretch); i + kWidth <= end; i += kWidth) {
+#pragma omp simd
+      for (int64_t lane = 0; lane < kWidth; ++lane) totals[lane] += term(i + lane);
+    }
+    sum += sum_of(totals, kWidth);
+  }
+  T rest = 0;
+  for (; i < count; ++i) rest += term(i);
+  return static_cast<T>(sum + rest);
+}
+
+// What takes an element of one row to its place in a row of mean 0 and variance 1.
+//
+// The mean is kept as an offset from the row's first element, as in `centered` (statistics.cpp).
+// So a large mean costs no digits, and a constant row gives exactly 0.
+template <class T>
+struct Standardizer {
+  Standardizer(const T* x, int64_t count, T eps, bool centers) {
+    const auto n = static_cast<T>(count);
+    if (centers) {
+      origin = x[0];
+      offset = sum_of_terms<T>(count, [x, first = origin](int64_t i) { return x[i] - first; }) / n;
+    }
+    const T squares = sum_of_terms<T>(count, [x, first = origin, mean = offset](int64_t i) {
+      const T centered = x[i] - first - mean;
+      return centered * centered;
+    });
+    factor = 1 / std::sqrt(squares / n + eps);
+  }
+
+  T operator()(T value) const { return (value - origin - offset) * factor; }
+
+  T origin = 0;
+  T offset = 0;
+  T factor;
+};
+
+// The rows of one operand as arrays of T: in place if they are that already, and else as copies.
+template <class T>
+class RowAccess {
+ public:
+  explicit RowAccess(const View& view)
+      : view_(view),
+        rows_(loop_over_rows({&view.layout})),
+        length_(view.shape().back()),
+        is_direct_(view.dtype == dtype_for<T>() && view.layout.strides.back() == 1),
+        copy_(is_direct_ ? 0 : length_) {}
+
+  const T* read(int64_t row) { return fetch(copy_.data(), block(row), length_); }
+
+  // Sets element i of the row to value(i).
+  template <class Value>
+  void write(int64_t row, Value value) {
+    T* elements = is_direct_ ? reinterpret_cast<T*>(block(row).data) : copy_.data();
+    const int64_t length = length_;
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) elements[i] = value(i);
+    if (!is_direct_) store(block(row), elements, length);
+  }
+
+ private:
+  Block block(int64_t row) const { return row_of(view_, rows_, 0, row); }
+
+  const View& view_;
+  StridedLoop rows_;
+  int64_t length_;
+  bool is_direct_;
+  std::vector<T> copy_;
+};
+
+template <class T>
+void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) {
+  const int64_t length = instruction.input().shape().back();
+  const auto eps = static_cast<T>(instruction.scalar(2).real());
+  const bool centers = instruction.scalar(3).integer() != 0;
+  RowAccess<T> ys(instruction.output());
+  RowAccess<T> xs(instruction.input(0));
+  RowAccess<T> weights(instruction.input(1));
+  const T* weight = weights.read(0);
+  std::vector<T> biases(length);
+  if (instruction.inputs.size() > 4) {
+    std::copy_n(RowAccess<T>(instruction.input(4)).read(0), length, biases.begin());
+  }
+  const T* bias = biases.data();
+
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    const Standardizer<T> unit(x, length, eps, centers);
+    ys.write(row, [=](int64_t i) { return unit(x[i]) * weight[i] + bias[i]; });
+  }
+}
+
+// Writes these rows of dx. Adds their parts of dweight, and after those of dbias, to `sums`.
+// With u for the standardized row and g = dy weight,  dx = factor (g - mean(g) - u mean(g u)).
+template <class T>
+void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t end, double* sums) {
+  const int64_t length = instruction.input().shape().back();
+  const auto n = static_cast<T>(length);
+  const auto eps = static_cast<T>(instruction.scalar(2).real());
+  const bool centers = instruction.scalar(3).integer() != 0;
+  RowAccess<T> dxs(instruction.output());
+  RowAccess<T> xs(instruction.input(0));
+  RowAccess<T> weights(instruction.input(1));
+  RowAccess<T> dys(instruction.input(4));
+  const T* weight = weights.read(0);
+
+  // Sums of a few rows are quicker in T, and round little before they join those in double.
+  constexpr int64_t kFewRows = 32;
+  std::vector<T> recent(2 * length);
+  T* dweight = recent.data();
+  T* dbias = dweight + length;
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    const T* dy = dys.read(row);
+    const Standardizer<T> unit(x, length, eps, centers);
+    const auto g = [=](int64_t i) { return scalar::weigh(dy[i], weight[i]); };
+    const T mean = centers ? sum_of_terms<T>(length, g) / n : 0;
+    const T along = sum_of_terms<T>(length, [=](int64_t i) { return g(i) * unit(x[i]); }) / n;
+    dxs.write(row, [=](int64_t i) {
+      const T u = unit(x[i]);
+      dweight[i] += scalar::weigh(dy[i], u);
+      dbias[i] += dy[i];
+      return unit.factor * (g(i) - mean - u * along);
+    });
+    if ((end - 1 - row) % kFewRows != 0) continue;
+    for (int64_t i = 0; i < 2 * length; ++i) sums[i] += std::exchange(recent[i], 0);
+  }
+}
+
+}  // namespace
+
+void run_layer_norm(const Instruction& instruction) {
+  const View& x = instruction.input();
+  const int64_t length = x.shape().back();
+  with_float_type(x.dtype, [&]<class T>(T) {
+    parallel_for(x.layout.numel() / length, kWorkPerElement * length,
+                 [&](int64_t begin, int64_t end) { normalize_rows<T>(instruction, begin, end); });
+  });
+}
+
+void run_layer_norm_backward(const Instruction& instruction) {
+  const View& x = instruction.input();
+  const int64_t length = x.shape().back();
+  with_float_type(x.dtype, [&]<class T>(T) {
+    const std::vector<double> sums =
+        parallel_sums(x.layout.numel() / length, 2 * kWorkPerElement * length, 2 * length,
+                      [&](int64_t begin, int64_t end, double* part) {
+                        differentiate_rows<T>(instruction, begin, end, part);
+                      });
+    for (const int64_t i : {0, 1}) {
+      const View& gradient = instruction.output(1 + i);
+      store({gradient.data(), gradient.dtype, 1}, &sums[i * length], length);
+    }
+  });
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,37 @@
+// What the layers share that are fused ops (ops/fused.hpp) with a backward kernel of their own.
+#pragma once
+
+#include "fused.hpp"
+
+namespace wick::nn {
+
+// Emits an instruction whose last input is `optional`, unless that is undefined.
+inline void emit_fused(Opcode opcode, std::initializer_list<Argument> outputs,
+                       std::vector<Argument> inputs, const Tensor& optional = {}) {
+  if (optional.defined()) inputs.push_back(argument(optional));
+  dispatch({.opcode = opcode, .outputs = outputs, .inputs = inputs});
+}
+
+// A backward kernel leaves nothing on the tape, so its gradients could not be differentiated again.
+// Under `create_graph` a rule returns this instead: `rule_of`, for a definition of several inputs.
+template <class Definition>
+std::vector<Tensor> recorded_gradients(const BackwardContext& context, std::vector<Tensor> inputs,
+                                       const Definition& definition) {
+  std::vector<Tensor> needed;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!context.needs_input_grad(i)) continue;
+    inputs[i] = inputs[i].view(inputs[i].shape());  // a node of its own, even if two inputs are one
+    needed.push_back(inputs[i]);
+  }
+  const AutocastGuard as_the_kernel_ran(false);
+  const std::vector<Tensor> found = grad(
+      definition(inputs), needed, {.grad_outputs = {context.grad_output()}, .create_graph = true});
+
+  std::vector<Tensor> gradients(inputs.size());
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (context.needs_input_grad(i)) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
+}  // namespace wick::nn
