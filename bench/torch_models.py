@@ -15,23 +15,24 @@ from torch import nn
 from torch.nn import functional
 from torch_step import as_graphs
 
-VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 96, 64, 128, 4, 4
+VOCABULARY = 96
 
 
 class Block(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.qkv = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
-        self.out = nn.Linear(WIDTH, WIDTH)
+        self.heads = heads
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(WIDTH),
-            nn.Linear(WIDTH, 4 * WIDTH),
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
             nn.GELU("tanh"),
-            nn.Linear(4 * WIDTH, WIDTH),
+            nn.Linear(4 * width, width),
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q, k, v = self.qkv(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         y = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(y.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
@@ -89,18 +90,38 @@ def time_cnn() -> None:
     report("cnn", net, lambda: functional.cross_entropy(net(x), y))
 
 
+class Gpt(nn.Module):
+    def __init__(self, context: int, width: int, heads: int, layers: int) -> None:
+        super().__init__()
+        self.wte, self.wpe = nn.Embedding(VOCABULARY, width), nn.Embedding(context, width)
+        for table in (self.wte, self.wpe):
+            nn.init.normal_(table.weight, std=0.02)
+        blocks = (Block(width, heads) for _ in range(layers))
+        self.body = nn.Sequential(*blocks, nn.LayerNorm(width))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        x = self.wte(tokens) + self.wpe(torch.arange(tokens.size(1)))
+        return functional.linear(self.body(x), self.wte.weight)
+
+    def loss(self, text: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(self(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
+
+
 def time_gpt() -> None:
-    wte, wpe = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT, WIDTH)
-    for table in (wte, wpe):
-        nn.init.normal_(table.weight, std=0.02)
-    body = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH))
-    text = torch.randint(VOCABULARY, (16, CONTEXT + 1))
+    model = Gpt(context=64, width=128, heads=4, layers=4)
+    text = torch.randint(VOCABULARY, (16, 64 + 1))
+    report("gpt", model, lambda: model.loss(text))
 
-    def loss() -> torch.Tensor:
-        logits = functional.linear(body(wte(text[:, :-1]) + wpe(torch.arange(CONTEXT))), wte.weight)
-        return functional.cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten())
 
-    report("gpt", nn.ModuleList([wte, wpe, body]), loss)
+def time_transformer() -> None:
+    model = Gpt(context=384, width=192, heads=6, layers=3)
+    text = torch.randint(VOCABULARY, (4, 384 + 1))
+    report("transformer", model, lambda: model.loss(text))
+
+    wait = torch.cuda.synchronize if text.is_cuda else torch.cpu.synchronize
+    with torch.inference_mode():
+        time = microseconds_per_call(lambda _: model(text[:, :-1]), wait)
+    print("transformer inference", "eager", time, sep="\t")
 
 
 if __name__ == "__main__":
@@ -110,3 +131,4 @@ if __name__ == "__main__":
     torch.set_num_threads(int(sys.argv[2]))
     time_cnn()
     time_gpt()
+    time_transformer()

@@ -1,5 +1,5 @@
-// Times a training step of the examples' CNN and GPT, and finds its peak memory.
-// Usage: wick_models DEVICE THREADS
+// Times a training step of the examples' CNN and GPT, and finds its peak memory. A GPT with a
+// longer context, the "transformer", is timed in inference too. Usage: wick_models DEVICE THREADS
 #include "../examples/cnn.hpp"
 #include "../examples/gpt.hpp"
 #include "timing.hpp"
@@ -41,6 +41,20 @@ void time_gpt() {
   report("gpt", model, [&] { return model.loss(text); });
 }
 
+void time_transformer() {
+  gpt::Model model({.vocabulary = 96, .context = 384, .width = 192, .heads = 6, .layers = 3});
+  const Tensor text = randint(0, 96, {4, model.config.context + 1});
+  report("transformer", model, [&] { return model.loss(text); });
+
+  const NoGradGuard no_grad;
+  const Tensor tokens = text.slice(1, {.stop = -1});
+  Tensor logits;  // kept, or `compile` would leave out all the work
+  const auto infer = [&](int) { logits = model(tokens); };
+  const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
+  std::cout << "transformer inference\teager\t" << times[0] << '\n';
+  std::cout << "transformer inference\tcompiled\t" << times[1] << '\n';
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -49,6 +63,7 @@ int main(int argc, char** argv) try {
   set_num_threads(std::stoi(argv[2]));
   time_cnn();
   time_gpt();
+  time_transformer();
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
