@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "fold.hpp"
 #include "kernels.hpp"
+#include "packets.hpp"
 #include "parallel_sums.hpp"
 #include "rectangles.hpp"
 
@@ -18,24 +18,30 @@ namespace {
 
 constexpr int64_t kWorkPerElement = 3;
 
-// The sum of term(i) for i below `count`. Each of several vectors' lanes keeps a total of its own,
-// for the reasons in fold.hpp, and a long row is summed in stretches so that it rounds little.
+// The sum of `count` terms, a vector at a time as in fold.hpp. `term` is given a function `at` that
+// reads from an array either one element or a vector of them, so that one formula serves for both.
 template <class T, class Term>
-[[gnu::always_inline]] inline T sum_of_terms(int64_t count, Term term) {
-  constexpr int64_t kWidth = 16;
-  double sum = 0;
+[[gnu::always_inline]] inline T sum_of_terms(int64_t count, const Term& term) {
+  constexpr int64_t kSize = kPacketSize<T>;
+  constexpr int64_t kLongest = 256 * kSize;  // a total that ran for longer would round too much
+  const auto vector_of_terms = [&](int64_t i) {
+    return term([i](const T* x) { return simd::ploadu<Packet<T>>(x + i); });
+  };
+  Packet<T> sum{};
   int64_t i = 0;
-  while (i + kWidth <= count) {
-    T totals[kWidth]{};
-    for (const int64_t end = std::min(count, i + kStretch); i + kWidth <= end; i += kWidth) {
-#pragma omp simd
-      for (int64_t lane = 0; lane < kWidth; ++lane) totals[lane] += term(i + lane);
+  while (i + 4 * kSize <= count) {
+    Packet<T> a{};
+    Packet<T> b{};
+    for (const int64_t end = std::min(count, i + kLongest); i + 4 * kSize <= end; i += 4 * kSize) {
+      a += vector_of_terms(i) + vector_of_terms(i + kSize);
+      b += vector_of_terms(i + 2 * kSize) + vector_of_terms(i + 3 * kSize);
     }
-    sum += sum_of(totals, kWidth);
+    sum += a + b;
   }
+  for (; i + kSize <= count; i += kSize) sum += vector_of_terms(i);
   T rest = 0;
-  for (; i < count; ++i) rest += term(i);
-  return static_cast<T>(sum + rest);
+  for (; i < count; ++i) rest += term([i](const T* x) { return x[i]; });
+  return simd::predux(sum) + rest;
 }
 
 // What takes an element of one row to its place in a row of mean 0 and variance 1.
@@ -44,20 +50,20 @@ template <class T, class Term>
 // So a large mean costs no digits, and a constant row gives exactly 0.
 template <class T>
 struct Standardizer {
-  Standardizer(const T* x, int64_t count, T eps, bool centers) {
-    const auto n = static_cast<T>(count);
+  [[gnu::always_inline]] Standardizer(const T* x, int64_t count, T eps, bool centers) {
+    const T share = 1 / static_cast<T>(count);
     if (centers) {
       origin = x[0];
-      offset = sum_of_terms<T>(count, [x, first = origin](int64_t i) { return x[i] - first; }) / n;
+      offset = share * sum_of_terms<T>(count, [&](auto at) { return at(x) - origin; });
     }
-    const T squares = sum_of_terms<T>(count, [x, first = origin, mean = offset](int64_t i) {
-      const T centered = x[i] - first - mean;
+    const T squares = sum_of_terms<T>(count, [&](auto at) {
+      const auto centered = at(x) - origin - offset;
       return centered * centered;
     });
-    factor = 1 / std::sqrt(squares / n + eps);
+    factor = 1 / std::sqrt(share * squares + eps);
   }
 
-  T operator()(T value) const { return (value - origin - offset) * factor; }
+  auto operator()(auto value) const { return (value - origin - offset) * factor; }
 
   T origin = 0;
   T offset = 0;
@@ -124,7 +130,7 @@ void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) 
 template <class T>
 void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t end, double* sums) {
   const int64_t length = instruction.input().shape().back();
-  const auto n = static_cast<T>(length);
+  const T share = 1 / static_cast<T>(length);
   const auto eps = static_cast<T>(instruction.scalar(2).real());
   const bool centers = instruction.scalar(3).integer() != 0;
   RowAccess<T> dxs(instruction.output());
@@ -142,14 +148,15 @@ void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t e
     const T* x = xs.read(row);
     const T* dy = dys.read(row);
     const Standardizer<T> unit(x, length, eps, centers);
-    const auto g = [=](int64_t i) { return scalar::weigh(dy[i], weight[i]); };
-    const T mean = centers ? sum_of_terms<T>(length, g) / n : 0;
-    const T along = sum_of_terms<T>(length, [=](int64_t i) { return g(i) * unit(x[i]); }) / n;
+    const auto g = [=](auto at) { return at(dy) * at(weight); };
+    const T mean = centers ? share * sum_of_terms<T>(length, g) : 0;
+    const T along = share * sum_of_terms<T>(length, [&](auto at) { return g(at) * unit(at(x)); });
     dxs.write(row, [=](int64_t i) {
       const T u = unit(x[i]);
+      const T dx = unit.factor * (dy[i] * weight[i] - mean - u * along);
       dweight[i] += scalar::weigh(dy[i], u);
       dbias[i] += dy[i];
-      return unit.factor * (g(i) - mean - u * along);
+      return dx;
     });
     if ((end - 1 - row) % kFewRows != 0) continue;
     for (int64_t i = 0; i < 2 * length; ++i) sums[i] += std::exchange(recent[i], 0);

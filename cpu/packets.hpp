@@ -9,11 +9,14 @@
 
 namespace wick::cpu {
 
-template <class T>
-using Packet = typename Eigen::internal::packet_traits<T>::type;
+// Packets are no part of Eigen's documented interface, so only this line names where they live.
+namespace simd = Eigen::internal;
 
 template <class T>
-inline constexpr int64_t kPacketSize = Eigen::internal::packet_traits<T>::size;
+using Packet = typename simd::packet_traits<T>::type;
+
+template <class T>
+inline constexpr int64_t kPacketSize = simd::packet_traits<T>::size;
 
 // A copy that is quick on short rows too, where a call to memcpy or a scalar tail would be most of
 // the work. A last, partial vector is moved as a whole one that overlaps the one before.
@@ -35,7 +38,6 @@ template <class T, int64_t kChunk = 64 / sizeof(T)>
 template <class T>
 void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
                      int64_t columns) {
-  namespace simd = Eigen::internal;
   constexpr int64_t kSide = kPacketSize<T>;
   if (rows < kSide || columns < kSide) {
     for (int64_t j = 0; j < columns; ++j) {

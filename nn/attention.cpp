@@ -139,7 +139,10 @@ bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
   const bool mask_suits = !mask.defined() || mask.dtype() == DType::bool_ ||
                           (is_floating(mask.dtype()) && !detail::is_tracked(mask) &&
                            promote_types(dtype, mask.dtype()) == dtype);
-  return suits(q) && suits(k) && suits(v) && mask_suits && options.dropout_p == 0 &&
+  // The kernel's vectors run across queries, so a few queries against many keys, as in generating
+  // text, would leave most lanes idle. With no mask to apply, plain products are then faster.
+  const bool idles = q.size(-2) <= 4 && k.size(-2) > 64 && !mask.defined() && !options.is_causal;
+  return suits(q) && suits(k) && suits(v) && mask_suits && options.dropout_p == 0 && !idles &&
          has_kernel(Opcode::attention, q);
 }
 

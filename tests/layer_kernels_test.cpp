@@ -91,11 +91,11 @@ TEST_CASE("attention and the norms use their kernels where a backend has them") 
 TEST_CASE("attention agrees with its definition across tiles, bands and threads") {
   const auto [heads, queries, keys, features, value_features] =
       GENERATE(table<int64_t, int64_t, int64_t, int64_t, int64_t>({{1, 1, 1, 1, 1},
-                                                                   {2, 1, 70, 16, 3},
+                                                                   {2, 5, 70, 16, 3},
                                                                    {13, 17, 15, 5, 16},
                                                                    {2, 64, 64, 8, 8},
                                                                    {1, 65, 129, 70, 33},
-                                                                   {3, 259, 20, 4, 2},
+                                                                   {3, 259, 70, 4, 2},
                                                                    {1, 200, 193, 3, 4}}));
   const bool is_causal = GENERATE(false, true);
   CAPTURE(heads, queries, keys, is_causal);
@@ -129,6 +129,20 @@ TEST_CASE("attention takes operands that are strided or broadcast") {
   check_against_definition(attention({}, false),
                            {randn({2, 1, 4, 19}).transpose(2, 3),
                             randn({66, 8}).flip({0, 1}).slice(1, {.step = 2}), randn({3, 66, 5})});
+}
+
+TEST_CASE("a compiled attention follows its scale and is_causal from call to call") {
+  manual_seed(7);
+  const Tensor x = randn({2, 19, 4});
+  nn::AttentionOptions options;
+  const Layer layer = [&](const Tensors& in) {
+    return nn::scaled_dot_product_attention(in[0], in[0], in[0], options);
+  };
+  auto compiled = compile([&] { return with_gradients(layer, {x}); });
+  for (const double scale : {0.5, 0.25, -0.5}) {
+    options = {.is_causal = !options.is_causal, .scale = scale};
+    check_all_close(compiled(), by_definition(layer, {x}), 3e-5);
+  }
 }
 
 TEST_CASE("attention's heads join again without a copy") {
