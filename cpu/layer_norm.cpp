@@ -144,16 +144,21 @@ void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t e
   std::vector<T> recent(2 * length);
   T* dweight = recent.data();
   T* dbias = dweight + length;
+  // g is stored, so that it and its mean round alike. Were dy weight - mean one fused multiply-add,
+  // a row of one element would get that product's rounding error, and not a gradient of 0.
+  std::vector<T> weighted(length);
+  T* g = weighted.data();
   for (int64_t row = begin; row < end; ++row) {
     const T* x = xs.read(row);
     const T* dy = dys.read(row);
     const Standardizer<T> unit(x, length, eps, centers);
-    const auto g = [=](auto at) { return at(dy) * at(weight); };
-    const T mean = centers ? share * sum_of_terms<T>(length, g) : 0;
-    const T along = share * sum_of_terms<T>(length, [&](auto at) { return g(at) * unit(at(x)); });
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) g[i] = dy[i] * weight[i];
+    const T mean = centers ? share * sum_of_terms<T>(length, [&](auto at) { return at(g); }) : 0;
+    const T along = share * sum_of_terms<T>(length, [&](auto at) { return at(g) * unit(at(x)); });
     dxs.write(row, [=](int64_t i) {
       const T u = unit(x[i]);
-      const T dx = unit.factor * (dy[i] * weight[i] - mean - u * along);
+      const T dx = unit.factor * (g[i] - mean - u * along);
       dweight[i] += scalar::weigh(dy[i], u);
       dbias[i] += dy[i];
       return dx;
