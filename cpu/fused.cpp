@@ -12,8 +12,12 @@ void run_topk(const Instruction& instruction);                 // topk.cpp
 void run_scatter_in_turn(const Instruction& instruction);      // unsorted.cpp
 void run_scatter_add_in_turn(const Instruction& instruction);  //
 void run_true_places(const Instruction& instruction);          //
-void run_convolution(const Instruction& instruction);    // convolution.cpp
-void run_pooling(const Instruction& instruction);        // pooling.cpp
+void run_convolution(const Instruction& instruction);          // convolution.cpp
+void run_pooling(const Instruction& instruction);              // pooling.cpp
+void run_attention(const Instruction& instruction);            // attention.cpp
+void run_layer_norm(const Instruction& instruction);           // layer_norm.cpp
+void run_layer_norm_backward(const Instruction& instruction);  //
+void run_batch_norm(const Instruction& instruction);           // batch_norm.cpp
 
 Kernel fused_kernel(Opcode opcode) {
   switch (opcode) {
@@ -41,6 +45,17 @@ Kernel fused_kernel(Opcode opcode) {
     case Opcode::avg_pool2d:
     case Opcode::avg_pool2d_input:
       return run_pooling;
+    case Opcode::attention:
+    case Opcode::attention_backward:
+      return run_attention;
+    case Opcode::layer_norm:
+      return run_layer_norm;
+    case Opcode::layer_norm_backward:
+      return run_layer_norm_backward;
+    case Opcode::channel_moments:
+    case Opcode::batch_norm:
+    case Opcode::batch_norm_backward:
+      return run_batch_norm;
     default:
       return nullptr;
   }

@@ -24,10 +24,11 @@ kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_nd
 
 parts += static_library('wick-cpu',
   'backend.cpp', 'bands.cpp', 'copy.cpp', 'eigen_product.cpp', 'elements.cpp', 'elementwise.cpp',
-  'fused.cpp', 'gemm.cpp', 'generate.cpp', 'indexing.cpp', 'matmul.cpp', 'memory.cpp', 'narrow_step.cpp',
-  'parallel.cpp', 'processor.cpp', 'reduce.cpp', 'rows.cpp', 'softmax.cpp', 'sort.cpp',
-  'thread_count.cpp', 'tile_machine.cpp', 'topk.cpp', 'unsorted.cpp',
-  'convolution.cpp', 'depthwise.cpp', 'pooling.cpp',
+  'gemm.cpp', 'generate.cpp', 'indexing.cpp', 'matmul.cpp', 'memory.cpp', 'narrow_step.cpp',
+  'parallel.cpp', 'processor.cpp', 'reduce.cpp', 'rows.cpp', 'sort.cpp', 'thread_count.cpp',
+  'tile_machine.cpp',
+  'fused.cpp', 'attention.cpp', 'batch_norm.cpp', 'convolution.cpp', 'depthwise.cpp',
+  'layer_norm.cpp', 'pooling.cpp', 'softmax.cpp', 'topk.cpp', 'unsorted.cpp',
   cpp_args: kernel_args, override_options: kernel_options,
   dependencies: [core_dep, eigen, threads])
 cpu_dep = declare_dependency(include_directories: '.', dependencies: core_dep)  # for the tests

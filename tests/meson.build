@@ -56,6 +56,7 @@ device_suites = [
   'failure',
   'files',
   'fused',
+  'layer_kernels',
   'layers',
   'nn',
   'numbers',

@@ -66,12 +66,8 @@ Tensor training_step(const Tensor& x) {
   return w;
 }
 
-// The gradient of a layer, on x as two images of 8 channels.
-Tensor through_layer(const Tensor& x, Tensor (*layer)(const Tensor&)) {
-  const Tensor images = x.repeat({2, 8, 1, 1}).requires_grad_(is_floating(x.dtype()));
-  if (!images.requires_grad()) return layer(images);
-  return grad(layer(images).sum(), {images})[0];
-}
+// x as two images of 8 channels.
+Tensor images(const Tensor& x) { return x.repeat({2, 8, 1, 1}); }
 
 template <int64_t kGroups>
 Tensor convolution(const Tensor& x) {
@@ -81,6 +77,31 @@ Tensor convolution(const Tensor& x) {
 
 Tensor pooling(const Tensor& x) {
   return nn::avg_pool2d(nn::max_pool2d(x, 3, {.stride = 1, .padding = 1}), 2);
+}
+
+// The gradient of layer(x), so that its forward and its backward instructions are both recorded.
+template <class Layer>
+Tensor gradient_through(const Tensor& x, const Layer& layer) {
+  if (!is_floating(x.dtype())) return layer(x);
+  const Tensor input = x.detach().requires_grad_();
+  return grad(layer(input).sum(), {input})[0];
+}
+
+Tensor causal_attention(const Tensor& x) {
+  return nn::scaled_dot_product_attention(x, x, x.transpose(), {.is_causal = true});
+}
+
+Tensor masked_attention(const Tensor& x) {
+  return nn::scaled_dot_product_attention(x.view({2, 2, 4}), x, x, {.attn_mask = labels({4}) > 0});
+}
+
+Tensor row_norms(const Tensor& x) {
+  return nn::rms_norm(nn::layer_norm(x.transpose(), 4, x[0], x[1]), 4);
+}
+
+Tensor batch_norms(const Tensor& x) {
+  const Tensor y = nn::batch_norm(x.view({2, 2, 4}), {.training = true});
+  return nn::batch_norm(y.view({4, 4}), {.running_mean = zeros({4}), .running_var = ones({4})});
 }
 
 const std::vector<Tensor (*)(const Tensor&)> kOps = {
@@ -105,10 +126,14 @@ const std::vector<Tensor (*)(const Tensor&)> kOps = {
     [](const Tensor& x) { return x.expand({40, 4, 4}).contiguous().transpose(0, 2).clone(); },
     [](const Tensor& x) { return nn::cross_entropy(x, labels({4})); },
     [](const Tensor& x) { return x[0] + arange(4) + rand({4}); },
-    [](const Tensor& x) { return through_layer(x, convolution<2>); },
-    [](const Tensor& x) { return through_layer(x, convolution<8>); },
-    [](const Tensor& x) { return through_layer(x, pooling); },
+    [](const Tensor& x) { return gradient_through(images(x), convolution<2>); },
+    [](const Tensor& x) { return gradient_through(images(x), convolution<8>); },
+    [](const Tensor& x) { return gradient_through(images(x), pooling); },
     training_step,
+    [](const Tensor& x) { return gradient_through(x, causal_attention); },
+    [](const Tensor& x) { return gradient_through(x, masked_attention); },
+    [](const Tensor& x) { return gradient_through(x, row_norms); },
+    [](const Tensor& x) { return gradient_through(x, batch_norms); },
 };
 
 }  // namespace
