@@ -29,7 +29,12 @@ OPTIMIZERS = {
     "sgd": optax.sgd(1e-3, momentum=0.9),
     "rmsprop": optax.rmsprop(1e-3, decay=0.99),
 }
-SCANNED_STEPS = 32 * BATCHES
+
+
+def use_device(name: str, threads: int) -> None:
+    jax.config.update("jax_platforms", name.partition(":")[0])
+    if name == "cpu":  # XLA has no thread setting: it uses every core that it may run on
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
 
 
 def time_step(spec: MlpSpec, mode: str) -> float:
@@ -46,6 +51,9 @@ def time_step(spec: MlpSpec, mode: str) -> float:
     else:
         ys = jax.random.randint(y_key, (BATCHES, spec.batch), 0, spec.widths[-1])
     optimizer = OPTIMIZERS[spec.optimizer]
+    # A loop of short steps has to be long to hide the cost of its call.
+    multiplications = spec.batch * sum(weight.size for weight, _ in layers)
+    scanned_steps = min(max(2**28 // multiplications, 2), 256)
 
     def loss(weights: Layers, x: jax.Array, y: jax.Array) -> jax.Array:
         h = x.astype(dtype)
@@ -64,7 +72,7 @@ def time_step(spec: MlpSpec, mode: str) -> float:
         return (optax.apply_updates(state[0], changes), moments), value
 
     def many_steps(state: State, x: jax.Array, y: jax.Array) -> tuple[State, jax.Array]:
-        turns = jnp.arange(SCANNED_STEPS) % BATCHES
+        turns = jnp.arange(scanned_steps) % BATCHES
         return jax.lax.scan(lambda carry, i: step(carry, x[i], y[i]), state, turns)
 
     function = jax.jit(many_steps if mode == "scan" else step, donate_argnums=0)
@@ -76,13 +84,11 @@ def time_step(spec: MlpSpec, mode: str) -> float:
         current, _ = function(current, *batches[i % BATCHES])
 
     time = microseconds_per_call(call, lambda: jax.block_until_ready(current))
-    return time / SCANNED_STEPS if mode == "scan" else time
+    return time / scanned_steps if mode == "scan" else time
 
 
 if __name__ == "__main__":
     device_name, threads, chosen_mode, *workloads = sys.argv[1:]
-    jax.config.update("jax_platforms", device_name.partition(":")[0])
-    if device_name == "cpu":  # XLA has no thread setting: it uses every core that it may run on
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(threads)])
+    use_device(device_name, int(threads))
     for workload in workloads:
         print(workload, time_step(MlpSpec.parse(workload), chosen_mode), sep="\t", flush=True)

@@ -1,10 +1,12 @@
-"""Times Wick beside PyTorch and JAX in one run, and prints tables of ratios.
+"""Times Wick beside PyTorch, JAX and ONNX Runtime in one run, and prints tables of ratios.
 
   steps    the MLP training step, eager and compiled
+  narrow   the same for narrow MLPs on batches of thousands
   drawn    the same for MLPs of random widths, depths, batches, activations and optimizers
   ops      a few large single ops, on any device
   every_op every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
-  models   the training steps of two CNNs and the GPT, with their peak memory
+  models   CNNs and transformers: a training step, its peak memory, and inference
+  drawn_models  the same for MLPs, residual CNNs, transformers and second derivatives of random sizes
   whole    the fashion_mnist example, from process start
   build    a small trainer: its time to compile, its size, and its time to start
 
@@ -21,6 +23,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import op_cases
@@ -30,11 +33,22 @@ Command = list[str | Path]
 Times = dict[str, dict[str, float]]  # microseconds, by row and then by contestant
 Samples = dict[str, dict[str, list[float]]]
 
+PEERS = "torch jax optax onnxruntime onnxscript"
 WORKLOADS = {
     "tiny": "2-32-32-1:32:tanh:mse:adam:float32",
     "mnist": "784-256-128-10:128:relu:cross_entropy:adam:float32",
     "large": "784-1024-1024-10:512:relu:cross_entropy:adam:float32",
 }
+NARROW_WORKLOADS = {
+    spec: f"{spec}:tanh:mse:adam:float32"
+    for spec in ["16-48-48-3:16384", "3-64-64-64-1:4096", "8-16-16-4:2048"]
+}
+MODELS = [  # wick_models.cpp has the notation
+    "cnn:128",
+    "resnet:32:3:32:32",
+    "transformer:64:128:4:4:16",
+    "transformer:384:192:6:3:4",
+]
 GPU_WORKLOADS = {
     "narrow": "32-64-64-64-16:262144:relu:mse:adam:bfloat16",
     "wide": "1024-4096-4096-4096-1000:8192:relu:cross_entropy:adam:bfloat16",
@@ -114,13 +128,30 @@ def show(microseconds: float | None) -> str:
     return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"
 
 
+def draw_size(rng: random.Random, low: int, high: int) -> int:
+    """Each doubling is as likely as the next."""
+    return round(low * (high / low) ** rng.random())
+
+
+def draw_models(count: int, seed: int) -> list[str]:
+    between = partial(draw_size, random.Random(seed))
+    drawn = []
+    for i in range(count):
+        heads = between(2, 6)
+        width = heads * 8 * between(2, 8)
+        kinds = [
+            f"mlp:{between(16, 700)}:{between(1, 4)}:{between(8, 2000)}",
+            f"resnet:{between(12, 48)}:{between(2, 3)}:{between(16, 40)}:{between(8, 32)}",
+            f"transformer:{between(100, 600)}:{width}:{heads}:{between(1, 3)}:{between(1, 4)}",
+            f"physics:{between(16, 100)}:{between(2, 4)}:{between(64, 4000)}",
+        ]
+        drawn.append(kinds[i % len(kinds)])
+    return drawn
+
+
 def draw_workloads(count: int, seed: int) -> dict[str, str]:
     rng = random.Random(seed)
-
-    def between(low: int, high: int) -> int:
-        """Each doubling is as likely as the next."""
-        return round(low * (high / low) ** rng.random())
-
+    between = partial(draw_size, rng)
     drawn = []
     for _ in range(count):
         hidden = [between(8, 1000) for _ in range(rng.randint(1, 5))]
@@ -179,12 +210,11 @@ class Bench:
         jax: Command = [self.args.jax_python, HERE / "jax_step.py", *self.where]
         if "jax" in self.args.peers:
             contestants["JAX"] = [*jax, "jit"]
+            contestants["JAX scan"] = [*jax, "scan"]
 
         commands = [
             (name, [*command, *workloads.values()]) for name, command in contestants.items()
         ]
-        if "tiny" in workloads and "JAX" in contestants:
-            commands.append(("JAX scan", [*jax, "scan", workloads["tiny"]]))
         times = measure(commands, self.repeats)
 
         baseline = "libtorch" if self.on_cpu else "PyTorch eager"
@@ -258,14 +288,20 @@ class Bench:
                 )
         print_table(table)
 
-    def models(self) -> None:
-        commands: list[tuple[str, Command]] = [
-            ("Wick", [self.programs / "wick_models", *self.where]),
-            ("PyTorch", [self.args.torch_python, HERE / "torch_models.py", *self.where]),
-        ]
-        peers = ["PyTorch eager", "PyTorch channels-last" if self.on_cpu else "PyTorch graphed"]
+    def models(self, models: list[str]) -> None:
+        torch: Command = [self.args.torch_python, HERE / "torch_models.py", *self.where]
+        modes = ["eager", "channels-last" if self.on_cpu else "graphed"]
+        modes += ["compiled"] if "compiled" in self.args.peers else []
+        peers = {f"PyTorch {mode}": [*torch, mode] for mode in modes}
+        if "jax" in self.args.peers:
+            peers["JAX"] = [self.args.jax_python, HERE / "jax_models.py", *self.where]
+        if "onnx" in self.args.peers and self.on_cpu:
+            peers["ONNX Runtime"] = [*torch, "onnx"]
+        programs = {"Wick": [self.programs / "wick_models", *self.where], **peers}
+        commands = [(name, [*command, *models]) for name, command in programs.items()]
+
         columns = ["Wick eager", "Wick compiled", *peers]
-        table = [["Step", *columns, "PyTorch eager / eager", "best PyTorch / compiled"]]
+        table = [["Model", *columns, "PyTorch eager / eager", "best peer / compiled"]]
         for name, row in measure(commands, self.repeats).items():
             cells = [
                 f"{row[c] / 2**20:.1f} MiB" if "memory" in name and c in row else show(row.get(c))
@@ -327,12 +363,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, help="3 by default, and 1 for every_op")
     parser.add_argument("--only", default="", help="a regular expression, for every_op's rows")
-    peers = ["graphed", "compiled", "tuned", "jax"]
+    peers = ["graphed", "compiled", "tuned", "jax", "onnx"]
     parser.add_argument(
-        "--peers", nargs="+", choices=peers, default=peers, help="for steps, beside eager PyTorch"
+        "--peers", nargs="+", choices=peers, default=peers, help="beside eager PyTorch"
     )
-    parser.add_argument("--draws", type=int, default=10, help="how many MLPs to draw")
-    parser.add_argument("--seed", type=int, default=0, help="for drawing MLPs and shapes")
+    parser.add_argument("--draws", type=int, default=10, help="how many models to draw")
+    parser.add_argument("--seed", type=int, default=0, help="for drawing models and shapes")
     parser.add_argument("--build", type=Path, default=HERE.parent / "build")
     parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="for `whole`")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
@@ -342,10 +378,12 @@ def main() -> None:
     bench = Bench(args)
     tables = {
         "steps": lambda: bench.steps(WORKLOADS if bench.on_cpu else WORKLOADS | GPU_WORKLOADS),
+        "narrow": lambda: bench.steps(NARROW_WORKLOADS),
         "drawn": lambda: bench.steps(draw_workloads(args.draws, args.seed)),
         "ops": bench.ops,
         "every_op": bench.every_op,
-        "models": bench.models,
+        "models": lambda: bench.models(MODELS),
+        "drawn_models": lambda: bench.models(draw_models(args.draws, args.seed)),
         "whole": bench.whole,
         "build": bench.build,
     }
@@ -355,7 +393,7 @@ def main() -> None:
         for name in args.tables:
             tables[name]()
     except subprocess.CalledProcessError as error:
-        sys.exit(f"{error}\nThe peers need `pip install torch jax optax`; see --help.")
+        sys.exit(f"{error}\nThe peers need `pip install {PEERS}`; see --help.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
-"""Times the steps of wick_models.cpp in PyTorch, and finds their peak memory.
+"""Times the models of wick_models.cpp in PyTorch and ONNX Runtime.
 
-On a GPU it times each as a CUDA graph too.
+Usage: torch_models.py DEVICE THREADS MODE MODEL...
 
-Usage: torch_models.py DEVICE THREADS
+MODE is `eager`, which finds the peak memory too; `channels-last`, for the CNNs; `compiled`, which
+is torch.compile on top of that; `graphed`, on a GPU; or `onnx`, for inference alone.
 """
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -55,76 +58,6 @@ class Residual(nn.Module):
         return (self.second(self.first(x).relu()) + self.skip(x)).relu()
 
 
-def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torch.device) -> int:
-    """What tensors hold at the worst moment of a step, parameters and Adam's state included."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        step(0)
-        return torch.cuda.max_memory_allocated()
-    adam.zero_grad()
-    with torch.profiler.profile(profile_memory=True) as profile:
-        step(0)
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
-    return 3 * sum(p.nbytes for p in adam.state) + max(accumulate(changes))
-
-
-def report(
-    name: str, model: nn.Module, loss: Callable[[], torch.Tensor], mode: str = "eager"
-) -> None:
-    device = torch.get_default_device()
-    on_gpu = device.type == "cuda"
-    adam = torch.optim.Adam(model.parameters(), fused=True, capturable=on_gpu)
-
-    def step(_: int) -> None:
-        adam.zero_grad()
-        loss().backward()
-        adam.step()
-
-    wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
-    print(name, mode, microseconds_per_call(step, wait), sep="\t")
-    print(f"{name} memory", mode, peak_bytes(step, adam, device), sep="\t")
-    if on_gpu:
-        print(name, "graphed", microseconds_per_call(as_graphs(step), wait), sep="\t")
-
-
-def time_cnn() -> None:
-    def stage(inputs: int, outputs: int) -> list[nn.Module]:
-        return [
-            nn.Conv2d(inputs, outputs, 3, padding=1),
-            nn.MaxPool2d(2),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(),
-        ]
-
-    head = [
-        nn.Flatten(),
-        nn.Linear(64 * 7 * 7, 128),
-        nn.ReLU(),
-        nn.Dropout(0.25),
-        nn.Linear(128, 10),
-    ]
-    net = nn.Sequential(*stage(1, 32), *stage(32, 64), *head)
-    x, y = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
-    report("cnn", net, lambda: functional.cross_entropy(net(x), y))
-
-
-def time_resnet(mode: str, layout: torch.memory_format) -> None:
-    blocks = [Residual(32, 32), Residual(32, 64), Residual(64, 128)]
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)]
-    net = nn.Sequential(normed_convolution(3, 32, 3, 1), nn.ReLU(), *blocks, *head)
-    net.to(memory_format=layout)
-    x, y = torch.rand(32, 3, 32, 32).to(memory_format=layout), torch.randint(10, (32,))
-    report("resnet", net, lambda: functional.cross_entropy(net(x), y), mode)
-
-    net.eval()
-    image = x[:1]
-    wait = torch.cuda.synchronize if x.is_cuda else torch.cpu.synchronize
-    with torch.inference_mode():
-        time = microseconds_per_call(lambda _: net(image), wait)
-    print("resnet, one image", mode, time, sep="\t")
-
-
 class Gpt(nn.Module):
     def __init__(self, context: int, width: int, heads: int, layers: int) -> None:
         super().__init__()
@@ -142,31 +75,147 @@ class Gpt(nn.Module):
         return functional.cross_entropy(self(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
 
 
-def time_gpt() -> None:
-    model = Gpt(context=64, width=128, heads=4, layers=4)
-    text = torch.randint(VOCABULARY, (16, 64 + 1))
-    report("gpt", model, lambda: model.loss(text))
+def make_cnn() -> nn.Sequential:
+    net = nn.Sequential()
+    for inputs, outputs in [(1, 32), (32, 64)]:
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+        net.extend([convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()])
+    head = [nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Dropout(0.25), nn.Linear(128, 10)]
+    return net.extend([nn.Flatten(), *head])
 
 
-def time_transformer() -> None:
-    model = Gpt(context=384, width=192, heads=6, layers=3)
-    text = torch.randint(VOCABULARY, (4, 384 + 1))
-    report("transformer", model, lambda: model.loss(text))
+def make_mlp(
+    activation: Callable[[], nn.Module], inputs: int, width: int, depth: int, outputs: int
+) -> nn.Sequential:
+    net = nn.Sequential()
+    for i in range(depth):
+        net.extend([nn.Linear(width if i else inputs, width), activation()])
+    return net.append(nn.Linear(width, outputs))
 
-    wait = torch.cuda.synchronize if text.is_cuda else torch.cpu.synchronize
-    with torch.inference_mode():
-        time = microseconds_per_call(lambda _: model(text[:, :-1]), wait)
-    print("transformer inference", "eager", time, sep="\t")
+
+def make_resnet(width: int, blocks: int) -> nn.Sequential:
+    net = nn.Sequential(normed_convolution(3, width, 3, 1), nn.ReLU(), Residual(width, width))
+    for _ in range(1, blocks):
+        net.append(Residual(width, 2 * width))
+        width *= 2
+    return net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10)])
+
+
+@dataclass
+class Workload:
+    model: nn.Module
+    loss: Callable[[], torch.Tensor]
+    input: torch.Tensor | None  # for inference
+
+
+def classifier(net: nn.Module, shape: list[int], channels_last: bool) -> Workload:
+    x, y = torch.rand(shape), torch.randint(10, shape[:1])
+    if channels_last and x.dim() == 4:
+        net, x = (part.to(memory_format=torch.channels_last) for part in (net, x))
+    return Workload(net, lambda: functional.cross_entropy(net(x), y), x[:1] if x.dim() == 4 else x)
+
+
+def physics_loss(net: nn.Module, points: torch.Tensor) -> torch.Tensor:
+    x = points.detach().requires_grad_()
+    u = curvature = net(x)
+    for _ in range(2):
+        (curvature,) = torch.autograd.grad(curvature.sum(), x, create_graph=True)
+    return (curvature + u).square().mean()
+
+
+def make_workload(name: str, channels_last: bool) -> Workload:
+    kind, *fields = name.split(":")
+    match [kind, *map(int, fields)]:
+        case ["cnn", int(batch)]:
+            return classifier(make_cnn(), [batch, 1, 28, 28], channels_last)
+        case ["mlp", int(width), int(depth), int(batch)]:
+            return classifier(make_mlp(nn.ReLU, width, width, depth, 10), [batch, width], False)
+        case ["resnet", int(width), int(blocks), int(side), int(batch)]:
+            return classifier(make_resnet(width, blocks), [batch, 3, side, side], channels_last)
+        case ["transformer", int(context), int(width), int(heads), int(layers), int(batch)]:
+            gpt = Gpt(context, width, heads, layers)
+            text = torch.randint(VOCABULARY, (batch, context + 1))
+            return Workload(gpt, partial(gpt.loss, text), text[:, :-1].contiguous())
+        case ["physics", int(width), int(depth), int(batch)]:
+            net = make_mlp(nn.Tanh, 1, width, depth, 1)
+            return Workload(net, partial(physics_loss, net, torch.rand(batch, 1)), None)
+    raise ValueError(f"'{name}' is not a model")
+
+
+def peak_bytes(step: Callable[[int], None], adam: torch.optim.Adam, device: torch.device) -> int:
+    """What tensors hold at the worst moment of a step, parameters and Adam's state included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        step(0)
+        return torch.cuda.max_memory_allocated()
+    adam.zero_grad()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step(0)
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
+    return 3 * sum(p.nbytes for p in adam.state) + max(accumulate(changes))
+
+
+def wait() -> None:
+    if torch.get_default_device().type == "cuda":
+        torch.cuda.synchronize()
+
+
+def time_step(name: str, workload: Workload, mode: str) -> None:
+    device = torch.get_default_device()
+    adam = torch.optim.Adam(workload.model.parameters(), fused=True, capturable=mode == "graphed")
+    loss = torch.compile(workload.loss) if mode == "compiled" else workload.loss
+
+    def step(_: int) -> None:
+        adam.zero_grad()
+        loss().backward()
+        adam.step()
+
+    time = microseconds_per_call(as_graphs(step) if mode == "graphed" else step, wait)
+    print(f"{name} step", time, sep="\t")
+    if mode == "eager":
+        print(f"{name} memory", peak_bytes(step, adam, device), sep="\t")
+
+
+def onnx_call(model: nn.Module, x: torch.Tensor) -> Callable[[int], object]:
+    import onnxruntime
+
+    exported = torch.onnx.export(model, (x,), verbose=False).model_proto.SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(exported, options)
+    inputs = {session.get_inputs()[0].name: x.numpy()}
+    return lambda _: session.run(None, inputs)
+
+
+def time_inference(name: str, model: nn.Module, x: torch.Tensor, mode: str) -> None:
+    model.eval()
+    forward = torch.compile(model, options={"freezing": True}) if mode == "compiled" else model
+    with torch.no_grad():
+        call = onnx_call(model, x) if mode == "onnx" else lambda _: forward(x)
+        time = microseconds_per_call(as_graphs(call) if mode == "graphed" else call, wait)
+    print(f"{name} inference", time, sep="\t")
+
+
+def time_model(name: str, mode: str) -> None:
+    # Only images have channels, and torch.compile refuses second derivatives.
+    if mode == "channels-last" and not name.startswith(("cnn", "resnet")):
+        return
+    if mode == "compiled" and name.startswith("physics"):
+        return
+    torch.compiler.reset()
+    workload = make_workload(name, channels_last=mode in ("channels-last", "compiled"))
+    if mode != "onnx":
+        time_step(name, workload, mode)
+    if workload.input is not None:
+        time_inference(name, workload.model, workload.input, mode)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "cpu":
-        torch.set_default_device(sys.argv[1])
+    device_name, threads, chosen_mode, *models = sys.argv[1:]
+    if device_name != "cpu":
+        torch.set_default_device(device_name)
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, on both sides
-    torch.set_num_threads(int(sys.argv[2]))
-    time_cnn()
-    time_resnet("eager", torch.contiguous_format)
-    if sys.argv[1] == "cpu":
-        time_resnet("channels-last", torch.channels_last)
-    time_gpt()
-    time_transformer()
+    torch.set_num_threads(int(threads))
+    for model_name in models:
+        time_model(model_name, chosen_mode)

@@ -28,7 +28,7 @@ def make_optimizer(name: str, net: nn.Module, mode: str) -> torch.optim.Optimize
     )
 
 
-def as_graphs(step: Callable[[int], None]) -> Callable[[int], None]:
+def as_graphs(step: Callable[[int], object]) -> Callable[[int], None]:
     """One graph for each batch, so that PyTorch pays for no copy of the input."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())

@@ -1,15 +1,28 @@
-// Times a training step of the examples' CNN and GPT, of a residual CNN and of a GPT with a longer
-// context, the "transformer", and finds its peak memory. The last two are timed in inference too.
-// Usage: wick_models DEVICE THREADS
+// Times whole models: a training step, its peak memory, and inference.
+// Usage: wick_models DEVICE THREADS MODEL...
+//
+// A model is one of these, with numbers for the capitals. The peers' scripts build the same ones.
+//
+//   cnn:BATCH                                     the example's, on 28 x 28 images
+//   mlp:WIDTH:DEPTH:BATCH                         ReLU, 10 classes
+//   resnet:WIDTH:BLOCKS:SIDE:BATCH                each block after the first doubles the width
+//   transformer:CONTEXT:WIDTH:HEADS:LAYERS:BATCH  the example's GPT, with 96 tokens
+//   physics:WIDTH:DEPTH:BATCH                     tanh, trained on its own second derivative
+//
+// Inference is on the whole batch, except that the CNNs take one image.
 #include "../examples/cnn.hpp"
 #include "../examples/gpt.hpp"
+#include "mlp_spec.hpp"
 #include "timing.hpp"
 
 using namespace wick;
 
 namespace {
 
-void report(const std::string& name, const nn::Module& model, const std::function<Tensor()>& loss) {
+using Call = std::function<void(int)>;
+
+void time_step(const std::string& name, const nn::Module& model,
+               const std::function<Tensor()>& loss) {
   optim::Adam adam(model.parameters());
   const auto step = [&](int) {
     adam.zero_grad();
@@ -17,23 +30,45 @@ void report(const std::string& name, const nn::Module& model, const std::functio
     adam.step();
   };
   step(0);
-  std::vector<std::function<void(int)>> steps = {step, compile(step)};
+  std::vector<Call> steps = {step, compile(step)};
   const auto times = bench::microseconds_per_call(steps, [] { synchronize(); });
   // Compiled goes first and is then dropped, so that eager mode is not charged for its arena.
   for (const char* mode : {"compiled", "eager"}) {
+    adam.zero_grad();
     reset_peak_memory();
     steps.back()(0);
     steps.pop_back();
-    std::cout << name << '\t' << mode << '\t' << times[steps.size()] << '\n';
+    std::cout << name << " step\t" << mode << '\t' << times[steps.size()] << '\n';
     std::cout << name << " memory\t" << mode << '\t' << memory_stats().peak_bytes << '\n';
   }
 }
 
-void time_cnn() {
-  nn::Sequential net = make_cnn();
-  const Tensor x = rand({128, 1, 28, 28});
-  const Tensor y = randint(0, 10, {128});
-  report("cnn", net, [&] { return nn::cross_entropy(net(x), y); });
+void time_inference(const std::string& name, nn::Module& model, const Tensor& x) {
+  model.eval();
+  const NoGradGuard no_grad;
+  Tensor y;  // kept, or `compile` would leave out all the work
+  const auto infer = [&](int) { y = model(x); };
+  const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
+  std::cout << name << " inference\teager\t" << times[0] << '\n';
+  std::cout << name << " inference\tcompiled\t" << times[1] << '\n';
+}
+
+void time_classifier(const std::string& name, nn::Sequential net, const Dims& shape) {
+  const Tensor x = rand(shape);
+  const Tensor y = randint(0, 10, {shape[0]});
+  time_step(name, net, [&] { return nn::cross_entropy(net(x), y); });
+  time_inference(name, net, shape.size() == 4 ? x.narrow(0, 0, 1) : x);
+}
+
+template <class Activation>
+nn::Sequential make_mlp(int64_t in, int64_t width, int64_t depth, int64_t out) {
+  nn::Sequential net;
+  for (int64_t i = 0; i < depth; ++i) {
+    net.append(nn::Linear(i == 0 ? in : width, width));
+    net.append(Activation());
+  }
+  net.append(nn::Linear(width, out));
+  return net;
 }
 
 nn::Sequential normed_convolution(int64_t in, int64_t out, int64_t size, int64_t stride) {
@@ -55,59 +90,59 @@ struct Residual : nn::Module {
   Module& skip;
 };
 
-void time_resnet() {
-  nn::Sequential net{normed_convolution(3, 32, 3, 1),
-                     nn::ReLU(),
-                     Residual(32, 32),
-                     Residual(32, 64),
-                     Residual(64, 128),
-                     nn::AdaptiveAvgPool2d(1),
-                     nn::Flatten(),
-                     nn::Linear(128, 10)};
-  const Tensor x = rand({32, 3, 32, 32});
-  const Tensor y = randint(0, 10, {32});
-  report("resnet", net, [&] { return nn::cross_entropy(net(x), y); });
-
-  net.eval();
-  const NoGradGuard no_grad;
-  const Tensor image = rand({1, 3, 32, 32});
-  Tensor logits;
-  const auto infer = [&](int) { logits = net(image); };
-  const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
-  std::cout << "resnet, one image\teager\t" << times[0] << '\n';
-  std::cout << "resnet, one image\tcompiled\t" << times[1] << '\n';
+nn::Sequential make_resnet(int64_t width, int64_t blocks) {
+  nn::Sequential net{normed_convolution(3, width, 3, 1), nn::ReLU(), Residual(width, width)};
+  for (int64_t i = 1; i < blocks; ++i, width *= 2) net.append(Residual(width, 2 * width));
+  net.append(nn::Sequential{nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(width, 10)});
+  return net;
 }
 
-void time_gpt() {
-  gpt::Model model({.vocabulary = 96});
-  const Tensor text = randint(0, 96, {16, model.config.context + 1});
-  report("gpt", model, [&] { return model.loss(text); });
+void time_transformer(const std::string& name, const gpt::Config& config, int64_t batch) {
+  gpt::Model model(config);
+  const Tensor text = randint(0, config.vocabulary, {batch, config.context + 1});
+  time_step(name, model, [&] { return model.loss(text); });
+  time_inference(name, model, text.slice(1, {.stop = -1}));
 }
 
-void time_transformer() {
-  gpt::Model model({.vocabulary = 96, .context = 384, .width = 192, .heads = 6, .layers = 3});
-  const Tensor text = randint(0, 96, {4, model.config.context + 1});
-  report("transformer", model, [&] { return model.loss(text); });
+// The loss is the mean square of u'' + u.
+void time_physics(const std::string& name, nn::Sequential net, int64_t batch) {
+  const Tensor points = rand({batch, 1});
+  time_step(name, net, [&] {
+    const Tensor x = points.detach().requires_grad_();
+    const auto derivative = [&](const Tensor& y) {
+      return grad(y.sum(), {x}, {.create_graph = true})[0];
+    };
+    const Tensor u = net(x);
+    return (derivative(derivative(u)) + u).square().mean();
+  });
+}
 
-  const NoGradGuard no_grad;
-  const Tensor tokens = text.slice(1, {.stop = -1});
-  Tensor logits;  // kept, or `compile` would leave out all the work
-  const auto infer = [&](int) { logits = model(tokens); };
-  const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
-  std::cout << "transformer inference\teager\t" << times[0] << '\n';
-  std::cout << "transformer inference\tcompiled\t" << times[1] << '\n';
+void time_model(const std::string& name) {
+  const std::vector<std::string> fields = bench::split(name, ':');
+  const std::string& kind = fields.at(0);
+  const auto n = [&](size_t i) -> int64_t { return std::stoll(fields.at(i + 1)); };
+  if (kind == "cnn") {
+    time_classifier(name, make_cnn(), {n(0), 1, 28, 28});
+  } else if (kind == "mlp") {
+    time_classifier(name, make_mlp<nn::ReLU>(n(0), n(0), n(1), 10), {n(2), n(0)});
+  } else if (kind == "resnet") {
+    time_classifier(name, make_resnet(n(0), n(1)), {n(3), 3, n(2), n(2)});
+  } else if (kind == "transformer") {
+    time_transformer(name, {96, n(0), n(1), n(2), n(3)}, n(4));
+  } else if (kind == "physics") {
+    time_physics(name, make_mlp<nn::Tanh>(1, n(0), n(1), 1), n(2));
+  } else {
+    throw std::invalid_argument("'" + name + "' is not a model");
+  }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: wick_models DEVICE THREADS");
+  if (argc < 4) throw std::invalid_argument("usage: wick_models DEVICE THREADS MODEL...");
   set_current_device(Device::parse(argv[1]));
   set_num_threads(std::stoi(argv[2]));
-  time_cnn();
-  time_resnet();
-  time_gpt();
-  time_transformer();
+  for (int i = 3; i < argc; ++i) time_model(argv[i]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
