@@ -54,7 +54,8 @@ void rethrow_for_file(const std::string& path) {
   } catch (const std::bad_alloc&) {
     fail<OutOfMemoryError>("{}: there is not enough memory for its contents.", path);
   } catch (const OutOfMemoryError& error) {
-    throw OutOfMemoryError(path + ": " + error.what());
+    fail<OutOfMemoryError>("{}: there is not enough memory for its contents. {}", path,
+                           error.what());
   }
 }
 

@@ -189,6 +189,7 @@ TEST_CASE("a header that claims too much is refused before anything is allocated
 #ifndef __SANITIZE_ADDRESS__
 TEST_CASE("a file too large for the memory is an error with its path") {
   constexpr int64_t kBytes = int64_t{1} << 30;
+  const DeviceGuard guard(Device::cpu());  // to another device, the file would go a piece at a time
   using Load = std::function<void(const std::string&)>;
   const auto [header, load] = GENERATE(table<std::string, Load>({
       {npy_file("'|u1'", "False", "(1073741824,)", ""), [](auto& path) { load_npy(path); }},
