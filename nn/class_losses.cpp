@@ -54,10 +54,18 @@ Tensor loss_for_labels(const Tensor& log_p, const Tensor& labels,
                        const CrossEntropyOptions& options) {
   const int64_t dim = class_dim(log_p);
   const int64_t classes = log_p.size(dim);
-  const Tensor is_given = labels != options.ignore_index;
-  const Tensor counts = logical_and(is_given, logical_and(labels >= 0, labels < classes));
-  const Tensor safe = where(counts, labels, 0);
-  check_range(Opcode::check_label, where(is_given, labels, 0), 0, classes - 1, safe);
+  const Tensor counts = empty_like(labels, {DType::bool_});
+  const Tensor safe = empty_like(labels);
+  const Tensor given = empty_like(labels);  // 0 where it is ignored
+  const auto sort_out = [](Expr label, Expr ignored, Expr limit) {
+    const Expr is_class = (label != ignored) * (label >= 0) * (label < limit);
+    return std::array{is_class, is_class * label, (label != ignored) * label};
+  };
+  map_into(Program::cached<3>(sort_out), DType::int64,
+           std::array{argument(counts), argument(safe), argument(given)},
+           std::array{argument(labels), argument(Scalar(options.ignore_index)),
+                      argument(Scalar(classes))});
+  check_range(Opcode::check_label, given, 0, classes - 1, safe);
 
   Tensor losses = -log_p.gather(dim, safe.unsqueeze(dim)).squeeze(dim);
   Tensor weights = counts;

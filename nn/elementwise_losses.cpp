@@ -68,6 +68,10 @@ Tensor weighted(const Tensor& losses, const Tensor& weight) {
 auto log_yes(auto p) { return maximum(p.log(), -100); }
 auto log_no(auto p) { return maximum((-p).log1p(), -100); }
 
+// softplus(z), where z is x or -x. Both share the costly term, which a program then computes once.
+Expr softplus_of(Expr x, Expr z) { return maximum(z, 0) + (-x.abs()).exp().log1p(); }
+Tensor softplus_of(const Tensor& /*x*/, const Tensor& z) { return softplus(z, 1, INFINITY); }
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -83,13 +87,15 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& opt
 }
 
 // A parabola within δ of the target and a straight line beyond, so the slope is e, clamped to ±δ.
+// With c = min(|e|, δ), both e^2 / 2 and δ (|e| - δ / 2) are c (|e| - c / 2).
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options) {
   if (!(options.delta > 0))
     fail<ValueError>("huber_loss: delta must be positive, not {}.", options.delta);
   return error_loss(
       "huber_loss", input, target, options.reduction,
       [](auto e, auto delta) {
-        return where(e.abs() < delta, 0.5 * e * e, delta * (e.abs() - 0.5 * delta));
+        const auto c = where(e.abs() < delta, e.abs(), delta);
+        return c * (e.abs() - 0.5 * c);
       },
       [](auto e, auto delta) { return where(e.abs() > delta, delta * e.sign(), e); },
       options.delta);
@@ -130,8 +136,21 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   const DType dtype = check_pair(logits, target);
   const Tensor x = widened(logits);
   const Tensor t = target.to(compute_type(dtype));
-  const Tensor positive = weighted(weigh(t, softplus(-x, 1, INFINITY)), options.pos_weight);
-  const Tensor losses = positive + weigh(1 - t, softplus(x, 1, INFINITY));
+  const Tensor yes = weighted(t, options.pos_weight);
+  const Tensor no = 1 - t;
+
+  const auto formula = [](auto v, auto a, auto b) {
+    return weigh(a, softplus_of(v, -v)) + weigh(b, softplus_of(v, v));
+  };
+  const auto by_x = [](auto dy, auto v, auto a, auto b) {
+    return weigh(dy, weigh(b, v.sigmoid()) - weigh(a, (-v).sigmoid()));
+  };
+  const auto by_yes = [](auto dy, auto v) { return weigh(dy, softplus_of(v, -v)); };
+  const auto by_no = [](auto dy, auto v) { return weigh(dy, softplus_of(v, v)); };
+  const Tensor losses = evaluate(formula, result_type_of(x, yes), x, yes, no);
+  Op("bce", x, yes, no)
+      .record(losses, wrt(x, fused(by_x), x, yes, no), wrt(yes, fused(by_yes), x),
+              wrt(no, fused(by_no), x));
   return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
 }
 

@@ -3,7 +3,8 @@
 // With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
 // autograd has the derivative. Only max pooling has a loop and a derivative of its own.
 //
-// Those are the definitions. cpu/pooling.cpp has fused kernels for both ops and their gradients.
+// Those are the definitions. cpu/pooling.cpp and cuda/kernels/windows.cuh have fused kernels for
+// both ops and their gradients.
 #include "fused.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
@@ -173,6 +174,14 @@ Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output) {
   require_floating(x);
   require_images(x.shape());
   check_shape(resized(x.shape(), output));
+  // Equal parts are windows, and one pass takes both their dimensions.
+  const int64_t height = x.size(-2);
+  const int64_t width = x.size(-1);
+  if (output.height == 1 && output.width == 1) return op.result(x.mean({-2, -1}, true));
+  if (x.numel() > 0 && output.height > 0 && output.width > 0 && height % output.height == 0 &&
+      width % output.width == 0 && std::max(height, width) <= kMostWindowSetting) {
+    return op.result(avg_pool2d(x, {height / output.height, width / output.width}));
+  }
   const Tensor along = mean_of_parts(widened(x), x.dim() - 1, output.width);
   return op.result(narrowed(mean_of_parts(along, x.dim() - 2, output.height), x.dtype()));
 }
