@@ -24,8 +24,8 @@ void require_not_queued_elsewhere(const Node& node, const Tensor& total) {
 
 // grad() += gradient, for a pass that started from `outputs`. The sum is made in place unless it
 // has to be on the tape.
-void add_to_grad(NodeGradient found, const std::vector<Tensor>& outputs,
-                 const std::vector<Tensor>& their_gradients) {
+void add_to_grad(NodeGradient found, std::span<const Tensor> outputs,
+                 std::span<const Tensor> their_gradients) {
   auto& [node, gradient] = found;
   const Tensor owner(node->grad_owner.lock());
   if (!owner.defined()) return;
@@ -52,8 +52,8 @@ void add_to_grad(NodeGradient found, const std::vector<Tensor>& outputs,
 
 // When gradients are accumulated over several batches, a pass that fails late must add to no
 // grad(). Otherwise, repeating its batch would count that batch twice for some of the weights.
-void add_all_or_nothing(const std::vector<NodeGradient>& found) {
-  std::vector<Tensor> totals;
+void add_all_or_nothing(const NodeGradients& found) {
+  detail::PooledVector<Tensor> totals;
   for (const auto& [node, gradient] : found) {
     const std::lock_guard lock(node->grad_mutex);
     const auto owner = node->grad_owner.lock();
@@ -66,10 +66,8 @@ void add_all_or_nothing(const std::vector<NodeGradient>& found) {
   additions.finish();
 }
 
-}  // namespace
-
-void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
-              const BackwardOptions& options) {
+void run_backward(std::span<const Tensor> outputs, std::span<const Tensor> gradients,
+                  const BackwardOptions& options) {
   check_start("backward", outputs, gradients);
   BackwardPass pass(options.create_graph, options.retain_graph);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -77,19 +75,26 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
   }
 
   const auto has_owner = [](const Node& node) { return !node.grad_owner.expired(); };
-  std::vector<NodeGradient> found = pass.run(has_owner);
+  NodeGradients found = pass.run(has_owner);
   add_all_or_nothing(found);
   for (NodeGradient& each : found) {
     add_to_grad(std::move(each), outputs, gradients);
   }
 }
 
+}  // namespace
+
+void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
+              const BackwardOptions& options) {
+  run_backward(outputs, gradients, options);
+}
+
 void Tensor::backward(const BackwardOptions& options) const {
-  wick::backward({*this}, {}, options);
+  run_backward(std::array{*this}, {}, options);
 }
 
 void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
-  wick::backward({*this}, {gradient}, options);
+  run_backward(std::array{*this}, std::array{gradient}, options);
 }
 
 }  // namespace wick

@@ -61,7 +61,7 @@ CustomCall::Tensors CustomCall::run_rule(const std::function<Tensors(const Tenso
   // error is put on the tape, on edges from dx to everything that dx may depend on.
   for (Tensor& dx : dxs) {
     if (!dx.defined() || !(watch.has_lost_track || is_off_tape(dx))) continue;
-    std::vector<Edge> edges;
+    Edges edges;
     edges.reserve(inputs_.size() + dys.size());
     for (const auto& input : inputs_) edges.push_back({input, refuse_derivative, {}});
     for (const Tensor& dy : dys) {

@@ -37,8 +37,8 @@ void BackwardPass::start_from(const Tensor& output, Tensor gradient) {
   waiting_at(detail::node_of(output)).sum.add(std::move(gradient));
 }
 
-std::vector<NodeGradient> BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
-  std::vector<NodeGradient> kept;
+NodeGradients BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
+  NodeGradients kept;
   while (!frontier_.empty()) {
     const auto entry = frontier_.extract(frontier_.begin());
     Waiting& newest = entry.mapped();

@@ -14,6 +14,7 @@ struct NodeGradient {
   std::shared_ptr<Node> node;
   Tensor gradient;
 };
+using NodeGradients = detail::PooledVector<NodeGradient>;
 
 // While it lives, ops on this thread are recorded only if `create_graph` is set.
 class BackwardPass {
@@ -26,7 +27,7 @@ class BackwardPass {
 
   // Returns the gradients of the nodes that `keeps` picks. No grad() changes here, so a pass that
   // fails half way leaves them all as they were.
-  std::vector<NodeGradient> run(const std::function<bool(const Node&)>& keeps);
+  NodeGradients run(const std::function<bool(const Node&)>& keeps);
 
  private:
   // A node, and the gradients that have reached it so far.
@@ -46,7 +47,11 @@ class BackwardPass {
   AutocastGuard no_autocast_{false};  // the forward pass has settled every dtype
   bool retain_;
   const std::unordered_set<const Node*>* wanted_;
-  std::map<uint64_t, Waiting, std::greater<>> frontier_;  // by sequence number, newest first
+
+  // By sequence number, newest first.
+  std::map<uint64_t, Waiting, std::greater<>,
+           detail::PoolAllocator<std::pair<const uint64_t, Waiting>>>
+      frontier_;
 };
 
 }  // namespace wick

@@ -120,7 +120,7 @@ void record_write(const char* name, const Tensor& target, const Tensor& source) 
     return rest;
   };
 
-  std::vector<detail::Edge> edges;
+  detail::Edges edges;
   wrt(source, inside).add_to(edges, base);
   if (!is_whole || edges.empty()) wrt(base, outside).add_to(edges, base);
   detail::attach(base, name, std::move(edges));

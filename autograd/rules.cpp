@@ -7,8 +7,10 @@
 namespace wick {
 
 using detail::Edge;
+using detail::Edges;
 using detail::modes;
 using detail::Saved;
+using detail::SavedList;
 
 namespace {
 
@@ -40,7 +42,7 @@ auto call_rule(const std::shared_ptr<Node>& node, const EdgeOrJointRule& owner,
                const Gradient& dy) {
   require_saved_intact(owner);
   if (!modes.grad) return owner.rule(dy, owner.saved.data());
-  std::vector<Saved> on_tape = owner.saved;
+  SavedList on_tape = owner.saved;
   for (Saved& saved : on_tape) {
     if (saved.result_index == detail::kNoResult) continue;
     saved.value = snapshot(saved.value.tensor(), node_of_result(node, saved.result_index));
@@ -77,7 +79,7 @@ std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vec
   const detail::Override<bool> backward(modes.backward, true);
   const Op op(node->name, dys);
   const detail::JointRule& joint = *node->joint;
-  const std::vector<Edge>& edges = node->edges;
+  const Edges& edges = node->edges;
 
   std::vector<bool> is_needed(joint.input_count);
   for (size_t i = 0; i < edges.size(); ++i) is_needed[joint.input_of_edge[i]] = is_wanted(edges[i]);

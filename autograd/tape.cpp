@@ -11,8 +11,10 @@
 namespace wick {
 
 using detail::Edge;
+using detail::Edges;
 using detail::modes;
 using detail::Saved;
+using detail::SavedList;
 
 namespace {
 
@@ -20,7 +22,7 @@ constinit Numbering<Node> sequences;
 
 // The engine takes nodes in order of their numbers, so a node's number must be above its inputs',
 // even if another thread numbered those.
-uint64_t sequence_after(const std::vector<Edge>& edges) {
+uint64_t sequence_after(const Edges& edges) {
   uint64_t least = 0;
   for (const Edge& edge : edges) least = std::max(least, edge.input->sequence + 1);
   return sequences.next(least);
@@ -40,8 +42,7 @@ void require_gradient(const Tensor& x) {
 
 }  // namespace
 
-Node::Node(const char* its_name, const Dims& its_shape, DType its_dtype,
-           std::vector<Edge> its_edges)
+Node::Node(const char* its_name, const Dims& its_shape, DType its_dtype, Edges its_edges)
     : name(its_name),
       sequence(sequence_after(its_edges)),
       edges(std::move(its_edges)),
@@ -56,7 +57,7 @@ Node::Node(const char* its_name, const Dims& its_shape, DType its_dtype,
 // so on down the tape: a million ops would take a million nested calls, and overflow the stack. So
 // the outermost destructor keeps a list of edges to release, and the inner ones only add to it.
 Node::~Node() {
-  thread_local std::vector<std::vector<Edge>>* unfinished = nullptr;
+  thread_local detail::PooledVector<Edges>* unfinished = nullptr;
   if (edges.empty()) return;
   if (unfinished != nullptr) {
     try {
@@ -65,11 +66,11 @@ Node::~Node() {
     }
     return;
   }
-  std::vector<std::vector<Edge>> list;
+  detail::PooledVector<Edges> list;
   const detail::Override<decltype(unfinished)> collecting(unfinished, &list);
   edges.clear();
   while (!list.empty()) {
-    const std::vector<Edge> last = std::move(list.back());  // destroying it may add to the list
+    const Edges last = std::move(list.back());  // destroying it may add to the list
     list.pop_back();
   }
 }
@@ -82,7 +83,7 @@ const std::shared_ptr<Node>& detail::node_of(const Tensor& x) {
 }
 
 Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
-  auto impl = std::make_shared<TensorImpl>(view_of(x), x.id());
+  auto impl = detail::make_pooled<TensorImpl>(view_of(x), x.id());
   impl->node = std::move(node);
   impl->is_off_tape = detail::is_off_tape(x);
   return Tensor(std::move(impl));
@@ -112,11 +113,11 @@ Saved detail::save(SavedResult which, std::span<const Tensor> results) {
   return {snapshot(y, nullptr), view_of(y).storage->version(), which.index};
 }
 
-void detail::attach(const Tensor& result, const char* name, std::vector<Edge> edges) {
+void detail::attach(const Tensor& result, const char* name, Edges edges) {
   if (!is_differentiable(result.dtype())) return;
   std::shared_ptr<Node>& node = result.impl().node;
   const std::shared_ptr<Node> old = std::exchange(
-      node, std::make_shared<Node>(name, result.shape(), result.dtype(), std::move(edges)));
+      node, detail::make_pooled<Node>(name, result.shape(), result.dtype(), std::move(edges)));
   // After an in-place write, retain_grad() goes on under the new node.
   if (old) node->grad_owner = std::exchange(old->grad_owner, {});
 }
@@ -127,15 +128,14 @@ void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const 
 }
 
 void detail::attach_joint(std::span<const Tensor> results, const char* name,
-                          const std::vector<Tensor>& inputs, JointFunction rule,
-                          std::vector<Saved> saved) {
+                          const std::vector<Tensor>& inputs, JointFunction rule, SavedList saved) {
   auto joint = std::make_unique<JointRule>();
   joint->rule = std::move(rule);
   joint->saved = std::move(saved);
   joint->results.reserve(results.size());
   for (const Tensor& y : results) joint->results.push_back({{}, y.shape(), y.dtype(), y.device()});
 
-  std::vector<Edge> edges;
+  Edges edges;
   joint->input_count = inputs.size();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!is_tracked(inputs[i])) continue;
@@ -144,7 +144,7 @@ void detail::attach_joint(std::span<const Tensor> results, const char* name,
   }
 
   // Gradients arrive at the results' nodes, so the shape and dtype of this one are never used.
-  const auto node = std::make_shared<Node>(name, Dims(), DType::float32, std::move(edges));
+  const auto node = detail::make_pooled<Node>(name, Dims(), DType::float32, std::move(edges));
   node->joint = std::move(joint);
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     results[i].impl().node = node_of_result(node, i);
@@ -159,7 +159,7 @@ std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t 
   const detail::JointRule::Result& y = node->joint->results[index];
   std::shared_ptr<Node> own = y.node.lock();
   if (own || !is_differentiable(y.dtype)) return own;
-  own = std::make_shared<Node>(node->name, y.shape, y.dtype, std::vector{Edge{node, {}, {}}});
+  own = detail::make_pooled<Node>(node->name, y.shape, y.dtype, Edges{Edge{node, {}, {}}});
   own->result_index = index;
   return own;
 }
@@ -193,7 +193,7 @@ Tensor Tensor::requires_grad_(bool required) const& {
   // Gradients stop at a leaf, so a view that becomes a leaf forgets its base.
   self.base = nullptr;
   self.follows_base = false;
-  self.node = std::make_shared<Node>("leaf", shape(), dtype(), std::vector<Edge>());
+  self.node = detail::make_pooled<Node>("leaf", shape(), dtype(), Edges());
   if (self.frozen_leaf) self.node->hooks = std::move(self.frozen_leaf->hooks);
   self.frozen_leaf = nullptr;
   self.node->grad_owner = handle();

@@ -38,7 +38,7 @@ struct detail::JointRule {
   };
 
   JointFunction rule;
-  std::vector<Saved> saved;
+  SavedList saved;
   std::vector<Result> results;
 
   // Only the inputs that require a gradient have edges. Edge i leads to input input_of_edge[i].
@@ -53,8 +53,7 @@ struct Node {
     const std::type_info* type;
   };
 
-  Node(const char* its_name, const Dims& its_shape, DType its_dtype,
-       std::vector<detail::Edge> its_edges);
+  Node(const char* its_name, const Dims& its_shape, DType its_dtype, detail::Edges its_edges);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -63,7 +62,7 @@ struct Node {
 
   const char* name;
   uint64_t sequence;  // unique, and larger than those of the node's inputs
-  std::vector<detail::Edge> edges;
+  detail::Edges edges;
 
   // At most one of these three is set, and then the edges have no rules of their own.
   std::unique_ptr<detail::JointRule> joint;

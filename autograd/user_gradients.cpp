@@ -9,14 +9,14 @@ using detail::node_of;
 
 namespace {
 
-bool is_given(const std::vector<Tensor>& gradients, size_t i) {
+bool is_given(std::span<const Tensor> gradients, size_t i) {
   return !gradients.empty() && gradients[i].defined();
 }
 
 }  // namespace
 
-void check_start(std::string_view caller, const std::vector<Tensor>& outputs,
-                 const std::vector<Tensor>& gradients) {
+void check_start(std::string_view caller, std::span<const Tensor> outputs,
+                 std::span<const Tensor> gradients) {
   if (!gradients.empty() && gradients.size() != outputs.size()) {
     fail<AutogradError>("{}: there are {} outputs but {} gradients.", caller, outputs.size(),
                         gradients.size());
@@ -43,7 +43,7 @@ void check_start(std::string_view caller, const std::vector<Tensor>& outputs,
   }
 }
 
-Tensor starting_gradient(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
+Tensor starting_gradient(std::span<const Tensor> outputs, std::span<const Tensor> gradients,
                          size_t i) {
   return is_given(gradients, i) ? gradients[i].to(outputs[i].dtype()) : ones_like(outputs[i]);
 }
@@ -54,18 +54,17 @@ Tensor starting_gradient(const std::vector<Tensor>& outputs, const std::vector<T
 // second derivative with respect to x or y, which is 0, from one with respect to a tensor that
 // played no part, which is a mistake.
 Tensor gradient_for_user(Tensor gradient, const std::shared_ptr<Node>& input,
-                         const std::vector<Tensor>& outputs,
-                         const std::vector<Tensor>& their_gradients) {
+                         std::span<const Tensor> outputs, std::span<const Tensor> their_gradients) {
   Tensor own = detail::unshared(std::move(gradient));
   if (!is_grad_enabled()) return own.impl().base || own.requires_grad() ? own.detach() : own;
 
   const auto unchanged = [](const Tensor& dy) { return dy; };
   const auto nothing = [](const Tensor&, const detail::Saved*) { return Tensor(); };
-  std::vector<detail::Edge> edges;
+  detail::Edges edges;
   wrt(own, unchanged).add_to(edges, own);
   edges.push_back({input, nothing, {}});
-  for (const std::vector<Tensor>* starts : {&outputs, &their_gradients}) {
-    for (const Tensor& start : *starts) {
+  for (const std::span<const Tensor> starts : {outputs, their_gradients}) {
+    for (const Tensor& start : starts) {
       if (detail::is_tracked(start)) edges.push_back({node_of(start), nothing, {}});
     }
   }

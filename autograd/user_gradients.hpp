@@ -10,17 +10,16 @@ namespace wick {
 
 // Throws unless a pass can start from these. `gradients` is empty, or has an entry for each output,
 // which may be undefined if the output has one element.
-void check_start(std::string_view caller, const std::vector<Tensor>& outputs,
-                 const std::vector<Tensor>& gradients);
+void check_start(std::string_view caller, std::span<const Tensor> outputs,
+                 std::span<const Tensor> gradients);
 
 // The gradient that output i starts with: the one that was given, or else 1.
-Tensor starting_gradient(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients,
+Tensor starting_gradient(std::span<const Tensor> outputs, std::span<const Tensor> gradients,
                          size_t i);
 
 // A gradient with respect to `input`, as a tensor that shares memory with nothing. The pass that
 // found it started from `outputs` and `their_gradients`.
 Tensor gradient_for_user(Tensor gradient, const std::shared_ptr<Node>& input,
-                         const std::vector<Tensor>& outputs,
-                         const std::vector<Tensor>& their_gradients);
+                         std::span<const Tensor> outputs, std::span<const Tensor> their_gradients);
 
 }  // namespace wick

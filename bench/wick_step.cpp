@@ -2,57 +2,16 @@
 // Usage: wick_step DEVICE THREADS WORKLOAD...
 #include <wick/wick.hpp>
 
-#include "mlp_spec.hpp"
+#include "mlp_step.hpp"
 #include "timing.hpp"
 
 using namespace wick;
 
 namespace {
 
-nn::Sequential make_model(const bench::MlpSpec& spec) {
-  nn::Sequential net;
-  for (size_t i = 1; i < spec.widths.size(); ++i) {
-    net.append(nn::Linear(spec.widths[i - 1], spec.widths[i]));
-    if (i + 1 == spec.widths.size()) break;
-    if (spec.activation == "relu") net.append(nn::ReLU());
-    if (spec.activation == "tanh") net.append(nn::Tanh());
-    if (spec.activation == "sigmoid") net.append(nn::Sigmoid());
-    if (spec.activation == "gelu") net.append(nn::GELU());
-  }
-  return net;
-}
-
-std::unique_ptr<optim::Optimizer> make_optimizer(const std::string& name, const nn::Module& net) {
-  if (name == "sgd")
-    return std::make_unique<optim::SGD>(net.parameters(),
-                                        optim::SGDOptions{.lr = 1e-3, .momentum = 0.9});
-  if (name == "rmsprop")
-    return std::make_unique<optim::RMSprop>(net.parameters(), optim::RMSpropOptions{.lr = 1e-3});
-  return std::make_unique<optim::Adam>(net.parameters());
-}
-
 void time_step(const std::string& workload) {
-  const bench::MlpSpec spec(workload);
-  nn::Sequential net = make_model(spec);
-  const auto optimizer = make_optimizer(spec.optimizer, net);
-  std::vector<Tensor> xs;
-  std::vector<Tensor> ys;
-  for (int i = 0; i < bench::kBatches; ++i) {
-    xs.push_back(randn({spec.batch, spec.widths.front()}));
-    ys.push_back(spec.is_regression ? randn({spec.batch, spec.widths.back()})
-                                    : randint(0, spec.widths.back(), {spec.batch}));
-  }
-
-  const auto step = [&](int i) {
-    const Tensor& x = xs[i % bench::kBatches];
-    const Tensor& y = ys[i % bench::kBatches];
-    const AutocastGuard autocast(spec.is_bfloat16);
-    optimizer->zero_grad();
-    Tensor loss = spec.is_regression ? nn::mse_loss(net(x), y) : nn::cross_entropy(net(x), y);
-    loss.backward();
-    optimizer->step();
-    return loss;
-  };
+  bench::MlpStep mlp(workload);
+  const auto step = [&](int i) { return mlp(i); };
   const auto times = bench::microseconds_per_call({step, compile(step)}, [] { synchronize(); });
   std::cout << workload << "\teager\t" << times[0] << '\n';
   std::cout << workload << "\tcompiled\t" << times[1] << '\n';

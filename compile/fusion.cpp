@@ -29,8 +29,12 @@ bool conflict(const Task& a, const Task& b) {
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph)
-      : graph_(graph), tasks_(graph.tasks), readers_(graph.slots.size()), liveness_(graph) {
+  Fuser(Graph& graph, bool fuses_sums)
+      : fuses_sums_(fuses_sums),
+        graph_(graph),
+        tasks_(graph.tasks),
+        readers_(graph.slots.size()),
+        liveness_(graph) {
     for (const Task& task : tasks_) count_reads(task, 1);
   }
 
@@ -38,14 +42,17 @@ class Fuser {
     for (size_t consumer = 0; consumer < tasks_.size(); ++consumer) {
       // A fused task may go on to fuse with the producers of its other inputs.
       std::optional<size_t> place = consumer;
-      while (place && tasks_[*place].head.opcode == Opcode::elementwise) {
-        place = fuse_with_a_producer(*place);
-      }
+      while (place && may_consume(tasks_[*place])) place = fuse_with_a_producer(*place);
     }
   }
 
  private:
   static constexpr size_t kFurthest = 256;  // keeps the time to make a plan linear
+
+  bool may_consume(const Task& task) const {
+    return !task.is_in_run &&
+           (task.head.opcode == Opcode::elementwise || (fuses_sums_ && has_totals(task)));
+  }
 
   void count_reads(const Task& task, int change) {
     for (const Value& input : task.inputs) {
@@ -77,8 +84,8 @@ class Fuser {
       const Value input = tasks_[consumer].inputs[k];
       const std::optional<size_t> producer =
           input.is_view() ? last_writer(input.slot, consumer) : std::nullopt;
-      if (!producer) continue;
-      if (is_filled(tasks_[*producer], input, tasks_[consumer].head.compute)) {
+      if (!producer || tasks_[*producer].is_in_run) continue;
+      if (!fuses_sums_ && is_filled(tasks_[*producer], input, tasks_[consumer].head.compute)) {
         tasks_[consumer].inputs[k] = tasks_[*producer].inputs[0];
         --readers_[input.slot];
       } else if (const std::optional<size_t> place = try_to_fuse(*producer, consumer)) {
@@ -104,7 +111,8 @@ class Fuser {
     const auto is_needed = [&](int slot) {
       return graph_.slots[slot].is_held || readers_[slot] > 0;
     };
-    const std::optional<Task> fused = splice(producer, consumer, is_needed, graph_);
+    const std::optional<Task> fused =
+        (fuses_sums_ ? splice_with_totals : splice)(producer, consumer, is_needed, graph_);
     const size_t place = moves_up ? first : second;
     if (!fused || !liveness_.try_merge(first, second, *fused, place)) {
       count_reads(producer, 1);
@@ -117,6 +125,7 @@ class Fuser {
     return place;
   }
 
+  bool fuses_sums_;
   Graph& graph_;
   std::vector<Task>& tasks_;
   std::vector<int> readers_;  // by slot
@@ -143,7 +152,7 @@ void remove_dead_work(Graph& graph) {
 }
 
 void fuse(Graph& graph) {
-  Fuser(graph).run();
+  Fuser(graph, /*fuses_sums=*/false).run();
   remove_dead_work(graph);
 
   // Fusing can leave an input that is an output in all but the strides that mean nothing.
@@ -154,6 +163,11 @@ void fuse(Graph& graph) {
       }
     }
   }
+}
+
+void fuse_sums(Graph& graph) {
+  Fuser(graph, /*fuses_sums=*/true).run();
+  std::erase_if(graph.tasks, [](const Task& task) { return task.is_removed; });
 }
 
 }  // namespace wick::compiler

@@ -2,11 +2,12 @@
 //
 // A queue mentions particular storages and numbers. A graph has only numbered *slots* and
 // numbered scalars in their place, which is what lets one plan serve every call of the same
-// structure. Four passes turn it into a plan:
+// structure. Five passes turn it into a plan:
 //
 //   remove_dead_work   drops whatever nobody will ever read
 //   fuse               merges elementwise work into the instruction that feeds it
 //   find_row_runs      gathers the tasks that can take the batch a band of rows at a time
+//   fuse_sums          merges sums with the elementwise work before and after them
 //   place_temporaries  gives every value that the user does not hold a place in one arena
 #pragma once
 
@@ -33,6 +34,7 @@ using encoding::Value;
 
 struct Task : encoding::Task {
   bool is_removed = false;
+  bool is_in_run = false;
 
   bool may_fault() const { return info(head.opcode).has(OpcodeInfo::kMayFault); }
 };
@@ -46,9 +48,11 @@ struct Graph {
 
 void remove_dead_work(Graph& graph);  // fusion.cpp
 void fuse(Graph& graph);              //
+void fuse_sums(Graph& graph);         // it leaves the tasks of runs alone, but may move them
 
 // Reorders the tasks so that those of each run are together. `local` is left for the plan to fill.
-std::vector<RowRun> find_row_runs(Graph& graph);  // row_runs.cpp
+std::vector<RowRun> find_row_runs(Graph& graph, const Backend& backend);  // row_runs.cpp
+void locate(std::span<RowRun> runs, const Graph& graph);  // sets `first`, if the tasks have moved
 
 // The first and last task to use a slot.
 struct Life {

@@ -86,9 +86,13 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, i
 
   std::vector<int> temporaries;
   std::vector<int> results;
+  int64_t in_bands = 0;  // bytes, if they existed whole
   for (size_t slot = 0; slot < graph.slots.size(); ++slot) {
     if (!lives[slot].is_used() || !graph.slots[slot].is_new) continue;
-    if (plan.placements[slot].host == Placement::kBand) continue;
+    if (plan.placements[slot].host == Placement::kBand) {
+      in_bands += graph.slots[slot].bytes;
+      continue;
+    }
     (graph.slots[slot].is_held ? results : temporaries).push_back(static_cast<int>(slot));
   }
   std::stable_sort(temporaries.begin(), temporaries.end(),
@@ -123,7 +127,9 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, i
 
   // A GPU's plan needs fixed addresses. On the CPU, an allocation is next to nothing beside the
   // work on a tensor big enough for its memory to matter.
-  int64_t peak = allocated(plan.arena_bytes);
+  constexpr int64_t kHeldByBands = 1
+                                   << 20;  // about, for a few threads, however many rows there are
+  int64_t peak = allocated(plan.arena_bytes) + std::min(in_bands, kHeldByBands);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
   if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {
     return without_arena(graph);

@@ -4,5 +4,5 @@ compile_dep = declare_dependency(include_directories: compile_public, dependenci
 
 parts += static_library('wick-compile',
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
-  'row_runs.cpp', 'splice.cpp',
+  'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp',
   dependencies: compile_dep)

@@ -112,14 +112,16 @@ void Plan::optimize_graph() {
   remove_dead_work(graph_);
   fuse(graph_);
   const int64_t eager_peak = Liveness(graph_).peak();
-  if (backend_.takes_row_runs()) {
-    std::vector<Task> in_order = graph_.tasks;
-    runs_ = find_row_runs(graph_);
-    if (!runs_.empty()) memory_ = place_temporaries(graph_, runs_, eager_peak);
-    if (!runs_.empty() && memory_.has_arena) return;
-    graph_.tasks = std::move(in_order);
-    runs_.clear();
+  std::vector<Task> in_order = graph_.tasks;
+  runs_ = find_row_runs(graph_, backend_);
+  if (backend_.accepts(Opcode::map_reduce)) {
+    fuse_sums(graph_);
+    locate(runs_, graph_);
   }
+  memory_ = place_temporaries(graph_, runs_, eager_peak);
+  if (memory_.has_arena || runs_.empty()) return;
+  graph_.tasks = std::move(in_order);
+  runs_.clear();
   memory_ = place_temporaries(graph_, {}, eager_peak);
 }
 

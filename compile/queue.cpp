@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <mutex>
 #include <wick/compile.hpp>
+#include <wick/pool.hpp>
 
 #include "plan.hpp"
 #include "tracer.hpp"
@@ -34,7 +35,7 @@ class PlanQueue final : public Queue {
   bool holds(const Storage& storage) const override { return recording_.holds(storage); }
 
   std::weak_ptr<void> until_flush() override {
-    if (!token_) token_ = std::make_shared<char>();
+    if (!token_) token_ = make_pooled<char>();
     return token_;
   }
 

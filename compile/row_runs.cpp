@@ -7,54 +7,61 @@
 #include <optional>
 #include <unordered_map>
 
+#include "backend.hpp"
 #include "graph.hpp"
 
 namespace wick::compiler {
 
 namespace {
 
-constexpr int64_t kLeastRows = 128;
-constexpr int64_t kMostRowBytes = 4 << 10;       // or a band of useful height outgrows the cache
-constexpr int64_t kMostSharedBytes = 256 << 10;  // every band reads these, or adds to them
-constexpr size_t kMostPassedOver = 16;           // keeps the search linear
+constexpr size_t kMostPassedOver = 16;  // keeps the search linear
 
-// In bands, a batch needs no memory for its activations. One of 2^38 rows is a mistake, though, and
-// should get eager mode's error rather than run for weeks.
-constexpr int64_t kMostBytes = int64_t{16} << 30;
+// The dimension that counts the rows in each operand, outputs first.
+using RowDims = std::vector<int>;
 
-int64_t bytes_of(const Value& value) { return value.layout.numel() * size_of(value.dtype); }
-
-// The dimension that counts the rows in each operand, if the task can work on bands of them.
-std::optional<std::vector<int>> row_dims_of(const Task& task, int64_t rows) {
-  const Opcode opcode = task.head.opcode;
-  const OpcodeInfo& about = info(opcode);
-  const Value& y = task.outputs[0];
+// If each row of the results depends only on the same row of the inputs.
+std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
+  const OpcodeInfo& about = info(task.head.opcode);
+  const int64_t rank = task.outputs[0].layout.rank();
   const auto has_rows = [&](const Value& x) {
-    return x.is_view() && x.layout.rank() == y.layout.rank() && x.layout.rank() > 0 &&
-           x.layout.shape[0] == rows;
+    return x.is_view() && x.layout.rank() == rank && rank > 0 && x.layout.shape[0] == rows;
   };
-  const bool is_product = opcode == Opcode::matmul && y.layout.rank() == 2;
+  const bool is_product = task.head.opcode == Opcode::matmul && rank == 2;
   const bool is_reduction = about.check == OpcodeInfo::Check::reduction;
-
   // The other opcodes that work by rows have a whole row along the last dimension.
-  const bool works_by_rows = opcode == Opcode::elementwise || is_product || is_reduction ||
-                             (about.has(OpcodeInfo::kByRows) && y.layout.rank() > 1 &&
-                              !about.has(OpcodeInfo::kReadsOutputs) && !task.may_fault());
-  if (works_by_rows && std::ranges::all_of(task.outputs, has_rows)) {
-    std::vector<int> dims(task.outputs.size(), 0);
-    for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
-    if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;  // even if it is that tall
-    return dims;
-  }
+  const bool works_by_rows =
+      task.head.opcode == Opcode::elementwise || is_product || is_reduction ||
+      (about.has(OpcodeInfo::kByRows) && rank > 1 && !about.has(OpcodeInfo::kReadsOutputs));
+  if (!works_by_rows || !std::ranges::all_of(task.outputs, has_rows)) return std::nullopt;
 
+  RowDims dims(task.outputs.size(), 0);
+  for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
+  if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;  // even if it is that tall
+  return dims;
+}
+
+// If the first result is a sum over the rows.
+std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
+  const Opcode opcode = task.head.opcode;
+  const Value& y = task.outputs[0];
   if (!is_floating(y.dtype) || y.dtype != compute_type(y.dtype) || !y.layout.is_contiguous()) {
     return std::nullopt;
   }
-  if (is_product && task.head.program == nullptr && task.inputs[0].layout.shape[1] == rows) {
-    return std::vector{RowRun::kSummed, 1, 0};
+  const auto has_size = [&](int64_t dim) {
+    const Dims& shape = task.inputs[0].layout.shape;
+    return dim < shape.size() && shape[dim] == rows;
+  };
+  if (opcode == Opcode::matmul && y.layout.rank() == 2 && !task.head.program && has_size(1)) {
+    return RowDims{RowRun::kSummed, 1, 0};
   }
-  if ((opcode == Opcode::sum || opcode == Opcode::mean) && has_rows(task.inputs[0])) {
-    return std::vector{RowRun::kSummed, 0};
+  if ((opcode == Opcode::sum || opcode == Opcode::mean) && has_size(0) && y.layout.shape[0] == 1) {
+    return RowDims{RowRun::kSummed, 0};
+  }
+  // A mean loss divides by a count of all the labels, so every band reads them whole.
+  if (opcode == Opcode::cross_entropy && has_size(0)) {
+    RowDims dims{RowRun::kSummed, 0, RowRun::kShared, RowRun::kShared, RowRun::kShared};
+    if (task.outputs.size() > 1) dims.insert(dims.begin() + 1, 0);  // the gradient
+    return dims;
   }
   return std::nullopt;
 }
@@ -92,18 +99,22 @@ struct Group {
 
 class RunBuilder {
  public:
-  RunBuilder(const Graph& graph, const std::vector<bool>& is_used_earlier, int64_t rows)
-      : graph_(graph), is_used_earlier_(is_used_earlier), run_{.rows = rows} {}
+  RunBuilder(const Graph& graph, const std::vector<bool>& is_used_earlier, int64_t rows,
+             RunFilter filter)
+      : graph_(graph),
+        is_used_earlier_(is_used_earlier),
+        filter_(std::move(filter)),
+        run_{.rows = rows} {}
 
-  // Returns whether the task has joined the run.
+  // Returns whether the task has joined the run. If a layer is as wide as the batch is tall, its
+  // weight's gradient looks as though it had rows too, so both ways are tried.
   bool place(const Task& task) {
-    const auto dims = row_dims_of(task, run_.rows);
     const bool is_behind = after_.is_ordered_with(task);
-    if (dims && !is_behind && fits(task, *dims)) {
-      for (size_t i = 0; i < task.outputs.size(); ++i) {
-        if ((*dims)[i] == RowRun::kSummed) summed_.push_back(task.outputs[i].slot);
-      }
+    for (const auto& dims : {as_rows(task, run_.rows), as_sum(task, run_.rows)}) {
+      if (is_behind || !dims || !fits(task, *dims) || !filter_(task, *dims)) continue;
+      if (dims->front() == RowRun::kSummed) summed_.push_back(task.outputs[0].slot);
       members_.add(task);
+      members_.tasks.back().is_in_run = true;
       run_.row_dims.push_back(*dims);
       return true;
     }
@@ -113,7 +124,6 @@ class RunBuilder {
 
   // Appends the tasks that were placed, in their new order, and returns the run among them.
   RowRun finish(std::vector<Task>& tasks) {
-    run_.first = tasks.size() + before_.tasks.size();
     for (const Group* group : {&before_, &members_, &after_}) {
       tasks.insert(tasks.end(), group->tasks.begin(), group->tasks.end());
     }
@@ -121,14 +131,11 @@ class RunBuilder {
   }
 
  private:
-  bool fits(const Task& task, const std::vector<int>& dims) const {
+  bool fits(const Task& task, const RowDims& dims) const {
     for (size_t i = 0; i < dims.size(); ++i) {
       const bool is_output = i < task.outputs.size();
-      const Value& value = is_output ? task.outputs[i] : task.inputs[i - task.outputs.size()];
+      const Value& value = task.operand(i);
       if (!value.is_view()) continue;
-      const int64_t most =
-          dims[i] < 0 ? kMostSharedBytes : std::min(kMostRowBytes * run_.rows, kMostBytes);
-      if (bytes_of(value) > most) return false;
       if (!is_output && !members_.writes(value.slot)) continue;
 
       // A run only fills new slots. It then changes nothing that an earlier task still needs, and
@@ -152,6 +159,7 @@ class RunBuilder {
 
   const Graph& graph_;
   const std::vector<bool>& is_used_earlier_;
+  RunFilter filter_;
   RowRun run_;
   Group before_;
   Group members_;
@@ -161,7 +169,7 @@ class RunBuilder {
 
 }  // namespace
 
-std::vector<RowRun> find_row_runs(Graph& graph) {
+std::vector<RowRun> find_row_runs(Graph& graph, const Backend& backend) {
   std::vector<RowRun> runs;
   std::vector<Task> ordered;
   std::vector<bool> is_used(graph.slots.size());
@@ -171,7 +179,8 @@ std::vector<RowRun> find_row_runs(Graph& graph) {
     const Dims& shape = tasks[start].outputs[0].layout.shape;
     const int64_t rows = shape.empty() ? 0 : shape[0];
     size_t end = start + 1;
-    if (RunBuilder trial(graph, is_used, rows); rows >= kLeastRows && trial.place(tasks[start])) {
+    const RunFilter filter = backend.run_filter(rows);
+    if (RunBuilder trial(graph, is_used, rows, filter); filter && trial.place(tasks[start])) {
       for (size_t i = end; i < tasks.size() && i < end + kMostPassedOver; ++i) {
         if (trial.place(tasks[i])) end = i + 1;
       }
@@ -180,7 +189,7 @@ std::vector<RowRun> find_row_runs(Graph& graph) {
     if (end == start + 1) {
       ordered.push_back(tasks[start]);
     } else {
-      RunBuilder builder(graph, is_used, rows);
+      RunBuilder builder(graph, is_used, rows, filter);
       for (size_t i = start; i < end; ++i) builder.place(tasks[i]);
       runs.push_back(builder.finish(ordered));
     }
@@ -193,7 +202,17 @@ std::vector<RowRun> find_row_runs(Graph& graph) {
     }
   }
   graph.tasks = std::move(ordered);
+  locate(runs, graph);
   return runs;
+}
+
+void locate(std::span<RowRun> runs, const Graph& graph) {
+  size_t next = 0;
+  for (RowRun& run : runs) {
+    while (!graph.tasks[next].is_in_run) ++next;
+    run.first = next;
+    next = run.end();
+  }
 }
 
 }  // namespace wick::compiler

@@ -21,9 +21,6 @@ bool same_elements(const Value& a, const Value& b) {
   return true;
 }
 
-namespace {
-
-// An elementwise task means the same under any shape that all its operands can be viewed as.
 std::optional<Task> reshaped(Task task, const Dims& shape) {
   const Dims own = task.outputs[0].layout.shape;
   if (own == shape) return task;
@@ -38,6 +35,8 @@ std::optional<Task> reshaped(Task task, const Dims& shape) {
   }
   return task;
 }
+
+namespace {
 
 // Whether output k can be passed on as computed, without a trip through its dtype. That trip
 // matters if it truncates or wraps, or if it is the rounding that a cast was asked for.

@@ -21,6 +21,15 @@ namespace wick::compiler {
 std::optional<Task> splice(const Task& producer, const Task& consumer,
                            const std::function<bool(int slot)>& is_needed, Graph& graph);
 
+// The same where one of the two is a sum or a mean, or both are (splice_totals.cpp).
+std::optional<Task> splice_with_totals(const Task& producer, const Task& consumer,
+                                       const std::function<bool(int slot)>& is_needed,
+                                       Graph& graph);
+bool has_totals(const Task& task);
+
+// An elementwise task means the same under any shape that all its operands can be viewed as.
+std::optional<Task> reshaped(Task task, const Dims& shape);
+
 bool mentions(const std::vector<Value>& values, int slot);
 
 // The same elements in the same order. The stride of a dimension of size 1 means nothing.

@@ -5,7 +5,7 @@
 // that will be updated, and every tensor that the updates need, in one `depend` instruction.
 #pragma once
 
-#include <vector>
+#include <wick/pool.hpp>
 
 #include "backend.hpp"
 #include "encoding.hpp"
@@ -33,7 +33,7 @@ class AllOrNothing {
 
  private:
   // An instruction has one device and a limit on its operands. Past either, another is begun.
-  void add(std::vector<Argument>& list, const View& view) {
+  void add(detail::PooledVector<Argument>& list, const View& view) {
     if (view.layout.numel() == 0) return;
     const bool fits =
         std::ssize(list) < encoding::kMostOperands && device_ == view.storage->device();
@@ -42,8 +42,8 @@ class AllOrNothing {
     list.emplace_back(view);
   }
 
-  std::vector<Argument> targets_;
-  std::vector<Argument> sources_;
+  detail::PooledVector<Argument> targets_;
+  detail::PooledVector<Argument> sources_;
   Device device_;
 };
 

@@ -71,8 +71,8 @@ class Backend {
   // The instructions, and all they point to, outlive the result. Between launches their scalars
   // and the addresses of their storages may change, and nothing else. Storages that are not in
   // `moving` keep their address, and some of those share memory at different times.
-  // By default a launch is a plain loop over `run`. There are no `runs` unless it asks for them.
-  virtual bool takes_row_runs() const { return false; }
+  // By default a launch is a plain loop over `run`. There are no `runs` unless it gives a filter.
+  virtual RunFilter run_filter(int64_t /*rows*/) const { return nullptr; }
   virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                               std::span<Storage* const> moving,
                                               std::span<const RowRun> runs);

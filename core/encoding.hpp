@@ -49,6 +49,10 @@ struct Task {
   Instruction head;  // all of it but the operands
   std::vector<Value> outputs{};
   std::vector<Value> inputs{};
+
+  const Value& operand(size_t i) const {  // counting the outputs first
+    return i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
+  }
 };
 
 // A task made an instruction again, with the operands that it points to.

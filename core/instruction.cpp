@@ -13,6 +13,32 @@ size_t Instruction::views_per_group() const {
   return static_cast<size_t>(views) / groups();
 }
 
+bool Instruction::is_number_in_each_group(size_t view) const {
+  if (!input(view).shape().empty()) return false;
+  const size_t views = views_per_group();
+  for (size_t g = 1; g < groups(); ++g) {
+    if (!input(g * views + view).shape().empty()) return false;
+  }
+  return true;
+}
+
+Dims Instruction::broadcast_shape() const {
+  Dims shape;
+  for (const auto operands : {outputs, inputs}) {
+    for (const Argument& x : operands) {
+      if (x.view != nullptr) shape = broadcast_shapes(shape, x.view->shape());
+    }
+  }
+  return shape;
+}
+
+Dims without_dims(Dims shape, DimSet dims) {
+  for (int64_t back = 0; back < shape.size(); ++back) {
+    if ((dims >> back & 1) != 0) shape[shape.size() - 1 - back] = 1;
+  }
+  return shape;
+}
+
 std::string to_string(const Instruction& instruction, std::vector<const Storage*>& names) {
   const auto describe = [&](const Argument& argument) {
     if (argument.view == nullptr) return to_string(*argument.scalar);

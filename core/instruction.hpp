@@ -34,7 +34,7 @@ struct Instruction {
   std::span<const Argument> inputs{};
   const Program* program = nullptr;
   DType compute = DType::float32;  // of the program
-  bool tf32 = false;               // matmul may use TF32
+  bool tf32 = false;               // its products may use TF32
 
   // `dispatch` sets these two, for errors that come late (failure.hpp).
   const char* origin = nullptr;  // the op that the user called
@@ -43,11 +43,20 @@ struct Instruction {
   const View& output(size_t i = 0) const { return *outputs[i].view; }
   const View& input(size_t i = 0) const { return *inputs[i].view; }
   const Scalar& scalar(size_t i) const { return *inputs[i].scalar; }
+  const Argument& operand(size_t i) const {  // counting the outputs first
+    return i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
+  }
 
   // How the operands of `foreach` divide up.
   size_t groups() const { return outputs.size() / program->outputs().size(); }
   size_t views_per_group() const;
+  bool is_number_in_each_group(size_t view) const;  // whether that input is always 0-dim
+
+  Dims broadcast_shape() const;  // of all its views together
 };
+
+// `shape` with a size of 1 in each of those dimensions.
+Dims without_dims(Dims shape, DimSet dims);
 
 // Throws unless the instruction keeps the rules of opcodes.inc and stays inside its storages, so
 // that a backend can run it without further checks.

@@ -4,6 +4,6 @@ core_dep = declare_dependency(include_directories: [core_public, '.'], dependenc
 
 parts += static_library('wick-core',
   'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
-  'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'program.cpp', 'signature.cpp',
-  'storage.cpp', 'strided_loop.cpp', 'trace.cpp', 'validate.cpp', 'window.cpp',
+  'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'pool.cpp', 'program.cpp',
+  'signature.cpp', 'storage.cpp', 'strided_loop.cpp', 'trace.cpp', 'validate.cpp', 'window.cpp',
   dependencies: core_dep)

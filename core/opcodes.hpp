@@ -30,6 +30,8 @@ struct OpcodeInfo {
     range,
     convolution,
     pooling,
+    total_of_squares,
+    map_reduce,
     depend
   };
 

@@ -26,7 +26,8 @@ WICK_OPCODE(elementwise, "ys <- xs", elementwise, kByRows)
 
 // The same program on several groups of operands at once: an optimizer's update. The outputs are
 // those of group 0, then of group 1, and so on. So are the inputs, and shared scalars come last.
-// A group's views are contiguous, of one shape and of the compute type.
+// A group's views are contiguous, of one shape and of the compute type. An input may instead be
+// 0-dim, if it is in every group.
 WICK_OPCODE(foreach, "ys <- xs, scalars", foreach, kNone)
 
 // y has x's rank, and a size of 1 along each reduced dimension. Sums accumulate in a wider type or
@@ -161,17 +162,29 @@ WICK_OPCODE(layer_norm_backward,
             "x:float[*c], weight:float[c], eps:number, centers:int, dy:float[*c]",
             norm, kFused)
 
-// Batch norm of c channels. A channel's mean is `mean` + `remainder`, the part that rounding lost,
-// and its variance divides by n l. With `is_training`, dx allows for their depending on x.
-WICK_OPCODE(channel_moments,
-            "mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- x:Wide[ncl]!",
+// Batch norm of c channels: by the moments of x, which it gives too, or by moments that it is given.
+// A channel's mean is `mean` + `remainder`, the part that rounding lost, and its variance divides
+// by n l. With `is_training`, dx allows for their depending on x.
+WICK_OPCODE(batch_norm_training,
+            "y:Wide[ncl]!, mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- "
+            "x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number",
             norm, kFused)
 WICK_OPCODE(batch_norm,
             "y:Wide[ncl]! <- x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number, "
-            "mean:float[c], variance:float[c], remainder:float[c]?",
+            "mean:float[c], variance:float[c]",
             norm, kFused)
 WICK_OPCODE(batch_norm_backward,
             "dx:Wide[ncl]!, dweight:Wide[c]!, dbias:Wide[c]! <- "
             "x:Wide[ncl]!, weight:float[c], dy:Wide[ncl]!, eps:number, is_training:int, "
             "mean:float[c], variance:float[c], remainder:float[c]?",
             norm, kFused)
+
+// The sum of the squares of all the elements of all the xs, which are contiguous and all float32 or
+// all float64. y is 0-dim and float64.
+WICK_OPCODE(total_of_squares, "y <- xs", total_of_squares, kFused)
+
+// `elementwise` for a program with totals (program.hpp). Its shape is that of all the views,
+// broadcast together. An output has that shape, or a size of 1 in each reduced dimension, and then
+// gets the first of the results along those. No op emits it: `compile` makes it, of a sum and the
+// elementwise work before and after that.
+WICK_OPCODE(map_reduce, "ys <- xs", map_reduce, kFused)

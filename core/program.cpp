@@ -14,7 +14,7 @@ namespace {
 // Reusing an equal step is common-subexpression elimination, done as the steps are made.
 int find_or_append(std::vector<Step>& steps, const Step& step) {
   const auto found = std::find_if(steps.begin(), steps.end(), [&](const Step& other) {
-    return other.op == step.op && other.args == step.args &&
+    return other.op == step.op && other.args == step.args && other.dims == step.dims &&
            std::bit_cast<uint64_t>(other.constant) == std::bit_cast<uint64_t>(step.constant);
   });
   if (found != steps.end()) return static_cast<int>(found - steps.begin());
@@ -35,12 +35,12 @@ int Expr::index_in(std::vector<Step>& steps) const {
   return find_or_append(steps, {.op = ScalarOp::constant, .constant = constant_});
 }
 
-Expr Expr::apply(ScalarOp op, std::span<const Expr> args) {
+Expr Expr::apply(ScalarOp op, std::span<const Expr> args, DimSet dims) {
   const auto variable =
       std::find_if(args.begin(), args.end(), [](const Expr& x) { return x.steps_ != nullptr; });
   if (variable == args.end()) fail<ValueError>("a program applies {} to constants.", info(op).name);
   std::vector<Step>& steps = *variable->steps_;
-  Step step{.op = op};
+  Step step{.op = op, .dims = dims};
   for (size_t i = 0; i < args.size(); ++i) step.args[i] = args[i].index_in(steps);
   return {steps, find_or_append(steps, step)};
 }
@@ -69,7 +69,14 @@ Program::Program(std::vector<Step> steps, std::vector<int> outputs)
 
   drop_unused_steps();
   assign_registers();
-  for (const Step& step : steps_) domain_ &= info(step.op).domain;
+  for (const Step& step : steps_) {
+    domain_ &= info(step.op).domain;
+    if (!is_total(step.op)) continue;
+    if (step.dims == 0 || (reduced_dims_ != 0 && step.dims != reduced_dims_)) {
+      fail<ValueError>("the totals of a program must all be over the same dimensions.");
+    }
+    reduced_dims_ = step.dims;
+  }
 }
 
 // A step names only earlier ones, so one sweep from the end marks all that the outputs need.
@@ -131,7 +138,7 @@ std::vector<Expr> Program::operator()(std::span<const Expr> inputs) const {
   for (const Step& step : steps().subspan(inputs_)) {
     std::vector<Expr> args;
     for (const int arg : arguments(step)) args.push_back(values[arg]);
-    values.push_back(args.empty() ? Expr(step.constant) : Expr::apply(step.op, args));
+    values.push_back(args.empty() ? Expr(step.constant) : Expr::apply(step.op, args, step.dims));
   }
   std::vector<Expr> results;
   results.reserve(outputs_.size());

@@ -66,7 +66,16 @@ enum class ScalarOp : std::uint8_t {
 #define WICK_ROW(name, arity, domain) name,
   WICK_SCALAR_OPS(WICK_ROW)
 #undef WICK_ROW
+
+  // Totals. Each reduces its argument over some dimensions, and every element along those gets the
+  // result. With them, x / sum(x) is one program. Only `map_reduce` can run it (opcodes.inc).
+  sum_over,
+  mean_over,
+  max_over,
+  variance_over,
 };
+
+constexpr bool is_total(ScalarOp op) { return op >= ScalarOp::sum_over; }
 
 // A row of that table, as data. `domain` has a bit for each Kind that the function exists for.
 struct ScalarOpInfo {
@@ -83,8 +92,12 @@ struct ScalarOpInfo {
 
   static constexpr auto table() {
 #define WICK_ROW(name, arity, domain) ScalarOpInfo{#name, arity, domain},
-    return std::array{ScalarOpInfo{"input", 0, kAny}, ScalarOpInfo{"constant", 0, kAny},
-                      WICK_SCALAR_OPS(WICK_ROW)};
+    // clang-format off
+    return std::array{WICK_ROW(input, 0, kAny) WICK_ROW(constant, 0, kAny)
+                      WICK_SCALAR_OPS(WICK_ROW)
+                      WICK_ROW(sum_over, 1, kFloat) WICK_ROW(mean_over, 1, kFloat)
+                      WICK_ROW(max_over, 1, kFloat) WICK_ROW(variance_over, 1, kFloat)};
+    // clang-format on
 #undef WICK_ROW
   }
 };
@@ -98,10 +111,15 @@ constexpr DType compute_type(DType dtype) {
   return dtype < DType::float32 ? DType::float32 : dtype;
 }
 
+// A set of dimensions. Bit 0 stands for the last, bit 1 for the one before it, and so on.
+using DimSet = std::uint8_t;
+inline constexpr DimSet kLastDim = 1;
+
 struct Step {
   ScalarOp op = ScalarOp::input;
   std::array<int, 3> args{};  // earlier steps
   double constant = 0;
+  DimSet dims = 0;  // of a total
 };
 
 // A value inside a formula that is being turned into a Program.
@@ -111,7 +129,7 @@ class Expr {
   Expr(double constant) : constant_(constant) {}
 
   // Appends a step, or finds the same one made earlier. One argument must be no constant.
-  static Expr apply(ScalarOp op, std::span<const Expr> args);
+  static Expr apply(ScalarOp op, std::span<const Expr> args, DimSet dims = 0);
   static Expr apply(ScalarOp op, std::initializer_list<Expr> args) {
     return apply(op, std::span(args));
   }
@@ -153,6 +171,10 @@ class Expr {
   Expr tanh() const { return apply(ScalarOp::tanh, {*this}); }
   Expr erf() const { return apply(ScalarOp::erf, {*this}); }
   Expr sigmoid() const { return 1 / (1 + (-*this).exp()); }
+  Expr sum_over(DimSet dims) const { return apply(ScalarOp::sum_over, {this, 1}, dims); }
+  Expr mean_over(DimSet dims) const { return apply(ScalarOp::mean_over, {this, 1}, dims); }
+  Expr max_over(DimSet dims) const { return apply(ScalarOp::max_over, {this, 1}, dims); }
+  Expr variance_over(DimSet dims) const { return apply(ScalarOp::variance_over, {this, 1}, dims); }
   // clang-format on
 
  private:
@@ -208,6 +230,7 @@ class Program {
     return (domain_ >> static_cast<int>(kind_of(compute)) & 1) != 0;
   }
   bool is_identity() const { return inputs_ == 1 && steps_.size() == 1 && outputs_.size() == 1; }
+  DimSet reduced_dims() const { return reduced_dims_; }  // the same for all totals; 0 without any
   uint64_t id() const { return id_; }  // no other program has it, so caches can key on it
 
   // The last step that reads step i; steps().size() if it is an output.
@@ -226,6 +249,7 @@ class Program {
   std::vector<int> registers_;
   int inputs_ = 0;
   int domain_ = ScalarOpInfo::kAny;
+  DimSet reduced_dims_ = 0;
   uint64_t id_;
 };
 

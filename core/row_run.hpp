@@ -11,9 +11,10 @@
 // dh never exist whole. `compile` finds such runs (compile/row_runs.cpp).
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "storage.hpp"
+#include "encoding.hpp"
 
 namespace wick {
 
@@ -34,5 +35,9 @@ struct RowRun {
 
   size_t end() const { return first + row_dims.size(); }
 };
+
+// A backend's say in what one run holds. It is asked in turn about each task that could be next,
+// with that task's `row_dims`. The task joins if it says yes, so it can keep count of a budget.
+using RunFilter = std::function<bool(const encoding::Task& task, std::span<const int> row_dims)>;
 
 }  // namespace wick

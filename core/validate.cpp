@@ -4,6 +4,7 @@
 // is not checked again. The tests do check it, for every instruction they cause, and so must
 // anything that takes instructions from outside the process.
 #include <algorithm>
+#include <utility>
 
 #include "check.hpp"
 #include "instruction.hpp"
@@ -89,6 +90,8 @@ class Validator {
     require(static_cast<int>(in_.compute) < kDTypeCount &&
                 compute_type(in_.compute) == in_.compute && in_.program->accepts(in_.compute),
             "the program does not exist for its compute type");
+    require((in_.program->reduced_dims() != 0) == (in_.opcode == Opcode::map_reduce),
+            "only a map_reduce has totals, and it needs one");
   }
 
   // `inputs` feed the program, after `implicit` values that are no operand.
@@ -115,14 +118,20 @@ class Validator {
     const size_t scalars = in_.inputs.size() - views * in_.groups();
     require(views > 0 && views + scalars == static_cast<size_t>(in_.program->inputs()),
             "the operands do not match the program");
-    const auto check_member = [&](const Argument& member, size_t group) {
-      require(member.view != nullptr && member.view->dtype == in_.compute &&
-                  member.view->layout.is_contiguous() &&
-                  member.view->shape() == in_.output(group * outputs).shape(),
+    for (const Argument& x : in_.inputs.first(views * in_.groups())) {
+      require(x.view != nullptr, "scalars come last");
+    }
+    const auto check_member = [&](const View& member, size_t group, bool is_number) {
+      require(member.dtype == in_.compute && member.layout.is_contiguous() &&
+                  (is_number || member.shape() == in_.output(group * outputs).shape()),
               "a group's views must be contiguous, of one shape and of the compute type");
     };
-    for (size_t i = 0; i < in_.outputs.size(); ++i) check_member(in_.outputs[i], i / outputs);
-    for (size_t i = 0; i < views * in_.groups(); ++i) check_member(in_.inputs[i], i / views);
+    for (size_t i = 0; i < in_.outputs.size(); ++i) check_member(in_.output(i), i / outputs, false);
+    for (size_t k = 0; k < views; ++k) {
+      const bool is_number = in_.is_number_in_each_group(k);
+      for (size_t g = 0; g < in_.groups(); ++g)
+        check_member(in_.input(g * views + k), g, is_number);
+    }
     for (const Argument& x : in_.inputs.last(scalars)) {
       require(x.view == nullptr, "scalars come last");
     }
@@ -211,14 +220,38 @@ class Validator {
 
   void check_norm() const {
     check_signature();
-    const View& per_feature = in_.opcode == Opcode::channel_moments ? in_.output() : in_.input(1);
-    require(per_feature.layout.numel() <= kMostNormFeatures, "there are too many features");
+    require(in_.input(1).layout.numel() <= kMostNormFeatures, "there are too many features");
+  }
+
+  void check_total_of_squares() const {
+    require(!in_.inputs.empty(), "it has no input");
+    require_operands(in_.inputs.size(), 0);
+    require(in_.output().dtype == DType::float64 && in_.output().shape().empty(),
+            "the output must be one float64");
+    for (const Argument& x : in_.inputs) {
+      const DType dtype = x.view->dtype;
+      require(dtype == in_.input().dtype && is_floating(dtype) && dtype == compute_type(dtype) &&
+                  x.view->layout.is_contiguous(),
+              "the inputs must be contiguous, and all float32 or all float64");
+    }
+  }
+
+  void check_map_reduce() const {
+    check_program();
+    require(in_.outputs.size() == in_.program->outputs().size() &&
+                std::cmp_equal(in_.inputs.size(), in_.program->inputs()),
+            "the operands do not match the program");
+    const Dims shape = in_.broadcast_shape();
+    const Dims kept = without_dims(shape, in_.program->reduced_dims());
+    for (const Argument& y : in_.outputs) {
+      require(y.view->shape() == shape || y.view->shape() == kept, "an output has a wrong shape");
+    }
   }
 
   void check_operands() const {
     const Check check = info(in_.opcode).check;
     require(in_.program == nullptr || check == Check::elementwise || check == Check::foreach ||
-                check == Check::matmul,
+                check == Check::matmul || check == Check::map_reduce,
             "it takes no program");
     switch (check) {
       case Check::operands:
@@ -239,6 +272,10 @@ class Validator {
         return check_attention();
       case Check::norm:
         return check_norm();
+      case Check::total_of_squares:
+        return check_total_of_squares();
+      case Check::map_reduce:
+        return check_map_reduce();
       case Check::range:
         require_operands(1, 2);
         return require(in_.input().layout.numel() > 0 && !is_complex(in_.input().dtype),

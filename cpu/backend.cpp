@@ -61,37 +61,46 @@ void cpu::run_kernel(const Instruction& instruction) {
 
 namespace {
 
+cpu::Prepared prepare_kernel(const Instruction& instruction) {
+  // On a server the storage's backend is one client's, which must get its chance to refuse.
+  Backend& backend = instruction.output().storage->backend();
+  cpu::Prepared prepared;
+  if (&backend == &cpu_backend()) {
+    const OpcodeInfo::Check kind = info(instruction.opcode).check;
+    if (kind == OpcodeInfo::Check::elementwise) prepared = cpu::prepare_elementwise(instruction);
+    if (kind == OpcodeInfo::Check::reduction) prepared = cpu::prepare_reduction(instruction);
+    if (kind == OpcodeInfo::Check::matmul) prepared = cpu::prepare_matmul(instruction);
+  }
+  return prepared ? prepared : [&] { backend.run(instruction); };
+}
+
 // A plan on the CPU: its instructions in turn, except that each RowRun goes in bands.
 class Launcher final : public Executable {
  public:
   Launcher(std::span<const Instruction> instructions, std::span<const RowRun> runs)
-      : instructions_(instructions), runs_(runs) {
-    bands_.reserve(runs.size());
-    for (const RowRun& run : runs) {
-      bands_.emplace_back(instructions.subspan(run.first, run.end() - run.first), run);
+      : instructions_(instructions) {
+    for (size_t i = 0; i < instructions.size();) {
+      if (runs.empty() || runs.front().first != i) {
+        steps_.emplace_back(i, prepare_kernel(instructions[i]));
+        ++i;
+        continue;
+      }
+      const RowRun& run = runs.front();
+      const auto bands = std::make_shared<cpu::Bands>(instructions.subspan(i, run.end() - i), run);
+      steps_.emplace_back(i, [bands] { bands->run(); });
+      i = run.end();
+      runs = runs.subspan(1);
     }
   }
 
   Doubt launch() override {
-    size_t next_run = 0;
-    for (size_t i = 0; i < instructions_.size();) {
-      const Instruction& instruction = instructions_[i];
-      if (next_run < runs_.size() && runs_[next_run].first == i) {
-        attempt(i, instruction, [&] { bands_[next_run].run(); });
-        i = runs_[next_run++].end();
-      } else {
-        // By way of the storage's backend, which on a server is one client's, and may refuse.
-        attempt(i++, instruction,
-                [&] { instruction.output().storage->backend().run(instruction); });
-      }
-    }
+    for (const auto& [position, step] : steps_) attempt(position, instructions_[position], step);
     return {};
   }
 
  private:
   std::span<const Instruction> instructions_;
-  std::span<const RowRun> runs_;
-  std::vector<cpu::Bands> bands_;
+  std::vector<std::pair<size_t, cpu::Prepared>> steps_;  // each with its first instruction
 };
 
 class CpuBackend final : public Backend {
@@ -126,7 +135,7 @@ class CpuBackend final : public Backend {
     return {};
   }
 
-  bool takes_row_runs() const override { return true; }
+  RunFilter run_filter(int64_t rows) const override { return cpu::Bands::filter(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> /*moving*/,
                                       std::span<const RowRun> runs) override {

@@ -19,12 +19,25 @@ namespace {
 constexpr int64_t kBandBytes = 256 << 10;
 constexpr int64_t kRowsInTile = 48;
 
-const Argument& operand_of(const Instruction& instruction, size_t i) {
-  const size_t outputs = instruction.outputs.size();
-  return i < outputs ? instruction.outputs[i] : instruction.inputs[i - outputs];
-}
-
 }  // namespace
+
+RunFilter Bands::filter(int64_t rows) {
+  if (rows < 128) return nullptr;
+  // With wider rows, a band of useful height outgrows the cache. And although a batch in bands
+  // needs no memory, one of 2^38 rows is a mistake that should get eager mode's error, not run for
+  // weeks.
+  const int64_t most_in_rows = std::min((4 << 10) * rows, int64_t{16} << 30);
+  // Each thread packs the weights for itself, and has sums of its own. Only many rows repay that.
+  const int64_t most_shared = std::min<int64_t>(128 * rows, 256 << 10);
+  return [=](const encoding::Task& task, std::span<const int> row_dims) {
+    for (size_t i = 0; i < row_dims.size(); ++i) {
+      const int64_t bytes = task.operand(i).layout.numel() * size_of(task.operand(i).dtype);
+      if (bytes > (row_dims[i] < 0 ? most_shared : most_in_rows)) return false;
+    }
+    // A fault in a late band could not say what the earlier ones had already done.
+    return !info(task.head.opcode).has(OpcodeInfo::kMayFault);
+  };
+}
 
 // One thread's copy of the instructions, whose views it moves from band to band.
 class Bands::Share {
@@ -40,7 +53,7 @@ class Bands::Share {
       const Instruction& instruction = instructions[i];
       std::vector<Argument>& arguments = arguments_.emplace_back();
       for (size_t k = 0; k < run.row_dims[i].size(); ++k) {
-        const Argument& operand = operand_of(instruction, k);
+        const Argument& operand = instruction.operand(k);
         const int dim = run.row_dims[i][k];
         if (dim == RowRun::kShared) {
           arguments.push_back(operand);
@@ -144,7 +157,7 @@ Bands::Bands(std::span<const Instruction> instructions, const RowRun& run)
     int64_t largest = 0;
     for (size_t k = 0; k < run.row_dims[i].size(); ++k) {
       if (run.row_dims[i][k] < 0) continue;
-      const View& view = *operand_of(instruction, k).view;
+      const View& view = *instruction.operand(k).view;
       largest = std::max(largest, view.layout.numel());
       bytes_by_storage[view.storage.get()] = view.layout.numel() * size_of(view.dtype);
     }
@@ -160,7 +173,6 @@ Bands::Bands(std::span<const Instruction> instructions, const RowRun& run)
       std::min(run.rows, std::max<int64_t>(kBandBytes / row_bytes / kRowsInTile, 1) * kRowsInTile);
 }
 
-Bands::Bands(Bands&&) noexcept = default;
 Bands::~Bands() = default;
 
 void Bands::run() {

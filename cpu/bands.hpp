@@ -17,8 +17,9 @@ namespace wick::cpu {
 
 class Bands {
  public:
+  static RunFilter filter(int64_t rows);
+
   Bands(std::span<const Instruction> instructions, const RowRun& run);  // both outlive it
-  Bands(Bands&&) noexcept;
   ~Bands();
 
   void run();

@@ -125,25 +125,25 @@ T* elements_of(const View& view) {
   return reinterpret_cast<T*>(view.data());
 }
 
-// An input with one number for each channel, or zeros if it was left out.
+// Operand i, which has one number for each channel, or zeros if it was left out.
 template <class T>
-std::vector<T> per_channel(const Instruction& instruction, size_t input) {
-  std::vector<T> values(instruction.input().shape()[1]);
-  if (input < instruction.inputs.size()) {
-    const View& view = instruction.input(input);
+std::vector<T> per_channel(std::span<const Argument> operands, size_t i) {
+  std::vector<T> values(operands[0].view->layout.numel());
+  if (i < operands.size()) {
+    const View& view = *operands[i].view;
     load(values.data(), {view.data(), view.dtype, view.layout.strides[0]}, std::ssize(values));
   }
   return values;
 }
 
-// The mean, the variance and the remainder, which are an instruction's inputs from `first` on.
 template <class T>
 struct Moments {
-  Moments(const Instruction& instruction, size_t first)
-      : mean(per_channel<T>(instruction, first)),
-        remainder(per_channel<T>(instruction, first + 2)),
-        factor(per_channel<T>(instruction, first + 1)),
-        scale(per_channel<T>(instruction, 1)) {
+  // `given` is the mean, the variance and perhaps the remainder.
+  Moments(const Instruction& instruction, std::span<const Argument> given)
+      : mean(per_channel<T>(given, 0)),
+        remainder(per_channel<T>(given, 2)),
+        factor(per_channel<T>(given, 1)),
+        scale(per_channel<T>(instruction.inputs.subspan(1), 0)) {
     const auto eps = static_cast<T>(instruction.scalar(3).real());
     for (size_t c = 0; c < factor.size(); ++c) {
       factor[c] = 1 / std::sqrt(factor[c] + eps);
@@ -172,9 +172,9 @@ template <class T>
 void find_moments(const Instruction& instruction) {
   const Channels channels(instruction.input());
   const T* x = elements_of<const T>(instruction.input());
-  T* mean = elements_of<T>(instruction.output(0));
-  T* variance = elements_of<T>(instruction.output(1));
-  T* remainder = elements_of<T>(instruction.output(2));
+  T* mean = elements_of<T>(instruction.output(1));
+  T* variance = elements_of<T>(instruction.output(2));
+  T* remainder = elements_of<T>(instruction.output(3));
   for (int64_t c = 0; c < channels.count; ++c) mean[c] = x[c * channels.length];
 
   for (int pass = 0; pass < (std::is_same_v<T, double> ? 2 : 1); ++pass) {
@@ -194,9 +194,9 @@ void find_moments(const Instruction& instruction) {
 }
 
 template <class T>
-void normalize(const Instruction& instruction) {
-  const Moments<T> moments(instruction, 4);
-  const std::vector<T> biases = per_channel<T>(instruction, 2);
+void normalize(const Instruction& instruction, std::span<const Argument> given) {
+  const Moments<T> moments(instruction, given);
+  const std::vector<T> biases = per_channel<T>(instruction.inputs.subspan(2), 0);
   Channels(instruction.input())
       .map(elements_of<T>(instruction.output()),
            [centered = moments.centered(instruction.input()), scale = moments.scale.data(),
@@ -210,7 +210,7 @@ void normalize(const Instruction& instruction) {
 template <class T>
 void differentiate(const Instruction& instruction) {
   const Channels channels(instruction.input());
-  const Moments<T> moments(instruction, 5);
+  const Moments<T> moments(instruction, instruction.inputs.subspan(5));
   const auto centered = moments.centered(instruction.input());
   const T* dy = elements_of<const T>(instruction.input(2));
   const std::vector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
@@ -243,9 +243,11 @@ void differentiate(const Instruction& instruction) {
 
 void run_batch_norm(const Instruction& instruction) {
   with_float_type(instruction.input().dtype, [&]<class T>(T) {
-    if (instruction.opcode == Opcode::channel_moments) return find_moments<T>(instruction);
-    if (instruction.opcode == Opcode::batch_norm) return normalize<T>(instruction);
-    differentiate<T>(instruction);
+    if (instruction.opcode == Opcode::batch_norm_backward) return differentiate<T>(instruction);
+    const bool is_training = instruction.opcode == Opcode::batch_norm_training;
+    if (is_training) find_moments<T>(instruction);
+    normalize<T>(instruction,
+                 is_training ? instruction.outputs.subspan(1) : instruction.inputs.subspan(4));
   });
 }
 

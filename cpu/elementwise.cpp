@@ -5,43 +5,66 @@
 
 namespace wick::cpu {
 
+namespace {
+
+StridedLoop loop_of(const Instruction& instruction) {
+  const Layout* layouts[kMaxBlocks];
+  size_t views = 0;
+  for (const auto list : {instruction.outputs, instruction.inputs}) {
+    for (const Argument& argument : list) {
+      if (argument.view != nullptr) layouts[views++] = &argument.view->layout;
+    }
+  }
+  return {instruction.output().shape(), std::span(layouts, views), StridedLoop::Order::memory};
+}
+
+class Mapper {
+ public:
+  explicit Mapper(const Instruction& instruction)
+      : in_(instruction), loop_(loop_of(instruction)), work_(work_per_element(*in_.program)) {
+    // Wide elements take longer to move, and 16-bit ones must be converted.
+    const int64_t size = size_of(in_.output().dtype);
+    if (size >= 8 || size == 2) ++work_;
+  }
+
+  void operator()() const {
+    for_each_rectangle(loop_, work_, [this](const Rectangle& part) {
+      ScalarBlocks scalars;
+      Block blocks[kMaxBlocks];
+      Block* next = blocks;
+      int views = 0;
+      for (const auto list : {in_.outputs, in_.inputs}) {
+        for (const auto [view, scalar] : list) {
+          *next++ = view != nullptr ? block_of(*view, loop_, views++, part)
+                                    : scalars.add(*scalar, in_.compute);
+        }
+      }
+      run_program(*in_.program, in_.compute, blocks, part.rows, part.columns);
+    });
+  }
+
+ private:
+  const Instruction& in_;
+  StridedLoop loop_;
+  int64_t work_;  // for each element
+};
+
+}  // namespace
+
 void run_elementwise(const Instruction& instruction) {
-  const Program& program = *instruction.program;
   const View& y = instruction.output();
-  if (program.is_identity()) {
+  if (instruction.program->is_identity()) {
     const Argument& x = instruction.inputs[0];
     if (x.view == nullptr) return run_fill(y, *x.scalar, instruction.compute);
     if (x.view->dtype == y.dtype && instruction.compute == compute_type(y.dtype)) {
       return run_copy(y, *x.view);
     }
   }
+  Mapper{instruction}();
+}
 
-  const Argument* arguments[kMaxBlocks];
-  const Layout* layouts[kMaxBlocks];
-  size_t count = 0;
-  size_t views = 0;
-  for (const auto list : {instruction.outputs, instruction.inputs}) {
-    for (const Argument& argument : list) {
-      arguments[count++] = &argument;
-      if (argument.view != nullptr) layouts[views++] = &argument.view->layout;
-    }
-  }
-
-  const StridedLoop loop(y.shape(), std::span(layouts, views), StridedLoop::Order::memory);
-  // Wide elements take longer to move, and 16-bit ones must be converted.
-  const bool is_costly = size_of(y.dtype) >= 8 || size_of(y.dtype) == 2;
-  const int64_t work = work_per_element(program) + (is_costly ? 1 : 0);
-  for_each_rectangle(loop, work, [&](const Rectangle& part) {
-    ScalarBlocks scalars;
-    Block blocks[kMaxBlocks];
-    int operand = 0;
-    for (size_t i = 0; i < count; ++i) {
-      blocks[i] = arguments[i]->view != nullptr
-                      ? block_of(*arguments[i]->view, loop, operand++, part)
-                      : scalars.add(*arguments[i]->scalar, instruction.compute);
-    }
-    run_program(program, instruction.compute, blocks, part.rows, part.columns);
-  });
+Prepared prepare_elementwise(const Instruction& instruction) {
+  return instruction.program->is_identity() ? Prepared() : Mapper(instruction);
 }
 
 // Every thread takes its share of every group, so there is one wake-up for all of them.
@@ -69,7 +92,8 @@ void run_foreach(const Instruction& instruction) {
       const int64_t end = std::min(end_share * share, numel);
       if (begin >= end) continue;
       const auto part_of = [&](const View& view) {
-        return Block{view.data(), view.dtype, 1}.at(0, begin);
+        return Block{view.data(), view.dtype, view.shape().empty() && numel > 1 ? 0 : 1}.at(0,
+                                                                                            begin);
       };
       for (size_t k = 0; k < outputs; ++k) blocks[k] = part_of(instruction.output(g * outputs + k));
       for (size_t k = 0; k < inputs; ++k) {

@@ -52,7 +52,7 @@ Kernel fused_kernel(Opcode opcode) {
       return run_layer_norm;
     case Opcode::layer_norm_backward:
       return run_layer_norm_backward;
-    case Opcode::channel_moments:
+    case Opcode::batch_norm_training:
     case Opcode::batch_norm:
     case Opcode::batch_norm_backward:
       return run_batch_norm;

@@ -73,17 +73,20 @@ template <class T>
 void multiply_block(const Product<T>& block, bool accumulate, const auto& band_done) {
   const auto& [a, b, c, m, depth, n] = block;
   Workspace<T>& workspace = thread_scratch<Workspace<T>>();
-  const auto is_small = [](int64_t elements) {
-    return std::abs(elements) * int64_t{sizeof(T)} <= kSmallBytes;
+  // Whether `depth` lines that lie this far apart are as quick to read as a packed copy. Close ones
+  // are even from the L2 cache, since the processor sees them coming and fetches ahead.
+  const auto is_small = [depth = depth](int64_t stride) {
+    const int64_t bytes = std::abs(stride) * int64_t{sizeof(T)};
+    return depth * bytes <= (bytes <= 256 ? 4 * kSmallBytes : kSmallBytes);
   };
 
   // b is read where it is if its rows are whole vectors, and it is used once or fits in L1 anyway.
   const bool packs_b = b.column_stride != 1 || n % kPacketSize<T> != 0 ||
-                       !(m <= kTileRows || is_small(depth * b.row_stride));
+                       !(m <= kTileRows || is_small(b.row_stride));
   if (packs_b) pack_panels(workspace.b, b, depth, n);
   // Rows of a that run along k are read where they are. Otherwise each step along k would touch
   // a new cache line, and lines a power of two apart evict one another.
-  const bool packs_a = a.column_stride != 1 && !is_small(depth * a.column_stride);
+  const bool packs_a = a.column_stride != 1 && !is_small(a.column_stride);
 
   for (int64_t first = 0; first < m; first += kBandRows) {
     const int64_t rows = std::min(kBandRows, m - first);
@@ -92,14 +95,14 @@ void multiply_block(const Product<T>& block, bool accumulate, const auto& band_d
       pack(workspace.a, kBandRows, band.transposed(), depth, rows);
       band = {workspace.a, 1, kBandRows};
     }
-    for (int64_t i = 0; i < rows; i += kTileRows) {
+    for (int64_t i = 0; i < rows; i += next_tile_rows(rows - i)) {
       for (int64_t j = 0; j < n; j += kTileColumns<T>) {
         const Matrix<const T> panel =
             packs_b ? Matrix<const T>{workspace.b + j * depth, panel_stride<T>(n - j), 1}
                     : b.from(0, j);
         multiply_tile<T>(Tile{band.from(i, 0), panel, c.from(first + i, j), depth,
                               std::min(kTileColumns<T>, n - j), accumulate},
-                         std::min<int64_t>(kTileRows, rows - i));
+                         next_tile_rows(rows - i));
       }
     }
     band_done(first, rows);

@@ -1,6 +1,8 @@
 // The CPU's kernels, one for each family of opcodes. core/opcodes.inc says what each must do.
 #pragma once
 
+#include <functional>
+
 #include "instruction.hpp"
 
 namespace wick::cpu {
@@ -20,6 +22,14 @@ void run_scatter(const Instruction& instruction);                   //
 void run_check(const Instruction& instruction);                     //
 void run_matmul(const Instruction& instruction);                    // matmul.cpp
 void run_generator(const Instruction& instruction);                 // generate.cpp
+
+// A kernel with its loops and its amount of work already found, for a plan to run again and again.
+// It still reads the addresses and the scalars from the instruction, which must outlive it. These
+// give null where there is nothing to gain.
+using Prepared = std::function<void()>;
+Prepared prepare_elementwise(const Instruction& instruction);
+Prepared prepare_reduction(const Instruction& instruction);
+Prepared prepare_matmul(const Instruction& instruction);
 
 using Kernel = void (*)(const Instruction& instruction);
 Kernel fused_kernel(Opcode opcode);  // fused.cpp; null if the CPU has none

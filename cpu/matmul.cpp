@@ -87,15 +87,16 @@ class Multiplier {
         batch_(c.shape().first(c.layout.rank() - 2)),
         m_(c.shape()[batch_.size()]),
         k_(a.shape().back()),
-        n_(c.shape().back()) {}
-
-  void run() const {
+        n_(c.shape().back()) {
     // A multiply-add in a tile is counted as a sixteenth of an elementwise op.
-    const int64_t matrices = batch_.product();
     const int64_t epilogue =
-        instruction_.program != nullptr ? work_per_element(*instruction_.program) : 1;
-    const int64_t work = matrices * (m_ * n_ * (k_ + 16 * epilogue) / 16 + m_ * k_ + k_ * n_);
-    const int64_t threads = kHasBlas ? 1 : threads_for(work);  // a BLAS has threads of its own
+        instruction.program != nullptr ? work_per_element(*instruction.program) : 1;
+    work_ = batch_.product() * (m_ * n_ * (k_ + 16 * epilogue) / 16 + m_ * k_ + k_ * n_);
+  }
+
+  void operator()() const {
+    const int64_t matrices = batch_.product();
+    const int64_t threads = kHasBlas ? 1 : threads_for(work_);  // a BLAS has threads of its own
     if (threads == 1 || matrices * m_ * n_ == 1) {
       for (int64_t i = 0; i < matrices; ++i) multiply(i, {0, 0, m_, n_});
       return;
@@ -195,16 +196,31 @@ class Multiplier {
   int64_t m_;
   int64_t k_;
   int64_t n_;
+  int64_t work_;
 };
 
+// A column times a row has nothing to sum, and is a broadcast multiplication.
+bool is_outer_product(const Instruction& instruction) {
+  return instruction.input(0).shape().back() == 1 && instruction.program == nullptr;
+}
+
 }  // namespace
+
+Prepared prepare_matmul(const Instruction& instruction) {
+  const View& y = instruction.output();
+  if (y.dtype != compute_type(y.dtype) || is_outer_product(instruction)) return nullptr;
+  Prepared prepared;
+  with_compute_type(y.dtype, [&]<class T>(T) {
+    prepared = Multiplier<T>(instruction, instruction.input(0), instruction.input(1), y);
+  });
+  return prepared;
+}
 
 void run_matmul(const Instruction& instruction) {
   const View& a = instruction.input(0);
   const View& b = instruction.input(1);
   const View& y = instruction.output();
-  // A column times a row has nothing to sum, and is a broadcast multiplication.
-  if (a.shape().back() == 1 && instruction.program == nullptr) {
+  if (is_outer_product(instruction)) {
     return run_elementwise({.outputs = instruction.outputs,
                             .inputs = instruction.inputs,
                             .program = &Program::cached<2>([](Expr p, Expr q) { return p * q; }),
@@ -212,7 +228,7 @@ void run_matmul(const Instruction& instruction) {
   }
   with_compute_type(y.dtype, [&]<class T>(T) {
     constexpr DType kCompute = dtype_for<T>();
-    if (y.dtype == kCompute) return Multiplier<T>(instruction, a, b, y).run();
+    if (y.dtype == kCompute) return Multiplier<T>(instruction, a, b, y)();
 
     // Narrow dtypes have no kernel of their own, and are multiplied as copies in the compute type.
     const View wide_a = temporary(a.shape(), kCompute);
@@ -220,7 +236,7 @@ void run_matmul(const Instruction& instruction) {
     const View wide_y = temporary(y.shape(), kCompute);
     convert(wide_a, a);
     convert(wide_b, b);
-    Multiplier<T>(instruction, wide_a, wide_b, wide_y).run();
+    Multiplier<T>(instruction, wide_a, wide_b, wide_y)();
     if (instruction.program == nullptr) convert(y, wide_y);
   });
 }

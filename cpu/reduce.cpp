@@ -37,7 +37,7 @@ class Reducer {
     strips_per_row_ = ceil_div(loops_.kept.row_length(), strip_width_);
   }
 
-  void run() const {
+  void operator()() const {
     const int64_t strips = loops_.kept.rows() * strips_per_row_;
     const int64_t count = loops_.reduced.numel;
     const int64_t threads = threads_for(x_.layout.numel());
@@ -217,24 +217,34 @@ class Reducer {
   int64_t strips_per_row_;
 };
 
+// Calls use(reducer), with the one for the instruction.
+template <class Use>
+void with_reducer(const Instruction& in, const Use& use) {
+  const DType dtype = in.input().dtype;
+  switch (in.opcode) {
+    case Opcode::max:
+      return with_real_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::max>(in)); });
+    case Opcode::min:
+      return with_real_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::min>(in)); });
+    case Opcode::sum_of_squares:
+      return use(Reducer<double, Opcode::sum_of_squares>(in));
+    case Opcode::prod:
+      return with_compute_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::prod>(in)); });
+    default:
+      return with_compute_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::sum>(in)); });
+  }
+}
+
 }  // namespace
 
 void run_reduction(const Instruction& instruction) {
-  const DType dtype = instruction.input().dtype;
-  switch (instruction.opcode) {
-    case Opcode::max:
-      return with_real_type(dtype, [&]<class T>(T) { Reducer<T, Opcode::max>(instruction).run(); });
-    case Opcode::min:
-      return with_real_type(dtype, [&]<class T>(T) { Reducer<T, Opcode::min>(instruction).run(); });
-    case Opcode::sum_of_squares:
-      return Reducer<double, Opcode::sum_of_squares>(instruction).run();
-    case Opcode::prod:
-      return with_compute_type(dtype,
-                               [&]<class T>(T) { Reducer<T, Opcode::prod>(instruction).run(); });
-    default:
-      return with_compute_type(dtype,
-                               [&]<class T>(T) { Reducer<T, Opcode::sum>(instruction).run(); });
-  }
+  with_reducer(instruction, [](const auto& reducer) { reducer(); });
+}
+
+Prepared prepare_reduction(const Instruction& instruction) {
+  Prepared prepared;
+  with_reducer(instruction, [&](const auto& reducer) { prepared = reducer; });
+  return prepared;
 }
 
 }  // namespace wick::cpu

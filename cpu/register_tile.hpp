@@ -112,14 +112,20 @@ void multiply_tile(const AnyTile& tile, int64_t rows) {
   kKernels[(rows - 1) * kTileVectors + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
 }
 
+// How many of the rows that are left the next tile takes. One of only 1 or 2 rows has too few sums
+// to keep the processor busy, and takes as long as one of 4. So 8 rows are cut as 4 + 4, not 6 + 2.
+constexpr int64_t next_tile_rows(int64_t left) {
+  return left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
+}
+
 // c = a b or c += a b, for [m, k] by [k, n], where the caller has already put b in the cache.
 template <class T, class A, class B, class C>
 void multiply_tiles(A a, B b, C c, int64_t m, int64_t k, int64_t n, bool accumulate) {
-  for (int64_t i = 0; i < m; i += kTileRows) {
+  for (int64_t i = 0; i < m; i += next_tile_rows(m - i)) {
     for (int64_t j = 0; j < n; j += kTileColumns<T>) {
       multiply_tile<T>(Tile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
                             std::min(kTileColumns<T>, n - j), accumulate},
-                       std::min<int64_t>(kTileRows, m - i));
+                       next_tile_rows(m - i));
     }
   }
 }

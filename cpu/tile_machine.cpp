@@ -9,6 +9,8 @@
 //   a conversion                                           loads straight into its output
 #include "tile_machine.hpp"
 
+#include <utility>
+
 #include "lanes.hpp"
 #include "narrow_step.hpp"
 #include "parallel.hpp"
@@ -43,6 +45,12 @@ template <ScalarOp kOp, class T>
   const Place<T> a = values[step.args[0]];
   const Place<T> b = values[step.args[1]];
   const Place<T> c = values[step.args[2]];
+  // Rows that follow one another in every operand are one long row.
+  const auto has_no_gaps = [&](const Place<T>& x) { return x.row_stride == (columns & x.mask); };
+  if (has_no_gaps(y) && has_no_gaps(a) && (info(kOp).arity < 2 || has_no_gaps(b)) &&
+      (info(kOp).arity < 3 || has_no_gaps(c))) {
+    columns *= std::exchange(rows, 1);
+  }
   for (int64_t row = 0; row < rows; ++row) {
     T* out = y.row(row);
     const T* first = a.row(row);
@@ -114,9 +122,9 @@ class TileMachine {
       return load(reinterpret_cast<T*>(outputs_[0].data), inputs_[0], columns, rows);
     }
 
-    // Only a long row under a long program repays `prefetch_share`.
+    // Only a long row under several steps repays `prefetch_share`.
     const bool is_long =
-        columns >= 16 * kTile && steps_.size() >= static_cast<size_t>(program_.inputs()) + 4;
+        columns >= 16 * kTile && steps_.size() >= static_cast<size_t>(program_.inputs()) + 2;
     prefetch_end_ = is_long ? columns : 0;
 
     // Whole groups of lanes first, then the ragged edge. A transposed operand gets square tiles,

@@ -9,6 +9,7 @@
 
 #include "check.hpp"
 #include "graph.hpp"
+#include "lower_run.hpp"
 #include "staging.hpp"
 
 namespace wick {
@@ -60,13 +61,14 @@ class CudaBackend final : public Backend {
     gpu_.wait();
   }
 
+  RunFilter run_filter(int64_t rows) const override { return filter_for_bands(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,
-                                      std::span<const RowRun> /*runs*/) override {
-    return make_graph(gpu_, instructions, moving);
+                                      std::span<const RowRun> runs) override {
+    return make_graph(gpu_, instructions, moving, runs);
   }
 
-  int64_t preferred_scratch_bytes() const override { return 64 << 20; }
+  int64_t preferred_scratch_bytes() const override { return kScratchBytes; }
 
  private:
   Gpu gpu_;

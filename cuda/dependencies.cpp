@@ -1,6 +1,8 @@
 // The comparison of address ranges that dependencies.hpp describes.
 #include "dependencies.hpp"
 
+#include <algorithm>
+
 namespace wick::cuda {
 namespace {
 
@@ -15,12 +17,13 @@ bool conflict(const std::vector<Access>& first, const std::vector<Access>& secon
 
 }  // namespace
 
-std::vector<Access> accesses_of(const Instruction& instruction) {
+std::vector<Access> accesses_of(const Instruction& instruction, std::span<Storage* const> local) {
   std::vector<Access> accesses;
   for (const bool writes : {true, false}) {
     for (const Argument& operand : writes ? instruction.outputs : instruction.inputs) {
       const View* view = operand.view;
       if (view == nullptr || view->layout.numel() == 0) continue;
+      if (std::ranges::count(local, view->storage.get()) > 0) continue;
       const auto base = reinterpret_cast<uintptr_t>(view->storage->memory());
       const auto [begin, end] = view->layout.extent();
       const int64_t size = size_of(view->dtype);

@@ -17,7 +17,9 @@ struct Access {
   bool writes = false;
 };
 
-std::vector<Access> accesses_of(const Instruction& instruction);
+// Storages in `local` have no memory, and are left out.
+std::vector<Access> accesses_of(const Instruction& instruction,
+                                std::span<Storage* const> local = {});
 
 // For each instruction, the earlier ones that it waits for, latest first. Those that it waits for
 // anyway, by way of another, are left out.

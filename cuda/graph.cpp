@@ -14,111 +14,24 @@
 #include "graph.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <unordered_map>
-#include <variant>
 #include <wick/error.hpp>
 
 #include "check.hpp"
-#include "dependencies.hpp"
+#include "unit.hpp"
 
 namespace wick::cuda {
 namespace {
 
-using Call = std::variant<KernelCall, GemmCall>;
-
-// cuBLAS's products must take turns. They share a workspace, and from CUDA 12.8 until 13.2 two that
-// run side by side may be wrong on Blackwell. So each counts as writing to one imaginary byte.
-constexpr Access kBlasTurn = {.begin = 0, .end = 1, .writes = true};
-
-struct Whereabouts {
-  const std::byte* address = nullptr;
-  bool has_moved = false;
-};
-using MovingStorages = std::unordered_map<const Storage*, Whereabouts>;
-
-// What one instruction lowers to. It keeps its scratch memory, so the graph's addresses stay good
-// and branches that run side by side share none.
-class Lowered final : public Target {
- public:
-  Lowered(const Instruction& instruction, Gpu& gpu, const MovingStorages& moving)
-      : instruction_(instruction), gpu_(gpu), moving_(moving) {}
-
-  // Lowers the instruction if its operands have changed, and says whether they have.
-  bool refresh() {
-    if (!operands_changed()) return false;
-    std::swap(calls, previous_calls);
-    calls.clear();
-    scratch_used_ = 0;
-    lower(instruction_, *this);
-    return true;
-  }
-
-  void launch(const KernelCall& call) override { calls.emplace_back(call); }
-  bool launch(const GemmCall& call) override {
-    calls.emplace_back(call);
-    return true;
-  }
-  std::shared_ptr<Storage> scratch(int64_t bytes) override {
-    if (scratch_used_ == scratch_.size()) scratch_.emplace_back();
-    std::shared_ptr<Storage>& storage = scratch_[scratch_used_++];
-    if (storage == nullptr || storage->bytes() != bytes) storage = gpu_.scratch(bytes);
-    return storage;
-  }
-  bool has_algorithm(const Gemm& gemm) override { return gpu_.has_algorithm(gemm); }
-  bool moves(const Storage& storage) const override {
-    const auto found = moving_.find(&storage);
-    return found != moving_.end() && found->second.has_moved;
-  }
-  FaultRecord* fault_record() override { return gpu_.fault_record(); }
-
-  bool calls_blas() const {
-    return std::ranges::any_of(calls, [](const Call& x) { return holds_alternative<GemmCall>(x); });
-  }
-
-  std::vector<Call> calls;
-  std::vector<Call> previous_calls;
-  std::vector<CUgraphNode> nodes;  // one for each call
-
- private:
-  // By their bits, so that NaN equals itself and 0 differs from -0.
-  bool operands_changed() {
-    std::swap(operands_, previous_operands_);
-    operands_.clear();
-    if (info(instruction_.opcode)
-            .has(OpcodeInfo::kMayFault)) {  // each launch has a record of its own
-      operands_.push_back(reinterpret_cast<intptr_t>(fault_record()));
-    }
-    for (const auto operands : {instruction_.outputs, instruction_.inputs}) {
-      for (const auto [view, scalar] : operands) {
-        if (view != nullptr) {
-          operands_.push_back(reinterpret_cast<intptr_t>(view->data()));
-        } else {
-          operands_.insert(operands_.end(),
-                           {scalar->integer(), std::bit_cast<int64_t>(scalar->real()),
-                            std::bit_cast<int64_t>(scalar->imag())});
-        }
-      }
-    }
-    return operands_ != previous_operands_;
-  }
-
-  const Instruction& instruction_;
-  Gpu& gpu_;
-  const MovingStorages& moving_;
-  std::vector<int64_t> operands_;
-  std::vector<int64_t> previous_operands_;
-  std::vector<std::shared_ptr<Storage>> scratch_;
-  size_t scratch_used_ = 0;
-};
-
 class Graph final : public Executable {
  public:
-  Graph(Gpu& gpu, std::span<const Instruction> instructions, std::span<Storage* const> moving)
+  Graph(Gpu& gpu, std::span<const Instruction> instructions, std::span<Storage* const> moving,
+        std::span<const RowRun> runs)
       : gpu_(gpu), instructions_(instructions), storages_(moving.begin(), moving.end()) {
-    for (const Instruction& instruction : instructions) {
-      lowered_.emplace_back(instruction, gpu, moving_);
+    for (size_t i = 0; i < instructions.size(); i += units_.back().instructions().size()) {
+      const auto run = std::ranges::find(runs, i, &RowRun::first);
+      units_.emplace_back(instructions.subspan(i), run != runs.end() ? &*run : nullptr);
     }
+    for (const Unit& unit : units_) lowered_.emplace_back(unit, gpu, shared_);
     const Gpu::Lock lock(gpu_);
     rehearse();
   }
@@ -141,9 +54,10 @@ class Graph final : public Executable {
                        [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
         return doubt;
       }
-      for (; launched < instructions_.size(); ++launched) {
+      for (const Unit& unit : units_) {
         const ErrorOrigin origin(instructions_[launched].origin);
-        lower(instructions_[launched], gpu_);
+        unit.lower(gpu_);
+        launched += unit.instructions().size();
       }
       return doubt;
     } catch (const std::exception&) {
@@ -156,8 +70,9 @@ class Graph final : public Executable {
   // instruction's scratch memory does not fit, the caller hears of it before anything has run.
   void rehearse() {
     std::vector<KernelCall> kernels;
-    for (const Instruction& instruction : instructions_) {
-      Lowered rehearsal(instruction, gpu_, moving_);
+    for (const Unit& unit : units_) {
+      Shared nothing;
+      Lowered rehearsal(unit, gpu_, nothing);
       rehearsal.refresh();
       for (const Call& call : rehearsal.calls) {
         if (const auto* kernel = std::get_if<KernelCall>(&call)) kernels.push_back(*kernel);
@@ -166,7 +81,7 @@ class Graph final : public Executable {
     gpu_.compile_ahead(kernels);
   }
 
-  // Brings the graph up to date, and says whether there is one. It holds the scratch memory of all
+  // Brings the graph up to date, and says whether there is one. It holds the scratch memory of most
   // instructions at once, where a loop holds that of one. Without room for that, we keep looping,
   // and so we do if cuBLAS refuses a call that is being captured.
   bool update() {
@@ -188,11 +103,12 @@ class Graph final : public Executable {
   void give_up() {
     destroy();
     lowered_.clear();
+    shared_ = {};
   }
 
   void note_addresses() {
     for (Storage* storage : storages_) {
-      Whereabouts& known = moving_[storage];
+      Shared::Whereabouts& known = shared_.moving[storage];
       known.has_moved |= has_run_ && known.address != storage->memory();
       known.address = storage->memory();
     }
@@ -247,11 +163,8 @@ class Graph final : public Executable {
   // The edges come from today's addresses. They hold for later ones too, because a storage that
   // moves never shares its memory with another.
   bool build() {
-    std::vector<std::vector<Access>> accesses(instructions_.size());
-    std::ranges::transform(instructions_, accesses.begin(), accesses_of);
-    for (size_t i = 0; i < lowered_.size(); ++i) {
-      if (lowered_[i].calls_blas()) accesses[i].push_back(kBlasTurn);
-    }
+    std::vector<std::vector<Access>> accesses(lowered_.size());
+    std::ranges::transform(lowered_, accesses.begin(), &Lowered::accesses);
     const auto waits_for = dependencies(accesses);
 
     check(driver().cuGraphCreate(&graph_, 0), "make a graph");
@@ -279,8 +192,9 @@ class Graph final : public Executable {
   Gpu& gpu_;
   std::span<const Instruction> instructions_;
   std::vector<Storage*> storages_;
-  MovingStorages moving_;
-  std::vector<Lowered> lowered_;  // by instruction; empty once the graph is given up
+  std::vector<Unit> units_;
+  Shared shared_;
+  std::vector<Lowered> lowered_;  // by unit; empty once the graph is given up
   CUgraph graph_ = nullptr;       // kept because its nodes are how the executable's are named
   CUgraphExec executable_ = nullptr;
   bool has_run_ = false;
@@ -289,8 +203,9 @@ class Graph final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
-                                       std::span<Storage* const> moving) {
-  return std::make_unique<Graph>(gpu, instructions, moving);
+                                       std::span<Storage* const> moving,
+                                       std::span<const RowRun> runs) {
+  return std::make_unique<Graph>(gpu, instructions, moving, runs);
 }
 
 }  // namespace wick::cuda

@@ -7,6 +7,7 @@
 namespace wick::cuda {
 
 std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
-                                       std::span<Storage* const> moving);
+                                       std::span<Storage* const> moving,
+                                       std::span<const RowRun> runs);
 
 }  // namespace wick::cuda

@@ -37,23 +37,22 @@ std::string expression_of(const Step& step, size_t position) {
   return fmt::format("scalar::{}(v{})", info(step.op).name, fmt::join(arguments, ", v"));
 }
 
-std::string formula_of(const Program& program) {
-  std::string body;
-  for (size_t s = 0; s < program.steps().size(); ++s) {
-    body += fmt::format("    const T v{} = {};\n", s, expression_of(program.steps()[s], s));
+// What kernels/map_reduce.cuh asks of a formula with totals.
+std::string description_of_totals(const Program& program) {
+  const std::vector<int> walks = walks_of_totals(program);
+  if (walks.empty()) return "";
+  std::vector<int> kinds;
+  for (const Step& step : program.steps()) {
+    if (!is_total(step.op)) continue;
+    kinds.push_back(static_cast<int>(step.op) - static_cast<int>(ScalarOp::sum_over));
   }
-  for (size_t y = 0; y < program.outputs().size(); ++y) {
-    body += fmt::format("    y[{}].lane[i] = v{};\n", y, program.outputs()[y]);
-  }
-  return fmt::format(R"(struct Formula {{
-  static constexpr int kInputs = {};
-  static constexpr int kOutputs = {};
-  template <class T, int Width>
-  __device__ static void apply(const Lanes<T, Width>* x, Lanes<T, Width>* y, int i) {{
-{}  }}
-}};
+  return fmt::format(R"(  static constexpr int kTotals = {};
+  static constexpr int kWalks = {};
+  __device__ static int walk_of(int t) {{ const int all[] = {{{}}}; return all[t]; }}
+  __device__ static Total kind_of(int t) {{ const int all[] = {{{}}}; return Total(all[t]); }}
 )",
-                     program.inputs(), program.outputs().size(), body);
+                     walks.size(), std::ranges::max(walks) + 1, fmt::join(walks, ", "),
+                     fmt::join(kinds, ", "));
 }
 
 // The newest architecture that NVRTC knows and this one can run.
@@ -83,6 +82,47 @@ std::string read(nvrtcProgram program, GetSize get_size, Get get) {
 
 }  // namespace
 
+std::vector<int> walks_of_totals(const Program& program) {
+  std::vector<int> walks;
+  std::vector<int> needed;  // by step: how many walks must be over before it is known
+  for (const Step& step : program.steps()) {
+    int count = 0;
+    for (int k = 0; k < info(step.op).arity; ++k) count = std::max(count, needed[step.args[k]]);
+    if (is_total(step.op)) walks.push_back(count++);
+    needed.push_back(count);
+  }
+  return walks;
+}
+
+// A total hands its argument out as a term to be added up, and takes its value from the caller.
+std::string formula_of(const Program& program, std::string_view name) {
+  std::string body;
+  int totals = 0;
+  for (size_t s = 0; s < program.steps().size(); ++s) {
+    const Step& step = program.steps()[s];
+    if (is_total(step.op)) {
+      body += fmt::format("    terms[{0}] = v{1};\n    const T v{2} = totals[{0}];\n", totals++,
+                          step.args[0], s);
+    } else {
+      body += fmt::format("    const T v{} = {};\n", s, expression_of(step, s));
+    }
+  }
+  for (size_t y = 0; y < program.outputs().size(); ++y) {
+    body += fmt::format("    y[{}].lane[i] = v{};\n", y, program.outputs()[y]);
+  }
+  return fmt::format(R"(struct {} {{
+  static constexpr int kInputs = {};
+  static constexpr int kOutputs = {};
+{}  template <class T, int Width>
+  __device__ static void apply(const Lanes<T, Width>* x, Lanes<T, Width>* y, int i{}) {{
+{}  }}
+}};
+)",
+                     name, program.inputs(), program.outputs().size(),
+                     description_of_totals(program),
+                     totals > 0 ? ", const T* totals, T* terms" : "", body);
+}
+
 std::string entry_point_of(const KernelCall& call) {
   return fmt::format("wick_{}", call.name().kernel);
 }
@@ -90,6 +130,8 @@ std::string entry_point_of(const KernelCall& call) {
 // __grid_constant__ lets `run` use the parameters where they are, instead of from a copy.
 std::string source_of(const KernelCall& call) {
   const KernelName& name = call.name();
+  std::string definitions = name.definitions != nullptr ? name.definitions : "";
+  if (call.program() != nullptr) definitions += formula_of(*call.program(), "Formula");
   return fmt::format(R"({}#include "{}"
 using namespace wick;
 using namespace wick::cuda;
@@ -103,9 +145,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) {}(const
   kernel.run();
 }}
 )",
-                     name.has_huge_loop ? "#define WICK_HUGE_LOOPS\n" : "", name.file,
-                     call.program() != nullptr ? formula_of(*call.program()) : "", name.kernel,
-                     fmt::join(std::span(name.arguments).first(name.count), ", "),
+                     name.has_huge_loop ? "#define WICK_HUGE_LOOPS\n" : "", name.file, definitions,
+                     name.kernel, fmt::join(std::span(name.arguments).first(name.count), ", "),
                      call.parameters().size(), entry_point_of(call));
 }
 

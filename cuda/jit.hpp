@@ -12,6 +12,12 @@
 
 namespace wick::cuda {
 
+// The Program as a struct of that name.
+std::string formula_of(const Program& program, std::string_view name);
+
+// For each of its totals in turn, which walk along the row finds it: 0 unless it needs another.
+std::vector<int> walks_of_totals(const Program& program);
+
 // A few lines of CUDA C++: the Program as a formula, and an entry point that runs the kernel.
 std::string source_of(const KernelCall& call);
 std::string entry_point_of(const KernelCall& call);

@@ -2,6 +2,8 @@
 #include "launch.hpp"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 #include <string>
 
 namespace wick::cuda {
@@ -17,6 +19,7 @@ T value_as(const Scalar& x) {
 
 size_t KernelName::Hash::operator()(const KernelName& name) const {
   size_t hash = std::hash<const void*>()(name.kernel) + name.program_id;
+  hash += std::hash<const void*>()(name.definitions);
   for (int i = 0; i < name.count; ++i) {
     hash = hash * 1000003 + std::hash<const void*>()(name.arguments[i]);
   }
@@ -33,12 +36,22 @@ void KernelCall::add_argument(int number) {
   add_argument((*numerals)[number].c_str());
 }
 
-void KernelCall::add_argument(DType dtype) {
+const char* type_name(DType dtype) {
   static constexpr std::array<const char*, kDTypeCount> kTypes = {
       "Bool",  "unsigned char", "signed char",    "short",
       "int",   "Int",           "Half",           "BFloat16",
       "float", "double",        "Complex<float>", "Complex<double>"};
-  add_argument(kTypes[static_cast<size_t>(dtype)]);
+  return kTypes[static_cast<size_t>(dtype)];
+}
+
+void KernelCall::add_argument(DType dtype) { add_argument(type_name(dtype)); }
+
+// Equal texts get the same address, for good. There is one for each kernel that has been compiled.
+void KernelCall::define(const std::string& definitions) {
+  static auto* texts = new std::set<std::string>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  name_.definitions = texts->insert(definitions).first->c_str();
 }
 
 void KernelCall::add_argument(const Program& program) {
@@ -65,7 +78,7 @@ void KernelCall::add_shape(std::span<const int64_t> shape) {
     add(divisor_for(size));
     positions *= size;
   }
-  name_.has_huge_loop |= positions > kMostInSmallLoop;
+  allow_for(positions);
 }
 
 void KernelCall::add_strides(std::span<const int64_t> shape, std::span<const int64_t> strides) {
@@ -74,7 +87,7 @@ void KernelCall::add_strides(std::span<const int64_t> shape, std::span<const int
     add(strides[d]);
     reach += (shape[d] - 1) * std::abs(strides[d]);
   }
-  name_.has_huge_loop |= reach > kMostInSmallLoop;
+  allow_for(reach);
 }
 
 void KernelCall::add_slot(const Argument& operand, DType compute) {

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cstring>
+#include <string>
 
 #include "gemm.hpp"
 #include "geometry.hpp"
@@ -23,6 +24,7 @@ struct KernelName {
 
   const char* file;  // in kernels/
   const char* kernel;
+  const char* definitions = nullptr;  // C++ that the arguments refer to
   uint64_t program_id = 0;
   bool has_huge_loop = false;  // one whose positions or offsets need more than 31 bits
   int count = 0;
@@ -49,6 +51,7 @@ class KernelCall {
   void add_argument(int number);
   void add_argument(DType dtype);
   void add_argument(const Program& program);
+  void define(const std::string& definitions);  // slow: it has to look the text up
 
   // Sets the kernel's next members.
   template <class... Members>
@@ -58,6 +61,7 @@ class KernelCall {
   void add_loop(const StridedLoop& loop, int operands);
   void add_loop(const Dims& shape, std::initializer_list<Dims> strides);  // one for each operand
   void add_slot(const Argument& operand, DType compute);
+  void allow_for(int64_t position) { name_.has_huge_loop |= position > kMostInSmallLoop; }
 
   const KernelName& name() const { return name_; }
   const Program* program() const { return program_; }
@@ -84,6 +88,11 @@ class KernelCall {
   alignas(8) std::array<std::byte, kMaxBytes> parameters_;
 };
 
+const char* type_name(DType dtype);  // as the kernels spell it
+
+// An op that works a piece at a time gives each piece about this much memory.
+inline constexpr int64_t kScratchBytes = 64 << 20;
+
 class Target {
  public:
   virtual ~Target() = default;
@@ -93,7 +102,7 @@ class Target {
   // Returns false if cuBLAS has refused its own algorithm. The next call will get another.
   [[nodiscard]] virtual bool launch(const GemmCall& call) = 0;
 
-  // Memory for those calls to use among themselves.
+  // Memory for those calls to use among themselves. Once it is dropped, a later call may get it.
   virtual std::shared_ptr<Storage> scratch(int64_t bytes) = 0;
   View temporary(const Dims& shape, DType dtype) {
     return {scratch(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
@@ -103,6 +112,10 @@ class Target {
 
   // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
   virtual bool moves(const Storage& /*storage*/) const { return false; }
+
+  // A copy of a stretch of memory, at an address that cuBLAS may see. It may have been made
+  // already.
+  virtual View settled(const View& x);
 
   virtual FaultRecord* fault_record() = 0;  // where this launch's kernels report a bad value
 };
@@ -126,11 +139,36 @@ void lower_sort(const Instruction& instruction, Target& target);
 void lower_cumsum(const View& y, const View& x, Target& target);
 void lower_gather(const Instruction& instruction, Target& target);
 void lower_scatter(const Instruction& instruction, Target& target);
+void lower_topk(const Instruction& instruction, Target& target);
+void lower_total_of_squares(const Instruction& instruction, Target& target);
+void lower_map_reduce(const Instruction& instruction, Target& target);
+void lower_norm(const Instruction& instruction, Target& target);
+void lower_attention(const Instruction& instruction, Target& target);
+void lower_convolution(const Instruction& instruction, Target& target);
+void lower_pooling(const Instruction& instruction, Target& target);
 
-// Adds the template arguments and members of an `Elementwise`, and returns its width. As an
-// epilogue it is given its first input, in place of the first two of the instruction.
-int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_epilogue);
+// Short ways to lower an instruction of one's own. `map` takes a program with or without totals.
+void map(const Program& program, DType math, std::initializer_list<Argument> outputs,
+         std::initializer_list<Argument> inputs, Target& target);
+void copy(const View& to, const View& from, Target& target);
+void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target);
 
+inline View transposed(const View& x) {
+  return x.with(x.layout.transposed(x.layout.rank() - 2, x.layout.rank() - 1));
+}
+
+// How another kernel uses an `Elementwise`. With either of these, it counts its elements in order.
+struct MapUse {
+  bool is_epilogue = false;  // it is given its first input, in place of the instruction's first two
+  int64_t row_length = 0;    // a thread's lanes must not cross a multiple of this
+};
+
+// Adds the template arguments and members of an `Elementwise`, and returns its width.
+int add_elementwise(KernelCall& call, const Instruction& instruction, MapUse use = {});
+
+// Adds the `Labels` of a cross_entropy, or if `loss` is null, their room.
+void add_labels(KernelCall& call, const Instruction* loss, Target& target,
+                std::byte* counted = nullptr);
 void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target);
 
 }  // namespace wick::cuda

@@ -57,6 +57,7 @@ struct Driver : Library {
   WICK_IMPORT(cuStreamEndCapture);
   WICK_IMPORT(cuEventCreate);
   WICK_IMPORT(cuEventRecord);
+  WICK_IMPORT(cuEventQuery);
   WICK_IMPORT(cuEventSynchronize);
   WICK_IMPORT(cuModuleLoadData);
   WICK_IMPORT(cuModuleGetFunction);

@@ -18,8 +18,11 @@ void lower_foreach(const Instruction& instruction, Target& target) {
 
   // The table of groups travels as parameters, so nothing is uploaded. It holds some 50 of
   // Adam's, and a model with more takes a launch for each tableful.
-  const size_t room = KernelCall::kMaxBytes - 8 - 16 * (scalars.size() + 1);
+  const size_t room = KernelCall::kMaxBytes - 16 - 16 * (scalars.size() + 1);
   const size_t capacity = room / (8 * (2 + ys + xs));
+  int64_t numbers = 0;
+  for (size_t i = 0; i < xs; ++i)
+    numbers |= int64_t{instruction.is_number_in_each_group(i)} << (ys + i);
   for (size_t first = 0; first < groups; first += capacity) {
     const size_t count = std::min(capacity, groups - first);
     KernelCall call("elementwise.cuh", "Foreach", *instruction.program, instruction.compute, width,
@@ -32,12 +35,43 @@ void lower_foreach(const Instruction& instruction, Target& target) {
       for (size_t i = 0; i < xs; ++i) call.add(instruction.input(g * xs + i).data());
       tiles += ceil_div(numel, kThreads * width);
     }
-    call.add(tiles);
+    call.add(tiles, numbers);
     for (const Argument& scalar : scalars) call.add_slot(scalar, instruction.compute);
     call.add_slot(Scalar(), instruction.compute);
     call.blocks = blocks_for(tiles, 1);
     target.launch(call);
   }
+}
+
+// Returns false unless the instruction is a plain copy that `Transpose` suits.
+bool lower_as_transpose(const Instruction& instruction, Target& target) {
+  const View& y = instruction.output();
+  const View* x = instruction.inputs[0].view;
+  if (!instruction.program->is_identity() || x == nullptr || x->dtype != y.dtype ||
+      instruction.compute != compute_type(y.dtype)) {
+    return false;
+  }
+  const StridedLoop loop(y.shape(), {&y.layout, &x->layout}, StridedLoop::Order::memory);
+  const int across = loop.rank - 1;
+  const int64_t* x_strides = loop.strides[1];
+  const auto down = std::find(x_strides, x_strides + across, 1) - x_strides;
+  if (down == across || loop.step(0) != 1 || loop.step(1) == 0) return false;
+  const int64_t rows = loop.shape[down];
+  const int64_t columns = loop.shape[across];
+  if (std::min(rows, columns) < kWarp / 2) return false;  // most of each square would be empty
+
+  // The other loops count the matrices.
+  Dims shape(loop.shape, loop.shape + across);
+  shape[down] = 1;
+  const Dims grid{shape.product(), ceil_div(rows, kWarp), ceil_div(columns, kWarp)};
+  KernelCall call("transpose.cuh", "Transpose", y.dtype, across);
+  call.add(y.data(), x->data(), rows, columns, loop.strides[0][down], loop.step(1), grid.product());
+  call.add_loop(grid, {{1, 0, 0}, {0, kWarp, 0}, {0, 0, kWarp}});
+  call.add_loop(shape, {Dims(loop.strides[0], loop.strides[0] + across),
+                        Dims(x_strides, x_strides + across)});
+  call.blocks = blocks_for(grid.product(), 1);
+  target.launch(call);
+  return true;
 }
 
 void lower_iota(const View& y, Target& target) {
@@ -84,7 +118,8 @@ void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& targe
   call.add(target.fault_record(), static_cast<int64_t>(check), origin);
 }
 
-int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_epilogue) {
+int add_elementwise(KernelCall& call, const Instruction& instruction, MapUse use) {
+  const bool is_epilogue = use.is_epilogue;
   static const Layout kNoLayout;  // of a scalar: it broadcasts to anything
   static const Scalar kGiven;
 
@@ -101,9 +136,11 @@ int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_ep
     layouts[i] = view != nullptr ? &view->layout : &kNoLayout;
     if (view != nullptr) widest = std::max(widest, size_of(view->dtype));
   }
+  const bool is_in_order = is_epilogue || use.row_length > 0;
   const StridedLoop loop(instruction.output().shape(), std::span(layouts.data(), count),
-                         is_epilogue ? StridedLoop::Order::logical : StridedLoop::Order::memory);
-  const int width = is_epilogue ? 1 : width_for(loop, count, widest);
+                         is_in_order ? StridedLoop::Order::logical : StridedLoop::Order::memory);
+  int width = is_epilogue ? 1 : width_for(loop, count, widest);
+  while (use.row_length < loop.numel && use.row_length % width != 0) width /= 2;
 
   call.add_argument(instruction.program != nullptr ? *instruction.program : Program::identity());
   call.add_argument(instruction.compute);
@@ -123,10 +160,27 @@ int add_elementwise(KernelCall& call, const Instruction& instruction, bool is_ep
 }
 
 void lower_elementwise(const Instruction& instruction, Target& target) {
+  if (lower_as_transpose(instruction, target)) return;
   KernelCall call("elementwise.cuh", "Elementwise");
-  const int width = add_elementwise(call, instruction, false);
+  const int width = add_elementwise(call, instruction);
   call.blocks = blocks_for(instruction.output().layout.numel(), kThreads * width);
   target.launch(call);
+}
+
+void map(const Program& program, DType math, std::initializer_list<Argument> outputs,
+         std::initializer_list<Argument> inputs, Target& target) {
+  const Opcode opcode = program.reduced_dims() != 0 ? Opcode::map_reduce : Opcode::elementwise;
+  lower({opcode, outputs, inputs, &program, compute_type(math)}, target);
+}
+
+void copy(const View& to, const View& from, Target& target) {
+  map(Program::identity(), to.dtype, {to}, {from}, target);
+}
+
+View Target::settled(const View& x) {
+  View fixed = temporary(x.shape(), x.dtype);
+  copy(fixed, x, *this);
+  return fixed;
 }
 
 LowerFunction fused_lowering(Opcode opcode) {
@@ -136,6 +190,30 @@ LowerFunction fused_lowering(Opcode opcode) {
       return lower_softmax;
     case Opcode::cross_entropy:
       return lower_cross_entropy;
+    case Opcode::topk:
+      return lower_topk;
+    case Opcode::total_of_squares:
+      return lower_total_of_squares;
+    case Opcode::map_reduce:
+      return lower_map_reduce;
+    case Opcode::conv2d:
+    case Opcode::conv2d_input:
+    case Opcode::conv2d_weight:
+      return lower_convolution;
+    case Opcode::max_pool2d:
+    case Opcode::max_pool2d_input:
+    case Opcode::avg_pool2d:
+    case Opcode::avg_pool2d_input:
+      return lower_pooling;
+    case Opcode::attention:
+    case Opcode::attention_backward:
+      return lower_attention;
+    case Opcode::layer_norm:
+    case Opcode::layer_norm_backward:
+    case Opcode::batch_norm_training:
+    case Opcode::batch_norm:
+    case Opcode::batch_norm_backward:
+      return lower_norm;
     default:
       return nullptr;
   }

@@ -16,13 +16,6 @@
 namespace wick::cuda {
 namespace {
 
-void copy(const View& to, const View& from, Target& target) {
-  const std::array<Argument, 1> outputs = {to};
-  const std::array<Argument, 1> inputs = {from};
-  lower_elementwise(
-      {Opcode::elementwise, outputs, inputs, &Program::identity(), compute_type(to.dtype)}, target);
-}
-
 bool has_usable_address(const View& x, const Target& target) {
   return reinterpret_cast<uintptr_t>(x.data()) % kGemmAlignment == 0 && !target.moves(*x.storage);
 }
@@ -46,9 +39,8 @@ class BlasOperand {
     }
     if (has_usable_address(x_, target)) return x_;
     const auto [begin, end] = x_.layout.extent();
-    const View moved = target.temporary({end - begin}, dtype_);
-    copy(moved, x_.with({moved.shape(), moved.layout.strides, begin}), target);
-    return moved.with({x_.shape(), x_.layout.strides, 0});
+    return target.settled(x_.with({{end - begin}, {1}, begin}))
+        .with({x_.shape(), x_.layout.strides, 0});
   }
 
   BlasMatrix matrix;

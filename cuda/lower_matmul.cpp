@@ -50,7 +50,7 @@ void lower_to_our_kernel(Instruction instruction, const View& a, const View& b, 
   call.add_loop({gemm.batches, down, across}, {{1, 0, 0}, {0, tile.height, 0}, {0, 0, tile.width}});
   call.add_loop(batches, 2);
   call.add(tile);
-  add_elementwise(call, instruction, true);
+  add_elementwise(call, instruction, {.is_epilogue = true});
   call.blocks = blocks_for(tiles, 1);
   target.launch(call);
 }
@@ -70,6 +70,14 @@ void lower_matmul(const Instruction& instruction, Target& target) {
                   .k = a.shape().back()};
   if (suits_blas(gemm) && lower_to_blas(instruction, a, b, gemm, target)) return;
   lower_to_our_kernel(instruction, a, b, gemm, target);
+}
+
+void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target) {
+  lower_matmul({.opcode = Opcode::matmul,
+                .outputs = std::array{Argument(y)},
+                .inputs = std::array{Argument(a), Argument(b)},
+                .tf32 = tf32},
+               target);
 }
 
 }  // namespace wick::cuda

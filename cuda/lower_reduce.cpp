@@ -20,9 +20,7 @@ View count_labels(const View& labels, const Scalar& ignore_index, const Scalar& 
     return (label != ignored) * (label >= 0) * (label < limit);
   });
   const View counts = target.temporary(labels.shape(), DType::bool_);
-  const std::array<Argument, 1> outputs = {counts};
-  const std::array<Argument, 3> inputs = {labels, ignore_index, classes};
-  lower_elementwise({Opcode::elementwise, outputs, inputs, &is_counted, DType::int64}, target);
+  map(is_counted, DType::int64, {counts}, {labels, ignore_index, classes}, target);
   View count = target.temporary({1}, DType::int64);
   lower_reduction(Opcode::sum, count, counts, target);
   return count;
@@ -55,6 +53,35 @@ void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target
   if (parts > 1) pass(teams_for(kept.numel, parts, kept.numel, 1), true);
 }
 
+// The table of tensors travels as parameters, as that of `foreach` does.
+void lower_total_of_squares(const Instruction& instruction, Target& target) {
+  constexpr size_t kCapacity = 160;
+  constexpr int64_t kMostBlocks = 1024;
+  const DType dtype = instruction.input().dtype;
+  const int width = width_for(size_of(dtype));
+  const auto launches = ceil_div(std::ssize(instruction.inputs), kCapacity);
+  const View sums = target.temporary({launches * kMostBlocks}, DType::float64);
+  int64_t filled = 0;
+  for (auto rest = instruction.inputs; !rest.empty();) {
+    const auto xs = rest.first(std::min(kCapacity, rest.size()));
+    rest = rest.subspan(xs.size());
+    KernelCall call("reduce.cuh", "SumOfSquares", dtype, width, static_cast<int>(xs.size()));
+    call.add(sums.with(sums.layout.selected(0, filled)).data());
+    int64_t tiles = 0;
+    for (const Argument& x : xs) {
+      call.add(tiles, x.view->layout.numel(), x.view->data());
+      tiles += ceil_div(x.view->layout.numel(), kThreads * width);
+    }
+    call.add(tiles);
+    call.blocks = std::min(blocks_for(tiles, 1), kMostBlocks);
+    filled += call.blocks;
+    target.launch(call);
+  }
+  const View& y = instruction.output();
+  lower_reduction(Opcode::sum, y.with(y.layout.unsqueezed(0)),
+                  sums.with(sums.layout.sliced(0, 0, filled)), target);
+}
+
 void lower_softmax(const Instruction& instruction, Target& target) {
   const View& y = instruction.output();
   const View& x = instruction.input();
@@ -72,6 +99,15 @@ void lower_softmax(const Instruction& instruction, Target& target) {
   call.add(teams);
   call.blocks = teams.blocks_for(starts.numel);
   target.launch(call);
+}
+
+void add_labels(KernelCall& call, const Instruction* loss, Target& target, std::byte* counted) {
+  if (loss == nullptr) return call.add(std::array<int64_t, 10>{});
+  const View& labels = loss->input(1);
+  call.add(labels.data(), counted, labels.layout.strides[0], labels.shape()[0],
+           loss->input(0).shape()[1], loss->scalar(2).integer(),
+           int64_t{loss->scalar(3).real() != 0});
+  add_alarm(call, Opcode::check_label, loss->origin, target);
 }
 
 // Blocks cannot wait for each other, and there are two things that they all share: the count of
@@ -102,10 +138,9 @@ void lower_cross_entropy(const Instruction& instruction, Target& target) {
 
   KernelCall call("softmax.cuh", "CrossEntropy", compute_type(logits.dtype), losses.dtype,
                   slope_dtype, logits.dtype, width);
-  call.add(losses.data(), slope != nullptr ? slope->data() : nullptr, logits.data(), labels.data(),
-           count.storage ? count.data() : nullptr, strides[0], strides[1], labels.layout.strides[0],
-           rows, classes, ignore_index.integer(), int64_t{is_mean}, teams);
-  add_alarm(call, Opcode::check_label, instruction.origin, target);
+  call.add(losses.data(), slope != nullptr ? slope->data() : nullptr, logits.data(), strides[0],
+           strides[1], teams);
+  add_labels(call, &instruction, target, count.storage ? count.data() : nullptr);
   call.blocks = blocks;
   target.launch(call);
   if (blocks > 1) {

@@ -1,4 +1,4 @@
-// Lowering for the kernels of kernels/rows.cuh: sort, cumsum, gather and scatter.
+// Lowering for the kernels of kernels/rows.cuh: sort, topk, cumsum, gather and scatter.
 #include "launch.hpp"
 
 namespace wick::cuda {
@@ -33,20 +33,18 @@ DType wide_type(DType dtype) {
   return is_floating(dtype) ? DType::float64 : DType::int64;
 }
 
-}  // namespace
+struct Sorted {
+  View values;
+  View indices;
+};
 
-void lower_sort(const Instruction& instruction, Target& target) {
-  struct Sorted {
-    View values;
-    View indices;
-  };
-  const View& x = instruction.input();
+// Only the first `wanted` of each row of `to` are written.
+void sort(Sorted to, const View& x, bool is_descending, int64_t wanted, Target& target) {
   const int64_t length = x.shape().back();
   int merges = 0;
   while (int64_t{kSortedRun} << merges < length) ++merges;
 
   // Passes go back and forth between the outputs and a spare pair, and must end in the outputs.
-  Sorted to = {instruction.output(0), instruction.output(1)};
   Sorted from = to;
   if (merges > 0) {
     from = {target.temporary(x.shape(), x.dtype), target.temporary(x.shape(), DType::int64)};
@@ -55,14 +53,37 @@ void lower_sort(const Instruction& instruction, Target& target) {
 
   for (int pass = 0; pass <= merges; ++pass) {
     const View& old_values = pass == 0 ? x : from.values;
-    KernelCall call("rows.cuh", "Sort", instruction.opcode == Opcode::sort_descending,
-                    compute_type(x.dtype), x.dtype);
+    KernelCall call("rows.cuh", "Sort", is_descending, compute_type(x.dtype), x.dtype);
     call.add(to.values.data(), to.indices.data(), old_values.data(), from.indices.data());
     add_elements(call, old_values.layout, {&to.values, &to.indices, &old_values, &from.indices});
-    call.add(length, pass == 0 ? 1 : int64_t{kSortedRun} << (pass - 1));
+    call.add(length, pass == 0 ? 1 : int64_t{kSortedRun} << (pass - 1), wanted);
     target.launch(call);
     std::swap(to, from);
   }
+}
+
+}  // namespace
+
+void lower_sort(const Instruction& instruction, Target& target) {
+  const View& x = instruction.input();
+  sort({instruction.output(0), instruction.output(1)}, x,
+       instruction.opcode == Opcode::sort_descending, x.shape().back(), target);
+}
+
+void lower_topk(const Instruction& instruction, Target& target) {
+  const View& order = instruction.output();
+  const View& x = instruction.input();
+  const int64_t wanted = std::min(order.shape().back(), x.shape().back());
+  const auto head_of = [&](const View& rows) {
+    return rows.with(rows.layout.sliced(rows.layout.rank() - 1, 0, wanted));
+  };
+  const Sorted runs{target.temporary(x.shape(), x.dtype),
+                    target.temporary(x.shape(), DType::int64)};
+  sort(runs, x, instruction.scalar(1).integer() != 0, wanted, target);
+  if (wanted < order.shape().back()) {
+    map(Program::identity(), DType::int64, {order}, {Scalar(-1)}, target);
+  }
+  copy(head_of(order), head_of(runs.indices), target);
 }
 
 void lower_cumsum(const View& y, const View& x, Target& target) {

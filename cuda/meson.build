@@ -37,9 +37,11 @@ endif
 names = []
 texts = []
 foreach header : ['../core/scalar_math.hpp', '../core/philox.hpp', 'kernels/shared.hpp',
-                  'kernels/check.cuh', 'kernels/common.cuh', 'kernels/elementwise.cuh',
-                  'kernels/fill.cuh', 'kernels/product.cuh', 'kernels/reduce.cuh',
-                  'kernels/rows.cuh', 'kernels/softmax.cuh', 'kernels/teams.cuh']
+                  'kernels/bands.cuh', 'kernels/check.cuh', 'kernels/common.cuh',
+                  'kernels/elementwise.cuh', 'kernels/fill.cuh', 'kernels/map_reduce.cuh',
+                  'kernels/product.cuh', 'kernels/reduce.cuh', 'kernels/rows.cuh',
+                  'kernels/softmax.cuh', 'kernels/teams.cuh', 'kernels/transpose.cuh',
+                  'kernels/windows.cuh']
   names += '"' + fs.name(header) + '"'
   texts += 'R"wick(' + fs.read(header) + ')wick"'
 endforeach
@@ -51,8 +53,9 @@ cuda_libraries = cuda_folder / (fs.is_dir(cuda_folder / 'lib64') ? 'lib64' : 'li
 parts += static_library(
   'wick-cuda',
   'backend.cpp', 'blas.cpp', 'dependencies.cpp', 'faults.cpp', 'gemm.cpp', 'geometry.cpp',
-  'gpu.cpp', 'graph.cpp', 'jit.cpp', 'launch.cpp', 'libraries.cpp', 'lower.cpp', 'lower_blas.cpp', 'lower_matmul.cpp',
-  'lower_reduce.cpp', 'lower_rows.cpp', 'staging.cpp',
+  'gpu.cpp', 'graph.cpp', 'jit.cpp', 'launch.cpp', 'libraries.cpp', 'lower.cpp', 'lower_attention.cpp',
+  'lower_blas.cpp', 'lower_map_reduce.cpp', 'lower_matmul.cpp', 'lower_norms.cpp', 'lower_reduce.cpp',
+  'lower_rows.cpp', 'lower_run.cpp', 'lower_windows.cpp', 'staging.cpp', 'unit.cpp',
   cpp_args: '-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries),
   include_directories: include_directories(cuda_folder / 'include', is_system: true),
   dependencies: core_dep)

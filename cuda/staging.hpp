@@ -2,11 +2,14 @@
 //
 // The GPU can only fetch from pinned memory, and does so when the stream gets there, long after
 // the caller has reused its buffer. So we copy into a ring of pinned segments, and queue a fetch
-// from that. The host waits only if it comes all the way round to a segment not yet fetched. A
-// large upload goes the same way in pieces, each being fetched while the next is copied.
+// from that. A large upload goes in pieces, each being fetched while the next is copied.
+//
+// Those fetches are queued behind the previous training step. If the host comes all the way round
+// to a segment that has not been fetched, waiting for it would mean waiting for that step. So the
+// ring grows instead, up to a limit.
 #pragma once
 
-#include <array>
+#include <deque>
 
 #include "libraries.hpp"
 
@@ -15,18 +18,23 @@ namespace wick::cuda {
 // Its GPU's context must be current, and calls must not overlap.
 class Staging {
  public:
-  explicit Staging(CUstream stream);
+  explicit Staging(CUstream stream) : stream_(stream) {}
   void upload(std::byte* to, const std::byte* from, size_t bytes);
 
  private:
-  static constexpr size_t kSegments = 16;
-  static constexpr size_t kSegmentBytes = size_t{512} << 10;
+  static constexpr size_t kSegmentBytes = size_t{2} << 20;
+  static constexpr size_t kMostSegments = 128;
+
+  struct Segment {
+    std::byte* memory;
+    CUevent fetched;
+  };
+
+  void next_segment();
 
   CUstream stream_;
-  std::byte* ring_;
-  std::array<CUevent, kSegments> fetched_{};
-  size_t segment_ = 0;
-  size_t used_ = 0;  // of that segment
+  std::deque<Segment> ring_;  // the one that was filled longest ago comes first
+  size_t room_ = 0;           // left in the last
 };
 
 }  // namespace wick::cuda

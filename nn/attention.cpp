@@ -188,6 +188,7 @@ Tensor attention_by_kernel(const Tensor& q, const Tensor& k, const Tensor& v, co
   const bool mask_has_rows = mask.defined() && mask.dim() > 1 && mask.size(-2) > 1;
   const KernelSettings settings{scale, is_causal, mask_has_rows || (is_causal && q.size(-2) > 1)};
 
+  const bool tf32 = detail::modes.tf32;
   const Tensor y = rows_ordered_like(q, v.size(-1));
   const Tensor top = rows_ordered_like(q, 1);
   const Tensor total = rows_ordered_like(q, 1);
@@ -205,6 +206,7 @@ Tensor attention_by_kernel(const Tensor& q, const Tensor& k, const Tensor& v, co
                                scale);
       });
     }
+    const detail::Override<bool> as_going_forward(detail::modes.tf32, tf32);
     const Tensor dy = context.grad_output();
     const Tensor dq = rows_ordered_like(q, q.size(-1));
     const Tensor dk = rows_ordered_like(k, k.size(-1));
@@ -254,6 +256,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     shape.push_back(x.size(-1));
     return shape == x.shape() ? widened(x) : widened(x).expand(shape);
   };
+  // Where 16 bits would do, so will a GPU's TF32.
+  const bool is_narrow = detail::modes.autocast || size_of(query.dtype()) == 2;
+  const detail::Override<bool> tf32(detail::modes.tf32, detail::modes.tf32 || is_narrow);
   const Tensor y = attention_by_kernel(prepared(query), prepared(key), prepared(value), mask, scale,
                                        options.is_causal);
   return op.result(y.to(query.dtype()));

@@ -7,9 +7,9 @@ namespace wick::nn {
 
 // Emits an instruction whose last input is `optional`, unless that is undefined.
 inline void emit_fused(Opcode opcode, std::initializer_list<Argument> outputs,
-                       std::vector<Argument> inputs, const Tensor& optional = {}) {
+                       detail::PooledVector<Argument> inputs, const Tensor& optional = {}) {
   if (optional.defined()) inputs.push_back(argument(optional));
-  dispatch({.opcode = opcode, .outputs = outputs, .inputs = inputs});
+  dispatch({.opcode = opcode, .outputs = outputs, .inputs = inputs, .tf32 = detail::modes.tf32});
 }
 
 // A backward kernel leaves nothing on the tape, so its gradients could not be differentiated again.

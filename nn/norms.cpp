@@ -5,13 +5,14 @@
 //   y = c r weight + bias
 //
 // Each is a fused op. Its definition comes first, and then the way to its kernels, which are in
-// cpu/layer_norm.cpp and cpu/batch_norm.cpp.
+// cpu/layer_norm.cpp, cpu/batch_norm.cpp and cuda/lower_norms.cpp.
 #include <algorithm>
 #include <limits>
 #include <wick/functional.hpp>
 
 #include "fused_layer.hpp"
 #include "reduce.hpp"
+#include "write.hpp"
 
 namespace wick::nn {
 
@@ -151,25 +152,24 @@ View as_channels(const Tensor& x) {
   return view_of(x).with(layout);
 }
 
-// For this and the next, x is contiguous, and float32 or float64.
-Moments moments_by_kernel(const Tensor& x) {
-  const int64_t channels = x.size(1);
-  Moments moments{new_per_feature(channels, x), new_per_feature(channels, x),
-                  new_per_feature(channels, x)};
-  emit_fused(Opcode::channel_moments,
-             {view_of(moments.mean), view_of(moments.variance), view_of(moments.remainder)},
-             {as_channels(x)});
-  return moments;
-}
-
+// x is contiguous, and float32 or float64. In training, `moments` are replaced by its own.
 Tensor batch_norm_by_kernel(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
-                            bool training, const Moments& moments) {
+                            bool training, Moments& moments) {
   const Op op("batch_norm", x, weight, bias);
   const Tensor y = make_tensor(x.shape(), x.dtype(), x.device());
-  emit_fused(Opcode::batch_norm, {as_channels(y)},
-             {as_channels(x), view_of(weight), view_of(bias), Scalar(eps), view_of(moments.mean),
-              view_of(moments.variance)},
-             moments.remainder);
+  if (training) {
+    const int64_t channels = x.size(1);
+    moments = {new_per_feature(channels, x), new_per_feature(channels, x),
+               new_per_feature(channels, x)};
+    emit_fused(Opcode::batch_norm_training,
+               {as_channels(y), view_of(moments.mean), view_of(moments.variance),
+                view_of(moments.remainder)},
+               {as_channels(x), view_of(weight), view_of(bias), Scalar(eps)});
+  } else {
+    emit_fused(Opcode::batch_norm, {as_channels(y)},
+               {as_channels(x), view_of(weight), view_of(bias), Scalar(eps), view_of(moments.mean),
+                view_of(moments.variance)});
+  }
 
   const auto rule = [eps, training](const BackwardContext& context, const Tensor& x,
                                     const Tensor& weight, const Tensor& mean,
@@ -224,18 +224,39 @@ Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weig
   return rank > 1 ? y.view(x.shape()) : y;
 }
 
+// running = (1 - momentum) running + momentum batch. Usually one instruction updates both.
 void update_running(const BatchNormArguments& arguments, const Moments& batch, int64_t count) {
   const NoGradGuard no_grad;
-  const auto blend =
-      fused([](auto old, auto keep, auto fresh, auto take) { return keep * old + take * fresh; });
-  const auto update = [&](const Tensor& running, const Tensor& fresh, double share) {
-    if (!running.defined()) return;
-    running.copy_(blend(running, Operand(1 - arguments.momentum), fresh, Operand(share)));
-  };
-  update(arguments.running_mean, batch.mean, arguments.momentum);
+  const Tensor& mean = arguments.running_mean;
+  const Tensor& variance = arguments.running_var;
+  const Operand keep = 1 - arguments.momentum;
+  const Operand mean_share = arguments.momentum;
   // The batch is a sample, so the estimate for later use divides by n - 1.
   const auto n = static_cast<double>(count);
-  update(arguments.running_var, batch.variance, arguments.momentum * n / (n - 1));
+  const Operand variance_share = arguments.momentum * n / (n - 1);
+
+  static constexpr auto blend = [](auto old, auto kept, auto fresh, auto share) {
+    return kept * old + share * fresh;
+  };
+  const auto is_plain = [&](const Tensor& running) {
+    return running.defined() && running.dtype() == batch.mean.dtype();
+  };
+  if (is_plain(mean) && is_plain(variance) && !view_of(mean).may_overlap(view_of(variance))) {
+    const auto both = [](Expr m, Expr v, Expr new_m, Expr new_v, Expr kept, Expr a, Expr b) {
+      return std::array{blend(m, kept, new_m, a), blend(v, kept, new_v, b)};
+    };
+    begin_write(mean);
+    begin_write(variance);
+    return map_into(Program::cached<7>(both), mean.dtype(),
+                    std::array{argument(mean), argument(variance)},
+                    std::array{argument(mean), argument(variance), argument(batch.mean),
+                               argument(batch.variance), argument(keep), argument(mean_share),
+                               argument(variance_share)});
+  }
+  if (mean.defined()) mean.copy_(fused(blend)(mean, keep, batch.mean, mean_share));
+  if (variance.defined()) {
+    variance.copy_(fused(blend)(variance, keep, batch.variance, variance_share));
+  }
 }
 
 // x is float32 or float64, and has `count` elements in each channel.
@@ -253,14 +274,15 @@ Tensor fused_batch_norm(const Tensor& x, const BatchNormArguments& arguments, in
   }
 
   Moments moments{running_mean, running_var};
-  if (training) {
-    moments = moments_by_kernel(x);
-    update_running(arguments, moments, count);
-  } else if (detail::is_tracked(x) || detail::is_tracked(weight) || detail::is_tracked(bias)) {
+  const bool is_tracked =
+      detail::is_tracked(x) || detail::is_tracked(weight) || detail::is_tracked(bias);
+  if (!training && is_tracked) {
     moments = {running_mean.clone(), running_var.clone()};  // training may yet change the originals
   }
-  return batch_norm_by_kernel(x, given_or(1, weight, channels, x), given_or(0, bias, channels, x),
-                              eps, training, moments);
+  Tensor y = batch_norm_by_kernel(x, given_or(1, weight, channels, x),
+                                  given_or(0, bias, channels, x), eps, training, moments);
+  if (training) update_running(arguments, moments, count);
+  return y;
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // A sliding window as views, and as the operands of an instruction. sliding.hpp has the idea.
 #include "sliding.hpp"
 
+#include <algorithm>
+
 #include "reduce.hpp"
 #include "window.hpp"
 
@@ -79,20 +81,24 @@ void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
                    std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
                    const Tensor& last) {
   const NoGradGuard no_grad;
-  std::vector<Operand> operands;
+  detail::PooledVector<Operand> operands;
   for (const Tensor& x : inputs) operands.emplace_back(widened(x).contiguous());
   for (const Size2d size : settings) operands.insert(operands.end(), {size.height, size.width});
   if (last.defined()) operands.emplace_back(widened(last).contiguous());
 
-  std::vector<Argument> arguments;
+  detail::PooledVector<Argument> arguments;
   for (const Tensor& y : outputs) {
     if (y.defined()) arguments.push_back(argument(y));
   }
   const size_t results = arguments.size();
   for (const Operand& operand : operands) arguments.push_back(argument(operand));
+  // TF32 holds any 16-bit float exactly, so a GPU's tensor cores can still multiply the wide
+  // copies.
+  const auto is_narrow = [](const Tensor& x) { return size_of(x.dtype()) == 2; };
   dispatch({.opcode = opcode,
             .outputs = std::span(arguments).first(results),
-            .inputs = std::span(arguments).subspan(results)});
+            .inputs = std::span(arguments).subspan(results),
+            .tf32 = detail::modes.tf32 || std::ranges::any_of(inputs, is_narrow)});
 }
 
 }  // namespace wick::nn

@@ -53,7 +53,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   shape[dim] = total;
 
   const Tensor y = make_tensor(shape, dtype, tensors[0].device());
-  std::vector<detail::Edge> edges;
+  detail::Edges edges;
   int64_t start = 0;
   for (const Tensor& x : tensors) {
     const int64_t length = is_empty_list(x) ? 0 : x.size(dim);

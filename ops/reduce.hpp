@@ -28,6 +28,8 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
 // x less its mean over `dims`, in ordinary ops. A constant gives exactly 0 (statistics.cpp).
 Tensor centered(const Tensor& x, const Dims& dims);
 
+Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim);  // in float64
+
 // Composed ops work in at least float32 throughout, and round to `dtype` once, at the end.
 inline Tensor widened(const Tensor& x) { return x.to(compute_type(at_least_float(x.dtype()))); }
 inline Tensor narrowed(const Tensor& y, DType dtype) {

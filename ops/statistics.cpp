@@ -17,7 +17,19 @@ Tensor root(const Tensor& x, double degree = 2) {
   return where(x == 0, 0, degree == 2 ? x.sqrt() : x.pow(1 / degree));
 }
 
-// In float64. The kernel needs no copy of x in that dtype, nor one of the squares. (x^2)' = 2x.
+// sum (x - mean)^2 / (n - correction).
+// The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
+Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
+  require_floating(x);
+  const Tensor wide = x.to(DType::float64);
+  const int64_t count = ReducedShape(x, dims, true).count;
+  const Tensor squares = sum_of_squares(centered(wide, dims), dims, options.keepdim);
+  return squares / std::max<int64_t>(count - options.correction, 0);
+}
+
+}  // namespace
+
+// The kernel needs no copy of x in float64, nor one of the squares. (x^2)' = 2x.
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   if (!has_kernel(Opcode::sum_of_squares, x)) {
     return x.to(DType::float64).square().sum(dims, keepdim);
@@ -32,18 +44,6 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   };
   return op.record(reduce(Opcode::sum_of_squares, x, reduction, DType::float64), wrt(x, rule, x));
 }
-
-// sum (x - mean)^2 / (n - correction).
-// The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
-Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
-  require_floating(x);
-  const Tensor wide = x.to(DType::float64);
-  const int64_t count = ReducedShape(x, dims, true).count;
-  const Tensor squares = sum_of_squares(centered(wide, dims), dims, options.keepdim);
-  return squares / std::max<int64_t>(count - options.correction, 0);
-}
-
-}  // namespace
 
 // The mean of numbers near 10000 is only good to about 0.001, which may be more than their
 // spread. Taking one of them off first is exact, and leaves small numbers to average.

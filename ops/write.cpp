@@ -147,8 +147,8 @@ void update_each(const Program& program, std::span<const Tensor> tensors,
                  std::span<const Scalar> scalars) {
   const size_t written = program.outputs().size();
   const size_t group_size = static_cast<size_t>(program.inputs()) - scalars.size();
-  std::vector<Argument> outputs;
-  std::vector<Argument> inputs;
+  detail::PooledVector<Argument> outputs;
+  detail::PooledVector<Argument> inputs;
   outputs.reserve(tensors.size());
   inputs.reserve(tensors.size() + scalars.size());
 

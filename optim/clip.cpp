@@ -5,8 +5,11 @@
 #include <unordered_set>
 #include <wick/optim.hpp>
 
-#include "pointwise.hpp"
+#include "encoding.hpp"
+#include "fused.hpp"
+#include "reduce.hpp"
 #include "same_gradients.hpp"
+#include "write.hpp"
 
 namespace wick::optim {
 
@@ -24,19 +27,41 @@ std::vector<Tensor> gradients_of(const std::vector<Parameter>& parameters, doubl
   return gradients;
 }
 
+// The squares are summed in float64: it is just the gradients that most need clipping whose squares
+// overflow float32. This is a fused op. On a GPU, its definition would cost launches for each
+// tensor.
+Tensor total_of_squares(const std::vector<Tensor>& xs) {
+  const Tensor& first = xs[0];
+  const auto is_plain = [&](const Tensor& x) {
+    return x.dtype() == compute_type(first.dtype()) && x.device() == first.device() &&
+           x.is_contiguous();
+  };
+  if (has_kernel(Opcode::total_of_squares, first) && std::ranges::all_of(xs, is_plain) &&
+      std::ssize(xs) <= encoding::kMostOperands) {
+    Tensor total = make_tensor({}, DType::float64, first.device());
+    std::vector<Argument> inputs;
+    inputs.reserve(xs.size());
+    for (const Tensor& x : xs) inputs.push_back(argument(x));
+    dispatch({Opcode::total_of_squares, std::array{argument(total)}, inputs});
+    return total;
+  }
+  Tensor total = zeros({}, {DType::float64, first.device()});
+  for (const Tensor& x : xs)
+    total = total + sum_of_squares(x, x.all_dims(), false).to(total.device());
+  return total;
+}
+
 // Gradients that were the same on every rank of a data-parallel job still are after clipping, so
 // they keep the mark that saves the optimizer from comparing them.
 template <class Clip>
-void clip_each(const std::vector<Tensor>& gradients, const Clip& clip) {
+void keeping_marks(const std::vector<Tensor>& gradients, const Clip& clip) {
   const bool were_averaged = std::ranges::all_of(gradients, is_averaged);
-  std::ranges::for_each(gradients, clip);
+  clip();
   if (were_averaged) std::ranges::for_each(gradients, mark_averaged);
 }
 
 }  // namespace
 
-// The squares are summed in float64: it is just the gradients that most need clipping whose
-// squares overflow float32.
 Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm) {
   const Op op("clip_grad_norm_");
   const NoGradGuard no_grad;
@@ -44,22 +69,30 @@ Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm
   if (gradients.empty()) return op.result(zeros({}));
 
   DType dtype = gradients[0].dtype();
-  Tensor squares = zeros({}, {DType::float64, gradients[0].device()});
-  for (const Tensor& g : gradients) {
-    squares = squares +
-              evaluate([](auto x) { return x * x; }, DType::float64, g).sum().to(squares.device());
-    dtype = promote_types(dtype, g.dtype());
-  }
-  const Tensor norm = squares.sqrt();
-  const Tensor scale = minimum(max_norm / (norm + 1e-6), 1);
-  clip_each(gradients, [&](const Tensor& g) { g *= scale.to(g.device()); });
-  return op.result(norm.to(dtype));
+  for (const Tensor& g : gradients) dtype = promote_types(dtype, g.dtype());
+  const Tensor squares = total_of_squares(gradients);
+  const Tensor norm = make_tensor({}, dtype, squares.device());
+  const Tensor scale = make_tensor({}, compute_type(dtype), squares.device());
+  const auto formula = [](Expr total, Expr limit) {
+    return std::array{total.sqrt(), minimum(limit / (total.sqrt() + 1e-6), 1)};
+  };
+  map_into(Program::cached<2>(formula), DType::float64, std::array{argument(norm), argument(scale)},
+           std::array{argument(squares), argument(Scalar(max_norm))});
+
+  std::vector<Tensor> pairs;
+  for (const Tensor& g : gradients) pairs.insert(pairs.end(), {g, scale.to(g.device())});
+  keeping_marks(gradients, [&] { update_each(Program::cached<2>(std::multiplies()), pairs, {}); });
+  return op.result(norm);
 }
 
 void clip_grad_value_(const std::vector<Parameter>& parameters, double limit) {
   const Op op("clip_grad_value_");
   const NoGradGuard no_grad;
-  clip_each(gradients_of(parameters, limit), [&](const Tensor& g) { g.clamp_(-limit, limit); });
+  const std::vector<Tensor> gradients = gradients_of(parameters, limit);
+  const auto formula = [](Expr g, Expr most) { return minimum(maximum(g, -most), most); };
+  keeping_marks(gradients, [&] {
+    update_each(Program::cached<2>(formula), gradients, std::array{Scalar(limit)});
+  });
 }
 
 }  // namespace wick::optim

@@ -168,7 +168,7 @@ void Optimizer::step() {
     Group& group = groups_[g];
     // An instruction for each parameter would cost a small model more than the arithmetic does. So
     // they go to `update` together for as long as their step counts agree: usually, all of them.
-    std::vector<Tensor> batch;
+    detail::PooledVector<Tensor> batch;
     batch.reserve(group.entries.size() * (group.state_names.size() + 2));
     int64_t step = 0;
     for (Entry& entry : group.entries) {

@@ -46,7 +46,7 @@ class Tenant final : public Backend {
   void download(void* to, const View& from) override { device_.download(to, from); }
   void synchronize() override { device_.synchronize(); }
   bool accepts(Opcode fused) const override { return device_.accepts(fused); }
-  bool takes_row_runs() const override { return device_.takes_row_runs(); }
+  RunFilter run_filter(int64_t rows) const override { return device_.run_filter(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,
                                       std::span<const RowRun> runs) override {

@@ -1,4 +1,6 @@
 // Making tensors, and asking them what they are.
+#include <wick/pool.hpp>
+
 #include "backend.hpp"
 #include "check.hpp"
 #include "numbering.hpp"
@@ -15,7 +17,7 @@ constinit Numbering<TensorImpl> ids;
 void reset_tensor_ids() { ids.restart(); }
 
 Tensor make_tensor(View view) {
-  return Tensor(std::make_shared<TensorImpl>(std::move(view), ids.next()));
+  return Tensor(detail::make_pooled<TensorImpl>(std::move(view), ids.next()));
 }
 
 const char this_library = 0;
@@ -33,7 +35,7 @@ void detail::require_this_library(const Tensor& x) {
 
 Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
   check_shape(shape);
-  auto storage = std::make_shared<Storage>(device, shape.product() * size_of(dtype));
+  auto storage = detail::make_pooled<Storage>(device, shape.product() * size_of(dtype));
   return make_tensor({std::move(storage), dtype, Layout::contiguous(shape)});
 }
 

@@ -1,4 +1,5 @@
-// One list of cases that reaches every kernel, at sizes that take its every path.
+// One list of cases that reaches every kernel of an instruction that the CPU has too. Those that
+// only a GPU gets are in gpu_fusion_test.cpp.
 //
 // Without a GPU, the kernels that the cases need are compiled, which also proves that the host and
 // each kernel agree on the size of its parameters. With one, they are checked against the CPU.
@@ -41,8 +42,8 @@ Tensors every_scalar_op(DType dtype) {
   Expr total = 0.5;
   for (size_t i = 0; i < kScalarOps.size(); ++i) {
     const ScalarOpInfo& row = kScalarOps[i];
-    if (row.arity == 0 || !row.accepts(kind_of(dtype))) continue;
     const auto op = static_cast<ScalarOp>(i);
+    if (row.arity == 0 || is_total(op) || !row.accepts(kind_of(dtype))) continue;
     if (row.arity == 1) total = total + Expr::apply(op, {a});
     if (row.arity == 2) total = total + Expr::apply(op, {a, b});
     if (row.arity == 3) total = total + Expr::apply(op, {a, b, a});
@@ -181,6 +182,15 @@ std::vector<Case> cases() {
          const Tensor backwards = a.narrow(1, 0, kLongSum).flip(1).transpose();
          return Tensors{mm(a.narrow(1, 1, kLongSum), backwards), mm(draw({3, 0}), draw({0, 2}))};
        }},
+      {"windows",
+       [] {
+         const Tensor x = draw({2, 4, 9, 8}).requires_grad_();
+         const Tensor w = draw({6, 2, 3, 3}).requires_grad_();
+         const Tensor y = nn::conv2d(x, w, {}, {.padding = 1, .groups = 2});
+         return grad(nn::avg_pool2d(nn::max_pool2d(y, 2), 2).sum(), {x, w});
+       }},
+      {"a norm", [] { return Tensors{nn::layer_norm(draw({5, 70}), 70)}; }},
+      {"a transposing copy", [] { return Tensors{draw({40, 20}).transpose().contiguous()}; }},
       {"fills",
        [] {
          return Tensors{arange(300), rand({1027}), randn({1027}, {.dtype = float64}),
@@ -207,9 +217,10 @@ TEST_CASE("every kind of kernel compiles", "[cuda]") {
     results_on(Device::cpu(), each);
   }
   CHECK(std::set(list.names.begin(), list.names.end()) ==
-        std::set<std::string>{"Check", "CrossEntropy", "Cumsum", "Elementwise", "Foreach", "Gather",
-                              "Iota", "Product", "Random", "Reduce", "Scatter", "Softmax", "Sort",
-                              "cuBLAS"});
+        std::set<std::string>{"AddPatches", "Check",   "CrossEntropy",  "Cumsum", "Elementwise",
+                              "Foreach",    "Gather",  "GatherPatches", "Iota",   "MapReduce",
+                              "Pool",       "Product", "Random",        "Reduce", "Scatter",
+                              "Softmax",    "Sort",    "Transpose",     "Unpool", "cuBLAS"});
   const std::vector<std::string> sources(list.sources.begin(), list.sources.end());
   for (const int architecture : {WICK_CUDA_ARCHITECTURES}) {
     CAPTURE(architecture);

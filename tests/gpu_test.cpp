@@ -115,7 +115,7 @@ TEST_CASE("an upload is safe from later changes to its source", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   std::vector<int32_t> values(700001);
   std::vector<Tensor> uploads;
-  for (int i = 0; i < 8; ++i) {  // more in all than the staging ring holds
+  for (int i = 0; i < 8; ++i) {  // each is more than a segment of the staging ring
     std::iota(values.begin(), values.end(), i);
     uploads.push_back(from_vector(values));
   }

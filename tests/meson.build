@@ -81,7 +81,7 @@ if has_cuda
   host_suites += ['cuda', 'cuda_kernels']
 endif
 
-test_sources = files('main.cpp', 'testing.cpp', 'gpu_test.cpp')
+test_sources = files('main.cpp', 'testing.cpp', 'gpu_fusion_test.cpp', 'gpu_test.cpp')
 foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
@@ -108,6 +108,12 @@ foreach device : ['cpu', 'cuda']
   test('unread error', launcher[device], args: [prints.full_path(), unread_error],
        env: env_of[device], depends: emulator, suite: suites_of[device])
 endforeach
+
+# A sanitizer has an operator new of its own, and turns the pool off.
+if get_option('b_sanitize') == 'none'
+  test('no allocation', executable('wick-no-allocation', 'no_allocation.cpp', dependencies: wick_dep,
+                                   override_options: quick_build), suite: 'cpu')
+endif
 
 # The tests of threads are a program apart, so that .ci/race need not build the others.
 thread_tests = executable('wick-thread-tests', 'threads_test.cpp',
@@ -225,12 +231,18 @@ endforeach
 # The emulator's own tests, which run on it even where there is a GPU.
 if emulator.length() > 0
   emulator_tests = executable('wick-emulator-tests',
-    'emulator/cublaslt_test.cpp', 'emulator/faults_test.cpp', 'emulator/instructions_test.cpp',
+    'emulator/counts_test.cpp', 'emulator/cublaslt_test.cpp', 'emulator/faults_test.cpp',
+    'emulator/instructions_test.cpp',
     objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
     include_directories: toolkit_headers, dependencies: [wick_dep, ops_dep, cuda_dep, catch2],
     override_options: quick_build)
   test('emulator', with_emulator, args: emulator_tests, env: env_of['cuda'], depends: emulator,
        suite: 'emulated', timeout: 600)
+
+  if cli11.found()
+    test('graph nodes', find_program('python3'), depends: [emulator, wick_nodes], suite: 'emulated',
+         args: [files('../bench/nodes.py'), meson.project_build_root(), '--check'], timeout: 600)
+  endif
 
   # A real cuBLAS does these only in some versions and on some GPUs. Wick must get by regardless.
   foreach misbehaviour : ['no_algorithm', 'refuse_first', 'refuse_all', 'bad_split']

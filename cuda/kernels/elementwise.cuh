@@ -83,6 +83,7 @@ struct Foreach {
 
   Group groups[Groups];
   Int tiles;
+  Int numbers;  // a bit for each view that is one number for its whole group
   Slot<T> scalars[kOperands - Views + 1];  // one spare, since no array may be empty
 
   __device__ void run() const {
@@ -99,7 +100,8 @@ struct Foreach {
     Lanes<T, Width> values[kOperands];
 #pragma unroll
     for (int i = kOutputs; i < Views; ++i) {
-      values[i] = load<Width>(group.data[i] + index, 1, count, T{});
+      const Int step = (numbers >> i & 1) != 0 ? 0 : 1;
+      values[i] = load<Width>(group.data[i] + index * step, step, count, T{});
     }
 #pragma unroll
     for (int i = Views; i < kOperands; ++i) {

@@ -131,4 +131,33 @@ struct Reduce {
   }
 };
 
+// The squares of many tensors in one launch, cut into tiles as for `Foreach` (elementwise.cuh).
+// Each block leaves the sum for its tiles in sums[block].
+template <class T, int Width, int Tensors>
+struct SumOfSquares {
+  struct Tensor {
+    Int first_tile;
+    Int numel;
+    const T* data;
+  };
+
+  double* sums;
+  Tensor tensors[Tensors];
+  Int tiles;
+
+  __device__ void run() const {
+    double sum = 0;
+    int t = 0;
+    for (Int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+      while (t + 1 < Tensors && tensors[t + 1].first_tile <= tile) ++t;
+      const Int index = ((tile - tensors[t].first_tile) * kThreads + threadIdx.x) * Width;
+      const auto xs = load<Width>(tensors[t].data + index, 1, tensors[t].numel - index, 0.0);
+#pragma unroll
+      for (const double x : xs.lane) sum += x * x;
+    }
+    sum = whole_block().sum(sum);
+    if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+  }
+};
+
 }  // namespace wick::cuda

@@ -60,6 +60,9 @@ __device__ Int bisect(Int low, Int high, Test test) {
 // first pass counts them one by one within a short run. Each later pass merges pairs of sorted
 // runs: an element knows its place in its own, and finds its place in the other by bisection.
 // Ties go to the element that was first, which makes the sort stable.
+//
+// `topk` wants only the first few of each row, and those are among the first few of each run. So an
+// element drops out once that many go before it, and the merges never see it.
 template <bool Descending, class T, class S, int Rank>
 struct Sort {
   S* values;
@@ -69,9 +72,11 @@ struct Sort {
   Elements<Rank, 4> elements;
   Int length;
   Int sorted;  // the length of the runs so far; 1 in the first pass
+  Int wanted;  // of each run
 
   __device__ void run() const {
     elements.for_each([&](Int i, const Rows<4>& at) {
+      if (i % sorted >= wanted) return;
       const S mine = old_values[at(2, i)];
       const auto goes_before = [&](Int j) {
         const T a = cast<T>(old_values[at(2, j)]);
@@ -79,17 +84,18 @@ struct Sort {
         return j < i ? !precedes(b, a) : precedes(a, b);
       };
 
-      Int place = 0;
+      const Int start = i - i % (sorted == 1 ? kSortedRun : 2 * sorted);
+      Int before = i % sorted;
       if (sorted == 1) {
-        const Int start = i - i % kSortedRun;
         const Int end = smaller(start + kSortedRun, length);
-        place = start;
-        for (Int j = start; j < end; ++j) place += goes_before(j);
+        for (Int j = start; j < end && before < wanted; ++j) before += goes_before(j);
       } else {
         const Int other = smaller((i / sorted ^ 1) * sorted, length);
-        const Int passed = bisect(other, smaller(other + sorted, length), goes_before) - other;
-        place = i - i % (2 * sorted) + i % sorted + passed;
+        const Int end = smaller(other + smaller(sorted, wanted), length);
+        before += bisect(other, end, goes_before) - other;
       }
+      if (before >= wanted) return;
+      const Int place = start + before;
       values[at(0, place)] = mine;
       indices[at(1, place)] = sorted == 1 ? i : old_indices[at(3, i)];
     });

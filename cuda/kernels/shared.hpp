@@ -13,6 +13,10 @@ inline constexpr int kThreads = 256;  // in every block of every kernel
 inline constexpr int kSortedRun = 256;   // how long the runs are after a sort's first pass
 inline constexpr int kCumsumChunk = 64;  // how many elements one thread of `Cumsum` walks
 
+inline constexpr int kTallestBand = 32;  // rows that a block of `Bands` takes at a time
+
+enum class Total : unsigned char { sum, mean, max, variance };  // in the order of their ScalarOps
+
 // Which elements of an operand of `Product` one instruction can load together.
 enum class Packets : unsigned char { none, along_lines, across_lines };
 

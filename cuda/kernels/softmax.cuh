@@ -82,62 +82,72 @@ struct Softmax {
   }
 };
 
-// A row's loss is  log(total) - (x_label - top),  and its slope is  softmax(x) - one_hot(label).
-// Both come from the same top and total, so the backward pass needs no kernel like this of its own.
+// The labels of a cross-entropy.
+struct Labels {
+  const Int* data;
+  const Int* counted;  // how many are not ignored; null if each block is to count for itself
+  Int stride;
+  Int rows;
+  Int classes;
+  Int ignore_index;
+  Int is_mean;
+  Alarm alarm;
+
+  __device__ bool counts(Int label) const {
+    return label != ignore_index && label >= 0 && label < classes;
+  }
+
+  // What the loss is divided by. The whole block must ask at once.
+  __device__ Int divisor() const {
+    if (!is_mean) return 1;
+    if (counted != nullptr) return *counted;
+    Int count = 0;
+    for (Int r = threadIdx.x; r < rows; r += kThreads) count += counts(data[r * stride]);
+    return whole_block().sum(count);
+  }
+
+  // A row's loss is  log(total) - (x_label - top),  and its slope is  softmax(x) - one_hot(label).
+  // Both come from the same top and total, so the backward pass needs no kernel like this of its
+  // own. The slope is written unless it is null. Only the team's first member gets the loss.
+  template <class T, class X, int Width, class Slope>
+  __device__ T loss_of(Int r, const SoftmaxRow<T, X, Width>& row, Slope* slope, Int divisor) const {
+    const Int label = data[r * stride];
+    const T scale = 1 / static_cast<T>(divisor);
+    if (slope != nullptr) {
+      row.write(slope, 1, [&](T shifted, Int i) {
+        if (!counts(label)) return T{0};
+        return (scalar::exp(shifted) / row.total - (i == label ? 1 : 0)) * scale;
+      });
+    }
+    if (row.teams.member() != 0 || label == ignore_index) return 0;
+    if (counts(label)) return scalar::log(row.total) - (cast<T>(row.x[label * row.step]) - row.top);
+    alarm.raise(label, Int{0}, classes - 1);
+    return 0;
+  }
+};
+
 // Each block leaves the sum of its rows' losses in losses[block].
 template <class T, class Loss, class Slope, class X, int Width>
 struct CrossEntropy {
   Loss* losses;
   Slope* slope;  // or null
   const X* logits;
-  const Int* labels;
-  const Int* label_count;  // how many are not ignored; null if each block is to count for itself
   Int row_stride;
   Int class_stride;
-  Int label_stride;
-  Int rows;
-  Int classes;
-  Int ignore_index;
-  Int is_mean;
   Teams teams;
-  Alarm alarm;
+  Labels labels;
 
   __device__ void run() const {
-    const Teams block = {kThreads, 1};
-    const Int divisor = is_mean ? count_labels(block) : 1;
-    const T scale = 1 / static_cast<T>(divisor);
-
+    const Int divisor = labels.divisor();
     double loss = 0;
-    teams.for_each(rows, [&](Int r, bool exists) {
-      const Int label = exists ? labels[r * label_stride] : ignore_index;
-      const bool counts = label != ignore_index && is_class(label);
-      const SoftmaxRow<T, X, Width> row(logits + r * row_stride, class_stride, exists ? classes : 0,
-                                        teams);
-      if (teams.member() == 0 && counts) {
-        loss += scalar::log(row.total) - (cast<T>(row.x[label * class_stride]) - row.top);
-      } else if (teams.member() == 0 && label != ignore_index) {
-        alarm.raise(label, Int{0}, classes - 1);
-      }
-      if (slope == nullptr) return;
-      row.write(slope + r * classes, 1, [&](T shifted, Int i) {
-        return counts ? (scalar::exp(shifted) / row.total - (i == label ? 1 : 0)) * scale : T{0};
-      });
+    teams.for_each(labels.rows, [&](Int r, bool exists) {
+      const SoftmaxRow<T, X, Width> row(logits + r * row_stride, class_stride,
+                                        exists ? labels.classes : 0, teams);
+      Slope* its_slope = slope != nullptr ? slope + r * labels.classes : nullptr;
+      if (exists) loss += labels.loss_of(r, row, its_slope, divisor);
     });
-
-    loss = block.sum(loss);
+    loss = whole_block().sum(loss);
     if (threadIdx.x == 0) losses[blockIdx.x] = cast<Loss>(loss / divisor);
-  }
-
-  __device__ bool is_class(Int label) const { return label >= 0 && label < classes; }
-
-  __device__ Int count_labels(Teams block) const {
-    if (label_count != nullptr) return *label_count;
-    Int count = 0;
-    for (Int r = threadIdx.x; r < rows; r += kThreads) {
-      const Int label = labels[r * label_stride];
-      count += label != ignore_index && is_class(label);
-    }
-    return block.sum(count);
   }
 };
 

@@ -76,4 +76,6 @@ struct Teams {
   }
 };
 
+__device__ inline Teams whole_block() { return {kThreads, 1}; }
+
 }  // namespace wick::cuda

@@ -16,10 +16,11 @@ namespace {
   fmt::print(stderr,
              "wick emulator: kernels_loaded={} kernel_launches={} products={} copies_to_device={} "
              "copies_to_host={} waits={} graphs_built={} graph_launches={} graph_nodes={} "
-             "node_updates={}\n",
+             "last_graph_nodes={} node_updates={}\n",
              counts.kernels_loaded, counts.kernel_launches, counts.products,
              counts.copies_to_device, counts.copies_to_host, counts.waits, counts.graphs_built,
-             counts.graph_launches, counts.graph_nodes, counts.node_updates);
+             counts.graph_launches, counts.graph_nodes, counts.last_graph_nodes,
+             counts.node_updates);
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct Counts {
   int64_t graphs_built;
   int64_t graph_launches;
   int64_t graph_nodes;  // summed over the launches
+  int64_t last_graph_nodes;
   int64_t node_updates;
 };
 

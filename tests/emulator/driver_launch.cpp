@@ -171,7 +171,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return context_call<CUresult>(__func__, [&] {
     const Graph& graph = executables.at(executable).graph;
     ++counts.graph_launches;
-    counts.graph_nodes += std::ssize(graph.nodes);
+    counts.last_graph_nodes = std::ssize(graph.nodes);
+    counts.graph_nodes += counts.last_graph_nodes;
     streams().at(stream).push(graph_work(graph));
   });
 }

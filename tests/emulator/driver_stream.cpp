@@ -112,6 +112,14 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   });
 }
 
+CUresult cuEventQuery(CUevent event) {
+  return context_call<CUresult>(__func__, [&] {
+    const auto [stream, position] = events.at(event);
+    const bool has_passed = stream == nullptr || streams().at(stream).has_reached(position);
+    return has_passed ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  });
+}
+
 CUresult cuEventSynchronize(CUevent event) {
   return context_call<CUresult>(__func__, [&] {
     ++counts.waits;

@@ -21,6 +21,7 @@ class Stream {
 
   // Positions count all the work that the stream has ever been given.
   uint64_t end() const { return finished_ + queue_.size(); }
+  bool has_reached(uint64_t position) const { return finished_ >= position; }
   void run_until(uint64_t position);
 
   // Says whether the stream is idle. If not, it gets halfway there, so that polling comes to an

@@ -33,6 +33,7 @@
 #include <span>
 #include <tuple>
 #include <wick/modes.hpp>
+#include <wick/pool.hpp>
 #include <wick/tensor.hpp>
 
 namespace wick {
@@ -86,13 +87,15 @@ struct Saved {
   uint64_t version = 0;              // of its storage, when it was saved
   int64_t result_index = kNoResult;  // if it is a result of the op, which one
 };
+using SavedList = PooledVector<Saved>;
 
 // The way back from a result to one input.
 struct Edge {
   std::shared_ptr<Node> input;
   std::function<Tensor(const Tensor& dy, const Saved* saved)> rule;
-  std::vector<Saved> saved;
+  SavedList saved;
 };
+using Edges = PooledVector<Edge>;
 
 // The rule of `wrt_all`, which returns a gradient for each input.
 using JointFunction = std::function<std::vector<Tensor>(const BackwardContext&, const Saved*)>;
@@ -114,11 +117,11 @@ inline Saved save(const Tensor& x, std::span<const Tensor> results) {
 }
 
 // Gives `result` a new node with these edges, if its dtype can have a gradient.
-void attach(const Tensor& result, const char* name, std::vector<Edge> edges);
+void attach(const Tensor& result, const char* name, Edges edges);
 
 // Records one op with these results and inputs, of which at least one is tracked.
 void attach_joint(std::span<const Tensor> results, const char* name,
-                  const std::vector<Tensor>& inputs, JointFunction rule, std::vector<Saved> saved);
+                  const std::vector<Tensor>& inputs, JointFunction rule, SavedList saved);
 
 // A rule gets an Operand back as an Operand, and anything else as a Tensor.
 template <class T>
@@ -137,8 +140,8 @@ using NeedList =
     std::tuple<std::conditional_t<std::same_as<Needs, SavedResult>, SavedResult, const Needs&>...>;
 
 template <class... Needs>
-std::vector<Saved> save_all(const std::tuple<Needs...>& needs, std::span<const Tensor> results) {
-  std::vector<Saved> saved;
+SavedList save_all(const std::tuple<Needs...>& needs, std::span<const Tensor> results) {
+  SavedList saved;
   saved.reserve(sizeof...(Needs));
   std::apply([&](const auto&... need) { (saved.push_back(save(need, results)), ...); }, needs);
   return saved;
@@ -159,7 +162,7 @@ struct Derivative {
   Rule rule;
   NeedList<Needs...> needs;
 
-  void add_to(std::vector<Edge>& edges, const Tensor& result) const {
+  void add_to(Edges& edges, const Tensor& result) const {
     if (!is_tracked(input)) return;
     Edge edge{node_of(input), {}, save_all(needs, {&result, 1})};
     edge.rule = taking_array<Needs...>(rule, std::index_sequence_for<Needs...>());
@@ -228,7 +231,7 @@ class Op {
   template <class... Derivatives>
   Tensor record(Tensor y, const Derivatives&... derivatives) const {
     if ((detail::is_tracked(derivatives.input) || ...)) {
-      std::vector<detail::Edge> edges;
+      detail::Edges edges;
       edges.reserve(sizeof...(derivatives));
       (derivatives.add_to(edges, y), ...);
       detail::attach(y, name_, std::move(edges));

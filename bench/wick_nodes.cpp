@@ -1,0 +1,78 @@
+// Calls one compiled workload a few times on a GPU, for nodes.py to count its graph's nodes.
+// Usage: wick_nodes CALLS WORKLOAD
+//
+// A workload is an MLP's step, as in mlp_spec.hpp, or one of these, forward and backward:
+//
+//   layer_norm:ROWS:FEATURES          softmax:ROWS:FEATURES        batch_norm:BATCH:CHANNELS:SIDE
+//   conv:BATCH:CHANNELS:SIDE          3 x 3, with a bias
+//   clip:TENSORS                      clip_grad_norm_ alone
+//   gpt:BATCH                         a step of the example's model, with clipping
+#include "../examples/gpt.hpp"
+#include "mlp_step.hpp"
+
+using namespace wick;
+
+namespace {
+
+using Call = std::function<void(int)>;
+
+Call through(nn::Sequential layer, const Dims& shape) {
+  const Tensor x = empty(shape).requires_grad_();
+  const Tensor dy = empty(shape);
+  return [=, y = Tensor()](int) mutable {
+    x.set_grad({});
+    layer.zero_grad();
+    y = layer(x);  // kept, or `compile` would leave out the forward pass
+    y.backward(dy);
+  };
+}
+
+Call clipping(int64_t count) {
+  std::vector<Parameter> parameters;
+  for (int64_t i = 0; i < count; ++i) {
+    parameters.emplace_back(empty({1 + 100 * i}).requires_grad_());
+    parameters.back().set_grad(ones_like(parameters.back()));
+  }
+  return [=, norm = Tensor()](int) mutable { norm = optim::clip_grad_norm_(parameters, 1); };
+}
+
+Call gpt_step(int64_t batch) {
+  const auto model = std::make_shared<gpt::Model>(gpt::Config{.vocabulary = 96});
+  const auto adam = std::make_shared<optim::AdamW>(model->parameters());
+  const Tensor text = randint(0, 96, {batch, model->config.context + 1});
+  return [=](int) {
+    adam->zero_grad();
+    model->loss(text).backward();
+    optim::clip_grad_norm_(model->parameters(), 1);
+    adam->step();
+  };
+}
+
+Call workload(const std::string& name) {
+  const std::vector<std::string> fields = bench::split(name, ':');
+  const std::string& kind = fields.at(0);
+  const auto n = [&](size_t i) -> int64_t { return std::stoll(fields.at(i + 1)); };
+  if (kind == "layer_norm") return through({nn::LayerNorm(n(1))}, {n(0), n(1)});
+  if (kind == "softmax") return through({nn::Softmax(1)}, {n(0), n(1)});
+  if (kind == "batch_norm") return through({nn::BatchNorm2d(n(1))}, {n(0), n(1), n(2), n(2)});
+  if (kind == "conv") {
+    return through({nn::Conv2d(n(1), n(1), 3, {.padding = 1})}, {n(0), n(1), n(2), n(2)});
+  }
+  if (kind == "clip") return clipping(n(0));
+  if (kind == "gpt") return gpt_step(n(0));
+  return [step = std::make_shared<bench::MlpStep>(name), loss = Tensor()](int i) mutable {
+    loss = (*step)(i);
+  };
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::invalid_argument("usage: wick_nodes CALLS WORKLOAD");
+  set_current_device(Device::cuda());
+  const auto call = compile(workload(argv[2]));
+  for (int i = 0; i < std::stoi(argv[1]); ++i) call(i);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,106 @@
+// Splicing a sum with the elementwise work before and after it, into one `map_reduce`.
+//
+// The backward pass of softmax is three tasks, and crosses memory three times:
+//
+//   t = dy y       s = sum(t, last dim)       dx = t - s y
+//
+// But imagine s broadcast back along the row. Then the sum is one more function of each element,
+// `sum_over` (program.hpp), all three tasks have one shape, and plain splicing joins them:
+//
+//   dx = dy y - sum_over(dy y) y
+//
+// So this file only dresses the tasks up as elementwise ones, and undresses the result.
+#include <algorithm>
+
+#include "splice.hpp"
+
+namespace wick::compiler {
+
+namespace {
+
+// The elements that a task with totals goes over, and which of the dimensions it reduces.
+struct Extent {
+  Dims shape;
+  DimSet reduced = 0;
+
+  bool operator==(const Extent&) const = default;
+};
+
+Extent extent_of(const Task& task) {
+  Extent extent;
+  for (const Value& x : task.inputs) extent.shape = broadcast_shapes(extent.shape, x.layout.shape);
+  if (task.head.opcode == Opcode::map_reduce)
+    return {extent.shape, task.head.program->reduced_dims()};
+  const Dims& kept = task.outputs[0].layout.shape;
+  for (int64_t d = 0; d < kept.size(); ++d) {
+    if (kept[d] != extent.shape[d]) extent.reduced |= 1 << (kept.size() - 1 - d);
+  }
+  return extent;
+}
+
+// The task as an elementwise one over the whole extent. An output that has one element for each
+// total then has a stride of 0 in the reduced dimensions.
+std::optional<Task> spread(Task task, const Extent& extent, Graph& graph) {
+  if (task.head.opcode == Opcode::elementwise) {
+    std::optional<Task> aligned = reshaped(task, extent.shape);
+    if (!aligned) aligned = reshaped(task, without_dims(extent.shape, extent.reduced));
+    if (!aligned) return std::nullopt;
+    task = *aligned;
+  } else if (!has_totals(task) || extent_of(task) != extent) {
+    return std::nullopt;
+  } else if (task.head.opcode != Opcode::map_reduce) {
+    const auto total = [&](Expr x) {
+      const bool is_sum = task.head.opcode == Opcode::sum;
+      return is_sum ? x.sum_over(extent.reduced) : x.mean_over(extent.reduced);
+    };
+    graph.programs.push_back(std::make_unique<Program>(Program::of<1>(total)));
+    task.head.program = graph.programs.back().get();
+    task.head.compute = compute_type(task.inputs[0].dtype);
+  }
+  task.head.opcode = Opcode::elementwise;
+  for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
+    for (Value& value : *values) {
+      if (value.is_view()) value.layout = value.layout.broadcast_to(extent.shape);
+    }
+  }
+  return task;
+}
+
+}  // namespace
+
+bool has_totals(const Task& task) {
+  const Opcode opcode = task.head.opcode;
+  if (opcode != Opcode::sum && opcode != Opcode::mean) return opcode == Opcode::map_reduce;
+  const Value& x = task.inputs[0];
+  const Value& y = task.outputs[0];
+  return is_floating(x.dtype) && compute_type(x.dtype) == compute_type(y.dtype) &&
+         x.layout.numel() > y.layout.numel();
+}
+
+std::optional<Task> splice_with_totals(const Task& producer, const Task& consumer,
+                                       const std::function<bool(int slot)>& is_needed,
+                                       Graph& graph) {
+  if (!has_totals(producer) && !has_totals(consumer)) return std::nullopt;
+  const Extent extent = extent_of(has_totals(producer) ? producer : consumer);
+  const std::optional<Task> first = spread(producer, extent, graph);
+  const std::optional<Task> second = spread(consumer, extent, graph);
+  std::optional<Task> task =
+      first && second ? splice(*first, *second, is_needed, graph) : std::nullopt;
+  if (!task || task->head.program->reduced_dims() == 0 ||
+      !task->head.program->accepts(task->head.compute)) {
+    return std::nullopt;
+  }
+
+  task->head.opcode = Opcode::map_reduce;
+  if (extent_of(*task) != extent) return std::nullopt;  // only a view can give it its shape
+  for (Value& y : task->outputs) {
+    // Many threads read an element that belongs to a whole row, so none may overwrite it.
+    if (mentions(task->inputs, y.slot)) return std::nullopt;
+    for (int64_t d = 0; d < y.layout.rank(); ++d) {
+      if (y.layout.strides[d] == 0) y.layout.shape[d] = 1;
+    }
+  }
+  return task;
+}
+
+}  // namespace wick::compiler

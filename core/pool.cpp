@@ -1,0 +1,71 @@
+// Each thread's lists of free blocks. pool.hpp has the idea.
+#include <array>
+#include <new>
+#include <utility>
+#include <wick/pool.hpp>
+
+namespace wick::detail {
+
+namespace {
+
+constexpr std::size_t kStep = 64;  // sizes are rounded up to a multiple of this
+constexpr std::size_t kLargest = 4096;
+
+// AddressSanitizer can only catch the use of a freed block if the block was really freed.
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::size_t kMostBytes = 0;
+#else
+constexpr std::size_t kMostBytes = 1 << 20;
+#endif
+
+struct FreeBlock {
+  FreeBlock* next;
+};
+
+// It has no destructor, so a global tensor can still be freed after its thread has cleaned up.
+struct Pool {
+  std::array<FreeBlock*, kLargest / kStep + 1> lists{};  // by size, in steps
+  std::size_t room = 0;                                  // how many more bytes it may keep
+  bool was_opened = false;
+};
+constinit thread_local Pool pool;
+
+// A pool has room from its thread's first allocation until that thread ends.
+struct Opening {
+  Opening() {
+    pool.was_opened = true;
+    pool.room = kMostBytes;
+  }
+  ~Opening() {
+    pool.room = 0;
+    for (FreeBlock*& list : pool.lists) {
+      while (list != nullptr) ::operator delete(std::exchange(list, list->next));
+    }
+  }
+};
+
+constexpr std::size_t steps_in(std::size_t bytes) { return (bytes + kStep - 1) / kStep; }
+
+}  // namespace
+
+void* take_from_pool(std::size_t bytes) {
+  if (bytes > kLargest) return ::operator new(bytes);
+  const std::size_t steps = steps_in(bytes);
+  if (FreeBlock*& list = pool.lists[steps]; list != nullptr) {
+    pool.room += steps * kStep;
+    return std::exchange(list, list->next);
+  }
+  if (!pool.was_opened) {
+    thread_local const Opening opening;
+  }
+  return ::operator new(steps * kStep);
+}
+
+void return_to_pool(void* block, std::size_t bytes) noexcept {
+  const std::size_t steps = steps_in(bytes);
+  if (bytes == 0 || bytes > kLargest || steps * kStep > pool.room) return ::operator delete(block);
+  pool.room -= steps * kStep;
+  pool.lists[steps] = new (block) FreeBlock{pool.lists[steps]};
+}
+
+}  // namespace wick::detail
