@@ -1,7 +1,11 @@
-foreach name : ['data_parallel_step', 'wick_models', 'wick_ops', 'wick_step']
+foreach name : ['data_parallel_step', 'wick_ops', 'wick_step']
   executable(name, name + '.cpp', dependencies: wick_dep)
 endforeach
-wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', dependencies: wick_dep)
+example_models = include_directories('../examples')
+executable('wick_models', 'wick_models.cpp', include_directories: example_models,
+           dependencies: wick_dep)
+wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', include_directories: example_models,
+                        dependencies: wick_dep)
 executable('wick_threads', 'wick_threads.cpp', dependencies: [wick_dep, threads])
 
 # The conformance tables are compiled again here, since the tests build them without optimisation.

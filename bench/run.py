@@ -1,14 +1,14 @@
 """Times Wick beside PyTorch, JAX and ONNX Runtime in one run, and prints tables of ratios.
 
-  steps    the MLP training step, eager and compiled
-  narrow   the same for narrow MLPs on batches of thousands
-  drawn    the same for MLPs of random widths, depths, batches, activations and optimizers
-  ops      a few large single ops, on any device
-  every_op every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
-  models   CNNs and transformers: a training step, its peak memory, and inference
-  drawn_models  the same for MLPs, residual CNNs, transformers and second derivatives of random sizes
-  whole    the fashion_mnist example, from process start
-  build    a small trainer: its time to compile, its size, and its time to start
+  steps         the MLP training step, eager and compiled
+  narrow        the same for narrow MLPs on batches of thousands
+  drawn         the same for MLPs of random widths, depths, batches, activations and optimizers
+  ops           a few large single ops, on any device
+  every_op      every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
+  models        CNNs and transformers: a training step, its peak memory, and inference
+  drawn_models  the same for models of random sizes, and a loss with second derivatives
+  whole         the fashion_mnist example, from process start
+  build         a small trainer: its time to compile, its size, and its time to start
 
 Each program is run several times, in turn with the others, and the median is shown.
 """

@@ -10,8 +10,8 @@
 //   physics:WIDTH:DEPTH:BATCH                     tanh, trained on its own second derivative
 //
 // Inference is on the whole batch, except that the CNNs take one image.
-#include "../examples/cnn.hpp"
-#include "../examples/gpt.hpp"
+#include "cnn.hpp"
+#include "gpt.hpp"
 #include "mlp_spec.hpp"
 #include "timing.hpp"
 

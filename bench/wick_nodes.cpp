@@ -7,7 +7,7 @@
 //   conv:BATCH:CHANNELS:SIDE          3 x 3, with a bias
 //   clip:TENSORS                      clip_grad_norm_ alone
 //   gpt:BATCH                         a step of the example's model, with clipping
-#include "../examples/gpt.hpp"
+#include "gpt.hpp"
 #include "mlp_step.hpp"
 
 using namespace wick;
