@@ -14,6 +14,7 @@
 #include <__clang_cuda_math_forward_declares.h>  // exp, sqrt and the rest
 
 __device__ float fmaf(float a, float b, float c);
+__device__ void* memcpy(void* to, const void* from, decltype(sizeof(0)) bytes);
 __device__ int __popc(unsigned bits);
 __device__ unsigned __umulhi(unsigned a, unsigned b);
 __device__ unsigned __float_as_uint(float x);
