@@ -127,8 +127,7 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, i
 
   // A GPU's plan needs fixed addresses. On the CPU, an allocation is next to nothing beside the
   // work on a tensor big enough for its memory to matter.
-  constexpr int64_t kHeldByBands = 1
-                                   << 20;  // about, for a few threads, however many rows there are
+  constexpr int64_t kHeldByBands = 1 << 20;  // roughly, however many rows there are
   int64_t peak = allocated(plan.arena_bytes) + std::min(in_bands, kHeldByBands);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
   if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {

@@ -106,8 +106,8 @@ Plan::Plan(const Recording& recording, bool optimize)
   }
 }
 
-// Bands keep more of a run's memory alive at once. If that would be more than eager mode ever
-// holds, the plan does without them.
+// Bands keep more of a run's memory alive at once. On the CPU, if that would be more than eager
+// mode ever holds, the plan does without them.
 void Plan::optimize_graph() {
   remove_dead_work(graph_);
   fuse(graph_);

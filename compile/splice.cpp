@@ -182,6 +182,22 @@ std::optional<Task> splice(const Task& producer, const Task& consumer,
   const bool takes_a_program =
       producer.head.opcode == Opcode::elementwise || producer.head.opcode == Opcode::matmul;
   if (!takes_a_program || producer.head.compute != consumer.head.compute) return std::nullopt;
+  // A number that is computed from scalars, such as the 1 / n of a mean's gradient, can be computed
+  // again for each element. On a GPU that costs less than a launch.
+  const Value& first = producer.outputs[0];
+  const bool is_number = producer.outputs.size() == 1 && first.layout.numel() == 1 &&
+                         std::ranges::none_of(producer.inputs, &Value::is_view);
+  if (is_number && !graph.device.is_cpu() && !is_needed(first.slot) &&
+      !mentions(consumer.outputs, first.slot)) {
+    const Dims& shape = consumer.outputs[0].layout.shape;
+    Task spread = producer;
+    spread.outputs[0].layout = {shape, Dims::filled(shape.size(), 0), first.layout.offset};
+    Task reader = consumer;
+    for (Value& x : reader.inputs) {
+      if (x.slot == first.slot) x.layout = x.layout.broadcast_to(shape);
+    }
+    return Splice(spread, reader).run(is_needed, graph);
+  }
   const std::optional<Task> aligned = reshaped(consumer, producer.outputs[0].layout.shape);
   return aligned ? Splice(producer, *aligned).run(is_needed, graph) : std::nullopt;
 }

@@ -9,7 +9,8 @@
 //
 //   dx = dy y - sum_over(dy y) y
 //
-// So this file only dresses the tasks up as elementwise ones, and undresses the result.
+// So this file rewrites both tasks as elementwise ones, splices those, and calls the result a
+// `map_reduce`.
 #include <algorithm>
 
 #include "splice.hpp"
@@ -92,7 +93,8 @@ std::optional<Task> splice_with_totals(const Task& producer, const Task& consume
   }
 
   task->head.opcode = Opcode::map_reduce;
-  if (extent_of(*task) != extent) return std::nullopt;  // only a view can give it its shape
+  // In sum(full(shape, 2)), the only input left is a scalar, and nothing would tell the shape.
+  if (extent_of(*task) != extent) return std::nullopt;
   for (Value& y : task->outputs) {
     // Many threads read an element that belongs to a whole row, so none may overwrite it.
     if (mentions(task->inputs, y.slot)) return std::nullopt;

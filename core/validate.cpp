@@ -242,6 +242,12 @@ class Validator {
                 std::cmp_equal(in_.inputs.size(), in_.program->inputs()),
             "the operands do not match the program");
     const Dims shape = in_.broadcast_shape();
+    check_shape(shape);
+    const auto spans_it = [&](const Argument& x) {
+      return x.view != nullptr && x.view->shape() == shape;
+    };
+    require(shape.product() > 0 && std::ranges::any_of(in_.inputs, spans_it),
+            "an input must have the whole shape, and it must not be empty");
     const Dims kept = without_dims(shape, in_.program->reduced_dims());
     for (const Argument& y : in_.outputs) {
       require(y.view->shape() == shape || y.view->shape() == kept, "an output has a wrong shape");

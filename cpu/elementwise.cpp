@@ -92,8 +92,8 @@ void run_foreach(const Instruction& instruction) {
       const int64_t end = std::min(end_share * share, numel);
       if (begin >= end) continue;
       const auto part_of = [&](const View& view) {
-        return Block{view.data(), view.dtype, view.shape().empty() && numel > 1 ? 0 : 1}.at(0,
-                                                                                            begin);
+        const bool is_shared_number = view.shape().empty() && numel > 1;
+        return Block{view.data(), view.dtype, is_shared_number ? 0 : 1}.at(0, begin);
       };
       for (size_t k = 0; k < outputs; ++k) blocks[k] = part_of(instruction.output(g * outputs + k));
       for (size_t k = 0; k < inputs; ++k) {

@@ -165,9 +165,9 @@ class Attention {
     return target_.temporary(resized(in_.input().shape(), rows, columns), dtype_);
   }
 
-  // Heads are usually slices of one projection, which cuBLAS could not take as a batch. And a
-  // hidden key has a weight of 0, but 0 times NaN is NaN, so the copies must hold none that may be
-  // hidden.
+  // Heads are usually slices of one projection, which cuBLAS could not take as a batch, so q, k and
+  // v are copied. A hidden key has a weight of 0, but 0 times NaN is NaN. So wherever a key may be
+  // hidden, its copy has 0 in place of NaN and infinities.
   void take_copies() {
     q_ = matrices(queries_, in_.input(0).shape().back());
     k_ = matrices(keys_, in_.input(1).shape().back());
@@ -189,9 +189,8 @@ class Attention {
     unless_padding(v_, in_.input(2), Scalar(0));
   }
 
-  // to = x + rest, with a row for each of the first keys, but 0 for a key that no query sees.
-  // Unless NaN is to be confined, all queries see the same keys, so the first row of the mask
-  // tells.
+  // to = x + rest, which have a row for each key, but 0 for a key that is padding. Unless NaN is to
+  // be confined, all queries see the same keys, so the first row of the mask says which those are.
   void unless_padding(const View& to, const View& x, Argument rest) const {
     const auto formula = [](Expr value, Expr more, Expr mask, Expr is_bool) {
       return where(where(is_bool, mask == 0, mask == -INFINITY), 0, value + more);

@@ -121,6 +121,7 @@ class BandsKernel::Writer {
     const int64_t tile_size = place_tiles(kSharedBytes / size_of(kernel_.dtype_) - weight);
 
     std::vector<std::string> stages;
+    stages.reserve(instructions_.size());
     for (size_t i = 0; i < instructions_.size(); ++i) {
       stages.push_back(stage_of(instructions_[i], run_.row_dims[i]));
     }
@@ -186,6 +187,7 @@ class BandsKernel::Writer {
     const std::string name = fmt::format("Formula{}", &in - instructions_.data());
     formulas_ += formula_of(in.program != nullptr ? *in.program : Program::identity(), name);
     std::vector<std::string> ys;
+    ys.reserve(in.outputs.size());
     for (const Argument& y : in.outputs) ys.push_back(matrix(y));
     std::string text = fmt::format("Apply<{}, List<{}>", name, fmt::join(ys, ", "));
     for (const Argument& x : inputs) {

@@ -15,22 +15,40 @@
 namespace wick::cuda {
 namespace {
 
-// Some images, and the same rows of outputs in each.
-struct Chunk {
-  int64_t first_image;
-  int64_t images;
-  int64_t first_row;
-  int64_t rows;
+struct Range {
+  int64_t first;
+  int64_t count;
 };
 
-void add_windows(KernelCall& call, const Window& window, int64_t first_row, int64_t rows) {
-  const auto add_slide = [&](const Axis& axis, int64_t first, int64_t count) {
-    call.add(axis.pixels, axis.taps, divisor_for(axis.stride), axis.padding, axis.dilation, first,
-             count);
+// The same rectangle of outputs in each of some images.
+struct Chunk {
+  int64_t plane() const { return rows.count * columns.count; }
+  bool starts_images() const { return rows.first == 0 && columns.first == 0; }
+
+  Range images;
+  Range rows;
+  Range columns;
+};
+
+View part_of(const View& batch, const Chunk& chunk) {
+  return batch.with(batch.layout.sliced(0, chunk.images.first, chunk.images.count)
+                        .sliced(2, chunk.rows.first, chunk.rows.count)
+                        .sliced(3, chunk.columns.first, chunk.columns.count));
+}
+
+// The pixels that the windows of some outputs cover. There may be none but padding.
+Range reached_by(const Axis& axis, Range outputs) {
+  const int64_t first = std::max<int64_t>(axis.pixel(outputs.first, 0), 0);
+  const int64_t last = axis.pixel(outputs.first + outputs.count - 1, axis.taps - 1);
+  return {first, std::min(last + 1, axis.pixels) - first};
+}
+
+void add_windows(KernelCall& call, const Window& window, Range rows, Range columns) {
+  for (const auto& [axis, outputs] : {std::pair(window.down, rows), {window.across, columns}}) {
+    call.add(axis.pixels, axis.taps, divisor_for(axis.stride), axis.padding, axis.dilation,
+             outputs);
     call.allow_for(axis.padded());
-  };
-  add_slide(window.down, first_row, rows);
-  add_slide(window.across, 0, window.across.outputs());
+  }
 }
 
 class Convolution {
@@ -46,14 +64,14 @@ class Convolution {
         outputs_(y_.shape()[1] / groups_),
         depth_(operands_.w->shape().last(3).product()),
         w_(reshaped(*operands_.w, {groups_, outputs_, depth_})) {
-    // Whole images if one fits in the scratch memory, and otherwise some rows of one.
-    const int64_t row_bytes = groups_ * std::max(depth_, outputs_) * width() * size_of(x_.dtype);
-    const int64_t rows = std::max<int64_t>(kScratchBytes / row_bytes, 1);
-    most_rows_ = std::min(rows, window_.down.outputs());
-    most_images_ = std::min(rows / most_rows_, x_.shape()[0]);
-    const int64_t most_columns = most_images_ * most_rows_ * width();
-    columns_ = target.temporary({groups_ * depth_ * most_columns}, x_.dtype);
-    rows_ = target.temporary({groups_ * outputs_ * most_columns}, x_.dtype);
+    // Whole images if one fits in the scratch memory. Otherwise some rows of one, or part of a row.
+    int64_t room = kScratchBytes / (groups_ * std::max(depth_, outputs_) * size_of(x_.dtype));
+    for (const int64_t d : {3, 2, 0}) {
+      largest_[d] = std::clamp<int64_t>(room, 1, y_.shape()[d]);
+      room /= y_.shape()[d];
+    }
+    columns_ = target.temporary({groups_ * depth_ * largest_.product()}, x_.dtype);
+    rows_ = target.temporary({groups_ * outputs_ * largest_.product()}, x_.dtype);
   }
 
   void output() const {
@@ -66,9 +84,8 @@ class Convolution {
       multiply(product, w_, columns, in_.tf32, target_);
 
       // The product has its channels outermost, and y its images.
-      const View to = y_.with(y_.layout.sliced(0, chunk.first_image, chunk.images)
-                                  .sliced(2, chunk.first_row, chunk.rows)
-                                  .transposed(0, 1));
+      View to = part_of(y_, chunk);
+      to.layout = to.layout.transposed(0, 1);
       const View from = reshaped(product, to.shape());
       if (bias == nullptr) return copy(to, from, target_);
       map(Program::cached<2>(std::plus()), x_.dtype, {to},
@@ -77,20 +94,20 @@ class Convolution {
   }
 
   void input_gradient() const {
+    if (splits_images()) map(Program::identity(), x_.dtype, {x_}, {Scalar(0)}, target_);
     for_each_chunk([&](const Chunk& chunk) {
-      const int64_t plane = chunk.rows * width();
+      const int64_t images = chunk.images.count;
+      const int64_t plane = chunk.plane();
       if (groups_ == 1) {  // as a batch of products that share w, dy can be read where it lies
-        const Layout part = y_.layout.sliced(0, chunk.first_image, chunk.images)
-                                .sliced(2, chunk.first_row, chunk.rows);
-        multiply(columns_.with(Layout::contiguous({chunk.images, depth_, plane})), transposed(w_),
-                 reshaped(y_.with(part), {chunk.images, outputs_, plane}), in_.tf32, target_);
+        multiply(columns_.with(Layout::contiguous({images, depth_, plane})), transposed(w_),
+                 reshaped(part_of(y_, chunk), {images, outputs_, plane}), in_.tf32, target_);
         return add_back(chunk, depth_ * plane, plane);
       }
       KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 1);
       const View dy = gather(call, rows_, y_, single_taps(), chunk);
       target_.launch(call);
       multiply(as_matrices(columns_, depth_, chunk), transposed(w_), dy, in_.tf32, target_);
-      add_back(chunk, plane, chunk.images * plane);
+      add_back(chunk, plane, images * plane);
     });
   }
 
@@ -100,7 +117,7 @@ class Convolution {
       const View columns = gather(call, columns_, x_, window_, chunk);
       const View dy = gather(call, rows_, y_, single_taps(), chunk);
       target_.launch(call);
-      const bool is_first = chunk.first_image == 0 && chunk.first_row == 0;
+      const bool is_first = chunk.images.first == 0 && chunk.starts_images();
       const View part = is_first ? w_ : target_.temporary(w_.shape(), w_.dtype);
       multiply(part, dy, transposed(columns), in_.tf32, target_);
       if (!is_first) map(Program::cached<2>(std::plus()), w_.dtype, {w_}, {w_, part}, target_);
@@ -112,13 +129,13 @@ class Convolution {
     return x.with(x.layout.reshaped(shape).value());
   }
 
-  int64_t width() const { return window_.across.outputs(); }
+  bool splits_images() const { return largest_.last(2) != y_.shape().last(2); }
 
   // Through a window of one tap, the "columns" of dy are dy itself with its channels outermost.
-  Window single_taps() const { return {{window_.down.outputs(), 1, 1, 0}, {width(), 1, 1, 0}}; }
+  Window single_taps() const { return {{y_.shape()[2], 1, 1, 0}, {y_.shape()[3], 1, 1, 0}}; }
 
   View as_matrices(const View& room, int64_t rows, const Chunk& chunk) const {
-    return room.with(Layout::contiguous({groups_, rows, chunk.images * chunk.rows * width()}));
+    return room.with(Layout::contiguous({groups_, rows, chunk.images.count * chunk.plane()}));
   }
 
   // Adds a job to a GatherPatches, and returns the matrices that it will write.
@@ -126,38 +143,51 @@ class Convolution {
               const Chunk& chunk) const {
     const auto& [down, across] = window;
     const int64_t channels = from.shape()[1];
-    const Dims shape{channels, down.taps, across.taps, chunk.images, chunk.rows, width()};
-    call.add(room.data(), from.with(from.layout.selected(0, chunk.first_image)).data(),
+    const Dims shape{channels,           down.taps,        across.taps,
+                     chunk.images.count, chunk.rows.count, chunk.columns.count};
+    call.add(room.data(), from.with(from.layout.selected(0, chunk.images.first)).data(),
              shape.product());
     call.add_loop(shape, {{window.pixels(), 0, 0, channels * window.pixels(), 0, 0},
                           {0, down.dilation, 0, 0, down.stride, 0},
                           {0, 0, across.dilation, 0, 0, across.stride}});
-    add_windows(call, window, chunk.first_row, chunk.rows);
+    add_windows(call, window, chunk.rows, chunk.columns);
     call.blocks = std::max(call.blocks, blocks_for(shape.product()));
     return as_matrices(room, channels / groups_ * window.taps(), chunk);
   }
 
-  // From d(columns), which has these strides, to dx.
+  // From d(columns), which has these strides, to dx. A chunk that is part of an image adds to just
+  // the pixels that it reaches, some of which its neighbours reach too.
   void add_back(const Chunk& chunk, int64_t image_stride, int64_t tap_stride) const {
-    const View dx = x_.with(x_.layout.sliced(0, chunk.first_image, chunk.images));
+    Chunk pixels{chunk.images, {0, window_.down.pixels}, {0, window_.across.pixels}};
+    if (splits_images()) {
+      pixels.rows = reached_by(window_.down, chunk.rows);
+      pixels.columns = reached_by(window_.across, chunk.columns);
+      if (pixels.rows.count <= 0 || pixels.columns.count <= 0) return;
+    }
+    const View dx = part_of(x_, pixels);
     KernelCall call("windows.cuh", "AddPatches", dx.dtype);
     call.add(dx.data(), columns_.data(), dx.layout.numel());
-    call.add_loop(dx.shape(),
-                  {{image_stride, window_.taps() * tap_stride, 0, 0}, {0, 0, 1, 0}, {0, 0, 0, 1}});
-    add_windows(call, window_, chunk.first_row, chunk.rows);
-    call.add(tap_stride, int64_t{chunk.first_row > 0});
+    call.add_loop(dx.shape(), {dx.layout.strides,
+                               {image_stride, window_.taps() * tap_stride, 0, 0},
+                               {0, 0, 1, 0},
+                               {0, 0, 0, 1}});
+    call.add(pixels.rows.first, pixels.columns.first);
+    add_windows(call, window_, chunk.rows, chunk.columns);
+    call.add(tap_stride, int64_t{splits_images()});
     call.blocks = blocks_for(dx.layout.numel());
     target_.launch(call);
   }
 
   template <class Visit>
   void for_each_chunk(const Visit& visit) const {
-    const int64_t images = x_.shape()[0];
-    const int64_t rows = window_.down.outputs();
-    for (int64_t image = 0; image < images; image += most_images_) {
-      for (int64_t row = 0; row < rows; row += most_rows_) {
-        visit(Chunk{image, std::min(most_images_, images - image), row,
-                    std::min(most_rows_, rows - row)});
+    const auto piece = [&](int64_t d, int64_t first) {
+      return Range{first, std::min(largest_[d], y_.shape()[d] - first)};
+    };
+    for (int64_t image = 0; image < y_.shape()[0]; image += largest_[0]) {
+      for (int64_t row = 0; row < y_.shape()[2]; row += largest_[2]) {
+        for (int64_t column = 0; column < y_.shape()[3]; column += largest_[3]) {
+          visit(Chunk{piece(0, image), piece(2, row), piece(3, column)});
+        }
       }
     }
   }
@@ -172,10 +202,9 @@ class Convolution {
   int64_t outputs_;  // channels in a group
   int64_t depth_;    // rows in a group's matrix of columns
   View w_;
-  int64_t most_rows_;  // in a chunk
-  int64_t most_images_;
-  View columns_;  // room for a chunk's columns
-  View rows_;     // and for its y, with the channels outermost
+  Dims largest_{1, 1, 1, 1};  // the shape of one channel of y, in a chunk
+  View columns_;              // room for a chunk's columns
+  View rows_;                 // and for its y, with the channels outermost
 };
 
 }  // namespace
@@ -202,7 +231,7 @@ void lower_pooling(const Instruction& instruction, Target& target) {
   call.add(to.data(), from.data(), winner != nullptr ? winner->data() : nullptr, to.layout.numel());
   call.add_loop({to.layout.numel() / plane.product(), plane[0], plane[1]},
                 {{from.shape().last(2).product(), 0, 0}, {0, 1, 0}, {0, 0, 1}});
-  add_windows(call, window, 0, window.down.outputs());
+  add_windows(call, window, {0, window.down.outputs()}, {0, window.across.outputs()});
   call.blocks = blocks_for(to.layout.numel());
   target.launch(call);
 }

@@ -108,13 +108,13 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions&
 //
 // As in PyTorch, each logarithm stops at -100 and that divisor at 1e-12, so a confident mistake
 // stays finite.
-Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& given,
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options) {
-  const Op op("binary_cross_entropy", probabilities, given);
-  const DType dtype = check_pair(probabilities, given);
-  const Tensor target = copy_if_check_is_late(given);
-  check_range(Opcode::check_probability, probabilities, 0.0, 1.0, target);
-  check_range(Opcode::check_probability, widened(target.detach()), 0.0, 1.0, target);
+  const Op op("binary_cross_entropy", probabilities, target);
+  const DType dtype = check_pair(probabilities, target);
+  const Tensor checked = copy_if_check_is_late(target);
+  check_range(Opcode::check_probability, probabilities, 0.0, 1.0, checked);
+  check_range(Opcode::check_probability, widened(checked.detach()), 0.0, 1.0, checked);
 
   const auto formula = [](auto p, auto t) { return (t - 1) * log_no(p) - t * log_yes(p); };
   const auto by_p = [](auto dy, auto p, auto t) {
@@ -122,9 +122,9 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& given,
   };
   const auto by_t = [](auto dy, auto p) { return weigh(dy, log_no(p) - log_yes(p)); };
   const Tensor wide = widened(probabilities);
-  const Tensor losses = evaluate(formula, compute_type(dtype), wide, target);
-  Op("bce", wide, target)
-      .record(losses, wrt(wide, fused(by_p), wide, target), wrt(target, fused(by_t), wide));
+  const Tensor losses = evaluate(formula, compute_type(dtype), wide, checked);
+  Op("bce", wide, checked)
+      .record(losses, wrt(wide, fused(by_p), wide, checked), wrt(checked, fused(by_t), wide));
   return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
 }
 

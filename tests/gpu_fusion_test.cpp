@@ -99,6 +99,20 @@ TEST_CASE("one kernel takes a drawn MLP forward and backward", "[.gpu]") {
   CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
 }
 
+TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const auto step = [](const Tensors& in) {
+    const Tensor w = in[1].detach().requires_grad_();
+    const Tensor loss = nn::binary_cross_entropy_with_logits(nn::linear(in[0], w), in[2]);
+    return Tensors{loss.detach(), grad(loss, {w})[0]};
+  };
+  manual_seed(0);
+  const std::string plan =
+      check_against_cpu(step, {randn({40, 5}), randn({1, 5}), rand({40, 1})}, 1e-5);
+  CAPTURE(plan);
+  CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
+}
+
 TEST_CASE("a bad label in bands is an error, and adds nothing", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor w = ones({3, 2});
@@ -170,7 +184,7 @@ TEST_CASE("the norms split long rows and columns into parts", "[.gpu]") {
 }
 
 // Many heads make a block the shortest that there is, 64 queries.
-TEST_CASE("attention goes a block of queries at a time", "[.gpu]") {
+TEST_CASE("attention goes a block of queries at a time", "[.gpu][large]") {
   const DeviceGuard on_cpu(Device::cpu());
   const bool is_causal = GENERATE(false, true);
   manual_seed(0);
@@ -188,7 +202,7 @@ TEST_CASE("attention goes a block of queries at a time", "[.gpu]") {
   for (size_t i = 0; i < expected.size(); ++i) CHECK_THAT(actual[i], AllClose(expected[i], 3e-5));
 }
 
-TEST_CASE("attention on 3,000 tokens holds tens of megabytes", "[.gpu]") {
+TEST_CASE("attention on 3,000 tokens holds tens of megabytes", "[.gpu][large]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor x = zeros({1, 3000, 4}).requires_grad_();
   reset_peak_memory();
@@ -197,20 +211,31 @@ TEST_CASE("attention on 3,000 tokens holds tens of megabytes", "[.gpu]") {
   CHECK(memory_stats().peak_bytes - before < 40 << 20);  // the weights alone would be 36 MB
 }
 
-// The columns of the first take 68 MiB an image, and those of the second 23 MiB.
-TEST_CASE("a convolution goes in chunks of images, or of one image's rows", "[.gpu]") {
+// The columns of an image take 68 MiB, 23 MiB and 68 MiB, and a chunk has room for 64.
+TEST_CASE("a convolution goes in chunks of rows, of images, or of one row", "[.gpu][large]") {
   const DeviceGuard on_cpu(Device::cpu());
-  const auto [x, side] =
-      GENERATE(table<Dims, int64_t>({{{1, 1, 135, 137}, 31}, {{3, 1, 78, 80}, 31}}));
+  const auto [x, kernel] = GENERATE(table<Dims, Dims>(
+      {{{1, 1, 135, 137}, {31, 31}}, {{3, 1, 78, 80}, {31, 31}}, {{1, 1, 1, 18500}, {1, 961}}}));
   manual_seed(0);
-  const auto convolve = [side = side](const Tensors& in) {
-    return nn::conv2d(in[0], in[1], in[2], {.padding = side / 2});
+  const nn::Size2d padding{kernel[0] / 2, kernel[1] / 2};
+  const auto convolve = [&](const Tensors& in) {
+    return nn::conv2d(in[0], in[1], in[2], {.padding = padding});
   };
-  const Tensors inputs = {whole_numbers(x), whole_numbers({1, 1, side, side}), whole_numbers({1}),
-                          whole_numbers(x)};
+  const Tensors inputs = {whole_numbers(x), whole_numbers({1, 1, kernel[0], kernel[1]}),
+                          whole_numbers({1}), whole_numbers(x)};
   const Tensors expected = with_gradients(convolve)(inputs);
   const Tensors actual = with_gradients(convolve)(moved_to(Device::cuda(), inputs));
   for (size_t i = 0; i < expected.size(); ++i) CHECK_THAT(actual[i], Equals(expected[i]));
+}
+
+TEST_CASE("a convolution's memory does not grow with its kernel", "[.gpu][large]") {
+  const DeviceGuard guard(Device::cuda());
+  const Tensor x = zeros({1, 1, 1, 40'000});
+  const Tensor w = zeros({1, 1, 1, 1025});
+  reset_peak_memory();
+  const int64_t before = memory_stats().live_bytes;
+  nn::conv2d(x, w);
+  CHECK(memory_stats().peak_bytes - before < 80 << 20);  // all its columns would take 152 MiB
 }
 
 TEST_CASE("a transposing copy crosses the edges of its squares", "[.gpu]") {

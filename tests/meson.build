@@ -247,7 +247,7 @@ if emulator.length() > 0
   # A real cuBLAS does these only in some versions and on some GPUs. Wick must get by regardless.
   foreach misbehaviour : ['no_algorithm', 'refuse_first', 'refuse_all', 'bad_split']
     test('gpu with cuBLAS ' + misbehaviour, with_emulator,
-         args: [wick_tests, '[gpu]~[huge]~"a batch may be longer*"'],  # slow without cuBLAS
+         args: [wick_tests, '[gpu]~[huge]~[large]~"a batch may be longer*"'],  # slow without cuBLAS
          env: env_of['cuda'] + {'WICK_EMULATOR_BLAS': misbehaviour}, depends: emulator,
          suite: 'emulated', timeout: 600)
   endforeach

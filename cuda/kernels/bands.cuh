@@ -5,9 +5,10 @@
 // the arithmetic, and on a large batch so does writing each activation out and reading it back.
 // Here a block takes a *band* of up to 32 rows through all the *stages*, one for each instruction:
 //
-//   activations and their gradients   stay in *tiles* of shared memory, and never reach the rest
-//   a layer's weight                  is copied to shared memory for its stage, and read from there
-//   the weights' gradients            grow in registers, from one band of the block to the next
+//   activations and their gradients   stay in *tiles* of shared memory, and never reach global
+//   memory a layer's weight                  is copied to shared memory for its stage, and read
+//   from there the weights' gradients            grow in registers, from one band of the block to
+//   the next
 //
 // Only the sums over the batch cross between blocks. Each block leaves its own, and `AddParts` adds
 // those up in a fixed order. With one block there is nothing to add, and no second launch.
@@ -169,8 +170,9 @@ template <int Height, int K, int N, class X, class W, class Epilogue>
 struct Layer : Stage {
   template <class T>
   __device__ void work(const Band<T>& band) {
-    // w is read in the order of its memory. With an odd stride, a column of the copy lies in as
-    // many banks of shared memory as a row does, so either can be written side by side.
+    // w is read in the order of its memory, so a warp may be writing a row of the copy or a column.
+    // Shared memory has 32 banks, and accesses to one bank take turns. With an odd stride, 32
+    // neighbours lie in 32 different banks either way.
     constexpr int kStride = N | 1;
     for (int e = threadIdx.x; e < K * N; e += kThreads) {
       const int k = W::kStep == 1 ? e / N : e % K;

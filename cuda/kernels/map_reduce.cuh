@@ -59,8 +59,8 @@ struct MapReduce {
   Int rows;
   Int length;
   Int parts;
-  Int one_for_each_row;  // a bit for each output that is so
-  Int written;           // elements of a row in the last walk: all, or 1 if all outputs are so
+  Int one_for_each_row;  // a bit for each output that has just one element in each row
+  Int written;           // how much of a row the last walk covers: all, or 1 if that is enough
   Int last_walk;         // of this launch
   Int tasks;
   Teams teams;
@@ -79,7 +79,8 @@ struct MapReduce {
     });
   }
 
-  // The totals that are not known yet are 0. The compiler drops all that is computed from those.
+  // Each walk runs the whole formula, with 0 for the totals that are not known yet. It uses nothing
+  // that depends on those, so NVRTC removes that arithmetic as dead code.
   template <class Visit>
   __device__ void visit_row(Int task, Int end, const T* totals, Visit visit) const {
     const Int turn = task / rows * teams.size + teams.member();

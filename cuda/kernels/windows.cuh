@@ -87,19 +87,23 @@ struct AddPatches {
   T* dx;
   const T* columns;
   Int numel;
-  Loop<4, 3> loop;  // takes a pixel to its image and channel in `columns`, its row and its column
+  Loop<4, 4> loop;  // takes a pixel to its place in dx, its plane in `columns`, its row and column
+  Int top;          // rows and columns count from here
+  Int left;
   Windows windows;
   Int tap_stride;
-  Int accumulates;  // if other rows of outputs have had their turn already
+  Int accumulates;  // if other launches add to the same image
 
   __device__ void run() const {
     for (Int e = thread_index(); e < numel; e += thread_count()) {
-      const T* plane = columns + loop.offset(0, e);
-      T sum = accumulates ? dx[e] : 0;
-      windows.for_each_over(loop.offset(1, e), loop.offset(2, e), [&](Int tap, Int p, Int q) {
-        sum += plane[tap * tap_stride + p * windows.across.outputs + q];
-      });
-      dx[e] = sum;
+      T& pixel = dx[loop.offset(0, e)];
+      const T* plane = columns + loop.offset(1, e);
+      T sum = accumulates ? pixel : 0;
+      windows.for_each_over(top + loop.offset(2, e), left + loop.offset(3, e),
+                            [&](Int tap, Int p, Int q) {
+                              sum += plane[tap * tap_stride + p * windows.across.outputs + q];
+                            });
+      pixel = sum;
     }
   }
 };
