@@ -103,12 +103,13 @@ TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]")
   const DeviceGuard on_cpu(Device::cpu());
   const auto step = [](const Tensors& in) {
     const Tensor w = in[1].detach().requires_grad_();
-    const Tensor loss = nn::binary_cross_entropy_with_logits(nn::linear(in[0], w), in[2]);
+    const Tensor logits = nn::linear(nn::linear(in[0], in[3]).tanh(), w);
+    const Tensor loss = nn::binary_cross_entropy_with_logits(logits, in[2]);
     return Tensors{loss.detach(), grad(loss, {w})[0]};
   };
   manual_seed(0);
   const std::string plan =
-      check_against_cpu(step, {randn({40, 5}), randn({1, 5}), rand({40, 1})}, 1e-5);
+      check_against_cpu(step, {randn({40, 5}), randn({1, 5}), rand({40, 1}), randn({5, 5})}, 1e-5);
   CAPTURE(plan);
   CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
 }

@@ -231,6 +231,7 @@ TEST_CASE("the validator refuses a window that does not fit its operands") {
                         const std::vector<Scalar>& settings) {
     Tensors tensors;
     std::vector<Argument> operands;
+    operands.reserve(shapes.size() + settings.size());
     for (const Dims& shape : shapes)
       operands.emplace_back(view_of(tensors.emplace_back(empty(shape))));
     operands.insert(operands.end(), settings.begin(), settings.end());

@@ -5,10 +5,9 @@
 // the arithmetic, and on a large batch so does writing each activation out and reading it back.
 // Here a block takes a *band* of up to 32 rows through all the *stages*, one for each instruction:
 //
-//   activations and their gradients   stay in *tiles* of shared memory, and never reach global
-//   memory a layer's weight                  is copied to shared memory for its stage, and read
-//   from there the weights' gradients            grow in registers, from one band of the block to
-//   the next
+//   activations and their gradients   stay in *tiles* of shared memory, and go no further
+//   a layer's weight                  is copied to shared memory for its stage
+//   the weights' gradients            grow in registers, from one band of the block to the next
 //
 // Only the sums over the batch cross between blocks. Each block leaves its own, and `AddParts` adds
 // those up in a fixed order. With one block there is nothing to add, and no second launch.
