@@ -52,7 +52,13 @@ subdir('distributed')
 
 libwick = library('wick', link_whole: parts, dependencies: links,
                   version: meson.project_version(), install: true)
-wick_dep = declare_dependency(link_with: libwick, include_directories: public_headers)
+
+# A plug-in that links the static library exports none of its symbols. Else two plug-ins in one host,
+# each with its own version of Wick, could end up calling each other's functions.
+is_static = get_option('default_library') == 'static'
+keep_private = is_static ? cpp.get_supported_link_arguments('-Wl,--exclude-libs,libwick.a') : []
+wick_dep = declare_dependency(link_with: libwick, link_args: keep_private,
+                              include_directories: public_headers)
 meson.override_dependency('wick', wick_dep)
 subdir('package')
 

@@ -6,6 +6,11 @@ executable('wick_models', 'wick_models.cpp', include_directories: example_models
            dependencies: wick_dep)
 wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', include_directories: example_models,
                         dependencies: wick_dep)
+# Its peer, the same models in Eigen, is built for this very processor.
+if not meson.is_cross_build()
+  executable('wick_frozen', 'wick_frozen.cpp', dependencies: [wick_dep, eigen],
+             cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized'))
+endif
 executable('wick_threads', 'wick_threads.cpp', dependencies: [wick_dep, threads])
 
 # The conformance tables are compiled again here, since the tests build them without optimisation.

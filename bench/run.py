@@ -7,6 +7,7 @@
   every_op      every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
   models        CNNs and transformers: a training step, its peak memory, and inference
   drawn_models  the same for models of random sizes, and a loss with second derivatives
+  frozen        small frozen models beside fixed-size Eigen, and drawn ones beside ONNX Runtime
   whole         the fashion_mnist example, from process start
   build         a small trainer: its time to compile, its size, and its time to start
 
@@ -312,6 +313,20 @@ class Bench:
             table.append([name, *cells, *(f"{ratio:.2f}×" for ratio in ratios)])
         print_table(table)
 
+    def frozen(self) -> None:
+        print(output_of([self.programs / "wick_frozen"]))
+        between = partial(draw_size, random.Random(self.args.seed))
+        models = [f"mlp:{between(16, 700)}:{between(1, 4)}:{between(1, 8)}" for _ in range(4)]
+        models += [f"resnet:{between(8, 32)}:2:{between(16, 32)}:2", "transformer:32:64:2:2:1"]
+        onnx: Command = [self.args.torch_python, HERE / "torch_models.py", "cpu", "1", "onnx"]
+        wick: Command = [self.programs / "wick_models", "cpu", "1"]
+        times = measure([("Wick", [*wick, *models]), ("ONNX", [*onnx, *models])], self.repeats)
+        table = [["Model, on one thread", "Frozen", "ONNX Runtime", "ONNX Runtime / frozen"]]
+        for name in models:
+            ours, theirs = (times[f"{name} inference"][c] for c in ("Wick frozen", "ONNX"))
+            table.append([name, show(ours), show(theirs), f"{theirs / ours:.2f}×"])
+        print_table(table)
+
     def whole(self) -> None:
         command: Command = [
             self.args.build / "examples/fashion_mnist",
@@ -384,6 +399,7 @@ def main() -> None:
         "every_op": bench.every_op,
         "models": lambda: bench.models(MODELS),
         "drawn_models": lambda: bench.models(draw_models(args.draws, args.seed)),
+        "frozen": bench.frozen,
         "whole": bench.whole,
         "build": bench.build,
     }

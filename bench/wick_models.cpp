@@ -51,6 +51,12 @@ void time_inference(const std::string& name, nn::Module& model, const Tensor& x)
   const auto times = bench::microseconds_per_call({infer, compile(infer)}, [] { synchronize(); });
   std::cout << name << " inference\teager\t" << times[0] << '\n';
   std::cout << name << " inference\tcompiled\t" << times[1] << '\n';
+
+  // A frozen function has one thread, so it is timed only where its peers have too.
+  if (get_num_threads() > 1 || !x.device().is_cpu()) return;
+  Frozen frozen = freeze(model, x);
+  const double time = bench::microseconds_per_call({[&](int) { frozen.run(); }}, [] {})[0];
+  std::cout << name << " inference\tfrozen\t" << time << '\n';
 }
 
 void time_classifier(const std::string& name, nn::Sequential net, const Dims& shape) {

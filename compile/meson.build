@@ -3,6 +3,6 @@ public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
 
 parts += static_library('wick-compile',
-  'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
+  'freezer.cpp', 'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
   'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp',
   dependencies: compile_dep)

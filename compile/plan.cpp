@@ -72,14 +72,14 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
   return all_ran;
 }
 
-Plan::Plan(const Recording& recording, bool optimize)
+Plan::Plan(const Recording& recording, Purpose purpose)
     : structure_(recording.structure().begin(), recording.structure().end()),
       graph_(recording.to_graph()),
       backend_(recording.backend()),
       stand_ins_(graph_.slots.size()),
       scalars_(recording.scalars().begin(), recording.scalars().end()) {
-  if (optimize) {
-    optimize_graph();
+  if (purpose != Purpose::shown) {
+    optimize_graph(purpose);
   } else {
     memory_ = without_arena(graph_);
   }
@@ -108,10 +108,10 @@ Plan::Plan(const Recording& recording, bool optimize)
 
 // Bands keep more of a run's memory alive at once. On the CPU, if that would be more than eager
 // mode ever holds, the plan does without them.
-void Plan::optimize_graph() {
+void Plan::optimize_graph(Purpose purpose) {
   remove_dead_work(graph_);
   fuse(graph_);
-  const int64_t eager_peak = Liveness(graph_).peak();
+  const int64_t eager_peak = purpose == Purpose::frozen ? INT64_MAX : Liveness(graph_).peak();
   std::vector<Task> in_order = graph_.tasks;
   runs_ = find_row_runs(graph_, backend_);
   if (backend_.accepts(Opcode::map_reduce)) {

@@ -25,8 +25,13 @@ void skip_all(const Recording& recording, const Failure& cause);
 
 class Plan {
  public:
-  // `recording` is sealed. Without `optimize`, the plan is the queue as it was, with no arena.
-  explicit Plan(const Recording& recording, bool optimize = true);
+  enum class Purpose : std::uint8_t {
+    compiled,
+    frozen,  // it has an arena, even if that takes more memory than eager mode would
+    shown,   // it is the queue as it was, with no arena
+  };
+
+  explicit Plan(const Recording& recording, Purpose purpose = Purpose::compiled);  // a sealed one
 
   bool fits(const Recording& recording) const;
   int64_t arena_bytes() const { return memory_.arena_bytes; }
@@ -39,8 +44,11 @@ class Plan {
   // The results inherit `doubt`. Returns whether every instruction ran.
   bool launch(const Recording& recording, Doubt doubt);
 
+  // After `reserve`, for a caller whose addresses and scalars never change.
+  Executable& executable() const { return *executable_; }
+
  private:
-  void optimize_graph();
+  void optimize_graph(Purpose purpose);
   View stand_in_for(const Value& value);
   bool resume(const Recording& recording, const Executable::Interruption& interruption);
 

@@ -125,7 +125,7 @@ class PlanQueue final : public Queue {
     stats_.queued = waiting_;
     stats_.launched = plan.size();
     if (modes.trace != nullptr) {
-      show("as queued", Plan(recording_, /*optimize=*/false));
+      show("as queued", Plan(recording_, Plan::Purpose::shown));
       show("as launched", plan);
     }
 

@@ -120,6 +120,12 @@ void Recording::seal() {
   used_ += bindings_.size();
 }
 
+void Recording::replace(const Storage& old, std::shared_ptr<Storage> other) {
+  const auto is_old = [&](const Binding& binding) { return binding.storage.get() == &old; };
+  const auto found = std::ranges::find_if(bindings_, is_old);
+  if (found != bindings_.end()) found->storage = std::move(other);
+}
+
 void Recording::clear() {
   used_ = 0;
   programs_.clear();

@@ -25,6 +25,7 @@ class Recording {
   void append(const Instruction& instruction);
   void seal();  // adds which storages are still held; nothing can be appended after it
   void clear();
+  void replace(const Storage& old, std::shared_ptr<Storage> other);  // once it is sealed
 
   int64_t instructions() const { return std::ssize(programs_); }
   Backend& backend() const { return bindings_.front().storage->backend(); }

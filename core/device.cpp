@@ -1,5 +1,4 @@
-// From the name of a device to the backend that does its work.
-#include <charconv>
+// From a device to the backend that does its work.
 #include <ostream>
 
 #include "backend.hpp"
@@ -7,26 +6,17 @@
 
 namespace wick {
 
+// A weak reference does not make the linker fetch its definition from a static library. These are
+// called only for a remote device, and whatever made one has brought them in.
+[[gnu::weak]] Backend& remote_backend(int index);
+[[gnu::weak]] std::string remote_address(int index);
+
 Device Device::cuda(int index) {
   cuda_backend(index);
   return {DeviceType::cuda, index};
 }
 
 Device Device::best() { return cuda::is_available() ? cuda() : cpu(); }
-
-Device Device::parse(std::string_view name) {
-  if (name == "cpu") return cpu();
-  if (name == "cuda") return cuda();
-  if (name == "best") return best();
-  if (name.starts_with("remote:")) return remote(name.substr(7));
-  if (name.starts_with("cuda:")) {
-    int index = 0;
-    const char* last = name.data() + name.size();
-    const auto [end, error] = std::from_chars(name.data() + 5, last, index);
-    if (error == std::errc() && end == last) return cuda(index);
-  }
-  fail<DeviceError>("'{}' is not a device: use cpu, cuda, cuda:N, remote:HOST:PORT or best.", name);
-}
 
 std::string to_string(Device device) {
   if (device.is_remote()) return "remote:" + remote_address(device.index());

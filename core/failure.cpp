@@ -110,6 +110,7 @@ void FailureLog::note_written(Storage& storage, Doubt doubt, bool is_whole) {
   Condition& condition = refreshed_condition(storage);
   if (is_whole) {
     condition.loss.reset();
+    condition.is_withheld = false;
     condition.doubt = {};
   }
   condition.doubt |= doubt;
@@ -121,7 +122,15 @@ void FailureLog::note_lost(Storage& storage, Doubt doubt, const Failure& cause) 
   Condition& condition = storage.condition();
   condition.doubt |= doubt;
   condition.loss = cause;
+  condition.is_withheld = false;
   if (!cause.message.starts_with(kNeverComputed)) condition.loss->message.insert(0, kNeverComputed);
+  storage.set_marked(true);
+}
+
+void FailureLog::note_withheld(Storage& storage, const Failure& reason) {
+  const std::lock_guard lock(mutex_);
+  storage.condition().loss = reason;
+  storage.condition().is_withheld = true;
   storage.set_marked(true);
 }
 
@@ -135,7 +144,7 @@ Damage FailureLog::take_damage(Storage& storage) {
   if (!storage.is_marked()) return {};
   const std::lock_guard lock(mutex_);
   Condition& condition = refreshed_condition(storage);
-  return {condition.loss.has_value(), std::exchange(condition.skipped_steps, 0)};
+  return {condition.loss && !condition.is_withheld, std::exchange(condition.skipped_steps, 0)};
 }
 
 Doubt FailureLog::open_check() {

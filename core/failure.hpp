@@ -78,6 +78,7 @@ struct Damage {
 // What a storage carries while any of this is so. Nearly all carry nothing.
 struct Condition {
   std::optional<Failure> loss;
+  bool is_withheld = false;  // it reads as lost, but nothing has gone wrong
   Doubt doubt;
   std::int64_t skipped_steps = 0;
 };
@@ -98,6 +99,7 @@ class FailureLog {
 
   void note_written(Storage& storage, Doubt doubt, bool is_whole);
   void note_lost(Storage& storage, Doubt doubt, const Failure& cause);
+  void note_withheld(Storage& storage, const Failure& reason);  // by `freeze`
   void note_skipped_step(Storage& storage);
   Damage take_damage(Storage& storage);  // the count starts again from 0
 

@@ -3,7 +3,9 @@ public_headers += core_public
 core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: fmt)
 
 parts += static_library('wick-core',
-  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
+  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'device_names.cpp',
+  'dims.cpp', 'dtype.cpp',
   'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'pool.cpp', 'program.cpp',
-  'signature.cpp', 'storage.cpp', 'strided_loop.cpp', 'trace.cpp', 'validate.cpp', 'window.cpp',
+  'signature.cpp', 'storage.cpp', 'strided_loop.cpp', 'thread_count.cpp',
+  'trace.cpp', 'validate.cpp', 'window.cpp',
   dependencies: core_dep)

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend.hpp"
+#include "frozen.hpp"
 #include "numbering.hpp"
 
 namespace wick {
@@ -22,10 +22,14 @@ uint64_t this_op_call() {
 
 }  // namespace
 
+constinit thread_local std::unordered_set<const Storage*>* storages_made = nullptr;
+
 Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, backend_for(device)) {}
 
 Storage::Storage(Device device, int64_t bytes, Backend& backend)
-    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {}
+    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {
+  if (storages_made != nullptr) storages_made->insert(this);
+}
 
 Storage::~Storage() { release(); }
 

@@ -51,6 +51,8 @@ bool poll(const Condition& holds, void (*between_looks)()) {
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
 #endif
 }
 
@@ -128,7 +130,9 @@ class Team {
   };
 
   void serve(Seat& seat, int64_t index) {
+#ifdef __linux__
     pthread_setname_np(pthread_self(), "wick-worker");
+#endif
     works_alone = true;
     const auto is_wanted = [&] { return seat.is_open || is_closing_; };
     while (!is_closing_) {

@@ -9,6 +9,8 @@
 #include <wick/device.hpp>
 #include <wick/dims.hpp>
 
+#include "workspace.hpp"
+
 namespace wick::cpu {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -23,7 +25,8 @@ constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
 // How many threads `work` can keep busy. Its unit is one cheap operation on one element.
 inline int64_t threads_for(int64_t work) {
   constexpr int64_t kWorthAThread = 24576;
-  return work < 2 * kWorthAThread ? 1 : std::min<int64_t>(work / kWorthAThread, get_num_threads());
+  if (work < 2 * kWorthAThread || Workspace::current() != nullptr) return 1;
+  return std::min<int64_t>(work / kWorthAThread, get_num_threads());
 }
 
 using RangeBody = std::function<void(int64_t begin, int64_t end)>;

@@ -23,6 +23,7 @@ std::atomic<bool> is_interrupted = false;
 // Each core is divided among the ranks that may run on it. That gives the right answer whether
 // mpirun has bound them to cores, to sockets or to nothing.
 int share_of_cores(MPI_Comm machine) {
+#ifdef __linux__
   cpu_set_t mine{};
   sched_getaffinity(0, sizeof(mine), &mine);
   std::array<int, CPU_SETSIZE> users{};
@@ -34,6 +35,11 @@ int share_of_cores(MPI_Comm machine) {
     if (CPU_ISSET(core, &mine)) most_users = std::max(most_users, users[core]);
   }
   return std::max(1, CPU_COUNT(&mine) / most_users);
+#else
+  int ranks = 1;
+  MPI_Comm_size(machine, &ranks);
+  return std::max(1, get_num_threads() / ranks);
+#endif
 }
 
 }  // namespace

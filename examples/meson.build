@@ -11,6 +11,7 @@ foreach name : [
   'forward_pass',
   'gpt',
   'physics',
+  'ppo',
   'trace_tour',
   'xor',
 ]

@@ -13,8 +13,8 @@
 // function is T's gradient with respect to one argument. So together they have derivatives of every
 // order.
 //
-// Each is also a fused opcode. The code here is its definition, and cpu/convolution.cpp is a kernel
-// that does the same without ever writing the columns out.
+// Each is also a fused opcode. The code here is its definition, and cpu/kernels/convolution.cpp is
+// a kernel that does the same without ever writing the columns out.
 #include "backend.hpp"
 #include "default_init.hpp"
 #include "fused.hpp"

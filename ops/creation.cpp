@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "frozen.hpp"
 #include "pointwise.hpp"
 #include "scalar_math.hpp"
 
@@ -212,6 +213,7 @@ Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional
   auto storage = std::make_shared<Storage>(Device::cpu(), (end - begin) * size_of(dtype));
   storage->borrow(static_cast<std::byte*>(data) + begin * size_of(dtype));
   storage->expose();
+  if (storages_made != nullptr) storages_made->erase(storage.get());  // to `freeze`, it is outside
   return op.result(make_tensor({std::move(storage), dtype, layout}));
 }
 

@@ -13,12 +13,15 @@
 
 #include <wick/autograd.hpp>
 
+#include "frozen.hpp"
 #include "pointwise.hpp"
 
 namespace wick {
 
 // Whether the backend that holds x accepts this fused opcode.
 inline bool has_kernel(Opcode fused, const Tensor& x) {
+  // What `freeze` records will run on the CPU, wherever x is.
+  if (storages_made != nullptr && !cpu_backend().accepts(fused)) return false;
   return detail::modes.fused && view_of(x).storage->backend().accepts(fused);
 }
 

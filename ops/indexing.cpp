@@ -239,6 +239,13 @@ const Tensor Tensor::operator[](const Tensor& index) const {
 Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accumulate) const {
   const Op op("index_put_", *this, index, values);
   if (index.dtype() == DType::bool_) {
+    // One number for all needs no count of the places, and so no read of the mask.
+    if (!values.is_tensor() && !accumulate) {
+      rows_under(*this, index);  // throws if the mask does not fit
+      Tensor mask = index;
+      while (mask.dim() < dim()) mask = mask.unsqueeze(-1);
+      return op.result(masked_fill_(mask, values.scalar()));
+    }
     const Tensor rows = rows_under(clone(), index);
     return op.result(copy_(rows.index_put_(true_places(index), values, accumulate).view(shape())));
   }

@@ -6,11 +6,10 @@ endforeach
 
 # Given the library itself, Meson would also list Eigen and nlohmann/json, which users do not need.
 # A program links Wick's own dependencies only if there is no shared library to do so.
-is_static = get_option('default_library') == 'static'
 import('pkgconfig').generate(
   name: 'wick',
   description: 'A small PyTorch-style deep learning framework',
-  libraries: ['-L${libdir}', '-lwick'] + (is_static ? links : []),
+  libraries: ['-L${libdir}', '-lwick'] + keep_private + (is_static ? links : []),
   libraries_private: is_static ? [] : links,
   extra_cflags: '-std=c++20')
 

@@ -187,7 +187,7 @@ TEST_CASE("a header that claims too much is refused before anything is allocated
 
 // AddressSanitizer ends the process where operator new would throw.
 #ifndef __SANITIZE_ADDRESS__
-TEST_CASE("a file too large for the memory is an error with its path") {
+TEST_CASE("a file too large for the memory is an error with its path", "[limits memory]") {
   constexpr int64_t kBytes = int64_t{1} << 30;
   const DeviceGuard guard(Device::cpu());  // to another device, the file would go a piece at a time
   using Load = std::function<void(const std::string&)>;

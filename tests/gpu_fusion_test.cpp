@@ -114,6 +114,19 @@ TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]")
   CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
 }
 
+TEST_CASE("a function on a GPU is frozen without the kernels that only a GPU has", "[.gpu]") {
+  const auto clipped = [](const Tensor& x) {
+    const Tensor w = x.detach().requires_grad_();
+    (w * w).sum().backward();
+    optim::clip_grad_norm_({w}, 1);
+    return w.grad();
+  };
+  Frozen frozen = freeze(clipped, tensor({3.0, 4.0}).to(Device::cuda()));
+  frozen.run();
+  const DeviceGuard on_cpu(Device::cpu());
+  CHECK_THAT(frozen.get_output(0), AllClose(tensor({0.6, 0.8}), 1e-5));
+}
+
 TEST_CASE("a bad label in bands is an error, and adds nothing", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor w = ones({3, 2});

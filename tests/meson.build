@@ -1,10 +1,14 @@
 # Test code runs once, so it is built for a quick compile rather than for speed.
 quick_build = ['optimization=0']
 
+counting = declare_dependency(
+  sources: files('counting.cpp'), include_directories: '.', dependencies: dependency('dl'),
+  compile_args: get_option('b_sanitize') == 'none' ? '-DWICK_COUNTS_CALLS' : [])
+
 executable('wick-conformance',
   'conformance/case.cpp', 'conformance/main.cpp', 'conformance/nn_table.cpp',
   'conformance/ops_table.cpp', 'conformance/optim_table.cpp', 'conformance/table.cpp',
-  dependencies: [wick_dep, json, fmt], override_options: quick_build)
+  dependencies: [wick_dep, counting, json, fmt], override_options: quick_build)
 
 executable('wick-interop', 'interop_check.cpp', dependencies: wick_dep,
   override_options: quick_build)
@@ -109,11 +113,23 @@ foreach device : ['cpu', 'cuda']
        env: env_of[device], depends: emulator, suite: suites_of[device])
 endforeach
 
-# A sanitizer has an operator new of its own, and turns the pool off.
-if get_option('b_sanitize') == 'none'
-  test('no allocation', executable('wick-no-allocation', 'no_allocation.cpp', dependencies: wick_dep,
-                                   override_options: quick_build), suite: 'cpu')
+if level_objects.length() > 0 and get_option('b_sanitize') == 'none'
+  test('levels are kept apart', find_program('levels_apart'), args: level_objects, suite: 'cpu')
 endif
+
+# The suites above ran the best kernels that this processor can. These run the plainest.
+foreach suite : levels.length() > 1 ? ['kernels', 'layer_kernels', 'numbers', 'property', 'windows'] : []
+  test(suite + ' for any x86-64', wick_tests, args: ['--filenames-as-tags', '[#' + suite + '_test]'],
+       env: env_of['cpu'] + {'WICK_CPU_LEVEL': 'x86-64'}, suite: 'cpu', timeout: 600,
+       is_parallel: false)
+endforeach
+
+# This one is apart because it wraps the C library's allocator.
+test('real time', executable('wick-real-time-tests', 'real_time_test.cpp',
+                             objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+                             dependencies: [wick_dep, counting, catch2, threads],
+                             override_options: quick_build),
+     env: env_of['cpu'], suite: 'cpu', timeout: 600, is_parallel: false)
 
 # The tests of threads are a program apart, so that .ci/race need not build the others.
 thread_tests = executable('wick-thread-tests', 'threads_test.cpp',
@@ -176,6 +192,7 @@ if cli11.found()
   test('every op has a benchmark', find_program('sh'), suite: 'cpu',
        args: ['-c', 'python3 "$0" | "$1" --check', files('../bench/op_cases.py'), wick_every_op])
   test('physics', examples['physics'], args: ['--device', 'cpu'], suite: 'cpu', is_parallel: false)
+  test('ppo', examples['ppo'], suite: 'cpu', timeout: 120, is_parallel: false)
   test('gpt', examples['gpt'], suite: 'cpu', is_parallel: false,
        args: ['--device', 'cpu', '--count', '5', 'train', '--steps', '3', files('../LICENSE')])
 endif

@@ -122,7 +122,7 @@ struct Cgroups {
     std::filesystem::create_directories(root.path(file.parent_path()));
     root.write(file, text);
   }
-  int quota() const { return cpu::cpu_quota(root.folder()).value_or(0); }
+  int quota() const { return cpu_quota(root.folder()).value_or(0); }
 
   Scratch root;
 };
@@ -442,10 +442,10 @@ TEST_CASE("the default thread count is OMP_NUM_THREADS, or else the cores that m
     sched_setaffinity(0, sizeof(one_core), &one_core);
     const auto count_with = [](const char* setting) {
       setenv("OMP_NUM_THREADS", setting, 1);
-      return cpu::default_thread_count();
+      return default_thread_count();
     };
     unsetenv("OMP_NUM_THREADS");
-    return cpu::default_thread_count() == 1 && count_with("7") == 7 && count_with("4,2") == 4 &&
+    return default_thread_count() == 1 && count_with("7") == 7 && count_with("4,2") == 4 &&
            count_with("99999999999") == 1024 && count_with("-3") == 1 && count_with("many") == 1;
   }));
 }

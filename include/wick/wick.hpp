@@ -18,6 +18,7 @@
 #include <wick/dataset.hpp>
 #include <wick/distributed.hpp>
 #include <wick/files.hpp>
+#include <wick/freeze.hpp>
 #include <wick/init.hpp>
 #include <wick/layers.hpp>
 #include <wick/losses.hpp>

@@ -7,27 +7,34 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "counting.hpp"
 #include "table.hpp"
 
 namespace wick::conformance {
 
 namespace {
 
-// The storage goes to the device whole, and the strides are laid over it there.
-Tensor stored_tensor(const Json& description, const std::string& data) {
+Tensor stored_elements(const Json& description, const std::string& data) {
   const DType dtype = parse_dtype(description.at("dtype").get<std::string>());
   const auto begin = description.at("bytes").at(0).get<size_t>();
   const auto end = description.at("bytes").at(1).get<size_t>();
   if (begin > end || end > data.size())
     throw std::runtime_error("a tensor lies outside the .bin file");
-  const Tensor storage =
-      from_host(data.data() + begin, (end - begin) / size_of(dtype), dtype, {-1});
+  return from_host(data.data() + begin, (end - begin) / size_of(dtype), dtype, {-1});
+}
+
+// The storage goes to the device whole, and the strides are laid over it there.
+Tensor laid_out(const Json& description, const Tensor& storage) {
   return storage
       .as_strided(description.at("shape").get<std::vector<int64_t>>(),
                   description.at("strides").get<std::vector<int64_t>>(),
                   description.at("offset").get<int64_t>())
       .detach()
       .requires_grad_(description.value("requires_grad", false));
+}
+
+Tensor stored_tensor(const Json& description, const std::string& data) {
+  return laid_out(description, stored_elements(description, data));
 }
 
 bool is_close(std::complex<double> actual, std::complex<double> expected, double rtol,
@@ -87,10 +94,60 @@ Tensors call_and_differentiate(const std::function<Results(Args&)>& op, const Js
   return results;
 }
 
-void check(const Json& test, const std::string& data, bool compiled) {
+void compare_outputs(const Json& test, const Tensors& results, const Args& args) {
+  const Json& outputs = test.at("outputs");
+  if (results.size() != outputs.size()) {
+    throw std::runtime_error(fmt::format("{} outputs, not {}", results.size(), outputs.size()));
+  }
+  for (size_t i = 0; i < results.size(); ++i)
+    compare(fmt::format("output {}", i), results[i], outputs[i], args);
+}
+
+// The forward pass alone. Each tensor that the op asks for is an input, and is zeros while
+// freezing.
+void check_frozen(const std::function<Results(Args&)>& op, const Json& test,
+                  const std::string& data) {
+  if (test.contains("raises")) return;
+  Tensors inputs;
+  Args eager(test.at("args"), [&](const Json& x) {
+    inputs.push_back(stored_elements(x, data));
+    return stored_tensor(x, data);
+  });
+  op(eager);
+  Tensors examples;
+  for (const Tensor& x : inputs) examples.push_back(zeros_like(x));
+
+  std::optional<Frozen> frozen;
+  try {
+    const auto function = [&](const Tensors& given) -> Tensors {
+      size_t next = 0;
+      Args args(test.at("args"), [&](const Json& x) { return laid_out(x, given.at(next++)); });
+      return op(args);
+    };
+    frozen = freeze(function, examples);
+  } catch (const ValueError& error) {
+    if (std::string_view(error.what()).find("freeze cannot take") == std::string_view::npos) throw;
+    ++refused_by_freeze[test.at("op")];
+    return;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) frozen->set_input(i, inputs[i]);
+  const int64_t before = testing::allocations() + testing::locks();
+  const bool is_sound = frozen->run();
+  if (testing::allocations() + testing::locks() > before) {
+    throw std::runtime_error("the run allocated or locked");
+  }
+  if (!is_sound) throw std::runtime_error("the run reported a bad value");
+  Tensors results;
+  for (size_t i = 0; i < frozen->output_count(); ++i) results.push_back(frozen->get_output(i));
+  compare_outputs(test, results, eager);
+}
+
+void check(const Json& test, const std::string& data, Mode mode) {
   static const Table table = whole_table();
   const auto op = table.find(test.at("op"));
   if (op == table.end()) throw std::runtime_error("unknown op " + test.at("op").dump());
+  if (mode == Mode::frozen) return check_frozen(op->second, test, data);
+  const bool compiled = mode == Mode::compiled;
 
   // The first call of a compiled function makes its plan, and on a GPU the second makes a graph.
   // Only later calls show whether those follow new tensors. Every call's tensors are kept, so that
@@ -116,13 +173,7 @@ void check(const Json& test, const std::string& data, bool compiled) {
   if (test.contains("raises")) return;
 
   const Args& args = every_args.back();
-  const Tensors& results = every_results.back();
-  const Json& outputs = test.at("outputs");
-  if (results.size() != outputs.size()) {
-    throw std::runtime_error(fmt::format("{} outputs, not {}", results.size(), outputs.size()));
-  }
-  for (size_t i = 0; i < results.size(); ++i)
-    compare(fmt::format("output {}", i), results[i], outputs[i], args);
+  compare_outputs(test, every_results.back(), args);
   const Json gradients = test.value("grads", Json::object());
   for (const auto& [name, expected] : gradients.items()) {
     compare("the gradient of " + name, args.loaded(name).grad(), expected, args);
@@ -131,13 +182,12 @@ void check(const Json& test, const std::string& data, bool compiled) {
 
 }  // namespace
 
-std::optional<std::string> run_case(const std::string& line, const std::string& data,
-                                    bool compiled) {
+std::optional<std::string> run_case(const std::string& line, const std::string& data, Mode mode) {
   std::string id = "a case";
   try {
     const Json test = Json::parse(line);
     id = test.at("id");
-    check(test, data, compiled);
+    check(test, data, mode);
     return std::nullopt;
   } catch (const std::exception& error) {
     // An error that is still on its way must not be blamed on the next case.

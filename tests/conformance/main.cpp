@@ -1,5 +1,6 @@
-// wick-conformance DIR [--device D] [--compile] [--part I/N]: runs every case in every .jsonl file
-// under DIR. With --part, only every N-th file from the I-th on, so N processes can share the work.
+// wick-conformance DIR [--device D] [--compile | --freeze] [--part I/N]: runs every case in every
+// .jsonl file under DIR. With --part, only every N-th file from the I-th on, so N processes can
+// share the work.
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -11,6 +12,7 @@
 namespace {
 
 namespace fs = std::filesystem;
+using wick::conformance::Mode;
 
 std::string contents_of(const fs::path& path) {
   std::ostringstream contents;
@@ -23,7 +25,7 @@ struct Part {
   int count = 1;
 };
 
-int run(const fs::path& directory, bool compiled, Part part) {
+int run(const fs::path& directory, Mode mode, Part part) {
   std::vector<fs::path> files;
   for (const auto& entry : fs::recursive_directory_iterator(directory)) {
     if (entry.path().extension() == ".jsonl") files.push_back(entry.path());
@@ -38,7 +40,7 @@ int run(const fs::path& directory, bool compiled, Part part) {
     std::ifstream lines(file);
     for (std::string line; std::getline(lines, line);) {
       if (line.find_first_not_of(" \r") == std::string::npos) continue;
-      const auto failure = wick::conformance::run_case(line, data, compiled);
+      const auto failure = wick::conformance::run_case(line, data, mode);
       if (failure) std::cout << "FAILED " << *failure << '\n';
       ++(failure ? failed : passed);
     }
@@ -47,6 +49,9 @@ int run(const fs::path& directory, bool compiled, Part part) {
   const bool lacks_cases =
       passed + failed == 0 && (part.number == 1 || part.number <= std::ssize(files));
   if (lacks_cases) std::cout << "there are no cases under " << directory << '\n';
+  for (const auto& [op, count] : wick::conformance::refused_by_freeze) {
+    std::cout << "freeze refused " << count << " cases of " << op << '\n';
+  }
   std::cout << passed << " passed, " << failed << " failed\n";
   return failed == 0 && !lacks_cases ? 0 : 1;
 }
@@ -55,13 +60,15 @@ int run(const fs::path& directory, bool compiled, Part part) {
 
 int main(int argc, char** argv) try {
   std::string directory;
-  bool compiled = false;
+  Mode mode = Mode::eager;
   Part part;
   bool understood = true;
   for (int i = 1; i < argc; ++i) {
     const std::string argument = argv[i];
     if (argument == "--compile") {
-      compiled = true;
+      mode = Mode::compiled;
+    } else if (argument == "--freeze") {
+      mode = Mode::frozen;
     } else if (argument == "--device" && i + 1 < argc) {
       wick::set_current_device(wick::Device::parse(argv[++i]));
     } else if (argument == "--part" && i + 1 < argc) {
@@ -74,9 +81,10 @@ int main(int argc, char** argv) try {
     }
   }
   if (!understood || directory.empty())
-    throw std::runtime_error("usage: wick-conformance DIR [--device D] [--compile] [--part I/N]");
+    throw std::runtime_error(
+        "usage: wick-conformance DIR [--device D] [--compile | --freeze] [--part I/N]");
   wick::detail::modes.validate = true;
-  return run(directory, compiled, part);
+  return run(directory, mode, part);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 2;

@@ -10,6 +10,7 @@ cublas_major = cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublasLt.h>
 
 # PTX instructions choose their own rounding, and fuse a product with a sum only where they say so.
 emulator_args = ['-frounding-math', '-ffp-contract=off', '-fopenmp-simd']
+emulator_args += cpp.get_supported_arguments('-march=native')  # it runs only where it was built
 foreach argument : kernel_args
   if argument != '-DEIGEN_USE_BLAS'
     emulator_args += argument

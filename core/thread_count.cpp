@@ -17,7 +17,6 @@
 #include <thread>
 
 #include "check.hpp"
-#include "parallel.hpp"
 
 namespace wick {
 
@@ -30,9 +29,11 @@ std::atomic<int> thread_count = 0;  // 0 until it is first set or asked for
 
 // The main thread's affinity stands for the process, since the caller may be pinned to one core.
 int allowed_cores() {
-  cpu_set_t cores;
+#ifdef __linux__
+  cpu_set_t cores;  // the call fails if there are too many for this
   if (sched_getaffinity(getpid(), sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(std::thread::hardware_concurrency());  // too many for a cpu_set_t
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
 }
 
 bool lists_cpu(const std::string& names) { return ("," + names + ",").find(",cpu,") != names.npos; }
@@ -61,7 +62,7 @@ std::optional<int> quota_of(const fs::path& folder, int version) {
     std::ifstream(folder / "cpu.max") >> quota >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(cpu::ceil_div(quota, period), kMostThreads));
+  return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, kMostThreads));
 }
 
 // A folder that shows a group, with the groups below it as its subfolders. A container often sees
@@ -89,7 +90,7 @@ std::optional<Mount> cgroup_mount(const std::string& line) {
 
 }  // namespace
 
-std::optional<int> cpu::cpu_quota(const fs::path& root) {
+std::optional<int> cpu_quota(const fs::path& root) {
   std::optional<int> least;
   std::ifstream mounts(root / "proc/self/mountinfo");
   for (std::string line; getline(mounts, line);) {
@@ -109,7 +110,7 @@ std::optional<int> cpu::cpu_quota(const fs::path& root) {
   return least;
 }
 
-int cpu::default_thread_count() {
+int default_thread_count() {
   // Job scripts set this for every numerical library at once. In a list, "4,2", the first counts.
   const char* setting = std::getenv("OMP_NUM_THREADS");
   int64_t count = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
@@ -120,7 +121,7 @@ int cpu::default_thread_count() {
 int get_num_threads() {
   if (thread_count == 0) {
     int unset = 0;  // another thread may call set_num_threads meanwhile, and its choice must stand
-    thread_count.compare_exchange_strong(unset, cpu::default_thread_count());
+    thread_count.compare_exchange_strong(unset, default_thread_count());
   }
   return thread_count;
 }

@@ -4,12 +4,12 @@
 // cache. What counts is the number of passes over x, and each direction needs two: one that takes
 // two sums for every channel, and one that maps each element by numbers made from those sums.
 #include <cmath>
-#include <vector>
 
 #include "elements.hpp"
 #include "fold.hpp"
 #include "kernels.hpp"
 #include "parallel_sums.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -42,13 +42,13 @@ struct Channels {
 
   // Each channel's sum of terms(i, c).first, and after all of those, each one's sum of the second.
   template <class TermsOf>
-  std::vector<double> sums(const TermsOf& terms) const {
+  ScratchVector<double> sums(const TermsOf& terms) const {
     if (length == 1) {
       return parallel_sums(
           batch, kWorkPerElement * count, 2 * count,
           [&](int64_t begin, int64_t end, double* part) { sum_across(part, terms, begin, end); });
     }
-    std::vector<double> totals(2 * count);
+    ScratchVector<double> totals(2 * count);
     parallel_for(count, kWorkPerElement * batch * length, [&](int64_t begin, int64_t end) {
       for (int64_t c = begin; c < end; ++c) sum_along(totals.data(), terms, c);
     });
@@ -127,8 +127,8 @@ T* elements_of(const View& view) {
 
 // Operand i, which has one number for each channel, or zeros if it was left out.
 template <class T>
-std::vector<T> per_channel(std::span<const Argument> operands, size_t i) {
-  std::vector<T> values(operands[0].view->layout.numel());
+ScratchVector<T> per_channel(std::span<const Argument> operands, size_t i) {
+  ScratchVector<T> values(operands[0].view->layout.numel());
   if (i < operands.size()) {
     const View& view = *operands[i].view;
     load(values.data(), {view.data(), view.dtype, view.layout.strides[0]}, std::ssize(values));
@@ -158,10 +158,10 @@ struct Moments {
                int64_t i, int64_t c) { return values[i] - high[c] - low[c]; };
   }
 
-  std::vector<T> mean;
-  std::vector<T> remainder;
-  std::vector<T> factor;  // 1 / sqrt(variance + eps)
-  std::vector<T> scale;   // that times the weight
+  ScratchVector<T> mean;
+  ScratchVector<T> remainder;
+  ScratchVector<T> factor;  // 1 / sqrt(variance + eps)
+  ScratchVector<T> scale;   // that times the weight
 };
 
 // One pass gives both moments, as mean(d) and mean(d^2) - mean(d)^2 for d = x - origin. That
@@ -178,7 +178,7 @@ void find_moments(const Instruction& instruction) {
   for (int64_t c = 0; c < channels.count; ++c) mean[c] = x[c * channels.length];
 
   for (int pass = 0; pass < (std::is_same_v<T, double> ? 2 : 1); ++pass) {
-    const std::vector<double> sums = channels.sums([x, mean](int64_t i, int64_t c) {
+    const ScratchVector<double> sums = channels.sums([x, mean](int64_t i, int64_t c) {
       const double d = double{x[i]} - mean[c];
       return Terms{d, d * d};
     });
@@ -196,7 +196,7 @@ void find_moments(const Instruction& instruction) {
 template <class T>
 void normalize(const Instruction& instruction, std::span<const Argument> given) {
   const Moments<T> moments(instruction, given);
-  const std::vector<T> biases = per_channel<T>(instruction.inputs.subspan(2), 0);
+  const ScratchVector<T> biases = per_channel<T>(instruction.inputs.subspan(2), 0);
   Channels(instruction.input())
       .map(elements_of<T>(instruction.output()),
            [centered = moments.centered(instruction.input()), scale = moments.scale.data(),
@@ -213,15 +213,15 @@ void differentiate(const Instruction& instruction) {
   const Moments<T> moments(instruction, instruction.inputs.subspan(5));
   const auto centered = moments.centered(instruction.input());
   const T* dy = elements_of<const T>(instruction.input(2));
-  const std::vector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
+  const ScratchVector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
     return Terms{dy[i], scalar::weigh(dy[i], centered(i, c))};
   });
 
   T* dx = elements_of<T>(instruction.output(0));
   T* dweight = elements_of<T>(instruction.output(1));
   T* dbias = elements_of<T>(instruction.output(2));
-  std::vector<T> means(channels.count);
-  std::vector<T> slopes(channels.count);
+  ScratchVector<T> means(channels.count);
+  ScratchVector<T> slopes(channels.count);
   for (int64_t c = 0; c < channels.count; ++c) {
     const double along = scalar::weigh<double>(sums[channels.count + c], moments.factor[c]);
     dweight[c] = static_cast<T>(along);

@@ -3,10 +3,10 @@
 // The best k so far wait in a heap, with the worst of them on top. Only about k ln(n / k) elements
 // of a shuffled row ever beat that one, so nearly all the work is one comparison for each element,
 // which vectors do. Of equal values the earlier wins, as in a stable sort.
-#include <vector>
 
 #include "kernels.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 #include "sort_keys.hpp"
 
 namespace wick::cpu {
@@ -32,7 +32,7 @@ int64_t skip_losers(const T* x, int64_t i, int64_t count, T bar) {
 
 // Leaves the first k items of the sorted row in `best`.
 template <bool kLargest, class T>
-void select_best(std::vector<Item>& best, int64_t k, const Block& row, int64_t length) {
+void select_best(ScratchVector<Item>& best, int64_t k, const Block& row, int64_t length) {
   const auto goes_before = [](const Item& a, const Item& b) {
     return a.key < b.key || (a.key == b.key && a.place < b.place);
   };
@@ -68,7 +68,8 @@ void run_topk(const Instruction& instruction) {
   const int64_t k = indices.shape().back();
   with_real_type(x.dtype, [&]<class T>(T) {
     parallel_for(rows.numel, 2 * length + 128 * k, [&](int64_t begin, int64_t end) {
-      std::vector<Item> best;
+      ScratchVector<Item> best;
+      best.reserve(std::min(k, length));
       for (int64_t row = begin; row < end; ++row) {
         const auto select = largest ? select_best<true, T> : select_best<false, T>;
         select(best, k, row_of(x, rows, 0, row), length);

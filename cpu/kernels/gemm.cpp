@@ -44,7 +44,7 @@ void pack(T* to, int64_t stride, Matrix<const T> from, int64_t rows, int64_t col
 }
 
 template <class T>
-struct alignas(64) Workspace {
+struct alignas(64) Room {
   T b[kBlockBytes / sizeof(T)];
   T a[kBandRows * kMostDepth];
 };
@@ -72,7 +72,7 @@ void pack_panels(T* panels, Matrix<const T> b, int64_t depth, int64_t columns) {
 template <class T>
 void multiply_block(const Product<T>& block, bool accumulate, const auto& band_done) {
   const auto& [a, b, c, m, depth, n] = block;
-  Workspace<T>& workspace = thread_scratch<Workspace<T>>();
+  Room<T>& room = thread_scratch<Room<T>>();
   // Whether `depth` lines that lie this far apart are as quick to read as a packed copy. Close ones
   // are even from the L2 cache, since the processor sees them coming and fetches ahead.
   const auto is_small = [depth = depth](int64_t stride) {
@@ -80,10 +80,14 @@ void multiply_block(const Product<T>& block, bool accumulate, const auto& band_d
     return depth * bytes <= (bytes <= 256 ? 4 * kSmallBytes : kSmallBytes);
   };
 
-  // b is read where it is if its rows are whole vectors, and it is used once or fits in L1 anyway.
-  const bool packs_b = b.column_stride != 1 || n % kPacketSize<T> != 0 ||
-                       !(m <= kTileRows || is_small(b.row_stride));
-  if (packs_b) pack_panels(workspace.b, b, depth, n);
+  // b is read where it is if it is used once, or fits in L1 anyway. A last panel that ends in part
+  // of a vector is always packed, since reading the whole vector could run past the end of b.
+  const bool is_ragged = n % kPacketSize<T> != 0;
+  const bool packs_all =
+      b.column_stride != 1 || (m > kTileRows && (is_ragged || !is_small(b.row_stride)));
+  const int64_t first_packed = packs_all ? 0 : is_ragged ? n - n % kTileColumns<T> : n;
+  if (first_packed < n)
+    pack_panels(room.b + first_packed * depth, b.from(0, first_packed), depth, n - first_packed);
   // Rows of a that run along k are read where they are. Otherwise each step along k would touch
   // a new cache line, and lines a power of two apart evict one another.
   const bool packs_a = a.column_stride != 1 && !is_small(a.column_stride);
@@ -92,14 +96,14 @@ void multiply_block(const Product<T>& block, bool accumulate, const auto& band_d
     const int64_t rows = std::min(kBandRows, m - first);
     Matrix<const T> band = a.from(first, 0);
     if (packs_a) {
-      pack(workspace.a, kBandRows, band.transposed(), depth, rows);
-      band = {workspace.a, 1, kBandRows};
+      pack(room.a, kBandRows, band.transposed(), depth, rows);
+      band = {room.a, 1, kBandRows};
     }
     for (int64_t i = 0; i < rows; i += next_tile_rows(rows - i)) {
       for (int64_t j = 0; j < n; j += kTileColumns<T>) {
         const Matrix<const T> panel =
-            packs_b ? Matrix<const T>{workspace.b + j * depth, panel_stride<T>(n - j), 1}
-                    : b.from(0, j);
+            j >= first_packed ? Matrix<const T>{room.b + j * depth, panel_stride<T>(n - j), 1}
+                              : b.from(0, j);
         multiply_tile<T>(Tile{band.from(i, 0), panel, c.from(first + i, j), depth,
                               std::min(kTileColumns<T>, n - j), accumulate},
                          next_tile_rows(rows - i));

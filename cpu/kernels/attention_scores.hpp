@@ -22,6 +22,7 @@
 #include "lanes.hpp"
 #include "packets.hpp"
 #include "parallel.hpp"
+#include "workspace.hpp"
 
 namespace wick::cpu::attention {
 
@@ -209,7 +210,8 @@ class Scores {
     const bool is_masked = problem_->mask != nullptr || is_on_diagonal;
     if (is_masked) {
       take_addends(tile, first_query, first_key);
-      if (!note_what_is_seen(tile)) return false;
+      // A rehearsal must find what the product needs, whatever its example's mask hides.
+      if (!note_what_is_seen(tile) && !Workspace::is_rehearsing()) return false;
     } else {
       std::fill_n(last_seen_ + tile.first, tile.queries, T{0});
       std::fill_n(is_seen_, tile.keys, true);

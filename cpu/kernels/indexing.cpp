@@ -152,8 +152,8 @@ void run_check(const Instruction& instruction) {
             std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
             for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
             if (bad == 0) continue;
-            throw_fault({instruction.opcode, *std::find_if(values, values + count, is_bad),
-                         instruction.scalar(1), instruction.scalar(2)});
+            return report({instruction.opcode, *std::find_if(values, values + count, is_bad),
+                           instruction.scalar(1), instruction.scalar(2)});
           }
         });
   });

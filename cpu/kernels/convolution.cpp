@@ -118,7 +118,7 @@ class Convolver {
   static constexpr int64_t kYStride = kMostColumns + Columns<T>::kCacheLine;
   static constexpr int64_t kWStride = kMostDepth + Columns<T>::kCacheLine;
 
-  struct Workspace {
+  struct Room {
     Columns<T> columns;
     alignas(64) T y[kMostChannels * kYStride];  // a block of y or dy, in the order of the columns
     alignas(64) T w[kMostChannels * kWStride];  // a block of w or dw'
@@ -169,7 +169,7 @@ class Convolver {
   }
 
   // Copies a block of dy to the workspace, with zeros to fill the last vector of each row.
-  Matrix<const T> load_dy(Workspace& workspace, const Region& region, Range channels) const {
+  Matrix<const T> load_dy(Room& workspace, const Region& region, Range channels) const {
     for (int64_t i = 0; i < channels.count; ++i) {
       std::fill_n(workspace.y + i * kYStride + region.size(), kLanes, T{0});
     }
@@ -179,7 +179,7 @@ class Convolver {
   }
 
   void output_block(const Region& region, int64_t group, Range channels, const T* bias) const {
-    Workspace& workspace = thread_scratch<Workspace>();
+    Room& workspace = thread_scratch<Room>();
     const bool in_place = is_one_stretch(region);
     const Matrix<T> y =
         in_place ? Matrix<T>{y_at(region.images.first, channels.first, region), plane_, 1}
@@ -202,7 +202,7 @@ class Convolver {
   }
 
   void add_input_gradient(const Region& region, int64_t group, Range inputs) const {
-    Workspace& workspace = thread_scratch<Workspace>();
+    Room& workspace = thread_scratch<Room>();
     const Range rows{inputs.first * window_.taps(), inputs.count * window_.taps()};
     const int64_t depth = block_depth(rows.count);
     const int64_t height = even_piece(outputs_, kMostChannels);
@@ -226,7 +226,7 @@ class Convolver {
 
   void weight_gradient_block(Matrix<T> dw, Range regions, int64_t group, Range channels,
                              Range taps) const {
-    Workspace& workspace = thread_scratch<Workspace>();
+    Room& workspace = thread_scratch<Room>();
     const Matrix<T> sums{workspace.w, round_up(channels.count, kLanes), 1};  // dw'
     std::fill_n(sums.data, taps.count * sums.row_stride, T{0});
     for (int64_t r = regions.first; r < regions.end(); ++r) {
@@ -242,8 +242,8 @@ class Convolver {
   }
 
   // sums += columns dy', for as many channels as one tile is wide.
-  void add_weight_gradient(Workspace& workspace, Matrix<T> sums, const Region& region,
-                           Range channels, int64_t taps) const {
+  void add_weight_gradient(Room& workspace, Matrix<T> sums, const Region& region, Range channels,
+                           int64_t taps) const {
     const Matrix<const T> dy = load_dy(workspace, region, channels);
     const ListedRows<T> columns = workspace.columns.matrix();
     const int64_t n = region.size();

@@ -9,11 +9,11 @@
 // wider one. A float total stops growing once it is 2^24 times the size of its terms.
 #include <limits>
 #include <numeric>
-#include <vector>
 
 #include "fold.hpp"
 #include "kernels.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -93,7 +93,7 @@ class Reducer {
   void run_split(int64_t strips, int64_t shares) const {
     const int64_t count = loops_.reduced.numel;
     const int64_t width = strip(0).width;
-    std::vector<Total> partial(shares * strips * width);
+    ScratchVector<Total> partial(shares * strips * width);
     const auto totals = [&](int64_t share, int64_t i) {
       return &partial[(share * strips + i) * width];
     };

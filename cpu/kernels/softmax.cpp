@@ -7,7 +7,6 @@
 // through memory; here a row is read once, and the rest happens in the cache.
 #include <numeric>
 #include <optional>
-#include <vector>
 
 #include "fold.hpp"
 #include "kernels.hpp"
@@ -54,8 +53,8 @@ class Row {
 
  private:
   int64_t length_;
-  std::vector<T> shifted_;  // both are padded to whole groups of lanes
-  std::vector<T> exponentials_;
+  ScratchVector<T> shifted_;  // both are padded to whole groups of lanes
+  ScratchVector<T> exponentials_;
 };
 
 constexpr int64_t kStripWidth = 4 * kLanes;
@@ -135,7 +134,7 @@ void run_cross_entropy(const Instruction& instruction) {
   const int64_t classes = x.shape()[1];
   const Block logits{x.data(), x.dtype, x.layout.strides[1], x.layout.strides[0]};
 
-  std::vector<int64_t> labels(rows);
+  ScratchVector<int64_t> labels(rows);
   const View& given = instruction.input(1);
   load(labels.data(), {given.data(), given.dtype, given.layout.strides[0]}, rows);
   constexpr int64_t kSkipped = -1;
@@ -150,7 +149,7 @@ void run_cross_entropy(const Instruction& instruction) {
   }
   const double scale = instruction.scalar(3).integer() != 0 ? 1 / static_cast<double>(counted) : 1;
 
-  std::vector<double> losses(rows);
+  ScratchVector<double> losses(rows);
   with_float_type(x.dtype, [&]<class T>(T) {
     parallel_for(rows, kWorkPerElement * classes, [&](int64_t begin, int64_t end) {
       Row<T> row(classes);
@@ -172,7 +171,7 @@ void run_cross_entropy(const Instruction& instruction) {
   });
   const double loss = scale * std::accumulate(losses.begin(), losses.end(), 0.0);
   store({instruction.output().data(), instruction.output().dtype, 1}, &loss, 1);
-  if (bad_label) throw_fault({Opcode::check_label, *bad_label, 0, classes - 1});
+  if (bad_label) report({Opcode::check_label, *bad_label, 0, classes - 1});
 }
 
 }  // namespace wick::cpu

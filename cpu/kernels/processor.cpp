@@ -1,14 +1,7 @@
-// Refusing a processor that lacks the instructions this build was compiled for.
+// Whether the processor has the instructions that these kernels were compiled for.
 //
-// The kernels are built for the option cpu_target, by default the builder's own processor. On an
-// older one they would die with "Illegal instruction", and so might any other code: an inline
-// function such as std::vector's is kept once in a program, and the linker may keep the kernels'
-// copy. An exception would come too late, so the check runs before all static initialisers, and
-// calls only the C library.
-#include "processor.hpp"
-
-#include <cstdio>
-#include <cstdlib>
+// It includes no header: beside a plain declaration, the attribute below would make a second
+// function.
 
 namespace wick::cpu {
 
@@ -20,7 +13,7 @@ namespace wick::cpu {
 #define WICK_REQUIRE(macro, name) \
   if (WICK_TEXT(macro)[0] == '1' && !__builtin_cpu_supports(name)) missing = name
 
-[[gnu::constructor(101), gnu::target("arch=x86-64")]] void require_suitable_processor() {
+[[gnu::target("arch=x86-64")]] const char* missing_extension() {
   __builtin_cpu_init();
   const char* missing = nullptr;  // in the end, the oldest extension that is
   WICK_REQUIRE(__AVX512FP16__, "avx512fp16");
@@ -35,6 +28,9 @@ namespace wick::cpu {
   WICK_REQUIRE(__AVX512BW__, "avx512bw");
   WICK_REQUIRE(__AVX512DQ__, "avx512dq");
   WICK_REQUIRE(__AVX512F__, "avx512f");
+  WICK_REQUIRE(__MOVBE__, "movbe");
+  WICK_REQUIRE(__LZCNT__, "lzcnt");
+  WICK_REQUIRE(__F16C__, "f16c");
   WICK_REQUIRE(__BMI2__, "bmi2");
   WICK_REQUIRE(__BMI__, "bmi");
   WICK_REQUIRE(__FMA__, "fma");
@@ -45,17 +41,12 @@ namespace wick::cpu {
   WICK_REQUIRE(__SSE4_2__, "sse4.2");
   WICK_REQUIRE(__SSE4_1__, "sse4.1");
   WICK_REQUIRE(__SSSE3__, "ssse3");
-  if (missing == nullptr) return;
-  std::fprintf(stderr,
-               "wick: this build is for another processor: it uses %s, which this one lacks. "
-               "Build Wick here, or with a -Dcpu_target that both have, such as x86-64 for any.\n",
-               missing);
-  std::_Exit(EXIT_FAILURE);
+  return missing;
 }
 
 #else
 
-void require_suitable_processor() {}  // only x86-64 has a check
+const char* missing_extension() { return nullptr; }  // only x86-64 has a check
 
 #endif
 

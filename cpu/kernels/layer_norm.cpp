@@ -5,12 +5,12 @@
 // the row's mean and variance again in the same way, so nothing but x is saved.
 #include <cmath>
 #include <utility>
-#include <vector>
 
 #include "kernels.hpp"
 #include "packets.hpp"
 #include "parallel_sums.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -100,7 +100,7 @@ class RowAccess {
   StridedLoop rows_;
   int64_t length_;
   bool is_direct_;
-  std::vector<T> copy_;
+  ScratchVector<T> copy_;
 };
 
 template <class T>
@@ -112,7 +112,7 @@ void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) 
   RowAccess<T> xs(instruction.input(0));
   RowAccess<T> weights(instruction.input(1));
   const T* weight = weights.read(0);
-  std::vector<T> biases(length);
+  ScratchVector<T> biases(length);
   if (instruction.inputs.size() > 4) {
     std::copy_n(RowAccess<T>(instruction.input(4)).read(0), length, biases.begin());
   }
@@ -141,12 +141,12 @@ void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t e
 
   // Sums of a few rows are quicker in T, and round little before they join those in double.
   constexpr int64_t kFewRows = 32;
-  std::vector<T> recent(2 * length);
+  ScratchVector<T> recent(2 * length);
   T* dweight = recent.data();
   T* dbias = dweight + length;
   // g is stored, so that it and its mean round alike. Were dy weight - mean one fused multiply-add,
   // a row of one element would get that product's rounding error, and not a gradient of 0.
-  std::vector<T> weighted(length);
+  ScratchVector<T> weighted(length);
   T* g = weighted.data();
   for (int64_t row = begin; row < end; ++row) {
     const T* x = xs.read(row);
@@ -183,7 +183,7 @@ void run_layer_norm_backward(const Instruction& instruction) {
   const View& x = instruction.input();
   const int64_t length = x.shape().back();
   with_float_type(x.dtype, [&]<class T>(T) {
-    const std::vector<double> sums =
+    const ScratchVector<double> sums =
         parallel_sums(x.layout.numel() / length, 2 * kWorkPerElement * length, 2 * length,
                       [&](int64_t begin, int64_t end, double* part) {
                         differentiate_rows<T>(instruction, begin, end, part);

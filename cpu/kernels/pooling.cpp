@@ -40,7 +40,7 @@ class Pooling {
 
   void mean() const {
     const Vector taps = all(window_.taps());
-    forward(0, [&](Workspace& work, const Region&) {
+    forward(0, [&](Room& work, const Region&) {
       work.stack.template fold<4>(
           [](int64_t) { return all(0); },
           [](Vector& sum, Vector x, int64_t) { sum = simd::padd(sum, x); },
@@ -55,7 +55,7 @@ class Pooling {
       const Range regions{task * regions_.per_image(), regions_.per_image()};
       const Planes<T> dx = planes(x_, window_.pixels(), regions_[regions.first]);
       dx.clear();
-      Workspace& work = thread_scratch<Workspace>();
+      Room& work = thread_scratch<Room>();
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
         work.stack.arrange(window_, region);
@@ -68,7 +68,7 @@ class Pooling {
   }
 
   void maximum() const {
-    forward(kLowest, [&](Workspace& work, const Region& region) {
+    forward(kLowest, [&](Room& work, const Region& region) {
       if (winner_ != nullptr) return maximum_and_winner(work, region);
       work.stack.template fold<4>([](int64_t) { return all(kLowest); },
                                   [](Vector& best, Vector x, int64_t) { best = larger(best, x); },
@@ -78,7 +78,7 @@ class Pooling {
 
   // Each dy goes to a single pixel, which is too little work to repay a stack's transposes.
   void maximum_gradient() const {
-    std::vector<Position> taps;
+    ScratchVector<Position> taps;
     taps.reserve(window_.taps());
     for (int64_t tap = 0; tap < window_.taps(); ++tap) {
       taps.push_back({tap / window_.across.taps, tap % window_.across.taps});
@@ -91,7 +91,7 @@ class Pooling {
   using Vector = Packet<T>;
   static constexpr T kLowest = -std::numeric_limits<T>::infinity();
 
-  struct Workspace {
+  struct Room {
     Stack stack;
     Stack::Vectors y;
     Stack::Vectors winner;
@@ -115,7 +115,7 @@ class Pooling {
 
   // Of equals the first tap wins, and of NaNs the last. Where the whole window is -inf no tap is
   // larger than the padding, so the winner starts as the first tap that is not padding.
-  void maximum_and_winner(Workspace& work, const Region& region) const {
+  void maximum_and_winner(Room& work, const Region& region) const {
     const auto& [down, across] = window_;
     Vector* first_inside = work.winner.values;
     for (int64_t row = region.rows.first; row < region.rows.end(); ++row) {
@@ -141,7 +141,7 @@ class Pooling {
   void forward(T padding, const auto& pool) const {
     share_tasks(regions_.count(), threads_, [&](int64_t task) {
       const Region region = regions_[task];
-      Workspace& work = thread_scratch<Workspace>();
+      Room& work = thread_scratch<Room>();
       work.stack.arrange(window_, region);
       work.stack.load_pixels(planes(x_, window_.pixels(), region), padding);
       pool(work, region);

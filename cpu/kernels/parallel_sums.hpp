@@ -4,19 +4,18 @@
 // rounding, would change from run to run. So each range of items has an array of its own.
 #pragma once
 
-#include <vector>
-
 #include "parallel.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
 // Like parallel_for, but body(begin, end, sums) adds to `width` sums, whose totals are returned.
 template <class Body>
-std::vector<double> parallel_sums(int64_t count, int64_t work_per_item, int64_t width,
-                                  const Body& body) {
+ScratchVector<double> parallel_sums(int64_t count, int64_t work_per_item, int64_t width,
+                                    const Body& body) {
   const int64_t work = count * work_per_item;
   const int64_t pieces = std::min(threads_for(work), count);
-  std::vector<std::vector<double>> parts(pieces);
+  ScratchVector<ScratchVector<double>> parts(pieces);
   parallel_for(pieces, ceil_div(work, pieces), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       parts[i].resize(width);

@@ -1,13 +1,11 @@
 // The CPU's kernels, one for each family of opcodes. core/opcodes.inc says what each must do.
 #pragma once
 
-#include <functional>
-
-#include "instruction.hpp"
+#include "level.hpp"
 
 namespace wick::cpu {
 
-void run_kernel(const Instruction& instruction);  // backend.cpp; it picks among the rest
+void run_kernel(const Instruction& instruction);  // entry.cpp; it picks among the rest
 
 void run_elementwise(const Instruction& instruction);               // elementwise.cpp
 void run_foreach(const Instruction& instruction);                   //
@@ -23,13 +21,15 @@ void run_check(const Instruction& instruction);                     //
 void run_matmul(const Instruction& instruction);                    // matmul.cpp
 void run_generator(const Instruction& instruction);                 // generate.cpp
 
-// A kernel with its loops and its amount of work already found, for a plan to run again and again.
-// It still reads the addresses and the scalars from the instruction, which must outlive it. These
-// give null where there is nothing to gain.
-using Prepared = std::function<void()>;
+// These give null where there is nothing to gain.
 Prepared prepare_elementwise(const Instruction& instruction);
 Prepared prepare_reduction(const Instruction& instruction);
 Prepared prepare_matmul(const Instruction& instruction);
+Prepared prepare_short(const Instruction& instruction);  // short_program.cpp
+
+const char* missing_extension();  // processor.cpp
+
+void report(const Fault& fault);  // it throws, except in a frozen plan
 
 using Kernel = void (*)(const Instruction& instruction);
 Kernel fused_kernel(Opcode opcode);  // fused.cpp; null if the CPU has none

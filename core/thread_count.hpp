@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-namespace wick::cpu {
+namespace wick {
 
 // OMP_NUM_THREADS if that is set. Otherwise one for each core that the process may run on, but no
 // more than its quota.
@@ -14,4 +14,4 @@ int default_thread_count();
 // limit. `root` is the folder that holds proc/ and sys/.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
-}  // namespace wick::cpu
+}  // namespace wick

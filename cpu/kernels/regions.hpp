@@ -5,9 +5,9 @@
 #pragma once
 
 #include <numeric>
-#include <vector>
 
 #include "parallel.hpp"
+#include "scratch.hpp"
 #include "window.hpp"
 
 namespace wick::cpu {
@@ -83,7 +83,7 @@ template <class T, class Body>
 void sum_over_regions(std::span<T> dw, int64_t blocks, int64_t regions, int64_t threads,
                       const Body& body) {
   const int64_t parts = std::min(parts_for_balance(blocks, threads), regions);
-  std::vector<T> copies((parts - 1) * dw.size());
+  ScratchVector<T> copies((parts - 1) * dw.size());
   const auto copy = [&](int64_t part) { return copies.data() + (part - 1) * dw.size(); };
   share_tasks(parts * blocks, threads, [&](int64_t task) {
     const int64_t part = task / blocks;

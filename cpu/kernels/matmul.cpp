@@ -5,11 +5,11 @@
 // result is one sum.
 #include <Eigen/Core>
 #include <numeric>
-#include <vector>
 
 #include "gemm.hpp"
 #include "kernels.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 #include "tile_machine.hpp"
 
 namespace wick::cpu {
@@ -42,13 +42,6 @@ Matrix<T> typed(const Block& block) {
   return {reinterpret_cast<T*>(block.data), block.row_stride, block.stride};
 }
 
-View temporary(const Dims& shape, DType dtype) {
-  View view{std::make_shared<Storage>(Device::cpu(), shape.product() * size_of(dtype)), dtype,
-            Layout::contiguous(shape)};
-  view.storage->memory();
-  return view;
-}
-
 void convert(const View& to, const View& from) {
   if (to.layout.numel() == 0) return;
   run_elementwise({.outputs = std::array{Argument(to)},
@@ -61,7 +54,7 @@ void convert(const View& to, const View& from) {
 template <class T>
 T dot(const Block& a, const Block& b, int64_t length) {
   constexpr int64_t kPart = 16 * kStretch;
-  std::vector<double> totals(ceil_div(length, kPart));
+  ScratchVector<double> totals(ceil_div(length, kPart));
   parallel_for(std::ssize(totals), kPart, [&](int64_t begin, int64_t end) {
     T left[kStretch];
     T right[kStretch];
@@ -73,6 +66,18 @@ T dot(const Block& a, const Block& b, int64_t length) {
     }
   });
   return static_cast<T>(std::accumulate(totals.begin(), totals.end(), 0.0));
+}
+
+template <class T>
+void plain_product(const Product<T>& p) {
+  for (int64_t i = 0; i < p.m; ++i) {
+    std::fill_n(&p.c(i, 0), p.n, T{});
+    for (int64_t k = 0; k < p.k; ++k) {
+      for (int64_t j = 0; j < p.n; ++j) {
+        p.c(i, j) = scalar::add(p.c(i, j), scalar::mul(p.a(i, k), p.b(k, j)));
+      }
+    }
+  }
 }
 
 // a, b and c are of the compute type T. The epilogue, if there is one, reads c.
@@ -152,15 +157,15 @@ class Multiplier {
         return finished(0, 0, 1, 1);
       }
     }
-    if constexpr (scalar::kIsFloat<T> && !kHasBlas) {
+    // Eigen and a BLAS allocate as they please, which a frozen plan may not.
+    const bool is_frozen = Workspace::current() != nullptr;
+    if constexpr (scalar::kIsFloat<T>) {
       const bool is_long_vector = (m_ == 1 && k_ * n_ > 1024) || (n_ == 1 && k_ * m_ > 1024);
-      if (k_ > 0 && !is_long_vector) return blocked_product(product, std::cref(finished));
+      if (k_ > 0 && (is_frozen || (!kHasBlas && !is_long_vector))) {
+        return blocked_product(product, std::cref(finished));
+      }
     }
-    if (k_ > 0) {
-      eigen_product(product);
-    } else {
-      for (int64_t i = 0; i < product.m; ++i) std::fill_n(&product.c(i, 0), product.n, T{});
-    }
+    k_ > 0 && !is_frozen ? eigen_product(product) : plain_product(product);
     finished(0, 0, product.m, product.n);
   }
 
@@ -199,46 +204,63 @@ class Multiplier {
   int64_t work_;
 };
 
-// A column times a row has nothing to sum, and is a broadcast multiplication.
-bool is_outer_product(const Instruction& instruction) {
-  return instruction.input(0).shape().back() == 1 && instruction.program == nullptr;
+// Narrow dtypes have no kernel of their own, and are multiplied as copies in the compute type.
+template <class T>
+class Widener {
+ public:
+  explicit Widener(const Instruction& instruction)
+      : in_(instruction), a_(wide(in_.input(0))), b_(wide(in_.input(1))), y_(wide(in_.output())) {}
+
+  void operator()() const {
+    for (const View* copy : {&a_, &b_, &y_}) copy->storage->memory();
+    convert(a_, in_.input(0));
+    convert(b_, in_.input(1));
+    Multiplier<T>(in_, a_, b_, y_)();
+    if (in_.program == nullptr) convert(in_.output(), y_);
+    for (const View* copy : {&y_, &b_, &a_}) copy->storage->release();
+  }
+
+ private:
+  static View wide(const View& x) {
+    return {std::make_shared<Storage>(Device::cpu(), x.layout.numel() * sizeof(T)), dtype_for<T>(),
+            Layout::contiguous(x.shape())};
+  }
+
+  const Instruction& in_;
+  View a_;
+  View b_;
+  View y_;
+};
+
+// Calls use(kernel), with the one for the instruction.
+template <class Use>
+void with_multiplier(const Instruction& in, const Use& use) {
+  const View& y = in.output();
+  // A column times a row has nothing to sum, and is a broadcast multiplication.
+  if (in.input(0).shape().back() == 1 && in.program == nullptr) {
+    return use([&in] {
+      run_elementwise({.outputs = in.outputs,
+                       .inputs = in.inputs,
+                       .program = &Program::cached<2>(std::multiplies()),
+                       .compute = compute_type(in.output().dtype)});
+    });
+  }
+  with_compute_type(y.dtype, [&]<class T>(T) {
+    y.dtype == dtype_for<T>() ? use(Multiplier<T>(in, in.input(0), in.input(1), y))
+                              : use(Widener<T>(in));
+  });
 }
 
 }  // namespace
 
-Prepared prepare_matmul(const Instruction& instruction) {
-  const View& y = instruction.output();
-  if (y.dtype != compute_type(y.dtype) || is_outer_product(instruction)) return nullptr;
-  Prepared prepared;
-  with_compute_type(y.dtype, [&]<class T>(T) {
-    prepared = Multiplier<T>(instruction, instruction.input(0), instruction.input(1), y);
-  });
-  return prepared;
+void run_matmul(const Instruction& instruction) {
+  with_multiplier(instruction, [](const auto& multiplier) { multiplier(); });
 }
 
-void run_matmul(const Instruction& instruction) {
-  const View& a = instruction.input(0);
-  const View& b = instruction.input(1);
-  const View& y = instruction.output();
-  if (is_outer_product(instruction)) {
-    return run_elementwise({.outputs = instruction.outputs,
-                            .inputs = instruction.inputs,
-                            .program = &Program::cached<2>([](Expr p, Expr q) { return p * q; }),
-                            .compute = compute_type(y.dtype)});
-  }
-  with_compute_type(y.dtype, [&]<class T>(T) {
-    constexpr DType kCompute = dtype_for<T>();
-    if (y.dtype == kCompute) return Multiplier<T>(instruction, a, b, y)();
-
-    // Narrow dtypes have no kernel of their own, and are multiplied as copies in the compute type.
-    const View wide_a = temporary(a.shape(), kCompute);
-    const View wide_b = temporary(b.shape(), kCompute);
-    const View wide_y = temporary(y.shape(), kCompute);
-    convert(wide_a, a);
-    convert(wide_b, b);
-    Multiplier<T>(instruction, wide_a, wide_b, wide_y)();
-    if (instruction.program == nullptr) convert(y, wide_y);
-  });
+Prepared prepare_matmul(const Instruction& instruction) {
+  Prepared prepared;
+  with_multiplier(instruction, [&](const auto& multiplier) { prepared = multiplier; });
+  return prepared;
 }
 
 }  // namespace wick::cpu

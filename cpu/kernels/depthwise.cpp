@@ -36,7 +36,7 @@ class Depthwise {
       const int64_t per_image = regions_.per_image();
       const int64_t index = task / per_image % stacks_;
       const Region region = regions_[task / per_image / stacks_ * per_image + task % per_image];
-      Workspace& work = thread_scratch<Workspace>();
+      Room& work = thread_scratch<Room>();
       Vector start = simd::pset1<Vector>(0);
       if (bias != nullptr) {
         Stack::load_whole(work.w, planes(bias, 1, index));
@@ -61,7 +61,7 @@ class Depthwise {
       const Range regions{task / stacks_ * regions_.per_image(), regions_.per_image()};
       const Planes<T> dx = x_planes(regions_[regions.first], index);
       dx.clear();
-      Workspace& work = thread_scratch<Workspace>();
+      Room& work = thread_scratch<Room>();
       Stack::load_whole(work.w, planes(w_, window_.taps(), index));
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
@@ -76,7 +76,7 @@ class Depthwise {
 
   void weight_gradient() const {
     const auto sum_stack = [&](T* dw, int64_t index, Range regions) {
-      Workspace& work = thread_scratch<Workspace>();
+      Room& work = thread_scratch<Room>();
       std::fill_n(work.w.values, window_.taps(), simd::pset1<Vector>(0));
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
@@ -97,7 +97,7 @@ class Depthwise {
   using Stack = PlaneStack<T>;
   using Vector = Packet<T>;
 
-  struct Workspace {
+  struct Room {
     Stack stack;
     Stack::Vectors y;
     Stack::Vectors w;
@@ -115,7 +115,7 @@ class Depthwise {
   }
 
   void convolve_in_reverse() const {
-    std::vector<T> w(channels_ * window_.taps());
+    ScratchVector<T> w(channels_ * window_.taps());
     for (int64_t first = 0; first < std::ssize(w); first += window_.taps()) {
       std::reverse_copy(w_ + first, w_ + first + window_.taps(), &w[first]);
     }
@@ -128,7 +128,7 @@ class Depthwise {
 
   // The sum of dy[output] x[output, tap] over a run. Four partial sums need not wait for each
   // other.
-  static Vector dot(const Workspace& work, Range run, int64_t tap) {
+  static Vector dot(const Room& work, Range run, int64_t tap) {
     Vector sums[4] = {};
     const auto add = [&](Vector& sum, int64_t output) {
       sum = simd::pmadd(work.y[output], work.stack.pixel(output, tap), sum);

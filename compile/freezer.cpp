@@ -1,0 +1,294 @@
+// The queue behind `freeze`, which sorts instructions into two kinds.
+//
+//   w = weight * scale      depends on no input: it runs now, and w is a *constant*
+//   y = x w + bias          depends on the input x: it is recorded, and y is a *variable*
+//
+// A recorded instruction never mentions the user's storages. In place of a variable's it has a
+// *twin*, a storage of the same size that belongs to the plan. In place of a constant it has a copy
+// of the values as they are at that moment. For a product that copy is row-major, which for a
+// weight that is read transposed is all the packing that it needs.
+//
+// A variable's own storage never gets values, so it is marked as withheld (core/failure.hpp). That
+// is how a function that reads one is refused, however it goes about it.
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+
+#include "frozen.hpp"
+#include "plan.hpp"
+
+namespace wick {
+
+namespace {
+
+using compiler::Plan;
+using compiler::Recording;
+
+std::shared_ptr<Storage> new_storage(int64_t bytes) {
+  return std::make_shared<Storage>(Device::cpu(), bytes, real_time_backend());
+}
+
+View new_view(const Dims& shape, DType dtype) {
+  return {new_storage(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
+}
+
+// The dimensions, from the one with the longest stride to the one with the shortest.
+Dims memory_order(const Layout& layout) {
+  Dims order = Dims::filled(layout.rank(), 0);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t d) { return std::abs(layout.strides[d]); });
+  return order;
+}
+
+// A copy of x's present values, from any device. Broadcast dimensions stay so.
+View row_major_snapshot(const View& x) {
+  Layout distinct = x.layout;
+  for (int64_t d = 0; d < distinct.rank(); ++d) {
+    if (distinct.strides[d] == 0) distinct.shape[d] = std::min<int64_t>(distinct.shape[d], 1);
+  }
+  View copy = new_view(distinct.shape, x.dtype);
+  std::byte* const values = copy.data();
+  if (distinct.numel() > 0) {
+    const View packed{std::make_shared<Storage>(x.storage->device(), copy.storage->bytes()),
+                      x.dtype, copy.layout};
+    run_now({.outputs = std::array{Argument(packed)},
+             .inputs = std::array{Argument(x.with(distinct))},
+             .program = &Program::identity(),
+             .compute = compute_type(x.dtype)});
+    read(values, packed);
+  }
+  return copy.with(copy.layout.broadcast_to(x.shape()));
+}
+
+// The same, with its elements in the order that they have in x. An embedding's rows then stay
+// whole.
+View snapshot(const View& x) {
+  const Dims order = memory_order(x.layout);
+  const View copy = row_major_snapshot(x.with(x.layout.permuted(order)));
+  Dims back = order;
+  for (int64_t d = 0; d < order.size(); ++d) back[order[d]] = d;
+  return copy.with(copy.layout.permuted(back));
+}
+
+class OnePlan final : public FrozenPlan {
+ public:
+  // `recording` is sealed. It is only ever copied, so several plans can share it.
+  OnePlan(std::shared_ptr<const Recording> recording, const std::vector<View>& its_inputs,
+          const std::vector<View>& its_outputs, std::vector<View> recorded)
+      : recording_(std::move(recording)), recorded_(std::move(recorded)), own_(*recording_) {
+    for (const View& x : its_inputs) {
+      const View& buffer = inputs.emplace_back(new_view(x.shape(), x.dtype));
+      std::memcpy(buffer.data(), x.data(), buffer.storage->bytes());
+      own_.replace(*recorded_[inputs.size() - 1].storage, buffer.storage);
+    }
+    for (const View& y : its_outputs) {
+      const View& buffer = outputs.emplace_back(new_view(y.shape(), y.dtype));
+      buffer.storage->memory();
+      own_.replace(*recorded_[inputs.size() + outputs.size() - 1].storage, buffer.storage);
+    }
+    if (own_.instructions() == 0) return;  // all the results are empty
+    plan_.emplace(own_, Plan::Purpose::frozen);
+    arena_ = new_storage(plan_->arena_bytes());
+    plan_->reserve(own_, arena_->memory());
+    executable_ = &plan_->executable();
+    // It has been rehearsed by now, and may have written to its inputs.
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      std::memcpy(inputs[i].data(), its_inputs[i].data(), inputs[i].storage->bytes());
+    }
+  }
+
+  std::unique_ptr<FrozenPlan> copy() const override {
+    return std::make_unique<OnePlan>(recording_, inputs, outputs, recorded_);
+  }
+  bool run() noexcept override { return executable_ == nullptr || !executable_->launch(); }
+
+ private:
+  std::shared_ptr<const Recording> recording_;
+  std::vector<View> recorded_;  // the inputs and then the outputs, as they are in the recording
+  Recording own_;               // the same, with this plan's buffers in their place
+  std::shared_ptr<Storage> arena_;
+  std::optional<Plan> plan_;
+  Executable* executable_ = nullptr;
+};
+
+class FoldingFreezer final : public Freezer {
+ public:
+  // After a refusal, the program may still hold a variable.
+  ~FoldingFreezer() override {
+    for (const auto& [address, about] : known_) {
+      if (!about.twin) continue;
+      about.storage->backend().failures()->note_lost(
+          *about.storage, {}, {Failure::Type::value, "freeze refused the function that made it."});
+    }
+  }
+
+  void add_input(const View& x) override {
+    const View& twin = inputs_.emplace_back(row_major_snapshot(x));
+    make_variable(x, twin.storage);
+  }
+
+  void push(const Instruction& instruction) override {
+    require_repeatable(instruction);
+    if (instruction.opcode == Opcode::depend) return;
+    const auto is_variable = [this](const Argument& x) {
+      return x.view != nullptr && twin_of(*x.view) != nullptr;
+    };
+    if (std::ranges::any_of(instruction.inputs, is_variable) ||
+        std::ranges::any_of(instruction.outputs, is_variable)) {
+      return record(instruction);
+    }
+    run_now(instruction);
+    for (const Argument& y : instruction.outputs) {
+      if (holds(*y.view->storage)) known_.at(y.view->storage.get()).copies.clear();
+    }
+  }
+
+  void flush() override {}  // constants have been computed, and variables never will be
+  bool holds(const Storage& storage) const override { return known_.contains(&storage); }
+
+  // Each result is copied to a buffer of its own. Fusion usually merges that copy away.
+  std::unique_ptr<FrozenPlan> finish(std::span<const View> results) override {
+    require_none_kept(results);
+    std::vector<View> outputs;
+    for (const View& y : results) {
+      append_copy(outputs.emplace_back(new_view(y.shape(), y.dtype)), recorded(y));
+    }
+    std::vector<View> buffers = inputs_;
+    buffers.insert(buffers.end(), outputs.begin(), outputs.end());
+    known_.clear();  // a twin that only the recording holds is a temporary
+    recording_.seal();
+    return std::make_unique<OnePlan>(std::make_shared<Recording>(std::move(recording_)), inputs_,
+                                     outputs, std::move(buffers));
+  }
+
+ private:
+  struct Known {
+    std::shared_ptr<Storage> storage;  // kept, so that no other comes to have its address
+    std::shared_ptr<Storage> twin{};   // of a variable
+    // Of a constant: each view of it that has been read, and the copy that was taken of that.
+    std::vector<std::pair<View, View>> copies{};
+  };
+
+  // In `h = cell(x, h)`, with h outside, no old tensor is written to. But the new one outlives the
+  // call, and is state all the same. It shows as a variable that somebody else still holds.
+  void require_none_kept(std::span<const View> results) const {
+    for (const auto& [address, about] : known_) {
+      const auto is_same = [&storage = about.storage](const View& y) {
+        return y.storage == storage;
+      };
+      if (about.twin && about.storage.use_count() > 1 + std::ranges::count_if(results, is_same)) {
+        fail<ValueError>(
+            "freeze cannot take a write to a tensor from outside the function: it has kept a value "
+            "that depends on an input, and no run would renew that. Make that state an input and "
+            "an output.");
+      }
+    }
+  }
+
+  // A check of labels or indices has an output, but only so that a bad one can spoil it.
+  static bool writes_nothing(const Instruction& instruction) {
+    return info(instruction.opcode).check == OpcodeInfo::Check::range;
+  }
+
+  static void require_repeatable(const Instruction& instruction) {
+    const Opcode opcode = instruction.opcode;
+    if (opcode == Opcode::uniform || opcode == Opcode::normal || opcode == Opcode::integers) {
+      fail<ValueError>(
+          "freeze cannot take a random draw, since every run would repeat it. Call eval() on the "
+          "model, or make the noise an input.");
+    }
+    for (const Argument& y : instruction.outputs) {
+      if (writes_nothing(instruction) || storages_made->contains(y.view->storage.get())) continue;
+      fail<ValueError>(
+          "freeze cannot take a write to a tensor {} from outside the function, since no run would "
+          "repeat it. Call eval() on the model, or make that state an input and an output.",
+          y.view->shape());
+    }
+  }
+
+  Known& known(const View& x) {
+    return known_.try_emplace(x.storage.get(), Known{x.storage}).first->second;
+  }
+  Storage* twin_of(const View& x) const {
+    return holds(*x.storage) ? known_.at(x.storage.get()).twin.get() : nullptr;
+  }
+
+  void make_variable(const View& x, std::shared_ptr<Storage> twin) {
+    known(x).twin = std::move(twin);
+    x.storage->backend().failures()->note_withheld(
+        *x.storage,
+        {Failure::Type::value,
+         "freeze cannot take reading a value that depends on an input, since it may differ at the "
+         "next run. A branch, x[mask], one_hot without a count and a copy to another device all "
+         "read. Use where(), or multiply by the mask."});
+  }
+
+  // What stands for x in the recording: its twin, or a copy.
+  View recorded(const View& x, bool is_factor = false) {
+    Known& about = known(x);
+    if (about.twin) return {about.twin, x.dtype, x.layout};
+    const auto take = is_factor ? row_major_snapshot : snapshot;
+    if (x.storage->is_exposed()) return take(x);  // the user may change it at any time
+    for (const auto& [key, copy] : about.copies) {
+      if (key.dtype == x.dtype && key.layout == x.layout) return copy;
+    }
+    return about.copies.emplace_back(View{nullptr, x.dtype, x.layout}, take(x)).second;
+  }
+
+  // A constant that is written to becomes a variable, and starts each run with its present values.
+  void prepare_to_write(const View& y) {
+    if (twin_of(y) != nullptr) return;
+    const int64_t bytes = y.storage->bytes();
+    const View twin{new_storage(bytes), DType::uint8, Layout::contiguous({bytes})};
+    if (y.storage->has_memory() || y.storage->device().is_remote()) {
+      append_copy(twin, snapshot({y.storage, twin.dtype, twin.layout}));
+    }
+    make_variable(y, twin.storage);
+  }
+
+  void append_copy(const View& to, const View& from) {
+    if (to.layout.numel() == 0) return;
+    recording_.append({.outputs = std::array{Argument(to)},
+                       .inputs = std::array{Argument(from)},
+                       .program = &Program::identity(),
+                       .compute = compute_type(to.dtype)});
+  }
+
+  void record(Instruction instruction) {
+    const size_t outputs = instruction.outputs.size();
+    if (!writes_nothing(instruction)) {
+      for (const Argument& y : instruction.outputs) prepare_to_write(*y.view);
+    }
+    // A matrix times a column is best read column by column.
+    const bool is_product = instruction.opcode == Opcode::matmul;
+    const Dims& shape = instruction.output().shape();
+    const bool is_by_columns = is_product && shape.size() == 2 && shape[1] == 1;
+    const auto transposed = [](const View& x) { return x.with(x.layout.transposed(0, 1)); };
+
+    std::vector<View> views(outputs + instruction.inputs.size());
+    std::vector<Argument> operands;
+    for (size_t i = 0; i < views.size(); ++i) {
+      const Argument& x = instruction.operand(i);
+      if (x.view != nullptr) {
+        views[i] = is_by_columns && i == outputs ? transposed(recorded(transposed(*x.view), true))
+                                                 : recorded(*x.view, is_product);
+      }
+      operands.push_back(x.view != nullptr ? views[i] : x);
+    }
+    instruction.outputs = std::span(operands).first(outputs);
+    instruction.inputs = std::span(operands).subspan(outputs);
+    recording_.append(instruction);
+  }
+
+  std::map<const Storage*, Known> known_;
+  std::vector<View> inputs_;  // their twins
+  Recording recording_;
+};
+
+}  // namespace
+
+std::unique_ptr<Freezer> make_freezer() { return std::make_unique<FoldingFreezer>(); }
+
+}  // namespace wick

@@ -1,0 +1,91 @@
+// The side of `freeze` that knows tensors. wick/freeze.hpp has the idea.
+#include <wick/freeze.hpp>
+
+#include "frozen.hpp"
+#include "pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+const View& buffer_at(const std::vector<View>& buffers, size_t i, const char* what) {
+  if (i >= buffers.size()) {
+    fail<IndexError>("there is no {} {}: the frozen function has {}.", what, i, buffers.size());
+  }
+  return buffers[i];
+}
+
+void* data_of(const std::vector<View>& buffers, size_t i, DType dtype, const char* what) {
+  const View& buffer = buffer_at(buffers, i, what);
+  if (buffer.dtype != dtype)
+    fail<DTypeError>("{} {} holds {}, not {}.", what, i, buffer.dtype, dtype);
+  return buffer.data();
+}
+
+}  // namespace
+
+Frozen detail::freeze_list(
+    const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
+    const std::vector<Tensor>& examples) {
+  // Inside `compile`, the weights may be waiting for an update.
+  if (modes.queue != nullptr) modes.queue->flush();
+  std::unordered_set<const Storage*> made;
+  const Override<decltype(storages_made)> watching(storages_made, &made);
+  const std::unique_ptr<Freezer> freezer = make_freezer();
+  const Override<Queue*> queueing(modes.queue, freezer.get());
+  const AnomalyGuard unwatched(false);  // it would read every value
+
+  std::vector<Tensor> inputs;
+  for (const Tensor& example : examples) {
+    freezer->add_input(view_of(inputs.emplace_back(example.detach().clone())));
+  }
+  std::vector<View> results;
+  for (const Tensor& y : function(inputs)) results.push_back(view_of(y));
+  inputs.clear();  // only the results may still be held
+  return Frozen(freezer->finish(results));
+}
+
+Frozen::Frozen(std::unique_ptr<FrozenPlan> plan) : plan_(std::move(plan)) {}
+Frozen::Frozen(const Frozen& other) : plan_(other.plan_->copy()) {}
+Frozen::Frozen(Frozen&& other) noexcept = default;
+Frozen::~Frozen() = default;
+
+Frozen& Frozen::operator=(Frozen other) noexcept {
+  plan_ = std::move(other.plan_);
+  return *this;
+}
+
+bool Frozen::run() noexcept { return plan_->run(); }
+
+size_t Frozen::input_count() const { return plan_->inputs.size(); }
+size_t Frozen::output_count() const { return plan_->outputs.size(); }
+
+const Dims& Frozen::input_shape(size_t i) const {
+  return buffer_at(plan_->inputs, i, "input").shape();
+}
+const Dims& Frozen::output_shape(size_t i) const {
+  return buffer_at(plan_->outputs, i, "output").shape();
+}
+
+void* Frozen::input_data(size_t i, DType dtype) const {
+  return data_of(plan_->inputs, i, dtype, "input");
+}
+const void* Frozen::output_data(size_t i, DType dtype) const {
+  return data_of(plan_->outputs, i, dtype, "output");
+}
+
+void Frozen::set_input(size_t i, const Tensor& values) {
+  const View& buffer = buffer_at(plan_->inputs, i, "input");
+  if (values.shape() != buffer.shape()) {
+    fail<ShapeError>("set_input: input {} is {}, not {}.", i, buffer.shape(), values.shape());
+  }
+  values.read(buffer.data(), buffer.dtype);
+}
+
+Tensor Frozen::get_output(size_t i) const {
+  const View& buffer = buffer_at(plan_->outputs, i, "output");
+  return from_host(buffer.data(), buffer.layout.numel(), buffer.dtype, buffer.shape(),
+                   {.device = Device::cpu()});
+}
+
+}  // namespace wick
