@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "one_of.hpp"
 #include "scratch.hpp"
 #include "testing.hpp"
 
@@ -75,9 +76,9 @@ TEST_CASE("a tensor that was never computed throws at every read, until all of i
 TEST_CASE("an update from a lost tensor is an error, and leaves its target as it was") {
   const Tensor lost = lost_scalar();
   const Tensor weight = ones({2});
-  const std::function<void()> update = GENERATE_REF(
-      as<std::function<void()>>(), [&] { weight -= lost; }, [&] { weight.copy_(lost); },
-      [&] { weight[1] = lost; }, [&] { weight.index_put_(tensor({0}), lost); });
+  const std::function<void()> update = one_of<std::function<void()>>(
+      {[&] { weight -= lost; }, [&] { weight.copy_(lost); }, [&] { weight[1] = lost; },
+       [&] { weight.index_put_(tensor({0}), lost); }});
   CHECK_THROWS_AS(and_wait(update), OutOfMemoryError);
   CHECK_THROWS_AS(and_wait(compile(update)), OutOfMemoryError);
   CHECK_THAT(weight, Equals({1, 1}));
@@ -179,13 +180,13 @@ TEST_CASE("after a bad label, a save from any thread throws, unless the call its
 TEST_CASE("every check of values spoils its op's result, and its gradient") {
   const Tensor x = full({2, 2}, 0.5).requires_grad_();
   const Tensor bad = tensor({0, 2});
-  const std::function<Tensor()> op = GENERATE_REF(
-      as<std::function<Tensor()>>(), [&] { return x.index_select(0, bad); }, [&] { return x[bad]; },
-      [&] { return x.gather(1, bad.view({2, 1})); },
-      [&] { return nn::cross_entropy(x, bad, {.label_smoothing = 0.1}); },
-      [&] { return nn::binary_cross_entropy(x, full({2, 2}, 2.0)); },
-      [&] { return nn::binary_cross_entropy(x * 4, zeros({2, 2})); },
-      [&] { return x * nn::one_hot(bad, 2); }, [&] { return x * floor_divide(bad, bad); });
+  const std::function<Tensor()> op = one_of<std::function<Tensor()>>(
+      {[&] { return x.index_select(0, bad); }, [&] { return x[bad]; },
+       [&] { return x.gather(1, bad.view({2, 1})); },
+       [&] { return nn::cross_entropy(x, bad, {.label_smoothing = 0.1}); },
+       [&] { return nn::binary_cross_entropy(x, full({2, 2}, 2.0)); },
+       [&] { return nn::binary_cross_entropy(x * 4, zeros({2, 2})); },
+       [&] { return x * nn::one_hot(bad, 2); }, [&] { return x * floor_divide(bad, bad); }});
   const bool reads_gradient = GENERATE(false, true);
 
   // The thread ends without a read. On the CPU it has had the error; elsewhere nobody has.

@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "backend.hpp"
+#include "one_of.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -33,12 +34,12 @@ TEST_CASE("a fused op agrees with its definition") {
   manual_seed(columns);
   const Tensor labels = randint(0, columns, {rows});
   if (rows > 2) labels[1] = -100;
-  const auto [opcode, function] = GENERATE_REF(table<Opcode, Function>({
+  const auto [opcode, function] = one_of<std::pair<Opcode, Function>>({
       {Opcode::softmax, [](const Tensor& x) { return x.softmax(1); }},
       {Opcode::softmax, [](const Tensor& x) { return x.softmax(0); }},
       {Opcode::log_softmax, [](const Tensor& x) { return x.log_softmax(-1); }},
       {Opcode::cross_entropy, [&](const Tensor& x) { return nn::cross_entropy(x, labels); }},
-  }));
+  });
   const Tensor x = 100 + 3 * randn({rows, columns});
   const std::string instruction = std::string(info(opcode).name) + " s";
   CAPTURE(rows, columns, instruction);

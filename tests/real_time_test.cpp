@@ -17,6 +17,13 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensors&)>;
 
+// A sanitizer makes system calls of its own.
+#ifdef WICK_COUNTS_CALLS
+constexpr bool kForbidsCalls = true;
+#else
+constexpr bool kForbidsCalls = false;
+#endif
+
 // From now on, any system call of this thread but the one that ends the process kills it. An
 // emulator of another processor does not offer this, and there only the counts are checked.
 void forbid_system_calls() {
@@ -35,7 +42,7 @@ int verdict_on(const std::function<void()>& work) {
   if (child == 0) {
     std::thread([&] {
       const int64_t before = testing::allocations() + testing::locks();
-      forbid_system_calls();
+      if (kForbidsCalls) forbid_system_calls();
       work();
       syscall(SYS_exit_group, testing::allocations() + testing::locks() > before ? 1 : 0);
     }).join();
@@ -66,8 +73,8 @@ void check_frozen(const Function& function, const Tensors& inputs, double tolera
 
 TEST_CASE("the verdict notices a system call, an allocation and a lock") {
   CHECK(verdict_on([] {}) == 0);
-  if (prctl(PR_GET_SECCOMP) >= 0) CHECK(verdict_on([] { syscall(SYS_getppid); }) != 0);
 #ifdef WICK_COUNTS_CALLS
+  if (prctl(PR_GET_SECCOMP) >= 0) CHECK(verdict_on([] { syscall(SYS_getppid); }) != 0);
   CHECK(verdict_on([] { std::string(100, 'a').clear(); }) != 0);
   CHECK(verdict_on([] { memory_stats(Device::cpu()); }) != 0);
 #endif
