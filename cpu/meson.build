@@ -10,6 +10,10 @@ if cpp.get_id() == 'gcc'
 else
   kernel_args += '-Wno-pass-failed'  # an `omp simd` loop over a dtype that has no vector form
 endif
+# Eigen 3.4 uses ARM's fused multiply-add without noting so, and its tanh then stops short of 1.
+if host_machine.cpu_family() == 'aarch64'
+  kernel_args += '-DEIGEN_VECTORIZE_FMA='
+endif
 if get_option('blas') != ''
   kernel_args += '-DEIGEN_USE_BLAS'
   links += dependency(get_option('blas'))

@@ -38,17 +38,17 @@ void forbid_system_calls() {
 
 // 0 if `work` is fit for real time, on a thread that has never used Wick.
 int verdict_on(const std::function<void()>& work) {
-  const pid_t child = fork();
-  if (child == 0) {
-    std::thread([&] {
+  int status = -1;
+  std::thread([&] {
+    const pid_t child = fork();  // which has this thread alone
+    if (child == 0) {
       const int64_t before = testing::allocations() + testing::locks();
       if (kForbidsCalls) forbid_system_calls();
       work();
       syscall(SYS_exit_group, testing::allocations() + testing::locks() > before ? 1 : 0);
-    }).join();
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
+    }
+    waitpid(child, &status, 0);
+  }).join();
   return status;
 }
 
