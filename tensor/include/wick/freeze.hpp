@@ -69,14 +69,12 @@ namespace detail {
 // Appends the tensors in what a function returned: one, or any nest of ranges and tuples of them.
 template <class Results>
 void flatten_into(std::vector<Tensor>& list, const Results& results) {
-  if constexpr (std::derived_from<Results, Tensor>) {
-    list.push_back(results);
-  } else if constexpr (std::same_as<Results, ValuesAndIndices>) {
+  if constexpr (std::same_as<Results, ValuesAndIndices>) {
     list.insert(list.end(), {results.values, results.indices});
-  } else if constexpr (requires { std::tuple_size<Results>::value; }) {
-    std::apply([&](const auto&... each) { (flatten_into(list, each), ...); }, results);
   } else if constexpr (std::convertible_to<Results, Tensor>) {
     list.push_back(results);
+  } else if constexpr (requires { std::tuple_size<Results>::value; }) {
+    std::apply([&](const auto&... each) { (flatten_into(list, each), ...); }, results);
   } else {
     for (const auto& each : results) flatten_into(list, each);
   }
