@@ -7,5 +7,5 @@ parts += static_library('wick-core',
   'dims.cpp', 'dtype.cpp',
   'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'pool.cpp', 'program.cpp',
   'signature.cpp', 'storage.cpp', 'strided_loop.cpp', 'thread_count.cpp',
-  'trace.cpp', 'validate.cpp', 'window.cpp',
+  'trace.cpp', 'validate.cpp', 'workspace.cpp', 'window.cpp',
   dependencies: core_dep)

@@ -70,7 +70,7 @@ foreach level : levels
 endforeach
 
 parts += static_library('wick-cpu',
-  'backend.cpp', 'level.cpp', 'memory.cpp', 'parallel.cpp', 'real_time.cpp', 'workspace.cpp',
+  'backend.cpp', 'level.cpp', 'memory.cpp', 'parallel.cpp', 'real_time.cpp',
   level_objects, objects: plain_level, cpp_args: '-DWICK_LEVELS=' + level_rows,
   override_options: kernel_options, dependencies: [core_dep, threads])
 cpu_dep = declare_dependency(include_directories: '.', dependencies: core_dep)  # for the tests

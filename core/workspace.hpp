@@ -45,7 +45,7 @@ class Workspace {
   void release(std::byte* block, int64_t bytes) noexcept;
   void end_rehearsal();
 
-  // Its own T, in place of the thread's (scratch.hpp).
+  // Its own T, in place of the thread's (cpu/scratch.hpp).
   template <class T>
   T& object() {
     static const char tag = 0;  // each T has one, at an address of its own
