@@ -127,7 +127,9 @@ std::string entry_point_of(const KernelCall& call) {
   return fmt::format("wick_{}", call.name().kernel);
 }
 
-// __grid_constant__ lets `run` use the parameters where they are, instead of from a copy.
+// __grid_constant__ lets `run` use the parameters where they are, instead of from a copy. The 1 in
+// the launch bounds is the fewest blocks that must fit on a multiprocessor. Left to guess, the
+// assembler aims for several, and spills registers to memory to make room for them.
 std::string source_of(const KernelCall& call) {
   const KernelName& name = call.name();
   std::string definitions = name.definitions != nullptr ? name.definitions : "";
@@ -137,7 +139,7 @@ using namespace wick;
 using namespace wick::cuda;
 {}using Kernel = {}<{}>;
 static_assert(sizeof(Kernel) == {}, "the host wrote other members than the kernel has");
-extern "C" __global__ void __launch_bounds__(kThreads) {}(const
+extern "C" __global__ void __launch_bounds__(kThreads, 1) {}(const
 #if __CUDA_ARCH__ >= 700
     __grid_constant__
 #endif
