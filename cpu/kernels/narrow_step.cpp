@@ -1,3 +1,4 @@
+// The loops for one step on narrow elements. narrow_step.hpp has the idea.
 #include "narrow_step.hpp"
 
 #include "conversions.hpp"
