@@ -5,6 +5,6 @@ autograd_dep = declare_dependency(include_directories: [autograd_public, '.'],
 
 parts += static_library('wick-autograd',
   'backward.cpp', 'custom_function.cpp', 'engine.cpp', 'grad.cpp', 'gradcheck.cpp',
-  'gradient_sum.cpp', 'in_place.cpp', 'off_tape.cpp', 'op.cpp', 'picture.cpp', 'rules.cpp',
+  'gradient_sum.cpp', 'in_place.cpp', 'jacobian.cpp', 'off_tape.cpp', 'op.cpp', 'picture.cpp', 'rules.cpp',
   'tape.cpp', 'user_gradients.cpp',
   dependencies: autograd_dep)

@@ -15,6 +15,7 @@ from pathlib import Path
 LIMITS = {
     "2-32-32-1:32:tanh:mse:adam:float32": 3,
     "64-64-64-64-64-10:1000:gelu:cross_entropy:adam:float32": 3,
+    **{f"head:{kind}": 3 for kind in ("bce", "nll", "smoothed", "sequences")},
     "784-256-128-10:128:relu:cross_entropy:adam:float32": 17,
     "layer_norm:4096:768": 4,
     "batch_norm:32:64:56": 6,

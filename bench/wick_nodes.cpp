@@ -5,6 +5,9 @@
 //
 //   layer_norm:ROWS:FEATURES          softmax:ROWS:FEATURES        batch_norm:BATCH:CHANNELS:SIDE
 //   conv:BATCH:CHANNELS:SIDE          3 x 3, with a bias
+//   head:KIND                         a step of a 64-wide MLP that ends in `bce` after a sigmoid,
+//                                     `nll` after log_softmax, a `smoothed` cross-entropy, or the
+//                                     mean squared error of a batch of `sequences`
 //   clip:TENSORS                      clip_grad_norm_ alone
 //   gpt:BATCH                         a step of the example's model, with clipping
 #include "gpt.hpp"
@@ -36,6 +39,23 @@ Call clipping(int64_t count) {
   return [=, norm = Tensor()](int) mutable { norm = optim::clip_grad_norm_(parameters, 1); };
 }
 
+Call step_with_head(const std::string& kind) {
+  nn::Sequential net = bench::make_model(bench::MlpSpec("64-64-64-64-10:1:relu:mse:adam:float32"));
+  const auto adam = std::make_shared<optim::Adam>(net.parameters());
+  const Tensor x = kind == "sequences" ? randn({20, 50, 64}) : randn({1000, 64});
+  const Tensor labels = randint(0, 10, {1000});
+  const Tensor targets = kind == "sequences" ? rand({20, 50, 10}) : rand({1000, 10});
+  return [=, loss = Tensor()](int) mutable {
+    adam->zero_grad();
+    loss = kind == "bce"        ? nn::binary_cross_entropy(net(x).sigmoid(), targets)
+           : kind == "nll"      ? nn::nll_loss(net(x).log_softmax(1), labels)
+           : kind == "smoothed" ? nn::cross_entropy(net(x), labels, {.label_smoothing = 0.1})
+                                : nn::mse_loss(net(x), targets);
+    loss.backward();
+    adam->step();
+  };
+}
+
 Call gpt_step(int64_t batch) {
   const auto model = std::make_shared<gpt::Model>(gpt::Config{.vocabulary = 96});
   const auto adam = std::make_shared<optim::AdamW>(model->parameters());
@@ -58,6 +78,7 @@ Call workload(const std::string& name) {
   if (kind == "conv") {
     return through({nn::Conv2d(n(1), n(1), 3, {.padding = 1})}, {n(0), n(1), n(2), n(2)});
   }
+  if (kind == "head") return step_with_head(fields.at(1));
   if (kind == "clip") return clipping(n(0));
   if (kind == "gpt") return gpt_step(n(0));
   return [step = std::make_shared<bench::MlpStep>(name), loss = Tensor()](int i) mutable {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "backend.hpp"
-#include "graph.hpp"
+#include "splice.hpp"
 
 namespace wick::compiler {
 
@@ -31,6 +31,7 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   // The other opcodes that work by rows have a whole row along the last dimension.
   const bool works_by_rows =
       task.head.opcode == Opcode::elementwise || is_product || is_reduction ||
+      about.check == OpcodeInfo::Check::range ||
       (about.has(OpcodeInfo::kByRows) && rank > 1 && !about.has(OpcodeInfo::kReadsOutputs));
   if (!works_by_rows || !std::ranges::all_of(task.outputs, has_rows)) return std::nullopt;
 
@@ -64,6 +65,23 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
     return dims;
   }
   return std::nullopt;
+}
+
+// nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work on
+// such a tensor, and a sum of all of it, can do likewise.
+Task on_matrices(const Task& task, int64_t rows) {
+  const bool is_total =
+      info(task.head.opcode).check == OpcodeInfo::Check::reduction && task.outputs[0].layout.numel() == 1;
+  const Dims shape = (is_total ? task.inputs : task.outputs)[0].layout.shape;
+  if (shape.size() <= 2 || shape.product() != rows * shape.back()) return task;
+  const Dims matrix{rows, shape.back()};
+  if (task.head.opcode == Opcode::elementwise) return reshaped(task, matrix).value_or(task);
+  const std::optional<Layout> layout = is_total ? task.inputs[0].layout.reshaped(matrix) : std::nullopt;
+  if (!layout) return task;
+  Task total = task;
+  total.inputs[0].layout = *layout;
+  total.outputs[0].layout = {{1, 1}, {1, 1}, task.outputs[0].layout.offset};
+  return total;
 }
 
 // Whether row i of the view lies within the i-th of `rows` equal parts of its slot. If all views of
@@ -108,7 +126,8 @@ class RunBuilder {
 
   // Returns whether the task has joined the run. If a layer is as wide as the batch is tall, its
   // weight's gradient looks as though it had rows too, so both ways are tried.
-  bool place(const Task& task) {
+  bool place(const Task& given) {
+    const Task task = on_matrices(given, run_.rows);
     const bool is_behind = after_.is_ordered_with(task);
     for (const auto& dims : {as_rows(task, run_.rows), as_sum(task, run_.rows)}) {
       if (is_behind || !dims || !fits(task, *dims) || !filter_(task, *dims)) continue;
@@ -118,7 +137,7 @@ class RunBuilder {
       run_.row_dims.push_back(*dims);
       return true;
     }
-    (is_behind || members_.is_ordered_with(task) ? after_ : before_).add(task);
+    (is_behind || members_.is_ordered_with(task) ? after_ : before_).add(given);
     return false;
   }
 

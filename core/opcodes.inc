@@ -84,11 +84,12 @@ WICK_OPCODE(depend, "ys <- xs", depend, kReadsOutputs)
 WICK_OPCODE(softmax,     "y:float[*n] <- x:float[*n]", operands, kFused | kByRows)
 WICK_OPCODE(log_softmax, "y:float[*n] <- x:float[*n]", operands, kFused | kByRows)
 
-// The sum or the mean of the rows' cross-entropy, and its gradient with respect to the logits. A
-// bad label is a Fault, and its row adds nothing.
+// The sum or the mean of the rows' cross-entropy, and its gradient with respect to the scores.
+// Those are logits, or else log-probabilities already. A bad label is a Fault, and its row adds
+// nothing.
 WICK_OPCODE(cross_entropy,
-            "loss:float[]!, gradient:float[nc]!? <- "
-            "logits:float[nc], labels:int64[n], ignore_index:int, is_mean:int",
+            "loss:float[]!, gradient:float[nc]!? <- scores:float[nc], labels:int64[n], "
+            "ignore_index:int, is_mean:int, smoothing:number, are_logits:int",
             operands, kFused | kMayFault | kPacksInputs)
 
 // The first m of the indices that sort_descending would give, or sort_ascending. Past n, -1.
@@ -188,3 +189,7 @@ WICK_OPCODE(total_of_squares, "y <- xs", total_of_squares, kFused)
 // gets the first of the results along those. No op emits it: `compile` makes it, of a sum and the
 // elementwise work before and after that.
 WICK_OPCODE(map_reduce, "ys <- xs", map_reduce, kFused)
+
+// A first-order linear recurrence: y[i] = a[i] (y[i - 1] + b[i]), where y[-1] is `start`.
+WICK_OPCODE(recurrence, "y:Real[*n] <- a:Real[*n], b:Real[*n], start:number", operands,
+            kFused | kByRows)

@@ -37,6 +37,10 @@ namespace wick {
   ROW(pow,          2, kAny)              \
   ROW(maximum,      2, kInt | kFloat)     \
   ROW(minimum,      2, kInt | kFloat)     \
+  ROW(bitwise_and,  2, kInt)              \
+  ROW(bitwise_or,   2, kInt)              \
+  ROW(bitwise_xor,  2, kInt)              \
+  ROW(atan2,        2, kFloat)            \
   ROW(eq,           2, kAny)              \
   ROW(ne,           2, kAny)              \
   ROW(lt,           2, kInt | kFloat)     \
@@ -54,8 +58,11 @@ namespace wick {
   ROW(expm1,        1, kFloat)            \
   ROW(log,          1, kFloat)            \
   ROW(log1p,        1, kFloat)            \
+  ROW(log2,         1, kFloat)            \
+  ROW(log10,        1, kFloat)            \
   ROW(sin,          1, kFloat)            \
   ROW(cos,          1, kFloat)            \
+  ROW(tan,          1, kFloat)            \
   ROW(tanh,         1, kFloat)            \
   ROW(erf,          1, kFloat)
 // clang-format on
@@ -154,6 +161,10 @@ class Expr {
   friend Expr pow(Expr a, Expr b) { return apply(ScalarOp::pow, {a, b}); }
   friend Expr maximum(Expr a, Expr b) { return apply(ScalarOp::maximum, {a, b}); }
   friend Expr minimum(Expr a, Expr b) { return apply(ScalarOp::minimum, {a, b}); }
+  friend Expr operator&(Expr a, Expr b) { return apply(ScalarOp::bitwise_and, {a, b}); }
+  friend Expr operator|(Expr a, Expr b) { return apply(ScalarOp::bitwise_or, {a, b}); }
+  friend Expr operator^(Expr a, Expr b) { return apply(ScalarOp::bitwise_xor, {a, b}); }
+  friend Expr atan2(Expr y, Expr x) { return apply(ScalarOp::atan2, {y, x}); }
   friend Expr where(Expr c, Expr a, Expr b) { return apply(ScalarOp::where, {c, a, b}); }
   Expr abs() const { return apply(ScalarOp::abs, {*this}); }
   Expr conj() const { return apply(ScalarOp::conj, {*this}); }
@@ -166,8 +177,11 @@ class Expr {
   Expr expm1() const { return apply(ScalarOp::expm1, {*this}); }
   Expr log() const { return apply(ScalarOp::log, {*this}); }
   Expr log1p() const { return apply(ScalarOp::log1p, {*this}); }
+  Expr log2() const { return apply(ScalarOp::log2, {*this}); }
+  Expr log10() const { return apply(ScalarOp::log10, {*this}); }
   Expr sin() const { return apply(ScalarOp::sin, {*this}); }
   Expr cos() const { return apply(ScalarOp::cos, {*this}); }
+  Expr tan() const { return apply(ScalarOp::tan, {*this}); }
   Expr tanh() const { return apply(ScalarOp::tanh, {*this}); }
   Expr erf() const { return apply(ScalarOp::erf, {*this}); }
   Expr sigmoid() const { return 1 / (1 + (-*this).exp()); }

@@ -128,6 +128,12 @@ template <class T> WICK_HOST_DEVICE T sign(T x) { return x > 0 ? T{1} : (x < 0 ?
 template <class T> WICK_HOST_DEVICE T abs(T x) { return ::fabs(x); }
 WICK_HOST_DEVICE Int abs(Int x) { return x < 0 ? neg(x) : x; }
 
+// ---- Integers ----
+
+template <class T> WICK_HOST_DEVICE T bitwise_and(T a, T b) { return a & b; }
+template <class T> WICK_HOST_DEVICE T bitwise_or(T a, T b) { return a | b; }
+template <class T> WICK_HOST_DEVICE T bitwise_xor(T a, T b) { return a ^ b; }
+
 // ---- Floating types ----
 
 template <class T> WICK_HOST_DEVICE T floor(T x) { return ::floor(x); }
@@ -138,8 +144,12 @@ template <class T> WICK_HOST_DEVICE T exp(T x) { return ::exp(x); }
 template <class T> WICK_HOST_DEVICE T expm1(T x) { return ::expm1(x); }
 template <class T> WICK_HOST_DEVICE T log(T x) { return ::log(x); }
 template <class T> WICK_HOST_DEVICE T log1p(T x) { return ::log1p(x); }
+template <class T> WICK_HOST_DEVICE T log2(T x) { return ::log2(x); }
+template <class T> WICK_HOST_DEVICE T log10(T x) { return ::log10(x); }
 template <class T> WICK_HOST_DEVICE T sin(T x) { return ::sin(x); }
 template <class T> WICK_HOST_DEVICE T cos(T x) { return ::cos(x); }
+template <class T> WICK_HOST_DEVICE T tan(T x) { return ::tan(x); }
+template <class T> WICK_HOST_DEVICE T atan2(T y, T x) { return ::atan2(y, x); }
 template <class T> WICK_HOST_DEVICE T tanh(T x) { return ::tanh(x); }
 template <class T> WICK_HOST_DEVICE T erf(T x) { return ::erf(x); }
 template <class T> WICK_HOST_DEVICE T pow(T a, T b) { return ::pow(a, b); }

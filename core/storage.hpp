@@ -51,6 +51,10 @@ class Storage {
   bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
   void expose() { exposed_.store(true, std::memory_order_relaxed); }
 
+  // It is the user's const memory. Set before any other thread can see the storage.
+  bool is_read_only() const { return is_read_only_; }
+  void make_read_only() { is_read_only_ = true; }
+
   // Whether the storage is part of the result, or a temporary, of the op that is in progress.
   bool was_made_by_this_op() const;
   void hand_to_this_op();  // for a result that several ops fill, a part each
@@ -79,6 +83,7 @@ class Storage {
   std::unique_ptr<Condition> condition_;
   Device device_;
   bool owns_memory_ = true;
+  bool is_read_only_ = false;
   std::atomic<bool> exposed_ = false;
   std::atomic<bool> marked_ = false;
   std::atomic<bool> abandoned_ = false;

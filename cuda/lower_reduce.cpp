@@ -102,11 +102,11 @@ void lower_softmax(const Instruction& instruction, Target& target) {
 }
 
 void add_labels(KernelCall& call, const Instruction* loss, Target& target, std::byte* counted) {
-  if (loss == nullptr) return call.add(std::array<int64_t, 10>{});
+  if (loss == nullptr) return call.add(std::array<int64_t, 12>{});
   const View& labels = loss->input(1);
   call.add(labels.data(), counted, labels.layout.strides[0], labels.shape()[0],
            loss->input(0).shape()[1], loss->scalar(2).integer(),
-           int64_t{loss->scalar(3).real() != 0});
+           int64_t{loss->scalar(3).real() != 0}, loss->scalar(4).real(), loss->scalar(5).integer());
   add_alarm(call, Opcode::check_label, loss->origin, target);
 }
 

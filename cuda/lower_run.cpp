@@ -24,6 +24,11 @@ constexpr int64_t kMostBlocks = 256;    // each has sums of its own to write
 int64_t tile_stride(int64_t elements) { return ceil_div(elements, 4) * 4; }
 int64_t weight_size(const Dims& shape) { return shape[0] * (shape[1] | 1); }
 
+bool is_along_rows(const encoding::Task& reduction) {
+  const Dims& shape = reduction.outputs[0].layout.shape;
+  return shape.size() == 2 && shape[1] == 1;
+}
+
 // What the tasks of a run need so far.
 class Budget {
  public:
@@ -60,8 +65,15 @@ class Budget {
         return task.inputs[0].dtype == dtype_ && !task.head.tf32;
       case Opcode::cross_entropy:
         return task.inputs[0].dtype == dtype_ && !has_loss_;
+      case Opcode::softmax:
+      case Opcode::log_softmax:
+      case Opcode::check_probability:
+        return task.inputs[0].dtype == dtype_;
+      case Opcode::sum:
+      case Opcode::mean:
+        return task.inputs[0].dtype == dtype_ && (is_sum || is_along_rows(task));
       default:
-        return is_sum && task.inputs[0].dtype == dtype_;
+        return false;
     }
   }
 
@@ -212,6 +224,8 @@ class BandsKernel::Writer {
                          a, w, apply(in, in.inputs.subspan(2)));
     }
 
+    if (row_dims[0] == 0) return stage_within_rows(in);
+
     const size_t sum = add_sum(in.outputs[0]);
     if (in.opcode == Opcode::matmul) {
       const std::string a = matrix(in.inputs[0], x.layout.transposed(0, 1));
@@ -227,6 +241,21 @@ class BandsKernel::Writer {
     }
     return fmt::format("SumOfRows<{}, {}, {}, {}, {}>", x.layout.numel() / run_.rows, input,
                        shape.product() == 1, in.opcode == Opcode::mean, sum);
+  }
+
+  std::string stage_within_rows(const Instruction& in) {
+    const int64_t width = in.input().layout.numel() / run_.rows;
+    const std::string x = matrix(in.inputs[0]);
+    if (in.opcode == Opcode::check_probability) {
+      kernel_.check_ = &in;
+      const size_t low = add_slot(in.inputs[1]);
+      return fmt::format("Within<{}, {}, Number<{}>, Number<{}>>", width, x, low,
+                         add_slot(in.inputs[2]));
+    }
+    const bool is_total = in.opcode == Opcode::sum || in.opcode == Opcode::mean;
+    return fmt::format("{}<{}, {}, {}, {}>", is_total ? "SumAlongRows" : "SoftmaxOfRows", width, x,
+                       matrix(in.outputs[0]),
+                       in.opcode == Opcode::mean || in.opcode == Opcode::log_softmax);
   }
 
   BandsKernel& kernel_;
@@ -249,6 +278,8 @@ void BandsKernel::lower(Target& target) const {
   KernelCall call = start_;
   call.add(rows_, sums_);
   add_labels(call, loss_, target);
+  if (check_ != nullptr) add_alarm(call, check_->opcode, check_->origin, target);
+  if (check_ == nullptr) call.add(std::array<int64_t, 3>{});  // room for the Alarm
   int outputs = 0;
   for (const auto& [operand, first_sum] : slots_) {
     const bool is_part = has_parts && first_sum >= 0;

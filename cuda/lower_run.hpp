@@ -29,7 +29,8 @@ class BandsKernel {
   int64_t height_ = 0;  // of a band
   int64_t sums_ = 0;    // elements, in all
   std::vector<Slot> slots_;
-  const Instruction* loss_ = nullptr;  // a cross_entropy
+  const Instruction* loss_ = nullptr;   // a cross_entropy
+  const Instruction* check_ = nullptr;  // a check_probability
   KernelCall start_{"bands.cuh", "Bands"};
 };
 

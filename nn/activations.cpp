@@ -88,4 +88,37 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
   return activation("softplus", x, formula, rule, beta, threshold);
 }
 
+// Below 0, y = α (e^x - 1), which levels off at -α. There y' = α e^x.
+Tensor elu(const Tensor& x, double alpha) {
+  return activation(
+      "elu", x, [](auto v, auto a) { return where(v > 0, v, a * v.expm1()); },
+      [](auto dy, auto v, auto a) { return where(v > 0, dy, weigh(dy, a * v.exp())); }, alpha);
+}
+
+// ln sigmoid(x) = -softplus(-x), written in the same way. y' = sigmoid(-x).
+Tensor logsigmoid(const Tensor& x) {
+  return activation(
+      "logsigmoid", x, [](auto v) { return minimum(v, 0) - (-v.abs()).exp().log1p(); },
+      [](auto dy, auto v) { return weigh(dy, (-v).sigmoid()); });
+}
+
+// The "gated linear unit": y = a s, where s = sigmoid(b) is a gate. dy = s da + a s (1 - s) db.
+Tensor glu(const Tensor& x, Dim dim) {
+  const Op op("glu", x);
+  require_floating(x);
+  if (x.dim() == 0 || x.size(dim.value) % 2 != 0) {
+    fail<ShapeError>("dimension {} of {} has no two equal halves.", dim.value, x.shape());
+  }
+  const std::vector<Tensor> halves = x.chunk(2, dim.value);
+  const Tensor& a = halves[0];
+  const Tensor& b = halves[1];
+  const auto times_gate = [](auto v, auto gate) { return v * gate.sigmoid(); };
+  const auto by_b = [](auto dy, auto v, auto gate) {
+    const auto s = gate.sigmoid();
+    return weigh(dy, v * s * (1 - s));
+  };
+  return op.record(evaluate(times_gate, x.dtype(), a, b), wrt(a, fused(times_gate), b),
+                   wrt(b, fused(by_b), a, b));
+}
+
 }  // namespace wick::nn

@@ -1,8 +1,8 @@
 // Losses for classification: minus the log of the probability given to the right class.
 //
-// The usual case, one label for each row and no weights, is a fused op (ops/fused.hpp): a single
-// instruction that also works out the gradient. Every other case goes by the plain definition in
-// ordinary ops, and so do second derivatives of the usual one.
+// The usual case, one label for each row and no class weights, is a fused op (ops/fused.hpp): a
+// single instruction that also works out the gradient. Every other case goes by the plain
+// definition in ordinary ops, and so do second derivatives of the usual one.
 #include <wick/losses.hpp>
 
 #include "fused.hpp"
@@ -14,7 +14,10 @@ namespace {
 
 int64_t class_dim(const Tensor& input) { return input.dim() > 1 ? 1 : 0; }
 
-void check_input(const Tensor& input, const Tensor& target, const Tensor& weight) {
+void check_input(const Tensor& input, const Tensor& target, const Tensor& weight,
+                 Reduction reduction) {
+  if (reduction == Reduction::batchmean)
+    fail<ValueError>("a class loss has no batchmean: use mean.");
   require_floating(input);
   common_device(std::array{argument(input), argument(target)});
   if (input.dim() == 0) fail<ShapeError>("the input must be [batch, classes, ...], not 0-dim.");
@@ -100,37 +103,63 @@ Tensor loss_for_probabilities(const Tensor& log_p, const Tensor& target,
   return options.reduction == Reduction::sum ? losses.sum() : losses.mean();
 }
 
-Tensor plain_cross_entropy(const Tensor& logits, const Tensor& labels,
-                           const CrossEntropyOptions& options) {
-  const Tensor log_p = widened(logits).log_softmax(class_dim(logits));
-  return narrowed(loss_for_labels(log_p, labels, options), logits.dtype());
+// What the scores are. Logits become log-probabilities by way of log_softmax.
+enum class Scores : std::uint8_t { logits, log_probabilities };
+
+Tensor plain_loss(const Tensor& scores, Scores kind, const Tensor& labels,
+                  const CrossEntropyOptions& options) {
+  const Tensor x = widened(scores);
+  const Tensor log_p = kind == Scores::logits ? x.log_softmax(class_dim(x)) : x;
+  return narrowed(loss_for_labels(log_p, labels, options), scores.dtype());
 }
 
-// A row's loss is ln sum e^x - x[label], so its gradient is softmax(x), less 1 at the label.
+// A row's target t is 1 at the label and 0 elsewhere. Smoothing by s makes it 1 - s there, and adds
+// s / classes everywhere. Then
+//
+//   for logits              loss = ln sum e^x - sum t x       gradient = softmax(x) - t
+//   for log-probabilities   loss = -sum t x                   gradient = -t
 //
 // The definition is log_softmax, gather and mean, each with a backward pass of its own. But the
 // loss has already found the softmax, so the instruction writes the gradient as well, and the
 // backward pass is one multiplication. To the tape that gradient is a constant, so a second
 // derivative has to go through the definition.
-Tensor fused_cross_entropy(const Op& op, const Tensor& logits, const Tensor& labels,
-                           int64_t ignore_index, Reduction reduction) {
-  const Tensor loss = make_tensor({}, accumulated_type(logits.dtype()), logits.device());
-  const Tensor dx = make_tensor(logits.shape(), compute_type(logits.dtype()), logits.device());
+Tensor fused_loss(const Op& op, const Tensor& scores, Scores kind, const Tensor& labels,
+                  const CrossEntropyOptions& options) {
+  const Tensor loss = make_tensor({}, accumulated_type(scores.dtype()), scores.device());
+  const Tensor dx = make_tensor(scores.shape(), compute_type(scores.dtype()), scores.device());
   const std::array outputs = {argument(loss), argument(dx)};
   dispatch({.opcode = Opcode::cross_entropy,
-            .outputs = std::span(outputs).first(detail::is_tracked(logits) ? 2 : 1),
-            .inputs = std::array{argument(logits), argument(labels), argument(Scalar(ignore_index)),
-                                 argument(Scalar(reduction == Reduction::mean))}});
+            .outputs = std::span(outputs).first(detail::is_tracked(scores) ? 2 : 1),
+            .inputs = std::array{argument(scores), argument(labels),
+                                 argument(Scalar(options.ignore_index)),
+                                 argument(Scalar(options.reduction == Reduction::mean)),
+                                 argument(Scalar(options.label_smoothing)),
+                                 argument(Scalar(kind == Scores::logits))}});
 
-  const auto rule = [ignore_index, reduction](const Tensor& dy, const Tensor& saved_dx,
-                                              const Tensor& x, const Tensor& y) {
+  const auto rule = [kind, options](const Tensor& dy, const Tensor& saved_dx, const Tensor& x,
+                                    const Tensor& y) {
     if (!is_grad_enabled()) return weigh(dy, saved_dx);
     const auto definition = [&](const Tensor& input) {
-      return plain_cross_entropy(input, y, {.ignore_index = ignore_index, .reduction = reduction});
+      return plain_loss(input, kind, y, options);
     };
     return rule_of(definition)(dy, widened(x));
   };
-  return op.record(loss, wrt(logits, rule, dx, logits, labels));
+  return op.record(loss, wrt(scores, rule, dx, scores, labels));
+}
+
+Tensor loss_of(const Op& op, const Tensor& scores, Scores kind, const Tensor& target,
+               const CrossEntropyOptions& options) {
+  const Tensor labels = checked_labels(scores, target);
+  const bool is_usual = scores.dim() == 2 && scores.numel() > 0 && !options.weight.defined() &&
+                        options.reduction != Reduction::none;
+  // The kernel reads whole rows. Of log-probabilities the definition reads one element a row, which
+  // makes up for its dozen instructions once the rows are long.
+  constexpr int64_t kShortRow = 256;
+  if (is_usual && (kind == Scores::logits || scores.size(1) <= kShortRow) &&
+      has_kernel(Opcode::cross_entropy, scores)) {
+    return fused_loss(op, scores, kind, labels, options);
+  }
+  return op.result(plain_loss(scores, kind, labels, options));
 }
 
 }  // namespace
@@ -138,7 +167,7 @@ Tensor fused_cross_entropy(const Op& op, const Tensor& logits, const Tensor& lab
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
   const Op op("cross_entropy", logits, target);
-  check_input(logits, target, options.weight);
+  check_input(logits, target, options.weight, options.reduction);
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail<ValueError>("label_smoothing must be from 0 to 1, not {}.", options.label_smoothing);
   }
@@ -147,22 +176,14 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
     return op.result(
         narrowed(loss_for_probabilities(log_p, target, options), result_type_of(logits, target)));
   }
-  const Tensor labels = checked_labels(logits, target);
-  const bool is_usual = logits.dim() == 2 && logits.numel() > 0 && !options.weight.defined() &&
-                        options.label_smoothing == 0 && options.reduction != Reduction::none;
-  if (is_usual && has_kernel(Opcode::cross_entropy, logits)) {
-    return fused_cross_entropy(op, logits, labels, options.ignore_index, options.reduction);
-  }
-  return op.result(plain_cross_entropy(logits, labels, options));
+  return loss_of(op, logits, Scores::logits, target, options);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllOptions& options) {
   const Op op("nll_loss", log_probabilities, target);
-  check_input(log_probabilities, target, options.weight);
-  const Tensor loss =
-      loss_for_labels(widened(log_probabilities), checked_labels(log_probabilities, target),
-                      {options.weight, options.ignore_index, options.reduction});
-  return op.result(narrowed(loss, log_probabilities.dtype()));
+  check_input(log_probabilities, target, options.weight, options.reduction);
+  return loss_of(op, log_probabilities, Scores::log_probabilities, target,
+                 {options.weight, options.ignore_index, options.reduction});
 }
 
 }  // namespace wick::nn

@@ -15,12 +15,15 @@
 //
 // Each is also a fused opcode. The code here is its definition, and cpu/kernels/convolution.cpp is
 // a kernel that does the same without ever writing the columns out.
+#include <wick/resample.hpp>
+
 #include "backend.hpp"
 #include "default_init.hpp"
 #include "fused.hpp"
 #include "matmul.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
+#include "window.hpp"
 
 namespace wick::nn {
 
@@ -52,7 +55,8 @@ class Convolution {
         wrt(bias, [](const Tensor& dy) { return dy.to(compute_type(dy.dtype())).sum({0, 2, 3}); }));
   }
 
- private:
+  Size2d output_size() const { return slide_.output; }
+
   Tensor input_gradient(const Tensor& dy, const Tensor& w) const {
     const Op op("conv2d_input", dy, w);
     const Tensor dx = suits(Opcode::conv2d_input, dy, w)
@@ -67,6 +71,7 @@ class Convolution {
             dy));
   }
 
+ private:
   Tensor weight_gradient(const Tensor& dy, const Tensor& x) const {
     const Op op("conv2d_weight", dy, x);
     const Tensor dw = suits(Opcode::conv2d_weight, dy, x) ? fused_weight_gradient(dy, x)
@@ -205,18 +210,27 @@ class Convolution {
   int64_t places_;  // columns for each image
 };
 
-void check_groups(int64_t in_channels, int64_t out_channels, int64_t groups) {
-  if (groups < 1 || in_channels % groups != 0 || out_channels % groups != 0) {
-    fail<ShapeError>("{} input and {} output channels do not divide into {} groups.", in_channels,
-                     out_channels, groups);
+void check_groups(int64_t inputs, int64_t outputs, int64_t groups) {
+  if (groups < 1 || inputs % groups != 0 || outputs % groups != 0) {
+    fail<ShapeError>("{} input and {} output channels do not divide into {} groups.", inputs,
+                     outputs, groups);
   }
 }
 
-Tensor initial_weight(int64_t in_channels, int64_t out_channels, Size2d kernel, int64_t groups) {
-  check_groups(in_channels, out_channels, groups);
-  const Dims shape{out_channels, in_channels / groups, kernel.height, kernel.width};
-  check_shape(shape);
-  return default_init(shape, shape.last(3).product());
+void check_weight_rank(const Tensor& weight) {
+  if (weight.dim() != 4)
+    fail<ShapeError>("the weight must have 4 dimensions, not be {}.", weight.shape());
+}
+
+void check_channels(const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t inputs,
+                    int64_t outputs) {
+  if (x.size(1) != inputs) {
+    fail<ShapeError>("the input {} has {} channels but the weight {} expects {}.", x.shape(),
+                     x.size(1), weight.shape(), inputs);
+  }
+  if (bias.defined() && bias.shape() != Dims{outputs}) {
+    fail<ShapeError>("the bias is {}, but there are {} output channels.", bias.shape(), outputs);
+  }
 }
 
 }  // namespace
@@ -226,29 +240,68 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   const Op op("conv2d", x, weight, bias);
   require_images(x.shape());
   if (x.dim() == 3) return op.result(conv2d(x.unsqueeze(0), weight, bias, options).squeeze(0));
-  if (weight.dim() != 4)
-    fail<ShapeError>("the weight must be [out, in, height, width], not {}.", weight.shape());
+  check_weight_rank(weight);
   check_groups(x.size(1), weight.size(0), options.groups);
-  if (x.size(1) / options.groups != weight.size(1)) {
-    fail<ShapeError>("the input {} has {} channels but the weight {} expects {}.", x.shape(),
-                     x.size(1), weight.shape(), weight.size(1) * options.groups);
-  }
-  if (bias.defined() && bias.shape() != Dims{weight.size(0)}) {
-    fail<ShapeError>("the bias is {}, but there are {} output channels.", bias.shape(),
-                     weight.size(0));
-  }
+  check_channels(x, weight, bias, weight.size(1) * options.groups, weight.size(0));
   const Convolution convolution(x.shape(), weight.shape(), options);
   return op.result(
       convolution.output(autocast(x), autocast(weight), bias.defined() ? autocast(bias) : bias));
 }
 
+// dx = (the convolution's matrix)' dy. So this is the input's gradient, with x in the place of dy.
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose2dOptions& options) {
+  const Op op("conv_transpose2d", x, weight, bias);
+  require_images(x.shape());
+  if (x.dim() == 3)
+    return op.result(conv_transpose2d(x.unsqueeze(0), weight, bias, options).squeeze(0));
+  check_weight_rank(weight);
+  const int64_t outputs = weight.size(1) * std::clamp<int64_t>(options.groups, 0, weight.size(0));
+  check_groups(weight.size(0), outputs, options.groups);
+  check_channels(x, weight, bias, weight.size(0), outputs);
+
+  const auto enlarged = [&](int64_t dim, int64_t Size2d::* axis) {
+    const int64_t stride = options.stride.*axis;
+    const int64_t dilation = options.dilation.*axis;
+    const int64_t extra = options.output_padding.*axis;
+    for (const int64_t setting : {stride, dilation, options.padding.*axis}) {
+      if (setting < 0 || setting > kMostWindowSetting)
+        fail<ValueError>("a stride, padding or dilation cannot be {}.", setting);
+    }
+    if (extra < 0 || extra >= std::max(stride, dilation)) {
+      fail<ValueError>("an output_padding of {} is not less than the stride or the dilation.",
+                       extra);
+    }
+    const int64_t size = (x.size(dim) - 1) * stride + dilation * (weight.size(dim) - 1) + 1 +
+                         extra - 2 * (options.padding.*axis);
+    if (size < 1)
+      fail<ShapeError>("a padding of {} leaves nothing of {}.", options.padding.*axis, x.shape());
+    return size;
+  };
+  const Dims shape{x.size(0), outputs, enlarged(2, &Size2d::height), enlarged(3, &Size2d::width)};
+  const Convolution convolution(
+      shape, weight.shape(), {options.stride, options.padding, options.dilation, options.groups});
+
+  // An output_padding as large as the stride makes room for more windows than x has pixels.
+  const Size2d windows = convolution.output_size();
+  Tensor dy = autocast(x);
+  if (as_dims(windows) != x.shape().last(2)) {
+    dy = pad(dy, {0, windows.width - x.size(3), 0, windows.height - x.size(2)});
+  }
+  if (!bias.defined()) return op.result(convolution.input_gradient(dy, autocast(weight)));
+  // The sum is not to be rounded to 16 bits until the bias is in it.
+  const auto wide = [](const Tensor& t) {
+    return is_floating(t.dtype()) && !detail::modes.autocast ? widened(t) : t;
+  };
+  const Tensor y = convolution.input_gradient(wide(dy), wide(autocast(weight)));
+  return op.result((y + bias.view({outputs, 1, 1})).to(dy.dtype()));
+}
+
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
                const Conv2dOptions& options)
-    : weight(add_parameter("weight",
-                           initial_weight(in_channels, out_channels, kernel, options.groups))),
-      bias(add_parameter(
-          "bias", options.bias ? default_init({out_channels}, weight.shape().last(3).product())
-                               : Tensor())),
+    : weight(add_parameter(
+          "weight", initial_kernels(out_channels, in_channels, as_dims(kernel), options.groups))),
+      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
       options_(options) {}
 
 std::string Conv2d::extra_repr() const {
@@ -257,6 +310,19 @@ std::string Conv2d::extra_repr() const {
       weight.size(1) * options_.groups, weight.size(0), weight.shape().last(2),
       as_dims(options_.stride), as_dims(options_.padding), as_dims(options_.dilation),
       options_.groups, bias.defined());
+}
+
+ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
+                                 const ConvTranspose2dOptions& options)
+    : weight(add_parameter(
+          "weight", initial_kernels(in_channels, out_channels, as_dims(kernel), options.groups))),
+      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
+      options_(options) {}
+
+std::string ConvTranspose2d::extra_repr() const {
+  return fmt::format("{}, {}, kernel_size={}, stride={}, padding={}", weight.size(0),
+                     weight.size(1) * options_.groups, weight.shape().last(2),
+                     as_dims(options_.stride), as_dims(options_.padding));
 }
 
 }  // namespace wick::nn

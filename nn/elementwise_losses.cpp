@@ -28,7 +28,9 @@ DType check_pair(const Tensor& input, const Tensor& target) {
 
 Tensor reduced(const Tensor& losses, Reduction reduction, DType dtype) {
   if (reduction == Reduction::none) return narrowed(losses, dtype);
-  return narrowed(reduction == Reduction::mean ? losses.mean() : losses.sum(), dtype);
+  if (reduction == Reduction::mean) return narrowed(losses.mean(), dtype);
+  const bool is_by_batch = reduction == Reduction::batchmean && losses.dim() > 0;
+  return narrowed(is_by_batch ? losses.sum() / losses.size(0) : losses.sum(), dtype);
 }
 
 // A loss of the error e = input - target alone, given as loss(e, setting) and its slope.
@@ -39,6 +41,11 @@ Tensor error_loss(const char* name, const Tensor& input, const Tensor& target, R
                   Loss, Slope, const Operand& setting = 0) {
   const Op op(name, input, target);
   const DType dtype = check_pair(input, target);
+  if (reduction == Reduction::batchmean) {
+    const Tensor each =
+        error_loss(name, widened(input), target, Reduction::none, Loss(), Slope(), setting);
+    return op.result(reduced(each, reduction, dtype));
+  }
   const auto formula = [](auto x, auto t, auto s) { return Loss()(x - t, s); };
   const DType result = accumulated_type(dtype);
   Tensor y = evaluate(formula, reduction == Reduction::none ? result : compute_type(dtype), input,
@@ -152,6 +159,25 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
       .record(losses, wrt(x, fused(by_x), x, yes, no), wrt(yes, fused(by_yes), x),
               wrt(no, fused(by_no), x));
   return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
+}
+
+// t (ln t - x). Where t is 0, the term is 0, though ln t is -inf. Its derivatives are -t with
+// respect to x, and ln t + 1 - x with respect to t.
+Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, const KLDivOptions& options) {
+  const Op op("kl_div", log_probabilities, target);
+  require_floating(target);
+  const DType dtype = check_pair(log_probabilities, target);
+  const Tensor x = widened(log_probabilities);
+  const Tensor t = widened(target);
+  if (options.log_target)
+    return op.result(reduced(weigh(t.exp(), t - x), options.reduction, dtype));
+
+  const auto formula = [](auto log_q, auto p) { return weigh(p, p.log() - log_q); };
+  const auto by_x = [](auto dy, auto p) { return weigh(dy, -p); };
+  const auto by_t = [](auto dy, auto log_q, auto p) { return weigh(dy, p.log() + 1 - log_q); };
+  const Tensor losses = evaluate(formula, compute_type(dtype), x, t);
+  Op("kl_div", x, t).record(losses, wrt(x, fused(by_x), t), wrt(t, fused(by_t), x, t));
+  return op.result(reduced(losses, options.reduction, dtype));
 }
 
 }  // namespace wick::nn

@@ -1,4 +1,4 @@
-// Linear layers, look-ups and dropout: three linear maps of their input.
+// Linear layers, look-ups and dropout, which are linear maps of their input; and unit vectors.
 //
 // A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
 // row of dy to the row that it came from, which is what index_select's own derivative does.
@@ -6,6 +6,7 @@
 #include <wick/random.hpp>
 
 #include "matmul.hpp"
+#include "reduce.hpp"
 
 namespace wick::nn {
 
@@ -14,6 +15,22 @@ namespace {
 void require_integers(const Tensor& x) {
   if (kind_of(x.dtype()) != Kind::integer)
     fail<DTypeError>("it needs integers, not {}.", x.dtype());
+}
+
+// One draw for each element of `mask_shape`, which broadcasts to x. The op is linear, so the
+// gradient goes through the same mask and scale as the values did.
+Tensor drop(const char* name, const Tensor& x, const Dims& mask_shape, double p, bool training) {
+  const Op op(name, x);
+  if (!(p >= 0 && p <= 1)) fail<ValueError>("the probability must be from 0 to 1, not {}.", p);
+  if (!training || p == 0) return op.result(x);
+  require_floating(x);
+  const Tensor keep = rand(mask_shape, {DType::float32, x.device()}) >= p;
+  const Operand scale = p < 1 ? 1 / (1 - p) : 0;
+  const auto formula = [](auto value, auto kept, auto factor) {
+    return where(kept, value * factor, 0);
+  };
+  return op.record(evaluate(formula, x.dtype(), x, keep, scale),
+                   wrt(x, fused(formula), keep, scale));
 }
 
 }  // namespace
@@ -72,19 +89,34 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   return op.result(y);
 }
 
-// The op is linear, so the gradient goes through the same mask and scale as the values did.
 Tensor dropout(const Tensor& x, double p, bool training) {
-  const Op op("dropout", x);
-  if (!(p >= 0 && p <= 1)) fail<ValueError>("the probability must be from 0 to 1, not {}.", p);
-  if (!training || p == 0) return op.result(x);
+  return drop("dropout", x, x.shape(), p, training);
+}
+
+Tensor dropout2d(const Tensor& x, double p, bool training) {
+  if (x.dim() != 4) {  // three dimensions might be one image, or a batch of sequences
+    fail<ShapeError>("dropout2d: it needs [batch, channels, height, width], not {}.", x.shape());
+  }
+  return drop("dropout2d", x, {x.size(0), x.size(1), 1, 1}, p, training);
+}
+
+Tensor normalize(const Tensor& x, Dim dim, double eps) {
+  const Op op("normalize", x);
   require_floating(x);
-  const Tensor keep = rand_like(x, {.dtype = DType::float32}) >= p;
-  const Operand scale = p < 1 ? 1 / (1 - p) : 0;
-  const auto formula = [](auto value, auto kept, auto factor) {
-    return where(kept, value * factor, 0);
+  const Tensor wide = widened(x);
+  return op.result((wide / maximum(wide.norm(2, dim.value, true), eps)).to(x.dtype()));
+}
+
+// Dividing the dot product by the two norms would be less work, but the product could overflow.
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, Dim dim, double eps) {
+  const Op op("cosine_similarity", a, b);
+  const DType dtype = result_type_of(a, b);
+  if (!is_floating(dtype)) fail<DTypeError>("it needs floating tensors, not {}.", dtype);
+  const Dims shape = broadcast_shapes(a.shape(), b.shape());
+  const auto unit = [&](const Tensor& x) {
+    return normalize(x.to(compute_type(dtype)).expand(shape), dim, eps);
   };
-  return op.record(evaluate(formula, x.dtype(), x, keep, scale),
-                   wrt(x, fused(formula), keep, scale));
+  return op.result(narrowed((unit(a) * unit(b)).sum(dim.value), dtype));
 }
 
 }  // namespace wick::nn

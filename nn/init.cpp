@@ -36,6 +36,20 @@ Tensor uniform_with_deviation(const Tensor& weight, double deviation) {
   return uniform_(weight, -std::sqrt(3.0) * deviation, std::sqrt(3.0) * deviation);
 }
 
+// Gram-Schmidt, by halves so that the work is in matrix products: settle the top rows, take their
+// directions out of the bottom rows, and settle those. Taking them out twice removes what rounding
+// left the first time.
+void orthonormalize_(const Tensor& rows) {
+  const int64_t count = rows.size(0);
+  if (count == 1) rows /= rows.norm();
+  if (count <= 1) return;
+  const Tensor top = rows.narrow(0, 0, count / 2);
+  const Tensor bottom = rows.narrow(0, count / 2, count - count / 2);
+  orthonormalize_(top);
+  for (int pass = 0; pass < 2; ++pass) bottom -= matmul(matmul(bottom, top.t()), top);
+  orthonormalize_(bottom);
+}
+
 }  // namespace
 
 Tensor constant_(const Tensor& x, Scalar value) { return overwrite(x, value); }
@@ -81,6 +95,18 @@ Tensor kaiming_uniform_(const Tensor& weight, KaimingOptions options) {
 
 Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options) {
   return normal_(weight, 0, kaiming_deviation(weight, options));
+}
+
+Tensor orthogonal_(const Tensor& weight, double gain) {
+  const Op op("orthogonal_", weight);
+  require_floating(weight);
+  if (weight.dim() < 2) fail<ShapeError>("a weight of shape {} is no matrix.", weight.shape());
+  const int64_t rows = weight.size(0);
+  const int64_t columns = weight.shape().last(weight.dim() - 1).product();
+  const Tensor q =
+      randn({std::min(rows, columns), std::max(rows, columns)}, {DType::float64, weight.device()});
+  orthonormalize_(q);
+  return op.result(overwrite(weight, gain * (rows > columns ? q.t() : q).reshape(weight.shape())));
 }
 
 }  // namespace wick::nn::init

@@ -36,6 +36,7 @@ ReLU::ReLU() : Function(relu) {}
 Sigmoid::Sigmoid() : Function(sigmoid) {}
 Tanh::Tanh() : Function(tanh) {}
 SiLU::SiLU() : Function(silu) {}
+LogSigmoid::LogSigmoid() : Function(logsigmoid) {}
 
 GELU::GELU(Approximate approximate)
     : Function([=](const Tensor& x) { return gelu(x, approximate); },
@@ -44,6 +45,12 @@ GELU::GELU(Approximate approximate)
 LeakyReLU::LeakyReLU(double negative_slope)
     : Function([=](const Tensor& x) { return leaky_relu(x, negative_slope); },
                fmt::format("negative_slope={}", negative_slope)) {}
+
+ELU::ELU(double alpha)
+    : Function([=](const Tensor& x) { return elu(x, alpha); }, fmt::format("alpha={}", alpha)) {}
+
+GLU::GLU(int64_t dim)
+    : Function([=](const Tensor& x) { return glu(x, dim); }, fmt::format("dim={}", dim)) {}
 
 Softplus::Softplus(double beta, double threshold)
     : Function([=](const Tensor& x) { return softplus(x, beta, threshold); },
@@ -77,6 +84,17 @@ RMSNorm::RMSNorm(const Dims& shape, RMSNormOptions options)
     : weight(add_parameter("weight", options.elementwise_affine ? ones(shape) : Tensor())),
       shape_(shape),
       eps_(options.eps) {}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, GroupNormOptions options)
+    : weight(add_parameter("weight", options.affine ? ones({num_channels}) : Tensor())),
+      bias(add_parameter("bias", options.affine ? zeros({num_channels}) : Tensor())),
+      groups_(num_groups),
+      eps_(options.eps) {
+  if (num_groups < 1 || num_channels % num_groups != 0) {
+    fail<ValueError>("GroupNorm: {} channels do not divide into {} groups.", num_channels,
+                     num_groups);
+  }
+}
 
 BatchNorm::BatchNorm(int64_t channels, BatchNormOptions options, const Dims& ranks)
     : weight(add_parameter("weight", options.affine ? ones({channels}) : Tensor())),

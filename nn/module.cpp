@@ -48,6 +48,22 @@ StateDict with_tied_names(StateDict state, const std::vector<Parameter>& own) {
   return state;
 }
 
+// Makes `state` fit `own` in its names, by dropping those it has too many and giving it the
+// module's own tensor for those it lacks.
+IncompatibleKeys match_names(StateDict& state, const std::vector<Parameter>& own) {
+  const StateDict given = with_tied_names(state, own);
+  IncompatibleKeys keys;
+  state = {};
+  for (const Parameter& tensor : own) {
+    if (!given.contains(tensor.name)) keys.missing_keys.push_back(tensor.name);
+    state.set(tensor.name, given.contains(tensor.name) ? given[tensor.name] : tensor);
+  }
+  for (const auto& [name, tensor] : given) {
+    if (!state.contains(name)) keys.unexpected_keys.push_back(name);
+  }
+  return keys;
+}
+
 }  // namespace
 
 ModuleBase::ModuleBase() : state_(std::make_shared<ModuleState>()) {}
@@ -98,6 +114,14 @@ Module& ModuleBase::part(size_t index) const {
       index, detail::class_name(typeid(found)));
 }
 
+ModuleBase& ModuleBase::any_part_at(size_t index) const { return state_->part(index); }
+
+void ModuleBase::throw_wrong_type(size_t index, const std::type_info& wanted) const {
+  const ModuleBase& found = any_part_at(index);
+  fail<ValueError>("module {} is a {}, not a {}.", index, detail::class_name(typeid(found)),
+                   detail::class_name(wanted));
+}
+
 std::vector<Parameter> ModuleBase::parameters(const std::string& prefix) const {
   std::vector<Parameter> found = state_->distinct(Role::parameter);
   for (Parameter& parameter : found) parameter.name.insert(0, prefix);
@@ -106,6 +130,17 @@ std::vector<Parameter> ModuleBase::parameters(const std::string& prefix) const {
 
 StateDict ModuleBase::named_parameters() const { return by_name(parameters()); }
 StateDict ModuleBase::named_buffers() const { return by_name(state_->distinct(Role::buffer)); }
+
+void ModuleBase::visit_modules(bool parents_first, const std::function<void(ModuleBase&)>& visit) {
+  std::unordered_set<const ModuleState*> seen;
+  const auto descend = [&](const auto& again, ModuleBase& module) -> void {
+    if (!seen.insert(module.state_.get()).second) return;
+    if (parents_first) visit(module);
+    for (size_t i = 0; i < module.part_count(); ++i) again(again, module.any_part_at(i));
+    if (!parents_first) visit(module);
+  };
+  descend(descend, *this);
+}
 
 void ModuleBase::train(bool training) {
   state_->training = training;
@@ -159,7 +194,13 @@ void ModuleBase::check_state_dict(const StateDict& state) const {
   }
 }
 
-void ModuleBase::load_state_dict(const StateDict& state) const {
+IncompatibleKeys ModuleBase::load_state_dict(const StateDict& state, LoadOptions options) const {
+  if (!options.strict) {
+    StateDict matched = state;
+    IncompatibleKeys keys = match_names(matched, state_->all());
+    load_state_dict(matched);
+    return keys;
+  }
   check_state_dict(state);
   const NoGradGuard no_grad;
   const StateDict whole = with_tied_names(state, state_->all());
@@ -174,6 +215,7 @@ void ModuleBase::load_state_dict(const StateDict& state) const {
     sources.push_back(written.contains(view_of(source).storage.get()) ? source.clone() : source);
   }
   for (size_t i = 0; i < own.size(); ++i) own[i].copy_(sources[i]);
+  return {};
 }
 
 std::string to_string(const ModuleBase& module) {
@@ -213,18 +255,8 @@ void Sequential::replace(size_t index, const Item& item) {
 
 Tensor Sequential::forward(const Tensor& x) {
   Tensor y = x;
-  for (size_t i = 0; i < size(); ++i) y = ModuleState::call(any_part_at(i), y);
+  for (size_t i = 0; i < size(); ++i) y = ModuleState::call(part_as<ModuleBase>(i), y);
   return y;
-}
-
-ModuleBase& Sequential::any_part_at(size_t index) const {
-  return ModuleState::of(*this).part(index);
-}
-
-void Sequential::throw_wrong_type(size_t index, const std::type_info& wanted) const {
-  const ModuleBase& found = any_part_at(index);
-  fail<ValueError>("module {} is a {}, not a {}.", index, detail::class_name(typeid(found)),
-                   detail::class_name(wanted));
 }
 
 }  // namespace wick::nn

@@ -1,4 +1,4 @@
-// Normalisation. Layer, RMS and batch norm are one computation over different dimensions:
+// Normalisation. Layer, RMS, group and batch norm are one computation over different dimensions:
 //
 //   c = x - mean(x)            (RMS norm skips this: c = x)
 //   r = 1 / sqrt(mean(c^2) + eps)
@@ -62,6 +62,13 @@ struct Moments {
   Tensor remainder{};  // from the kernel: what the mean lost when it was rounded
 };
 
+// `values` [channels], if defined, in a shape that broadcasts to x [batch, channels, ...].
+Tensor per_channel(const Tensor& values, const Tensor& x) {
+  Dims column = Dims::filled(x.dim() - 1, 1);
+  column[0] = x.size(1);
+  return values.defined() ? values.reshape(column) : values;
+}
+
 Dims dims_but_channels(const Tensor& x) {
   Dims dims = x.all_dims();
   dims.erase(1);
@@ -72,11 +79,6 @@ Dims dims_but_channels(const Tensor& x) {
 // defined.
 Tensor plain_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
                         bool training, Moments& moments) {
-  Dims column = Dims::filled(x.dim() - 1, 1);
-  column[0] = x.size(1);
-  const auto per_channel = [&](const Tensor& values) {
-    return values.defined() ? values.reshape(column) : values;
-  };
   Tensor unit;
   if (training) {
     const Dims dims = dims_but_channels(x);
@@ -86,10 +88,10 @@ Tensor plain_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bia
     if (moments.mean.defined()) moments.mean = widened(x).mean(dims);
     if (moments.variance.defined()) moments.variance = c.square().mean(dims);
   } else {
-    unit = (widened(x) - per_channel(moments.mean)) *
-           per_channel((widened(moments.variance) + eps).rsqrt());
+    unit = (widened(x) - per_channel(moments.mean, x)) *
+           per_channel((widened(moments.variance) + eps).rsqrt(), x);
   }
-  return affine(unit, per_channel(weight), per_channel(bias));
+  return affine(unit, per_channel(weight, x), per_channel(bias, x));
 }
 
 // ---- The way to the kernels ----
@@ -300,6 +302,24 @@ Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
                                                      : std::numeric_limits<float>::epsilon();
   return op.result(
       normalize_trailing(x, shape, weight, {}, eps.value_or(epsilon), /*centers=*/false));
+}
+
+// Layer norm of each group as one row. The weight and the bias, though, are by channel.
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  const Op op("group_norm", x, weight, bias);
+  require_floating(x);
+  const int64_t sample = x.dim() < 2 ? 0 : x.shape().last(x.dim() - 1).product();
+  if (sample == 0 || num_groups < 1 || x.size(1) % num_groups != 0) {
+    fail<ShapeError>("{} is not [batch, channels, ...] with channels for {} equal groups.",
+                     x.shape(), num_groups);
+  }
+  require_shape("weight", weight, x.size(1));
+  require_shape("bias", bias, x.size(1));
+  const int64_t length = sample / num_groups;
+  const Tensor rows = widened(x).reshape({x.size(0) * num_groups, length});
+  const Tensor unit = layer_norm(rows, length, {}, {}, eps).view(x.shape());
+  return op.result(narrowed(affine(unit, per_channel(weight, x), per_channel(bias, x)), x.dtype()));
 }
 
 Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments) {

@@ -156,6 +156,46 @@ Tensor Tensor::repeat(const Dims& repeats) const {
   return op.result(y.clone().view(result));
 }
 
+// As for `repeat`, but the new dimension comes after: [a b] becomes [[a a] [b b]].
+Tensor Tensor::repeat_interleave(int64_t repeats, Dim dim) const {
+  const Op op("repeat_interleave", *this);
+  Dims result = shape().empty() ? Dims{1} : shape();
+  const int64_t d = wrap_dim(dim.value, result.size());
+  const int64_t outer = result.first(d + 1).product();
+  const int64_t inner = result.last(result.size() - d - 1).product();
+  check_shape({outer, repeats, inner});
+  result[d] *= repeats;
+  return op.result(reshape({outer, 1, inner}).expand({outer, repeats, inner}).clone().view(result));
+}
+
+// Rolling [a b c d e] by 2 joins [d e] and [a b c]. The gradient rolls back.
+Tensor Tensor::roll(const Dims& shifts, const Dims& dims) const {
+  const Op op("roll", *this);
+  if (shifts.size() != std::max<int64_t>(dims.size(), 1)) {
+    fail<ShapeError>("the shifts {} do not match the dimensions {}.", shifts, dims);
+  }
+  if (dims.empty()) return op.result(flatten().roll(shifts, 0).view(shape()));
+  Tensor y = detach();
+  Dims back = shifts;
+  for (int64_t i = 0; i < dims.size(); ++i) {
+    const int64_t n = size(dims[i]);
+    const int64_t tail = n == 0 ? 0 : (shifts[i] % n + n) % n;
+    y = cat({y.narrow(dims[i], n - tail, tail), y.narrow(dims[i], 0, n - tail)}, dims[i]);
+    back[i] = -tail;
+  }
+  return op.record(y, wrt(*this, [back, dims](const Tensor& dy) { return dy.roll(back, dims); }));
+}
+
+Tensor Tensor::diag(int64_t diagonal) const {
+  const Op op("diag", *this);
+  if (dim() == 2) return op.result(this->diagonal(diagonal).clone());
+  if (dim() != 1) fail<ShapeError>("it needs a vector or a matrix, not {}.", shape());
+  const int64_t side = numel() + std::abs(std::clamp(diagonal, -kMaxElements, kMaxElements));
+  const Tensor y = zeros({side, side}, options_of(*this));
+  y.diagonal(diagonal).copy_(detach());
+  return op.record(y, wrt(*this, [diagonal](const Tensor& dy) { return dy.diagonal(diagonal); }));
+}
+
 Tensor Tensor::tril(int64_t diagonal) const {
   const Op op("tril", *this);
   const auto [columns, crossings] = columns_and_crossings(*this, diagonal);

@@ -1,4 +1,5 @@
-// Questions about elements. The answers are bool, so none of them has a derivative.
+// Questions about elements, and logic on the answers or on the bits of integers. No result is
+// floating, so none of them has a derivative.
 //
 // Integers are compared as int64, so a number is never squeezed into a narrow tensor's range:
 // every uint8 is less than 256 and greater than -1.
@@ -37,6 +38,19 @@ Tensor test(const char* name, Formula formula, const Tensor& x) {
   return op.result(evaluate(formula, x.dtype(), DType::bool_, x));
 }
 
+DType require_bits(DType dtype) {
+  if (kind_of(dtype) > Kind::integer)
+    fail<DTypeError>("it needs bools or integers, not {}.", dtype);
+  return dtype;
+}
+
+template <class Formula>
+Tensor bitwise(const char* name, Formula formula, const Operand& a, const Operand& b) {
+  const Op op(name, a, b);
+  const DType dtype = require_bits(result_type_of(a, b));
+  return op.result(evaluate(formula, dtype, dtype, a, b));
+}
+
 }  // namespace
 
 // clang-format off
@@ -46,7 +60,18 @@ Tensor lt(const Operand& a, const Operand& b) { return compare("lt", std::less()
 Tensor le(const Operand& a, const Operand& b) { return compare("le", std::less_equal(), a, b); }
 Tensor gt(const Operand& a, const Operand& b) { return compare("gt", std::greater(), a, b); }
 Tensor ge(const Operand& a, const Operand& b) { return compare("ge", std::greater_equal(), a, b); }
+
+Tensor bitwise_and(const Operand& a, const Operand& b) { return bitwise("bitwise_and", std::bit_and(), a, b); }
+Tensor bitwise_or(const Operand& a, const Operand& b) { return bitwise("bitwise_or", std::bit_or(), a, b); }
+Tensor bitwise_xor(const Operand& a, const Operand& b) { return bitwise("bitwise_xor", std::bit_xor(), a, b); }
 // clang-format on
+
+// In two's complement, flipping every bit of x gives -x - 1.
+Tensor Tensor::bitwise_not() const {
+  const Op op("bitwise_not", *this);
+  if (dtype() == DType::bool_) return op.result(logical_not());
+  return op.result(evaluate([](auto x) { return -x - 1; }, require_bits(dtype()), *this));
+}
 
 Tensor logical_and(const Tensor& a, const Tensor& b) {
   return logical("logical_and", [](auto x, auto y) { return where(x, y, 0); }, a, b);

@@ -217,4 +217,11 @@ Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional
   return op.result(make_tensor({std::move(storage), dtype, layout}));
 }
 
+Tensor from_const_blob(const void* data, DType dtype, const Dims& shape,
+                       const std::optional<Dims>& strides) {
+  Tensor x = from_blob(const_cast<void*>(data), dtype, shape, strides);
+  view_of(x).storage->make_read_only();
+  return x;
+}
+
 }  // namespace wick

@@ -98,25 +98,26 @@ Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& s
   return op.record(y, wrt(x, kUnchanged), wrt(source, by_source, index));
 }
 
-// Rows of x replaced by rows of `source`. Where an index repeats the last one wins, so the
-// earlier ones have no effect and get no gradient:
+// y = x, then y[index[i]] = source[i]. Where an index repeats the last one wins, so the earlier
+// ones have no effect and get no gradient:
 //
-//   dx = dy with the written rows zeroed        dsource[i] = dy[index[i]] if i won, else 0
+//   dx = dy with the written places zeroed        dsource[i] = dy[index[i]] if i won, else 0
 //
 // To find the winners, the rule makes the same write with the numbers 0, 1, 2, ... as its source.
-Tensor overwritten(const Tensor& x, const Tensor& index, const Tensor& source) {
-  const Op op("index_put", x, index, source);
+Tensor overwritten(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const Op op("scatter", x, index, source);
   const Tensor y = x.detach().clone();
-  scatter_into(Opcode::scatter, y, 0, index, source);
-  const auto by_x = [](const Tensor& dy, const Tensor& places) {
-    return overwritten(dy, places,
-                       zeros(with_length(dy.shape(), 0, places.size(0)), options_of(dy)));
+  scatter_into(Opcode::scatter, y, dim, index, source);
+  const auto by_x = [dim, shape = source.shape()](const Tensor& dy, const Tensor& places) {
+    return overwritten(dy, dim, places, zeros({}, options_of(dy)).expand(shape));
   };
-  const auto by_source = [](const Tensor& dy, const Tensor& places) {
-    const Tensor turns = arange(places.size(0), options_of(places)).view(places.shape());
-    const Tensor last_turn = zeros(with_length(places.shape(), 0, dy.size(0)), options_of(places));
-    scatter_into(Opcode::scatter, last_turn, 0, places, turns);
-    return where(pick(last_turn, 0, places) == turns, pick(dy, 0, places), 0);
+  const auto by_source = [dim](const Tensor& dy, const Tensor& places) {
+    const int64_t count = places.size(dim);
+    const TensorOptions narrowest{count <= INT32_MAX ? DType::int32 : DType::int64, dy.device()};
+    const Tensor turns = lying_along(places, dim, arange(count, narrowest));
+    const Tensor last_turn = zeros(with_length(places.shape(), dim, dy.size(dim)), narrowest);
+    scatter_into(Opcode::scatter, last_turn, dim, places, turns.expand(places.shape()));
+    return where(pick(last_turn, dim, places) == turns, pick(dy, dim, places), 0);
   };
   return op.record(y, wrt(x, by_x, index), wrt(source, by_source, index));
 }
@@ -142,6 +143,26 @@ void require_matching(const Tensor& x, const Tensor& source) {
   if (source.dtype() != x.dtype()) {
     fail<DTypeError>("the tensor is {} but the source is {}.", x.dtype(), source.dtype());
   }
+}
+
+// `spread` or `overwritten`, for an index and a source of any shapes that fit.
+Tensor scattered(decltype(spread) write, const Tensor& x, int64_t dim, const Tensor& index,
+                 const Tensor& source) {
+  dim = wrap_dim(dim, x.dim());
+  require_matching(x, source);
+  if (index.numel() == 0) {  // nothing is written, whatever the shapes; the source's gradient is 0
+    const Tensor nothing = source.flatten().narrow(0, 0, 0);
+    return cat({x.flatten(), nothing}).view(x.shape());
+  }
+  const Tensor places = at_least_1d(index);
+  const Tensor values = reached(at_least_1d(source), -1, places.shape());
+  const Tensor corner = reached(at_least_1d(x), dim, places.shape());
+  Tensor updated = write(corner, dim, checked_index(corner, dim, places), values);
+  if (updated.shape() == x.shape()) return updated;
+  // An index that is smaller than x has updated only a corner of it.
+  Tensor y = x.clone();
+  reached(at_least_1d(y), dim, places.shape()).copy_(updated);
+  return y;
 }
 
 // The places where a mask is true. A stable sort brings those to the front, in order. How many
@@ -186,23 +207,33 @@ Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
   return op.result(index.dim() == 0 ? y.squeeze() : y);
 }
 
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, const Operand& source) const {
+  const Op op("scatter", *this, index, source);
+  const Tensor values = source.is_tensor()
+                            ? source.tensor()
+                            : full({}, source.scalar(), options_of(*this)).expand(index.shape());
+  return op.result(scattered(overwritten, *this, dim, index, values));
+}
+
 Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const {
   const Op op("scatter_add", *this, index, source);
-  dim = wrap_dim(dim, this->dim());
-  require_matching(*this, source);
-  if (index.numel() == 0) {  // nothing is added, whatever the shapes; the source's gradient is 0
-    const Tensor nothing = source.flatten().narrow(0, 0, 0);
-    return op.result(cat({flatten(), nothing}).view(shape()));
+  return op.result(scattered(spread, *this, dim, index, source));
+}
+
+// A place in row-major order is a number whose digits are the indices, and the sizes are the bases.
+Tensor Tensor::nonzero() const {
+  const Op op("nonzero", *this);
+  Tensor places = true_places(to(DType::bool_));
+  const Tensor indices = make_tensor({dim(), places.numel()}, DType::int64, device());
+  for (int64_t d = dim() - 1; d > 0 && places.numel() > 0; --d) {
+    const Tensor rest = floor_divide(places, size(d));
+    const auto digit = [](Expr place, Expr higher, Expr base) { return place - higher * base; };
+    map_into(Program::cached<3>(digit), DType::int64, std::array{argument(indices[d])},
+             std::array{argument(places), argument(rest), argument(Scalar(size(d)))});
+    places = rest;
   }
-  const Tensor places = at_least_1d(index);
-  const Tensor values = reached(at_least_1d(source), -1, places.shape());
-  const Tensor corner = reached(at_least_1d(*this), dim, places.shape());
-  const Tensor updated = spread(corner, dim, checked_index(corner, dim, places), values);
-  if (updated.shape() == shape()) return op.result(updated);
-  // An index that is smaller than this tensor has updated only a corner of it.
-  const Tensor y = clone();
-  reached(at_least_1d(y), dim, places.shape()).copy_(updated);
-  return op.result(y);
+  if (dim() > 0) indices[0] = places;
+  return op.result(indices.transpose());
 }
 
 Tensor Tensor::index_select(int64_t dim, const Tensor& index) const {
@@ -258,8 +289,8 @@ Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accum
 
   // As in write.cpp, a write that is recorded is its out-of-place twin and a copy_.
   if (write_is_tracked(*this, source)) {
-    return op.result(
-        copy_(accumulate ? spread(*this, 0, places, source) : overwritten(*this, places, source)));
+    return op.result(copy_(accumulate ? spread(*this, 0, places, source)
+                                      : overwritten(*this, 0, places, source)));
   }
   const Operand safe = apart_from(*this, source, /*elementwise=*/false);
   begin_write(*this);

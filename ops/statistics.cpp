@@ -99,4 +99,8 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) 
   return op.result(narrowed(y, values.dtype()));
 }
 
+Tensor Tensor::norm(double p, const Dims& dims, bool keepdim) const {
+  return vector_norm(*this, p, dims, keepdim);
+}
+
 }  // namespace wick

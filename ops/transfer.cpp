@@ -140,6 +140,7 @@ void* Tensor::expose(DType as, bool writable) const {
     fail<AutogradError>(
         "the tape cannot follow writes through a pointer. Ask for a const one, or detach() first.");
   }
+  if (writable) require_writable(*this);
   hand_to_user(*this);
   // A custom function may fill this memory with anything. Its inputs, though, it only reads.
   if (writable && detail::modes.off_tape != nullptr && !root_of(*this).requires_grad()) {

@@ -6,30 +6,13 @@
 //
 // A derivative is given in terms of y where it can be. The next op usually saves y anyway, so x can
 // be freed.
-#include <numbers>
+#include "unary.hpp"
 
-#include "pointwise.hpp"
+#include <numbers>
 
 namespace wick {
 
 namespace {
-
-enum class Saves : std::uint8_t { x, y };
-
-// y = formula(x), and dx = rule(dy, x) or rule(dy, y), whichever `saves` names.
-template <class Formula, class Rule>
-Tensor unary(const char* name, const Tensor& x, DType dtype, Formula formula, Saves saves,
-             Rule rule) {
-  const Op op(name, x);
-  const Tensor y = evaluate(formula, dtype, x);
-  return op.record(y, wrt(x, fused(rule), saves == Saves::x ? x : y));
-}
-
-// For functions whose results are rarely whole: integers give float32.
-template <class Formula, class Rule>
-Tensor float_unary(const char* name, const Tensor& x, Formula formula, Saves saves, Rule rule) {
-  return unary(name, x, at_least_float(x.dtype()), formula, saves, rule);
-}
 
 // For step functions such as floor, whose derivative is 0 wherever it exists.
 template <class Formula>
@@ -149,18 +132,16 @@ Tensor Tensor::log1p() const {
       [](auto dy, auto x) { return weigh(dy, 1 / (1 + x)); });
 }
 
-// sin' = cos
-Tensor Tensor::sin() const {
+// In base b the logarithm is ln x / ln b, so its derivative is 1 / (x ln b).
+Tensor Tensor::log2() const {
   return float_unary(
-      "sin", *this, [](auto x) { return x.sin(); }, Saves::x,
-      [](auto dy, auto x) { return weigh(dy, x.cos()); });
+      "log2", *this, [](auto x) { return x.log2(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, std::numbers::log2e / x); });
 }
-
-// cos' = -sin
-Tensor Tensor::cos() const {
+Tensor Tensor::log10() const {
   return float_unary(
-      "cos", *this, [](auto x) { return x.cos(); }, Saves::x,
-      [](auto dy, auto x) { return weigh(dy, -x.sin()); });
+      "log10", *this, [](auto x) { return x.log10(); }, Saves::x,
+      [](auto dy, auto x) { return weigh(dy, std::numbers::log10e / x); });
 }
 
 // (sinh / cosh)' = (cosh^2 - sinh^2) / cosh^2 = 1 - y^2
@@ -182,6 +163,22 @@ Tensor Tensor::erf() const {
   return float_unary(
       "erf", *this, [](auto x) { return x.erf(); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, 2 * std::numbers::inv_sqrtpi * (-x * x).exp()); });
+}
+
+// A value that was replaced no longer depends on x. (x - x is 0 just where x is finite.)
+Tensor Tensor::nan_to_num(double nan, std::optional<double> posinf,
+                          std::optional<double> neginf) const {
+  const Op op("nan_to_num", *this);
+  if (kind_of(dtype()) <= Kind::integer) return op.result(clone());
+  require_floating(*this);
+  const auto formula = [](auto x, auto for_nan, auto high, auto low) {
+    return where(x - x == 0, x, where(x > 0, high, where(x < 0, low, for_nan)));
+  };
+  const Scalar high = posinf.value_or(Scalar::highest(dtype()).real());
+  const Scalar low = neginf.value_or(Scalar::lowest(dtype()).real());
+  return op.record(
+      evaluate(formula, dtype(), *this, Scalar(nan), high, low),
+      wrt(*this, fused([](auto dy, auto x) { return where(x - x == 0, dy, 0); }), *this));
 }
 
 }  // namespace wick

@@ -137,6 +137,11 @@ Tensor Tensor::transpose() const {
   return op.result(permute(order));
 }
 
+Tensor Tensor::t() const {
+  if (dim() > 2) fail<ShapeError>("t: {} is no matrix. Use transpose(a, b) or permute.", shape());
+  return transpose();
+}
+
 Tensor Tensor::squeeze() const { return squeeze(all_dims()); }
 
 Tensor Tensor::squeeze(const Dims& dims) const {
@@ -213,6 +218,27 @@ Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, int64_t offset
   }
   layout.offset += layout_of(*this).offset;
   return op.result(wick::as_strided(*this, layout));
+}
+
+// One step along a diagonal is a step down and a step across, so its stride is the sum of theirs.
+Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {
+  const Op op("diagonal", *this);
+  const int64_t down = existing_dim(*this, dim1);
+  const int64_t across = existing_dim(*this, dim2);
+  if (down == across) fail<IndexError>("{} and {} are the same dimension.", dim1, dim2);
+  offset = std::clamp(offset, -size(down), size(across));
+  const int64_t row = std::max<int64_t>(-offset, 0);
+  const int64_t column = std::max<int64_t>(offset, 0);
+  const int64_t length = std::min(size(down) - row, size(across) - column);
+  const auto pick = [=](Layout layout) {
+    if (length > 0) layout.offset += row * layout.strides[down] + column * layout.strides[across];
+    const int64_t stride = layout.strides[down] + layout.strides[across];
+    layout = layout.selected(std::max(down, across), 0).selected(std::min(down, across), 0);
+    layout.shape.push_back(length);
+    layout.strides.push_back(stride);
+    return layout;
+  };
+  return op.result(slice_view("diagonal", *this, pick));
 }
 
 Tensor Tensor::real() const {

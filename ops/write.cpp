@@ -59,8 +59,15 @@ Tensor update_by(const Op& op, const Tensor& x, Function out_of_place) {
 
 }  // namespace
 
+void require_writable(const Tensor& target) {
+  if (view_of(target).storage->is_read_only()) {
+    fail<ValueError>("the tensor is over const memory, from from_blob. Write to a clone().");
+  }
+}
+
 void begin_write(const Tensor& target) {
   const View& view = view_of(target);
+  require_writable(target);
   if (view.layout.overlaps_itself()) {
     fail<ValueError>(
         "several elements of the tensor ({}, strides {}) are one place in memory, as after "

@@ -5,7 +5,10 @@
 
 namespace wick {
 
-// Refuses a target whose elements share memory, and tells the tape that its values will change.
+void require_writable(const Tensor& target);  // throws if it is the user's const memory
+
+// Refuses that too, and a target whose elements share memory, and tells the tape that its values
+// will change.
 void begin_write(const Tensor& target);
 
 // `source`, or a copy of it if the write could change it before it has all been read. The very

@@ -16,7 +16,7 @@ namespace wick::optim {
 namespace {
 
 // Each once, or a tied parameter's would be counted and scaled twice.
-std::vector<Tensor> gradients_of(const std::vector<Parameter>& parameters, double limit) {
+std::vector<Tensor> gradients_of(const Parameters& parameters, double limit) {
   if (!(limit >= 0)) fail<ValueError>("the limit cannot be {}.", limit);
   std::vector<Tensor> gradients;
   std::unordered_set<const TensorImpl*> seen;
@@ -62,7 +62,7 @@ void keeping_marks(const std::vector<Tensor>& gradients, const Clip& clip) {
 
 }  // namespace
 
-Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm) {
+Tensor clip_grad_norm_(const Parameters& parameters, double max_norm) {
   const Op op("clip_grad_norm_");
   const NoGradGuard no_grad;
   const std::vector<Tensor> gradients = gradients_of(parameters, max_norm);
@@ -85,7 +85,7 @@ Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm
   return op.result(norm);
 }
 
-void clip_grad_value_(const std::vector<Parameter>& parameters, double limit) {
+void clip_grad_value_(const Parameters& parameters, double limit) {
   const Op op("clip_grad_value_");
   const NoGradGuard no_grad;
   const std::vector<Tensor> gradients = gradients_of(parameters, limit);

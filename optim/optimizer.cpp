@@ -94,7 +94,7 @@ void require_averaged(const Parameter& parameter) {
 
 }  // namespace
 
-void Optimizer::add_group(const std::vector<Parameter>& parameters, double lr,
+void Optimizer::add_group(const Parameters& parameters, double lr,
                           std::vector<std::string> state_names) {
   check_rate(lr);
   if (parameters.empty())
@@ -246,7 +246,7 @@ StateDict Optimizer::state_dict() const {
 }
 
 void Optimizer::check_state_dict(const StateDict& state) const {
-  state.require_same_layout(state_dict());
+  state.require_same_layout(Optimizer::state_dict());
   for (size_t g = 0; g < groups_.size(); ++g)
     check_rate(state[group_name(g) + ".lr"].item<double>());
   for (const Parameter& parameter : parameters()) {
@@ -257,7 +257,7 @@ void Optimizer::check_state_dict(const StateDict& state) const {
 }
 
 void Optimizer::load_state_dict(const StateDict& state) {
-  check_state_dict(state);
+  Optimizer::check_state_dict(state);
   const NoGradGuard no_grad;
   std::vector<Group> loaded = groups_;
   for (size_t g = 0; g < loaded.size(); ++g) {

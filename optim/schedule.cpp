@@ -61,6 +61,31 @@ Schedule::Rule cosine_rule(CosineAnnealingLROptions o) {
   };
 }
 
+Schedule::Rule one_cycle_rule(OneCycleLROptions o) {
+  require_positive("total_steps", o.total_steps);
+  if (!(o.pct_start >= 0 && o.pct_start <= 1 && o.max_lr > 0 && o.div_factor > 0 &&
+        o.final_div_factor > 0)) {
+    fail<ValueError>(
+        "OneCycleLR needs a pct_start from 0 to 1, and a positive max_lr and factors.");
+  }
+  return [o](int64_t t, double, double) {
+    if (t > o.total_steps)
+      fail<ValueError>("OneCycleLR was made for only {} steps.", o.total_steps);
+    const auto anneal = [&](double from, double to, double done, double length) {
+      const double part = length > 0 ? done / length : 1;
+      const double eased = (1 - std::cos(std::numbers::pi * part)) / 2;
+      return std::lerp(from, to, o.anneal_strategy == AnnealStrategy::cos ? eased : part);
+    };
+    const auto now = static_cast<double>(t);
+    const auto last = static_cast<double>(o.total_steps - 1);
+    const double peak = o.pct_start * (last + 1) - 1;
+    const double first_lr = o.max_lr / o.div_factor;
+    if (now <= peak) return anneal(first_lr, o.max_lr, now, peak);
+    // The call after the last step goes past the end, where a straight line would be below 0.
+    return std::max(anneal(o.max_lr, first_lr / o.final_div_factor, now - peak, last - peak), 0.0);
+  };
+}
+
 }  // namespace
 
 Schedule::Schedule(Optimizer& optimizer, Rule rule)
@@ -129,5 +154,11 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor
     : Schedule(optimizer, [factor = std::move(factor)](int64_t t, double, double initial) {
         return initial * factor(t);
       }) {}
+
+ExponentialLR::ExponentialLR(Optimizer& optimizer, ExponentialLROptions options)
+    : Schedule(optimizer, step_rule({.step_size = 1, .gamma = options.gamma})) {}
+
+OneCycleLR::OneCycleLR(Optimizer& optimizer, OneCycleLROptions options)
+    : Schedule(optimizer, one_cycle_rule(options)) {}
 
 }  // namespace wick::optim

@@ -1,4 +1,4 @@
-// The arithmetic of SGD, Adam and RMSprop.
+// The arithmetic of SGD, Adam and their kin.
 //
 // Each update is one formula of the parameter p, its state and its gradient g, which returns their
 // new values. In ordinary ops Adam would cross memory a dozen times for each parameter. As a
@@ -33,7 +33,7 @@ Expr with_decay(Expr g, Expr p, Expr decay) {
 
 }  // namespace
 
-void SGD::add_param_group(const std::vector<Parameter>& parameters, const SGDOptions& options) {
+void SGD::add_param_group(const Parameters& parameters, const SGDOptions& options) {
   require_within("momentum", options.momentum);
   require_within("weight_decay", options.weight_decay);
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
@@ -71,7 +71,7 @@ void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   });
 }
 
-void Adam::add_param_group(const std::vector<Parameter>& parameters, const AdamOptions& options) {
+void Adam::add_param_group(const Parameters& parameters, const AdamOptions& options) {
   for (const double beta : options.betas) require_within("each of betas", beta, 1);
   require_within("eps", options.eps);
   require_within("weight_decay", options.weight_decay);
@@ -125,8 +125,7 @@ void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   });
 }
 
-void RMSprop::add_param_group(const std::vector<Parameter>& parameters,
-                              const RMSpropOptions& options) {
+void RMSprop::add_param_group(const Parameters& parameters, const RMSpropOptions& options) {
   require_within("alpha", options.alpha);
   require_within("eps", options.eps);
   require_within("weight_decay", options.weight_decay);
@@ -146,6 +145,60 @@ void RMSprop::update(size_t group, int64_t /*step*/, std::span<const Tensor> ten
     };
     update_each(Program::cached<8>(formula), tensors,
                 std::array<Scalar, 5>{lr(group), o.eps, o.alpha, 1 - o.alpha, o.weight_decay});
+  });
+}
+
+void Adagrad::add_param_group(const Parameters& parameters, const AdagradOptions& options) {
+  require_within("lr_decay", options.lr_decay);
+  require_within("weight_decay", options.weight_decay);
+  require_within("initial_accumulator_value", options.initial_accumulator_value);
+  require_within("eps", options.eps);
+  add_group(parameters, options.lr, {"sum"});
+  options_.push_back(options);
+}
+
+// RMSprop with a sum of g^2 in place of its running mean, so the steps only ever shrink. An element
+// whose gradient is rarely anything but 0 keeps large ones. State starts at 0, so the first step
+// adds the sum's initial value.
+void Adagrad::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
+  const AdagradOptions& o = options_[group];
+  const std::array<Scalar, 4> scalars = {
+      lr(group) / (1 + static_cast<double>(step - 1) * o.lr_decay), o.eps,
+      step == 1 ? o.initial_accumulator_value : 0, o.weight_decay};
+  with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
+    const auto formula = [](Expr p, Expr sum, Expr g, Expr rate, Expr eps, Expr initial,
+                            Expr decay) {
+      g = with_decay<Decays>(g, p, decay);
+      sum = sum + initial + g * g;
+      return std::array{p - rate * g / (sum.sqrt() + eps), sum};
+    };
+    update_each(Program::cached<7>(formula), tensors, scalars);
+  });
+}
+
+void Adadelta::add_param_group(const Parameters& parameters, const AdadeltaOptions& options) {
+  if (!(options.rho >= 0 && options.rho <= 1))
+    fail<ValueError>("rho must be from 0 to 1, not {}.", options.rho);
+  require_within("eps", options.eps);
+  require_within("weight_decay", options.weight_decay);
+  add_group(parameters, options.lr, {"square_avg", "acc_delta"});
+  options_.push_back(options);
+}
+
+// v is a running mean of g^2, and u one of the squared steps. The step g sqrt(u / v) then has the
+// parameter's own units, which is why the rate can stay at 1. eps gets the first step off 0.
+void Adadelta::update(size_t group, int64_t /*step*/, std::span<const Tensor> tensors) {
+  const AdadeltaOptions& o = options_[group];
+  with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
+    const auto formula = [](Expr p, Expr v, Expr u, Expr g, Expr rate, Expr eps, Expr keep,
+                            Expr intake, Expr decay) {
+      g = with_decay<Decays>(g, p, decay);
+      v = keep * v + intake * g * g;
+      const Expr delta = ((u + eps) / (v + eps)).sqrt() * g;
+      return std::array{p - rate * delta, v, keep * u + intake * delta * delta};
+    };
+    update_each(Program::cached<9>(formula), tensors,
+                std::array<Scalar, 5>{lr(group), o.eps, o.rho, 1 - o.rho, o.weight_decay});
   });
 }
 

@@ -31,6 +31,12 @@ const Tensor& StateDict::at(const std::string& name) const {
   return entries_[position->second].second;
 }
 
+StateDict StateDict::clone() const {
+  StateDict copy = *this;
+  for (auto& [name, tensor] : copy.entries_) tensor = tensor.detach().clone();
+  return copy;
+}
+
 void StateDict::merge(const std::string& prefix, const StateDict& other) {
   if (&other == this) return merge(prefix, StateDict(other));  // the loops must not grow `other`
   for (const auto& [name, tensor] : other) set(prefix + name, tensor);

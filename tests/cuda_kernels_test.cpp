@@ -101,8 +101,9 @@ Tensors products(DType dtype, int64_t k) {
 
 Tensors loss(int64_t rows, int64_t classes) {
   constexpr int64_t kIgnored = 1;
-  return run(Opcode::cross_entropy, {empty({}), empty({rows, classes})},
-             {draw({rows, classes}), draw({rows}, DType::int64, 0, classes), kIgnored, true});
+  return run(
+      Opcode::cross_entropy, {empty({}), empty({rows, classes})},
+      {draw({rows, classes}), draw({rows}, DType::int64, 0, classes), kIgnored, true, 0.1, true});
 }
 
 Tensors sorted(const Tensor& x, int64_t dim, bool descending) {

@@ -12,6 +12,7 @@ void run_topk(const Instruction& instruction);                 // topk.cpp
 void run_scatter_in_turn(const Instruction& instruction);      // unsorted.cpp
 void run_scatter_add_in_turn(const Instruction& instruction);  //
 void run_true_places(const Instruction& instruction);          //
+void run_recurrence(const Instruction& instruction);           // rows.cpp
 void run_convolution(const Instruction& instruction);          // convolution.cpp
 void run_pooling(const Instruction& instruction);              // pooling.cpp
 void run_attention(const Instruction& instruction);            // attention.cpp
@@ -34,6 +35,8 @@ Kernel fused_kernel(Opcode opcode) {
       return run_scatter_add_in_turn;
     case Opcode::true_places:
       return run_true_places;
+    case Opcode::recurrence:
+      return run_recurrence;
     case Opcode::sum_of_squares:
       return run_reduction;
     case Opcode::conv2d:

@@ -105,7 +105,9 @@ T apply_scalar(Args... args) {
 
 // The low bits of these ops' results depend on only the low bits of their arguments.
 constexpr bool wraps(ScalarOp op) {
-  return op == ScalarOp::add || op == ScalarOp::sub || op == ScalarOp::mul || op == ScalarOp::neg;
+  using enum ScalarOp;
+  return op == add || op == sub || op == mul || op == neg || op == bitwise_and ||
+         op == bitwise_or || op == bitwise_xor;
 }
 
 // y = op(a, b, c), using as many arguments as the op takes. y may be one of them.
@@ -125,6 +127,8 @@ template <ScalarOp kOp, class T>
     fill_lanes(y, [a](int i) { return exponential_minus_one(a[i]); });
   } else if constexpr (kOp == log) {
     fill_lanes(y, [a](int i) { return logarithm(a[i]); });
+  } else if constexpr (kOp == log2 || kOp == log10) {
+    fill_lanes(y, [a](int i) { return logarithm<kOp == log2 ? Base::two : Base::ten>(a[i]); });
   } else if constexpr (kOp == log1p) {
     fill_lanes(y, [a](int i) { return logarithm_of_one_plus(a[i]); });
   } else if constexpr (kOp == tanh && kIsFloat32<T>) {
@@ -137,6 +141,10 @@ template <ScalarOp kOp, class T>
     fill_lanes(y, [a](int i) { return error_function(a[i]); });
   } else if constexpr (kOp == sin || kOp == cos) {
     fill_lanes(y, [a](int i) { return sine(a[i], kOp == cos ? 1 : 0); }, plain);
+  } else if constexpr (kOp == tan) {
+    fill_lanes(y, [a](int i) { return sine(a[i], 0) / sine(a[i], 1); }, plain);
+  } else if constexpr (kOp == atan2) {
+    fill_lanes(y, [a, b](int i) { return angle(a[i], b[i]); }, plain);
   } else if constexpr (kOp == pow && kIsFloat32<T>) {
     fill_lanes(y, [a, b](int i) { return power(a[i], b[i]); }, plain);
   } else if constexpr ((kOp == floor_divide || kOp == remainder) && !std::is_same_v<T, double>) {

@@ -11,8 +11,12 @@
 
 namespace wick::cpu {
 
-// For a positive, finite and normal x, ln(x 2^shift).
-template <class T>
+// In another base, the logarithm is n log 2 + ln m log e. Converting each term, and not their sum,
+// makes that of 2^29 in base 2 exactly 29, where (29 ln 2) / ln 2 would be 29.000000000000004.
+enum class Base : std::uint8_t { e, two, ten };
+
+// For a positive, finite and normal x, the logarithm of x 2^shift.
+template <Base kBase = Base::e, class T>
 [[gnu::always_inline]] inline T logarithm_of_normal(T x, T shift = 0) {
   // Taking off the bits of √½ leaves n in the exponent's place. Adding those of 1 puts back the
   // exponent's bias, and keeps the sum positive.
@@ -29,15 +33,22 @@ template <class T>
   // of s then touches only the small terms.
   const T s = f / (f + 2);
   const T rest = s * s * series<4, 10>(s * s, [](int k) { return 2.0 / (2 * k + 3); });
+  const T ln_m = f - s * (f - rest);
+  if constexpr (kBase == Base::two) return n + ln_m * std::numbers::log2e_v<T>;
+  if constexpr (kBase == Base::ten) {
+    constexpr T kHead = 0.301025390625;  // log 2 in two parts, as in series.hpp
+    constexpr auto kTail = static_cast<T>(4.60503898119521373889e-6);
+    return n * kHead + (n * kTail + ln_m * std::numbers::log10e_v<T>);
+  }
   const T small = n * static_cast<T>(kLn2Tail) - s * (f - rest);
   return n * static_cast<T>(kLn2Head) + (f + small);
 }
 
 // A subnormal number has no exponent to read, so it is scaled up first.
-template <class T>
+template <Base kBase = Base::e, class T>
 [[gnu::always_inline]] inline T logarithm(T x) {
   const bool is_tiny = x < std::numeric_limits<T>::min();
-  T y = logarithm_of_normal(x * (is_tiny ? T{0x1p64} : T{1}), is_tiny ? T{-64} : T{0});
+  T y = logarithm_of_normal<kBase>(x * (is_tiny ? T{0x1p64} : T{1}), is_tiny ? T{-64} : T{0});
   y = x < kInfinity<T> ? y : x;
   y = x == 0 ? -kInfinity<T> : y;
   return x < 0 ? kNan<T> : y;
@@ -58,7 +69,7 @@ template <class T>
 // this works in double. A negative base needs a whole exponent, and an odd one keeps its sign.
 // It gives NaN for 0^0 and the like, which the caller must settle.
 [[gnu::always_inline]] inline float power(float a, float b) {
-  const auto size = static_cast<float>(exponential(b * logarithm<double>(std::fabs(a))));
+  const auto size = static_cast<float>(exponential(b * logarithm(double{std::fabs(a)})));
   const bool is_whole = std::floor(b) == b;
   const bool is_even = std::floor(b / 2) == b / 2;
   const float y = (is_whole & !is_even) ? std::copysign(size, a) : size;

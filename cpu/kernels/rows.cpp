@@ -1,4 +1,4 @@
-// Searching and running sums, along rows, or across strips of them (rectangles.hpp).
+// Searching, running sums and running products, along rows, or across strips of them (rectangles.hpp).
 #include "fold.hpp"
 #include "kernels.hpp"
 #include "rectangles.hpp"
@@ -117,6 +117,28 @@ void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length)
   }
 }
 
+// y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it takes
+// a stretch of neighbours in memory at a time.
+template <bool kAcross, class T>
+void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
+  const auto& [y, a, b] = operands;
+  T buffers[3][kStretch];
+  Wide<T> values[kAcross ? kStretch : 1];
+  std::fill_n(values, width, start);
+  for (int64_t i = 0; i < length; i += kAcross ? 1 : kStretch) {
+    const auto here = [i](const Block& x) { return kAcross ? x.at(i, 0) : x.at(0, i); };
+    const int64_t count = kAcross ? width : std::min(kStretch, length - i);
+    const T* factors = fetch(buffers[0], here(a), count);
+    const T* terms = fetch(buffers[1], here(b), count);
+    for (int64_t j = 0; j < count; ++j) {
+      Wide<T>& value = values[kAcross ? j : 0];
+      value = scalar::mul(Wide<T>{factors[j]}, scalar::add(value, Wide<T>{terms[j]}));
+      buffers[2][j] = static_cast<T>(value);
+    }
+    store(here(y), buffers[2], count);
+  }
+}
+
 }  // namespace
 
 void run_arg_extreme(const Instruction& instruction) {
@@ -142,6 +164,30 @@ void run_cumsum(const Instruction& instruction) {
     parallel_for(rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         add_up_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
+      }
+    });
+  });
+}
+
+void run_recurrence(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& a = instruction.input(0);
+  const View& b = instruction.input(1);
+  const StridedLoop rows = loop_over_strips({&y.layout, &a.layout, &b.layout});
+  const int64_t length = y.shape().back();
+  const auto blocks = [&](const auto& find, const auto& where) {
+    return std::array{find(y, rows, 0, where), find(a, rows, 1, where), find(b, rows, 2, where)};
+  };
+  with_real_type(y.dtype, [&]<class T>(T) {
+    const auto start = scalar_as<Wide<T>>(instruction.scalar(2));
+    if (lies_in_strips(y, rows)) {
+      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+        recur<true, T>(blocks(strip_of, strip), strip.columns, length, start);
+      });
+    }
+    parallel_for(rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        recur<false, T>(blocks(row_of, row), 1, length, start);
       }
     });
   });

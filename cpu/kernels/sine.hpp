@@ -1,4 +1,4 @@
-// sin x and cos x, in a form that vectorises (see series.hpp).
+// sin x and cos x, and the way back to an angle, in a form that vectorises (see series.hpp).
 //
 // With n the integer nearest to x / (π/2), x = n π/2 + r, where r is within ±0.79. Each quarter
 // turn makes the cosine the sine, and the sine minus the cosine:
@@ -45,6 +45,25 @@ template <class T>
   const T size = (turns & 1) == 0 ? sin_r : cos_r;
   const T y = (turns & 2) == 0 ? size : -size;
   return std::fabs(x) <= T{1e5} ? y : kNan<T>;
+}
+
+// The angle of the point (x, y). Mirroring the point in the axes and the diagonal brings that angle
+// between 0 and π/4, where its tangent is t = low / high. Above π/8, turning back by π/4 makes it
+// (t - 1) / (t + 1). Then |t| < 0.42, and atan t = t - t^3 / 3 + t^5 / 5 - ... soon settles.
+// For (0, 0) and for huge coordinates it gives NaN, which the caller must settle.
+template <class T>
+[[gnu::always_inline]] inline T angle(T y, T x) {
+  constexpr T kPi = std::numbers::pi_v<T>;
+  const bool is_steep = std::fabs(y) > std::fabs(x);
+  const T low = is_steep ? std::fabs(x) : std::fabs(y);
+  const T high = is_steep ? std::fabs(y) : std::fabs(x);
+  const bool is_turned = low > (std::numbers::sqrt2_v<T> - 1) * high;
+  const T t = (is_turned ? low - high : low) / (is_turned ? low + high : high);
+  T a = t + t * t * t * series<8, 19>(t * t, [](int k) { return -alternating(k) / (2 * k + 3); });
+  a = is_turned ? kPi / 4 + a : a;
+  a = is_steep ? kPi / 2 - a : a;
+  a = x < 0 ? kPi - a : a;
+  return high < std::numeric_limits<T>::max() / 2 ? std::copysign(a, y) : kNan<T>;
 }
 
 }  // namespace wick::cpu

@@ -126,13 +126,16 @@ void run_softmax(const Instruction& instruction) {
   });
 }
 
-// A row's loss is -log_softmax(x)[label], and its slope is softmax(x) less 1 at the label.
-// The exponentials are at hand, so the backward pass costs almost nothing if it is done now.
+// nn/class_losses.cpp derives the loss and its gradient, here called the slope. The exponentials
+// are at hand, so the backward pass costs almost nothing if it is done now.
 void run_cross_entropy(const Instruction& instruction) {
   const View& x = instruction.input(0);
   const int64_t rows = x.shape()[0];
   const int64_t classes = x.shape()[1];
-  const Block logits{x.data(), x.dtype, x.layout.strides[1], x.layout.strides[0]};
+  const Block scores{x.data(), x.dtype, x.layout.strides[1], x.layout.strides[0]};
+  const double for_label = 1 - instruction.scalar(4).real();
+  const double for_each = instruction.scalar(4).real() / static_cast<double>(classes);
+  const bool are_logits = instruction.scalar(5).integer() != 0;
 
   ScratchVector<int64_t> labels(rows);
   const View& given = instruction.input(1);
@@ -154,14 +157,21 @@ void run_cross_entropy(const Instruction& instruction) {
     parallel_for(rows, kWorkPerElement * classes, [&](int64_t begin, int64_t end) {
       Row<T> row(classes);
       for (int64_t i = begin; i < end; ++i) {
-        T* slope = row.shifted();
+        T* values = row.shifted();
+        T* slope = values;
         if (labels[i] == kSkipped) {
           std::fill_n(slope, classes, T{0});
         } else {
-          const double sum = row.take(logits.at(i, 0));
-          losses[i] = std::log(sum) - row.shifted()[labels[i]];
-          slope = row.scaled_exponentials(scale / sum);
-          slope[labels[i]] -= static_cast<T>(scale);
+          if (!are_logits) load(values, scores.at(i, 0), classes);
+          const double sum = are_logits ? row.take(scores.at(i, 0)) : 1;
+          losses[i] = std::log(sum) - scalar::weigh<double>(for_label, values[labels[i]]);
+          if (for_each != 0) losses[i] -= for_each * sum_of(values, classes);
+
+          if (!are_logits) std::fill_n(slope, classes, T{0});
+          if (are_logits) slope = row.scaled_exponentials(scale / sum);
+          const auto share = static_cast<T>(for_each * scale);
+          for (int64_t c = 0; for_each != 0 && c < classes; ++c) slope[c] -= share;
+          slope[labels[i]] -= static_cast<T>(for_label * scale);
         }
         if (instruction.outputs.size() < 2) continue;
         const View& slopes = instruction.output(1);

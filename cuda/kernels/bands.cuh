@@ -29,6 +29,7 @@ template <class T>
 struct Band {
   const Slot<T>* slots;  // the run's addresses and scalars
   const Labels& labels;
+  const Alarm& alarm;
   T* tiles;
   T* weight;
   Int sums_per_block;
@@ -221,7 +222,50 @@ struct SumOfRows : Stage {
   }
 };
 
-// `CrossEntropy` of softmax.cuh, with a team of 8 for each of up to 32 rows.
+// `Check` of check.cuh, for x [rows, N].
+template <int N, class X, class Low, class High>
+struct Within : Stage {
+  template <class T>
+  __device__ void work(const Band<T>& band) {
+    const T low = Low::get(band, 0, 0);
+    const T high = High::get(band, 0, 0);
+    for (int e = threadIdx.x; e < band.rows * N; e += kThreads) {
+      const T value = X::get(band, e / N, e % N);
+      if (!(value >= low && value <= high)) band.alarm.raise(value, low, high);
+    }
+  }
+};
+
+// The stages that work along rows have a team of 8 threads for each of up to 32 rows.
+__device__ inline Teams team_for_each_row() { return {kThreads / kTallestBand, 1}; }
+
+// The sum or the mean of each row of x [rows, N], as softmax's backward pass needs.
+template <int N, class X, class Y, bool IsMean>
+struct SumAlongRows : Stage {
+  template <class T>
+  __device__ void work(const Band<T>& band) {
+    const Teams teams = team_for_each_row();
+    const int i = teams.team();
+    T total = 0;
+    for (int j = teams.member(); i < band.rows && j < N; j += teams.size) total += X::get(band, i, j);
+    total = teams.sum(total);
+    if (i < band.rows && teams.member() == 0) Y::set(band, i, 0, IsMean ? total / N : total);
+  }
+};
+
+// `Softmax` of softmax.cuh.
+template <int N, class X, class Y, bool Log>
+struct SoftmaxOfRows : Stage {
+  template <class T>
+  __device__ void work(const Band<T>& band) {
+    const Teams teams = team_for_each_row();
+    const int i = teams.team();
+    const SoftmaxRow<T, T, 1> row(X::at(band, i, 0), X::kStep, i < band.rows ? N : 0, teams);
+    write_softmax<Log>(row, Y::at(band, i, 0), Y::kStep);
+  }
+};
+
+// `CrossEntropy` of softmax.cuh.
 template <class Logits, class Slope, bool HasSlope, int SumSlot>
 struct Loss : Stage {
   Int divisor = 1;
@@ -233,7 +277,7 @@ struct Loss : Stage {
   }
   template <class T>
   __device__ void work(const Band<T>& band) {
-    const Teams teams = {kThreads / kTallestBand, 1};
+    const Teams teams = team_for_each_row();
     const int i = teams.team();
     const bool exists = i < band.rows;
     const SoftmaxRow<T, T, 1> row(Logits::at(band, i, 0), Logits::kStep,
@@ -258,6 +302,7 @@ struct Bands<T, Height, TileSize, WeightSize, Slots, List<Stages...>> {
   Int rows;
   Int sums_per_block;
   Labels labels;  // if there is a Loss
+  Alarm alarm;    // if there is a Within
   Slot<T> slots[Slots];
 
   __device__ void run() const { run_stages(Stages()...); }
@@ -265,7 +310,7 @@ struct Bands<T, Height, TileSize, WeightSize, Slots, List<Stages...>> {
   __device__ void run_stages(Stages... stages) const {
     __shared__ Packet<T, 4> tiles[TileSize / 4 + 1];  // aligned, to be read four at a time
     __shared__ T weight[WeightSize];
-    Band<T> band{slots, labels, tiles[0].lane, weight, sums_per_block, rows};
+    Band<T> band{slots, labels, alarm, tiles[0].lane, weight, sums_per_block, rows};
     (stages.start(band), ...);
     for (band.first = Int{blockIdx.x} * Height; band.first < rows;
          band.first += Int{gridDim.x} * Height) {

@@ -59,6 +59,14 @@ struct SoftmaxRow {
   }
 };
 
+template <bool Log, class T, class X, int Width, class Y>
+__device__ void write_softmax(const SoftmaxRow<T, X, Width>& row, Y* y, Int y_step) {
+  const T log_total = scalar::log(row.total);
+  row.write(y, y_step, [&](T shifted, Int) {
+    return Log ? shifted - log_total : scalar::exp(shifted) / row.total;
+  });
+}
+
 template <bool Log, class T, class Y, class X, int Width, int Rank>
 struct Softmax {
   Y* y;
@@ -74,10 +82,7 @@ struct Softmax {
     teams.for_each(rows, [&](Int r, bool exists) {
       const SoftmaxRow<T, X, Width> row(x + starts.offset(1, r), x_step, exists ? length : 0,
                                         teams);
-      const T log_total = scalar::log(row.total);
-      row.write(y + starts.offset(0, r), y_step, [&](T shifted, Int) {
-        return Log ? shifted - log_total : scalar::exp(shifted) / row.total;
-      });
+      write_softmax<Log>(row, y + starts.offset(0, r), y_step);
     });
   }
 };
@@ -91,6 +96,8 @@ struct Labels {
   Int classes;
   Int ignore_index;
   Int is_mean;
+  double smoothing;
+  Int are_logits;  // or else the scores are log-probabilities
   Alarm alarm;
 
   __device__ bool counts(Int label) const {
@@ -106,23 +113,35 @@ struct Labels {
     return whole_block().sum(count);
   }
 
-  // A row's loss is  log(total) - (x_label - top),  and its slope is  softmax(x) - one_hot(label).
-  // Both come from the same top and total, so the backward pass needs no kernel like this of its
-  // own. The slope is written unless it is null. Only the team's first member gets the loss.
+  // A row's loss is  log(total) - sum target_i (x_i - top),  and its slope is  softmax(x) - target
+  // (nn/class_losses.cpp). Both come from the same top and total, so the backward pass needs no
+  // kernel like this of its own. The slope is written unless it is null. The result is this
+  // member's share of the loss.
   template <class T, class X, int Width, class Slope>
   __device__ T loss_of(Int r, const SoftmaxRow<T, X, Width>& row, Slope* slope, Int divisor) const {
     const Int label = data[r * stride];
     const T scale = 1 / static_cast<T>(divisor);
+    const T for_label = 1 - static_cast<T>(smoothing);
+    const T for_each = static_cast<T>(smoothing) / classes;
     if (slope != nullptr) {
       row.write(slope, 1, [&](T shifted, Int i) {
         if (!counts(label)) return T{0};
-        return (scalar::exp(shifted) / row.total - (i == label ? 1 : 0)) * scale;
+        const T predicted = are_logits ? scalar::exp(shifted) / row.total : 0;
+        return (predicted - for_each - (i == label ? for_label : 0)) * scale;
       });
     }
-    if (row.teams.member() != 0 || label == ignore_index) return 0;
-    if (counts(label)) return scalar::log(row.total) - (cast<T>(row.x[label * row.step]) - row.top);
-    alarm.raise(label, Int{0}, classes - 1);
-    return 0;
+    const bool is_first = row.teams.member() == 0;
+    if (!counts(label)) {
+      if (is_first && label != ignore_index) alarm.raise(label, Int{0}, classes - 1);
+      return 0;
+    }
+    const auto score = [&](Int i) { return cast<T>(row.x[i * row.step]) - (are_logits ? row.top : 0); };
+    T loss = 0;
+    for (Int i = row.teams.member(); for_each != 0 && i < classes; i += row.teams.size) {
+      loss -= for_each * score(i);
+    }
+    if (!is_first) return loss;
+    return loss + (are_logits ? scalar::log(row.total) : 0) - scalar::weigh(for_label, score(label));
   }
 };
 

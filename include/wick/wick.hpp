@@ -17,10 +17,12 @@
 #include <wick/data_parallel.hpp>
 #include <wick/dataset.hpp>
 #include <wick/distributed.hpp>
+#include <wick/distributions.hpp>
 #include <wick/files.hpp>
 #include <wick/freeze.hpp>
 #include <wick/init.hpp>
 #include <wick/layers.hpp>
+#include <wick/lbfgs.hpp>
 #include <wick/losses.hpp>
 #include <wick/modes.hpp>
 #include <wick/ops.hpp>
@@ -28,7 +30,10 @@
 #include <wick/progress.hpp>
 #include <wick/random.hpp>
 #include <wick/ranked.hpp>
+#include <wick/recurrent.hpp>
 #include <wick/remote.hpp>
+#include <wick/resample.hpp>
 #include <wick/schedule.hpp>
 #include <wick/table.hpp>
 #include <wick/trace.hpp>
+#include <wick/transformer.hpp>

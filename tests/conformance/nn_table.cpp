@@ -6,8 +6,10 @@ namespace wick::conformance {
 namespace {
 
 nn::Reduction reduction(const Args& a) {
-  const std::map<std::string, nn::Reduction> names = {
-      {"none", nn::Reduction::none}, {"mean", nn::Reduction::mean}, {"sum", nn::Reduction::sum}};
+  const std::map<std::string, nn::Reduction> names = {{"none", nn::Reduction::none},
+                                                      {"mean", nn::Reduction::mean},
+                                                      {"sum", nn::Reduction::sum},
+                                                      {"batchmean", nn::Reduction::batchmean}};
   return names.at(a.text("reduction"));
 }
 
@@ -20,6 +22,9 @@ void add_losses(Table& table) {
   table["nll_loss"] = [](Args& a) {
     return nn::nll_loss(a["input"], a["target"],
                         {a["weight"], a.integer("ignore_index"), reduction(a)});
+  };
+  table["kl_div"] = [](Args& a) {
+    return nn::kl_div(a["input"], a["target"], {reduction(a), a.flag("log_target")});
   };
   table["mse_loss"] = [](Args& a) { return nn::mse_loss(a["input"], a["target"], {reduction(a)}); };
   table["l1_loss"] = [](Args& a) { return nn::l1_loss(a["input"], a["target"], {reduction(a)}); };
@@ -82,12 +87,128 @@ void add_layers(Table& table) {
   };
 }
 
+void add_resizing(Table& table) {
+  table["conv1d"] = [](Args& a) {
+    return nn::conv1d(
+        a["input"], a["weight"], a["bias"],
+        {a.integer("stride"), a.integer("padding"), a.integer("dilation"), a.integer("groups")});
+  };
+  table["conv_transpose1d"] = [](Args& a) {
+    return nn::conv_transpose1d(
+        a["input"], a["weight"], a["bias"],
+        {a.integer("stride"), a.integer("padding"), a.integer("output_padding"),
+         a.integer("groups"), true, a.integer("dilation")});
+  };
+  table["conv_transpose2d"] = [](Args& a) {
+    return nn::conv_transpose2d(a["input"], a["weight"], a["bias"],
+                                {size(a, "stride"), size(a, "padding"), size(a, "output_padding"),
+                                 a.integer("groups"), true, size(a, "dilation")});
+  };
+  table["max_pool1d"] = [](Args& a) {
+    return nn::max_pool1d(a["input"], a.integer("kernel_size"),
+                          {a.integer("stride"), a.integer("padding")});
+  };
+  table["avg_pool1d"] = [](Args& a) {
+    return nn::avg_pool1d(a["input"], a.integer("kernel_size"),
+                          {a.integer("stride"), a.integer("padding")});
+  };
+  table["pad"] = [](Args& a) {
+    using enum nn::PadMode;
+    const std::map<std::string, nn::PadMode> modes = {{"constant", constant},
+                                                      {"reflect", reflect},
+                                                      {"replicate", replicate},
+                                                      {"circular", circular}};
+    return nn::pad(a["input"], a.integers("pad"),
+                   {modes.at(a.text("mode")), a.optional_number("value").value_or(0)});
+  };
+  table["interpolate"] = [](Args& a) {
+    using enum nn::Interpolation;
+    return nn::interpolate(a["input"], size(a, "size"),
+                           {a.text("mode") == "nearest" ? nearest : bilinear,
+                            a.has("align_corners") && a.flag("align_corners")});
+  };
+  table["pixel_shuffle"] = [](Args& a) {
+    return nn::pixel_shuffle(a["input"], a.integer("upscale_factor"));
+  };
+}
+
+nn::RNNOptions rnn_options(const Args& a) {
+  return {.num_layers = a.integer("num_layers"),
+          .bias = a.flag("bias"),
+          .batch_first = a.flag("batch_first"),
+          .bidirectional = a.flag("bidirectional")};
+}
+
+// Making a layer draws random weights, which a benchmark should not time and `freeze` would refuse.
+// So one layer of each kind is kept, and a case's tensors take the places of its own.
+Tensor encoder_layer(Args& a) {
+  const auto activation = [](const Tensor& x) { return nn::gelu(x); };
+  nn::TransformerOptions options{.dim_feedforward = a.integer("dim_feedforward"),
+                                 .dropout = 0,
+                                 .layer_norm_eps = a.number("layer_norm_eps"),
+                                 .batch_first = a.flag("batch_first"),
+                                 .norm_first = a.flag("norm_first")};
+  if (a.text("activation") == "gelu") options.activation = activation;
+  const std::tuple kind{a.integer("d_model"),   a.integer("nhead"),  a.text("activation"),
+                        options.layer_norm_eps, options.batch_first, options.norm_first};
+  static std::map<std::decay_t<decltype(kind)>, nn::TransformerEncoderLayer> layers;
+  auto& layer =
+      layers.try_emplace(kind, a.integer("d_model"), a.integer("nhead"), options).first->second;
+
+  const std::array places = {&layer.self_attn.in_proj_weight,
+                             &layer.self_attn.in_proj_bias,
+                             &layer.self_attn.out_proj.weight,
+                             &layer.self_attn.out_proj.bias,
+                             &layer.linear1.weight,
+                             &layer.linear1.bias,
+                             &layer.linear2.weight,
+                             &layer.linear2.bias,
+                             &layer.norm1.weight,
+                             &layer.norm1.bias,
+                             &layer.norm2.weight,
+                             &layer.norm2.bias};
+  const Tensors weights = a.tensors("params");
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = weights.at(i);
+  Tensor y = layer(a["src"], {a["src_key_padding_mask"], a["src_mask"]});
+  for (Tensor* place : places) *place = Tensor();
+  return y;
+}
+
+void add_sequences(Table& table) {
+  table["lstm"] = [](Args& a) {
+    const Tensors hx = a.has("hx") ? a.tensors("hx") : Tensors(2);
+    const auto [output, state] =
+        nn::lstm(a["input"], {hx.at(0), hx.at(1)}, a.tensors("params"), rnn_options(a));
+    return Tensors{output, state.h, state.c};
+  };
+  table["gru"] = [](Args& a) {
+    const auto [output, state] = nn::gru(a["input"], a["hx"], a.tensors("params"), rnn_options(a));
+    return Tensors{output, state};
+  };
+  table["transformer_encoder_layer"] = encoder_layer;
+}
+
 }  // namespace
 
 Table nn_table() {
   Table table;
   add_losses(table);
   add_layers(table);
+  add_resizing(table);
+  add_sequences(table);
+  table["group_norm"] = [](Args& a) {
+    return nn::group_norm(a["input"], a.integer("num_groups"), a["weight"], a["bias"],
+                          a.number("eps"));
+  };
+  table["normalize"] = [](Args& a) {
+    return nn::normalize(a["input"], a.integer("dim"), a.number("eps"));
+  };
+  table["cosine_similarity"] = [](Args& a) {
+    return nn::cosine_similarity(a["x1"], a["x2"], a.integer("dim"), a.number("eps"));
+  };
+  table["elu"] = [](Args& a) { return nn::elu(a["input"], a.number("alpha")); };
+  table["logsigmoid"] = [](Args& a) { return nn::logsigmoid(a["input"]); };
+  table["glu"] = [](Args& a) { return nn::glu(a["input"], a.integer("dim")); };
   table["relu"] = [](Args& a) { return nn::relu(a["input"]); };
   table["silu"] = [](Args& a) { return nn::silu(a["input"]); };
   table["leaky_relu"] = [](Args& a) {

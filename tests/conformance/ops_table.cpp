@@ -21,6 +21,15 @@ void add_elementwise(Table& table) {
       {"square", &Tensor::square},
       {"sin", &Tensor::sin},
       {"cos", &Tensor::cos},
+      {"tan", &Tensor::tan},
+      {"asin", &Tensor::asin},
+      {"acos", &Tensor::acos},
+      {"atan", &Tensor::atan},
+      {"sinh", &Tensor::sinh},
+      {"cosh", &Tensor::cosh},
+      {"log2", &Tensor::log2},
+      {"log10", &Tensor::log10},
+      {"bitwise_not", &Tensor::bitwise_not},
       {"tanh", &Tensor::tanh},
       {"sigmoid", &Tensor::sigmoid},
       {"erf", &Tensor::erf},
@@ -52,6 +61,10 @@ void add_elementwise(Table& table) {
       {"le", le},
       {"gt", gt},
       {"ge", ge},
+      {"atan2", atan2},
+      {"bitwise_and", bitwise_and},
+      {"bitwise_or", bitwise_or},
+      {"bitwise_xor", bitwise_xor},
       {"maximum", maximum},
       {"minimum", minimum}};
   for (const auto& [name, op] : binary) {
@@ -64,6 +77,10 @@ void add_elementwise(Table& table) {
   table["pow"] = [](Args& a) { return pow(a.operand("input"), a.operand("exponent")); };
   table["clamp"] = [](Args& a) {
     return a["input"].clamp(a.optional_scalar("min"), a.optional_scalar("max"));
+  };
+  table["nan_to_num"] = [](Args& a) {
+    return a["input"].nan_to_num(a.number("nan"), a.optional_number("posinf"),
+                                 a.optional_number("neginf"));
   };
   table["where"] = [](Args& a) {
     return where(a["condition"], a.operand("input"), a.operand("other"));
@@ -106,6 +123,7 @@ void add_reductions(Table& table) {
     return vector_norm(a["x"], a.scalar("ord").real(), a.dims_of(a["x"]), a.flag("keepdim"));
   };
   table["cumsum"] = [](Args& a) { return a["input"].cumsum(a.integer("dim")); };
+  table["cumprod"] = [](Args& a) { return a["input"].cumprod(a.integer("dim")); };
   table["sort"] = [](Args& a) { return a["input"].sort(a.integer("dim"), a.flag("descending")); };
   table["topk"] = [](Args& a) {
     return a["input"].topk(a.integer("k"), a.integer("dim"), a.flag("largest"));
@@ -138,6 +156,21 @@ void add_shapes(Table& table) {
   };
   table["chunk"] = [](Args& a) { return a["input"].chunk(a.integer("chunks"), a.integer("dim")); };
   table["repeat"] = [](Args& a) { return a["input"].repeat(a.integers("repeats")); };
+  table["repeat_interleave"] = [](Args& a) {
+    return a["input"].repeat_interleave(a.integer("repeats"), a.integer("dim"));
+  };
+  table["unbind"] = [](Args& a) { return a["input"].unbind(a.integer("dim")); };
+  table["roll"] = [](Args& a) {
+    return a["input"].roll(a.integers("shifts"), a.has("dims") ? a.integers("dims") : Dims());
+  };
+  table["diag"] = [](Args& a) { return a["input"].diag(a.integer("diagonal")); };
+  table["diagonal"] = [](Args& a) {
+    return a["input"].diagonal(a.integer("offset"), a.integer("dim1"), a.integer("dim2"));
+  };
+  table["nonzero"] = [](Args& a) { return a["input"].nonzero(); };
+  table["scatter"] = [](Args& a) {
+    return a["input"].scatter(a.integer("dim"), a["index"], a["src"]);
+  };
   table["tril"] = [](Args& a) { return a["input"].tril(a.integer("diagonal")); };
   table["triu"] = [](Args& a) { return a["input"].triu(a.integer("diagonal")); };
   table["index_select"] = [](Args& a) {
@@ -179,6 +212,10 @@ void add_random(Table& table) {
     return randint(a.integer("low"), a.integer("high"), a.integers("size"), dtype_option(a));
   };
   table["randperm"] = [](Args& a) { return randperm(a.integer("n"), dtype_option(a)); };
+  table["multinomial"] = [](Args& a) {
+    return multinomial(a["input"], a.integer("num_samples"), a.flag("replacement"));
+  };
+  table["dropout2d"] = [](Args& a) { return nn::dropout2d(a["input"], a.number("p")); };
   table["dropout"] = [](Args& a) { return nn::dropout(a["input"], a.number("p")); };
 }
 
@@ -192,6 +229,7 @@ Table ops_table() {
   add_writes(table);
   add_random(table);
   table["matmul"] = [](Args& a) { return matmul(a["input"], a["other"]); };
+  table["einsum"] = [](Args& a) { return einsum(a.text("equation"), a.tensors("operands")); };
   table["dot"] = [](Args& a) { return dot(a["input"], a["tensor"]); };
   table["outer"] = [](Args& a) { return outer(a["input"], a["vec2"]); };
   table["addmm"] = [](Args& a) {

@@ -9,7 +9,7 @@ template <class Optimizer, class Options>
 Tensors optimize(Args& a, const Options& options) {
   Tensors parameters = a.tensors("params");
   for (const Tensor& parameter : parameters) parameter.requires_grad_();
-  Optimizer optimizer({parameters.begin(), parameters.end()}, options);
+  Optimizer optimizer(parameters, options);
   for (const Tensors& gradients : a.tensor_lists("grads")) {
     for (size_t i = 0; i < parameters.size(); ++i) parameters[i].set_grad(gradients.at(i));
     optimizer.step();
@@ -52,6 +52,25 @@ Table optim_table() {
   };
   table["rmsprop"] = [](Args& a) {
     return optimize<RMSprop>(a, RMSpropOptions{a.number("lr"), a.number("alpha"), a.number("eps")});
+  };
+  table["adagrad"] = [](Args& a) {
+    return optimize<Adagrad>(
+        a, AdagradOptions{a.number("lr"), a.number("lr_decay"), a.number("weight_decay"),
+                          a.number("initial_accumulator_value"), a.number("eps")});
+  };
+  table["adadelta"] = [](Args& a) {
+    return optimize<Adadelta>(a, AdadeltaOptions{a.number("lr"), a.number("rho"), a.number("eps"),
+                                                 a.number("weight_decay")});
+  };
+  table["exponential_lr"] = [](Args& a) {
+    return rates<ExponentialLR>(a, ExponentialLROptions{a.number("gamma")});
+  };
+  table["one_cycle_lr"] = [](Args& a) {
+    const auto strategy =
+        a.text("anneal_strategy") == "cos" ? AnnealStrategy::cos : AnnealStrategy::linear;
+    return rates<OneCycleLR>(
+        a, OneCycleLROptions{a.number("max_lr"), a.integer("total_steps"), a.number("pct_start"),
+                             strategy, a.number("div_factor"), a.number("final_div_factor")});
   };
   table["clip_grad_norm"] = [](Args& a) {
     std::vector<Parameter> parameters;

@@ -26,9 +26,36 @@ std::vector<Tensor> grad(const Output& output, const std::vector<Tensor>& inputs
   return grad(std::vector<Tensor>{output}, inputs, options);
 }
 
+// The same with respect to a module's parameters, as in grad(loss, net.parameters()).
+template <class Outputs = std::vector<Tensor>, std::same_as<Parameter> Input>
+std::vector<Tensor> grad(const Outputs& outputs, const std::vector<Input>& inputs,
+                         const GradOptions& options = {}) {
+  return grad(outputs, std::vector<Tensor>(inputs.begin(), inputs.end()), options);
+}
+
 // Tensor::backward for several outputs at once. `gradients` is as grad_outputs above.
 void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gradients = {},
               const BackwardOptions& options = {});
+
+// ---- Derivatives of a function at a point (jacobian.cpp). x need not require a gradient. ----
+
+using UnaryFunction = std::function<Tensor(const Tensor&)>;
+
+struct DerivativeOptions {
+  bool create_graph = false;  // make the result differentiable in its turn
+};
+
+// Every dy[i] / dx[j], with y's dimensions first. It takes a backward pass for each element of y.
+Tensor jacobian(const UnaryFunction& function, const Tensor& x, DerivativeOptions options = {});
+
+// Every second derivative of a function that gives one number: x's dimensions, twice.
+Tensor hessian(const UnaryFunction& function, const Tensor& x, DerivativeOptions options = {});
+
+// y, and the Jacobian times v: how fast y changes as x moves in the direction v.
+std::pair<Tensor, Tensor> jvp(const UnaryFunction& function, const Tensor& x, const Tensor& v,
+                              DerivativeOptions options = {});
+
+// ---- Checks and a picture ----
 
 struct GradcheckOptions {
   double eps = 1e-6;   // the step of the finite difference

@@ -1,4 +1,5 @@
 // Convolution and pooling over images: [batch, channels, height, width], or one without the batch.
+// Their 1d kin take sequences, [batch, channels, length], as images one pixel high.
 #pragma once
 
 #include <wick/layers.hpp>
@@ -26,9 +27,23 @@ struct Pool2dOptions {
   Size2d padding = 0;
 };
 
+struct ConvTranspose2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;  // with a stride, several sizes convolve to the same one: this picks
+  int64_t groups = 1;
+  bool bias = true;
+  Size2d dilation = 1;
+};
+
 // weight is [out_channels, in_channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv2dOptions& options = {});
+
+// The transpose of conv2d, as a linear map: from the size of its result back to that of its input.
+// So a stride enlarges. weight is [in_channels, out_channels / groups, height, width].
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTranspose2dOptions& options = {});
 
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
 
@@ -52,6 +67,22 @@ class Conv2d : public Module {
   Conv2dOptions options_;
 };
 
+class ConvTranspose2d : public Module {
+ public:
+  ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
+                  const ConvTranspose2dOptions& options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return conv_transpose2d(x, weight, bias, options_); }
+  std::string extra_repr() const override;
+
+ private:
+  ConvTranspose2dOptions options_;
+};
+
 // clang-format off
 struct MaxPool2d : Function { explicit MaxPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
 struct AvgPool2d : Function { explicit AvgPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
@@ -62,5 +93,73 @@ struct BatchNorm2d : BatchNorm {
   explicit BatchNorm2d(int64_t channels, BatchNormOptions options = {})
       : BatchNorm(channels, options, {4}) {}
 };
+
+// ---- Along one dimension (sequences.cpp) ----
+
+struct Conv1dOptions {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+};
+
+struct ConvTranspose1dOptions {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  int64_t dilation = 1;
+};
+
+struct Pool1dOptions {
+  std::optional<int64_t> stride{};  // by default, the kernel's size
+  int64_t padding = 0;
+};
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const Conv1dOptions& options = {});
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTranspose1dOptions& options = {});
+Tensor max_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
+Tensor avg_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
+
+class Conv1d : public Module {
+ public:
+  Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
+         const Conv1dOptions& options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return conv1d(x, weight, bias, options_); }
+  std::string extra_repr() const override;
+
+ private:
+  Conv1dOptions options_;
+};
+
+class ConvTranspose1d : public Module {
+ public:
+  ConvTranspose1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
+                  const ConvTranspose1dOptions& options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return conv_transpose1d(x, weight, bias, options_); }
+  std::string extra_repr() const override;
+
+ private:
+  ConvTranspose1dOptions options_;
+};
+
+// clang-format off
+struct MaxPool1d : Function { explicit MaxPool1d(int64_t kernel, const Pool1dOptions& options = {}); };
+struct AvgPool1d : Function { explicit AvgPool1d(int64_t kernel, const Pool1dOptions& options = {}); };
+// clang-format on
 
 }  // namespace wick::nn

@@ -18,6 +18,16 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
 // Zeroes each element with probability p, and scales the rest up to keep the mean.
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 
+// The same for whole channels of images [batch, channels, height, width]. Neighbouring pixels are
+// much alike, so dropping them one by one would hide little.
+Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
+
+// x / max(its 2-norm along dim, eps)
+Tensor normalize(const Tensor& x, Dim dim = 1, double eps = 1e-12);
+
+// The dot product along `dim` of the two, once they are broadcast and normalized.
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, Dim dim = 1, double eps = 1e-8);
+
 // ---- Activations (activations.cpp) ----
 
 enum class Approximate : std::uint8_t { none, tanh };
@@ -26,6 +36,9 @@ using wick::relu;
 using wick::sigmoid;
 using wick::tanh;
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+Tensor elu(const Tensor& x, double alpha = 1);
+Tensor logsigmoid(const Tensor& x);
+Tensor glu(const Tensor& x, Dim dim = -1);  // the first half along dim, times the second's sigmoid
 Tensor gelu(const Tensor& x, Approximate approximate = Approximate::none);
 Tensor silu(const Tensor& x);
 Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
@@ -39,6 +52,10 @@ Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
                 std::optional<double> eps = {});  // by default, the compute type's epsilon
+
+// Over each group of channels of each sample of x [batch, channels, ...].
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
 
 struct BatchNormArguments {
   Tensor running_mean{};  // updated in place while training; used instead when not

@@ -29,4 +29,8 @@ Tensor xavier_normal_(const Tensor& weight, double gain = 1);
 Tensor kaiming_uniform_(const Tensor& weight, KaimingOptions options = {});
 Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options = {});
 
+// Random orthonormal rows, or columns if there are fewer of those, times the gain. Such a matrix
+// keeps every vector's length, however often a recurrent layer applies it.
+Tensor orthogonal_(const Tensor& weight, double gain = 1);
+
 }  // namespace wick::nn::init

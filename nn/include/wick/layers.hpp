@@ -68,12 +68,16 @@ struct Tanh : Function { Tanh(); };
 struct SiLU : Function { SiLU(); };
 struct GELU : Function { explicit GELU(Approximate approximate = Approximate::none); };
 struct LeakyReLU : Function { explicit LeakyReLU(double negative_slope = 0.01); };
+struct ELU : Function { explicit ELU(double alpha = 1); };
+struct LogSigmoid : Function { LogSigmoid(); };
+struct GLU : Function { explicit GLU(int64_t dim = -1); };
 struct Softplus : Function { explicit Softplus(double beta = 1, double threshold = 20); };
 struct Softmax : Function { explicit Softmax(int64_t dim = -1); };
 struct LogSoftmax : Function { explicit LogSoftmax(int64_t dim = -1); };
 struct Flatten : Function { explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1); };
 // clang-format on
 
+// In training mode it applies `dropout`, and in evaluation mode nothing.
 class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);
@@ -83,7 +87,30 @@ class Dropout : public Module {
   std::string extra_repr() const override;
 
  private:
+  friend class Dropout2d;
   double p_;
+};
+
+// The same with `dropout2d`.
+class Dropout2d : public Dropout {
+ public:
+  explicit Dropout2d(double p = 0.5) : Dropout(p) {}
+
+ protected:
+  Tensor forward(const Tensor& x) override { return dropout2d(x, p_, is_training()); }
+};
+
+// `cosine_similarity` with its settings.
+class CosineSimilarity : public ModuleOf<CosineSimilarity> {
+ public:
+  explicit CosineSimilarity(int64_t dim = 1, double eps = 1e-8) : dim_(dim), eps_(eps) {}
+  Tensor forward(const Tensor& a, const Tensor& b) const {
+    return cosine_similarity(a, b, dim_, eps_);
+  }
+
+ private:
+  int64_t dim_;
+  double eps_;
 };
 
 // ---- Normalisation ----
@@ -128,6 +155,28 @@ class RMSNorm : public Module {
  private:
   Dims shape_;
   std::optional<double> eps_;
+};
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;
+};
+
+// Unlike batch norm, it treats each sample alone, and so works with any size of batch.
+class GroupNorm : public Module {
+ public:
+  GroupNorm(int64_t num_groups, int64_t num_channels, GroupNormOptions options = {});
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return group_norm(x, groups_, weight, bias, eps_); }
+  std::string extra_repr() const override { return std::to_string(groups_) + " groups"; }
+
+ private:
+  int64_t groups_;
+  double eps_;
 };
 
 struct BatchNormOptions {

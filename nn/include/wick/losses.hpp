@@ -8,7 +8,8 @@
 
 namespace wick::nn {
 
-enum class Reduction : std::uint8_t { none, mean, sum };
+// batchmean is the sum over the size of dimension 0. Class losses do not have it.
+enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 struct LossOptions {
   Reduction reduction = Reduction::mean;
@@ -43,6 +44,11 @@ struct BceWithLogitsOptions {
   Tensor pos_weight{};  // an extra weight on the positive term
 };
 
+struct KLDivOptions {
+  Reduction reduction = Reduction::mean;  // as in PyTorch; the textbook's divergence is batchmean
+  bool log_target = false;                // the target holds log-probabilities too
+};
+
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options = {});
@@ -58,6 +64,10 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options = {});
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BceWithLogitsOptions& options = {});
+
+// The Kullback-Leibler divergence: target (ln target - input), for log-probabilities as the input.
+Tensor kl_div(const Tensor& log_probabilities, const Tensor& target,
+              const KLDivOptions& options = {});
 
 // A loss together with its options:  nn::CrossEntropyLoss criterion({.label_smoothing = 0.1});
 template <class Options, Tensor (*kLoss)(const Tensor&, const Tensor&, const Options&)>
@@ -78,6 +88,7 @@ using L1Loss = Criterion<LossOptions, l1_loss>;
 using HuberLoss = Criterion<HuberOptions, huber_loss>;
 using CrossEntropyLoss = Criterion<CrossEntropyOptions, cross_entropy>;
 using NLLLoss = Criterion<NllOptions, nll_loss>;
+using KLDivLoss = Criterion<KLDivOptions, kl_div>;
 using BCELoss = Criterion<BceOptions, binary_cross_entropy>;
 using BCEWithLogitsLoss = Criterion<BceWithLogitsOptions, binary_cross_entropy_with_logits>;
 

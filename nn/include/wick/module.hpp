@@ -54,6 +54,16 @@ using ForwardArgument = typename decltype(argument_of<I>(&M::forward))::type;
 
 namespace wick::nn {
 
+struct LoadOptions {
+  bool strict = true;  // false lets a state lack some names, and have others
+};
+
+// What a load that is not strict passed over.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;     // the module has them, and they keep their values
+  std::vector<std::string> unexpected_keys;  // only the state has them
+};
+
 // A function that should accept every kind of module takes one of these.
 class ModuleBase {
  public:
@@ -66,6 +76,21 @@ class ModuleBase {
   std::vector<Parameter> parameters(const std::string& prefix = {}) const;
   StateDict named_parameters() const;
   StateDict named_buffers() const;
+
+  // This module and its parts at every depth, each once, parents first. Name a class to get only
+  // those of that class:  for (nn::Conv2d& conv : net.modules<nn::Conv2d>()) ...
+  template <std::derived_from<ModuleBase> Part = ModuleBase>
+  std::vector<std::reference_wrapper<Part>> modules() {
+    std::vector<std::reference_wrapper<Part>> found;
+    visit_modules(/*parents_first=*/true, [&](ModuleBase& module) {
+      if (auto* match = dynamic_cast<Part*>(&module)) found.emplace_back(*match);
+    });
+    return found;
+  }
+  // Calls `function` on the same modules, parts first.
+  void apply(const std::function<void(ModuleBase&)>& function) {
+    visit_modules(/*parents_first=*/false, function);
+  }
 
   void train(bool training = true);
   void eval() { train(false); }
@@ -82,7 +107,9 @@ class ModuleBase {
   // each of its names. A state that is loaded needs only one of those names.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
-  void load_state_dict(const StateDict& state) const;   // checks it all, and only then copies
+  // Checks it all, and only then copies. A tensor of the wrong shape is an error even if it is not
+  // strict: erase that name from the state.
+  IncompatibleKeys load_state_dict(const StateDict& state, LoadOptions options = {}) const;
 
   friend std::string to_string(const ModuleBase& module);
 
@@ -119,6 +146,14 @@ class ModuleBase {
   size_t part_count() const;         // the modules that were added, in that order
   Module& part(size_t index) const;  // throws if that part is a ModuleOf
 
+  // A part as its own type. Throws if it is another.
+  template <std::derived_from<ModuleBase> Part>
+  Part& part_as(size_t index) const {
+    auto* found = dynamic_cast<Part*>(&any_part_at(index));
+    if (found == nullptr) throw_wrong_type(index, typeid(Part));
+    return *found;
+  }
+
   // A call in progress. While it lives, errors and traces name the module, and layers that were
   // never added are reported. A module that defines its own operator() opens it with one.
   class Call {
@@ -134,6 +169,9 @@ class ModuleBase {
   friend struct detail::ModuleState;
 
   void add_shared_part(const std::string& name, std::shared_ptr<ModuleBase> part);
+  void visit_modules(bool parents_first, const std::function<void(ModuleBase&)>& visit);
+  ModuleBase& any_part_at(size_t index) const;
+  [[noreturn]] void throw_wrong_type(size_t index, const std::type_info& wanted) const;
   virtual Tensor call_with_one_tensor(const Tensor& x);  // how a Sequential calls any layer
 
   std::shared_ptr<detail::ModuleState> state_;
@@ -262,17 +300,40 @@ class Sequential : public Module {
   // A layer as its own type, as in net.at<nn::Linear>(0).weight. Throws if it is another.
   template <std::derived_from<ModuleBase> Part>
   Part& at(size_t index) const {
-    auto* found = dynamic_cast<Part*>(&any_part_at(index));
-    if (found == nullptr) throw_wrong_type(index, typeid(Part));
-    return *found;
+    return part_as<Part>(index);
   }
 
  protected:
   Tensor forward(const Tensor& x) override;
+};
 
- private:
-  ModuleBase& any_part_at(size_t index) const;
-  [[noreturn]] void throw_wrong_type(size_t index, const std::type_info& wanted) const;
+// Modules that are named "0", "1", ... like a Sequential's, for a `forward` of your own to call:
+//
+//   nn::ModuleList<Block>& blocks = add("blocks", nn::ModuleList<Block>());
+//   for (Block& block : blocks) x = block(x, mask);
+//
+// A ModuleList<> takes any Module.
+template <std::derived_from<ModuleBase> Part = Module>
+class ModuleList : public ModuleBase {
+ public:
+  struct Iterator {
+    Part& operator*() const { return (*list)[index]; }
+    void operator++() { ++index; }
+    bool operator==(const Iterator&) const = default;
+    const ModuleList* list;
+    size_t index;
+  };
+
+  template <class Item>
+    requires std::derived_from<std::decay_t<Item>, Part>
+  std::decay_t<Item>& append(Item&& item) {
+    return add(std::to_string(size()), std::forward<Item>(item));
+  }
+
+  size_t size() const { return part_count(); }
+  Part& operator[](size_t index) const { return part_as<Part>(index); }
+  Iterator begin() const { return {this, 0}; }
+  Iterator end() const { return {this, size()}; }
 };
 
 }  // namespace wick::nn

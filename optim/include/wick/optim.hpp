@@ -65,15 +65,14 @@ class Optimizer {
   void set_lr(double lr, size_t group);
 
   // Each parameter's state and step count, and each group's rate. Other options are not saved.
-  StateDict state_dict() const;
-  void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
-  void load_state_dict(const StateDict& state);
+  virtual StateDict state_dict() const;
+  virtual void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
+  virtual void load_state_dict(const StateDict& state);
 
  protected:
   // Each parameter gets a tensor of zeros, at least float32, for each of `state_names`.
   // One that is listed twice in a group counts once.
-  void add_group(const std::vector<Parameter>& parameters, double lr,
-                 std::vector<std::string> state_names);
+  void add_group(const Parameters& parameters, double lr, std::vector<std::string> state_names);
 
   // Updates parameters of one group that are all taking their step number `step`, counted from 1.
   // For each, `tensors` has the parameter, then its state, then its gradient.
@@ -99,10 +98,10 @@ struct SGDOptions {
 
 class SGD : public Optimizer {
  public:
-  explicit SGD(const std::vector<Parameter>& parameters, const SGDOptions& options = {}) {
+  explicit SGD(const Parameters& parameters, const SGDOptions& options = {}) {
     add_param_group(parameters, options);
   }
-  void add_param_group(const std::vector<Parameter>& parameters, const SGDOptions& options);
+  void add_param_group(const Parameters& parameters, const SGDOptions& options);
 
  private:
   void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
@@ -120,10 +119,10 @@ struct AdamOptions {
 
 class Adam : public Optimizer {
  public:
-  explicit Adam(const std::vector<Parameter>& parameters, const AdamOptions& options = {}) {
+  explicit Adam(const Parameters& parameters, const AdamOptions& options = {}) {
     add_param_group(parameters, options);
   }
-  void add_param_group(const std::vector<Parameter>& parameters, const AdamOptions& options);
+  void add_param_group(const Parameters& parameters, const AdamOptions& options);
 
  private:
   void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
@@ -141,9 +140,9 @@ struct AdamWOptions {
 // Adam whose weight decay shrinks the parameter directly, rather than by way of the gradient.
 class AdamW : public Adam {
  public:
-  explicit AdamW(const std::vector<Parameter>& parameters, const AdamWOptions& options = {})
+  explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {})
       : Adam(parameters, decoupled(options)) {}
-  void add_param_group(const std::vector<Parameter>& parameters, const AdamWOptions& options) {
+  void add_param_group(const Parameters& parameters, const AdamWOptions& options) {
     Adam::add_param_group(parameters, decoupled(options));
   }
 
@@ -162,21 +161,62 @@ struct RMSpropOptions {
 
 class RMSprop : public Optimizer {
  public:
-  explicit RMSprop(const std::vector<Parameter>& parameters, const RMSpropOptions& options = {}) {
+  explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {}) {
     add_param_group(parameters, options);
   }
-  void add_param_group(const std::vector<Parameter>& parameters, const RMSpropOptions& options);
+  void add_param_group(const Parameters& parameters, const RMSpropOptions& options);
 
  private:
   void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
   std::vector<RMSpropOptions> options_;
 };
 
+struct AdagradOptions {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+};
+
+// Divides each step by the root of the sum of all the squared gradients so far.
+class Adagrad : public Optimizer {
+ public:
+  explicit Adagrad(const Parameters& parameters, const AdagradOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  void add_param_group(const Parameters& parameters, const AdagradOptions& options);
+
+ private:
+  void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
+  std::vector<AdagradOptions> options_;
+};
+
+struct AdadeltaOptions {
+  double lr = 1;
+  double rho = 0.9;
+  double eps = 1e-6;
+  double weight_decay = 0;
+};
+
+// RMSprop whose steps are scaled by the size of the recent steps.
+class Adadelta : public Optimizer {
+ public:
+  explicit Adadelta(const Parameters& parameters, const AdadeltaOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  void add_param_group(const Parameters& parameters, const AdadeltaOptions& options);
+
+ private:
+  void update(size_t group, int64_t step, std::span<const Tensor> tensors) override;
+  std::vector<AdadeltaOptions> options_;
+};
+
 // Scales the gradients down, if need be, so that together their 2-norm is at most `max_norm`.
 // Returns the norm they had. Nothing is read, so the host does not wait for the device.
-Tensor clip_grad_norm_(const std::vector<Parameter>& parameters, double max_norm);
+Tensor clip_grad_norm_(const Parameters& parameters, double max_norm);
 
 // Clamps each element of the gradients to ±limit.
-void clip_grad_value_(const std::vector<Parameter>& parameters, double limit);
+void clip_grad_value_(const Parameters& parameters, double limit);
 
 }  // namespace wick::optim

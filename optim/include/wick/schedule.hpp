@@ -44,6 +44,15 @@ struct StepLR : Schedule {
   StepLR(Optimizer& optimizer, StepLROptions options);
 };
 
+struct ExponentialLROptions {
+  double gamma = -1;  // must be given
+};
+
+// Multiplies the rate by gamma at every step.
+struct ExponentialLR : Schedule {
+  ExponentialLR(Optimizer& optimizer, ExponentialLROptions options);
+};
+
 struct LinearLROptions {
   double start_factor = 1.0 / 3;
   double end_factor = 1;
@@ -68,6 +77,57 @@ struct CosineAnnealingLR : Schedule {
 // The initial rate times factor(t). Unlike the others, it overrides what another schedule did.
 struct LambdaLR : Schedule {
   LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor);
+};
+
+enum class AnnealStrategy : std::uint8_t { cos, linear };
+
+struct OneCycleLROptions {
+  double max_lr = 0;        // must be given
+  int64_t total_steps = 0;  // must be given; a step past these is an error
+  double pct_start = 0.3;   // the share of them in which the rate rises
+  AnnealStrategy anneal_strategy = AnnealStrategy::cos;
+  double div_factor = 25;         // it starts at max_lr over this
+  double final_div_factor = 1e4;  // and ends at its start over this
+};
+
+// Up to max_lr and far down again. It overrides the optimizer's own rate, and any other schedule's.
+// Unlike PyTorch's, it leaves momentum alone.
+struct OneCycleLR : Schedule {
+  OneCycleLR(Optimizer& optimizer, OneCycleLROptions options);
+};
+
+enum class PlateauMode : std::uint8_t { min, max };
+enum class ThresholdMode : std::uint8_t { rel, abs };
+
+struct ReduceLROnPlateauOptions {
+  PlateauMode mode = PlateauMode::min;  // whether a lower metric is better, or a higher
+  double factor = 0.1;
+  int64_t patience = 10;    // how many steps without improvement are borne
+  double threshold = 1e-4;  // a smaller improvement does not count
+  ThresholdMode threshold_mode = ThresholdMode::rel;
+  int64_t cooldown = 0;  // steps after a reduction that are not counted
+  double min_lr = 0;
+  double eps = 1e-8;  // a smaller reduction is not made
+};
+
+// Multiplies the rate by a factor whenever a metric, such as the validation loss, stops improving.
+class ReduceLROnPlateau {
+ public:
+  explicit ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOptions options = {});
+
+  void step(double metric);  // NaN is no improvement
+  void step(const Tensor& metric) { step(metric.item<double>()); }
+
+  StateDict state_dict() const;
+  void check_state_dict(const StateDict& state) const;
+  void load_state_dict(const StateDict& state);
+
+ private:
+  Optimizer* optimizer_;
+  ReduceLROnPlateauOptions options_;
+  double best_;
+  int64_t bad_steps_ = 0;
+  int64_t cooling_ = 0;  // steps of the cooldown that are left
 };
 
 }  // namespace wick::optim

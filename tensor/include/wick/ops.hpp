@@ -18,6 +18,7 @@ Tensor remainder(const Operand& a, const Operand& b);     // has the sign of b
 Tensor pow(const Operand& base, const Operand& exponent);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
+Tensor atan2(const Operand& y, const Operand& x);  // the angle of the point (x, y), within ±π
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
 // weight * x, except that a weight of 0 gives 0 even where x is infinite or NaN.
@@ -49,6 +50,16 @@ inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); 
 inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
 inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
 
+// For integers, bit by bit, and for bools. As in Python, write (a > 0) & (b > 0) in parentheses.
+Tensor bitwise_and(const Operand& a, const Operand& b);
+Tensor bitwise_or(const Operand& a, const Operand& b);
+Tensor bitwise_xor(const Operand& a, const Operand& b);
+
+inline Tensor operator&(const Operand& a, const Operand& b) { return bitwise_and(a, b); }
+inline Tensor operator|(const Operand& a, const Operand& b) { return bitwise_or(a, b); }
+inline Tensor operator^(const Operand& a, const Operand& b) { return bitwise_xor(a, b); }
+inline Tensor operator~(const Tensor& x) { return x.bitwise_not(); }
+
 // Both are false for different shapes and for NaN, and both read from the device.
 bool equal(const Tensor& a, const Tensor& b);
 bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8);
@@ -71,6 +82,10 @@ struct ProductScales {
 };
 Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales = {});
 Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales = {});
+
+// Sums of products in Einstein's notation, as in einsum("bij,bjk->bik", {a, b}). The operands are
+// multiplied from left to right, so put first the pair that shrinks the most.
+Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 
 // ---- The rest ----
 

@@ -32,4 +32,8 @@ Tensor randint(int64_t low, int64_t high, const Dims& shape,  // in [low, high)
                const TensorOptions& options = {});
 Tensor randperm(int64_t n, const TensorOptions& options = {});
 
+// Draws indices, each with a chance in proportion to its weight: [count] of them for weights
+// [classes], and [rows, count] for [rows, classes]. Without replacement, no index comes up twice.
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement = false);
+
 }  // namespace wick

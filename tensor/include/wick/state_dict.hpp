@@ -14,6 +14,13 @@ struct Parameter : Tensor {
   std::string name;
 };
 
+// A list of parameters as an argument: a module's, or plain tensors in a vector or in braces.
+struct Parameters : std::vector<Parameter> {
+  using vector::vector;
+  Parameters(std::vector<Parameter> named) : vector(std::move(named)) {}
+  Parameters(const std::vector<Tensor>& plain) : vector(plain.begin(), plain.end()) {}
+};
+
 class StateDict {
  public:
   using Entry = std::pair<std::string, Tensor>;
@@ -31,6 +38,10 @@ class StateDict {
   bool empty() const { return entries_.empty(); }
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
+
+  // A copy shares its tensors' memory, as a module's state does with the module. A clone does not,
+  // so it keeps the values of this moment while training goes on.
+  StateDict clone() const;
 
   // Nesting: `merge` puts `prefix` before each of the other's names, and `under` takes it off.
   void merge(const std::string& prefix, const StateDict& other);

@@ -155,15 +155,20 @@ class Tensor {
   Tensor permute(const Dims& dims) const;
   Tensor transpose(int64_t a, int64_t b) const;
   Tensor transpose() const;  // reverses all dimensions
+  Tensor t() const;          // the same, for at most two
   Tensor squeeze() const;
   Tensor squeeze(const Dims& dims) const;
   Tensor unsqueeze(int64_t dim = 0) const;
   Tensor expand(const Dims& shape) const;
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
   Tensor view(const Dims& shape) const;
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
   Tensor reshape(const Dims& shape) const;  // a view if the strides allow, else a copy
   Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
   // Any layout over a contiguous tensor's elements; `offset` counts from its first.
   Tensor as_strided(const Dims& shape, const Dims& strides, int64_t offset = 0) const;
+  // The elements [i, i + offset] of two dimensions, which become a new last one.
+  Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
   Tensor real() const;
   Tensor imag() const;
 
@@ -174,6 +179,12 @@ class Tensor {
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
   std::vector<Tensor> unbind(int64_t dim = 0) const;  // select(dim, i) for each i
   Tensor repeat(const Dims& repeats) const;
+  Tensor repeat_interleave(int64_t repeats, Dim dim) const;  // [a b] twice is [a a b b]
+  Tensor repeat_interleave(int64_t repeats) const { return flatten().repeat_interleave(repeats, 0); }
+  // Shifts the elements, and those that fall off one end come back at the other. With no
+  // dimensions, it goes through them in row-major order.
+  Tensor roll(const Dims& shifts, const Dims& dims = {}) const;
+  Tensor diag(int64_t diagonal = 0) const;  // a matrix's diagonal, or a matrix with that diagonal
   Tensor tril(int64_t diagonal = 0) const;
   Tensor triu(int64_t diagonal = 0) const;
 
@@ -222,7 +233,9 @@ class Tensor {
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
   Tensor gather(int64_t dim, const Tensor& index) const;
+  Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;  // the last wins
   Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor nonzero() const;  // a row of indices for each element that is not 0; waits for the device
 
   // ---- Functions of each element (ops/unary.cpp, ops/binary.cpp, ops/compare.cpp) ----
 
@@ -240,8 +253,16 @@ class Tensor {
   Tensor expm1() const;
   Tensor log() const;
   Tensor log1p() const;
+  Tensor log2() const;
+  Tensor log10() const;
   Tensor sin() const;
   Tensor cos() const;
+  Tensor tan() const;
+  Tensor asin() const;
+  Tensor acos() const;
+  Tensor atan() const;
+  Tensor sinh() const;
+  Tensor cosh() const;
   Tensor tanh() const;
   Tensor sigmoid() const;
   Tensor erf() const;
@@ -250,7 +271,11 @@ class Tensor {
   Tensor pow(const Operand& exponent) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
   Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+  // By default, the infinities become the dtype's greatest and least finite values.
+  Tensor nan_to_num(double nan = 0, std::optional<double> posinf = {},
+                    std::optional<double> neginf = {}) const;
   Tensor logical_not() const;
+  Tensor bitwise_not() const;
   Tensor isnan() const;
   Tensor isinf() const;
   Tensor isfinite() const;
@@ -280,6 +305,8 @@ class Tensor {
   Tensor std(const Dims& dims, VarianceOptions options = {}) const;
   Tensor logsumexp() const { return logsumexp(all_dims()); }
   Tensor logsumexp(const Dims& dims, bool keepdim = false) const;
+  Tensor norm(double p = 2) const { return norm(p, all_dims()); }  // see vector_norm
+  Tensor norm(double p, const Dims& dims, bool keepdim = false) const;
   Tensor sum_to_size(const Dims& shape) const;  // undoes a broadcast
 
   // In x.sum(0, 1), C++ would take the 1 for `keepdim`. Write x.sum({0, 1}).
@@ -292,6 +319,7 @@ class Tensor {
   template <Integer T> void any(const Dims&, T) const = delete;
   template <Integer T> void all(const Dims&, T) const = delete;
   template <Integer T> void logsumexp(const Dims&, T) const = delete;
+  template <Integer T> void norm(double, const Dims&, T) const = delete;
   // clang-format on
 
   // ---- Along one dimension (ops/rows.cpp). NaN counts as the largest value. ----
@@ -307,6 +335,7 @@ class Tensor {
   ValuesAndIndices sort(Dim dim = -1, bool descending = false) const;  // always stable
   ValuesAndIndices topk(int64_t k, Dim dim = -1, bool largest = true) const;
   Tensor cumsum(Dim dim) const;
+  Tensor cumprod(Dim dim) const;
   Tensor softmax(Dim dim) const;
   Tensor log_softmax(Dim dim) const;
 

@@ -1,0 +1,44 @@
+// Two probability distributions, for policies and variational models. Each is a batch of them, and
+// `log_prob` and `entropy` are differentiable with respect to the tensors that it was made from.
+#pragma once
+
+#include <wick/tensor.hpp>
+
+namespace wick::distributions {
+
+// A choice among the classes along the last dimension.
+class Categorical {
+ public:
+  explicit Categorical(const Tensor& probs);  // in proportion; they need not sum to 1
+  static Categorical from_logits(const Tensor& logits);
+
+  Tensor sample(const Dims& sample_shape = {}) const;  // int64 [sample_shape..., batch...]
+  Tensor log_prob(const Tensor& classes) const;
+  Tensor entropy() const;
+  Tensor probs() const { return log_probs_.exp(); }
+  const Tensor& logits() const { return log_probs_; }  // normalised: the logarithms of probs()
+
+ private:
+  Categorical() = default;
+  Tensor log_probs_;
+};
+
+// The Gaussian. Its mean `loc` and its standard deviation `scale` broadcast together.
+class Normal {
+ public:
+  Normal(const Operand& loc, const Operand& scale);
+
+  // A draw as loc + scale * noise, through which gradients flow: the "reparameterisation trick".
+  Tensor rsample(const Dims& sample_shape = {}) const;
+  Tensor sample(const Dims& sample_shape = {}) const { return rsample(sample_shape).detach(); }
+  Tensor log_prob(const Tensor& value) const;
+  Tensor entropy() const;
+  const Tensor& mean() const { return loc_; }
+  const Tensor& stddev() const { return scale_; }
+
+ private:
+  Tensor loc_;
+  Tensor scale_;
+};
+
+}  // namespace wick::distributions

@@ -1,0 +1,115 @@
+// Recurrent layers: they read a sequence a step at a time, and carry a state from step to step.
+//
+//   nn::LSTM lstm(10, 32, {.num_layers = 2});
+//   auto [output, state] = lstm(x);     // x is [length, batch, 10], and output [length, batch, 32]
+//   auto [more, later] = lstm(y, state.detach());
+//
+// A state that is left out, or undefined, is zeros. An input may lack the batch dimension, and then
+// so does the state.
+#pragma once
+
+#include <wick/module.hpp>
+
+namespace wick::nn {
+
+// An LSTM's two states: what it shows, and the "cell" in which it remembers.
+struct LSTMState {
+  Tensor h{};
+  Tensor c{};
+
+  // The same values off the tape, so that the next backward pass stops here.
+  LSTMState detach() const { return h.defined() ? LSTMState{h.detach(), c.detach()} : *this; }
+};
+
+struct LSTMResult {
+  Tensor output;    // the last layer's h at each step, with both directions side by side
+  LSTMState state;  // at the end, each [layers * directions, batch, hidden]
+};
+
+// The same for the layers whose only state is h.
+struct RNNResult {
+  Tensor output;
+  Tensor state;
+};
+
+enum class Nonlinearity : std::uint8_t { tanh, relu };
+
+struct RNNOptions {
+  int64_t num_layers = 1;
+  Nonlinearity nonlinearity = Nonlinearity::tanh;  // only the plain RNN has a choice
+  bool bias = true;
+  bool batch_first = false;  // the input and the output are [batch, length, features]
+  double dropout = 0;        // between the layers
+  bool bidirectional = false;
+};
+
+// ---- As functions ----
+//
+// `weights` are in the order of a module's state: for each layer, and within it each direction,
+// weight_ih, weight_hh and, with a bias, bias_ih and bias_hh.
+
+LSTMResult lstm(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights,
+                const RNNOptions& options = {});
+RNNResult gru(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
+              const RNNOptions& options = {});
+RNNResult rnn(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
+              const RNNOptions& options = {});
+
+// One step, for x [batch, features] and a state [batch, hidden].
+LSTMState lstm_cell(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights);
+Tensor gru_cell(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights);
+
+// ---- As modules ----
+//
+// Their weights have PyTorch's names, such as "weight_ih_l0" and "bias_hh_l1_reverse", or in a
+// cell, "weight_ih". To reach one, use named_parameters().
+
+// Long short-term memory: gates decide what the state takes in, keeps and shows.
+class LSTM : public ModuleOf<LSTM> {
+ public:
+  LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
+  LSTMResult forward(const Tensor& x, const LSTMState& state = {});
+
+ private:
+  RNNOptions options_;
+};
+
+// The gated recurrent unit: an LSTM's idea with one state, and one gate fewer.
+class GRU : public ModuleOf<GRU> {
+ public:
+  GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
+  RNNResult forward(const Tensor& x, const Tensor& state = {});
+
+ private:
+  RNNOptions options_;
+};
+
+// h = tanh(W x + U h + b), with no gates.
+class RNN : public ModuleOf<RNN> {
+ public:
+  RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
+  RNNResult forward(const Tensor& x, const Tensor& state = {});
+
+ private:
+  RNNOptions options_;
+};
+
+struct CellOptions {
+  bool bias = true;
+};
+
+// One step of an LSTM, for a loop of your own.
+class LSTMCell : public ModuleOf<LSTMCell> {
+ public:
+  LSTMCell(int64_t input_size, int64_t hidden_size, CellOptions options = {});
+  LSTMState forward(const Tensor& x, const LSTMState& state = {});
+};
+
+// One step of a GRU.
+class GRUCell : public ModuleOf<GRUCell> {
+ public:
+  GRUCell(int64_t input_size, int64_t hidden_size, CellOptions options = {});
+  Tensor forward(const Tensor& x, const Tensor& state = {});
+};
+
+}  // namespace wick::nn

@@ -1,0 +1,269 @@
+// Recurrent layers as a loop over the steps. The tape records that loop like any other code, so
+// "backpropagation through time" needs nothing of its own.
+//
+// Each step projects its input and its h, and hands both to the gates (cells.hpp). Only h has to
+// wait for the step before. So the inputs of all the steps are projected first, in one tall
+// product.
+#include <algorithm>
+#include <wick/functional.hpp>
+
+#include "cells.hpp"
+#include "default_init.hpp"
+#include "matmul.hpp"
+#include "module_state.hpp"
+
+namespace wick::nn {
+
+namespace {
+
+// Its value is how many parts, of `hidden` rows each, a weight has.
+enum class CellKind : std::uint8_t { plain = 1, gru = 3, lstm = 4 };
+
+// One direction of one layer. Here every kind has an LSTMState, whose c only an LSTM uses.
+class Cell {
+ public:
+  Cell(CellKind kind, std::span<const Tensor> weights, Nonlinearity nonlinearity = {})
+      : kind_(kind), nonlinearity_(nonlinearity) {
+    const int64_t rows = weights.size() >= 2 && weights[1].dim() == 2
+                             ? weights[1].size(1) * static_cast<int>(kind)
+                             : -1;
+    bool fits = weights.size() == 2 || weights.size() == 4;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      fits = fits && weights[i].dim() == (i < 2 ? 2 : 1) && weights[i].size(0) == rows;
+    }
+    if (!fits) {
+      fail<ShapeError>(
+          "a cell needs weights [{0} hidden, input] and [{0} hidden, hidden], and two biases [{0} "
+          "hidden] or none.",
+          static_cast<int>(kind));
+    }
+    weight_ih_ = weights[0];
+    weight_hh_ = weights[1];
+    if (weights.size() == 2) return;
+    // A GRU's reset gate scales h's projection, bias and all. The others just add both biases.
+    bias_ih_ = kind == CellKind::gru ? weights[2] : weights[2] + weights[3];
+    if (kind == CellKind::gru) bias_hh_ = weights[3];
+  }
+
+  // The state as [leading..., hidden], with zeros for what was not given.
+  LSTMState checked(const LSTMState& given, Dims shape) const {
+    shape.push_back(weight_hh_.size(1));
+    const auto part = [&](const Tensor& x) {
+      if (x.defined() && x.shape() != shape)
+        fail<ShapeError>("the state is {} but should be {}.", x.shape(), shape);
+      return x.defined() ? x : zeros(shape, options_of(weight_hh_));
+    };
+    return {part(given.h), kind_ == CellKind::lstm ? part(given.c) : Tensor()};
+  }
+
+  Tensor project(const Tensor& x) const { return linear(x, weight_ih_, bias_ih_); }
+
+  LSTMState step(const Tensor& from_x, const LSTMState& state) const {
+    if (kind_ == CellKind::gru)
+      return {gru_gates(from_x, linear(state.h, weight_hh_, bias_hh_), state.h)};
+    const Tensor z = product(state.h, weight_hh_, {.b = true}, from_x);
+    if (kind_ == CellKind::lstm) return lstm_gates(z, state.c);
+    return {nonlinearity_ == Nonlinearity::relu ? z.relu() : z.tanh()};
+  }
+
+ private:
+  CellKind kind_;
+  Nonlinearity nonlinearity_;
+  Tensor weight_ih_;
+  Tensor weight_hh_;
+  Tensor bias_ih_;
+  Tensor bias_hh_;
+};
+
+template <class Function>
+LSTMState each(const LSTMState& state, Function function) {
+  return {function(state.h), state.c.defined() ? function(state.c) : Tensor()};
+}
+
+LSTMState one_step(const char* name, CellKind kind, const Tensor& x, const LSTMState& given,
+                   const std::vector<Tensor>& weights) {
+  const Op op(name, x, given.h, given.c);
+  if (x.dim() != 1 && x.dim() != 2)
+    fail<ShapeError>("the input must be [batch, features] or [features], not {}.", x.shape());
+  const Cell cell(kind, weights);
+  const LSTMState state = cell.checked(given, x.shape().first(x.dim() - 1));
+  if (x.dim() == 2)
+    return each(cell.step(cell.project(x), state), [&](const Tensor& y) { return op.result(y); });
+  const auto in_batch = [](const Tensor& t) { return t.unsqueeze(0); };
+  return each(cell.step(cell.project(in_batch(x)), each(state, in_batch)),
+              [&](const Tensor& y) { return op.result(y.squeeze(0)); });
+}
+
+// x is [length, batch, features].
+LSTMResult along_sequence(const Cell& cell, const Tensor& x, LSTMState state, bool is_reversed) {
+  const std::vector<Tensor> from_x = cell.project(x).unbind();
+  std::vector<Tensor> outputs(from_x.size());
+  for (size_t i = 0; i < from_x.size(); ++i) {
+    const size_t t = is_reversed ? from_x.size() - 1 - i : i;
+    state = cell.step(from_x[t], state);
+    outputs[t] = state.h;
+  }
+  return {stack(outputs), state};
+}
+
+LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, const LSTMState& given,
+                          const std::vector<Tensor>& weights, const RNNOptions& options) {
+  const Op op(name, x, given.h, given.c);
+  const bool has_batch = x.dim() == 3;
+  const bool swaps = has_batch && options.batch_first;
+  if ((x.dim() != 2 && !has_batch) || x.size(swaps ? 1 : 0) == 0) {
+    fail<ShapeError>("the input {} is not a sequence of at least one step, or a batch of them.",
+                     x.shape());
+  }
+  const int64_t directions = options.bidirectional ? 2 : 1;
+  const int64_t count = options.num_layers * directions;  // of cells
+  const int64_t each_has = options.bias ? 4 : 2;
+  if (count < 1 || std::ssize(weights) != count * each_has) {
+    fail<ValueError>("these options need {} weights, not {}.", count * each_has, weights.size());
+  }
+  const auto cell_at = [&](int64_t i) {
+    return Cell(kind, std::span(weights).subspan(i * each_has, each_has), options.nonlinearity);
+  };
+
+  Tensor y = !has_batch ? x.unsqueeze(1) : swaps ? x.transpose(0, 1) : x;
+  LSTMState first;
+  std::vector<Tensor> last_h;
+  std::vector<Tensor> last_c;
+  for (int64_t layer = 0; layer < options.num_layers; ++layer) {
+    if (layer > 0) y = dropout(y, options.dropout);
+    std::vector<Tensor> outputs;
+    for (int64_t i = layer * directions; i < (layer + 1) * directions; ++i) {
+      const Cell cell = cell_at(i);
+      if (i == 0) first = cell.checked(given, has_batch ? Dims{count, y.size(1)} : Dims{count});
+      const auto its_own = [&](const Tensor& all) {
+        return has_batch ? all[i] : all.narrow(0, i, 1);
+      };
+      const auto [output, last] =
+          along_sequence(cell, y, each(first, its_own), i % directions == 1);
+      outputs.push_back(output);
+      last_h.push_back(last.h);
+      if (last.c.defined()) last_c.push_back(last.c);
+    }
+    y = directions == 1 ? outputs[0] : cat(outputs, 2);
+  }
+  const auto joined = [&](const std::vector<Tensor>& parts) {
+    return parts.empty() ? Tensor() : op.result(has_batch ? stack(parts) : cat(parts));
+  };
+  return {op.result(!has_batch ? y.squeeze(1)
+                    : swaps    ? y.transpose(0, 1)
+                               : y),
+          {joined(last_h), joined(last_c)}};
+}
+
+// ---- What the modules share ----
+
+using detail::ModuleState;
+
+// Gives `module` a cell's weights, each under its name and then `suffix`.
+void add_cell(const ModuleBase& module, CellKind kind, int64_t inputs, int64_t hidden, bool bias,
+              const std::string& suffix = {}) {
+  const auto add = [&](const char* name, const Dims& shape) {
+    ModuleState::of(module).add_tensor(name + suffix, default_init(shape, hidden).requires_grad_(),
+                                       ModuleState::Role::parameter);
+  };
+  const int64_t rows = static_cast<int>(kind) * hidden;
+  add("weight_ih", {rows, inputs});
+  add("weight_hh", {rows, hidden});
+  if (!bias) return;
+  add("bias_ih", {rows});
+  add("bias_hh", {rows});
+}
+
+void add_layers(const ModuleBase& module, CellKind kind, int64_t inputs, int64_t hidden,
+                const RNNOptions& options) {
+  if (options.num_layers < 1 || !(options.dropout >= 0 && options.dropout <= 1)) {
+    fail<ValueError>("a recurrent module needs at least one layer, and a dropout from 0 to 1.");
+  }
+  for (int64_t layer = 0; layer < options.num_layers; ++layer) {
+    const std::string suffix = fmt::format("_l{}", layer);
+    add_cell(module, kind, inputs, hidden, options.bias, suffix);
+    if (options.bidirectional)
+      add_cell(module, kind, inputs, hidden, options.bias, suffix + "_reverse");
+    inputs = options.bidirectional ? 2 * hidden : hidden;
+  }
+}
+
+std::vector<Tensor> weights_of(const ModuleBase& module) {
+  std::vector<Tensor> weights;
+  for (const ModuleState::Slot& slot : ModuleState::of(module).slots) weights.push_back(slot.value);
+  return weights;
+}
+
+RNNOptions in_mode_of(const ModuleBase& module, RNNOptions options) {
+  if (options.dropout > 0 && !module.is_training()) options.dropout = 0;
+  return options;
+}
+
+}  // namespace
+
+LSTMResult lstm(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights,
+                const RNNOptions& options) {
+  return through_layers("lstm", CellKind::lstm, x, state, weights, options);
+}
+
+RNNResult gru(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
+              const RNNOptions& options) {
+  const auto [output, last] = through_layers("gru", CellKind::gru, x, {state}, weights, options);
+  return {output, last.h};
+}
+
+RNNResult rnn(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
+              const RNNOptions& options) {
+  const auto [output, last] = through_layers("rnn", CellKind::plain, x, {state}, weights, options);
+  return {output, last.h};
+}
+
+LSTMState lstm_cell(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights) {
+  return one_step("lstm_cell", CellKind::lstm, x, state, weights);
+}
+
+Tensor gru_cell(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights) {
+  return one_step("gru_cell", CellKind::gru, x, {state}, weights).h;
+}
+
+LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options) : options_(options) {
+  add_layers(*this, CellKind::lstm, input_size, hidden_size, options);
+}
+
+LSTMResult LSTM::forward(const Tensor& x, const LSTMState& state) {
+  return lstm(x, state, weights_of(*this), in_mode_of(*this, options_));
+}
+
+GRU::GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options) : options_(options) {
+  add_layers(*this, CellKind::gru, input_size, hidden_size, options);
+}
+
+RNNResult GRU::forward(const Tensor& x, const Tensor& state) {
+  return gru(x, state, weights_of(*this), in_mode_of(*this, options_));
+}
+
+RNN::RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options) : options_(options) {
+  add_layers(*this, CellKind::plain, input_size, hidden_size, options);
+}
+
+RNNResult RNN::forward(const Tensor& x, const Tensor& state) {
+  return rnn(x, state, weights_of(*this), in_mode_of(*this, options_));
+}
+
+LSTMCell::LSTMCell(int64_t input_size, int64_t hidden_size, CellOptions options) {
+  add_cell(*this, CellKind::lstm, input_size, hidden_size, options.bias);
+}
+
+LSTMState LSTMCell::forward(const Tensor& x, const LSTMState& state) {
+  return lstm_cell(x, state, weights_of(*this));
+}
+
+GRUCell::GRUCell(int64_t input_size, int64_t hidden_size, CellOptions options) {
+  add_cell(*this, CellKind::gru, input_size, hidden_size, options.bias);
+}
+
+Tensor GRUCell::forward(const Tensor& x, const Tensor& state) {
+  return gru_cell(x, state, weights_of(*this));
+}
+
+}  // namespace wick::nn

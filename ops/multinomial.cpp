@@ -1,0 +1,61 @@
+// Drawing indices by their weights, from uniform draws and without reading anything back.
+#include <bit>
+#include <wick/random.hpp>
+
+#include "pointwise.hpp"
+
+namespace wick {
+
+namespace {
+
+// Lay the probabilities end to end from 0 to 1, and see in whose stretch a uniform draw falls. That
+// index is how many of the running totals are at most the draw. A binary search counts them, one
+// bit at a time from the highest, for all the draws at once.
+Tensor with_replacement(const Tensor& p, int64_t count) {
+  const int64_t classes = p.size(1);
+  const Tensor totals = p.cumsum(1);
+  const Tensor draws = rand({p.size(0), count}, options_of(p)) * totals.narrow(1, -1, 1);
+  if (count == 1) return (totals <= draws).sum(1, true);
+
+  Tensor passed = zeros(draws.shape(), {DType::int64, p.device()});
+  for (auto bit = static_cast<int64_t>(std::bit_floor<uint64_t>(classes)); bit > 0; bit /= 2) {
+    const Tensor next = minimum(passed + (bit - 1), classes - 1);
+    passed = where(totals.gather(1, next) <= draws, passed + bit, passed);
+  }
+  return passed;
+}
+
+// Give each class an alarm clock that rings at a random time, exponential with the rate p. The
+// first to ring is class i with the chance p[i], and the others go on as if they had just been set.
+// So the order of ringing is a draw without replacement. The time is -ln(1 - u) / p.
+Tensor without_replacement(const Tensor& p, int64_t count) {
+  const Tensor times = where(p > 0, -(-rand_like(p)).log1p() / p, INFINITY);
+  const auto [earliest, indices] = times.topk(count, 1, /*largest=*/false);
+  // A time is infinite only if too few weights are positive. Then the draw is 0 / 0, as for a row
+  // of zeros.
+  check_range(Opcode::check_probability, earliest - earliest, 0.0, 1.0, indices);
+  return indices;
+}
+
+}  // namespace
+
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
+  const Op op("multinomial", weights);
+  require_floating(weights);
+  if (weights.dim() == 1) return op.result(multinomial(weights.unsqueeze(), count, replacement)[0]);
+  if (weights.dim() != 2 || weights.size(1) == 0) {
+    fail<ShapeError>("the weights must be [classes] or [rows, classes], not {}.", weights.shape());
+  }
+  if (count < 1 || (!replacement && count > weights.size(1))) {
+    fail<ValueError>("cannot draw {} of {} classes{}.", count, weights.size(1),
+                     count < 1 ? "" : " without replacement");
+  }
+  // A negative weight stays negative, and a row of zeros becomes NaN, so one check finds both.
+  const Tensor wide = weights.detach().to(DType::float64);
+  const Tensor p = wide / wide.abs().sum(1, true);
+  check_range(Opcode::check_probability, p, 0.0, 1.0, p);
+  return op.result(replacement || count == 1 ? with_replacement(p, count)
+                                             : without_replacement(p, count));
+}
+
+}  // namespace wick
