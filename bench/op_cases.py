@@ -94,6 +94,15 @@ def elementwise() -> Iterator[Call]:
     yield Call("abs neg square sign relu", of_x(), FLOATS + " int64")
     yield Call("exp expm1 sin cos tanh sigmoid erf floor ceil round silu", of_x(), FLOATS)
     yield Call("log log1p sqrt rsqrt reciprocal", lambda d: {"input": d.positive()}, FLOATS)
+    yield Call("tan atan sinh cosh logsigmoid", of_x(), FLOATS)
+    yield Call("asin acos", lambda d: {"input": d.x(range=[-1, 1])}, FLOATS)
+    yield Call("log2 log10", lambda d: {"input": d.positive()}, FLOATS)
+    yield Call("atan2", pair, FLOATS)
+    yield Call("nan_to_num", of_x(nan=0.0, posinf=None, neginf=None), FLOATS)
+    yield Call("bitwise_and bitwise_or bitwise_xor", pair, "bool int32 int64", backward=False)
+    yield Call("bitwise_not", of_x(), "bool int32 int64", backward=False)
+    yield Call("elu", of_x(alpha=1.0), FLOATS)
+    yield Call("glu", lambda d: {"input": d.x(d.rows, 2 * d.columns), "dim": 1}, FLOATS)
     yield Call("isnan isinf isfinite", of_x(), FLOATS, backward=False)
     yield Call("conj real imag", of_x(), "complex64", backward=False)
     yield Call("add sub mul", pair, NUMBERS + " int32 uint8 complex64")
@@ -155,6 +164,16 @@ def along(dim: int) -> Iterator[Call]:
     yield Call("argmax argmin", of_x(**one), "float32 int64", note, backward=False)
     yield Call("max min", of_x(**one), FLOATS, note)
     yield Call("cumsum", of_x(dim=dim), "float32 int64", note)
+    yield Call("cumprod", lambda d: {"input": d.x(range=[0.99, 1.01]), "dim": dim}, note=note)
+    yield Call("normalize", of_x(dim=dim, eps=1e-12), note=note)
+    yield Call(
+        "cosine_similarity",
+        lambda d: {"x1": d.x(), "x2": d.x(), "dim": dim, "eps": 1e-8},
+        note=note,
+    )
+    yield Call("roll", of_x(shifts=[3], dims=[dim]), note=note)
+    yield Call("unbind", of_x(dim=dim), note=note)
+    yield Call("repeat_interleave", of_x(repeats=3, dim=dim), note=note, scale=0.25)
     yield Call("softmax log_softmax", of_x(dim=dim), FLOATS, note)
     order = of_x(dim=dim, descending=False, stable=True)
     yield Call("sort", order, "float32 float64 int64", note, scale=0.25)
@@ -172,6 +191,7 @@ def along(dim: int) -> Iterator[Call]:
 
     yield Call("gather", by_element, "float32 int64", note)
     yield Call("scatter_add", lambda d: {**by_element(d), "src": d.x()}, "float32 int64", note)
+    yield Call("scatter", lambda d: {**by_element(d), "src": d.x()}, note=note)
     yield Call("index_select", by_row, "float32 uint8", note)
     yield Call("index_add", lambda d: {**by_row(d), "source": d.x()}, note=note)
     yield Call("cat stack", lambda d: {"tensors": [d.x(), d.x()], "dim": dim}, note=note)
@@ -219,6 +239,9 @@ def shapes() -> Iterator[Call]:
     yield Call("chunk", of_x(chunks=4, dim=0))
     yield Call("repeat", of_x(repeats=[2, 2]), scale=0.25)
     yield Call("tril triu", of_x(diagonal=0), "float32 bool")
+    yield Call("diagonal", of_x(offset=0, dim1=0, dim2=1))
+    yield Call("diag", lambda d: {"input": d.x(d.rows), "diagonal": 0})
+    yield Call("nonzero", of_x(), "bool float32", backward=False)
     yield Call("clone", of_x())
     moved = "float32 float64 bfloat16 uint8"
     yield Call("contiguous", lambda d: {"input": d.x(dims=[1, 0])}, moved, "transposed")
@@ -267,6 +290,10 @@ def writes_and_creation() -> Iterator[Call]:
     yield made("eye", lambda d: {"n": d.rows, "m": d.columns}, "float32")
     yield made("rand randn", lambda d: {"size": d.shape}, FLOATS)
     yield made("randint", lambda d: {"low": 0, "high": d.rows, "size": d.shape}, "int64")
+    for count, replacement in ((1, False), (2, False), (100, True)):
+        settings = {"num_samples": count, "replacement": replacement}
+        args = bind(lambda d, s: {"input": d.positive(), **s}, settings)
+        yield Call("multinomial", args, note=f"of {count}", backward=False, scale=0.25)
     yield made("randperm", lambda d: {"n": d.elements}, "int64", 0.25)
 
 
@@ -286,6 +313,15 @@ def products() -> Iterator[Call]:
         lambda d: {"input": d.x(8, d.rows, d.rows), **matrices(d, "batch1", "batch2", 8), **ones},
         scale=0.02,
     )
+
+    def einsum(equation: str, operands: Callable[[Draw], list[Args]], scale: float = 1) -> Call:
+        def args(d: Draw) -> Args:
+            return {"equation": equation, "operands": operands(d)}
+
+        return Call("einsum", args, note=equation.replace(",", " "), scale=scale)
+
+    yield einsum("bij,bkj->bik", lambda d: [d.x(8, *d.shape), d.x(8, *d.shape)], 0.02)
+    yield einsum("ij,ij->i", lambda d: [d.x(), d.x()])
     yield Call("dot", lambda d: {"input": d.x(d.elements), "tensor": d.x(d.elements)})
     yield Call("outer", lambda d: {"input": d.x(d.rows), "vec2": d.x(d.columns)})
     yield Call(
@@ -305,6 +341,7 @@ def losses() -> Iterator[Call]:
     yield Call("cross_entropy", lambda d: labelled(d, label_smoothing=0.1), note="smoothed")
     yield Call("nll_loss", labelled)
     yield Call("mse_loss l1_loss", paired, FLOATS)
+    yield Call("kl_div", lambda d: paired(d, reduction="batchmean", log_target=False))
     yield Call("huber_loss", lambda d: paired(d, delta=1.0))
     yield Call("binary_cross_entropy", lambda d: paired(d, input=d.x(range=[0, 1]), weight=None))
     yield Call(
@@ -367,6 +404,93 @@ def layers() -> Iterator[Call]:
         backward=False,
     )
     yield Call("dropout", of_x(p=0.1))
+    yield Call("dropout2d", lambda d: {"input": d.x(*d.images), "p": 0.1})
+
+
+def resizing() -> Iterator[Call]:
+    def of_images(**settings: Any) -> Callable[[Draw], Args]:
+        return lambda d: {"input": d.x(*d.images), **settings}
+
+    def sequences(d: Draw) -> Args:
+        return d.x(d.batch, d.channels, d.side**2)
+
+    def convolution(d: Draw, x: Args, kernel: list[int], **settings: Any) -> Args:
+        weight = d.x(d.channels, d.channels, *kernel)
+        return {"input": x, "weight": weight, "bias": d.x(d.channels), "groups": 1, **settings}
+
+    def resized(d: Draw, how: tuple[str, float]) -> Args:
+        size = [round(d.side * how[1])] * 2
+        return {"input": d.x(*d.images), "size": size, "mode": how[0], "align_corners": None}
+
+    def grouped(d: Draw) -> Args:
+        channels = 4 * (d.channels // 4 + 1)
+        x = d.x(d.batch, channels, d.side, d.side)
+        weights = {"weight": d.x(channels), "bias": d.x(channels)}
+        return {"input": x, "num_groups": 4, **weights, "eps": 1e-5}
+
+    keeps = {"stride": 1, "padding": 2, "dilation": 1}
+    doubles = {"stride": 2, "padding": 1, "output_padding": 0, "dilation": 1}
+    in_2d = {name: [value] * 2 for name, value in doubles.items()}
+    yield Call("conv1d", lambda d: convolution(d, sequences(d), [5], **keeps), scale=0.25)
+    yield Call(
+        "conv_transpose1d", lambda d: convolution(d, sequences(d), [4], **doubles), scale=0.25
+    )
+    yield Call(
+        "conv_transpose2d", lambda d: convolution(d, d.x(*d.images), [4, 4], **in_2d), scale=0.1
+    )
+    window = {"kernel_size": 2, "stride": 2, "padding": 0}
+    yield Call("max_pool1d avg_pool1d", lambda d: {"input": sequences(d), **window})
+    yield Call("group_norm", grouped)
+    for mode in ("constant", "reflect", "replicate", "circular"):
+        yield Call("pad", of_images(pad=[2, 2, 2, 2], mode=mode, value=None), note=mode)
+    for how in (("nearest", 2), ("nearest", 0.7), ("bilinear", 2), ("bilinear", 0.7)):
+        yield Call("interpolate", bind(resized, how), note=f"{how[0]} by {how[1]}", scale=0.25)
+    yield Call(
+        "pixel_shuffle",
+        lambda d: {
+            "input": d.x(d.batch * d.channels // 4 + 1, 4, d.side, d.side),
+            "upscale_factor": 2,
+        },
+    )
+
+
+def sequence_layers() -> Iterator[Call]:
+    """The input is [length, batch, features], or for the transformer, [batch, length, features]."""
+
+    def recurrent(d: Draw, parts: int) -> Args:
+        width = 4 * d.channels
+        weight, bias = d.x(parts * width, width, range=[-0.1, 0.1]), d.x(parts * width)
+        flags = {"bias": True, "batch_first": False, "bidirectional": False}
+        x = d.x(d.side, d.batch * d.side // 4 + 1, width)
+        return {
+            "input": x,
+            "hx": None,
+            "params": [weight, weight, bias, bias],
+            "num_layers": 1,
+            **flags,
+        }
+
+    def encoder(d: Draw) -> Args:
+        width = 4 * d.channels
+        shapes = [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
+        params = [d.x(*part, range=[-0.1, 0.1]) for shape in shapes for part in (shape, shape[:1])]
+        return {
+            "src": d.x(d.batch * d.side // 8 + 1, 2 * d.side, width),
+            "src_mask": None,
+            "src_key_padding_mask": None,
+            "params": params + [d.x(width)] * 4,
+            "d_model": width,
+            "nhead": 2,
+            "dim_feedforward": 4 * width,
+            "activation": "relu",
+            "layer_norm_eps": 1e-5,
+            "batch_first": True,
+            "norm_first": False,
+        }
+
+    yield Call("lstm", bind(recurrent, 4), scale=0.1)
+    yield Call("gru", bind(recurrent, 3), scale=0.1)
+    yield Call("transformer_encoder_layer", encoder, scale=0.1)
 
 
 def optimizers() -> Iterator[Call]:
@@ -389,6 +513,8 @@ def optimizers() -> Iterator[Call]:
     yield optimizer("adam", amsgrad=False, **adam)
     yield optimizer("adamw", **adam)
     yield optimizer("rmsprop", alpha=0.99, eps=1e-8)
+    yield optimizer("adagrad", lr_decay=0, weight_decay=0, initial_accumulator_value=0, eps=1e-10)
+    yield optimizer("adadelta", rho=0.9, eps=1e-6, weight_decay=0)
     yield Call(
         "clip_grad_norm",
         lambda d: {"grads": tensors(d), "max_norm": 1.0},
@@ -397,6 +523,9 @@ def optimizers() -> Iterator[Call]:
     )
     yield schedule("step_lr", step_size=30, gamma=0.9)
     yield schedule("cosine_annealing_lr", T_max=5000, eta_min=0)
+    yield schedule("exponential_lr", gamma=0.999)
+    cycle = {"pct_start": 0.3, "anneal_strategy": "cos", "div_factor": 25, "final_div_factor": 1e4}
+    yield schedule("one_cycle_lr", max_lr=1.0, total_steps=10_000, **cycle)
     yield schedule("linear_lr", start_factor=0.1, end_factor=1, total_iters=100)
 
 
@@ -417,7 +546,15 @@ def cases_of(op: str, call: Call, seed: int) -> Iterator[Args]:
 
 def cases(seed: int) -> Iterator[Args]:
     groups = [elementwise(), along(0), along(1), whole(), shapes(), writes_and_creation()]
-    for group in [*groups, products(), losses(), layers(), optimizers()]:
+    for group in [
+        *groups,
+        products(),
+        losses(),
+        layers(),
+        resizing(),
+        sequence_layers(),
+        optimizers(),
+    ]:
         for call in group:
             for op in call.names.split():
                 yield from cases_of(op, call, seed)

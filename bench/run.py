@@ -7,6 +7,7 @@
   every_op      every op, layer, loss and optimizer on the CPU, the worst first (see op_cases.py)
   models        CNNs and transformers: a training step, its peak memory, and inference
   drawn_models  the same for models of random sizes, and a loss with second derivatives
+  everyday      the models of six programs of pytorch/examples, beside PyTorch as they run it
   frozen        small frozen models beside fixed-size Eigen, and drawn ones beside ONNX Runtime
   whole         the fashion_mnist example, from process start
   build         a small trainer: its time to compile, its size, and its time to start
@@ -49,6 +50,14 @@ MODELS = [  # wick_models.cpp has the notation
     "resnet:32:3:32:32",
     "transformer:64:128:4:4:16",
     "transformer:384:192:6:3:4",
+]
+EVERYDAY = [  # everyday_models.hpp has the notation
+    "convnet:64",
+    "vae:128",
+    "dcgan:64:16",
+    "superres:85:4",
+    "sine:200:97",
+    "words:10000:200",
 ]
 GPU_WORKLOADS = {
     "narrow": "32-64-64-64-16:262144:relu:mse:adam:bfloat16",
@@ -289,7 +298,7 @@ class Bench:
                 )
         print_table(table)
 
-    def models(self, models: list[str]) -> None:
+    def models(self, models: list[str], only_eager: bool = False) -> None:
         torch: Command = [self.args.torch_python, HERE / "torch_models.py", *self.where]
         modes = ["eager", "channels-last" if self.on_cpu else "graphed"]
         modes += ["compiled"] if "compiled" in self.args.peers else []
@@ -298,6 +307,8 @@ class Bench:
             peers["JAX"] = [self.args.jax_python, HERE / "jax_models.py", *self.where]
         if "onnx" in self.args.peers and self.on_cpu:
             peers["ONNX Runtime"] = [*torch, "onnx"]
+        if only_eager:
+            peers = {"PyTorch eager": peers["PyTorch eager"]}
         programs = {"Wick": [self.programs / "wick_models", *self.where], **peers}
         commands = [(name, [*command, *models]) for name, command in programs.items()]
 
@@ -399,6 +410,7 @@ def main() -> None:
         "every_op": bench.every_op,
         "models": lambda: bench.models(MODELS),
         "drawn_models": lambda: bench.models(draw_models(args.draws, args.seed)),
+        "everyday": lambda: bench.models(EVERYDAY, only_eager=True),
         "frozen": bench.frozen,
         "whole": bench.whole,
         "build": bench.build,

@@ -40,12 +40,36 @@ def schedule(kind: Any, lr: float, steps: int, **settings: Any) -> None:
         rates.step()
 
 
+def recurrent(function: Any, input: torch.Tensor, params: Tensors, **_: Any) -> Any:
+    """One layer in one direction, from a state of zeros."""
+    h = input.new_zeros(1, input.size(1), params[1].size(1))
+    state = (h, h) if function is torch.lstm else h
+    return function(input, state, params, True, 1, 0.0, input.requires_grad, False, False)
+
+
+def encoder_layer(src: torch.Tensor, params: Tensors, **settings: Any) -> Callable[[], Any]:
+    """Without gradients it is in evaluation mode, where PyTorch has a fused kernel."""
+    del settings["src_mask"], settings["src_key_padding_mask"]
+    layer = torch.nn.TransformerEncoderLayer(dropout=0, **settings).train(src.requires_grad)
+    for (name, _), value in zip(list(layer.named_parameters()), params, strict=True):
+        owner, _, field = name.rpartition(".")
+        layer.get_submodule(owner)._parameters[field] = value
+    return partial(layer, src)
+
+
 # The ops that are not simply a function of that name, with those arguments.
 SPECIAL: dict[str, Callable[..., Any]] = {
     "sgd": partial(optimize, torch.optim.SGD),
     "adam": partial(optimize, torch.optim.Adam),
     "adamw": partial(optimize, torch.optim.AdamW),
     "rmsprop": partial(optimize, torch.optim.RMSprop),
+    "adagrad": partial(optimize, torch.optim.Adagrad),
+    "adadelta": partial(optimize, torch.optim.Adadelta),
+    "exponential_lr": partial(schedule, lr_scheduler.ExponentialLR),
+    "one_cycle_lr": partial(schedule, partial(lr_scheduler.OneCycleLR, cycle_momentum=False)),
+    "lstm": partial(recurrent, torch.lstm),
+    "gru": partial(recurrent, torch.gru),
+    "einsum": lambda equation, operands: torch.einsum(equation, operands),
     "clip_grad_norm": clip_grad_norm,
     "step_lr": partial(schedule, lr_scheduler.StepLR),
     "cosine_annealing_lr": partial(schedule, lr_scheduler.CosineAnnealingLR),
@@ -61,6 +85,8 @@ SPECIAL: dict[str, Callable[..., Any]] = {
 
 
 def call_of(op: str, args: dict[str, Any]) -> Callable[[], Any]:
+    if op == "transformer_encoder_layer":
+        return encoder_layer(**args)
     for function in (SPECIAL.get(op), getattr(functional, op, None), getattr(torch, op, None)):
         if callable(function):
             return partial(function, **args)

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import accumulate
 
 import torch
+import torch_everyday
 from common import microseconds_per_call
 from torch import nn
 from torch.nn import functional
@@ -139,6 +140,8 @@ def make_workload(name: str, channels_last: bool) -> Workload:
         case ["physics", int(width), int(depth), int(batch)]:
             net = make_mlp(nn.Tanh, 1, width, depth, 1)
             return Workload(net, partial(physics_loss, net, torch.rand(batch, 1)), None)
+    if kind in torch_everyday.MODELS:
+        return Workload(*torch_everyday.MODELS[kind](*map(int, fields)), None)
     raise ValueError(f"'{name}' is not a model")
 
 

@@ -9,8 +9,10 @@
 //   transformer:CONTEXT:WIDTH:HEADS:LAYERS:BATCH  the example's GPT, with 96 tokens
 //   physics:WIDTH:DEPTH:BATCH                     tanh, trained on its own second derivative
 //
-// Inference is on the whole batch, except that the CNNs take one image.
+// Those of everyday_models.hpp are only trained. Inference is on the whole batch, except that the
+// CNNs take one image.
 #include "cnn.hpp"
+#include "everyday_models.hpp"
 #include "gpt.hpp"
 #include "mlp_spec.hpp"
 #include "timing.hpp"
@@ -137,6 +139,8 @@ void time_model(const std::string& name) {
     time_transformer(name, {96, n(0), n(1), n(2), n(3)}, n(4));
   } else if (kind == "physics") {
     time_physics(name, make_mlp<nn::Tanh>(1, n(0), n(1), 1), n(2));
+  } else if (const auto model = bench::everyday_model(kind, n)) {
+    time_step(name, model->parts, model->loss);
   } else {
     throw std::invalid_argument("'" + name + "' is not a model");
   }

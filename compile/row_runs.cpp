@@ -67,16 +67,17 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   return std::nullopt;
 }
 
-// nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work on
-// such a tensor, and a sum of all of it, can do likewise.
+// nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work
+// on such a tensor, and a sum of all of it, can do likewise.
 Task on_matrices(const Task& task, int64_t rows) {
-  const bool is_total =
-      info(task.head.opcode).check == OpcodeInfo::Check::reduction && task.outputs[0].layout.numel() == 1;
+  const bool is_total = info(task.head.opcode).check == OpcodeInfo::Check::reduction &&
+                        task.outputs[0].layout.numel() == 1;
   const Dims shape = (is_total ? task.inputs : task.outputs)[0].layout.shape;
   if (shape.size() <= 2 || shape.product() != rows * shape.back()) return task;
   const Dims matrix{rows, shape.back()};
   if (task.head.opcode == Opcode::elementwise) return reshaped(task, matrix).value_or(task);
-  const std::optional<Layout> layout = is_total ? task.inputs[0].layout.reshaped(matrix) : std::nullopt;
+  const std::optional<Layout> layout =
+      is_total ? task.inputs[0].layout.reshaped(matrix) : std::nullopt;
   if (!layout) return task;
   Task total = task;
   total.inputs[0].layout = *layout;

@@ -193,3 +193,7 @@ WICK_OPCODE(map_reduce, "ys <- xs", map_reduce, kFused)
 // A first-order linear recurrence: y[i] = a[i] (y[i - 1] + b[i]), where y[-1] is `start`.
 WICK_OPCODE(recurrence, "y:Real[*n] <- a:Real[*n], b:Real[*n], start:number", operands,
             kFused | kByRows)
+
+// Bilinear resizing of each plane, and its gradient. core/window.hpp says where an output lies.
+WICK_OPCODE(bilinear,       "y:Wide[*pq]! <- x:Wide[*hw]!, align_corners:int",   operands, kFused)
+WICK_OPCODE(bilinear_input, "dx:Wide[*hw]! <- dy:Wide[*pq]!, align_corners:int", operands, kFused)

@@ -155,6 +155,12 @@ template <class T> WICK_HOST_DEVICE T erf(T x) { return ::erf(x); }
 template <class T> WICK_HOST_DEVICE T pow(T a, T b) { return ::pow(a, b); }
 // clang-format on
 
+// `nan` for a NaN, and any other x clamped to ±limit.
+template <class T>
+WICK_HOST_DEVICE T nan_to_num(T x, T nan, T limit) {
+  return x != x ? nan : (x > limit ? limit : (x < -limit ? -limit : x));
+}
+
 // ---- Division that rounds down, so that a == floor_divide(a, b) * b + remainder(a, b) ----
 
 template <class T>

@@ -59,4 +59,19 @@ struct WindowOperands {
   Window window{};
 };
 
+// When a line of pixels is resized, output i lies at  first + i step,  counted in inputs. A pixel
+// is a square with its value at the centre, and the edges of the two lines meet: hence the halves.
+// With `align_corners`, the centres of their end pixels meet instead.
+struct Stretch {
+  Stretch(int64_t inputs, int64_t outputs, bool align_corners) {
+    const int64_t less = align_corners ? 1 : 0;
+    if (outputs > less)
+      step = static_cast<double>(inputs - less) / static_cast<double>(outputs - less);
+    if (!align_corners) first = 0.5 * step - 0.5;
+  }
+
+  double first = 0;
+  double step = 0;
+};
+
 }  // namespace wick

@@ -23,8 +23,9 @@ endif
 kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_ndebug=true'] : []
 
 kernel_sources = files(
-  'kernels/attention.cpp', 'kernels/bands.cpp', 'kernels/batch_norm.cpp', 'kernels/convolution.cpp',
-  'kernels/copy.cpp', 'kernels/depthwise.cpp', 'kernels/eigen_product.cpp', 'kernels/elements.cpp',
+  'kernels/attention.cpp', 'kernels/bands.cpp', 'kernels/batch_norm.cpp', 'kernels/bilinear.cpp',
+  'kernels/convolution.cpp', 'kernels/copy.cpp', 'kernels/depthwise.cpp',
+  'kernels/eigen_product.cpp', 'kernels/elements.cpp',
   'kernels/elementwise.cpp', 'kernels/entry.cpp', 'kernels/fused.cpp', 'kernels/gemm.cpp',
   'kernels/generate.cpp', 'kernels/indexing.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp',
   'kernels/narrow_step.cpp', 'kernels/pooling.cpp', 'kernels/processor.cpp', 'kernels/reduce.cpp',

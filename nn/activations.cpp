@@ -109,16 +109,28 @@ Tensor glu(const Tensor& x, Dim dim) {
   if (x.dim() == 0 || x.size(dim.value) % 2 != 0) {
     fail<ShapeError>("dimension {} of {} has no two equal halves.", dim.value, x.shape());
   }
-  const std::vector<Tensor> halves = x.chunk(2, dim.value);
-  const Tensor& a = halves[0];
-  const Tensor& b = halves[1];
-  const auto times_gate = [](auto v, auto gate) { return v * gate.sigmoid(); };
-  const auto by_b = [](auto dy, auto v, auto gate) {
-    const auto s = gate.sigmoid();
-    return weigh(dy, v * s * (1 - s));
+  const auto half_of = [d = dim.value](const Tensor& t, int64_t which) {
+    return t.narrow(d, which * t.size(d) / 2, t.size(d) / 2);
   };
-  return op.record(evaluate(times_gate, x.dtype(), a, b), wrt(a, fused(times_gate), b),
-                   wrt(b, fused(by_b), a, b));
+  static constexpr auto times_gate = [](auto a, auto b) { return a * b.sigmoid(); };
+  const auto rule = [half_of, d = dim.value](const Tensor& dy, const Tensor& input) {
+    const auto by_b = [](auto g, auto a, auto b) {
+      const auto s = b.sigmoid();
+      return weigh(g, a * s * (1 - s));
+    };
+    const Tensor a = half_of(input, 0);
+    const Tensor b = half_of(input, 1);
+    if (is_grad_enabled()) return cat({times_gate(dy, b), by_b(dy, a, b)}, d);
+    Tensor dx = empty_like(input);  // writing each half in its place spares the copy
+    map_into(Program::cached<2>(times_gate), dx.dtype(), std::array{argument(half_of(dx, 0))},
+             std::array{argument(dy), argument(b)});
+    map_into(Program::cached<3>(by_b), dx.dtype(), std::array{argument(half_of(dx, 1))},
+             std::array{argument(dy), argument(a), argument(b)});
+    return dx;
+  };
+  const Tensor values = x.detach();
+  return op.record(evaluate(times_gate, x.dtype(), half_of(values, 0), half_of(values, 1)),
+                   wrt(x, rule, x));
 }
 
 }  // namespace wick::nn

@@ -304,7 +304,8 @@ Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
       normalize_trailing(x, shape, weight, {}, eps.value_or(epsilon), /*centers=*/false));
 }
 
-// Layer norm of each group as one row. The weight and the bias, though, are by channel.
+// Two batch norms. The first takes each group of each sample as a channel of its own. The second is
+// given a mean of 0 and a variance of 1, so it only applies each channel's weight and bias.
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Op op("group_norm", x, weight, bias);
@@ -317,9 +318,15 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   require_shape("weight", weight, x.size(1));
   require_shape("bias", bias, x.size(1));
   const int64_t length = sample / num_groups;
-  const Tensor rows = widened(x).reshape({x.size(0) * num_groups, length});
-  const Tensor unit = layer_norm(rows, length, {}, {}, eps).view(x.shape());
-  return op.result(narrowed(affine(unit, per_channel(weight, x), per_channel(bias, x)), x.dtype()));
+  const Tensor groups = widened(x).reshape({1, x.size(0) * num_groups, length});
+  Tensor y = length > 1 && x.numel() > 0 ? batch_norm(groups, {.training = true, .eps = eps})
+                                         : layer_norm(groups, length, {}, {}, eps);
+  y = y.view(x.shape());
+  if (weight.defined() || bias.defined()) {
+    y = batch_norm(y, {zeros(x.size(1), options_of(y)), ones(x.size(1), options_of(y)), weight,
+                       bias, false, 0, 0});
+  }
+  return op.result(narrowed(y, x.dtype()));
 }
 
 Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments) {

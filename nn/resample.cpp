@@ -1,9 +1,12 @@
 // Padding and resizing, one dimension at a time. Each is composed of views, joins and look-ups, and
 // so inherits its derivative.
+#include <algorithm>
 #include <wick/resample.hpp>
 
+#include "fused.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
+#include "window.hpp"
 
 namespace wick::nn {
 
@@ -12,28 +15,39 @@ namespace {
 // Padding and cropping undo each other, so each is the other's derivative.
 Tensor pad_with(const Op& op, const Tensor& x, const std::vector<int64_t>& amounts, Scalar value) {
   Dims shape = x.shape();
-  for (size_t i = 0; i < amounts.size(); ++i)
-    shape[x.dim() - 1 - static_cast<int64_t>(i / 2)] += amounts[i];
-  const Tensor y = empty(shape, options_of(x));
+  for (int64_t i = 0; i < std::ssize(amounts); ++i) shape[x.dim() - 1 - i / 2] += amounts[i];
+  const bool grows = std::ranges::any_of(amounts, [](int64_t amount) { return amount > 0; });
+  const Tensor y = grows ? full(shape, value, options_of(x)) : empty(shape, options_of(x));
 
-  // Dimension by dimension, fill the two borders and narrow both tensors to the part they share.
+  // Narrow both tensors to the part that they share.
   Tensor from = x.detach();
   Tensor to = y;
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
     const int64_t d = -1 - i;
-    const int64_t before = std::clamp<int64_t>(amounts[2 * i], 0, y.size(d));
+    const int64_t added = std::clamp<int64_t>(amounts[2 * i], 0, y.size(d));
     const int64_t cropped = std::clamp<int64_t>(-amounts[2 * i], 0, x.size(d));
-    const int64_t shared = std::min(y.size(d) - before, x.size(d) - cropped);
-    if (before > 0) to.narrow(d, 0, before).fill_(value);
-    if (before + shared < y.size(d)) to.slice(d, {.start = before + shared}).fill_(value);
+    const int64_t shared = std::min(y.size(d) - added, x.size(d) - cropped);
     from = from.narrow(d, cropped, shared);
-    to = to.narrow(d, before, shared);
+    to = to.narrow(d, added, shared);
   }
   to.copy_(from);
 
   std::vector<int64_t> undo = amounts;
   for (int64_t& amount : undo) amount = -amount;
   return op.record(y, wrt(x, [undo](const Tensor& dy) { return pad(dy, undo); }));
+}
+
+// rearrange(x), for a function that only copies elements about within the last `rank` dimensions.
+// On many small planes its copies would be short and slow. So it is run once, on a plane that holds
+// 0, 1, 2, ..., and the result says where each output of every plane comes from.
+template <class Rearrange>
+Tensor for_every_plane(const Tensor& x, int64_t rank, Rearrange rearrange) {
+  Dims shape = x.shape().first(x.dim() - rank);
+  const Dims plane = x.shape().last(rank);
+  if (rank == 0 || shape.product() < 16 || x.numel() == 0) return rearrange(x);
+  const Tensor sources = rearrange(arange(plane.product(), {.device = x.device()}).view(plane));
+  for (const int64_t size : sources.shape()) shape.push_back(size);
+  return x.flatten(-rank).index_select(-1, sources.flatten()).view(shape);
 }
 
 // The `count` elements that go before x along `dim`, or after it.
@@ -59,16 +73,10 @@ Tensor nearest_along(const Tensor& x, int64_t dim, int64_t size) {
   return x.index_select(dim, floor_divide(arange(size, {.device = x.device()}) * n, size));
 }
 
-// Output i lies between two inputs, and is their mean, weighted by how near it is to each. A pixel
-// is a square with its value at the centre, hence the halves.
+// Output i lies between two inputs, and is their mean, weighted by how near it is to each.
 Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, bool align_corners) {
   const int64_t n = x.size(dim);
-  const auto ratio = [](int64_t a, int64_t b) {
-    return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
-  };
-  const double step = align_corners ? ratio(n - 1, size - 1) : ratio(n, size);
-  const double first = align_corners ? 0 : 0.5 * step - 0.5;
-
+  const auto [first, step] = Stretch(n, size, align_corners);
   const Tensor low = make_tensor({size}, DType::int64, x.device());
   const Tensor high = make_tensor({size}, DType::int64, x.device());
   const Tensor share = make_tensor({size}, x.dtype(), x.device());  // of the higher
@@ -81,14 +89,29 @@ Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, bool align_corne
            std::array{argument(arange(size, options_of(low))), argument(Scalar(first)),
                       argument(Scalar(step)), argument(Scalar(n - 1))});
 
-  const Tensor a = x.index_select(dim, low);
-  const Tensor b = x.index_select(dim, high);
-  const Tensor w = dim == -1 ? share : share.unsqueeze(1);
-  const auto mean = [](auto p, auto q, auto weight) { return (1 - weight) * p + weigh(weight, q); };
-  return Op("lerp", a, b)
-      .record(evaluate(mean, x.dtype(), a, b, w),
-              wrt(a, fused([](auto dy, auto weight) { return (1 - weight) * dy; }), w),
-              wrt(b, fused([](auto dy, auto weight) { return weigh(weight, dy); }), w));
+  const Tensor weight = dim == -1 ? share : share.unsqueeze(1);
+  return (1 - weight) * x.index_select(dim, low) + weigh(weight, x.index_select(dim, high));
+}
+
+// Resizing is linear, and so is its gradient. Each of the two is the other's derivative, so one
+// function serves for both kernels (ops/fused.hpp).
+Tensor fused_bilinear(Opcode opcode, const Tensor& x, Size2d size, bool align_corners) {
+  const Op op("interpolate", x);
+  const Tensor y = make_tensor(resized(x.shape(), size), x.dtype(), x.device());
+  emit(opcode, view_of(y), {view_of(x.detach().contiguous()), Scalar(align_corners)});
+  const Opcode other = opcode == Opcode::bilinear ? Opcode::bilinear_input : Opcode::bilinear;
+  const Size2d original{x.size(2), x.size(3)};
+  return op.record(y, wrt(x, [=](const Tensor& dy) {
+                     return fused_bilinear(other, dy, original, align_corners);
+                   }));
+}
+
+Tensor bilinear(const Tensor& x, Size2d size, bool align_corners) {
+  if (x.numel() > 0 && has_kernel(Opcode::bilinear, x) && has_kernel(Opcode::bilinear_input, x)) {
+    return fused_bilinear(Opcode::bilinear, x, size, align_corners);
+  }
+  return linear_along(linear_along(x, -1, size.width, align_corners), -2, size.height,
+                      align_corners);
 }
 
 }  // namespace
@@ -105,18 +128,18 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOption
   }
   if (options.mode == PadMode::constant) return pad_with(op, x, amounts, options.value);
   if (options.value.real() != 0) fail<ValueError>("only the constant mode takes a value.");
-  Tensor y = x;
-  for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
-    const int64_t d = -1 - i;
-    y = cat({border(y, d, amounts[2 * i], false, options.mode), y,
-             border(y, d, amounts[2 * i + 1], true, options.mode)},
-            d);
-  }
-  return op.result(y);
+  const int64_t rank = std::ssize(amounts) / 2;
+  return op.result(for_every_plane(x, rank, [&](Tensor y) {
+    for (int64_t i = 0; i < rank; ++i) {
+      const int64_t d = -1 - i;
+      y = cat({border(y, d, amounts[2 * i], false, options.mode), y,
+               border(y, d, amounts[2 * i + 1], true, options.mode)},
+              d);
+    }
+    return y;
+  }));
 }
 
-// Moving whole rows is quicker than picking within them, so the width is done while rows are
-// fewest.
 Tensor interpolate(const Tensor& x, Size2d size, const InterpolateOptions& options) {
   const Op op("interpolate", x);
   if (x.dim() != 4 || x.shape().last(2).product() == 0 || size.height < 1 || size.width < 1) {
@@ -126,16 +149,14 @@ Tensor interpolate(const Tensor& x, Size2d size, const InterpolateOptions& optio
         x.shape(), as_dims(size));
   }
   check_shape(resized(x.shape(), size));
-  const bool is_nearest = options.mode == Interpolation::nearest;
-  if (is_nearest && options.align_corners) fail<ValueError>("align_corners is only for bilinear.");
-  if (!is_nearest) require_floating(x);
-
-  Tensor y = is_nearest ? x : widened(x);
-  for (const int64_t dim : size.height > x.size(2) ? Dims{-1, -2} : Dims{-2, -1}) {
-    const int64_t n = dim == -1 ? size.width : size.height;
-    y = is_nearest ? nearest_along(y, dim, n) : linear_along(y, dim, n, options.align_corners);
+  if (options.mode == Interpolation::bilinear) {
+    require_floating(x);
+    return op.result(bilinear(widened(x), size, options.align_corners).to(x.dtype()));
   }
-  return op.result(y.to(x.dtype()));
+  if (options.align_corners) fail<ValueError>("align_corners is only for bilinear.");
+  return op.result(for_every_plane(x, 2, [&](const Tensor& planes) {
+    return nearest_along(nearest_along(planes, -1, size.width), -2, size.height);
+  }));
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor) {

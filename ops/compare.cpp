@@ -66,11 +66,11 @@ Tensor bitwise_or(const Operand& a, const Operand& b) { return bitwise("bitwise_
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return bitwise("bitwise_xor", std::bit_xor(), a, b); }
 // clang-format on
 
-// In two's complement, flipping every bit of x gives -x - 1.
+// XOR with a 1 flips a bit.
 Tensor Tensor::bitwise_not() const {
   const Op op("bitwise_not", *this);
-  if (dtype() == DType::bool_) return op.result(logical_not());
-  return op.result(evaluate([](auto x) { return -x - 1; }, require_bits(dtype()), *this));
+  const Scalar all_ones = dtype() == DType::bool_ ? 1 : dtype() == DType::uint8 ? 0xFF : -1;
+  return op.result(evaluate(std::bit_xor(), require_bits(dtype()), *this, all_ones));
 }
 
 Tensor logical_and(const Tensor& a, const Tensor& b) {

@@ -184,7 +184,9 @@ class Einsum {
 
     const Tensor left = a.grouped({batch, rows, inner});
     const Tensor right = b.grouped({batch, inner, columns});
-    const Tensor y = inner.empty() ? left * right : product(left, right, {});
+    const Tensor y = inner.empty()                     ? left * right
+                     : rows.empty() && columns.empty() ? (left.squeeze(1) * right.squeeze(2)).sum(1)
+                                                       : product(left, right, {});
     const Letters letters = batch + rows + columns;
     return {y.view(shape_of(letters)), letters};
   }

@@ -223,16 +223,18 @@ Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& sourc
 // A place in row-major order is a number whose digits are the indices, and the sizes are the bases.
 Tensor Tensor::nonzero() const {
   const Op op("nonzero", *this);
-  Tensor places = true_places(to(DType::bool_));
+  const Tensor places = true_places(to(DType::bool_));
+  if (dim() == 1) return op.result(places.unsqueeze(1));
   const Tensor indices = make_tensor({dim(), places.numel()}, DType::int64, device());
-  for (int64_t d = dim() - 1; d > 0 && places.numel() > 0; --d) {
-    const Tensor rest = floor_divide(places, size(d));
-    const auto digit = [](Expr place, Expr higher, Expr base) { return place - higher * base; };
-    map_into(Program::cached<3>(digit), DType::int64, std::array{argument(indices[d])},
-             std::array{argument(places), argument(rest), argument(Scalar(size(d)))});
-    places = rest;
+  const auto split_off_digit = [](Expr place, Expr base) {
+    const Expr rest = floor_divide(place, base);
+    return std::array{rest, place - rest * base};
+  };
+  for (int64_t d = dim() - 1; d > 0; --d) {
+    map_into(Program::cached<2>(split_off_digit), DType::int64,
+             std::array{argument(indices[d - 1]), argument(indices[d])},
+             std::array{argument(d == dim() - 1 ? places : indices[d]), argument(Scalar(size(d)))});
   }
-  if (dim() > 0) indices[0] = places;
   return op.result(indices.transpose());
 }
 

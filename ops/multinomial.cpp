@@ -15,7 +15,8 @@ Tensor with_replacement(const Tensor& p, int64_t count) {
   const int64_t classes = p.size(1);
   const Tensor totals = p.cumsum(1);
   const Tensor draws = rand({p.size(0), count}, options_of(p)) * totals.narrow(1, -1, 1);
-  if (count == 1) return (totals <= draws).sum(1, true);
+  // Comparing every draw with every total takes far fewer instructions, if there are few of either.
+  if (count == 1 || classes <= 16) return (totals.unsqueeze(1) <= draws.unsqueeze(2)).sum(2);
 
   Tensor passed = zeros(draws.shape(), {DType::int64, p.device()});
   for (auto bit = static_cast<int64_t>(std::bit_floor<uint64_t>(classes)); bit > 0; bit /= 2) {

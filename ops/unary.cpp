@@ -171,14 +171,20 @@ Tensor Tensor::nan_to_num(double nan, std::optional<double> posinf,
   const Op op("nan_to_num", *this);
   if (kind_of(dtype()) <= Kind::integer) return op.result(clone());
   require_floating(*this);
-  const auto formula = [](auto x, auto for_nan, auto high, auto low) {
+  const double largest = Scalar::highest(dtype()).real();
+  const auto clamped = [](auto x, auto for_nan, auto limit) {
+    return x.nan_to_num(for_nan, limit);
+  };
+  const auto replaced = [](auto x, auto for_nan, auto high, auto low) {
     return where(x - x == 0, x, where(x > 0, high, where(x < 0, low, for_nan)));
   };
-  const Scalar high = posinf.value_or(Scalar::highest(dtype()).real());
-  const Scalar low = neginf.value_or(Scalar::lowest(dtype()).real());
+  const Tensor y =
+      posinf || neginf
+          ? evaluate(replaced, dtype(), *this, Scalar(nan), Scalar(posinf.value_or(largest)),
+                     Scalar(neginf.value_or(-largest)))
+          : evaluate(clamped, dtype(), *this, Scalar(nan), Scalar(largest));
   return op.record(
-      evaluate(formula, dtype(), *this, Scalar(nan), high, low),
-      wrt(*this, fused([](auto dy, auto x) { return where(x - x == 0, dy, 0); }), *this));
+      y, wrt(*this, fused([](auto dy, auto x) { return where(x - x == 0, dy, 0); }), *this));
 }
 
 }  // namespace wick

@@ -215,3 +215,33 @@ TEST_CASE("the gradient of a shared matrix takes no more memory than the operand
   CHECK(memory_stats().peak_bytes - before < 200 * 64 * 64);  // a quarter of 200 matrices
   CHECK_THAT(w.grad(), Equals(full({64, 64}, 200)));
 }
+
+TEST_CASE("derivatives of angles, other bases and patterns") {
+  check_all({CASE(kMatrix, x[0].tan() + x[0].asin() + 2 * x[0].acos() + x[0].atan()),
+             CASE(kMatrix, (x[0] - 0.5).sinh() + (x[0] - 0.5).cosh()),
+             CASE(kMatrix, x[0].log2() + x[0].log10() + x[0].nan_to_num().square()),
+             CASE(kBroadcast, atan2(x[0] - 0.5, -x[1])), CASE(kCube, x[0].cumprod(1)),
+             CASE(kMatrix, (x[0] - x[0].detach() * tensor({0.0, 1.0, 0.0})).cumprod(1)),
+             CASE(kCube, x[0].roll({1, -1}, {1, 2}).diagonal(1, 0, 1).square()),
+             CASE(kMatrix, x[0].repeat_interleave(2, 0)[1].diag(1).square()),
+             CASE(kPair, x[0].scatter(1, tensor({{2, 2}, {0, 1}}), x[1]).square()),
+             CASE(kPair, einsum("ij,kj,k->i", {x[0], x[1], x[1].sum(1)}))});
+}
+
+TEST_CASE("derivatives of the layers that resize, gate or recur") {
+  const std::vector<Dims> image = {{1, 4, 2, 2}, {4}, {4}};
+  const std::vector<Dims> transposed = {{1, 2, 2, 2}, {2, 1, 2, 2}, {1}};
+  const std::vector<Dims> lstm = {{2, 1, 2}, {1, 1, 1}, {4, 2}, {4, 1}, {4}, {4}};
+  const std::vector<Dims> gru = {{2, 1, 2}, {1, 1, 1}, {3, 2}, {3, 1}, {3}, {3}};
+  check_all(
+      {CASE(kMatrix, nn::elu(x[0] - 0.5) + nn::logsigmoid(x[0] - 0.5) + nn::glu(x[0], 0)),
+       CASE(kPair, nn::cosine_similarity(x[0], x[1]) + nn::kl_div(x[0], x[1])),
+       CASE(kMatrix,
+            nn::pad(nn::pad(x[0], {1, 0, 0, 1}, {nn::PadMode::reflect}), {-1, 1}).square()),
+       CASE(kMatrix, nn::interpolate(x[0].view({1, 1, 2, 3}), {3, 2}, {nn::Interpolation::bilinear})
+                         .square()),
+       CASE(image, nn::group_norm(x[0], 2, x[1], x[2])),
+       CASE(transposed, nn::conv_transpose2d(x[0], x[1], x[2], {.stride = 2, .padding = 1})),
+       CASE(lstm, nn::lstm(x[0], {x[1], -x[1]}, {x.begin() + 2, x.end()}).output),
+       CASE(gru, nn::gru(x[0], x[1], {x.begin() + 2, x.end()}).output)});
+}

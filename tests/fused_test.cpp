@@ -39,6 +39,12 @@ TEST_CASE("a fused op agrees with its definition") {
       {Opcode::softmax, [](const Tensor& x) { return x.softmax(0); }},
       {Opcode::log_softmax, [](const Tensor& x) { return x.log_softmax(-1); }},
       {Opcode::cross_entropy, [&](const Tensor& x) { return nn::cross_entropy(x, labels); }},
+      {Opcode::cross_entropy,
+       [&](const Tensor& x) { return nn::cross_entropy(x, labels, {.label_smoothing = 0.2}); }},
+      {Opcode::cross_entropy,
+       [&](const Tensor& x) {
+         return nn::nll_loss(x.sin().slice(1, {.stop = 256}), labels.clamp({}, 255));
+       }},
   });
   const Tensor x = 100 + 3 * randn({rows, columns});
   const std::string instruction = std::string(info(opcode).name) + " s";

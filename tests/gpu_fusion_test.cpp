@@ -114,6 +114,42 @@ TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]")
   CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
 }
 
+TEST_CASE("an MLP stays one kernel whichever usual way it ends", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const int ending = GENERATE(0, 1, 2, 3, 4);
+  const int64_t rows = GENERATE(6, 75);
+  manual_seed(ending);
+  const auto step = [&](const Tensors& in) {
+    const Tensor w = in[1].detach().requires_grad_();
+    const Tensor x = ending == 4 ? in[0].view({3, rows / 3, 5}) : in[0];
+    const Tensor y = nn::linear(nn::linear(x, in[2]).tanh(), w);
+    const Tensor loss = ending == 0   ? nn::binary_cross_entropy(y.sigmoid(), in[3])
+                        : ending == 1 ? nn::nll_loss(y.log_softmax(1), in[4])
+                        : ending == 2 ? nn::cross_entropy(y, in[4], {.label_smoothing = 0.1})
+                        : ending == 3 ? nn::mse_loss(y.softmax(1), in[3])
+                                      : nn::mse_loss(y, in[3].view_as(y));
+    return Tensors{loss.detach(), grad(loss, {w})[0]};
+  };
+  const Tensors inputs = {randn({rows, 5}), randn({11, 5}), randn({5, 5}), rand({rows, 11}),
+                          randint(0, 11, {rows})};
+  inputs[4][1] = -100;
+  const std::string plan = check_against_cpu(step, inputs, 1e-5);
+  CAPTURE(ending, rows, plan);
+  CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
+}
+
+TEST_CASE("a bad probability in bands is an error", "[.gpu]") {
+  const DeviceGuard guard(Device::cuda());
+  const Tensor w = full({1, 2}, 0.25);
+  const auto loss = compile(
+      [&](const Tensor& x) { return nn::binary_cross_entropy(nn::linear(x, w), ones({40, 1})); });
+  const Tensor x = ones({40, 2});
+  CHECK_THAT(loss(x), AllClose(std::log(2)));
+  x[37] = 3;
+  const Tensor spoiled = loss(x);
+  CHECK_THROWS_WITH(synchronize(), Mentions("binary_cross_entropy", "1.5 is not a probability"));
+}
+
 TEST_CASE("a function on a GPU is frozen without the kernels that only a GPU has", "[.gpu]") {
   const auto clipped = [](const Tensor& x) {
     const Tensor w = x.detach().requires_grad_();

@@ -115,10 +115,14 @@ TEST_CASE("the vector forms of log, sin and their like are right to the last pla
     bool is_ours_in_float32 = true;
   };
   const std::vector<Function> functions = {
-      {"log", &Tensor::log, std::log, 1.5},       {"log1p", &Tensor::log1p, std::log1p, 2},
-      {"expm1", &Tensor::expm1, std::expm1, 2},   {"sin", &Tensor::sin, std::sin, 2},
-      {"cos", &Tensor::cos, std::cos, 2},         {"tanh", &Tensor::tanh, std::tanh, 3, false},
-      {"erf", &Tensor::erf, std::erf, 2.5, false}};
+      {"log", &Tensor::log, std::log, 1.5},        {"log1p", &Tensor::log1p, std::log1p, 2},
+      {"expm1", &Tensor::expm1, std::expm1, 2},    {"sin", &Tensor::sin, std::sin, 2},
+      {"cos", &Tensor::cos, std::cos, 2},          {"tanh", &Tensor::tanh, std::tanh, 3, false},
+      {"erf", &Tensor::erf, std::erf, 2.5, false}, {"log2", &Tensor::log2, std::log2, 2.5},
+      {"log10", &Tensor::log10, std::log10, 2.5},  {"tan", &Tensor::tan, std::tan, 4},
+      {"asin", &Tensor::asin, std::asin, 4},       {"acos", &Tensor::acos, std::acos, 4},
+      {"atan", &Tensor::atan, std::atan, 3},       {"sinh", &Tensor::sinh, std::sinh, 6},
+      {"cosh", &Tensor::cosh, std::cosh, 6}};
   const Setting setting;
   const DType dtype = GENERATE(DType::float32, DType::float64);
   // Ordinary numbers, numbers of every size, and those nearest to the zeros of sin and cos.

@@ -57,6 +57,8 @@ device_suites = [
   'compile',
   'dataset',
   'derivatives',
+  'everyday_models',
+  'everyday_ops',
   'failure',
   'files',
   'fused',

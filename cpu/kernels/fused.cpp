@@ -15,6 +15,7 @@ void run_true_places(const Instruction& instruction);          //
 void run_recurrence(const Instruction& instruction);           // rows.cpp
 void run_convolution(const Instruction& instruction);          // convolution.cpp
 void run_pooling(const Instruction& instruction);              // pooling.cpp
+void run_bilinear(const Instruction& instruction);             // bilinear.cpp
 void run_attention(const Instruction& instruction);            // attention.cpp
 void run_layer_norm(const Instruction& instruction);           // layer_norm.cpp
 void run_layer_norm_backward(const Instruction& instruction);  //
@@ -48,6 +49,9 @@ Kernel fused_kernel(Opcode opcode) {
     case Opcode::avg_pool2d:
     case Opcode::avg_pool2d_input:
       return run_pooling;
+    case Opcode::bilinear:
+    case Opcode::bilinear_input:
+      return run_bilinear;
     case Opcode::attention:
     case Opcode::attention_backward:
       return run_attention;

@@ -106,8 +106,7 @@ T apply_scalar(Args... args) {
 // The low bits of these ops' results depend on only the low bits of their arguments.
 constexpr bool wraps(ScalarOp op) {
   using enum ScalarOp;
-  return op == add || op == sub || op == mul || op == neg || op == bitwise_and ||
-         op == bitwise_or || op == bitwise_xor;
+  return op == add || op == sub || op == mul || op == neg;
 }
 
 // y = op(a, b, c), using as many arguments as the op takes. y may be one of them.
@@ -128,7 +127,7 @@ template <ScalarOp kOp, class T>
   } else if constexpr (kOp == log) {
     fill_lanes(y, [a](int i) { return logarithm(a[i]); });
   } else if constexpr (kOp == log2 || kOp == log10) {
-    fill_lanes(y, [a](int i) { return logarithm<kOp == log2 ? Base::two : Base::ten>(a[i]); });
+    fill_lanes(y, [a](int i) { return logarithm < kOp == log2 ? Base::two : Base::ten > (a[i]); });
   } else if constexpr (kOp == log1p) {
     fill_lanes(y, [a](int i) { return logarithm_of_one_plus(a[i]); });
   } else if constexpr (kOp == tanh && kIsFloat32<T>) {

@@ -1,4 +1,5 @@
-// Searching, running sums and running products, along rows, or across strips of them (rectangles.hpp).
+// Searching, running sums and running products, along rows, or across strips of them
+// (rectangles.hpp).
 #include "fold.hpp"
 #include "kernels.hpp"
 #include "rectangles.hpp"
@@ -117,8 +118,8 @@ void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length)
   }
 }
 
-// y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it takes
-// a stretch of neighbours in memory at a time.
+// y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it
+// takes a stretch of neighbours in memory at a time.
 template <bool kAcross, class T>
 void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
   const auto& [y, a, b] = operands;
@@ -130,11 +131,15 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
     const int64_t count = kAcross ? width : std::min(kStretch, length - i);
     const T* factors = fetch(buffers[0], here(a), count);
     const T* terms = fetch(buffers[1], here(b), count);
+    // Each y waits for the last. As a y + a b, that wait is for one multiply-add.
+    Wide<T> value = values[0];
     for (int64_t j = 0; j < count; ++j) {
-      Wide<T>& value = values[kAcross ? j : 0];
-      value = scalar::mul(Wide<T>{factors[j]}, scalar::add(value, Wide<T>{terms[j]}));
+      const Wide<T> term = scalar::weigh(terms[j], factors[j]);
+      value = scalar::add(scalar::mul(Wide<T>{factors[j]}, kAcross ? values[j] : value), term);
+      if (kAcross) values[j] = value;
       buffers[2][j] = static_cast<T>(value);
     }
+    if (!kAcross) values[0] = value;
     store(here(y), buffers[2], count);
   }
 }

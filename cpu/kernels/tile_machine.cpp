@@ -65,11 +65,12 @@ template <ScalarOp kOp, class T>
   }
 }
 
-// These give 0, 1 or one of their arguments, so a type that holds the arguments holds the result.
+// These give 0, 1 or one of their arguments, whole or bit by bit. So a type that holds the
+// arguments holds the result.
 constexpr bool only_chooses(ScalarOp op) {
   using enum ScalarOp;
   return op == eq || op == ne || op == lt || op == le || op == where || op == maximum ||
-         op == minimum;
+         op == minimum || op == bitwise_and || op == bitwise_or || op == bitwise_xor;
 }
 
 template <ScalarOp kOp, class T>

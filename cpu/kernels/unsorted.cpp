@@ -24,6 +24,10 @@ struct Strip {
 template <class T>
 void write_in_turn(Strip s) {
   T* y = reinterpret_cast<T*>(s.y.data);
+  if (s.width == 1) {  // let the inner loop run along the one row
+    s = {s.y, s.source.transposed(), s.index.transposed(), s.count, s.length, 1};
+    s.y.stride = 0;
+  }
   for (int64_t i = 0; i < s.count; ++i) {
     const T* source = reinterpret_cast<const T*>(s.source.data) + i * s.source.row_stride;
     const auto* index = reinterpret_cast<const int64_t*>(s.index.data) + i * s.index.row_stride;

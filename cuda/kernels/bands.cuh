@@ -247,7 +247,8 @@ struct SumAlongRows : Stage {
     const Teams teams = team_for_each_row();
     const int i = teams.team();
     T total = 0;
-    for (int j = teams.member(); i < band.rows && j < N; j += teams.size) total += X::get(band, i, j);
+    for (int j = teams.member(); i < band.rows && j < N; j += teams.size)
+      total += X::get(band, i, j);
     total = teams.sum(total);
     if (i < band.rows && teams.member() == 0) Y::set(band, i, 0, IsMean ? total / N : total);
   }

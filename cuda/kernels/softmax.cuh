@@ -135,13 +135,16 @@ struct Labels {
       if (is_first && label != ignore_index) alarm.raise(label, Int{0}, classes - 1);
       return 0;
     }
-    const auto score = [&](Int i) { return cast<T>(row.x[i * row.step]) - (are_logits ? row.top : 0); };
+    const auto score = [&](Int i) {
+      return cast<T>(row.x[i * row.step]) - (are_logits ? row.top : 0);
+    };
     T loss = 0;
     for (Int i = row.teams.member(); for_each != 0 && i < classes; i += row.teams.size) {
       loss -= for_each * score(i);
     }
     if (!is_first) return loss;
-    return loss + (are_logits ? scalar::log(row.total) : 0) - scalar::weigh(for_label, score(label));
+    return loss + (are_logits ? scalar::log(row.total) : 0) -
+           scalar::weigh(for_label, score(label));
   }
 };
 

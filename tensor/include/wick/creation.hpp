@@ -90,7 +90,8 @@ Tensor from_blob(T* data, const Dims& shape, const std::optional<Dims>& strides 
 }
 
 // The same for const memory. Writing to that tensor, or to a view of it, is an error.
-Tensor from_const_blob(const void* data, DType dtype, const Dims& shape, const std::optional<Dims>& strides);
+Tensor from_const_blob(const void* data, DType dtype, const Dims& shape,
+                       const std::optional<Dims>& strides);
 
 template <Number T>
 Tensor from_blob(const T* data, const Dims& shape, const std::optional<Dims>& strides = {}) {

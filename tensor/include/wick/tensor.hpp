@@ -180,7 +180,9 @@ class Tensor {
   std::vector<Tensor> unbind(int64_t dim = 0) const;  // select(dim, i) for each i
   Tensor repeat(const Dims& repeats) const;
   Tensor repeat_interleave(int64_t repeats, Dim dim) const;  // [a b] twice is [a a b b]
-  Tensor repeat_interleave(int64_t repeats) const { return flatten().repeat_interleave(repeats, 0); }
+  Tensor repeat_interleave(int64_t repeats) const {
+    return flatten().repeat_interleave(repeats, 0);
+  }
   // Shifts the elements, and those that fall off one end come back at the other. With no
   // dimensions, it goes through them in row-major order.
   Tensor roll(const Dims& shifts, const Dims& dims = {}) const;
