@@ -25,3 +25,28 @@ jobs:
       - run: apt-get install -y --no-install-recommends python3-pip
       - run: .github/install-cuda /usr/local/cuda
       - run: .ci/run
+
+  # Once in the repository's settings, under Pages, choose GitHub Actions as the source.
+  site:
+    if: github.event_name == 'push'
+    needs: ci
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    concurrency: pages
+    permissions:
+      contents: read
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: ./run site
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: build/site
+      - id: deploy
+        uses: actions/deploy-pages@v4

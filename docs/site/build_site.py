@@ -1,0 +1,188 @@
+"""Builds the site in build/site. `./run site` installs the tools, and runs this.
+
+The site is the repository as its pages link it: it starts at the README, and takes in each file
+that a link leads to. A page keeps its path, so the links that work on GitHub work here too.
+
+    README.md, docs/*.md    the manual, in the order of the tables under the README's Documentation
+    any other linked file   its code, with its comments beside it (annotated.py)
+    */include/wick/*.hpp    also a page of the API reference each (declarations.py, reference.py)
+
+It fails on a public declaration that has no comment, on a link or an anchor that leads nowhere,
+on a page that the README does not list, and on a page that would load anything from the network.
+"""
+
+import html
+import posixpath
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from annotated import Prose, annotated, opening_comment
+from declarations import read_header, without_comment
+from reference import raw, reference
+from sphinx.cmd.build import build_main
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+PAGES = ROOT / "build/site-pages"  # what Sphinx reads
+SITE = ROOT / "build/site"
+
+FOLDERS = ["tensor", "autograd", "nn", "optim", "compile", "data", "core", "remote", "distributed"]
+PICTURES = (".svg", ".png")
+CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.M | re.S)
+LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +)([^)\s#]+)", re.M)
+
+
+def read(file: str) -> str:
+    """A file's text. A folder reads as a list of its files."""
+    path = ROOT / file
+    if path.is_file():
+        return path.read_text(encoding="utf-8")
+    names = sorted(child.name for child in path.iterdir() if child.is_file())
+    return f"# {file}/\n\n" + "".join(f"- [`{name}`]({path.name}/{name})\n" for name in names)
+
+
+def write(page: str, text: str) -> None:
+    (PAGES / page).parent.mkdir(parents=True, exist_ok=True)
+    (PAGES / page).write_text(text, encoding="utf-8")
+
+
+def is_markdown(file: str) -> bool:
+    return file.endswith(".md") or (ROOT / file).is_dir()
+
+
+def linked_files(page: str, text: str) -> Iterator[str]:
+    """Those that exist. Sphinx reports the rest."""
+    for target in LINK.findall(CODE.sub("", text)):
+        file = posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(target)))
+        if not file.startswith((".", "/")) and (ROOT / file).exists():
+            yield file
+
+
+def reachable(start: Iterable[str]) -> list[str]:
+    files = list(dict.fromkeys(start))
+    for file in files:  # the list grows on the way
+        if is_markdown(file):
+            files += sorted(set(linked_files(file, read(file))) - set(files))
+    return files
+
+
+def contents() -> dict[str, list[str]]:
+    """The pages under each heading of the README's Documentation."""
+    listing = read("README.md").split("\n## Documentation\n")[1]
+    sections = re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", listing, re.M)
+    return {title: list(linked_files("README.md", table)) for title, table in sections}
+
+
+def assigned_reading(pages: list[str]) -> list[str]:
+    """The source files that the pages' paragraphs that open with **Read:** link to, in order."""
+    files = [
+        file
+        for page in pages
+        for paragraph in re.findall(r"^\*\*Read:\*\*(?:.+\n)+", read(page), re.M)
+        for file in linked_files(page, paragraph)
+    ]
+    return [file for file in dict.fromkeys(files) if not is_markdown(file)]
+
+
+def toctree(files: Iterable[str], option: str) -> str:
+    entries = "".join(f"/{file.removesuffix('.md')}\n" for file in files)
+    return f"\n```{{toctree}}\n{option}\n{entries}```\n"
+
+
+def reference_page(header: str) -> str:
+    return f"reference/{Path(header).stem}"
+
+
+def index_of_headers(headers: list[str]) -> str:
+    text = "\n| Header | Holds |\n|---|---|\n"
+    for header in headers:
+        first_sentence = " ".join(re.split(r"\.\s|\n\n", opening_comment(ROOT / header))[0].split())
+        summary = first_sentence.rstrip(".:").replace("|", r"\|")
+        text += f"| [{Path(header).name}](../{reference_page(header)}) | {summary} |\n"
+    return text + toctree(map(reference_page, headers), ":hidden:")
+
+
+def write_pages() -> list[str]:
+    """Fills PAGES, and returns a complaint for each declaration that has no comment."""
+    found = [path.relative_to(ROOT) for path in sorted(ROOT.glob("*/include/wick/*.hpp"))]
+    found.sort(key=lambda path: FOLDERS.index(path.parts[0]))
+    declared = {str(path): read_header(ROOT / path) for path in found}
+    headers = [header for header, groups in declared.items() if groups]
+    manual = [f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md"))]
+    files = reachable(["README.md", *manual, *headers])
+
+    sections = contents()
+    listed = [page for pages in sections.values() for page in pages]
+    reading = assigned_reading(listed)
+    next(iter(sections.values())).append("reading")
+    write("reading.md", "# The tour's source files\n" + toctree(reading, ":maxdepth: 1"))
+    navigation = "".join(
+        toctree(pages, f":hidden:\n:caption: {title}") for title, pages in sections.items()
+    )
+    endings = {"README.md": navigation, "docs/api.md": index_of_headers(headers)}
+
+    for file in files:
+        is_orphan = file not in ("README.md", *manual, *listed, *reading)
+        if file.endswith(PICTURES):
+            (PAGES / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / file, PAGES / file)
+        elif is_markdown(file):
+            text = read(file).replace("](../README.md", "](../index.md") + endings.get(file, "")
+            page = "index" if file == "README.md" else file.removesuffix(".md")
+            write(f"{page}.md", "---\norphan: true\n---\n" * is_orphan + text)
+        else:
+            text = ":orphan:\n:nosearch:\n\n" * is_orphan + f"{file}\n{'=' * len(file)}\n\n"
+            if file in headers:
+                text += f"See also :doc:`its API reference </{reference_page(file)}>`.\n\n"
+            write(f"{file}.rst", text + raw(annotated(ROOT / file, Prose(file, files))))
+
+    for header in headers:
+        page = reference_page(header)
+        opening = opening_comment(ROOT / header)
+        write(f"{page}.rst", reference(header, opening, declared[header], Prose(page, files)))
+    return [
+        f"{header}:{x.line}: {x.name} has no comment"
+        for header in headers
+        for x in without_comment(declared[header])
+    ]
+
+
+def dead_ends() -> Iterator[str]:
+    """Sphinx checks the links that it makes. This also covers raw HTML, and the theme's own."""
+    pages = {str(path): path.read_text(encoding="utf-8") for path in SITE.rglob("*.html")}
+    anchors = {page: {"", *re.findall(r' id="([^"]*)"', text)} for page, text in pages.items()}
+    files = {str(path) for path in SITE.rglob("*")}
+    for page, text in pages.items():
+        for tag, target in set(re.findall(r'<(\w+)[^<>]* (?:href|src)="([^"]*)"', text)):
+            url = urlsplit(html.unescape(target))
+            path = posixpath.join(posixpath.dirname(page), unquote(url.path))
+            file = posixpath.normpath(path) if url.path else page
+            if url.scheme or url.netloc:
+                if tag != "a":
+                    yield f"{page}: it loads {target} from the network"
+            elif file not in files or unquote(url.fragment) not in anchors.get(file, {""}):
+                yield f"{page}: the link to {target} leads nowhere"
+
+
+def main() -> int:
+    for folder in (PAGES, SITE):
+        shutil.rmtree(folder, ignore_errors=True)
+    if problems := write_pages():
+        print(*problems, sep="\n", file=sys.stderr)
+        return 1
+    folders = ["--conf-dir", HERE, "--doctree-dir", PAGES / ".doctrees", PAGES, SITE]
+    if status := build_main(["--quiet", "--fail-on-warning", *map(str, folders)]):
+        return status
+    if problems := sorted(dead_ends()):
+        print(*problems, sep="\n", file=sys.stderr)
+        return 1
+    print(f"Open {SITE.as_uri()}/index.html")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
