@@ -11,7 +11,7 @@
 // would win that and hide a spike beside it, so the finite values have a pair of their own. A row
 // is [x, -x, finite x, finite -x], with -infinity for "no value".
 //
-// Read next: curve_chart.cpp, which draws the stretches.
+// Read next: curve_chart.cpp and curve_svg.cpp, which draw the stretches.
 #include <algorithm>
 #include <cmath>
 #include <wick/creation.hpp>
@@ -68,6 +68,15 @@ void Curve::add(const Tensor& value) {
   }
   recent_ = recent_.to(value.device());
   recent_[steps_ % kCapacity].copy_(value.detach().reshape({}));
+  finish_step();
+}
+
+void Curve::add(double value) {
+  recent_[steps_ % kCapacity].fill_(value);
+  finish_step();
+}
+
+void Curve::finish_step() {
   if (++steps_ % kCapacity == 0) {
     extremes_ = extremes();
     folded_ = steps_;

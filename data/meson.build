@@ -6,7 +6,8 @@ libcsv = cpp.find_library('csv', has_headers: 'csv.h')
 links += [zlib, libcsv]
 
 parts += static_library('wick-data',
-  'bytes.cpp', 'cell.cpp', 'checkpoint.cpp', 'curve.cpp', 'curve_chart.cpp', 'dataset.cpp',
+  'bytes.cpp', 'cell.cpp', 'checkpoint.cpp', 'curve.cpp', 'curve_chart.cpp', 'curve_svg.cpp',
+  'axis.cpp', 'dataset.cpp',
   'decimal.cpp', 'fashion_mnist.cpp', 'file.cpp', 'grid.cpp', 'header.cpp', 'idx.cpp', 'job.cpp',
   'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'save_csv.cpp', 'table.cpp', 'text.cpp',
   'totals.cpp',

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cmath>
 #include <iostream>
+#include <wick/creation.hpp>
 #include <wick/progress.hpp>
 
 #include "check.hpp"
@@ -44,6 +45,10 @@ void ProgressBar::show(const std::string& name, const Tensor& value) {
     fail<ShapeError>("show: {} must be one number, but its shape is {}.", name, value.shape());
   }
   if (!*options_.quiet) shown_.set(name, value.detach());
+}
+
+void ProgressBar::show(const std::string& name, double value) {
+  show(name, full({}, value, {DType::float64, Device::cpu()}));
 }
 
 void ProgressBar::update(int64_t done) {

@@ -116,5 +116,66 @@ TEST_CASE("a curve draws NaN as a gap, and its name as text") {
   const Scratch scratch;
   curve.save_svg(scratch.path("svg"));
   CHECK(scratch.read("svg").find(">&#60;/text&#62;&#38; </text>") != std::string::npos);
-  CHECK(scratch.read("svg").find("d='M80.0 40.0M340.0 200.0L470.0 320.0'") != std::string::npos);
+  CHECK(scratch.read("svg").find("d='M210.0 40.0M470.0 200.0L600.0 320.0'") != std::string::npos);
+}
+
+namespace {
+
+data::Curve curve_of(const std::string& name, const std::vector<double>& values) {
+  data::Curve curve(name);
+  for (const double value : values) curve.add(value);
+  return curve;
+}
+
+// The labels of the vertical axis, each with a space after it.
+std::string ticks_of(const std::vector<double>& values, bool log_scale) {
+  const Scratch scratch;
+  curve_of("loss", values).save_svg(scratch.path("svg"), {.log_scale = log_scale});
+  const std::string svg = scratch.read("svg");
+  std::string ticks;
+  for (size_t at = svg.find("'end'>"); at != svg.npos; at = svg.find("'end'>", at + 1)) {
+    ticks += svg.substr(at + 6, svg.find('<', at) - at - 6) + " ";
+  }
+  return ticks;
+}
+
+}  // namespace
+
+TEST_CASE("a curve and a bar take a double, and keep all its digits") {
+  data::Curve curve = curve_of("loss", {0.1, 1e300});
+  curve.add(tensor(2));
+  curve.add(3);
+  CHECK(curve.values() == std::vector{0.1, 1e300, 2.0, 3.0});
+
+  std::ostringstream log;
+  data::ProgressBar bar(1, {.out = &log});
+  bar.show("reward", 1e300);
+  bar.update(1);
+  CHECK_THAT(log.str(), Mentions("reward 1e+300"));
+}
+
+TEST_CASE("a chart's ticks are round, on a linear scale and on a log scale") {
+  CHECK(ticks_of({2.27, 0.31}, false) == "0.5 1 1.5 2 ");
+  CHECK(ticks_of({-0.3, 0.3}, false) == "-0.3 -0.2 -0.1 0 0.1 0.2 0.3 ");
+  CHECK(ticks_of({-1.7e308, 1e308}, false) == "-1.5e+308 -1e+308 -5e+307 0 5e+307 1e+308 ");
+  CHECK(ticks_of({7, 7}, false) == "7 ");
+  CHECK(ticks_of({kNan}, false).empty());
+  CHECK(ticks_of({30, 0.004}, true) == "0.01 0.1 1 10 ");
+  CHECK(ticks_of({2.3, 0.15, 0, -1}, true) == "0.2 0.5 1 2 ");
+  CHECK(ticks_of({0.61, 0.93}, true) == "0.65 0.7 0.75 0.8 0.85 0.9 ");
+  CHECK(ticks_of({1e-30, 1}, true) == "1e-30 1e-25 1e-20 1e-15 1e-10 1e-05 1 ");
+}
+
+TEST_CASE("several curves share their axes, and a legend names them") {
+  const data::Curve training = curve_of("training", {100, 10, 1, 0});
+  const data::Curve validation = curve_of("<validation>", {100, 10});
+  const Scratch scratch;
+  data::save_svg(scratch.path("svg"), {training, {validation, 2}},
+                 {.title = "loss", .x_label = "batches", .log_scale = true});
+  CHECK_THAT(
+      scratch.read("svg"),
+      Mentions("'M210.0 40.0L340.0 180.0L470.0 320.0L600.0 320.0'", "'M340.0 40.0L600.0 180.0'",
+               ">training<", ">&#60;validation&#62;<", ">loss<", ">batches<", "0 or less"));
+  CHECK_THROWS_WITH(data::save_svg(scratch.path("svg"), {}), Mentions("1 to 8 curves"));
+  CHECK_THROWS_WITH(data::save_svg(scratch.path("svg"), {{training, 0}}), Mentions("every 0"));
 }

@@ -13,11 +13,19 @@
 
 namespace wick::data {
 
+// How `save_svg` draws.
+struct ChartOptions {
+  std::string title{};            // by default, the name of a curve that is drawn alone
+  std::string x_label = "steps";  // what the horizontal axis counts
+  bool log_scale = false;         // of the values; those not above 0 are drawn at the bottom
+};
+
 class Curve {
  public:
   explicit Curve(std::string name);
 
   void add(const Tensor& value);  // one element
+  void add(double value);         // a number that is on the host already
 
   const std::string& name() const { return name_; }
   int64_t steps() const { return steps_; }
@@ -34,7 +42,7 @@ class Curve {
   // furthest from the curve's median.
   std::vector<double> values() const;
 
-  void save_svg(const std::string& path) const;
+  void save_svg(const std::string& path, const ChartOptions& options = {}) const;
 
   // So that it can be part of a Checkpoint.
   StateDict state_dict() const;
@@ -43,6 +51,7 @@ class Curve {
 
  private:
   Tensor extremes() const;  // of all the steps, the recent ones included
+  void finish_step();
 
   std::string name_;
   Tensor extremes_;  // a row for each stretch of the first `folded_` steps
@@ -52,5 +61,21 @@ class Curve {
 };
 
 std::ostream& operator<<(std::ostream& out, const Curve& curve);  // a small chart, in text
+
+// One of the curves of a chart. A validation loss that is added once in an epoch of 469 steps lines
+// up with the loss of each step as {validation, 469}.
+struct Series {
+  Series(const Curve& its_curve, int64_t steps_per_value = 1)
+      : curve(&its_curve), every(steps_per_value) {}
+
+  const Curve* curve;
+  int64_t every;
+};
+
+// Draws up to 8 curves on the same axes, with their names as the legend:
+//
+//   data::save_svg("loss.svg", {training, validation}, {.x_label = "epochs", .log_scale = true});
+void save_svg(const std::string& path, const std::vector<Series>& series,
+              const ChartOptions& options = {});
 
 }  // namespace wick::data

@@ -29,6 +29,7 @@ class ProgressBar {
   ~ProgressBar();
 
   void show(const std::string& name, const Tensor& value);  // one element
+  void show(const std::string& name, double value);         // a number on the host
   void update(int64_t done);                                // 0 starts the clock
 
  protected:

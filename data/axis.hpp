@@ -1,0 +1,21 @@
+// The axis of a chart: the range that it covers, where a value lies on it, and where its ticks go.
+#pragma once
+
+#include <cmath>
+#include <wick/curve.hpp>
+
+namespace wick::data {
+
+struct Axis {
+  void cover(const std::vector<Curve::Stretch>& stretches);  // widens it to hold these too
+  double depth(double value) const;                          // 0 at the top and 1 at the bottom
+  std::vector<double> ticks() const;                         // round values within the range
+
+  double low = NAN;  // while it covers nothing
+  double high = NAN;
+  bool is_log = false;
+  bool misses_non_finite = false;    // it was asked to cover a NaN or an infinity
+  bool misses_non_positive = false;  // or a value that has no logarithm
+};
+
+}  // namespace wick::data
