@@ -11,4 +11,5 @@ parts += static_library('wick-data',
   'decimal.cpp', 'fashion_mnist.cpp', 'file.cpp', 'grid.cpp', 'header.cpp', 'idx.cpp', 'job.cpp',
   'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'save_csv.cpp', 'table.cpp', 'text.cpp',
   'totals.cpp',
+  'column_kind.cpp', 'confusion.cpp', 'date.cpp', 'encoder.cpp', 'target.cpp',
   include_directories: data_public, dependencies: [ops_dep, json, zlib, libcsv, threads])

@@ -3,204 +3,166 @@
 //   csv_mlp examples/data/penguins.csv --target species --save penguins.safetensors
 //   csv_mlp new_birds.csv --load penguins.safetensors --output predictions.csv
 //
-// Every fifth row is held out to test the model. csv_mlp.hpp has the model and how it is saved.
+// The rows are used in three ways. Training rows set the weights. Validation rows say when to stop,
+// since a network that goes on too long learns noise. Test rows decide nothing, so that their score
+// is what new rows can expect. csv_mlp.hpp has the model, and <wick/encoder.hpp> its inputs.
 #include "csv_mlp.hpp"
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <iostream>
-#include <map>
 #include <ranges>
 #include <set>
-#include <wick/wick.hpp>
 
 using namespace wick;
 using namespace csv_mlp;
 
 namespace {
 
-constexpr size_t kMaxClasses = 1000;
-
 struct Flags {
-  std::string file;
   data::CsvOptions csv;
-  std::string target;
-  std::vector<std::string> ignore;
-  std::string task;
-  bool random_split = false;
-  int64_t hidden = 16;
-  int64_t epochs = 100;
-  int64_t batch_size = 512;
-  double lr = 1e-2;
+  std::string file, target, task, device = "cpu", save, plot, load, output;
+  std::vector<std::string> ignore, keep;
+  int64_t hidden = 64, epochs = 500, patience = 30;
+  std::optional<int64_t> batch_size;
+  double lr = 5e-3;
   uint64_t seed = 0;
-  std::string device = "cpu";
-  bool eager = false;
-  std::string save;
-  std::string plot;
-  std::string load;
-  std::string output;
+  bool random_split = false, eager = false;
 };
 
-// The columns that are not text, but for the target and the ignored ones. They are sorted, so
-// that their order in the file does not change the result.
-std::vector<std::string> choose_features(const data::Table& table, const Flags& flags) {
-  std::set<std::string> left_out{table.column(flags.target)};
-  for (const std::string& name : flags.ignore) left_out.insert(table.column(name));
-
-  std::vector<std::string> features;
-  for (const std::string& name : table.columns()) {
-    if (left_out.contains(name)) continue;
-    if (table.is_text(name)) {
-      std::cerr << "csv_mlp: leaving out " << std::quoted(name) << ", which is text.\n";
-      continue;
-    }
-    // A shuffled index looks like any measurement, but may give away the order of a sorted target.
-    if (name == "column 1" && !flags.csv.no_header) {
-      std::cerr << "csv_mlp: learning from \"column 1\". If it numbers the rows, --ignore it.\n";
-    }
-    features.push_back(name);
+// The library names an option, such as .no_header, as the way out. This puts its flag there.
+void say(std::string message) {
+  for (std::string option :
+       {"separator", "decimal", "header_line", "no_header", "row_names", "keep_labels", "keep",
+        "summary_rows", "skip_empty_rows", "day_first"}) {
+    const std::string member = " ." + option;
+    std::ranges::replace(option, '_', '-');
+    for (size_t at; (at = message.find(member)) != message.npos;)
+      message.replace(at, member.size(), " --" + option);
   }
-  if (features.empty()) throw ValueError(flags.file + ": no column is left to learn from.");
-  std::ranges::sort(features, {}, [](const std::string& name) { return CLI::ignore_case(name); });
-  return features;
+  std::cerr << "csv_mlp: " << message << '\n';
 }
 
-Tensor read_features(const data::Table& table, const std::vector<std::string>& features) {
-  try {
-    return table.numbers(features, kDoubles);
-  } catch (const FileError& error) {
-    throw FileError(error.what() + std::string(" To do without a column, name it in --ignore."));
-  }
+// Calls `read`, and adds a way out to any complaint about a cell.
+auto with_hint(const std::string& hint, const auto& read) try {
+  return read();
+} catch (const FileError& error) {
+  throw FileError(error.what() + (" " + hint));
 }
 
-// As labels, 1 and 1.0 are two classes. Where the numbers alone suggested classes, that is a slip.
-void require_one_spelling(const std::vector<double>& values, const std::vector<std::string>& text) {
-  std::map<double, std::string> spellings;
-  for (size_t row = 0; row < values.size(); ++row) {
-    const std::string& first = spellings.try_emplace(values[row], text[row]).first->second;
-    if (first == text[row]) continue;
-    throw FileError("the target has both " + first + " and, in row " + std::to_string(row + 1) +
-                    " of the data, " + text[row] + ". If they are one class, spell them alike.");
-  }
-}
-
-// Text is a class, and so are a few whole numbers that repeat, such as 0 and 1.
-bool looks_like_classes(const data::Table& table, const std::string& target) {
-  if (table.is_text(target)) return true;
-  try {
-    const std::vector<double> values = table.numbers({target}, kDoubles).to_vector<double>();
-    const std::set<double> distinct(values.begin(), values.end());
-    const bool are_classes =
-        distinct.size() <= std::min<size_t>(10, values.size() / 2) &&
-        std::ranges::all_of(distinct, [](double value) { return value == std::floor(value); });
-    if (are_classes) require_one_spelling(values, table.text(target));
-    return are_classes;
-  } catch (const FileError& error) {
-    throw FileError(error.what() + std::string(" If the target is labels, add --task classify."));
-  }
-}
-
-// "Oak" and "oak" may well be two classes, and so may a label on one row, but a slip is likelier.
-void warn_of_misspelt_labels(const Tensor& y, const std::vector<std::string>& classes) {
-  std::vector<int64_t> rows(classes.size());
-  for (const int64_t index : y.to_vector<int64_t>()) ++rows[index];
-  std::set<std::string> seen;
-  for (size_t i = 0; i < classes.size(); ++i) {
-    const bool has_twin = !seen.insert(CLI::ignore_case(classes[i])).second;
-    if (!has_twin && rows[i] > 1) continue;
-    std::cerr << "csv_mlp: the class " << std::quoted(classes[i])
-              << (has_twin ? " differs from another only in case" : " has only one row")
-              << ". Check its spelling.\n";
-  }
-}
-
-void fit(Model& model, const data::Dataset& raw, const Flags& flags) {
-  model.inputs = data::Standardizer::fit(raw.x);
-  if (!model.classifies()) model.output = data::Standardizer::fit(raw.y);
-  const data::Dataset train{model.inputs(raw.x).to(DType::float32),
-                            model.classifies() ? raw.y : model.output(raw.y).to(DType::float32)};
-
-  optim::Adam adam(model.net.parameters(), {.lr = flags.lr});
-  const auto step = [&](const Tensor& x, const Tensor& y) {
+// Early stopping: it trains until the validation loss stops falling, and keeps the best weights.
+void fit(Model& model, const data::Encoded& x, const data::Dataset& train,
+         const data::Dataset& validation, const Flags& flags) {
+  const int64_t batch_size = flags.batch_size.value_or(std::max<int64_t>(64, train.size() / 100));
+  const data::Batches batches = train.batches(batch_size, {.shuffle = true});
+  // Weight decay prefers small weights, which should count for less the more data there is.
+  const double decay = 2 / static_cast<double>(batches.size());
+  optim::AdamW adam(model.parameters(), {.lr = flags.lr, .weight_decay = decay});
+  const auto step = [&](const Tensor& rows, const Tensor& y) {
     adam.zero_grad();
-    Tensor loss =
-        model.classifies() ? nn::cross_entropy(model.net(x), y) : nn::mse_loss(model.net(x), y);
+    Tensor loss = model.loss(model(x.rows(rows)), y);
     loss.backward();
     adam.step();
     return loss;
   };
   const auto compiled_step = compile(step);
 
-  data::Curve curve("loss on " + model.target);
-  auto epochs =
-      data::progress(std::views::iota(0, static_cast<int>(flags.epochs)), {.label = "epoch"});
-  for ([[maybe_unused]] const int epoch : epochs) {
-    for (auto [x, y] : train.batches(flags.batch_size, {.shuffle = true})) {
-      const Tensor loss = flags.eager ? step(x, y) : compiled_step(x, y);
-      epochs.show("loss", loss);
-      curve.add(loss);
+  data::Curve training("training"), validating("validation");
+  StateDict best;
+  double best_loss = HUGE_VAL;
+  int best_epoch = 0;
+  auto epochs = data::progress(std::views::iota(1, int(flags.epochs) + 1), {.label = "epoch"});
+  for (const int epoch : epochs) {
+    for (auto [rows, y] : batches)
+      training.add(flags.eager ? step(rows, y) : compiled_step(rows, y));
+    const Tensor loss = model.loss(model.scores(x.rows(validation.x)), validation.y);
+    validating.add(loss);
+    epochs.show("validation loss", loss);
+    if (loss.item<double>() < best_loss || best.empty()) {
+      best_loss = loss.item<double>();
+      best_epoch = epoch;
+      for (const Parameter& p : model.parameters()) best.set(p.name, p.detach().clone());
     }
+    if (epoch - best_epoch >= flags.patience) break;
   }
-  if (!flags.plot.empty()) curve.save_svg(flags.plot);
+  for (const Parameter& p : model.parameters()) p.detach().copy_(best[p.name]);
+  std::cout << "best epoch " << best_epoch << " of " << validating.steps() << '\n';
+  if (flags.plot.empty()) return;
+  data::save_svg(flags.plot, {training, {validating, batches.size()}}, {"loss on " + model.target});
 }
 
-void report(Model& model, const data::Dataset& test) {
-  const Tensor predicted = model.predict(test.x);
+// A score means little without a baseline: what a guess that ignores every column would get.
+void report(const Model& model, const Tensor& predicted, const Tensor& y, const Tensor& train_y) {
+  const auto mean = [](const Tensor& x) { return x.to(DType::float64).mean().item<double>(); };
   if (model.classifies()) {
-    const auto right = (predicted == test.y).sum().item<double>();
-    std::cout << static_cast<int64_t>(right) << " of " << test.size() << " test rows right\n"
-              << "test accuracy " << std::fixed << std::setprecision(4)
-              << right / static_cast<double>(test.size()) << '\n';
+    const Tensor counts =
+        zeros({std::ssize(model.classes)}).index_add(0, train_y, ones(train_y.shape()));
+    std::cout << data::confusion_matrix(y, predicted, model.classes)
+              << (predicted == y).sum().item<int64_t>() << " of " << y.size(0)
+              << " test rows right\n"
+              << std::fixed << std::setprecision(4) << "baseline accuracy "
+              << mean(y == counts.argmax()) << ", from the commonest class\n"
+              << "test accuracy " << mean(predicted == y) << '\n';
     return;
   }
   // R2 is the share of the variance that the model explains. With no variance there is none.
-  const auto error = (predicted - test.y).square().mean().item<double>();
-  const auto variance = (test.y - test.y.mean()).square().mean().item<double>();
-  std::cout << "test RMSE " << std::sqrt(error) << '\n';
-  if (variance > 0)
-    std::cout << "test R2 " << std::fixed << std::setprecision(4) << 1 - error / variance << '\n';
+  const auto error = [&](const Tensor& guess) { return mean((guess - y).square()); };
+  std::cout << "baseline RMSE " << std::sqrt(error(train_y.mean())) << ", from the mean\n"
+            << "test RMSE " << std::sqrt(error(predicted)) << '\n'
+            << std::fixed << std::setprecision(4);
+  if (error(y.mean()) > 0)
+    std::cout << "test R2 " << 1 - error(predicted) / error(y.mean()) << '\n';
 }
 
-void learn(const data::Table& table, const Flags& flags) {
-  const std::string& target = table.column(flags.target);
-  const std::vector<std::string> features = choose_features(table, flags);
-  const Tensor x = read_features(table, features);
+void learn(const data::Table& file, const Flags& flags) {
+  const std::string& target = file.column(flags.target);
+  const auto classify = flags.task.empty() ? std::nullopt : std::optional(flags.task == "classify");
+  const auto [table, y, classes, notes] =
+      with_hint("If the target is labels, add --task classify.",
+                [&] { return data::read_target(file, target, classify); });
+  std::ranges::for_each(notes, say);
 
-  const bool classify =
-      flags.task.empty() ? looks_like_classes(table, target) : flags.task == "classify";
-  const auto [y, classes] =
-      classify ? table.labels(target) : data::Labels{table.numbers({target}, kDoubles), {}};
-  if (classify && (classes.size() < 2 || classes.size() > kMaxClasses)) {
-    throw ValueError("classifying needs 2 to " + std::to_string(kMaxClasses) + " classes, and \"" +
-                     target + "\" has " + std::to_string(classes.size()) + ".");
-  }
+  // The x of each of these is row numbers. Too few rows to spare any must validate themselves.
+  const data::Dataset all{arange(table.rows()), y};
+  const auto [rest, test] = flags.random_split ? all.split(0.2) : all.split_every(5);
+  const auto [train, validation] = rest.size() < 25 ? data::Split{rest, rest} : rest.split(0.2);
 
-  const data::Dataset all{x, y};
-  const auto [train, test] = flags.random_split ? all.split(0.2) : all.split_every(5);
-  std::cout << train.size() << " training and " << test.size() << " test rows, " << features.size()
-            << " features, "
-            << (classify ? std::to_string(classes.size()) + " classes" : "regression") << '\n';
-  if (classify) {
-    warn_of_misspelt_labels(y, classes);
+  std::vector<std::string> names = table.columns();
+  std::erase(names, target);
+  for (const std::string& name : flags.ignore) std::erase(names, table.column(name));
+  const data::Table known = table.select(train.x.to_vector<int64_t>());
+  const char* hint = "To do without a column, name it in --ignore.";
+  const auto encoder =
+      with_hint(hint, [&] { return data::Encoder::fit(known, names, flags.keep); });
+  const data::Encoded x = with_hint(hint, [&, &rows = table] { return encoder(rows); });
+  std::ranges::for_each(encoder.notes(), say);
+  std::ranges::for_each(x.notes, say);
+  if (encoder.features().empty())
+    throw ValueError(flags.file + ": no column is left to learn from.");
+
+  Model model{target, classes, encoder, flags.hidden};
+  if (!model.classifies()) model.output = data::Standardizer::fit(train.y);
+  std::cout << train.size() << " training, " << rest.size() - train.size() << " validation and "
+            << test.size() << " test rows, " << encoder.features().size() << " features, "
+            << (model.classifies() ? std::to_string(classes.size()) + " classes\n"
+                                   : "regression\n");
+  if (model.classifies()) {
     const std::vector<int64_t> seen = train.y.to_vector<int64_t>();
     if (std::set(seen.begin(), seen.end()).size() < classes.size()) {
-      std::cerr << "csv_mlp: a class is in the test rows only, and cannot be learned. Check the "
-                   "labels' spelling, or try --random-split.\n";
+      say("a class has no training row. Check the labels' spelling, or try --random-split.");
     }
   }
-
-  Model model(target, features, classes, flags.hidden);
-  fit(model, train, flags);
-  report(model, test);
-  if (!flags.save.empty()) save_safetensors(flags.save, model.state_dict());
+  fit(model, x, train, validation, flags);
+  report(model, model.predict(x.rows(test.x)), test.y, train.y);
+  if (!flags.save.empty()) model.save(flags.save);
 }
 
 // Gives the table back with one more column.
 void predict(const data::Table& table, const Flags& flags) {
   Model model = load_model(flags.load);
-  const Tensor predicted = model.predict(table.numbers(model.features, kDoubles));
+  const data::Encoded x = model.encoder(table);
+  std::ranges::for_each(x.notes, say);
+  const Tensor predicted = model.predict(x);
 
   std::vector<data::Column> columns;
   for (const std::string& name : table.columns()) columns.push_back({name, table.text(name)});
@@ -232,24 +194,6 @@ void run(const Flags& flags) {
   flags.load.empty() ? learn(table, flags) : predict(table, flags);
 }
 
-// The library's messages name a member of CsvOptions as the way out. This puts its flag there.
-std::string with_flags(std::string message) {
-  for (const auto& [option, flag] :
-       std::map<std::string, std::string>{{" .separator", " --separator"},
-                                          {" .decimal", " --decimal"},
-                                          {" .header_line", " --header-line"},
-                                          {" .no_header", " --no-header"},
-                                          {" .row_names", " --row-names"},
-                                          {" .keep_labels", " --keep-label"},
-                                          {" .summary_rows", " --summary-rows"},
-                                          {" .skip_empty_rows", " --skip-empty-rows"}}) {
-    for (size_t at = message.find(option); at != message.npos; at = message.find(option)) {
-      message.replace(at, option.size(), flag);
-    }
-  }
-  return message;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -259,20 +203,25 @@ int main(int argc, char** argv) {
   app.add_option("file", flags.file, "The table")->required();
   auto* target = app.add_option("--target", flags.target, "The column to learn");
   app.add_option("--ignore", flags.ignore, "Columns not to learn from")->default_str("");
+  app.add_option("--keep", flags.keep, "Columns to learn from, though they look like ids")
+      ->default_str("");
   app.add_option("--task", flags.task, "By default, it follows from the target's values")
       ->check(CLI::IsMember({"classify", "regress"}));
   app.add_flag("--random-split", flags.random_split, "Test on a random fifth, not every fifth row");
   app.add_option("--hidden", flags.hidden, "Units in the hidden layer")
       ->check(CLI::Range(1, 65'536));
-  app.add_option("--epochs", flags.epochs, "Passes over the rows")
+  app.add_option("--epochs", flags.epochs, "The most passes over the rows")
       ->check(CLI::Range(1, 100'000'000));
-  app.add_option("--batch-size", flags.batch_size, "Rows in a step");
+  app.add_option("--patience", flags.patience, "Stop this many epochs after the best")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--batch-size", flags.batch_size,
+                 "Rows in a step; by default, 1% and at least 64");
   app.add_option("--lr", flags.lr, "Adam's learning rate");
-  app.add_option("--seed", flags.seed, "For the first weights and the shuffling");
+  app.add_option("--seed", flags.seed, "For the first weights and every random choice");
   app.add_option("--device", flags.device, "cpu, cuda or cuda:N");
   app.add_flag("--eager", flags.eager, "Run the step op by op, without wick::compile");
   app.add_option("--save", flags.save, "Save the model (safetensors)")->needs(target);
-  app.add_option("--plot", flags.plot, "Save the loss curve (SVG)")->needs(target);
+  app.add_option("--plot", flags.plot, "Save the loss curves (SVG)")->needs(target);
   auto* load = app.add_option("--load", flags.load, "Predict with a saved model")->excludes(target);
   app.add_option("--output", flags.output, "Save the predictions, instead of printing them")
       ->needs(load);
@@ -283,13 +232,9 @@ int main(int argc, char** argv) {
          },
          "Between cells; by default, found from the file")
       ->check(CLI::IsMember({",", ";", "|", "tab", "space"}));
-  app.add_option_function<std::string>(
-         "--decimal", [&](const std::string& mark) { flags.csv.decimal = mark[0]; },
-         "The decimal mark; likewise")
-      ->check(CLI::IsMember({".", ","}));
-  app.add_option_function<int64_t>(
-      "--header-line", [&](int64_t line) { flags.csv.header_line = line; },
-      "The line with the column names; likewise");
+  app.add_option("--decimal", flags.csv.decimal, "The decimal mark, . or ,; likewise");
+  app.add_option("--header-line", flags.csv.header_line, "The line with the names; likewise");
+  app.add_option("--day-first", flags.csv.day_first, "true if 3/9/24 is in September; likewise");
   app.add_flag("--no-header", flags.csv.no_header,
                "The first row is data; the columns are column_1, column_2, ...");
   app.add_flag("--row-names", flags.csv.row_names,
@@ -303,7 +248,7 @@ int main(int argc, char** argv) {
          },
          "What to do with a row such as Total; by default, stop")
       ->check(CLI::IsMember({"skip", "keep"}));
-  app.add_option("--keep-label", flags.csv.keep_labels,
+  app.add_option("--keep-label,--keep-labels", flags.csv.keep_labels,
                  "Real classes that look missing, such as NA")
       ->default_str("");
   CLI11_PARSE(app, argc, argv);
@@ -311,7 +256,7 @@ int main(int argc, char** argv) {
   try {
     run(flags);
   } catch (const std::exception& error) {
-    std::cerr << "csv_mlp: " << with_flags(error.what()) << '\n';
+    say(error.what());
     return 1;
   }
 }

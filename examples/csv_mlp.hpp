@@ -1,8 +1,7 @@
 // A model of one column of a table: a small network, and all that it takes to use it on new rows.
 //
-// Weights alone are not enough. New rows must be given in the same order of columns and scaled as
-// the training rows were, and the answer turned back into a class's name or the target's units. So
-// the scaling is saved beside the weights, and the names go in the same file as its metadata.
+// Weights alone are not enough. New rows must be encoded as the training rows were, and the answer
+// turned back into a class's name or the target's units. So all of that is saved in the one file.
 #pragma once
 
 #include <wick/wick.hpp>
@@ -11,73 +10,91 @@ namespace csv_mlp {
 
 using namespace wick;
 
-// float32 would blur a timestamp, so numbers are doubles until they have been scaled.
+// float32 would blur a timestamp, so the target is in doubles until it has been scaled.
 inline constexpr TensorOptions kDoubles{.dtype = DType::float64};
 
 struct Model {
-  Model(std::string its_target, std::vector<std::string> its_features,
-        std::vector<std::string> its_classes, int64_t hidden)
-      : target(std::move(its_target)),
-        features(std::move(its_features)),
-        classes(std::move(its_classes)),
-        net{nn::Linear(std::ssize(features), hidden), nn::ReLU(),
-            nn::Linear(hidden, classifies() ? std::ssize(classes) : 1)},
-        inputs{zeros({std::ssize(features)}, kDoubles), ones({std::ssize(features)}, kDoubles)},
-        output{zeros({1}, kDoubles), ones({1}, kDoubles)} {}
+  std::string target;
+  std::vector<std::string> classes;  // none in regression
+  data::Encoder encoder;
+  int64_t hidden;
+  data::Standardizer output{zeros({1}, kDoubles), ones({1}, kDoubles)};  // of the target
+  nn::Linear first{encoder.numbers(), hidden};
+  // An embedding. It starts at zero, so a category that training never saw has no effect.
+  Tensor effects = zeros({encoder.categories(), hidden}).requires_grad_();
+  nn::Linear last{hidden, classifies() ? std::ssize(classes) : 1};
 
   bool classifies() const { return !classes.empty(); }
 
-  // Class numbers [rows], or values [rows, 1].
-  Tensor predict(const Tensor& x) {
-    const NoGradGuard no_grad;
-    const Tensor y = net(inputs(x).to(DType::float32));
-    if (!y.isfinite().all().item<bool>()) {
-      throw ValueError(
-          "the model gives NaN or infinity. Either a row lies far outside the training "
-          "data, or the training diverged and needs a smaller --lr.");
-    }
-    return classifies() ? y.argmax(1) : output.invert(y);
+  Tensor operator()(const data::Encoded& x) {
+    return last((first(x.numbers) + nn::embedding(x.categories, effects).sum(1)).relu());
   }
 
-  // These are the live tensors, so copying into them loads the model.
-  StateDict state_dict() const {
-    StateDict state{{"inputs.mean", inputs.mean},
-                    {"inputs.scale", inputs.scale},
-                    {"output.mean", output.mean},
-                    {"output.scale", output.scale}};
-    state.merge("net.", net.state_dict());
+  Tensor loss(const Tensor& scores, const Tensor& y) const {
+    return classifies() ? nn::cross_entropy(scores, y)
+                        : nn::mse_loss(scores, output(y).to(DType::float32));
+  }
+
+  // The network's output for any number of rows, taken a few at a time to bound the memory.
+  Tensor scores(const data::Encoded& x) {
+    const NoGradGuard no_grad;
+    std::vector<Tensor> parts;
+    for (const Tensor& rows : arange(x.numbers.size(0)).split(1024)) {
+      parts.push_back((*this)(x.rows(rows)));
+    }
+    Tensor all = cat(parts);
+    if (all.isfinite().all().item<bool>()) return all;
+    throw ValueError(
+        "the model gives NaN or infinity. Either a row lies far outside the training "
+        "data, or the training diverged and needs a smaller --lr.");
+  }
+
+  // Class numbers [rows], or values [rows, 1].
+  Tensor predict(const data::Encoded& x) {
+    return classifies() ? scores(x).argmax(1) : output.invert(scores(x));
+  }
+
+  // The live tensors, so copying into them loads the model.
+  std::vector<Parameter> parameters() const {
+    return {{first.weight, "net.0.weight"},
+            {first.bias, "net.0.bias"},
+            {effects, "effects"},
+            {last.weight, "net.2.weight"},
+            {last.bias, "net.2.bias"}};
+  }
+
+  void save(const std::string& path) const {
+    StateDict state{{"output.mean", output.mean}, {"output.scale", output.scale}};
+    state.merge("inputs.", encoder.state_dict());
+    for (const Parameter& parameter : parameters()) state.set(parameter.name, parameter);
     state.metadata["target"] = target;
-    for (size_t i = 0; i < features.size(); ++i)
-      state.metadata["feature." + std::to_string(i)] = features[i];
     for (size_t i = 0; i < classes.size(); ++i)
       state.metadata["class." + std::to_string(i)] = classes[i];
-    return state;
+    save_safetensors(path, state);
   }
-
-  std::string target;
-  std::vector<std::string> features;
-  std::vector<std::string> classes;  // none in regression
-  nn::Sequential net;
-  data::Standardizer inputs;
-  data::Standardizer output;  // of the target, in regression
 };
 
 inline Model load_model(const std::string& path) {
-  const StateDict saved = load_safetensors(path);
-  const auto list = [&](const std::string& prefix) {
-    std::vector<std::string> items;
-    while (saved.metadata.contains(prefix + std::to_string(items.size()))) {
-      items.push_back(saved.metadata.at(prefix + std::to_string(items.size())));
-    }
-    return items;
-  };
+  StateDict saved = load_safetensors(path);
   if (!saved.metadata.contains("target")) throw FileError(path + ": csv_mlp did not save this.");
-
-  Model model(saved.metadata.at("target"), list("feature."), list("class."),
-              saved["net.0.bias"].numel());
-  const StateDict live = model.state_dict();
-  saved.require_same_layout(live);
-  for (const auto& [name, tensor] : live) tensor.copy_(saved[name]);
+  const int64_t hidden = saved["net.0.bias"].numel();
+  if (!saved.contains("effects")) {  // a file of Wick 0.1.0, whose features are all numbers
+    saved.set("effects", zeros({1, hidden}));
+    saved.merge("inputs.feature.", saved.under("feature."));
+  }
+  std::vector<std::string> classes;
+  while (saved.metadata.contains("class." + std::to_string(classes.size()))) {
+    classes.push_back(saved.metadata.at("class." + std::to_string(classes.size())));
+  }
+  data::Encoder encoder;
+  encoder.load_state_dict(saved.under("inputs."));
+  Model model{saved.metadata.at("target"),
+              classes,
+              encoder,
+              hidden,
+              {saved["output.mean"], saved["output.scale"]}};
+  const NoGradGuard no_grad;
+  for (const Parameter& parameter : model.parameters()) parameter.copy_(saved[parameter.name]);
   return model;
 }
 

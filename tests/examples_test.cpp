@@ -57,6 +57,18 @@ std::string run(const Scratch& scratch, const std::vector<std::string>& words, i
 
 double last_number(const std::string& log) { return std::stod(log.substr(log.rfind(' '))); }
 
+// `write_row(out, row, noise)` writes each row's cells. The noise is a draw from N(0, 1).
+std::string csv_of(const std::string& header, int rows, const auto& write_row, int seed = 0) {
+  std::mt19937 random(seed);
+  std::ostringstream out;
+  out << header << '\n';
+  for (int row = 0; row < rows; ++row) {
+    write_row(out, row, std::normal_distribution()(random));
+    out << '\n';
+  }
+  return out.str();
+}
+
 }  // namespace
 
 TEST_CASE("fashion_mnist, killed again and again, ends where an unbroken run does") {
@@ -127,13 +139,15 @@ TEST_CASE("csv_mlp classifies, and predicts new rows by column name") {
   CHECK(scratch.read("birds.csv") == before);
 }
 
-TEST_CASE("csv_mlp regresses, says which column it leaves out, and stops at a bad cell") {
+TEST_CASE("csv_mlp regresses, gives a baseline and a plot, and stops at a bad cell") {
   const Scratch scratch;
-  const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g"});
-  CHECK_THAT(log, Mentions("leaving out \"species\"", "3 features", "test R2"));
-  CHECK(last_number(log) > 0.7);
+  const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g", "--plot",
+                                        scratch.path("loss.svg")});
+  CHECK_THAT(log, Mentions("\"species\" as categories", "4 features", "baseline RMSE", "test R2"));
+  CHECK(last_number(log) > 0.75);
+  CHECK_THAT(scratch.read("loss.svg"), Mentions("training", "validation"));
 
-  const std::string holed = scratch.write("holed.csv", "a,b\n1,2.5\n3,NaN\n5,6\n");
+  const std::string holed = scratch.write("holed.csv", "a,b\n1,2.5\n3,1.5.\n5,6\n");
   CHECK(run(scratch, {"csv_mlp", holed, "--target", "b"}, 1).find("line 3, column 2") !=
         std::string::npos);
 }
@@ -144,13 +158,13 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
           {"a\ty\n950\t1\n1.234\t2\n", "line 3, column 1", "--decimal", "."},
           {"a,y\n1,EU\n2,NA\n", "line 3, column 2", "--keep-label", "NA"},
           {"a,y\n1,$12\n2,$13\n", "line 2, column 2", "--task", "classify"},
-          {"a,b,y\nNaN,1,2\nNaN,3,4\n", "line 2, column 1", "--ignore", "a"},
-          {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 2, column 2", "--ignore", "b"},
+          {"a,y\n1/2/2024,2\n3/4/2024,4\n", "line 3, column 1", "--day-first", "false"},
+          {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 3, column 2", "--ignore", "b"},
           {"a,y\n1,p\n2,q\n4,Total\n", "line 4, column 2", "--summary-rows", "skip"},
           {"a,y\n1,2\n,\n3,4\n", "line 3", "--skip-empty-rows", ""},
           {"a,y\nIda,1,2\nBo,3,4\n", "line 1", "--row-names", ""},
           {"\"a\" \"y\"\n1 2\n3 4\n", "line 1", "--separator", "space"},
-          {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "1 and, in row 4 of the data, 1.0", "--task", "classify"},
+          {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "line 5, column 2", "--task", "classify"},
           {"Sales report, by year\na,y\n1,2\n3,4\n", "Line 2", "--header-line", "2"},
           {"Lab, May\na, cm;y\n1,5;p\n2,5;q\n", "\";\"", "--separator", ";"},
       }));
@@ -169,7 +183,7 @@ TEST_CASE("csv_mlp learns from, and predicts for, every row of a table with no h
              Mentions("line 1", "--no-header"));
   CHECK_THAT(
       run(scratch, {"csv_mlp", file, "--no-header", "--target", "column_2", "--save", model}),
-      Mentions("4 training and 1 test rows"));
+      Mentions("4 training, 0 validation and 1 test rows"));
   const std::string row = scratch.write("row.csv", "9\n");
   CHECK(run(scratch, {"csv_mlp", row, "--no-header", "--load", model}) ==
         "\"column 1\",\"predicted_column 2\"\n\"9\",\"elm\"\n");
@@ -180,6 +194,84 @@ TEST_CASE("csv_mlp says that it learns from an unnamed first column") {
   const std::string file = scratch.write("table.csv", ",a,y\n23,1,2\n35,3,4\n");
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
              Mentions("learning from \"column 1\"", "2 features"));
+}
+
+TEST_CASE("csv_mlp predicts new rows of a sorted table with an id as well as its test says") {
+  const Scratch scratch;
+  // The classes overlap, so that no model can be right more than 0.8 of the time.
+  const auto rows_from = [&](const std::string& name, int first) {
+    return scratch.write(name, csv_of(
+                                   "n,x,y", 1500,
+                                   [&](std::ostream& out, int row, double noise) {
+                                     out << first + row << ',' << row / 500 * 2 + noise << ",c"
+                                         << row / 500;
+                                   },
+                                   first));
+  };
+  const std::string model = scratch.path("model");
+  const std::string log =
+      run(scratch, {"csv_mlp", rows_from("old.csv", 1), "--target", "y", "--save", model});
+  CHECK_THAT(log, Mentions("leaving out \"n\"", "actual \\ predicted", "baseline accuracy 0.3333"));
+  run(scratch, {"csv_mlp", rows_from("new.csv", 1501), "--load", model, "--output",
+                scratch.path("out.csv")});
+  const data::Table out = data::load_csv(scratch.path("out.csv"));
+  const auto right =
+      (out.labels("y").indices == out.labels("predicted_y").indices).sum().item<double>();
+  CHECK(right / 1500 > 0.75);
+  CHECK(std::abs(right / 1500 - last_number(log)) < 0.06);
+}
+
+TEST_CASE("csv_mlp learns from categories and dates, and takes gaps and new categories later") {
+  const Scratch scratch;
+  // 200 towns. A linear model of one-hot towns and weekdays would explain 0.99 of the variance.
+  const std::string file = scratch.write(
+      "sales.csv", csv_of("town,day,y", 3000, [](std::ostream& out, int row, double noise) {
+        const int town = row / 15;
+        const int day = row % 28 + 1;
+        out << 't' << town << ",2024-02-" << day << ','
+            << town * 7 % 10 + (day % 7 == 4 ? 5 : 0) + 0.3 * noise;
+      }));
+  const std::string model = scratch.path("model");
+  CHECK(last_number(run(scratch, {"csv_mlp", file, "--target", "y", "--save", model})) > 0.98);
+
+  const std::string later =
+      scratch.write("later.csv", "day,town\n11 Feb 2024,T1\n2024-02-12,Oz\n,t0\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", later, "--load", model, "--output", scratch.path("out.csv")}),
+             Mentions("filled 1 gap in \"day\"", "never seen", "\"Oz\""));
+  const std::vector<double> y = data::load_csv(scratch.path("out.csv")).values("predicted_y");
+  CHECK(std::abs(y.at(0) - 12) < 1);
+  CHECK(std::abs(y.at(1) - 4.5) < 2);  // an average town
+  CHECK(y.at(2) < 4);
+}
+
+TEST_CASE("csv_mlp learns from categories alone") {
+  const Scratch scratch;
+  const std::string file =
+      scratch.write("table.csv", csv_of("a,y", 60, [](std::ostream& out, int row, double) {
+                      out << "abc"[row % 3] << ',' << "pqp"[row % 3];
+                    }));
+  const std::string model = scratch.path("model");
+  CHECK(last_number(run(scratch, {"csv_mlp", file, "--target", "y", "--save", model})) == 1);
+  CHECK(run(scratch, {"csv_mlp", scratch.write("new.csv", "a\nb\n"), "--load", model})
+            .ends_with("\"q\"\n"));
+}
+
+TEST_CASE("neither more epochs nor other test rows change the model that csv_mlp saves") {
+  const Scratch scratch;
+  const auto model_of = [&](const char* test_row, const char* epochs) {
+    const std::string text = csv_of("a,b,y", 200, [&](std::ostream& out, int row, double noise) {
+      if (row % 5 == 0)
+        out << test_row;
+      else
+        out << row % 13 << ",k" << row % 17 << ',' << row % 13 + 5 * noise;
+    });
+    run(scratch, {"csv_mlp", scratch.write("table.csv", text), "--target", "y", "--epochs", epochs,
+                  "--save", scratch.path("model")});
+    return scratch.read("model");
+  };
+  const std::string model = model_of("1,k1,1.5", "200");
+  CHECK((model_of("1,k1,1.5", "5000") == model));
+  CHECK((model_of(",other,900", "200") == model));
 }
 
 TEST_CASE("csv_mlp names a class that looks like a slip") {

@@ -57,6 +57,7 @@ device_suites = [
   'compile',
   'dataset',
   'derivatives',
+  'encoder',
   'failure',
   'files',
   'fused',

@@ -338,6 +338,7 @@ TEST_CASE("the apostrophe that guards a formula comes off again, and no other do
   CHECK(table.text("+a") == text);
   CHECK(table_of(data::to_csv({{"a", text}})).text("a") == text);
   CHECK(table_of("sign\n'+'\n'+ve\n").text("sign") == Strings{"'+'", "'+ve"});
+  CHECK(table_of("\"a\"\n'tis\n'90s\n'007\n").text("a") == Strings{"'tis", "'90s", "'007"});
 }
 
 TEST_CASE("with no header, an empty first row is not taken for spacing") {

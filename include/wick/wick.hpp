@@ -10,6 +10,7 @@
 #include <wick/autograd.hpp>
 #include <wick/checkpoint.hpp>
 #include <wick/compile.hpp>
+#include <wick/confusion.hpp>
 #include <wick/convolution.hpp>
 #include <wick/creation.hpp>
 #include <wick/curve.hpp>
@@ -17,6 +18,7 @@
 #include <wick/data_parallel.hpp>
 #include <wick/dataset.hpp>
 #include <wick/distributed.hpp>
+#include <wick/encoder.hpp>
 #include <wick/files.hpp>
 #include <wick/freeze.hpp>
 #include <wick/init.hpp>

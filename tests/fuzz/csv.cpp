@@ -1,12 +1,45 @@
-// Fuzzes the CSV reader. Each column is asked for in every way, and no number may be NaN.
+// Fuzzes the CSV reader and the encoder. Each column is asked for in every way, and no number may
+// be NaN but for a gap.
+#include <cmath>
+
 #include "fuzz.hpp"
 
 using namespace wick;
 
 namespace {
 
+// A bad cell spoils its own column only. ValueError is for a target of one class, or huge numbers.
+void unless_refused(const auto& read) {
+  try {
+    read();
+  } catch (const FileError&) {
+  } catch (const ValueError&) {
+  }
+}
+
+void read_dates(const data::Table& table, const std::string& name) {
+  const std::vector<double> days = table.dates(name, true);
+  const std::vector<bool> gaps = table.gaps(name);
+  for (size_t row = 0; row < days.size(); ++row) fuzz::require(std::isnan(days[row]) == gaps[row]);
+}
+
+// It is fitted to every other row, so that the rest may hold what it never saw.
+void encode(const data::Table& table, const std::string& name) {
+  std::vector<int64_t> rows;
+  for (int64_t row = 0; row < table.rows(); row += 2) rows.push_back(row);
+  const auto encoder = data::Encoder::fit(table.select(rows), {name});
+  data::Encoder loaded;
+  loaded.load_state_dict(encoder.state_dict());
+  const data::Encoded x = encoder(table);
+  fuzz::require(equal(x.numbers, loaded(table).numbers));  // which a NaN would fail
+  fuzz::require((x.categories < loaded.categories()).all().item<bool>());
+}
+
 void read_columns(const data::Table& table) {
   for (const std::string& name : table.columns()) {
+    unless_refused([&] { read_dates(table, name); });
+    unless_refused([&] { encode(table, name); });
+    unless_refused([&] { data::read_target(table, name); });
     try {
       fuzz::require(std::ssize(table.text(name)) == table.rows());
       fuzz::require(!data::to_csv({{name, table.text(name)}}).empty());

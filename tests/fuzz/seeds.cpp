@@ -34,5 +34,8 @@ int main(int argc, char** argv) {
   gzclose(zipped);
 
   std::ofstream(path("csv", "commas")) << "a,b,kind\n1.5,-2e3,\"x,\"\"y\"\"\"\n3,4,=z\n";
+  std::ofstream(path("csv", "kinds"))
+      << "id,day,at,ok,tree\n1,2024-03-25T06:00:00.5+01:00,3/25/24 6:00 PM,True,oak\n"
+         "2,25 Mar 2024,01.02.2024,no,NA\n3,,4/5/2024,,oak\n";
   std::ofstream(path("csv", "semicolons")) << "\xEF\xBB\xBFTitle;\r\n;A;b c;\r\n0;1,5;1.234;\r\n";
 }

@@ -7,6 +7,8 @@
 // Cells stay text until a column is asked for, so a column of notes does no harm. A cell that is
 // not what was asked for is a FileError that gives its line and column: it never becomes 0 or NaN.
 // A file that can mean two things is a FileError too, which names the option that settles it.
+//
+// Read next: encoder.hpp, which turns columns of any kind, gaps and all, into a network's inputs.
 #pragma once
 
 #include <variant>
@@ -28,6 +30,7 @@ struct CsvOptions {
   bool no_header = false;  // the first row is data, and the columns are "column 1", "column 2", ...
   bool row_names = false;  // the header has no cell for the first column, as from R's write.table
   bool skip_empty_rows = false;  // a row such as ",," is spacing, and not a row of missing values
+  std::optional<bool> day_first{};  // whether 03/09/2024 is in September, or in March
 };
 
 struct Labels {
@@ -50,11 +53,30 @@ class Table {
   // False for a column that was meant to hold numbers, even if it is all NaN, or all like $12.
   bool is_text(const std::string& name) const;
 
+  // Whether the column is text, or at most ten whole numbers that repeat, such as 0 and 1.
+  bool holds_classes(const std::string& name) const;
+
   std::vector<std::string> text(const std::string& name) const;  // as written, less outer spaces
   Labels labels(const std::string& name) const;                  // 7, 07 and 7.0 are three classes
 
   // [rows, names.size()], as float32 or, if asked, float64.
   Tensor numbers(const std::vector<std::string>& names, const TensorOptions& options = {}) const;
+
+  // For each row, whether its cell is empty or marks a missing value, as NA and ? do.
+  std::vector<bool> gaps(const std::string& name) const;
+
+  std::vector<double> values(const std::string& name) const;  // numbers, with NaN for each gap
+
+  // Days since the start of 1970, with NaN for each gap. `usual_day_first` settles 03/09/2024 where
+  // `is_day_first` does not.
+  std::vector<double> dates(const std::string& name,
+                            std::optional<bool> usual_day_first = {}) const;
+
+  // What the options say, or else the first date that can be read one way only, as 25/03/2024 can.
+  std::optional<bool> is_day_first(const std::string& name) const;
+
+  // The table of just those rows, counted from 0. It shares this one's text, and its line numbers.
+  Table select(const std::vector<int64_t>& rows) const;
 
  private:
   struct Contents;

@@ -1,0 +1,69 @@
+// The C library's strptime reads the fields. This file has the layouts to try, and the checks that
+// strptime leaves out: it takes 30 February, and reads the 24 of 3/9/24 as the year 24.
+#include "date.hpp"
+
+#include <chrono>
+#include <clocale>
+#include <cstring>
+#include <ctime>
+#include <string>
+
+namespace wick::data {
+namespace {
+
+constexpr size_t kShortest = 6;  // 3/9/24
+constexpr size_t kLongest = 64;
+
+// Gives what is left of `text`, or null if it does not fit. Months have their English names,
+// whatever the program's locale.
+const char* match(const char* text, const char* layout, std::tm& fields) {
+  static const locale_t english = newlocale(LC_ALL_MASK, "C", nullptr);
+  return strptime_l(text, layout, &fields, english);
+}
+
+// The fraction of a day that `text`, the rest of a cell after its date, spells.
+std::optional<double> parse_time(const char* text) {
+  if (*text == '\0') return 0;
+  if (std::strchr("T ,", *text) == nullptr) return {};
+  for (const char* layout : {" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M"}) {
+    std::tm time{};
+    const char* rest = match(text + 1, layout, time);
+    if (rest == nullptr) continue;
+    if (*rest == '.') rest += 1 + std::strspn(rest + 1, "0123456789");  // parts of a second
+    for (const char* zone : {"", " %z", " UTC", " GMT"}) {
+      const char* end = match(rest, zone, time);
+      if (end != nullptr && *end == '\0') {
+        return (time.tm_hour * 3600 + time.tm_min * 60 + time.tm_sec) / 86'400.0;
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<double> parse_date(std::string_view cell, bool day_first) {
+  if (cell.size() < kShortest || cell.size() > kLongest || cell.find('\0') != cell.npos) return {};
+  if (cell.find_first_of("0123456789") == cell.npos) return {};
+  const std::string text(cell);
+  const auto either = [&](const char* day, const char* month) { return day_first ? day : month; };
+  // With points, the day comes first in every country. 1.2.10 is likelier a version than a date.
+  const char* short_with_points = text[2] == '.' && text[5] == '.' ? "%d.%m.%y" : "%d.%m.%Y";
+  for (const char* layout : {"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", short_with_points,
+                             either("%d/%m/%Y", "%m/%d/%Y"), either("%d/%m/%y", "%m/%d/%y"),
+                             either("%d-%m-%Y", "%m-%d-%Y"), "%d %b %Y", "%d-%b-%Y", "%d-%b-%y",
+                             "%b %d, %Y", "%b %Y", "%Y-%m"}) {
+    std::tm fields{};
+    fields.tm_mday = 1;  // where only a month is given
+    const char* rest = match(text.c_str(), layout, fields);
+    if (rest == nullptr) continue;
+    using namespace std::chrono;
+    const year_month_day date = year(fields.tm_year + 1900) / (fields.tm_mon + 1) / fields.tm_mday;
+    if (!date.ok() || date.year() < year(1000)) continue;
+    if (const auto time = parse_time(rest))
+      return sys_days(date).time_since_epoch().count() + *time;
+  }
+  return {};
+}
+
+}  // namespace wick::data

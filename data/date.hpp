@@ -1,0 +1,14 @@
+// Dates as tables spell them: 2024-03-09, 09.03.2024, 3/9/24, 9 Mar 2024 or March 9, 2024, each
+// with or without a time of day.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace wick::data {
+
+// Days since the start of 1970, with the time of day as the fraction. A time zone is ignored, since
+// the clock on the wall is what people's habits follow. `day_first` settles 3/9/24 and 03-09-2024.
+std::optional<double> parse_date(std::string_view cell, bool day_first);
+
+}  // namespace wick::data

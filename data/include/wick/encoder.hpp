@@ -1,0 +1,84 @@
+// Encoder: from the columns of a Table to a network's inputs, the same way for every later table.
+//
+//   auto encoder = data::Encoder::fit(table.select(training_rows), {"age", "town", "joined"});
+//   data::Encoded x = encoder(table);
+//   Tensor hidden = linear(x.numbers) + embedding(x.categories).sum(1);
+//
+//   a number, or True/False   one input, standardized; a gap gets the mean
+//   a date                    the same, and a sine and a cosine each for the time of year, of the
+//                             week and of the day, so that 31 December lies next to 1 January
+//   any of these, with gaps   one more input, which marks them: a gap may mean something
+//   a category                an index, for an nn::Embedding; a gap is one more category
+//
+// Summing embeddings gives just what a linear layer would make of one-hot columns, but a column of
+// 50,000 towns costs one index a row, not 50,000 zeros.
+#pragma once
+
+#include <wick/state_dict.hpp>
+#include <wick/table.hpp>
+
+namespace wick::data {
+
+// Rows of a table, as a network takes them. Either tensor may have no columns.
+struct Encoded {
+  Encoded rows(const Tensor& index) const;  // a copy of those rows, without the notes
+
+  Tensor numbers;                    // [rows, Encoder::numbers()] float32
+  Tensor categories;                 // [rows, columns of categories] int64; 0 if never seen
+  std::vector<std::string> notes{};  // sentences that count the gaps and the values never seen
+};
+
+// All that was learned about a table's columns: their kinds, means, deviations and categories.
+class Encoder {
+ public:
+  // How a column is read.
+  enum class Kind : std::uint8_t { number, boolean, date, category };
+
+  // A column that is encoded.
+  struct Feature {
+    std::string name;
+    Kind kind = Kind::number;
+    bool marks_gaps = false;                // it has the extra input for that
+    std::optional<bool> day_first{};        // as its dates were, for new ones that do not show it
+    std::vector<std::string> categories{};  // sorted; "" is a gap
+  };
+
+  // Give it the training rows alone, so that nothing about the others leaks into the model. Of
+  // `names`, it leaves out the empty columns, and those that look like ids unless they are in
+  // `keep`.
+  static Encoder fit(const Table& table, const std::vector<std::string>& names,
+                     const std::vector<std::string>& keep = {});
+
+  // Finds the columns by name. A cell that is neither a gap nor of its column's kind is a FileError
+  // among numbers or dates, and otherwise a value never seen. The result is on the current device.
+  Encoded operator()(const Table& table) const;
+
+  const std::vector<Feature>& features() const { return features_; }  // sorted by name
+  const std::vector<std::string>& notes() const { return notes_; }    // sentences on what `fit` did
+  int64_t numbers() const { return std::ssize(mean_); }               // inputs for a linear layer
+  int64_t categories() const;  // rows for an embedding: one for each category, and row 0
+
+  // To save it with a model, or as part of a Checkpoint. The notes are not saved.
+  StateDict state_dict() const;
+  void check_state_dict(const StateDict& state) const;
+  void load_state_dict(const StateDict& state);
+
+ private:
+  std::vector<Feature> features_;
+  std::vector<double> mean_;  // for each of the numbers
+  std::vector<double> scale_;
+  std::vector<std::string> notes_;
+};
+
+// The column that is to be learned.
+struct Target {
+  Table table;                       // the rows that have a target
+  Tensor y;                          // [rows] int64 into `classes`, or [rows, 1] float64
+  std::vector<std::string> classes;  // 2 to 1,000, or none in regression
+  std::vector<std::string> notes;    // sentences on rows left out, and on labels that look misspelt
+};
+
+// Reads it as classes or as numbers. By default, `Table::holds_classes` chooses.
+Target read_target(const Table& table, const std::string& name, std::optional<bool> classify = {});
+
+}  // namespace wick::data

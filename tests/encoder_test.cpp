@@ -1,0 +1,167 @@
+// From a table as it is to a network's inputs: gaps, categories, dates and ids.
+#include <cmath>
+
+#include "scratch.hpp"
+#include "testing.hpp"
+
+namespace {
+
+using Strings = std::vector<std::string>;
+using Kind = data::Encoder::Kind;
+
+data::Table table_of(const std::string& text, const data::CsvOptions& options = {}) {
+  const Scratch scratch;
+  data::CsvOptions with_header = options;
+  with_header.header_line = 1;
+  return data::load_csv(scratch.write("table.csv", text), with_header);
+}
+
+// 60 rows of a column `name`, beside a column "z" of measurements.
+data::Table beside_z(const std::string& name, const std::function<std::string(int)>& cell) {
+  std::string text = name + ",z\n";
+  for (int row = 0; row < 60; ++row) text += cell(row) + "," + std::to_string(row % 7) + ".5\n";
+  return table_of(text);
+}
+
+}  // namespace
+
+TEST_CASE("an encoder learns from the rows it is given, and fills gaps with their mean") {
+  const data::Table table = table_of("a,b\n1,yes\n3,FALSE\nNA,\n1000,True\n");
+  const auto encoder = data::Encoder::fit(table.select({0, 1}), {"b", "a"});
+  const data::Encoded x = encoder(table);
+  CHECK_THAT(x.numbers, AllClose(tensor({{-1.0, 1.0}, {1.0, -1.0}, {0.0, 0.0}, {998.0, 1.0}})));
+  CHECK(x.categories.shape() == Dims{4, 0});
+  CHECK(x.notes ==
+        Strings{"filled 1 gap in \"a\" with the mean.", "filled 1 gap in \"b\" with the mean."});
+  CHECK_THROWS_AS(table.select({4}), IndexError);
+}
+
+TEST_CASE("gaps in the training rows are marked, and a constant column is held at 0") {
+  const auto encoder = data::Encoder::fit(table_of("a,b\n1,0.1\n?,0.1\n,0.1\n3,0.1\n"), {"a", "b"});
+  CHECK_THAT(encoder(table_of("b,a\n9,\n0.1,3\n")).numbers,
+             AllClose(tensor({{0.0, 0.5, 0.0}, {1.0, -0.5, 0.0}})));
+}
+
+TEST_CASE("each category has an index of its own, and one never seen has 0") {
+  const auto encoder = data::Encoder::fit(table_of("size,tree\nS,oak\nS,elm\nL,oak\nL,elm\nL,NA\n"),
+                                          {"size", "tree"});
+  CHECK(encoder.categories() == 6);  // never seen; L, S; a gap, elm, oak
+  const data::Encoded x = encoder(table_of("Tree,Size\noak,L\nELM,XL\n,\n"));
+  CHECK(equal(x.categories, tensor({{1, 5}, {0, 4}, {0, 3}})));
+  CHECK_THAT(x.notes.at(1), Mentions("1 row", "never seen", "XL"));
+}
+
+TEST_CASE("a date reads the same in every spelling") {
+  const auto [cell, hours] =
+      GENERATE(table<std::string, double>({{"2024-03-25", 0},
+                                           {"2024/3/25", 0},
+                                           {"25.03.2024", 0},
+                                           {"25.03.24", 0},
+                                           {"25/03/2024", 0},
+                                           {"3/25/24", 0},
+                                           {"03-25-2024", 0},
+                                           {"25 Mar 2024", 0},
+                                           {"25-MAR-24", 0},
+                                           {"March 25, 2024", 0},
+                                           {"2024-03-25 06:00", 6},
+                                           {"2024-03-25T18:30:00.000Z", 18.5},
+                                           {"2024-03-25 12:00:00+01:00", 12},
+                                           {"3/25/2024 6:00:00 PM", 18}}));
+  CAPTURE(cell);
+  const data::Table table = table_of("d;x\n" + cell + ";1\n");
+  CHECK(std::abs(table.dates("d")[0] - (19'807 + hours / 24)) < 1e-9);
+  CHECK(data::Encoder::fit(table, {"d"}).features().at(0).kind == Kind::date);
+}
+
+TEST_CASE("a date that is impossible or ambiguous is reported with its line") {
+  const std::string cell = GENERATE("2023-02-29", "2024-03-25 25:00", "1.2.10", "soon");
+  CHECK_THROWS_WITH(table_of("d\n2024-01-01\n" + cell).dates("d"),
+                    Mentions("line 3", "not a date"));
+  CHECK_THROWS_WITH(table_of("d\n25/01/2024\n01/25/2024").dates("d"), Mentions("line 3"));
+  CHECK_THROWS_WITH(table_of("d\n01/02/1970").dates("d"), Mentions("line 2", ".day_first"));
+  CHECK(table_of("d\n01/02/1970", {.day_first = true}).dates("d")[0] == 31);
+  CHECK(table_of("d\n01/02/1970\n01/13/1970").dates("d")[0] == 1);
+}
+
+TEST_CASE("ids are left out, unless they are to be kept") {
+  using Cell = std::function<std::string(int)>;
+  const auto [name, cell] = GENERATE(table<std::string, Cell>({
+      {"n", [](int row) { return std::to_string(1001 + row); }},
+      {"shuffled", [](int row) { return std::to_string(row * 37 % 60); }},
+      {"filtered", [](int row) { return std::to_string(row * 3 / 2); }},
+      {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
+      {"code", [](int row) { return "A-" + std::to_string(row); }},
+      {"name", [](int row) { return "car " + std::to_string(row % 50); }},
+  }));
+  CAPTURE(name);
+  const data::Table table = beside_z(name, cell);
+  const auto encoder = data::Encoder::fit(table, table.columns());
+  CHECK(encoder.features().size() == 1);
+  CHECK_THAT(encoder.notes().at(0), Mentions("leaving out", name));
+  CHECK(data::Encoder::fit(table, table.columns(), {name}).features().size() == 2);
+}
+
+TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
+  using Cell = std::function<std::string(int)>;
+  const auto [name, kind, cell] = GENERATE(table<std::string, Kind, Cell>({
+      {"area", Kind::number, [](int row) { return std::to_string(500 + row * row + row * 3 / 2); }},
+      {"year", Kind::number, [](int row) { return std::to_string(1960 + row); }},
+      {"dose", Kind::number, [](int row) { return std::to_string(row * 2); }},
+      {"paid", Kind::number, [](int row) { return std::to_string(row * row); }},
+      {"shop_id", Kind::number, [](int row) { return std::to_string(row % 5); }},
+      {"day", Kind::date, [](int row) { return std::to_string(1960 + row) + "-01-02"; }},
+      {"town", Kind::category, [](int row) { return "town " + std::to_string(row % 30); }},
+      {"children", Kind::category,
+       [](int row) { return row % 4 == 3 ? "3+" : std::to_string(row % 4); }},
+  }));
+  CAPTURE(name);
+  const data::Table table = beside_z(name, cell);
+  const auto encoder = data::Encoder::fit(table, table.columns());
+  REQUIRE(encoder.features().size() == 2);
+  CHECK(encoder.features()[0].kind == kind);
+}
+
+TEST_CASE("a slip among numbers is reported, and does not turn them into categories") {
+  const data::Table table =
+      beside_z("a", [](int row) { return row == 7 ? "1O" : std::to_string(row % 3); });
+  CHECK_THROWS_WITH(data::Encoder::fit(table, {"a"}), Mentions("line 9", "1O"));
+}
+
+TEST_CASE("an encoder that was saved encodes as it did") {
+  const data::Table table = table_of("a,b,c,d\n1,no,oak,25/01/2024\n,yes,oak,\n4,no,,03/02/2024\n");
+  const auto encoder = data::Encoder::fit(table, table.columns());
+  const Scratch scratch;
+  save_safetensors(scratch.path("encoder"), encoder.state_dict());
+  StateDict state = load_safetensors(scratch.path("encoder"));
+  data::Encoder loaded;
+  loaded.load_state_dict(state);
+
+  // Alone, the last date is ambiguous. The encoder remembers that the day came first.
+  const data::Encoded x = loaded(table.select({1, 2}));
+  CHECK(equal(x.numbers, encoder(table).numbers.narrow(0, 1, 2)));
+  CHECK(equal(x.categories, tensor({{2}, {1}})));
+  state.metadata.erase("feature.3");
+  CHECK_THROWS_AS(loaded.check_state_dict(state), ShapeError);
+}
+
+TEST_CASE("a row with no target is left out, unless its mark may be a class") {
+  const data::Target target = data::read_target(table_of("a,y\n1,2.5\n2,NaN\n3,\n4,7\n"), "y");
+  CHECK(target.table.text("a") == Strings{"1", "4"});
+  CHECK(target.y.to_vector<double>() == std::vector{2.5, 7.0});
+  CHECK(target.notes == Strings{"leaving out 2 rows with no \"y\"."});
+  CHECK_THROWS_WITH(data::read_target(table_of("y\nmild\nNone\nsevere\n"), "y"),
+                    Mentions("line 3", ".keep_labels"));
+}
+
+TEST_CASE("a confusion matrix has a row for each actual class, or lists mistakes if it is wide") {
+  const Tensor actual = tensor({0, 0, 0, 1});
+  const Tensor predicted = tensor({0, 1, 1, 1});
+  Strings classes{"elm", "oak"};
+  CHECK(data::confusion_matrix(actual, predicted, classes) ==
+        "actual \\ predicted  elm  oak\n"
+        "elm                   1    2\n"
+        "oak                   0    1\n");
+  CHECK_THROWS_AS(data::confusion_matrix(actual, predicted, {"elm"}), ValueError);
+  classes.resize(21);
+  CHECK(data::confusion_matrix(actual, predicted, classes) == "2 of \"elm\" taken for \"oak\"\n");
+}
