@@ -149,10 +149,16 @@ Encoder Encoder::fit(const Table& table, const std::vector<std::string>& names,
     }
 
     if (feature.kind == Kind::category) {
-      std::set<std::string> distinct(cells.begin(), cells.end());
-      note("reading", name, fmt::format(" as categories: {}", distinct.size()));
-      if (has_gaps) distinct.insert("");
-      feature.categories.assign(distinct.begin(), distinct.end());
+      std::map<std::string, int64_t> rows;
+      for (const std::string& cell : cells) ++rows[cell];
+      std::string text =
+          fmt::format(" as {} categor{}", rows.size(), rows.size() == 1 ? "y" : "ies");
+      const auto rare = std::ranges::find(rows, 1, &decltype(rows)::value_type::second);
+      if (rare != rows.end())
+        text += fmt::format(". {} has one training row: check its spelling", quote(rare->first));
+      note("reading", name, text);
+      if (has_gaps) feature.categories.emplace_back();
+      for (const auto& [category, count] : rows) feature.categories.push_back(category);
       encoder.features_.push_back(std::move(feature));
       continue;
     }

@@ -154,7 +154,7 @@ void learn(const data::Table& file, const Flags& flags) {
   }
   fit(model, x, train, validation, flags);
   report(model, model.predict(x.rows(test.x)), test.y, train.y);
-  if (!flags.save.empty()) model.save(flags.save);
+  if (!flags.save.empty()) save_safetensors(flags.save, model.state_dict());
 }
 
 // Gives the table back with one more column.

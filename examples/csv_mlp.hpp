@@ -20,8 +20,8 @@ struct Model {
   int64_t hidden;
   data::Standardizer output{zeros({1}, kDoubles), ones({1}, kDoubles)};  // of the target
   nn::Linear first{encoder.numbers(), hidden};
-  // An embedding. It starts at zero, so a category that training never saw has no effect.
-  Tensor effects = zeros({encoder.categories(), hidden}).requires_grad_();
+  // An embedding. It starts near zero, so a category that training never saw has next to no effect.
+  Tensor effects = (0.01 * randn({encoder.categories(), hidden})).requires_grad_();
   nn::Linear last{hidden, classifies() ? std::ssize(classes) : 1};
 
   bool classifies() const { return !classes.empty(); }
@@ -54,7 +54,6 @@ struct Model {
     return classifies() ? scores(x).argmax(1) : output.invert(scores(x));
   }
 
-  // The live tensors, so copying into them loads the model.
   std::vector<Parameter> parameters() const {
     return {{first.weight, "net.0.weight"},
             {first.bias, "net.0.bias"},
@@ -63,14 +62,15 @@ struct Model {
             {last.bias, "net.2.bias"}};
   }
 
-  void save(const std::string& path) const {
+  // It holds the live weights, so copying into them loads the model.
+  StateDict state_dict() const {
     StateDict state{{"output.mean", output.mean}, {"output.scale", output.scale}};
     state.merge("inputs.", encoder.state_dict());
     for (const Parameter& parameter : parameters()) state.set(parameter.name, parameter);
     state.metadata["target"] = target;
     for (size_t i = 0; i < classes.size(); ++i)
       state.metadata["class." + std::to_string(i)] = classes[i];
-    save_safetensors(path, state);
+    return state;
   }
 };
 
@@ -88,13 +88,10 @@ inline Model load_model(const std::string& path) {
   }
   data::Encoder encoder;
   encoder.load_state_dict(saved.under("inputs."));
-  Model model{saved.metadata.at("target"),
-              classes,
-              encoder,
-              hidden,
-              {saved["output.mean"], saved["output.scale"]}};
-  const NoGradGuard no_grad;
-  for (const Parameter& parameter : model.parameters()) parameter.copy_(saved[parameter.name]);
+  Model model{saved.metadata.at("target"), classes, encoder, hidden};
+  const StateDict live = model.state_dict();
+  saved.require_same_layout(live);
+  for (const auto& [name, tensor] : live) tensor.detach().copy_(saved[name]);
   return model;
 }
 

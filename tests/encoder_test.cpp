@@ -7,7 +7,7 @@
 namespace {
 
 using Strings = std::vector<std::string>;
-using Kind = data::Encoder::Kind;
+using ColumnKind = data::Encoder::Kind;
 
 data::Table table_of(const std::string& text, const data::CsvOptions& options = {}) {
   const Scratch scratch;
@@ -51,6 +51,11 @@ TEST_CASE("each category has an index of its own, and one never seen has 0") {
   CHECK_THAT(x.notes.at(1), Mentions("1 row", "never seen", "XL"));
 }
 
+TEST_CASE("a category on one row is named, since it may be a slip") {
+  const auto encoder = data::Encoder::fit(table_of("tree\noak\noak\noak.\n"), {"tree"});
+  CHECK_THAT(encoder.notes().at(0), Mentions("2 categories", "\"oak.\" has one training row"));
+}
+
 TEST_CASE("a date reads the same in every spelling") {
   const auto [cell, hours] =
       GENERATE(table<std::string, double>({{"2024-03-25", 0},
@@ -70,7 +75,7 @@ TEST_CASE("a date reads the same in every spelling") {
   CAPTURE(cell);
   const data::Table table = table_of("d;x\n" + cell + ";1\n");
   CHECK(std::abs(table.dates("d")[0] - (19'807 + hours / 24)) < 1e-9);
-  CHECK(data::Encoder::fit(table, {"d"}).features().at(0).kind == Kind::date);
+  CHECK(data::Encoder::fit(table, {"d"}).features().at(0).kind == ColumnKind::date);
 }
 
 TEST_CASE("a date that is impossible or ambiguous is reported with its line") {
@@ -103,15 +108,16 @@ TEST_CASE("ids are left out, unless they are to be kept") {
 
 TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
   using Cell = std::function<std::string(int)>;
-  const auto [name, kind, cell] = GENERATE(table<std::string, Kind, Cell>({
-      {"area", Kind::number, [](int row) { return std::to_string(500 + row * row + row * 3 / 2); }},
-      {"year", Kind::number, [](int row) { return std::to_string(1960 + row); }},
-      {"dose", Kind::number, [](int row) { return std::to_string(row * 2); }},
-      {"paid", Kind::number, [](int row) { return std::to_string(row * row); }},
-      {"shop_id", Kind::number, [](int row) { return std::to_string(row % 5); }},
-      {"day", Kind::date, [](int row) { return std::to_string(1960 + row) + "-01-02"; }},
-      {"town", Kind::category, [](int row) { return "town " + std::to_string(row % 30); }},
-      {"children", Kind::category,
+  const auto [name, kind, cell] = GENERATE(table<std::string, ColumnKind, Cell>({
+      {"area", ColumnKind::number,
+       [](int row) { return std::to_string(500 + row * row + row * 3 / 2); }},
+      {"year", ColumnKind::number, [](int row) { return std::to_string(1960 + row); }},
+      {"dose", ColumnKind::number, [](int row) { return std::to_string(row * 2); }},
+      {"paid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
+      {"day", ColumnKind::date, [](int row) { return std::to_string(1960 + row) + "-01-02"; }},
+      {"town", ColumnKind::category, [](int row) { return "town " + std::to_string(row % 30); }},
+      {"children", ColumnKind::category,
        [](int row) { return row % 4 == 3 ? "3+" : std::to_string(row % 4); }},
   }));
   CAPTURE(name);

@@ -143,7 +143,8 @@ TEST_CASE("csv_mlp regresses, gives a baseline and a plot, and stops at a bad ce
   const Scratch scratch;
   const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g", "--plot",
                                         scratch.path("loss.svg")});
-  CHECK_THAT(log, Mentions("\"species\" as categories", "4 features", "baseline RMSE", "test R2"));
+  CHECK_THAT(log,
+             Mentions("\"species\" as 3 categories", "4 features", "baseline RMSE", "test R2"));
   CHECK(last_number(log) > 0.75);
   CHECK_THAT(scratch.read("loss.svg"), Mentions("training", "validation"));
 
@@ -161,7 +162,6 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
           {"a,y\n1/2/2024,2\n3/4/2024,4\n", "line 3, column 1", "--day-first", "false"},
           {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 3, column 2", "--ignore", "b"},
           {"a,y\n1,p\n2,q\n4,Total\n", "line 4, column 2", "--summary-rows", "skip"},
-          {"a,y\n1,2\n,\n3,4\n", "line 3", "--skip-empty-rows", ""},
           {"a,y\nIda,1,2\nBo,3,4\n", "line 1", "--row-names", ""},
           {"\"a\" \"y\"\n1 2\n3 4\n", "line 1", "--separator", "space"},
           {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "line 5, column 2", "--task", "classify"},
@@ -187,6 +187,14 @@ TEST_CASE("csv_mlp learns from, and predicts for, every row of a table with no h
   const std::string row = scratch.write("row.csv", "9\n");
   CHECK(run(scratch, {"csv_mlp", row, "--no-header", "--load", model}) ==
         "\"column 1\",\"predicted_column 2\"\n\"9\",\"elm\"\n");
+}
+
+TEST_CASE("csv_mlp counts a row of empty cells as one with no target, unless it is spacing") {
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", "a,y\n1,2\n,\n3,4\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}), Mentions("1 row with no \"y\""));
+  CHECK(run(scratch, {"csv_mlp", file, "--target", "y", "--skip-empty-rows"})
+            .starts_with("1 training"));
 }
 
 TEST_CASE("csv_mlp says that it learns from an unnamed first column") {
@@ -248,11 +256,11 @@ TEST_CASE("csv_mlp learns from categories alone") {
   const Scratch scratch;
   const std::string file =
       scratch.write("table.csv", csv_of("a,y", 60, [](std::ostream& out, int row, double) {
-                      out << "abc"[row % 3] << ',' << "pqp"[row % 3];
+                      out << "uvw"[row % 3] << ',' << "pqp"[row % 3];
                     }));
   const std::string model = scratch.path("model");
   CHECK(last_number(run(scratch, {"csv_mlp", file, "--target", "y", "--save", model})) == 1);
-  CHECK(run(scratch, {"csv_mlp", scratch.write("new.csv", "a\nb\n"), "--load", model})
+  CHECK(run(scratch, {"csv_mlp", scratch.write("new.csv", "a\nv\n"), "--load", model})
             .ends_with("\"q\"\n"));
 }
 
