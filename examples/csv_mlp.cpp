@@ -23,7 +23,7 @@ struct Flags {
   data::CsvOptions csv;
   std::string file, target, task, device = "cpu", save, plot, load, output;
   std::vector<std::string> ignore, keep;
-  int64_t hidden = 64, epochs = 500, patience = 30;
+  int64_t hidden = 64, epochs = 500, patience = 60;
   std::optional<int64_t> batch_size;
   double lr = 5e-3;
   uint64_t seed = 0;

@@ -211,8 +211,9 @@ TEST_CASE("csv_mlp predicts new rows of a sorted table with an id as well as its
     return scratch.write(name, csv_of(
                                    "n,x,y", 1500,
                                    [&](std::ostream& out, int row, double noise) {
-                                     out << first + row << ',' << row / 500 * 2 + noise << ",c"
-                                         << row / 500;
+                                     const int label = row / 500;
+                                     out << first + row << ',' << 2 * label + noise << ",c"
+                                         << label;
                                    },
                                    first));
   };
