@@ -58,7 +58,7 @@ TEST_CASE("cumprod's gradient passes through zeros") {
   CHECK_THAT(tensor({1e-30, 1e30, 1e30}).cumprod(0), AllClose({1e-30, 1.0, 1e30}));
 }
 
-TEST_CASE("the kernels of cumprod and of bilinear resizing agree with their definitions") {
+TEST_CASE("the kernels of cumprod, group norm and bilinear resizing agree with their definitions") {
   manual_seed(0);
   const auto check = [](const Dims& shape, const UnaryFunction& function) {
     const Tensor x = (0.99 + 0.02 * rand(shape)).requires_grad_();
@@ -73,6 +73,10 @@ TEST_CASE("the kernels of cumprod and of bilinear resizing agree with their defi
   };
   check({2, 700}, [](const Tensor& x) { return x.cumprod(1); });
   check({5, 530}, [](const Tensor& x) { return x.cumprod(0); });
+  const Tensor weight = randn({6});
+  for (const Dims& shape : {Dims{3, 6, 5, 7}, Dims{40, 6}}) {
+    check(shape, [&](const Tensor& x) { return nn::group_norm(100 * x, 2, weight, -weight, 0.1); });
+  }
   for (const bool corners : {false, true}) {
     for (const nn::Size2d size : {nn::Size2d{11, 4}, nn::Size2d{1, 20}}) {
       check({2, 3, 5, 9}, [=](const Tensor& x) {

@@ -57,6 +57,7 @@ device_suites = [
   'compile',
   'dataset',
   'derivatives',
+  'encoder',
   'everyday_models',
   'everyday_ops',
   'failure',

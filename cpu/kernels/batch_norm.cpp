@@ -1,4 +1,4 @@
-// Batch norm of x [batch, channels, length]. nn/norms.cpp has the maths.
+// Batch norm of x [batch, channels, length], and group norm, which pools its sums. nn/norms.cpp has the maths.
 //
 // A channel is spread over the whole batch, so unlike a row of layer norm it does not stay in the
 // cache. What counts is the number of passes over x, and each direction needs two: one that takes
@@ -164,6 +164,19 @@ struct Moments {
   ScratchVector<T> scale;   // that times the weight
 };
 
+// How many neighbouring channels share their moments.
+int64_t pool_of(const Instruction& instruction) {
+  const bool is_grouped = instruction.opcode == Opcode::group_norm || instruction.opcode == Opcode::group_norm_backward;
+  return is_grouped ? std::clamp<int64_t>(instruction.scalar(4).integer(), 1, instruction.input().shape()[1]) : 1;
+}
+
+// Replaces each channel's two sums by their means over its pool.
+void average_pools(ScratchVector<double>& sums, int64_t pool) {
+  for (int64_t first = 0; pool > 1 && first + pool <= std::ssize(sums); first += pool) {
+    std::fill_n(&sums[first], pool, sum_of(&sums[first], pool) / static_cast<double>(pool));
+  }
+}
+
 // One pass gives both moments, as mean(d) and mean(d^2) - mean(d)^2 for d = x - origin. That
 // difference cancels badly if the origin is far from the mean. So the origin is the channel's first
 // element, and the sums are in double, which has digits to spare for float32. For float64 it has
@@ -175,13 +188,15 @@ void find_moments(const Instruction& instruction) {
   T* mean = elements_of<T>(instruction.output(1));
   T* variance = elements_of<T>(instruction.output(2));
   T* remainder = elements_of<T>(instruction.output(3));
-  for (int64_t c = 0; c < channels.count; ++c) mean[c] = x[c * channels.length];
+  const int64_t pool = pool_of(instruction);
+  for (int64_t c = 0; c < channels.count; ++c) mean[c] = x[c / pool * pool * channels.length];
 
   for (int pass = 0; pass < (std::is_same_v<T, double> ? 2 : 1); ++pass) {
-    const ScratchVector<double> sums = channels.sums([x, mean](int64_t i, int64_t c) {
+    ScratchVector<double> sums = channels.sums([x, mean](int64_t i, int64_t c) {
       const double d = double{x[i]} - mean[c];
       return Terms{d, d * d};
     });
+    average_pools(sums, pool);
     for (int64_t c = 0; c < channels.count; ++c) {
       const double origin = mean[c];
       const double offset = sums[c] / channels.elements_of_each();
@@ -213,29 +228,38 @@ void differentiate(const Instruction& instruction) {
   const Moments<T> moments(instruction, instruction.inputs.subspan(5));
   const auto centered = moments.centered(instruction.input());
   const T* dy = elements_of<const T>(instruction.input(2));
-  const ScratchVector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
+  ScratchVector<double> sums = channels.sums([dy, centered](int64_t i, int64_t c) {
     return Terms{dy[i], scalar::weigh(dy[i], centered(i, c))};
   });
 
   T* dx = elements_of<T>(instruction.output(0));
   T* dweight = elements_of<T>(instruction.output(1));
   T* dbias = elements_of<T>(instruction.output(2));
+  for (int64_t c = 0; c < channels.count; ++c) {
+    double& along = sums[channels.count + c];
+    along = scalar::weigh<double>(along, moments.factor[c]);
+    dweight[c] = static_cast<T>(along);
+    dbias[c] = static_cast<T>(sums[c]);
+  }
+  const T* scale = moments.scale.data();
+  const bool is_grouped = instruction.opcode == Opcode::group_norm_backward;
+  if (!is_grouped && instruction.scalar(4).integer() == 0) {
+    return channels.map(dx, [=](int64_t i, int64_t c) { return scalar::weigh(dy[i], scale[c]); });
+  }
+
+  // The channels of a pool have different scales, so there those go inside the means.
+  for (int64_t k = 0; is_grouped && k < 2 * channels.count; ++k) sums[k] *= scale[k % channels.count];
+  average_pools(sums, pool_of(instruction));
   ScratchVector<T> means(channels.count);
   ScratchVector<T> slopes(channels.count);
   for (int64_t c = 0; c < channels.count; ++c) {
-    const double along = scalar::weigh<double>(sums[channels.count + c], moments.factor[c]);
-    dweight[c] = static_cast<T>(along);
-    dbias[c] = static_cast<T>(sums[c]);
     means[c] = static_cast<T>(sums[c] / channels.elements_of_each());
-    slopes[c] = static_cast<T>(along * moments.factor[c] / channels.elements_of_each());
+    slopes[c] = static_cast<T>(sums[channels.count + c] * moments.factor[c] / channels.elements_of_each());
   }
-
-  const T* scale = moments.scale.data();
-  if (instruction.scalar(4).integer() == 0) {
-    return channels.map(dx, [=](int64_t i, int64_t c) { return scalar::weigh(dy[i], scale[c]); });
-  }
-  channels.map(dx, [=, mean = means.data(), slope = slopes.data()](int64_t i, int64_t c) {
-    return scale[c] * (dy[i] - mean[c] - centered(i, c) * slope[c]);
+  const ScratchVector<T> ones(channels.count, 1);
+  channels.map(dx, [=, inside = is_grouped ? scale : ones.data(), outside = is_grouped ? ones.data() : scale,
+                    mean = means.data(), slope = slopes.data()](int64_t i, int64_t c) {
+    return outside[c] * (inside[c] * dy[i] - mean[c] - centered(i, c) * slope[c]);
   });
 }
 
@@ -243,8 +267,9 @@ void differentiate(const Instruction& instruction) {
 
 void run_batch_norm(const Instruction& instruction) {
   with_float_type(instruction.input().dtype, [&]<class T>(T) {
-    if (instruction.opcode == Opcode::batch_norm_backward) return differentiate<T>(instruction);
-    const bool is_training = instruction.opcode == Opcode::batch_norm_training;
+    const Opcode opcode = instruction.opcode;
+    if (opcode == Opcode::batch_norm_backward || opcode == Opcode::group_norm_backward) return differentiate<T>(instruction);
+    const bool is_training = opcode != Opcode::batch_norm;
     if (is_training) find_moments<T>(instruction);
     normalize<T>(instruction,
                  is_training ? instruction.outputs.subspan(1) : instruction.inputs.subspan(4));

@@ -27,6 +27,12 @@ void gather_row(Block to, Block from, Block index, int64_t columns, int64_t leng
     std::memcpy(y, x + index_at(index, 0) * jump, columns * sizeof(T));
     return;
   }
+  if (index.stride == 1 && to.stride == 1 && from.stride == 0 && jump == 1) {  // within one row
+    const int64_t* places = &index_at(index, 0);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < columns; ++j) y[j] = is_valid(places[j]) ? x[places[j]] : T{};
+    return;
+  }
   for (int64_t j = 0; j < columns; ++j) {
     const int64_t i = index_at(index, j);
     y[j * to.stride] = is_valid(i) ? x[j * from.stride + i * jump] : T{};

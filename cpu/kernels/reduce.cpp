@@ -140,6 +140,20 @@ class Reducer {
       }
       return;
     }
+    if constexpr (kOp == Opcode::sum_of_squares) {
+      if (run.dtype == DType::float32 && run.stride == 1) {  // widened in registers, not in a buffer
+        const auto* x = reinterpret_cast<const float*>(run.data);
+        double lanes[16] = {};
+        int64_t i = 0;
+        for (; i + 16 <= length; i += 16) {
+#pragma omp simd
+          for (int k = 0; k < 16; ++k) lanes[k] += term(x[i + k]);
+        }
+        for (; i < length; ++i) total += term(x[i]);
+        total += sum_of(lanes, 16);
+        return;
+      }
+    }
     for_each_stretch<T>(run, length, [&](const T* x, int64_t count, int64_t) {
       total = combine(total, scalar::convert<Total>(subtotal(x, count)));
     });
