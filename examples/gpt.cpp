@@ -1,23 +1,31 @@
-// Two jobs for the model of gpt.hpp.
+// Jobs for the model of gpt.hpp and the tokenizer of bpe.hpp.
 //
-//   gpt train FILE                     learn a text one byte at a time, then write more of it
-//   gpt continue FOLDER 464 3290 ...   load published GPT-2 weights, and continue some token ids
+//   gpt train FILE                      learn a text one byte at a time, then write more of it
+//   gpt continue FOLDER --prompt TEXT   load a published GPT-2, and continue the text
+//   gpt continue FOLDER 464 3290 ...    the same, from token ids to token ids
+//   gpt tokenize FOLDER FILE            print the token ids of a text
 #include "gpt.hpp"
 
 #include <CLI/CLI.hpp>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <chrono>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "text.hpp"
+#ifdef HAS_PCRE2
+#include "bpe.hpp"
+#endif
+
 using namespace wick;
+using gpt::read_file;
 
 namespace {
 
 struct Flags {
   std::string device = "best";
   std::string path;
+  std::string text_file;
+  std::string prompt;
   std::vector<int64_t> tokens;
   std::string logits;
   int64_t steps = 1000;
@@ -25,14 +33,8 @@ struct Flags {
   double temperature = -1;
   uint64_t seed = 0;
   bool eager = false;
+  bool time = false;
 };
-
-std::string read_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw FileError(path + ": cannot open it: " + std::strerror(errno) + ".");
-  if (std::filesystem::is_directory(path)) throw FileError(path + ": this is a folder.");
-  return {std::istreambuf_iterator<char>(file), {}};
-}
 
 void train(const Flags& flags) {
   const std::string text = read_file(flags.path);
@@ -104,9 +106,7 @@ gpt::Config read_config(const std::string& path) {
   return config;
 }
 
-gpt::Model load_published(const std::string& folder) {
-  const gpt::Config config = read_config(folder + "/config.json");
-
+gpt::Model load_published(const std::string& folder, const gpt::Config& config) {
   // The files also hold each layer's causal mask, and sometimes the embedding a second time.
   StateDict weights;
   for (const auto& [name, tensor] : load_safetensors(folder + "/model.safetensors")) {
@@ -129,16 +129,89 @@ gpt::Model load_published(const std::string& folder) {
   }
 }
 
-void continue_tokens(const Flags& flags) {
-  gpt::Model model = load_published(flags.path);
+constexpr int64_t kUsualCount = 20;
+
+// Calls goes_on(id) on each token of the prompt, and then on each new one until it returns false.
+void continue_prompt(const Flags& flags, const gpt::Config& config, const std::vector<int64_t>& ids,
+                     const std::function<bool(int64_t)>& goes_on) {
+  gpt::Model model = load_published(flags.path, config);
   const NoGradGuard no_grad;
-  const Tensor prompt = from_vector(flags.tokens);
+  const Tensor prompt = from_vector(ids);
   if (!flags.logits.empty()) save_npy(flags.logits, model(prompt.unsqueeze())[0]);
-  const Tensor all =
-      model.generate(prompt, flags.count < 0 ? 20 : flags.count, std::max(flags.temperature, 0.0));
-  for (const int64_t id : all.to_vector<int64_t>()) std::cout << id << ' ';
+  for (const int64_t id : ids) goes_on(id);
+
+  const auto start = std::chrono::steady_clock::now();
+  const Tensor all = model.generate(prompt, flags.count < 0 ? kUsualCount : flags.count,
+                                    std::max(flags.temperature, 0.0), goes_on);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  if (flags.time) {
+    std::cerr << '\n' << all.size(0) - prompt.size(0) << " tokens in " << taken.count() << " s\n";
+  }
+}
+
+void continue_tokens(const Flags& flags) {
+  const gpt::Config config = read_config(flags.path + "/config.json");
+  for (const int64_t id : flags.tokens) {
+    if (id >= 0 && id < config.vocabulary) continue;
+    throw IndexError("there is no token " + std::to_string(id) + ": the ids run from 0 to " +
+                     std::to_string(config.vocabulary - 1) + ".");
+  }
+  continue_prompt(flags, config, flags.tokens, [](int64_t id) {
+    std::cout << id << ' ' << std::flush;
+    return true;
+  });
   std::cout << '\n';
 }
+
+#ifdef HAS_PCRE2
+
+gpt::Tokenizer load_tokenizer(const std::string& folder) {
+  return {folder + "/vocab.json", folder + "/merges.txt"};
+}
+
+void continue_text(const Flags& flags) {
+  if (flags.prompt.empty()) {
+    throw ValueError("the prompt is empty. To start a new document, give '<|endoftext|>'.");
+  }
+  const gpt::Config config = read_config(flags.path + "/config.json");
+  const gpt::Tokenizer tokenizer = load_tokenizer(flags.path);
+  if (tokenizer.largest_id() >= config.vocabulary) {
+    throw FileError(flags.path + "/vocab.json: it has ids past the vocab_size of config.json.");
+  }
+  const std::vector<int64_t> ids = tokenizer.encode(flags.prompt);
+  const int64_t room = config.context - std::ssize(ids);
+  if ((flags.count < 0 ? kUsualCount : flags.count) > room) {
+    throw ValueError("the prompt has " + std::to_string(ids.size()) +
+                     " tokens, and the model's context holds " + std::to_string(config.context) +
+                     ". Shorten the prompt" +
+                     (room > 0 ? ", or give --count " + std::to_string(room) + " or less." : "."));
+  }
+
+  std::string unprinted;
+  continue_prompt(flags, config, ids, [&](int64_t id) {
+    unprinted += tokenizer.decode(id);
+    std::cout << gpt::take_characters(unprinted) << std::flush;
+    return tokenizer.decode(id) != gpt::Tokenizer::kEndOfText;
+  });
+  std::cout << (unprinted.empty() ? "" : gpt::kReplacement) << '\n';
+}
+
+void tokenize(const Flags& flags) try {
+  const std::string text = read_file(flags.text_file);
+  for (const int64_t id : load_tokenizer(flags.path).encode(text)) std::cout << id << ' ';
+  std::cout << '\n';
+} catch (const ValueError& error) {
+  throw FileError(flags.text_file + ": " + error.what());
+}
+
+#else
+
+void continue_text(const Flags& /*flags*/) {
+  throw Error("this build takes only token ids. Text needs PCRE2, which `./run gpt` installs.");
+}
+void tokenize(const Flags& flags) { continue_text(flags); }
+
+#endif
 
 }  // namespace
 
@@ -157,15 +230,30 @@ int main(int argc, char** argv) try {
   learn->add_option("file", flags.path)->required()->check(CLI::ExistingFile);
   learn->add_option("--steps", flags.steps, "Training steps")->check(CLI::PositiveNumber);
   learn->add_flag("--eager", flags.eager, "Run the step op by op, without wick::compile");
-  CLI::App* resume = app.add_subcommand("continue", "Continue token ids with published weights");
-  resume->add_option("folder", flags.path, "With config.json and model.safetensors")->required();
-  resume->add_option("tokens", flags.tokens)->required();
+  CLI::App* resume = app.add_subcommand("continue", "Continue a text with published weights");
+  resume->add_option("folder", flags.path, "With config.json, model.safetensors and, for text, vocab.json and merges.txt")->required();
+  CLI::Option* prompt = resume->add_option("--prompt", flags.prompt, "The text to continue");
+  resume->add_option("tokens", flags.tokens, "Token ids, in place of text")->excludes(prompt);
   resume->add_option("--logits", flags.logits, "Save the logits for the given tokens (.npy)");
+  resume->add_flag("--time", flags.time, "Say how long it took to read the prompt and generate");
+  CLI::App* split = app.add_subcommand("tokenize", "Print the token ids of a text file");
+  split->add_option("folder", flags.path, "With vocab.json and merges.txt")->required();
+  split->add_option("file", flags.text_file)->required();
   CLI11_PARSE(app, argc, argv);
 
   manual_seed(flags.seed);
   const DeviceGuard guard(Device::parse(flags.device));
-  learn->parsed() ? train(flags) : continue_tokens(flags);
+  if (learn->parsed()) {
+    train(flags);
+  } else if (split->parsed()) {
+    tokenize(flags);
+  } else if (prompt->count() > 0) {
+    continue_text(flags);
+  } else if (!flags.tokens.empty()) {
+    continue_tokens(flags);
+  } else {
+    throw ValueError("there is nothing to continue. Give --prompt TEXT, or some token ids.");
+  }
 } catch (const std::exception& error) {
   std::cerr << "gpt: " << error.what() << '\n';
   return 1;

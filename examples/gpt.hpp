@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <wick/wick.hpp>
 
 namespace gpt {
@@ -39,17 +40,44 @@ inline double added_deviation(const Config& c) {
   return 0.02 / std::sqrt(2.0 * static_cast<double>(c.layers));
 }
 
-struct Attention : nn::Module {
+// A position reads only from earlier ones, so a new token changes nothing that has been computed.
+// All that it needs of the past is each block's keys and values. Keeping those, a "KV cache", lets
+// generation pass one token through the model at each step, and not the whole text again.
+struct Cache {
+  // Takes and returns [key or value, batch, head, length, width of a head]: the new positions, and
+  // then all so far. They are written in place, since `cat` would copy the past at every step.
+  Tensor append(const Tensor& more) {
+    if (!room.defined()) {
+      room = empty({2, more.size(1), more.size(2), capacity, more.size(4)},
+                   {.dtype = more.dtype(), .device = more.device()});
+    }
+    room.narrow(3, length, more.size(3)).copy_(more);
+    length += more.size(3);
+    return room.narrow(3, 0, length);
+  }
+
+  int64_t capacity;
+  int64_t length = 0;
+  Tensor room{};
+};
+
+struct Attention : nn::ModuleOf<Attention> {
   explicit Attention(const Config& c)
       : heads(c.heads),
         c_attn(add("c_attn", Projection(c.width, 3 * c.width))),
         c_proj(add("c_proj", Projection(c.width, c.width, added_deviation(c)))) {}
 
-  Tensor forward(const Tensor& x) override {  // [batch, length, width]
+  // x is [batch, length, width]: a text from its start, or the one token that follows the cache's.
+  Tensor forward(const Tensor& x, Cache* cache) {
     // To [query, key or value, batch, head, length, width of a head].
     const Tensor qkv =
         c_attn(x).view({x.size(0), x.size(1), 3, heads, -1}).permute({2, 0, 3, 1, 4});
-    const Tensor y = nn::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {.is_causal = true});
+    const auto attend = [&](const Tensor& keys, const Tensor& values) {
+      // The newest token may see every key, so alone it needs no mask.
+      return nn::scaled_dot_product_attention(qkv[0], keys, values, {.is_causal = x.size(1) > 1});
+    };
+    const Tensor kept = cache != nullptr ? cache->append(qkv.narrow(0, 1, 2)) : Tensor();
+    const Tensor y = kept.defined() ? attend(kept[0], kept[1]) : attend(qkv[1], qkv[2]);
     return c_proj(y.transpose(1, 2).flatten(2));
   }
 
@@ -70,15 +98,15 @@ struct Mlp : nn::Module {
   Projection& c_proj;
 };
 
-struct Block : nn::Module {
+struct Block : nn::ModuleOf<Block> {
   explicit Block(const Config& c)
       : ln_1(add("ln_1", nn::LayerNorm(c.width, {.eps = c.eps}))),
         attn(add("attn", Attention(c))),
         ln_2(add("ln_2", nn::LayerNorm(c.width, {.eps = c.eps}))),
         mlp(add("mlp", Mlp(c))) {}
 
-  Tensor forward(const Tensor& x) override {
-    const Tensor informed = x + attn(ln_1(x));
+  Tensor forward(const Tensor& x, Cache* cache) {
+    const Tensor informed = x + attn(ln_1(x), cache);
     return informed + mlp(ln_2(informed));
   }
 
@@ -88,24 +116,35 @@ struct Block : nn::Module {
   Mlp& mlp;
 };
 
+struct Blocks : nn::ModuleOf<Blocks> {
+  explicit Blocks(const Config& c) {
+    for (int64_t i = 0; i < c.layers; ++i) blocks.push_back(&add(std::to_string(i), Block(c)));
+  }
+
+  // `caches` has one for each block, or is empty.
+  Tensor forward(Tensor x, std::span<Cache> caches) {
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      x = (*blocks[i])(x, caches.empty() ? nullptr : &caches[i]);
+    }
+    return x;
+  }
+
+  std::vector<Block*> blocks;
+};
+
 struct Model : nn::Module {
   explicit Model(const Config& c)
       : config(c),
         wte(add("wte", nn::Embedding(c.vocabulary, c.width))),
         wpe(add("wpe", nn::Embedding(c.context, c.width))),
-        h(add("h", nn::Sequential())),
+        h(add("h", Blocks(c))),
         ln_f(add("ln_f", nn::LayerNorm(c.width, {.eps = c.eps}))) {
-    for (int64_t i = 0; i < c.layers; ++i) h.append(Block(c));
     nn::init::normal_(wte.weight, 0, 0.02);
     nn::init::normal_(wpe.weight, 0, 0.02);
   }
 
-  // [batch, length] tokens to [batch, length, vocabulary] logits. A token's score is how well the
-  // final vector matches that token's own embedding.
-  Tensor forward(const Tensor& tokens) override {
-    const Tensor x = wte(tokens) + wpe(arange(tokens.size(1), {.device = tokens.device()}));
-    return nn::linear(ln_f(h(x)), wte.weight);
-  }
+  // [batch, length] tokens to [batch, length, vocabulary] logits.
+  Tensor forward(const Tensor& tokens) override { return scores(read(tokens, {})); }
 
   // Every position is a training example: its target is the token after it.
   Tensor loss(const Tensor& text) {  // [batch, length + 1]
@@ -115,12 +154,23 @@ struct Model : nn::Module {
 
   // Appends `count` tokens. At a temperature of 0, each is the likeliest. Otherwise noise is added
   // first, of just the kind (Gumbel's) that makes the winner a draw from the softmax.
-  Tensor generate(Tensor tokens, int64_t count, double temperature) {
+  // `goes_on` is shown each new token, and may return false to make it the last.
+  Tensor generate(Tensor tokens, int64_t count, double temperature,
+                  const std::function<bool(int64_t)>& goes_on = {}) {
     const NoGradGuard no_grad;
+    const int64_t capacity = std::min(config.context, tokens.size(0) + std::min(count, config.context));
+    std::vector<Cache> caches(config.layers, Cache{capacity});
     for (int64_t i = 0; i < count; ++i) {
-      Tensor logits = (*this)(tokens.slice(0, {.start = -config.context}).unsqueeze())[0][-1];
+      // Past the context, the model sees a window of the latest tokens. Each step moves all of them
+      // to other positions, so nothing that was kept still holds.
+      if (tokens.size(0) > config.context) caches.clear();
+      const int64_t unread = i == 0 || caches.empty() ? config.context : 1;
+      const Tensor x = read(tokens.slice(0, {.start = -unread}).unsqueeze(), caches);
+      Tensor logits = scores(x[0][-1]);  // the other positions' next tokens are known
       if (temperature > 0) logits = logits - temperature * (-rand_like(logits).log()).log();
-      tokens = cat({tokens, logits.argmax(0, true)});
+      const Tensor next = logits.argmax(0, true);
+      tokens = cat({tokens, next});
+      if (goes_on && !goes_on(next.item<int64_t>())) break;
     }
     return tokens;
   }
@@ -128,8 +178,19 @@ struct Model : nn::Module {
   Config config;
   nn::Embedding& wte;  // what each token is
   nn::Embedding& wpe;  // where it is
-  nn::Sequential& h;
+  Blocks& h;
   nn::LayerNorm& ln_f;
+
+ private:
+  // The final vector of each token. Their positions follow those in the caches.
+  Tensor read(const Tensor& tokens, std::span<Cache> caches) {
+    const int64_t first = caches.empty() ? 0 : caches[0].length;
+    const Tensor positions = first + arange(tokens.size(1), {.device = tokens.device()});
+    return h(wte(tokens) + wpe(positions), caches);
+  }
+
+  // A token's score is how well the final vector matches that token's own embedding.
+  Tensor scores(const Tensor& x) { return nn::linear(ln_f(x), wte.weight); }
 };
 
 }  // namespace gpt

@@ -1,6 +1,11 @@
 # Under a sanitizer, optimising CLI11 takes most of a minute for each example, and buys nothing.
 example_options = get_option('b_sanitize') == 'none' ? [] : ['optimization=0']
 
+# Only gpt's tokenizer needs PCRE2. Without it, gpt still trains, and continues token ids.
+pcre2 = dependency('libpcre2-8', required: false, include_type: 'system')
+tokenizer = pcre2.found() ? declare_dependency(dependencies: pcre2, compile_args: '-DHAS_PCRE2') : []
+summary('Text in the gpt example', pcre2.found() ? 'yes' : 'no: it needs PCRE2')
+
 examples = {}
 foreach name : [
   'cnn',
@@ -15,6 +20,7 @@ foreach name : [
   'trace_tour',
   'xor',
 ]
-  examples += {name: executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json],
+  examples += {name: executable(name, name + '.cpp',
+                                dependencies: [wick_dep, cli11, json, name == 'gpt' ? tokenizer : []],
                                 override_options: example_options)}
 endforeach
