@@ -231,7 +231,10 @@ int main(int argc, char** argv) try {
   learn->add_option("--steps", flags.steps, "Training steps")->check(CLI::PositiveNumber);
   learn->add_flag("--eager", flags.eager, "Run the step op by op, without wick::compile");
   CLI::App* resume = app.add_subcommand("continue", "Continue a text with published weights");
-  resume->add_option("folder", flags.path, "With config.json, model.safetensors and, for text, vocab.json and merges.txt")->required();
+  resume
+      ->add_option("folder", flags.path,
+                   "With config.json, model.safetensors and, for text, vocab.json and merges.txt")
+      ->required();
   CLI::Option* prompt = resume->add_option("--prompt", flags.prompt, "The text to continue");
   resume->add_option("tokens", flags.tokens, "Token ids, in place of text")->excludes(prompt);
   resume->add_option("--logits", flags.logits, "Save the logits for the given tokens (.npy)");

@@ -158,7 +158,8 @@ struct Model : nn::Module {
   Tensor generate(Tensor tokens, int64_t count, double temperature,
                   const std::function<bool(int64_t)>& goes_on = {}) {
     const NoGradGuard no_grad;
-    const int64_t capacity = std::min(config.context, tokens.size(0) + std::min(count, config.context));
+    const int64_t capacity =
+        std::min(config.context, tokens.size(0) + std::min(count, config.context));
     std::vector<Cache> caches(config.layers, Cache{capacity});
     for (int64_t i = 0; i < count; ++i) {
       // Past the context, the model sees a window of the latest tokens. Each step moves all of them

@@ -13,6 +13,10 @@
 #include "scratch.hpp"
 #include "stored/run.hpp"
 #include "testing.hpp"
+#ifdef HAS_PCRE2
+#include "bpe.hpp"
+#include "gpt.hpp"
+#endif
 
 namespace {
 
@@ -212,6 +216,118 @@ TEST_CASE("gpt names the path and the cause of a bad config.json") {
   CHECK_THAT(run(scratch, {"gpt", "--device", "cpu", "continue", scratch.folder(), "1"}, 1),
              Mentions(path, cause));
 }
+
+#ifdef HAS_PCRE2
+
+namespace {
+
+using Ids = std::vector<int64_t>;
+
+// Each byte is its own id, the merges make 256 to 261, and 262 ends a text.
+gpt::Tokenizer write_tokenizer(const Scratch& scratch) {
+  nlohmann::json vocabulary{{"er", 256}, {"ow", 257},   {"low", 258},          {"Ġlow", 259},
+                            {"aa", 260}, {"aaaa", 261}, {"<|endoftext|>", 262}};
+  for (const auto& [spelling, byte] : gpt::byte_spellings()) vocabulary[spelling] = uint8_t(byte);
+  return {scratch.write("vocab.json", vocabulary.dump()),
+          scratch.write("merges.txt", "#version: 0.2\ne r\no w\nl ow\nĠ low\na a\naa aa\n")};
+}
+
+// A model of 8 positions that writes `script`, whatever its prompt: the blocks add nothing, and the
+// embedding of position i is a large multiple of that of token i + 1.
+void write_model(const Scratch& scratch, const Ids& script) {
+  scratch.write("config.json", R"({"model_type": "gpt2", "vocab_size": 263, "n_positions": 8,
+                    "n_embd": 64, "n_head": 2, "n_layer": 1, "layer_norm_epsilon": 1e-5})");
+  const NoGradGuard no_grad;
+  manual_seed(0);
+  gpt::Model model({.vocabulary = 263, .context = 8, .width = 64, .heads = 2, .layers = 1});
+  for (Tensor parameter : model.h.parameters()) parameter.zero_();
+  for (int64_t i = 0; i + 1 < std::ssize(script); ++i) {
+    model.wpe.weight[i].copy_(100 * model.wte.weight[script[i + 1]]);
+  }
+  save_safetensors(scratch.path("model.safetensors"), model.state_dict());
+}
+
+std::string continued(const Scratch& scratch, std::vector<std::string> words, int exit_code = 0) {
+  words.insert(words.begin(), {"gpt", "--device", "cpu", "continue", scratch.folder()});
+  return run(scratch, words, exit_code);
+}
+
+}  // namespace
+
+TEST_CASE("the tokenizer cuts words as GPT-2 does") {
+  using Words = std::vector<std::string_view>;
+  CHECK(gpt::split_words("I'll pay  $20") == Words{"I", "'ll", " pay", " ", " $", "20"});
+  CHECK(gpt::split_words("Zoë語٣🙂!\n\n\nx  ") ==
+        Words{"Zoë語", "٣", "🙂!", "\n\n", "\n", "x", "  "});
+  CHECK(gpt::split_words("!\u00A0!\u180E!") == Words{"!", "\u00A0", "!\u180E!"});
+}
+
+TEST_CASE("the tokenizer merges the earliest pair first, and only within a word") {
+  const Scratch scratch;
+  const gpt::Tokenizer tokenizer = write_tokenizer(scratch);
+  CHECK(tokenizer.encode("lower  low") == Ids{258, 256, ' ', 259});
+  CHECK(tokenizer.encode("aaaaaaa") == Ids{261, 260, 'a'});
+  CHECK(tokenizer.encode("a'ver") == Ids{'a', '\'', 'v', 'e', 'r'});
+  CHECK(tokenizer.encode("é\n") == Ids{0xC3, 0xA9, '\n'});
+  CHECK(tokenizer.encode("a <|endoftext|>low<|") == Ids{'a', ' ', 262, 258, '<', '|'});
+  CHECK(tokenizer.encode(std::string(40'000, 'a')) == Ids(10'000, 261));
+  // Latin-1, a cut character, a spelling that is too long, a surrogate, and a number too large.
+  for (const char* bad :
+       {"a\xE9z", "a\xE8\xAA", "a\xC0\x80", "a\xED\xA0\x80", "a\xF4\x90\x80\x80"}) {
+    CHECK_THROWS_WITH(tokenizer.encode(bad), Mentions("not valid UTF-8 at byte 2"));
+  }
+}
+
+TEST_CASE("the tokenizer names the path and the cause of a bad file") {
+  const auto [name, text, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"vocab.json", R"({"a": 1)", "not valid JSON"},
+      {"vocab.json", R"({"a": -1})", "whole number"},
+      {"vocab.json", R"({"a": 1, "b": 1})", "two tokens have the id 1"},
+      {"merges.txt", "e r\nlow\n", "line 2 must be two tokens"},
+      {"merges.txt", "e r\nr e\n", "line 2 joins or makes a token that is not"},
+      {"merges.txt", "e r\no w\n", "cut off"},
+  }));
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  const std::string path = scratch.write(name, text);
+  const auto load = [&] { gpt::Tokenizer(scratch.path("vocab.json"), scratch.path("merges.txt")); };
+  CHECK_THROWS_WITH(load(), Mentions(path, cause));
+  std::filesystem::remove(path);
+  CHECK_THROWS_WITH(load(), Mentions(path, "cannot open"));
+}
+
+TEST_CASE("the tokenizer reads merges that were saved on Windows") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  const std::string merges = scratch.write(
+      "merges.txt", "\uFEFF#version: 0.2\r\ne r\r\no w\r\nl ow\r\nĠ low\r\na a\r\naa aa\r\n\r\n");
+  CHECK(gpt::Tokenizer(scratch.path("vocab.json"), merges).encode(" lower") == Ids{259, 256});
+}
+
+TEST_CASE("gpt prints whole characters, and stops at the end of a text") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  write_model(scratch, {258, 0xE8, 0xAA, 0x9E, 0xFF, 262, 'x'});
+  CHECK(continued(scratch, {"--prompt", "low", "--count", "7"}) == "low語\uFFFD<|endoftext|>\n");
+  CHECK(continued(scratch, {"--prompt", "low", "--count", "2"}) == "low\uFFFD\n");
+  CHECK(continued(scratch, {"258", "--count", "6"}) == "258 232 170 158 255 262 120 \n");
+  CHECK(run(scratch, {"gpt", "tokenize", scratch.folder(), scratch.write("text", "lower")}) ==
+        "258 256 \n");
+}
+
+TEST_CASE("gpt says why it cannot continue a prompt") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  write_model(scratch, {});
+  CHECK_THAT(continued(scratch, {}, 1), Mentions("nothing to continue"));
+  CHECK_THAT(continued(scratch, {"263"}, 1), Mentions("no token 263"));
+  CHECK_THAT(continued(scratch, {"--prompt", ""}, 1), Mentions("prompt is empty"));
+  CHECK_THAT(continued(scratch, {"--prompt", "caf\xE9"}, 1), Mentions("UTF-8 at byte 4"));
+  CHECK_THAT(continued(scratch, {"--prompt", "123456789"}, 1), Mentions("9 tokens", "holds 8"));
+  CHECK_THAT(continued(scratch, {"--prompt", "123", "--count", "6"}, 1), Mentions("--count 5"));
+}
+
+#endif
 
 TEST_CASE("a checkpoint of 0.1.0 opens whole, and its run goes on to the same weights") {
   const std::string path = stored("0.1.0-checkpoint.safetensors");

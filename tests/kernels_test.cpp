@@ -372,6 +372,21 @@ TEST_CASE("a long dot product is the same on any number of threads") {
   CHECK(product(1) == product(3));
 }
 
+TEST_CASE("a vector times a large matrix is right, and the same on any number of threads") {
+  const auto [k, n] = GENERATE(table<int64_t, int64_t>({{512, 1031}, {703, 400}, {4100, 65}}));
+  const auto product = [k = k, n = n](int threads) {
+    const Setting setting(threads);
+    const Tensor x = randn({1, k, 2}).select(2, 1);
+    const Tensor weight = randn({k, n + 3}).narrow(1, 1, n);
+    const Tensor bias = randn({n});
+    const Tensor y = nn::linear(x, weight.transpose(), bias);
+    const Tensor exact = (x.transpose().to(DType::float64) * weight).sum(0, true) + bias;
+    CHECK_THAT(y, AllClose(exact.to(DType::float32), 1e-4));
+    return y;
+  };
+  CHECK_THAT(product(1), Equals(product(3)));
+}
+
 TEST_CASE("random tensors hold the draws that philox.hpp defines") {
   const Setting setting;
   const int64_t count = GENERATE(1, 31, 33, 65, 10'007);

@@ -21,6 +21,11 @@ static_library('wick-fuzz-sources',
   'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/npy.cpp', 'fuzz/safetensors.cpp', 'fuzz/seeds.cpp',
   dependencies: [wick_dep, zlib], build_by_default: false)
 
+if cli11.found() and pcre2.found()
+  static_library('wick-fuzz-bpe', 'fuzz/bpe.cpp', include_directories: '../examples',
+    dependencies: [wick_dep, json, tokenizer], build_by_default: false)
+endif
+
 # Under a sanitizer the emulator would be too slow to be of use.
 emulator = []
 if has_cuda and get_option('b_sanitize') == 'none'
@@ -60,6 +65,7 @@ device_suites = [
   'failure',
   'files',
   'fused',
+  'gpt',
   'layer_kernels',
   'layers',
   'nn',
@@ -89,7 +95,7 @@ test_sources = files('main.cpp', 'testing.cpp', 'gpu_fusion_test.cpp', 'gpu_test
 foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
-wick_tests = executable('wick-tests', test_sources,
+wick_tests = executable('wick-tests', test_sources, include_directories: '../examples',
   dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib],
   override_options: quick_build)
 
@@ -141,7 +147,9 @@ test('threads', thread_tests, env: env_of['cpu'], suite: 'cpu', timeout: 600, is
 if cli11.found()
   test('examples', executable('wick-example-tests', 'examples_test.cpp',
                               objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
-                              dependencies: [wick_dep, catch2], override_options: quick_build),
+                              include_directories: '../examples',
+                              dependencies: [wick_dep, catch2, json, tokenizer],
+                              override_options: quick_build),
        env: {'WICK_EXAMPLES': meson.project_build_root() / 'examples',
              'WICK_SAMPLE_DATA': meson.project_source_root() / 'examples/data'},
        depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt']],

@@ -1,8 +1,8 @@
 // The matmul instruction: batches, threads and the epilogue, around the products of gemm.hpp.
 //
 // The result is cut into pieces, and each piece is one thread's from start to end. No sum is
-// split between threads, so they never wait for each other. The exception is a dot product, whose
-// result is one sum.
+// split between threads, so they never wait for each other. The exceptions are a dot product, whose
+// result is one sum, and a vector times a large matrix (`weigh_rows`).
 #include <Eigen/Core>
 #include <numeric>
 
@@ -68,6 +68,31 @@ T dot(const Block& a, const Block& b, int64_t length) {
   return static_cast<T>(std::accumulate(totals.begin(), totals.end(), 0.0));
 }
 
+// c = a b for one row of a: a weighted sum of b's rows, which are contiguous. It is limited by
+// memory, and memory is quickest in a few long streams. Cutting c between threads would have each
+// hop over part of every row of b. So the sum is cut, into fixed parts, each read as four streams.
+template <class T>
+void weigh_rows(const Product<T>& p) {
+  using Row = Eigen::Array<T, Eigen::Dynamic, 1>;
+  const auto term = [&](int64_t i) { return p.a(0, i) * Row::Map(&p.b(i, 0), p.n); };
+  const int64_t parts = p.k / 256 * 4;  // of 64 rows or more
+  const Buffer<T> sums(parts * p.n);
+  parallel_for(parts, p.k / parts * p.n, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const int64_t first = p.k * part / parts;
+      const int64_t stop = p.k * (part + 1) / parts;
+      const int64_t quarter = (stop - first) / 4;
+      auto sum = Row::Map(sums.data() + part * p.n, p.n).setZero();
+      for (int64_t i = first; i < first + quarter; ++i) {
+        sum += term(i) + term(i + quarter) + term(i + 2 * quarter) + term(i + 3 * quarter);
+      }
+      for (int64_t i = first + 4 * quarter; i < stop; ++i) sum += term(i);
+    }
+  });
+  auto total = Row::Map(p.c.data, p.n).setZero();
+  for (int64_t part = 0; part < parts; ++part) total += Row::Map(sums.data() + part * p.n, p.n);
+}
+
 template <class T>
 void plain_product(const Product<T>& p) {
   for (int64_t i = 0; i < p.m; ++i) {
@@ -101,6 +126,17 @@ class Multiplier {
 
   void operator()() const {
     const int64_t matrices = batch_.product();
+    if constexpr (scalar::kIsFloat<T> && !kHasBlas) {
+      const auto a = typed<const T>(matrix_of(a_, batch_, 0));
+      const auto b = typed<const T>(matrix_of(b_, batch_, 0));
+      // The matrix is past the L2 cache, and a row of sums is a few vectors or more, yet in L1.
+      const bool is_streamed = k_ * n_ > (1 << 18) && k_ >= 512 && n_ >= 64 && n_ <= 4096;
+      if (matrices == 1 && m_ == 1 && b.column_stride == 1 && is_streamed) {
+        weigh_rows<T>({a, b, {reinterpret_cast<T*>(c_.data()), n_, 1}, 1, k_, n_});
+        if (instruction_.program != nullptr) run_epilogue(0, {0, 0, 1, n_});
+        return;
+      }
+    }
     const int64_t threads = kHasBlas ? 1 : threads_for(work_);  // a BLAS has threads of its own
     if (threads == 1 || matrices * m_ * n_ == 1) {
       for (int64_t i = 0; i < matrices; ++i) multiply(i, {0, 0, m_, n_});

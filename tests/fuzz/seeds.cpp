@@ -33,6 +33,10 @@ int main(int argc, char** argv) {
   gzwrite(zipped, idx.data(), idx.size());
   gzclose(zipped);
 
+  std::ofstream(path("bpe", "parts"))
+      << R"({"a": 0, "Ġ": 1, "aa": 2, "Ġaa": 3, "<|endoftext|>": 4})"
+      << "\1#version: 0.2\na a\nĠ aa\n\1aaa  aa<|endoftext|>a";
+
   std::ofstream(path("csv", "commas")) << "a,b,kind\n1.5,-2e3,\"x,\"\"y\"\"\"\n3,4,=z\n";
   std::ofstream(path("csv", "semicolons")) << "\xEF\xBB\xBFTitle;\r\n;A;b c;\r\n0;1,5;1.234;\r\n";
 }
