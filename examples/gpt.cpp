@@ -181,8 +181,8 @@ void continue_text(const Flags& flags) {
   const std::vector<int64_t> ids = tokenizer.encode(flags.prompt);
   const int64_t room = config.context - std::ssize(ids);
   if ((flags.count < 0 ? kUsualCount : flags.count) > room) {
-    throw ValueError("the prompt has " + std::to_string(ids.size()) +
-                     " tokens, and the model's context holds " + std::to_string(config.context) +
+    throw ValueError("the model's context holds " + std::to_string(config.context) +
+                     " tokens, and the prompt takes " + std::to_string(ids.size()) +
                      ". Shorten the prompt" +
                      (room > 0 ? ", or give --count " + std::to_string(room) + " or less." : "."));
   }

@@ -323,7 +323,7 @@ TEST_CASE("gpt says why it cannot continue a prompt") {
   CHECK_THAT(continued(scratch, {"263"}, 1), Mentions("no token 263"));
   CHECK_THAT(continued(scratch, {"--prompt", ""}, 1), Mentions("prompt is empty"));
   CHECK_THAT(continued(scratch, {"--prompt", "caf\xE9"}, 1), Mentions("UTF-8 at byte 4"));
-  CHECK_THAT(continued(scratch, {"--prompt", "123456789"}, 1), Mentions("9 tokens", "holds 8"));
+  CHECK_THAT(continued(scratch, {"--prompt", "123456789"}, 1), Mentions("holds 8", "takes 9"));
   CHECK_THAT(continued(scratch, {"--prompt", "123", "--count", "6"}, 1), Mentions("--count 5"));
 }
 

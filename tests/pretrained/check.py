@@ -81,7 +81,7 @@ class Gpt:
         self.model = GPT2LMHeadModel.from_pretrained(self.folder).eval()
 
     def ours(self, job: str, *words: object) -> str:
-        command = [self.program, job, self.folder, *map(str, words)]
+        command = [str(word) for word in (self.program, job, self.folder, *words)]
         return subprocess.check_output(command, stderr=subprocess.STDOUT).decode()
 
     def theirs(self, ids: list[int], stops: bool = False) -> list[int]:
@@ -138,7 +138,9 @@ class Gpt:
             printed = self.ours("continue", "--device", "cpu", "--count", COUNT, "--time", *ids)
             start = time.perf_counter()
             self.theirs(ids)
-            rates.append((COUNT / float(printed.split()[-2]), COUNT / (time.perf_counter() - start)))
+            rates.append(
+                (COUNT / float(printed.split()[-2]), COUNT / (time.perf_counter() - start))
+            )
         ours, theirs = map(statistics.median, zip(*rates, strict=True))
         print(
             f"{self.name}: after {context} tokens, {ours:.1f} a second against {theirs:.1f}, "
