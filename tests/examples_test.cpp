@@ -240,7 +240,7 @@ void write_model(const Scratch& scratch, const Ids& script) {
   const NoGradGuard no_grad;
   manual_seed(0);
   gpt::Model model({.vocabulary = 263, .context = 8, .width = 64, .heads = 2, .layers = 1});
-  for (Tensor parameter : model.h.parameters()) parameter.zero_();
+  for (const Tensor& parameter : model.h.parameters()) parameter.zero_();
   for (int64_t i = 0; i + 1 < std::ssize(script); ++i) {
     model.wpe.weight[i].copy_(100 * model.wte.weight[script[i + 1]]);
   }

@@ -11,7 +11,7 @@ TEST_CASE("generating with the cache gives the tokens that rereading the whole t
   manual_seed(1);
   gpt::Model model({.vocabulary = 50, .context = 9, .width = 16, .heads = 2, .layers = 2});
   // A new model only repeats its last token. With large weights, every key and value matters.
-  for (Tensor parameter : model.h.parameters()) nn::init::normal_(parameter, 0, 0.5);
+  for (const Tensor& parameter : model.h.parameters()) nn::init::normal_(parameter, 0, 0.5);
 
   const Tensor prompt = randint(0, 50, {length});
   Tensor tokens = prompt;
@@ -25,7 +25,7 @@ TEST_CASE("generating with the cache gives the tokens that rereading the whole t
 TEST_CASE("attention gives the same values a token at a time as all at once") {
   const NoGradGuard no_grad;
   gpt::Attention attention({.width = 8, .heads = 2});
-  for (Tensor parameter : attention.parameters()) nn::init::normal_(parameter, 0, 0.5);
+  for (const Tensor& parameter : attention.parameters()) nn::init::normal_(parameter, 0, 0.5);
   const Tensor x = randn({2, 68, 8});  // past 64 keys, a lone query takes another kernel
   gpt::Cache cache{.capacity = 70};
   std::vector<Tensor> parts{attention(x.narrow(1, 0, 62), &cache)};
