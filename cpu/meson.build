@@ -55,6 +55,10 @@ foreach level : levels
   if level in ['x86-64-v3', 'x86-64-v4']
     arguments += '-mprfchw'
   endif
+  # Few processors still need the fallback, so it is built a third smaller, with less unrolling.
+  if level == 'x86-64' and levels.length() > 1 and get_option('optimization') == '3'
+    arguments += '-O2'
+  endif
   archive = static_library('wick-kernels-' + level, kernel_sources, cpp_args: arguments,
                            override_options: kernel_options + ['b_lto=false'],
                            dependencies: [core_dep, eigen, threads])

@@ -9,7 +9,7 @@ endforeach
 import('pkgconfig').generate(
   name: 'wick',
   description: 'A small PyTorch-style deep learning framework',
-  libraries: ['-L${libdir}', '-lwick'] + keep_private + (is_static ? links : []),
+  libraries: ['-L${libdir}', '-lwick'] + static_link_args + (is_static ? links : []),
   libraries_private: is_static ? [] : links,
   extra_cflags: '-std=c++20')
 

@@ -1,4 +1,5 @@
-// Batch norm of x [batch, channels, length], and group norm, which pools its sums. nn/norms.cpp has the maths.
+// Batch norm of x [batch, channels, length], and group norm, which pools its sums. nn/norms.cpp has
+// the maths.
 //
 // A channel is spread over the whole batch, so unlike a row of layer norm it does not stay in the
 // cache. What counts is the number of passes over x, and each direction needs two: one that takes
@@ -166,8 +167,11 @@ struct Moments {
 
 // How many neighbouring channels share their moments.
 int64_t pool_of(const Instruction& instruction) {
-  const bool is_grouped = instruction.opcode == Opcode::group_norm || instruction.opcode == Opcode::group_norm_backward;
-  return is_grouped ? std::clamp<int64_t>(instruction.scalar(4).integer(), 1, instruction.input().shape()[1]) : 1;
+  const bool is_grouped =
+      instruction.opcode == Opcode::group_norm || instruction.opcode == Opcode::group_norm_backward;
+  return is_grouped ? std::clamp<int64_t>(instruction.scalar(4).integer(), 1,
+                                          instruction.input().shape()[1])
+                    : 1;
 }
 
 // Replaces each channel's two sums by their means over its pool.
@@ -248,19 +252,22 @@ void differentiate(const Instruction& instruction) {
   }
 
   // The channels of a pool have different scales, so there those go inside the means.
-  for (int64_t k = 0; is_grouped && k < 2 * channels.count; ++k) sums[k] *= scale[k % channels.count];
+  for (int64_t k = 0; is_grouped && k < 2 * channels.count; ++k)
+    sums[k] *= scale[k % channels.count];
   average_pools(sums, pool_of(instruction));
   ScratchVector<T> means(channels.count);
   ScratchVector<T> slopes(channels.count);
   for (int64_t c = 0; c < channels.count; ++c) {
     means[c] = static_cast<T>(sums[c] / channels.elements_of_each());
-    slopes[c] = static_cast<T>(sums[channels.count + c] * moments.factor[c] / channels.elements_of_each());
+    slopes[c] =
+        static_cast<T>(sums[channels.count + c] * moments.factor[c] / channels.elements_of_each());
   }
   const ScratchVector<T> ones(channels.count, 1);
-  channels.map(dx, [=, inside = is_grouped ? scale : ones.data(), outside = is_grouped ? ones.data() : scale,
-                    mean = means.data(), slope = slopes.data()](int64_t i, int64_t c) {
-    return outside[c] * (inside[c] * dy[i] - mean[c] - centered(i, c) * slope[c]);
-  });
+  channels.map(
+      dx, [=, inside = is_grouped ? scale : ones.data(), outside = is_grouped ? ones.data() : scale,
+           mean = means.data(), slope = slopes.data()](int64_t i, int64_t c) {
+        return outside[c] * (inside[c] * dy[i] - mean[c] - centered(i, c) * slope[c]);
+      });
 }
 
 }  // namespace
@@ -268,7 +275,8 @@ void differentiate(const Instruction& instruction) {
 void run_batch_norm(const Instruction& instruction) {
   with_float_type(instruction.input().dtype, [&]<class T>(T) {
     const Opcode opcode = instruction.opcode;
-    if (opcode == Opcode::batch_norm_backward || opcode == Opcode::group_norm_backward) return differentiate<T>(instruction);
+    if (opcode == Opcode::batch_norm_backward || opcode == Opcode::group_norm_backward)
+      return differentiate<T>(instruction);
     const bool is_training = opcode != Opcode::batch_norm;
     if (is_training) find_moments<T>(instruction);
     normalize<T>(instruction,

@@ -89,7 +89,8 @@ int64_t run_narrow_step(const Program& program, DType compute, const Block* bloc
   }
   if (blocks[0].dtype == DType::bool_ && compute == DType::int64) {
     using enum ScalarOp;
-    return run<bool, std::uint8_t, eq, ne, where, bitwise_and, bitwise_or, bitwise_xor>(program, blocks, rows, columns);
+    return run<bool, std::uint8_t, eq, ne, where, bitwise_and, bitwise_or, bitwise_xor>(
+        program, blocks, rows, columns);
   }
   return 0;
 }

@@ -141,7 +141,8 @@ class Reducer {
       return;
     }
     if constexpr (kOp == Opcode::sum_of_squares) {
-      if (run.dtype == DType::float32 && run.stride == 1) {  // widened in registers, not in a buffer
+      if (run.dtype == DType::float32 &&
+          run.stride == 1) {  // widened in registers, not in a buffer
         const auto* x = reinterpret_cast<const float*>(run.data);
         double lanes[16] = {};
         int64_t i = 0;

@@ -145,7 +145,9 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
       advance([](Wide<T> product, int64_t) { return product; });
     } else {
       if (b.stride == 0) terms = fetch(buffers[1], here(b), count);
-      advance([&](Wide<T> product, int64_t j) { return scalar::add(product, Wide<T>{scalar::weigh(terms[j], factors[j])}); });
+      advance([&](Wide<T> product, int64_t j) {
+        return scalar::add(product, Wide<T>{scalar::weigh(terms[j], factors[j])});
+      });
     }
     if (!kAcross) values[0] = value;
     store(here(y), buffers[2], count);
