@@ -15,9 +15,9 @@ constexpr int64_t kPieceBytes = 4 << 20;
 
 }  // namespace
 
-Packed::Packed(const std::string& path, std::string_view what, DType its_dtype,
+Packed::Packed(const std::string& path, std::string_view what, Element its_element,
                std::span<const uint64_t> sizes)
-    : dtype(its_dtype) {
+    : element(its_element) {
   if (sizes.size() > kMaxRank) {
     refuse(path, "{} has {} dimensions; the limit is {}.", what, sizes.size(), kMaxRank);
   }
@@ -35,8 +35,9 @@ Packed::Packed(const std::string& path, std::string_view what, DType its_dtype,
 }
 
 Tensor Packed::unpack(char* elements, std::endian order, Device device) const {
+  const DType dtype = element.dtype;
   char* const end = elements + bytes();
-  const int64_t width = size_of(dtype) / (is_complex(dtype) ? 2 : 1);  // a complex is two numbers
+  const int64_t width = element.bytes() / (is_complex(dtype) ? 2 : 1);  // a complex is two numbers
   if (order == std::endian::big && width > 1) {
     for (char* number = elements; number != end; number += width) {
       std::reverse(number, number + width);
@@ -44,15 +45,23 @@ Tensor Packed::unpack(char* elements, std::endian order, Device device) const {
   }
   // A bool that holds any byte but 0 or 1 is undefined behaviour in C++.
   if (dtype == DType::bool_) std::replace_if(elements, end, [](char c) { return c != 0; }, 1);
+  // A little-endian number with zeros after it is the same number, wider.
+  std::string widened(element.is_widened ? 2 * bytes() : 0, '\0');
+  if (element.is_widened) {
+    for (int64_t at = 0; elements + at != end; at += width) {
+      std::copy_n(elements + at, width, &widened[2 * at]);
+    }
+    elements = widened.data();
+  }
   return from_host(elements, shape.product(), dtype, shape, {.dtype = dtype, .device = device});
 }
 
-Tensor Packed::read(const InputFile& file, int64_t offset, std::endian order, Device device) const {
+Tensor Packed::read(const Input& file, int64_t offset, std::endian order, Device device) const {
   if (bytes() <= kPieceBytes) return unpack(file.read(offset, bytes()).data(), order, device);
   file.require_length(offset, bytes());
-  Tensor tensor = empty(shape, {dtype, device});
+  Tensor tensor = empty(shape, {element.dtype, device});
   Packed piece = *this;
-  for (const Tensor& part : tensor.flatten().split(kPieceBytes / size_of(dtype))) {
+  for (const Tensor& part : tensor.flatten().split(kPieceBytes / element.bytes())) {
     piece.shape = part.shape();
     part.copy_(piece.read(file, offset, order, device));
     offset += piece.bytes();
@@ -60,18 +69,27 @@ Tensor Packed::read(const InputFile& file, int64_t offset, std::endian order, De
   return tensor;
 }
 
-void write_packed(AtomicFile& file, const Tensor& tensor) {
+std::vector<Tensor> pieces_of(const Tensor& tensor) {
   const int64_t bytes = tensor.numel() * size_of(tensor.dtype());
-  if (bytes <= kPieceBytes) {
-    std::string packed(bytes, '\0');
-    tensor.read(packed.data(), tensor.dtype());
-    return file.write(packed);
-  }
+  if (bytes <= kPieceBytes) return {tensor};
   const Tensor values = tensor.detach();
   const int64_t rows = values.size(0);
-  if (rows == 1) return write_packed(file, values[0]);
-  const int64_t rows_in_piece = std::max<int64_t>(kPieceBytes / (bytes / rows), 1);
-  for (const Tensor& piece : values.split(rows_in_piece)) write_packed(file, piece);
+  if (rows == 1) return pieces_of(values[0]);
+  std::vector<Tensor> pieces;
+  for (const Tensor& band : values.split(std::max<int64_t>(kPieceBytes / (bytes / rows), 1))) {
+    for (const Tensor& piece : pieces_of(band)) pieces.push_back(piece);
+  }
+  return pieces;
+}
+
+std::string pack(const Tensor& piece) {
+  std::string packed(piece.numel() * size_of(piece.dtype()), '\0');
+  piece.read(packed.data(), piece.dtype());
+  return packed;
+}
+
+void write_packed(AtomicFile& file, const Tensor& tensor) {
+  for (const Tensor& piece : pieces_of(tensor)) file.write(pack(piece));
 }
 
 uint64_t decode_unsigned(std::string_view bytes, std::endian order) {

@@ -65,9 +65,30 @@ Descriptor::~Descriptor() {
   errno = error;
 }
 
+void Input::require_length(int64_t offset, int64_t count) const {
+  if (count > size_ - offset) {
+    refuse(path_, "the file is cut off: it has {} bytes but needs {}.", size_, offset + count);
+  }
+}
+
+std::string Input::read(int64_t offset, int64_t count) const {
+  require_length(offset, count);
+  std::string bytes(count, '\0');
+  for (int64_t done = 0; done < count;) {
+    const int64_t got = read_some(&bytes[done], offset + done, count - done);
+    if (got == 0) refuse(path_, "the file was cut off while it was being read.");
+    done += got;
+  }
+  return bytes;
+}
+
+void Input::refuse_as_not(std::string_view format, std::string_view reason) const {
+  refuse(path_, "this is not {}: {}.", format, reason);
+}
+
 InputFile::InputFile(std::string path)
     // Without O_NONBLOCK, opening a pipe would wait for its writer.
-    : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
+    : Input(std::move(path)), descriptor_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
   struct stat status{};
   if (descriptor() < 0 || ::fstat(descriptor(), &status) != 0) {
     refuse(path_, "cannot open it: {}.", last_error());
@@ -77,23 +98,10 @@ InputFile::InputFile(std::string path)
   if (size_ == 0) refuse(path_, "the file is empty.");
 }
 
-void InputFile::require_length(int64_t offset, int64_t count) const {
-  if (count > size_ - offset) {
-    refuse(path_, "the file is cut off: it has {} bytes but needs {}.", size_, offset + count);
-  }
-}
-
-std::string InputFile::read(int64_t offset, int64_t count) const {
-  require_length(offset, count);
-  std::string bytes(count, '\0');
-  for (int64_t done = 0; done < count;) {
-    const ssize_t got =
-        retry([&] { return ::pread(descriptor(), &bytes[done], count - done, offset + done); });
-    if (got < 0) refuse(path_, "cannot read it: {}.", last_error());
-    if (got == 0) refuse(path_, "the file was cut off while it was being read.");
-    done += got;
-  }
-  return bytes;
+int64_t InputFile::read_some(char* to, int64_t offset, int64_t count) const {
+  const ssize_t got = retry([&] { return ::pread(descriptor(), to, count, offset); });
+  if (got < 0) refuse(path_, "cannot read it: {}.", last_error());
+  return got;
 }
 
 void InputFile::refuse_as_not(std::string_view format, std::string_view reason) const {
@@ -108,7 +116,7 @@ void InputFile::refuse_as_not(std::string_view format, std::string_view reason) 
   if (start.starts_with("version https://git-lfs")) {
     refuse(path_, "this is not {} but a Git LFS pointer to it. Run `git lfs pull`.", format);
   }
-  refuse(path_, "this is not {}: {}.", format, reason);
+  Input::refuse_as_not(format, reason);
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
@@ -153,6 +161,12 @@ void AtomicFile::write(std::string_view bytes) {
     check(written >= 0);
     bytes.remove_prefix(written);
   }
+}
+
+int64_t AtomicFile::seek(int64_t offset, int whence) {
+  const off_t reached = ::lseek(descriptor_.get(), offset, whence);
+  check(reached >= 0);
+  return reached;
 }
 
 // The data must reach the disk before the new name does, or a power cut could leave the name on

@@ -37,26 +37,42 @@ class Descriptor {
   int number_;
 };
 
-class InputFile {
+// Bytes of a known length, to be read: a file, or a member of an archive.
+class Input {
  public:
-  explicit InputFile(std::string path);
+  explicit Input(std::string path) : path_(std::move(path)) {}
+  virtual ~Input() = default;
 
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
-  int descriptor() const { return descriptor_.get(); }
 
   // Each throws, before anything is allocated, if the file does not reach that far.
   void require_length(int64_t offset, int64_t count) const;
   std::string read(int64_t offset, int64_t count) const;
 
-  // Throws because this is not a `format` file. It says what the file is instead, if that is
-  // something people often mistake for one, and otherwise gives `reason`.
-  [[noreturn]] void refuse_as_not(std::string_view format, std::string_view reason) const;
+  // Throws because this is not a `format` file, and gives `reason`.
+  [[noreturn]] virtual void refuse_as_not(std::string_view format, std::string_view reason) const;
+
+ protected:
+  virtual int64_t read_some(char* to, int64_t offset, int64_t count) const = 0;  // 0 at the end
+
+  std::string path_;
+  int64_t size_ = 0;
+};
+
+class InputFile final : public Input {
+ public:
+  explicit InputFile(std::string path);
+
+  int descriptor() const { return descriptor_.get(); }
+
+  // Says what the file is instead, if that is something people often mistake for a `format` file.
+  [[noreturn]] void refuse_as_not(std::string_view format, std::string_view reason) const override;
 
  private:
-  std::string path_;
+  int64_t read_some(char* to, int64_t offset, int64_t count) const override;
+
   Descriptor descriptor_;
-  int64_t size_ = 0;
 };
 
 // Writes a draft beside `path`, which `commit` renames over it. A rename is all or nothing, so
@@ -67,6 +83,7 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
+  int64_t seek(int64_t offset, int whence);  // as lseek
   void commit();
 
  private:

@@ -102,7 +102,7 @@ Tensor load_idx(const std::string& path, Device device) try {
   }
   if (bytes > file.size() * (stream.is_gzipped() ? kBestCompression : 1)) {
     refuse(path, "the file is cut off: its {} bytes cannot hold the {} array {} in its header.",
-           file.size(), packed.dtype, packed.shape);
+           file.size(), packed.element.dtype, packed.shape);
   }
 
   // Memory grows with the data that really arrives, not with the claim. realloc suits that: it

@@ -5,10 +5,26 @@ zlib = dependency('zlib', include_type: 'system')
 libcsv = cpp.find_library('csv', has_headers: 'csv.h')
 links += [zlib, libcsv]
 
+# Each optional library is called from source files of its own. A program that is linked statically
+# takes only the files that it uses, and so loads only their libraries.
+libpng = dependency('libpng', version: '>=1.6.32', required: get_option('images'),
+                    include_type: 'system')
+libjpeg = dependency('libjpeg', required: get_option('images'), include_type: 'system')
+has_images = libpng.found() and libjpeg.found()
+summary('Images', has_images ? 'yes' : 'no: they need the option images, libpng and libjpeg')
+libzip = dependency('libzip', version: '>=1.2', required: get_option('npz'), include_type: 'system')
+summary('.npz', libzip.found() ? 'yes' : 'no: it needs the option npz and libzip')
+codecs = has_images ? [libpng, libjpeg] : []
+links += [codecs, libzip]
+
 parts += static_library('wick-data',
-  'bytes.cpp', 'cell.cpp', 'checkpoint.cpp', 'curve.cpp', 'curve_chart.cpp', 'curve_svg.cpp',
-  'axis.cpp', 'dataset.cpp',
+  'bytes.cpp', 'cell.cpp', 'checkpoint.cpp', 'curve.cpp', 'curve_chart.cpp', 'dataset.cpp',
   'decimal.cpp', 'fashion_mnist.cpp', 'file.cpp', 'grid.cpp', 'header.cpp', 'idx.cpp', 'job.cpp',
   'npy.cpp', 'progress.cpp', 'safetensors.cpp', 'save_csv.cpp', 'table.cpp', 'text.cpp',
   'totals.cpp',
-  include_directories: data_public, dependencies: [ops_dep, json, zlib, libcsv, threads])
+  'axis.cpp', 'batches.cpp', 'curve_svg.cpp', 'image.cpp', 'image_folder.cpp', 'image_grid.cpp',
+  'prefetcher.cpp', 'shards.cpp', 'standardizer.cpp',
+  has_images ? ['jpeg.cpp', 'png.cpp'] : 'codecs_absent.cpp',
+  libzip.found() ? ['npz.cpp', 'save_npz.cpp'] : 'npz_absent.cpp',
+  include_directories: data_public,
+  dependencies: [ops_dep, json, zlib, libcsv, codecs, libzip, threads])

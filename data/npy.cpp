@@ -4,6 +4,8 @@
 //
 // The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 // '<f4' is the byte order, the kind and the size of an element.
+#include "npy.hpp"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -106,15 +108,17 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-DType dtype_for(const std::string& path, std::string_view descr) {
+Element element_for(const std::string& path, std::string_view descr) {
   std::string_view code = descr;
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  if (code == "u2") return {DType::int32, true};
+  if (code == "u4") return {DType::int64, true};
   const auto* found = std::ranges::find(kCodes, code);
   if (!code.empty() && found != std::end(kCodes)) return static_cast<DType>(found - kCodes);
 
   if (code.starts_with('O')) refuse(path, "this is an object array, a pickle of Python values.");
   const char* kind = "an unknown kind of value";
-  if (code.starts_with('u')) kind = "unsigned integers wider than 8 bits";
+  if (code.starts_with('u')) kind = "unsigned integers wider than 32 bits";
   if (code.find_first_of("US") == 0) kind = "strings";
   if (code.find_first_of("Mm") == 0) kind = "dates or durations";
   if (code.find_first_of("fc") == 0) kind = "long doubles";
@@ -124,8 +128,8 @@ DType dtype_for(const std::string& path, std::string_view descr) {
 
 }  // namespace
 
-Tensor load_npy(const std::string& path, Device device) try {
-  const InputFile file(path);
+Tensor data::read_npy(const Input& file, Device device) {
+  const std::string& path = file.path();
   const std::string start = file.read(0, 8);
   if (!start.starts_with(kMagic)) file.refuse_as_not("a .npy file", "it lacks NumPy's signature");
   const int version = static_cast<unsigned char>(start[6]);
@@ -142,15 +146,13 @@ Tensor load_npy(const std::string& path, Device device) try {
 
   // In Fortran order the first index varies fastest: the file holds the transpose, row-major.
   if (*header.fortran_order) std::ranges::reverse(*header.shape);
-  const Packed packed(path, "the array", dtype_for(path, *header.descr), *header.shape);
+  const Packed packed(path, "the array", element_for(path, *header.descr), *header.shape);
   const auto order = header.descr->starts_with('>') ? std::endian::big : std::endian::little;
   const Tensor stored = packed.read(file, 8 + length_bytes + length, order, device);
   return *header.fortran_order ? stored.transpose().contiguous() : stored;
-} catch (...) {
-  rethrow_for_file(path);
 }
 
-void save_npy(const std::string& path, const Tensor& tensor) try {
+std::string data::npy_header(const std::string& path, const Tensor& tensor) {
   const std::string_view code = kCodes[static_cast<int>(tensor.dtype())];
   if (code.empty()) {
     fail<DTypeError>("{}: NumPy has no {}. Convert it, or use safetensors.", path, tensor.dtype());
@@ -162,11 +164,19 @@ void save_npy(const std::string& path, const Tensor& tensor) try {
                   fmt::join(shape.begin(), shape.end(), ", "), shape.size() == 1 ? "," : "");
   while ((10 + header.size() + 1) % 64 != 0) header += ' ';  // so that the elements are aligned
   header += '\n';
+  const std::string version = encode_little_endian(1, 2);  // 1.0
+  return std::string(kMagic) + version + encode_little_endian(header.size(), 2) + header;
+}
 
+Tensor load_npy(const std::string& path, Device device) try {
+  return read_npy(InputFile(path), device);
+} catch (...) {
+  rethrow_for_file(path);
+}
+
+void save_npy(const std::string& path, const Tensor& tensor) try {
+  const std::string header = npy_header(path, tensor);
   AtomicFile file(path);
-  file.write(kMagic);
-  file.write(encode_little_endian(1, 2));  // version 1.0
-  file.write(encode_little_endian(header.size(), 2));
   file.write(header);
   write_packed(file, tensor);
   file.commit();

@@ -6,7 +6,7 @@
 //    "__metadata__": {"any": "text"}}
 //
 // The offsets must cover the data exactly, with no hole or overlap. Once that is checked, no
-// header can make a load allocate more than the file's own size.
+// header can make a load allocate more than the file's own size, or twice that if it widens.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -105,19 +105,24 @@ class Header {
     const auto dtype = fields.find("dtype");
     if (dtype == fields.end() || !dtype->is_string()) refuse(path_, "{} has no dtype.", what);
     const auto& code = dtype->get_ref<const std::string&>();
+    const Packed packed(path_, what, element_for(what, code), sizes("shape"));
+    const std::vector<uint64_t> offsets = sizes("data_offsets");
+    if (offsets.size() != 2 || offsets[1] < offsets[0] ||
+        std::cmp_not_equal(offsets[1] - offsets[0], packed.bytes())) {
+      refuse(path_, "{} is {} {}, or {} bytes, but its data_offsets are {}.", what, code,
+             packed.shape, packed.bytes(), offsets);
+    }
+    entries.push_back({name_, packed, offsets[0], offsets[1]});
+  }
+
+  Element element_for(const std::string& what, const std::string& code) const {
+    if (code == "U16") return {DType::int32, true};
+    if (code == "U32") return {DType::int64, true};
     const auto* known = std::ranges::find(kCodes, code);
     if (code.empty() || known == std::end(kCodes)) {
       refuse(path_, "{} has the dtype {}, which Wick lacks. Convert it first.", what, quote(code));
     }
-
-    const Packed packed(path_, what, static_cast<DType>(known - kCodes), sizes("shape"));
-    const std::vector<uint64_t> offsets = sizes("data_offsets");
-    if (offsets.size() != 2 || offsets[1] < offsets[0] ||
-        std::cmp_not_equal(offsets[1] - offsets[0], packed.bytes())) {
-      refuse(path_, "{} is {} {}, or {} bytes, but its data_offsets are {}.", what, packed.dtype,
-             packed.shape, packed.bytes(), offsets);
-    }
-    entries.push_back({name_, packed, offsets[0], offsets[1]});
+    return static_cast<DType>(known - kCodes);
   }
 
   const std::string& path_;
@@ -158,6 +163,9 @@ void require_exact_cover(const std::string& path, std::vector<Entry> entries, ui
 StateDict load_safetensors(const std::string& path, Device device) try {
   const InputFile file(path);
   const uint64_t length = decode_unsigned(file.read(0, 8), std::endian::little);
+  if (length > kMaxHeaderBytes && path.ends_with(".index.json")) {
+    refuse(path, "this is an index of shards. Open it with load_sharded_safetensors.");
+  }
   if (!opens_json_object(file)) file.refuse_as_not("a safetensors file", "it has no JSON header");
   if (length > kMaxHeaderBytes) {
     refuse(path, "the header claims {} bytes; the limit is {}.", length, kMaxHeaderBytes);

@@ -14,7 +14,7 @@ foreach name : [
   'ppo',
   'trace_tour',
   'xor',
-]
+] + (has_images ? ['vae'] : [])
   examples += {name: executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json],
                                 override_options: example_options)}
 endforeach

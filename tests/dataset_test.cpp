@@ -1,6 +1,7 @@
 // Datasets: every row is seen once, with its own target, however the pass is cut up.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "scratch.hpp"
 #include "testing.hpp"
@@ -196,4 +197,133 @@ TEST_CASE("fashion_mnist scales the pixels, and names the file that is wrong") {
   CHECK_THROWS_WITH(load(), Mentions("expected uint8 labels [3]"));
   scratch.write("t10k-labels-idx1-ubyte", idx_file(8, {3}, "\1\2\x0a"));
   CHECK_THROWS_WITH(load(), Mentions("the label 10"));
+}
+
+TEST_CASE("a dataset of three tensors is shuffled and split as one of two is") {
+  const data::TensorDataset three(arange(10).unsqueeze(1) * 10, arange(10), -arange(10));
+  std::vector<Rows> rows;
+  for (auto [x, y, z] : three.batches(4, {.shuffle = true, .seed = 5})) {
+    CHECK(equal(x.squeeze(1), z * -10));
+    rows.push_back(y.to_vector<int64_t>());
+  }
+  CHECK(rows == rows_of(numbered(10).batches(4, {.shuffle = true, .seed = 5})));
+  CHECK_THAT(three.split_every(5).test.tensors[2], Equals({0, -5}));
+  CHECK(three.split(0.3).train.size() == 7);
+  CHECK_THROWS_WITH(data::TensorDataset(ones({3}), ones({3}), ones({4})).size(),
+                    Mentions("[3]", "[4]"));
+}
+
+namespace {
+
+// Sample i is a random number, as augmentation would draw, and i.
+data::LazyDataset<2> noisy(int64_t n, int threads = 1) {
+  return {n, [](int64_t i) { return std::pair(randint(0, 1 << 30, {}), i); }, {.threads = threads}};
+}
+
+// The draw and the index of each sample, for at most `count` batches.
+std::vector<Rows> samples_of(const data::LazyBatches<2>& batches, int count = 1000) {
+  std::vector<Rows> samples;
+  for (auto [draws, indices] : batches) {
+    CHECK(draws.device() == current_device());
+    for (const Tensor& sample : stack({draws, indices}, 1).cpu().unbind(0)) {
+      samples.push_back(sample.to_vector<int64_t>());
+    }
+    if (--count == 0) break;
+  }
+  return samples;
+}
+
+}  // namespace
+
+TEST_CASE("a lazy dataset has the shuffles and the splits of one in memory") {
+  const data::LazyDataset lazy(10, [](int64_t i) { return tensor(i); });
+  manual_seed(3);
+  const std::vector<Rows> expected =
+      rows_of(numbered(10).split(0.3).train.batches(3, {.shuffle = true}));
+  const RandomState after = get_rng_state();
+  manual_seed(3);
+  std::vector<Rows> rows;
+  std::ostringstream log;
+  for (auto [y] :
+       data::progress(lazy.split(0.3).train.batches(3, {.shuffle = true}), {.out = &log})) {
+    rows.push_back(y.to_vector<int64_t>());
+  }
+  CHECK(rows == expected);
+  CHECK(get_rng_state() == after);
+  CHECK(log.str().starts_with("3/3"));
+  CHECK(samples_of(noisy(0).batches(3)).empty());
+}
+
+TEST_CASE("a reader's draws repeat with the seed, on any threads, and differ from pass to pass") {
+  const bool shuffle = GENERATE(false, true);
+  const auto two_passes = [&](int threads) {
+    manual_seed(1);
+    std::vector<Rows> all = samples_of(noisy(12, threads).batches(2, {.shuffle = shuffle}));
+    for (const Rows& sample : samples_of(noisy(12, threads).batches(2, {.shuffle = shuffle}))) {
+      all.push_back(sample);
+    }
+    return all;
+  };
+  const std::vector<Rows> all = two_passes(1);
+  CHECK(all == two_passes(3));
+  std::set<int64_t> draws;
+  for (const Rows& sample : all) draws.insert(sample[0]);
+  CHECK(draws.size() == 24);
+}
+
+TEST_CASE("a lazy pass resumes from a checkpoint with the draws of an unbroken one") {
+  const bool shuffle = GENERATE(false, true);
+  const Scratch scratch;
+  data::Position position;
+  const data::Checkpoint checkpoint(scratch.path("run"), {{"position", position}});
+  const auto pass = [&](int count) {
+    return samples_of(noisy(10).batches(3, {.shuffle = shuffle, .position = &position}), count);
+  };
+  manual_seed(2);
+  const std::vector<Rows> first = pass(9);
+  const std::vector<Rows> second = pass(9);
+
+  manual_seed(2);
+  position = {};
+  pass(2);
+  CHECK(position.row == 6);  // although more had been read ahead
+  checkpoint.save();
+  manual_seed(99);
+  position = {};
+  checkpoint.load();
+  CHECK(pass(9) == std::vector(first.begin() + 6, first.end()));
+  CHECK(pass(9) == second);
+}
+
+TEST_CASE("the shares of lazy batches make up the whole, and an empty one has its shape") {
+  data::BatchOptions options{.shuffle = true, .seed = 4};
+  std::vector<Rows> whole = samples_of(noisy(9).batches(4, options));
+  std::vector<Rows> shares;
+  options.world_size = 3;
+  for (options.rank = 0; options.rank < 3; ++options.rank) {
+    for (const Rows& sample : samples_of(noisy(9).batches(4, options))) shares.push_back(sample);
+  }
+  CHECK(std::ranges::is_permutation(shares, whole));
+  const data::LazyDataset one(1, [](int64_t) { return ones({5}); });
+  CHECK((*one.batches(4, {.rank = 1, .world_size = 2}).begin()).tensors[0].shape() == Dims{0, 5});
+}
+
+TEST_CASE("a reader's exception reaches the loop at its batch, with the sample's index") {
+  const data::LazyDataset lazy(10, [](int64_t i) {
+    if (i == 7) throw std::out_of_range("no such record");
+    return tensor(i);
+  });
+  data::Position position;
+  try {
+    for (auto [y] : lazy.rows(arange(3, 10)).batches(2, {.position = &position}))
+      CHECK(y.size(0) == 2);
+    FAIL("nothing was thrown");
+  } catch (const data::SampleError& error) {
+    CHECK(error.index == 7);
+    CHECK(error.what() == std::string("sample 7: no such record"));
+    CHECK_THROWS_AS(std::rethrow_if_nested(error), std::out_of_range);
+  }
+  CHECK(position.row == 4);
+  const data::LazyDataset ragged(3, [](int64_t i) { return ones({1 + i / 2}); });
+  CHECK_THROWS_WITH(*ragged.batches(3).begin(), Mentions("sample 2", "[2]", "[1]"));
 }

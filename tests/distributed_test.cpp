@@ -407,6 +407,24 @@ TEST_CASE("the shares of a shuffled pass hold every row once", "[ranks]") {
   CHECK_THAT(seen, Equals(ones({37})));
 }
 
+TEST_CASE("ranks share a lazy dataset, and its draws are those of one process", "[ranks]") {
+  const DeviceGuard guard = on_my_device();
+  const data::LazyDataset lazy(21, [](int64_t i) { return std::pair(i, rand({})); });
+  const auto draws = [&](const data::BatchOptions& options) {
+    const Tensor seen = zeros({21});
+    for (auto [i, draw] : lazy.batches(10, options)) seen.index_put_(i, draw, true);
+    return seen;
+  };
+  for (const bool shuffle : {false, true}) {
+    manual_seed(0);
+    const Tensor alone = draws({.shuffle = shuffle});
+    manual_seed(rank());
+    const Tensor shared = draws(share({.shuffle = shuffle}));
+    all_reduce(shared);
+    CHECK_THAT(shared, Equals(alone));
+  }
+}
+
 TEST_CASE("only rank 0 draws a progress bar, unless another asks to", "[ranks]") {
   const auto draws = [](std::optional<bool> quiet) {
     std::ostringstream log;

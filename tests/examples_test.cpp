@@ -59,6 +59,21 @@ double last_number(const std::string& log) { return std::stod(log.substr(log.rfi
 
 }  // namespace
 
+TEST_CASE("vae learns, and draws its samples as a grid", "[images]") {
+  const Scratch scratch;
+  write_mnist_part(scratch, "train", 256);
+  write_mnist_part(scratch, "t10k", 20);
+  const std::string log =
+      run(scratch, {"vae", "--device", "cpu", "--data", scratch.folder(), "--epochs", "20",
+                    "--samples", scratch.path("samples.png")});
+  CHECK(last_number(log) < 130);  // an untrained model has 784 ln 2 = 543
+  const Tensor grid = data::load_image(scratch.path("samples.png"));
+  REQUIRE(grid.shape() == Dims{3, 8 * 30 + 2, 8 * 30 + 2});
+  // The stripes of these images are all in their first ten rows.
+  CHECK(grid.narrow(1, 2, 10).mean().item<float>() >
+        3 * grid.narrow(1, 12, 18).mean().item<float>());
+}
+
 TEST_CASE("fashion_mnist, killed again and again, ends where an unbroken run does") {
   const Scratch scratch;
   write_mnist_part(scratch, "train", 600);

@@ -127,7 +127,7 @@ TEST_CASE("an inconsistent safetensors header is refused, with the cause") {
       {entry("a", "U8", "[1e999]", "[0,4]"), "out of range"},
       {entry("a", "U8", "[4294967296,4294967296,0]", "[0,0]"), "limit"},
       {entry("a", "U8", "[1,1,1,1,1,1,1,1,4]", "[0,4]"), "9 dimensions"},
-      {entry("a", "U32", "[1]", "[0,4]"), "U32"},
+      {entry("a", "U64", "[1]", "[0,4]"), "U64"},
       {R"("a":{"shape":[[[4]]]})", "nested"},
       {R"("a":[])", "not a JSON object"},
       {R"("__metadata__":{"n":1})", "not a string"},
@@ -230,9 +230,61 @@ TEST_CASE(".npy is read in either byte order and either memory order") {
 
   CHECK_THROWS_WITH(load(npy_file("'|O'", "False", "(1,)", "x")), Mentions("object array"));
   CHECK_THROWS_WITH(load(npy_file("[('a', '<i4')]", "False", "(1,)", "x")), Mentions("structured"));
-  CHECK_THROWS_WITH(load(npy_file("'<u2'", "False", "(1,)", "xx")), Mentions("unsigned"));
+  CHECK_THROWS_WITH(load(npy_file("'<u8'", "False", "(0,)", "")), Mentions("unsigned"));
   CHECK_THROWS_WITH(load(npy_file("'<U1'", "False", "(1,)", "xxxx")), Mentions("strings"));
   CHECK_THROWS_WITH(load(npy_file("'|u1'", "False", "(-1,)", "x")), Mentions("expected a size"));
+}
+
+TEST_CASE("unsigned 16- and 32-bit arrays are widened, and keep their values") {
+  const Scratch scratch;
+  const auto check = [](const Tensor& loaded, DType dtype, const std::vector<int64_t>& values) {
+    CHECK(loaded.dtype() == dtype);
+    CHECK(loaded.to_vector<int64_t>() == values);
+  };
+  const auto npy = [&](const char* descr, const char* shape, const std::string& data) {
+    return load_npy(scratch.write("file", npy_file(descr, "False", shape, data)));
+  };
+  check(npy("'<u2'", "(2,)", "\xff\xff\1\2"), DType::int32, {65535, 513});
+  check(npy("'>u4'", "(1,)", "\xff\xff\xff\xfe"), DType::int64, {4294967294});
+  check(npy("'<u2'", "(0,)", ""), DType::int32, {});
+  const Tensor long_one = npy("'<u2'", "(2100000,)", std::string(4'199'998, '\0') + "\1\2").cpu();
+  check(long_one.narrow(0, 2'099'998, 2), DType::int32, {0, 513});  // in its second piece
+
+  const std::string header =
+      "{" + entry("a", "U16", "[1]", "[0,2]") + "," + entry("b", "U32", "[1]", "[2,6]") + "}";
+  const StateDict both =
+      load_safetensors(scratch.write("file", with_length(header, 8) + "\0\x80\0\0\0\x80"s));
+  check(both["a"], DType::int32, {32768});
+  check(both["b"], DType::int64, {2147483648});
+}
+
+TEST_CASE("shards load as one, and their index can name only files beside it") {
+  const Scratch scratch;
+  fs::create_directory(scratch.path("model"));
+  save_safetensors(scratch.path("model/1"), {{"a", tensor(1)}, {"b", tensor(2)}});
+  save_safetensors(scratch.path("blob"), {{"c", tensor(3)}});
+  fs::create_symlink("../blob", scratch.path("model/2"));  // as in Hugging Face's cache
+  const auto load = [&](const std::string& map) {
+    return load_sharded_safetensors(
+        scratch.write("model/m.index.json",
+                      R"({"metadata": {"total_size": 24, "a": [{}]}, "weight_map": )" + map));
+  };
+  const StateDict all = load(R"({"c": "2", "a": "1", "b": "1"}})");
+  CHECK(all.size() == 3);
+  CHECK_THAT(stack({all["a"], all["b"], all["c"]}), Equals({1, 2, 3}));
+  CHECK_THROWS_WITH(load_safetensors(scratch.path("model/m.index.json")), Mentions("load_sharded"));
+
+  for (const std::string& name : {"../blob"s, scratch.path("blob"), ".."s, ""s, "2\\u0000"s}) {
+    CHECK_THROWS_WITH(load(R"({"c": ")" + name + "\"}}"), Mentions("beside the index"));
+  }
+  CHECK_THROWS_WITH(load(R"({"c": {"file": "2"}}})"), Mentions("beside the index"));
+  CHECK_THROWS_WITH(load(R"({"a": "1", "c": "3"}})"), Mentions("model/3: cannot open"));
+  CHECK_THROWS_WITH(load(R"({"c": "1"}})"), Mentions("\"c\"", "no such tensor"));
+  CHECK_THROWS_WITH(load(R"({"c": "2", "a)"), Mentions("m.index.json", "cut off"));
+  CHECK_THROWS_WITH(load("{}}"), Mentions("no weight_map"));
+  CHECK_THROWS_WITH(load("{}, \"x\":" + std::string(100, '[')), Mentions("too deeply"));
+  fs::copy_file(scratch.path("model/1"), scratch.path("model/3"));
+  CHECK_THROWS_WITH(load(R"({"a": "1", "b": "3"}})"), Mentions("two of its shards"));
 }
 
 TEST_CASE("IDX is big-endian, gzipped or not, and must hold just what it says") {

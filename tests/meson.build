@@ -18,8 +18,9 @@ executable('wick-resnet18', 'pretrained/resnet18.cpp', dependencies: wick_dep,
 
 # tests/fuzz/run builds these with Clang. Naming them here lets clang-tidy and editors see them.
 static_library('wick-fuzz-sources',
-  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/npy.cpp', 'fuzz/safetensors.cpp', 'fuzz/seeds.cpp',
-  dependencies: [wick_dep, zlib], build_by_default: false)
+  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/image.cpp', 'fuzz/npy.cpp', 'fuzz/npz.cpp',
+  'fuzz/safetensors.cpp', 'fuzz/shards.cpp', has_images ? 'fuzz/seeds.cpp' : [],
+  dependencies: [wick_dep, zlib, codecs], build_by_default: false)
 
 # Under a sanitizer the emulator would be too slow to be of use.
 emulator = []
@@ -75,6 +76,12 @@ device_suites = [
   'views',
   'windows',
 ]
+if has_images
+  device_suites += 'image'
+endif
+if libzip.found()
+  device_suites += 'npz'
+endif
 # These need no device, or choose their own.
 host_suites = [
   'core',
@@ -90,7 +97,7 @@ foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
 wick_tests = executable('wick-tests', test_sources,
-  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib],
+  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib, codecs],
   override_options: quick_build)
 
 # The CPU backend uses every core, so its suites take turns. The emulator uses one.
@@ -142,9 +149,11 @@ if cli11.found()
   test('examples', executable('wick-example-tests', 'examples_test.cpp',
                               objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
                               dependencies: [wick_dep, catch2], override_options: quick_build),
+       args: has_images ? [] : '~[images]',
        env: {'WICK_EXAMPLES': meson.project_build_root() / 'examples',
              'WICK_SAMPLE_DATA': meson.project_source_root() / 'examples/data'},
-       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt']],
+       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt'],
+                 examples.get('vae', [])],
        suite: 'cpu', timeout: 600, is_parallel: false)
 endif
 

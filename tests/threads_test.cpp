@@ -483,3 +483,24 @@ TEST_CASE("a quota is also found in a container under version 1 of cgroups") {
   system.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "200000\n");
   CHECK(system.quota() == 2);
 }
+
+TEST_CASE("a lazy dataset reads two batches ahead, and its two loops take turns at the reader") {
+  std::atomic<int> reads = 0;
+  float buffer = 0;  // with no lock of its own
+  const data::LazyDataset lazy(100, [&](int64_t i) {
+    buffer = static_cast<float>(i);
+    ++reads;
+    return from_blob(&buffer, {1});
+  });
+  for (auto [x] : lazy.batches(5)) {
+    CHECK_THAT(x.flatten(), Equals({0, 1, 2, 3, 4}));
+    while (reads < 15) std::this_thread::yield();
+    break;
+  }
+  CHECK(reads == 15);
+
+  for (auto [x] : lazy.batches(20)) {
+    CHECK_THAT((x - x[0]).flatten(), Equals(arange(20)));
+    for (auto [all] : lazy.batches(100)) CHECK_THAT(all.flatten(), Equals(arange(100)));
+  }
+}

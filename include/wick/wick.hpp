@@ -19,8 +19,10 @@
 #include <wick/distributed.hpp>
 #include <wick/files.hpp>
 #include <wick/freeze.hpp>
+#include <wick/image.hpp>
 #include <wick/init.hpp>
 #include <wick/layers.hpp>
+#include <wick/lazy_dataset.hpp>
 #include <wick/losses.hpp>
 #include <wick/modes.hpp>
 #include <wick/ops.hpp>

@@ -8,7 +8,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
     for (const auto& [name, tensor] : load_safetensors(path)) {
       total += tensor.numel() * size_of(tensor.dtype());
     }
-    fuzz::require(std::cmp_less(total, size));
+    fuzz::require(std::cmp_less(total, 2 * size));  // U16 and U32 are widened
 
     data::Position position;
     data::Checkpoint(path, {{"position", position}}).load();

@@ -5,6 +5,8 @@
 #include <fstream>
 #include <wick/wick.hpp>
 
+#include "../pictures.hpp"
+
 using namespace wick;
 using namespace std::literals;
 
@@ -24,6 +26,8 @@ int main(int argc, char** argv) {
     save_npy(path("npy", name), tensors[name]);
   }
   save_safetensors(path("safetensors", "tensors"), tensors);
+  save_npz(path("npz", "stored"), tensors);
+  save_npz_compressed(path("npz", "deflated"), tensors);
   data::Position position{.epoch = 1, .row = 2, .rows = 3};
   data::Checkpoint(path("safetensors", "checkpoint"), {{"position", position}}).save();
 
@@ -32,6 +36,21 @@ int main(int argc, char** argv) {
   gzFile zipped = gzopen(path("idx", "zipped").c_str(), "wb");
   gzwrite(zipped, idx.data(), idx.size());
   gzclose(zipped);
+
+  std::ofstream(path("shards", "beside")) << R"({"metadata":{"n":[1]},"weight_map":{"a":"1"}})";
+  std::ofstream(path("shards", "above")) << R"({"weight_map":{"a":"../1"}})";
+
+  using namespace testing;
+  const std::string exif = exif_data(6);
+  const std::string chunks =
+      png_chunk("PLTE", "abcdef") + png_chunk("tRNS", "a") + png_chunk("eXIf", exif);
+  std::ofstream(path("image", "palette"))
+      << Png{.colour = 3, .rows = "\0\1"s, .chunks = chunks}.file();
+  std::ofstream(path("image", "deep"))
+      << Png{.bits = 16, .colour = 4, .rows = "\0abcd"s, .interlaced = true}.file();
+  std::ofstream(path("image", "turned")) << Jpeg{.exif = exif}.file();
+  std::ofstream(path("image", "inks"))
+      << Jpeg{.space = JCS_CMYK, .pixel = "cmyk", .progressive = true}.file();
 
   std::ofstream(path("csv", "commas")) << "a,b,kind\n1.5,-2e3,\"x,\"\"y\"\"\"\n3,4,=z\n";
   std::ofstream(path("csv", "semicolons")) << "\xEF\xBB\xBFTitle;\r\n;A;b c;\r\n0;1,5;1.234;\r\n";

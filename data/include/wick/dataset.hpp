@@ -1,53 +1,29 @@
-// Dataset: inputs and targets that live on one device, whole. Batches: passes over them.
+// Datasets that live on one device, whole: Dataset for inputs and targets, and TensorDataset for
+// any number of tensors. For one that is too large for that, see lazy_dataset.hpp.
 //
 //   for (auto [x, y] : train.batches(128, {.shuffle = true})) step(x, y);
 //
-// A pass is a list of row numbers, kept on the device too. A batch is the next stretch of that
-// list, gathered there, so a step neither uploads anything nor makes the host wait.
+// The row numbers of a pass (batches.hpp) are kept on the device too, and a batch is gathered
+// there, so a step neither uploads anything nor makes the host wait.
 #pragma once
 
-#include <wick/random.hpp>
-#include <wick/state_dict.hpp>
+#include <array>
+#include <span>
+#include <wick/batches.hpp>
 
 namespace wick::data {
 
-class Batches;
-struct Split;
+struct Dataset;
+using Batches = BatchesOf<Dataset>;
+using Split = SplitOf<Dataset>;
 
-// How far training has come. Batches keep it up to date, and start from it, so a checkpoint that
-// holds one can resume in the middle of an epoch:
-//
-//   while (position.epoch < epochs) {
-//     for (auto [x, y] : train.batches(128, {.shuffle = true, .position = &position})) ...
-//   }
-struct Position {
-  int64_t epoch = 0;    // passes finished
-  int64_t row = 0;      // rows of this pass handed out, the current batch included
-  int64_t rows = 0;     // in the whole pass, to notice a resume on other data
-  RandomState order{};  // what this pass, or the one just finished, was shuffled with
-
-  StateDict state_dict() const;
-  void check_state_dict(const StateDict& state) const;
-  void load_state_dict(const StateDict& state);
-};
-
-struct BatchOptions {
-  bool shuffle = false;
-  bool drop_last = false;          // leave out a last batch that is short
-  std::optional<uint64_t> seed{};  // shuffle by this, not by the thread's generator
-  Position* position = nullptr;
-
-  // For data-parallel training: cut every batch into `world_size` shares that differ by a row at
-  // most, and take share number `rank`. `distributed::share` sets both.
-  int64_t rank = 0;
-  int64_t world_size = 1;
-};
-
+// Inputs and targets, with a row for each sample.
 struct Dataset {
   Tensor x;  // [n, ...]
   Tensor y;  // [n, ...]
 
-  int64_t size() const;                     // n; throws if x and y disagree
+  int64_t size() const;  // n; throws if x and y disagree
+  Device device() const { return x.device(); }
   Dataset rows(const Tensor& index) const;  // a copy of those rows
   Batches batches(int64_t batch_size, const BatchOptions& options = {}) const;
 
@@ -55,45 +31,51 @@ struct Dataset {
   Split split_every(int64_t n) const;       // rows 0, n, 2n, ... are for testing
 };
 
-struct Split {
-  Dataset train;
-  Dataset test;
+namespace detail {
+int64_t common_rows(std::span<const Tensor> tensors);  // throws if they disagree
+}
+
+// As Dataset, for N tensors:
+//
+//   data::TensorDataset train(x, y, weights);
+//   for (auto [x, y, w] : train.batches(128)) step(x, y, w);
+template <size_t N>
+struct TensorDataset {
+  template <std::convertible_to<Tensor>... Tensors>
+    requires(sizeof...(Tensors) == N && N > 0)
+  explicit TensorDataset(const Tensors&... each) : tensors{each...} {}
+
+  int64_t size() const { return detail::common_rows(tensors); }
+  Device device() const { return tensors[0].device(); }
+  TensorDataset rows(const Tensor& index) const {
+    TensorDataset picked = *this;
+    for (Tensor& tensor : picked.tensors) tensor = tensor.index_select(0, index);
+    return picked;
+  }
+  BatchesOf<TensorDataset> batches(int64_t batch_size, const BatchOptions& options = {}) const {
+    return {*this, batch_size, options};
+  }
+
+  SplitOf<TensorDataset> split(double test_fraction) const {
+    return detail::take_sides(*this, detail::split_rows(size(), device(), test_fraction));
+  }
+  SplitOf<TensorDataset> split_every(int64_t n) const {
+    return detail::take_sides(*this, detail::split_rows_every(size(), device(), n));
+  }
+
+  // With tuple_size and tuple_element below, this is what `auto [x, y, w]` asks of a type.
+  template <size_t I>
+  Tensor get() const {
+    return tensors[I];
+  }
+
+  std::array<Tensor, N> tensors;  // each [n, ...]
 };
 
-// Every loop over it is a new pass, with a new shuffle. The exception is a `position` in the middle
-// of a pass: then the loop finishes that one.
-class Batches {
- public:
-  Batches(Dataset data, int64_t batch_size, const BatchOptions& options);
-
-  struct End {};
-  struct Iterator {
-    Dataset operator*() const;
-    Iterator& operator++();
-    bool operator==(End end) const { return end - *this == 0; }
-    friend int64_t operator-(End /*end*/, const Iterator& at) { return at.left(); }
-    int64_t left() const { return batches->count_from(row); }
-
-    const Batches* batches;
-    int64_t row;   // where in `order` this batch starts
-    Tensor order;  // [n] row numbers
-    RandomState shuffled_with;
-  };
-
-  int64_t size() const { return count_from(0); }  // in a whole pass, even after a resume
-  Iterator begin() const;
-  End end() const { return {}; }
-
- private:
-  int64_t count_from(int64_t row) const;
-  void finish_pass(RandomState order) const;
-
-  Dataset data_;
-  BatchOptions options_;
-  int64_t batch_size_;
-  int64_t rows_;
-  mutable Position own_position_;  // where the next pass starts, if the options have no position
-};
+template <class... Tensors>
+TensorDataset(const Tensors&...) -> TensorDataset<sizeof...(Tensors)>;
+template <size_t N>
+TensorDataset(const TensorDataset<N>&) -> TensorDataset<N>;
 
 // Shifts and scales each column to mean 0 and variance 1. Fit it to the training rows alone, so
 // that nothing about the test rows leaks into the model.
@@ -111,3 +93,8 @@ struct Standardizer {
 Split fashion_mnist(const std::string& folder);
 
 }  // namespace wick::data
+
+template <size_t N>
+struct std::tuple_size<wick::data::TensorDataset<N>> : std::integral_constant<size_t, N> {};
+template <size_t I, size_t N>
+struct std::tuple_element<I, wick::data::TensorDataset<N>> : std::type_identity<wick::Tensor> {};

@@ -1,4 +1,5 @@
-// Tensors in files: safetensors (PyTorch reads and writes it), .npy (NumPy) and IDX (MNIST).
+// Tensors in files: safetensors (PyTorch reads and writes it), .npy and .npz (NumPy), and IDX
+// (MNIST).
 //
 // A load checks what a header claims against the file before it believes it, and throws
 // FileError if they disagree. A save is atomic: whatever happens, the path holds either the old
@@ -12,8 +13,25 @@ namespace wick {
 void save_safetensors(const std::string& path, const StateDict& tensors);
 StateDict load_safetensors(const std::string& path, Device device = current_device());
 
+// All the shards that a Hugging Face `model.safetensors.index.json` names, from its folder.
+StateDict load_sharded_safetensors(const std::string& index, Device device = current_device());
+
 void save_npy(const std::string& path, const Tensor& tensor);
 Tensor load_npy(const std::string& path, Device device = current_device());
+
+// What `load_npz` takes from an archive.
+struct NpzOptions {
+  std::vector<std::string> only{};  // the arrays to load; by default, all
+  // The most that they may unpack to. By default 1 GiB, or 100 times the file's size if that is
+  // more.
+  std::optional<int64_t> max_bytes{};
+};
+
+// As numpy.savez, numpy.savez_compressed and numpy.load. The format has no place for metadata.
+void save_npz(const std::string& path, const StateDict& arrays);
+void save_npz_compressed(const std::string& path, const StateDict& arrays);
+StateDict load_npz(const std::string& path, Device device = current_device(),
+                   const NpzOptions& options = {});
 
 Tensor load_idx(const std::string& path, Device device = current_device());  // gzipped or not
 

@@ -1,0 +1,23 @@
+// What stands in for png.cpp and jpeg.cpp in a build without their libraries.
+#include "codecs.hpp"
+
+namespace wick::data {
+namespace {
+
+[[noreturn]] void absent(const std::string& path) {
+  refuse(path,
+         "this Wick was built without images. Install libpng and libjpeg, and build with "
+         "-Dimages=enabled.");
+}
+
+}  // namespace
+
+Pixels decode_png(const std::string& path, FILE* /*file*/, int64_t /*max_pixels*/) { absent(path); }
+
+Pixels decode_jpeg(const std::string& path, FILE* /*file*/, int64_t /*max_pixels*/) {
+  absent(path);
+}
+
+std::string encode_png(const std::string& path, const Pixels& /*pixels*/) { absent(path); }
+
+}  // namespace wick::data

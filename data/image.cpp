@@ -1,0 +1,153 @@
+// From a file's pixels to the image that a person sees. Files differ in their depth, their channels
+// and even in which way is up, and a model needs them all alike. Past the decoder it is all
+// ordinary ops, on [channels, height, width].
+#include <unistd.h>
+
+#include <wick/image.hpp>
+#include <wick/modes.hpp>
+#include <wick/ops.hpp>
+
+#include "bytes.hpp"
+#include "codecs.hpp"
+
+namespace wick::data {
+namespace {
+
+using namespace std::literals;
+
+constexpr int64_t kLongestSide = 65'535;
+
+// Downloads are often saved as .jpg whatever they are. Each of these is near the start of its file.
+struct Signature {
+  size_t offset;
+  std::string_view bytes;
+  const char* format;
+};
+constexpr Signature kOtherFormats[] = {
+    {0, "GIF8", "GIF"},     {8, "WEBP", "WebP"},    {4, "ftyp", "HEIC, AVIF or video"},
+    {0, "II*\0"sv, "TIFF"}, {0, "MM\0*"sv, "TIFF"}, {0, "BM", "BMP"},
+    {0, "<", "HTML or SVG"}};
+
+Pixels decode(const std::string& path, int64_t max_pixels) {
+  const InputFile file(path);
+  const std::string start = file.read(0, std::min<int64_t>(file.size(), 12));
+  const bool is_png = start.starts_with("\x89PNG");
+  if (!is_png && !start.starts_with("\xff\xd8")) {
+    for (const auto& [offset, bytes, format] : kOtherFormats) {
+      if (start.find(bytes, offset) != offset) continue;
+      refuse(path, "this is not a PNG or a JPEG but {}. Convert it first.", format);
+    }
+    file.refuse_as_not("a PNG or a JPEG", "it has the signature of neither");
+  }
+  Descriptor copy(::dup(file.descriptor()));
+  const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fdopen(copy.get(), "rb"), std::fclose);
+  if (!stream) refuse(path, "cannot open it: {}.", std::generic_category().message(errno));
+  copy.release();
+  return (is_png ? decode_png : decode_jpeg)(path, stream.get(), max_pixels);
+}
+
+// A camera stores rows as its sensor saw them, and notes how it was held as a number from 1 to 8.
+// EXIF data is laid out like a TIFF file, with "II" for little-endian or "MM" for big:
+//
+//   II | 42 | offset of the entries (4 bytes)  ...  count (2) | tag (2) type (2) count (4) value
+//   (4) | ...
+//
+// As in a viewer, data that makes no sense leaves the image as it is.
+uint64_t orientation_in(std::string_view exif) {
+  constexpr uint64_t kOrientationTag = 0x112, kLongType = 4, kEntryBytes = 12;
+  const std::endian order = exif.starts_with("MM") ? std::endian::big : std::endian::little;
+  const auto number = [&](uint64_t at, uint64_t bytes) {
+    return at + bytes <= exif.size() ? decode_unsigned(exif.substr(at, bytes), order) : 0;
+  };
+  const uint64_t entries = number(4, 4);
+  for (uint64_t i = 0; i < number(entries, 2); ++i) {
+    const uint64_t at = entries + 2 + i * kEntryBytes;
+    if (number(at, 2) == kOrientationTag)
+      return number(at + 8, number(at + 2, 2) == kLongType ? 4 : 2);
+  }
+  return 1;
+}
+
+// 1 is upright, 2 mirrored, 3 upside down, and 4 both. 5 to 8 are those four again after a
+// transpose.
+Tensor turn_upright(Tensor image, uint64_t orientation) {
+  if (orientation < 1 || orientation > 8) return image;
+  if (orientation > 4) image = image.transpose(1, 2);
+  const uint64_t turn = (orientation - 1) % 4;
+  if (turn == 1 || turn == 2) image = image.flip(2);
+  if (turn == 2 || turn == 3) image = image.flip(1);
+  return image;
+}
+
+// Upright and from 0 to 1, with the channels of the file.
+Tensor to_floats(const Pixels& pixels) {
+  const Tensor bytes =
+      from_blob(pixels.bytes.get(), {pixels.height, pixels.width, pixels.channels, pixels.depth});
+  const Tensor planes = turn_upright(bytes.permute({2, 0, 1, 3}), orientation_in(pixels.exif));
+  const auto byte = [&](int64_t which) {
+    return planes.select(3, which).contiguous().to(DType::float32);
+  };
+  return pixels.depth == 1 ? byte(0).div_(255) : byte(0).mul_(256).add_(byte(1)).div_(65535);
+}
+
+Tensor to_mode(Tensor image, Pixels::Ink ink, ImageMode mode) {
+  if (ink != Pixels::Ink::none) {  // cyan ink takes away red, and so on; black takes away all three
+    const Tensor left = ink == Pixels::Ink::cmyk ? 1 - image : image;
+    image = left.narrow(0, 0, 3) * left[3];
+  }
+  const bool has_alpha = image.size(0) % 2 == 0;
+  Tensor colour = image.narrow(0, 0, image.size(0) - (has_alpha ? 1 : 0));
+  if (mode == ImageMode::rgba) {
+    const Tensor alpha = has_alpha ? image[-1] : ones_like(image[0]);
+    return cat({colour.expand({3, image.size(1), image.size(2)}), alpha.unsqueeze(0)});
+  }
+  // Just dropping alpha would turn a black drawing on a transparent ground all black.
+  if (has_alpha) colour = colour * image[-1] + (1 - image[-1]);
+  if (mode == ImageMode::rgb) return colour.size(0) == 3 ? colour : cat({colour, colour, colour});
+  if (colour.size(0) == 1) return colour;
+  // The eye's weights, as in ITU-R BT.601.
+  return (0.299 * colour[0] + 0.587 * colour[1] + 0.114 * colour[2]).unsqueeze(0);
+}
+
+}  // namespace
+
+void Pixels::set_size(const std::string& path, int64_t rows, int64_t columns, int64_t max_pixels) {
+  if (std::max(rows, columns) > kLongestSide) {
+    refuse(path, "the image is {} by {} pixels; the limit is {} a side.", columns, rows,
+           kLongestSide);
+  }
+  if (rows * columns > max_pixels) {
+    refuse(
+        path,
+        "the image is {} by {} pixels; the limit is {} in all. If you trust it, raise .max_pixels.",
+        columns, rows, max_pixels);
+  }
+  height = rows;
+  width = columns;
+}
+
+Tensor load_image(const std::string& path, const ImageOptions& options) try {
+  const Pixels pixels = decode(path, options.max_pixels);
+  return to_mode(to_floats(pixels), pixels.ink, options.mode).to(current_device());
+} catch (...) {
+  rethrow_for_file(path);
+}
+
+void save_image(const std::string& path, const Tensor& images, const GridOptions& options) try {
+  if (!path.ends_with(".png") && !path.ends_with(".PNG")) {
+    fail<ValueError>("{}: save_image writes PNG, so the name must end in .png.", path);
+  }
+  const NoGradGuard no_grad;
+  const Tensor grid = make_grid(images, options);
+  const Tensor levels = (where(grid.isnan(), 0, grid).clamp(0, 1) * 255 + 0.5).to(DType::uint8);
+  Pixels pixels;
+  pixels.set_size(path, grid.size(1), grid.size(2), INT64_MAX);
+  pixels.channels = grid.size(0);
+  pixels.allocate();
+  levels.permute({1, 2, 0}).read(pixels.bytes.get(), DType::uint8);
+  save_text(path, encode_png(path, pixels));
+} catch (...) {
+  rethrow_for_file(path);
+}
+
+}  // namespace wick::data

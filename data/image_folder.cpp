@@ -1,0 +1,83 @@
+// A folder of images by class. Listing it opens no image, and the list is sorted, since a file
+// system gives names in any order and a seed must give the same run on every machine.
+#include <algorithm>
+#include <filesystem>
+#include <wick/image.hpp>
+
+#include "file.hpp"
+#include "text.hpp"
+
+namespace wick::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kReadable[] = {".jfif", ".jpe", ".jpeg", ".jpg", ".png"};
+constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".gif",  ".heic", ".pgm",
+                                            ".ppm",  ".tif", ".tiff", ".webp"};
+
+// Without what a desktop leaves about: .DS_Store, ._cat.jpg, .ipynb_checkpoints, __MACOSX.
+std::vector<fs::path> visible_in(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with('.') && name != "__MACOSX") paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+// Links are followed. If they go in a circle, the system refuses the path after 40 of them.
+void add_images(const fs::path& folder, std::vector<std::string>& images) {
+  for (const fs::path& path : visible_in(folder)) {
+    std::string extension = path.extension();
+    for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    if (fs::is_directory(path)) {
+      add_images(path, images);
+    } else if (std::ranges::count(kReadable, extension) != 0) {
+      images.push_back(path);
+    } else if (std::ranges::count(kUnreadable, extension) != 0) {  // skipping it would lose data
+      refuse(path, "Wick reads only PNG and JPEG. Convert this image, or move it away.");
+    }
+  }
+}
+
+}  // namespace
+
+ImageFolder::Listing::Listing(const std::string& root, std::vector<std::string> given_classes) try
+    : classes(std::move(given_classes)) {
+  const bool finds_classes = classes.empty();
+  for (const fs::path& folder : visible_in(root)) {
+    if (!fs::is_directory(folder)) continue;
+    const std::string name = folder.filename();
+    const int64_t label =
+        finds_classes ? std::ssize(classes) : std::ranges::find(classes, name) - classes.begin();
+    if (finds_classes) classes.push_back(name);
+    if (label == std::ssize(classes))
+      refuse(folder, "{} is not among the given classes.", quote(name));
+    add_images(folder, paths);
+    if (finds_classes && paths.size() == labels.size())
+      refuse(folder, "this class has no PNG or JPEG files.");
+    labels.resize(paths.size(), label);
+  }
+  if (paths.empty()) refuse(root, "it needs a folder for each class, with the images in those.");
+} catch (const fs::filesystem_error& error) {
+  refuse(error.path1().empty() ? root : error.path1().string(), "cannot list it: {}.",
+         error.code().message());
+}
+
+ImageFolder::ImageFolder(const std::string& root, const ImageFolderOptions& options)
+    : ImageFolder(std::make_shared<const Listing>(root, options.classes), options) {}
+
+ImageFolder::ImageFolder(const std::shared_ptr<const Listing>& listing,
+                         const ImageFolderOptions& options)
+    : LazyDataset(std::ssize(listing->paths),
+                  [listing, options](int64_t i) {
+                    const Tensor image = load_image(listing->paths[i], options.image);
+                    return std::pair(options.transform ? options.transform(image) : image,
+                                     listing->labels[i]);
+                  },
+                  {.threads = options.threads}),
+      listing_(listing) {}
+
+}  // namespace wick::data

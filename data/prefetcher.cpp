@@ -1,0 +1,193 @@
+// Reading batches ahead, on other threads, without making the run depend on their timing.
+//
+// The order of a pass is known when it starts, so the threads can take its batches in turn. They
+// stay at most two batches each ahead of the loop, which bounds the memory.
+//
+// The catch is random augmentation. If a thread's generator simply ran on, a sample's draws would
+// depend on which thread read it and on what that thread had read before, so a resumed run would
+// differ from an unbroken one. Instead each sample gets a seed of its own, made from the state that
+// the pass was shuffled with and from the sample's row. A checkpoint holds that state already.
+#include <condition_variable>
+#include <latch>
+#include <mutex>
+#include <thread>
+#include <wick/lazy_dataset.hpp>
+#include <wick/modes.hpp>
+
+#include "check.hpp"
+#include "philox.hpp"
+
+namespace wick::data::detail {
+
+struct Reader {
+  std::function<Sample(int64_t)> read;
+  int threads = 1;
+  // Even one thread for each pass makes two, when a test pass runs within a training pass.
+  std::mutex one_at_a_time;
+};
+
+namespace {
+
+constexpr int kMostThreads = 256;
+constexpr int64_t kBatchesAhead = 2;  // for each thread
+
+// For a catch block.
+[[noreturn]] void rethrow_for_sample(int64_t index) {
+  std::string cause = "its reader threw something that is not a std::exception.";
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    cause = error.what();
+  } catch (...) {
+  }
+  std::throw_with_nested(SampleError(fmt::format("sample {}: {}", index, cause), index));
+}
+
+// Copies a sample to its slot. The first makes the batch, with room for `rows` like it.
+void place(const Sample& sample, Sample& batch, int64_t slot, int64_t rows) {
+  for (size_t k = 0; k < sample.size(); ++k) {
+    const Tensor& part = sample[k];
+    if (slot == 0) {
+      Dims shape = part.unsqueeze(0).shape();
+      shape[0] = rows;
+      batch.push_back(empty(shape, {part.dtype(), part.device()}));
+    }
+    if (rows == 0) continue;
+    const Tensor target = batch[k][slot];
+    if (part.shape() != target.shape() || part.dtype() != target.dtype()) {
+      fail<ShapeError>(
+          "its tensor {} is {} {}, but the samples before it in the batch have {} {}. Resize, crop "
+          "or pad them alike.",
+          k, part.dtype(), part.shape(), target.dtype(), target.shape());
+    }
+    target.copy_(part);
+  }
+}
+
+}  // namespace
+
+class Prefetcher {
+ public:
+  Prefetcher(const Samples& samples, const RowBatches::Iterator& first)
+      : reader_(samples.reader),
+        indices_(samples.indices.to_vector<int64_t>()),
+        order_(first.order.to_vector<int64_t>()),
+        batches_(*first.batches),
+        // With ~, this is no block of the sequence that the shuffle itself drew from.
+        seed_(philox::block(~first.shuffled_with.seed, first.shuffled_with.offset).wide(0)),
+        first_row_(first.row),
+        count_(first.left()) {
+    // The seed of a new thread depends on how many came before it (random.hpp). Waiting until these
+    // have theirs keeps them from racing with threads that the program starts next.
+    for (int64_t i = 0; i < std::min<int64_t>(reader_->threads, count_); ++i) {
+      const auto started = std::make_shared<std::latch>(1);
+      threads_.emplace_back([this, started](const std::stop_token& stop) {
+        get_rng_state();
+        started->count_down();
+        work(stop);
+      });
+      started->wait();
+    }
+  }
+
+  Sample wait_for(int64_t row) {
+    std::unique_lock lock(mutex_);
+    const int64_t number = (row - first_row_) / batches_.batch_size();
+    if (number < wanted_ || row >= std::ssize(order_) || number >= count_) {
+      fail<ValueError>("batches: a pass over a LazyDataset cannot go back, or past its end.");
+    }
+    wanted_ = number;
+    next_ = std::max(next_, wanted_);  // the loop may have stepped over some
+    ready_.erase(ready_.begin(), ready_.lower_bound(wanted_));
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return ready_.contains(wanted_); });
+    const Result& result = ready_[wanted_];
+    if (result.error) std::rethrow_exception(result.error);
+    return result.batch;
+  }
+
+ private:
+  struct Result {
+    Sample batch;
+    std::exception_ptr error;  // kept until the loop reaches this batch
+  };
+
+  void work(const std::stop_token& stop) {
+    const NoGradGuard no_grad;
+    const auto has_room = [&] { return next_ < wanted_ + 1 + kBatchesAhead * reader_->threads; };
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, has_room) && next_ < count_ && !stop.stop_requested()) {
+      const int64_t number = next_++;
+      lock.unlock();
+      Result result;
+      try {
+        result.batch = read_batch(first_row_ + number * batches_.batch_size(), stop);
+      } catch (...) {
+        result.error = std::current_exception();
+      }
+      lock.lock();
+      ready_[number] = std::move(result);
+      changed_.notify_all();
+    }
+  }
+
+  Sample read_batch(int64_t row, const std::stop_token& stop) const {
+    const auto [from, to] = batches_.share_at(row);
+    Sample batch;
+    // An empty share still needs the shapes of a sample, so it reads the first of the batch.
+    if (from == to) read_sample(order_[row], batch, 0, 0);
+    for (int64_t at = from; at < to && !stop.stop_requested(); ++at) {
+      read_sample(order_[at], batch, at - from, to - from);
+    }
+    return batch;
+  }
+
+  // The sample is copied before the next call, so a reader may give a view of a buffer it reuses.
+  void read_sample(int64_t row, Sample& batch, int64_t slot, int64_t rows) const try {
+    set_rng_state({philox::block(seed_, row).wide(0), 0});
+    std::unique_lock turn(reader_->one_at_a_time, std::defer_lock);
+    if (reader_->threads == 1) turn.lock();
+    place(reader_->read(indices_[row]), batch, slot, rows);
+  } catch (...) {
+    rethrow_for_sample(indices_[row]);
+  }
+
+  const std::shared_ptr<Reader> reader_;
+  const std::vector<int64_t> indices_;  // for each row of the dataset, the reader's index
+  const std::vector<int64_t> order_;
+  const RowBatches batches_;
+  const uint64_t seed_;
+  const int64_t first_row_;
+  const int64_t count_;  // batches, which are numbered from 0 at first_row_
+
+  std::mutex mutex_;  // guards the three below the condition
+  std::condition_variable_any changed_;
+  int64_t wanted_ = 0;  // the batch that the loop is at
+  int64_t next_ = 0;    // the first that no thread has taken
+  std::map<int64_t, Result> ready_;
+  std::vector<std::jthread> threads_;  // last, so that they stop before the rest is destroyed
+};
+
+Samples::Samples(int64_t count, std::function<Sample(int64_t)> read, const ReaderOptions& options)
+    : reader(std::make_shared<Reader>()) {
+  if (count < 0) fail<ValueError>("LazyDataset: it cannot have {} samples.", count);
+  if (options.threads < 1 || options.threads > kMostThreads) {
+    fail<ValueError>("LazyDataset: it reads on 1 to {} threads, not {}.", kMostThreads,
+                     options.threads);
+  }
+  reader->read = std::move(read);
+  reader->threads = options.threads;
+  indices = arange(count, {.device = Device::cpu()});
+}
+
+std::shared_ptr<Prefetcher> start_pass(const Samples& samples, const RowBatches::Iterator& first) {
+  return std::make_shared<Prefetcher>(samples, first);
+}
+
+Sample wait_for_batch(Prefetcher& prefetcher, int64_t row) {
+  Sample batch = prefetcher.wait_for(row);
+  for (Tensor& part : batch) part = part.to(current_device());
+  return batch;
+}
+
+}  // namespace wick::data::detail
