@@ -18,8 +18,9 @@ executable('wick-resnet18', 'pretrained/resnet18.cpp', dependencies: wick_dep,
 
 # tests/fuzz/run builds these with Clang. Naming them here lets clang-tidy and editors see them.
 static_library('wick-fuzz-sources',
-  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/npy.cpp', 'fuzz/safetensors.cpp', 'fuzz/seeds.cpp',
-  dependencies: [wick_dep, zlib], build_by_default: false)
+  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/image.cpp', 'fuzz/npy.cpp', 'fuzz/npz.cpp',
+  'fuzz/safetensors.cpp', 'fuzz/shards.cpp', has_images ? 'fuzz/seeds.cpp' : [],
+  dependencies: [wick_dep, zlib, codecs], build_by_default: false)
 
 if cli11.found() and pcre2.found()
   static_library('wick-fuzz-bpe', 'fuzz/bpe.cpp', include_directories: '../examples',
@@ -84,6 +85,12 @@ device_suites = [
   'views',
   'windows',
 ]
+if has_images
+  device_suites += 'image'
+endif
+if libzip.found()
+  device_suites += 'npz'
+endif
 # These need no device, or choose their own.
 host_suites = [
   'core',
@@ -99,7 +106,7 @@ foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
 wick_tests = executable('wick-tests', test_sources, include_directories: '../examples',
-  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib],
+  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib, codecs],
   override_options: quick_build)
 
 # The CPU backend uses every core, so its suites take turns. The emulator uses one.
@@ -153,9 +160,11 @@ if cli11.found()
                               include_directories: '../examples',
                               dependencies: [wick_dep, catch2, json, tokenizer],
                               override_options: quick_build),
+       args: has_images ? [] : '~[images]',
        env: {'WICK_EXAMPLES': meson.project_build_root() / 'examples',
              'WICK_SAMPLE_DATA': meson.project_source_root() / 'examples/data'},
-       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt']],
+       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt'],
+                 examples.get('vae', [])],
        suite: 'cpu', timeout: 600, is_parallel: false)
 endif
 
