@@ -20,6 +20,9 @@ endif
 # Lets the compiler inline the library's own functions, though they could go in a shared library.
 add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
 
+# With each function in a section of its own, the linker can drop those that a program never calls.
+add_project_arguments(cpp.get_supported_arguments('-ffunction-sections'), language: 'cpp')
+
 eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
@@ -56,8 +59,9 @@ libwick = library('wick', link_whole: parts, dependencies: links,
 # A plug-in that links the static library exports none of its symbols. Else two plug-ins in one host,
 # each with its own version of Wick, could end up calling each other's functions.
 is_static = get_option('default_library') == 'static'
-keep_private = is_static ? cpp.get_supported_link_arguments('-Wl,--exclude-libs,libwick.a') : []
-wick_dep = declare_dependency(link_with: libwick, link_args: keep_private,
+static_link_args = is_static ? cpp.get_supported_link_arguments('-Wl,--exclude-libs,libwick.a',
+                                                                '-Wl,--gc-sections') : []
+wick_dep = declare_dependency(link_with: libwick, link_args: static_link_args,
                               include_directories: public_headers)
 meson.override_dependency('wick', wick_dep)
 subdir('package')

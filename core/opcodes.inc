@@ -197,3 +197,14 @@ WICK_OPCODE(recurrence, "y:Real[*n] <- a:Real[*n], b:Real[*n], start:number", op
 // Bilinear resizing of each plane, and its gradient. core/window.hpp says where an output lies.
 WICK_OPCODE(bilinear,       "y:Wide[*pq]! <- x:Wide[*hw]!, align_corners:int",   operands, kFused)
 WICK_OPCODE(bilinear_input, "dx:Wide[*hw]! <- dy:Wide[*pq]!, align_corners:int", operands, kFused)
+
+// Group norm: batch norm in training, in which each run of `pool` channels shares its moments.
+WICK_OPCODE(group_norm,
+            "y:Wide[ncl]!, mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- "
+            "x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number, pool:int",
+            norm, kFused)
+WICK_OPCODE(group_norm_backward,
+            "dx:Wide[ncl]!, dweight:Wide[c]!, dbias:Wide[c]! <- "
+            "x:Wide[ncl]!, weight:float[c], dy:Wide[ncl]!, eps:number, pool:int, "
+            "mean:float[c], variance:float[c], remainder:float[c]",
+            norm, kFused)

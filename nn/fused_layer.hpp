@@ -12,6 +12,18 @@ inline void emit_fused(Opcode opcode, std::initializer_list<Argument> outputs,
   dispatch({.opcode = opcode, .outputs = outputs, .inputs = inputs, .tf32 = detail::modes.tf32});
 }
 
+// `values` [channels], if defined, in a shape that broadcasts to x [batch, channels, ...].
+inline Tensor per_channel(const Tensor& values, const Tensor& x) {
+  Dims column = Dims::filled(x.dim() - 1, 1);
+  column[0] = x.size(1);
+  return values.defined() ? values.reshape(column) : values;
+}
+
+inline void require_shape(const char* what, const Tensor& x, const Dims& shape) {
+  if (x.defined() && x.shape() != shape)
+    fail<ShapeError>("the {} is {} but should be {}.", what, x.shape(), shape);
+}
+
 // A backward kernel leaves nothing on the tape, so its gradients could not be differentiated again.
 // Under `create_graph` a rule returns this instead: `rule_of`, for a definition of several inputs.
 template <class Definition>

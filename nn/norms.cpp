@@ -1,4 +1,4 @@
-// Normalisation. Layer, RMS, group and batch norm are one computation over different dimensions:
+// Normalisation. Layer, RMS and batch norm are one computation over different dimensions:
 //
 //   c = x - mean(x)            (RMS norm skips this: c = x)
 //   r = 1 / sqrt(mean(c^2) + eps)
@@ -61,13 +61,6 @@ struct Moments {
   Tensor variance;
   Tensor remainder{};  // from the kernel: what the mean lost when it was rounded
 };
-
-// `values` [channels], if defined, in a shape that broadcasts to x [batch, channels, ...].
-Tensor per_channel(const Tensor& values, const Tensor& x) {
-  Dims column = Dims::filled(x.dim() - 1, 1);
-  column[0] = x.size(1);
-  return values.defined() ? values.reshape(column) : values;
-}
 
 Dims dims_but_channels(const Tensor& x) {
   Dims dims = x.all_dims();
@@ -199,11 +192,6 @@ Tensor batch_norm_by_kernel(const Tensor& x, const Tensor& weight, const Tensor&
 
 // ---- Checks, and the choice between the two ----
 
-void require_shape(const char* what, const Tensor& x, const Dims& shape) {
-  if (x.defined() && x.shape() != shape)
-    fail<ShapeError>("the {} is {} but should be {}.", what, x.shape(), shape);
-}
-
 // Layer norm, or RMS norm unless it `centers`.
 Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weight,
                           const Tensor& bias, double eps, bool centers) {
@@ -302,31 +290,6 @@ Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
                                                      : std::numeric_limits<float>::epsilon();
   return op.result(
       normalize_trailing(x, shape, weight, {}, eps.value_or(epsilon), /*centers=*/false));
-}
-
-// Two batch norms. The first takes each group of each sample as a channel of its own. The second is
-// given a mean of 0 and a variance of 1, so it only applies each channel's weight and bias.
-Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
-                  double eps) {
-  const Op op("group_norm", x, weight, bias);
-  require_floating(x);
-  const int64_t sample = x.dim() < 2 ? 0 : x.shape().last(x.dim() - 1).product();
-  if (sample == 0 || num_groups < 1 || x.size(1) % num_groups != 0) {
-    fail<ShapeError>("{} is not [batch, channels, ...] with channels for {} equal groups.",
-                     x.shape(), num_groups);
-  }
-  require_shape("weight", weight, x.size(1));
-  require_shape("bias", bias, x.size(1));
-  const int64_t length = sample / num_groups;
-  const Tensor groups = widened(x).reshape({1, x.size(0) * num_groups, length});
-  Tensor y = length > 1 && x.numel() > 0 ? batch_norm(groups, {.training = true, .eps = eps})
-                                         : layer_norm(groups, length, {}, {}, eps);
-  y = y.view(x.shape());
-  if (weight.defined() || bias.defined()) {
-    y = batch_norm(y, {zeros(x.size(1), options_of(y)), ones(x.size(1), options_of(y)), weight,
-                       bias, false, 0, 0});
-  }
-  return op.result(narrowed(y, x.dtype()));
 }
 
 Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments) {

@@ -227,11 +227,11 @@ Tensor Tensor::nonzero() const {
   if (dim() == 1) return op.result(places.unsqueeze(1));
   const Tensor indices = make_tensor({dim(), places.numel()}, DType::int64, device());
   const auto split_off_digit = [](Expr place, Expr base) {
-    const Expr rest = floor_divide(place, base);
+    const Expr rest = (place / base).floor();  // exact in float64, as no tensor has 2^53 elements
     return std::array{rest, place - rest * base};
   };
   for (int64_t d = dim() - 1; d > 0; --d) {
-    map_into(Program::cached<2>(split_off_digit), DType::int64,
+    map_into(Program::cached<2>(split_off_digit), DType::float64,
              std::array{argument(indices[d - 1]), argument(indices[d])},
              std::array{argument(d == dim() - 1 ? places : indices[d]), argument(Scalar(size(d)))});
   }

@@ -13,6 +13,10 @@
 #include "scratch.hpp"
 #include "stored/run.hpp"
 #include "testing.hpp"
+#ifdef HAS_PCRE2
+#include "bpe.hpp"
+#include "gpt.hpp"
+#endif
 
 namespace {
 
@@ -57,7 +61,34 @@ std::string run(const Scratch& scratch, const std::vector<std::string>& words, i
 
 double last_number(const std::string& log) { return std::stod(log.substr(log.rfind(' '))); }
 
+// `write_row(out, row, noise)` writes each row's cells. The noise is a draw from N(0, 1).
+std::string csv_of(const std::string& header, int rows, const auto& write_row, int seed = 0) {
+  std::mt19937 random(seed);
+  std::ostringstream out;
+  out << header << '\n';
+  for (int row = 0; row < rows; ++row) {
+    write_row(out, row, std::normal_distribution()(random));
+    out << '\n';
+  }
+  return out.str();
+}
+
 }  // namespace
+
+TEST_CASE("vae learns, and draws its samples as a grid", "[images]") {
+  const Scratch scratch;
+  write_mnist_part(scratch, "train", 256);
+  write_mnist_part(scratch, "t10k", 20);
+  const std::string log =
+      run(scratch, {"vae", "--device", "cpu", "--data", scratch.folder(), "--epochs", "20",
+                    "--samples", scratch.path("samples.png")});
+  CHECK(last_number(log) < 130);  // an untrained model has 784 ln 2 = 543
+  const Tensor grid = data::load_image(scratch.path("samples.png"));
+  REQUIRE(grid.shape() == Dims{3, 8 * 30 + 2, 8 * 30 + 2});
+  // The stripes of these images are all in their first ten rows.
+  CHECK(grid.narrow(1, 2, 10).mean().item<float>() >
+        3 * grid.narrow(1, 12, 18).mean().item<float>());
+}
 
 TEST_CASE("fashion_mnist, killed again and again, ends where an unbroken run does") {
   const Scratch scratch;
@@ -127,13 +158,16 @@ TEST_CASE("csv_mlp classifies, and predicts new rows by column name") {
   CHECK(scratch.read("birds.csv") == before);
 }
 
-TEST_CASE("csv_mlp regresses, says which column it leaves out, and stops at a bad cell") {
+TEST_CASE("csv_mlp regresses, gives a baseline and a plot, and stops at a bad cell") {
   const Scratch scratch;
-  const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g"});
-  CHECK_THAT(log, Mentions("leaving out \"species\"", "3 features", "test R2"));
-  CHECK(last_number(log) > 0.7);
+  const std::string log = run(scratch, {"csv_mlp", penguins(), "--target", "body_mass_g", "--plot",
+                                        scratch.path("loss.svg")});
+  CHECK_THAT(log,
+             Mentions("\"species\" as 3 categories", "4 features", "baseline RMSE", "test R2"));
+  CHECK(last_number(log) > 0.75);
+  CHECK_THAT(scratch.read("loss.svg"), Mentions("training", "validation"));
 
-  const std::string holed = scratch.write("holed.csv", "a,b\n1,2.5\n3,NaN\n5,6\n");
+  const std::string holed = scratch.write("holed.csv", "a,b\n1,2.5\n3,1.5.\n5,6\n");
   CHECK(run(scratch, {"csv_mlp", holed, "--target", "b"}, 1).find("line 3, column 2") !=
         std::string::npos);
 }
@@ -144,13 +178,12 @@ TEST_CASE("csv_mlp stops at a doubtful table, and the flag that it names gets pa
           {"a\ty\n950\t1\n1.234\t2\n", "line 3, column 1", "--decimal", "."},
           {"a,y\n1,EU\n2,NA\n", "line 3, column 2", "--keep-label", "NA"},
           {"a,y\n1,$12\n2,$13\n", "line 2, column 2", "--task", "classify"},
-          {"a,b,y\nNaN,1,2\nNaN,3,4\n", "line 2, column 1", "--ignore", "a"},
-          {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 2, column 2", "--ignore", "b"},
+          {"a,y\n1/2/2024,2\n3/4/2024,4\n", "line 3, column 1", "--day-first", "false"},
+          {"a,b,y\n1,12.5%,2\n3,7%,4\n", "line 3, column 2", "--ignore", "b"},
           {"a,y\n1,p\n2,q\n4,Total\n", "line 4, column 2", "--summary-rows", "skip"},
-          {"a,y\n1,2\n,\n3,4\n", "line 3", "--skip-empty-rows", ""},
           {"a,y\nIda,1,2\nBo,3,4\n", "line 1", "--row-names", ""},
           {"\"a\" \"y\"\n1 2\n3 4\n", "line 1", "--separator", "space"},
-          {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "1 and, in row 4 of the data, 1.0", "--task", "classify"},
+          {"a,y\n1,0\n2,1\n3,0\n4,1.0\n", "line 5, column 2", "--task", "classify"},
           {"Sales report, by year\na,y\n1,2\n3,4\n", "Line 2", "--header-line", "2"},
           {"Lab, May\na, cm;y\n1,5;p\n2,5;q\n", "\";\"", "--separator", ";"},
       }));
@@ -169,10 +202,18 @@ TEST_CASE("csv_mlp learns from, and predicts for, every row of a table with no h
              Mentions("line 1", "--no-header"));
   CHECK_THAT(
       run(scratch, {"csv_mlp", file, "--no-header", "--target", "column_2", "--save", model}),
-      Mentions("4 training and 1 test rows"));
+      Mentions("4 training, 0 validation and 1 test rows"));
   const std::string row = scratch.write("row.csv", "9\n");
   CHECK(run(scratch, {"csv_mlp", row, "--no-header", "--load", model}) ==
         "\"column 1\",\"predicted_column 2\"\n\"9\",\"elm\"\n");
+}
+
+TEST_CASE("csv_mlp counts a row of empty cells as one with no target, unless it is spacing") {
+  const Scratch scratch;
+  const std::string file = scratch.write("table.csv", "a,y\n1,2\n,\n3,4\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}), Mentions("1 row with no \"y\""));
+  CHECK(run(scratch, {"csv_mlp", file, "--target", "y", "--skip-empty-rows"})
+            .starts_with("1 training"));
 }
 
 TEST_CASE("csv_mlp says that it learns from an unnamed first column") {
@@ -180,6 +221,85 @@ TEST_CASE("csv_mlp says that it learns from an unnamed first column") {
   const std::string file = scratch.write("table.csv", ",a,y\n23,1,2\n35,3,4\n");
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
              Mentions("learning from \"column 1\"", "2 features"));
+}
+
+TEST_CASE("csv_mlp predicts new rows of a sorted table with an id as well as its test says") {
+  const Scratch scratch;
+  // The classes overlap, so that no model can be right more than 0.8 of the time.
+  const auto rows_from = [&](const std::string& name, int first) {
+    return scratch.write(name, csv_of(
+                                   "n,x,y", 1500,
+                                   [&](std::ostream& out, int row, double noise) {
+                                     const int label = row / 500;
+                                     out << first + row << ',' << 2 * label + noise << ",c"
+                                         << label;
+                                   },
+                                   first));
+  };
+  const std::string model = scratch.path("model");
+  const std::string log =
+      run(scratch, {"csv_mlp", rows_from("old.csv", 1), "--target", "y", "--save", model});
+  CHECK_THAT(log, Mentions("leaving out \"n\"", "actual \\ predicted", "baseline accuracy 0.3333"));
+  run(scratch, {"csv_mlp", rows_from("new.csv", 1501), "--load", model, "--output",
+                scratch.path("out.csv")});
+  const data::Table out = data::load_csv(scratch.path("out.csv"));
+  const auto right =
+      (out.labels("y").indices == out.labels("predicted_y").indices).sum().item<double>();
+  CHECK(right / 1500 > 0.75);
+  CHECK(std::abs(right / 1500 - last_number(log)) < 0.06);
+}
+
+TEST_CASE("csv_mlp learns from categories and dates, and takes gaps and new categories later") {
+  const Scratch scratch;
+  // 200 towns. A linear model of one-hot towns and weekdays would explain 0.99 of the variance.
+  const std::string file = scratch.write(
+      "sales.csv", csv_of("town,day,y", 3000, [](std::ostream& out, int row, double noise) {
+        const int town = row / 15;
+        const int day = row % 28 + 1;
+        out << 't' << town << ",2024-02-" << day << ','
+            << town * 7 % 10 + (day % 7 == 4 ? 5 : 0) + 0.3 * noise;
+      }));
+  const std::string model = scratch.path("model");
+  CHECK(last_number(run(scratch, {"csv_mlp", file, "--target", "y", "--save", model})) > 0.98);
+
+  const std::string later =
+      scratch.write("later.csv", "day,town\n11 Feb 2024,T1\n2024-02-12,Oz\n,t0\n");
+  CHECK_THAT(run(scratch, {"csv_mlp", later, "--load", model, "--output", scratch.path("out.csv")}),
+             Mentions("filled 1 gap in \"day\"", "never seen", "\"Oz\""));
+  const std::vector<double> y = data::load_csv(scratch.path("out.csv")).values("predicted_y");
+  CHECK(std::abs(y.at(0) - 12) < 1);
+  CHECK(std::abs(y.at(1) - 4.5) < 2);  // an average town
+  CHECK(y.at(2) < 4);
+}
+
+TEST_CASE("csv_mlp learns from categories alone") {
+  const Scratch scratch;
+  const std::string file =
+      scratch.write("table.csv", csv_of("a,y", 60, [](std::ostream& out, int row, double) {
+                      out << "uvw"[row % 3] << ',' << "pqp"[row % 3];
+                    }));
+  const std::string model = scratch.path("model");
+  CHECK(last_number(run(scratch, {"csv_mlp", file, "--target", "y", "--save", model})) == 1);
+  CHECK(run(scratch, {"csv_mlp", scratch.write("new.csv", "a\nv\n"), "--load", model})
+            .ends_with("\"q\"\n"));
+}
+
+TEST_CASE("neither more epochs nor other test rows change the model that csv_mlp saves") {
+  const Scratch scratch;
+  const auto model_of = [&](const char* test_row, const char* epochs) {
+    const std::string text = csv_of("a,b,y", 200, [&](std::ostream& out, int row, double noise) {
+      if (row % 5 == 0)
+        out << test_row;
+      else
+        out << row % 13 << ",k" << row % 17 << ',' << row % 13 + 5 * noise;
+    });
+    run(scratch, {"csv_mlp", scratch.write("table.csv", text), "--target", "y", "--epochs", epochs,
+                  "--save", scratch.path("model")});
+    return scratch.read("model");
+  };
+  const std::string model = model_of("1,k1,1.5", "200");
+  CHECK((model_of("1,k1,1.5", "5000") == model));
+  CHECK((model_of(",other,900", "200") == model));
 }
 
 TEST_CASE("csv_mlp names a class that looks like a slip") {
@@ -212,6 +332,118 @@ TEST_CASE("gpt names the path and the cause of a bad config.json") {
   CHECK_THAT(run(scratch, {"gpt", "--device", "cpu", "continue", scratch.folder(), "1"}, 1),
              Mentions(path, cause));
 }
+
+#ifdef HAS_PCRE2
+
+namespace {
+
+using Ids = std::vector<int64_t>;
+
+// Each byte is its own id, the merges make 256 to 261, and 262 ends a text.
+gpt::Tokenizer write_tokenizer(const Scratch& scratch) {
+  nlohmann::json vocabulary{{"er", 256}, {"ow", 257},   {"low", 258},          {"Ġlow", 259},
+                            {"aa", 260}, {"aaaa", 261}, {"<|endoftext|>", 262}};
+  for (const auto& [spelling, byte] : gpt::byte_spellings()) vocabulary[spelling] = uint8_t(byte);
+  return {scratch.write("vocab.json", vocabulary.dump()),
+          scratch.write("merges.txt", "#version: 0.2\ne r\no w\nl ow\nĠ low\na a\naa aa\n")};
+}
+
+// A model of 8 positions that writes `script`, whatever its prompt: the blocks add nothing, and the
+// embedding of position i is a large multiple of that of token i + 1.
+void write_model(const Scratch& scratch, const Ids& script) {
+  scratch.write("config.json", R"({"model_type": "gpt2", "vocab_size": 263, "n_positions": 8,
+                    "n_embd": 64, "n_head": 2, "n_layer": 1, "layer_norm_epsilon": 1e-5})");
+  const NoGradGuard no_grad;
+  manual_seed(0);
+  gpt::Model model({.vocabulary = 263, .context = 8, .width = 64, .heads = 2, .layers = 1});
+  for (const Tensor& parameter : model.h.parameters()) parameter.zero_();
+  for (int64_t i = 0; i + 1 < std::ssize(script); ++i) {
+    model.wpe.weight[i].copy_(100 * model.wte.weight[script[i + 1]]);
+  }
+  save_safetensors(scratch.path("model.safetensors"), model.state_dict());
+}
+
+std::string continued(const Scratch& scratch, std::vector<std::string> words, int exit_code = 0) {
+  words.insert(words.begin(), {"gpt", "--device", "cpu", "continue", scratch.folder()});
+  return run(scratch, words, exit_code);
+}
+
+}  // namespace
+
+TEST_CASE("the tokenizer cuts words as GPT-2 does") {
+  using Words = std::vector<std::string_view>;
+  CHECK(gpt::split_words("I'll pay  $20") == Words{"I", "'ll", " pay", " ", " $", "20"});
+  CHECK(gpt::split_words("Zoë語٣🙂!\n\n\nx  ") ==
+        Words{"Zoë語", "٣", "🙂!", "\n\n", "\n", "x", "  "});
+  CHECK(gpt::split_words("!\u00A0!\u180E!") == Words{"!", "\u00A0", "!\u180E!"});
+}
+
+TEST_CASE("the tokenizer merges the earliest pair first, and only within a word") {
+  const Scratch scratch;
+  const gpt::Tokenizer tokenizer = write_tokenizer(scratch);
+  CHECK(tokenizer.encode("lower  low") == Ids{258, 256, ' ', 259});
+  CHECK(tokenizer.encode("aaaaaaa") == Ids{261, 260, 'a'});
+  CHECK(tokenizer.encode("a'ver") == Ids{'a', '\'', 'v', 'e', 'r'});
+  CHECK(tokenizer.encode("é\n") == Ids{0xC3, 0xA9, '\n'});
+  CHECK(tokenizer.encode("a <|endoftext|>low<|") == Ids{'a', ' ', 262, 258, '<', '|'});
+  CHECK(tokenizer.encode(std::string(40'000, 'a')) == Ids(10'000, 261));
+  // Latin-1, a cut character, a spelling that is too long, a surrogate, and a number too large.
+  for (const char* bad :
+       {"a\xE9z", "a\xE8\xAA", "a\xC0\x80", "a\xED\xA0\x80", "a\xF4\x90\x80\x80"}) {
+    CHECK_THROWS_WITH(tokenizer.encode(bad), Mentions("not valid UTF-8 at byte 2"));
+  }
+}
+
+TEST_CASE("the tokenizer names the path and the cause of a bad file") {
+  const auto [name, text, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"vocab.json", R"({"a": 1)", "not valid JSON"},
+      {"vocab.json", R"({"a": -1})", "whole number"},
+      {"vocab.json", R"({"a": 1, "b": 1})", "two tokens have the id 1"},
+      {"merges.txt", "e r\nlow\n", "line 2 must be two tokens"},
+      {"merges.txt", "e r\nr e\n", "line 2 joins or makes a token that is not"},
+      {"merges.txt", "e r\no w\n", "cut off"},
+  }));
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  const std::string path = scratch.write(name, text);
+  const auto load = [&] { gpt::Tokenizer(scratch.path("vocab.json"), scratch.path("merges.txt")); };
+  CHECK_THROWS_WITH(load(), Mentions(path, cause));
+  std::filesystem::remove(path);
+  CHECK_THROWS_WITH(load(), Mentions(path, "cannot open"));
+}
+
+TEST_CASE("the tokenizer reads merges that were saved on Windows") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  const std::string merges = scratch.write(
+      "merges.txt", "\uFEFF#version: 0.2\r\ne r\r\no w\r\nl ow\r\nĠ low\r\na a\r\naa aa\r\n\r\n");
+  CHECK(gpt::Tokenizer(scratch.path("vocab.json"), merges).encode(" lower") == Ids{259, 256});
+}
+
+TEST_CASE("gpt prints whole characters, and stops at the end of a text") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  write_model(scratch, {258, 0xE8, 0xAA, 0x9E, 0xFF, 262, 'x'});
+  CHECK(continued(scratch, {"--prompt", "low", "--count", "7"}) == "low語\uFFFD<|endoftext|>\n");
+  CHECK(continued(scratch, {"--prompt", "low", "--count", "2"}) == "low\uFFFD\n");
+  CHECK(continued(scratch, {"258", "--count", "6"}) == "258 232 170 158 255 262 120 \n");
+  CHECK(run(scratch, {"gpt", "tokenize", scratch.folder(), scratch.write("text", "lower")}) ==
+        "258 256 \n");
+}
+
+TEST_CASE("gpt says why it cannot continue a prompt") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  write_model(scratch, {});
+  CHECK_THAT(continued(scratch, {}, 1), Mentions("nothing to continue"));
+  CHECK_THAT(continued(scratch, {"263"}, 1), Mentions("no token 263"));
+  CHECK_THAT(continued(scratch, {"--prompt", ""}, 1), Mentions("prompt is empty"));
+  CHECK_THAT(continued(scratch, {"--prompt", "caf\xE9"}, 1), Mentions("UTF-8 at byte 4"));
+  CHECK_THAT(continued(scratch, {"--prompt", "123456789"}, 1), Mentions("holds 8", "takes 9"));
+  CHECK_THAT(continued(scratch, {"--prompt", "123", "--count", "6"}, 1), Mentions("--count 5"));
+}
+
+#endif
 
 TEST_CASE("a checkpoint of 0.1.0 opens whole, and its run goes on to the same weights") {
   const std::string path = stored("0.1.0-checkpoint.safetensors");

@@ -18,8 +18,14 @@ executable('wick-resnet18', 'pretrained/resnet18.cpp', dependencies: wick_dep,
 
 # tests/fuzz/run builds these with Clang. Naming them here lets clang-tidy and editors see them.
 static_library('wick-fuzz-sources',
-  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/npy.cpp', 'fuzz/safetensors.cpp', 'fuzz/seeds.cpp',
-  dependencies: [wick_dep, zlib], build_by_default: false)
+  'fuzz/csv.cpp', 'fuzz/idx.cpp', 'fuzz/image.cpp', 'fuzz/npy.cpp', 'fuzz/npz.cpp',
+  'fuzz/safetensors.cpp', 'fuzz/shards.cpp', has_images ? 'fuzz/seeds.cpp' : [],
+  dependencies: [wick_dep, zlib, codecs], build_by_default: false)
+
+if cli11.found() and pcre2.found()
+  static_library('wick-fuzz-bpe', 'fuzz/bpe.cpp', include_directories: '../examples',
+    dependencies: [wick_dep, json, tokenizer], build_by_default: false)
+endif
 
 # Under a sanitizer the emulator would be too slow to be of use.
 emulator = []
@@ -57,11 +63,13 @@ device_suites = [
   'compile',
   'dataset',
   'derivatives',
+  'encoder',
   'everyday_models',
   'everyday_ops',
   'failure',
   'files',
   'fused',
+  'gpt',
   'layer_kernels',
   'layers',
   'nn',
@@ -77,6 +85,12 @@ device_suites = [
   'views',
   'windows',
 ]
+if has_images
+  device_suites += 'image'
+endif
+if libzip.found()
+  device_suites += 'npz'
+endif
 # These need no device, or choose their own.
 host_suites = [
   'core',
@@ -91,8 +105,8 @@ test_sources = files('main.cpp', 'testing.cpp', 'gpu_fusion_test.cpp', 'gpu_test
 foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
-wick_tests = executable('wick-tests', test_sources,
-  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib],
+wick_tests = executable('wick-tests', test_sources, include_directories: '../examples',
+  dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib, codecs],
   override_options: quick_build)
 
 # The CPU backend uses every core, so its suites take turns. The emulator uses one.
@@ -143,10 +157,14 @@ test('threads', thread_tests, env: env_of['cpu'], suite: 'cpu', timeout: 600, is
 if cli11.found()
   test('examples', executable('wick-example-tests', 'examples_test.cpp',
                               objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
-                              dependencies: [wick_dep, catch2], override_options: quick_build),
+                              include_directories: '../examples',
+                              dependencies: [wick_dep, catch2, json, tokenizer],
+                              override_options: quick_build),
+       args: has_images ? [] : '~[images]',
        env: {'WICK_EXAMPLES': meson.project_build_root() / 'examples',
              'WICK_SAMPLE_DATA': meson.project_source_root() / 'examples/data'},
-       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt']],
+       depends: [examples['csv_mlp'], examples['fashion_mnist'], examples['gpt'],
+                 examples.get('vae', [])],
        suite: 'cpu', timeout: 600, is_parallel: false)
 endif
 

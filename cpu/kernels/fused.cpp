@@ -62,6 +62,8 @@ Kernel fused_kernel(Opcode opcode) {
     case Opcode::batch_norm_training:
     case Opcode::batch_norm:
     case Opcode::batch_norm_backward:
+    case Opcode::group_norm:
+    case Opcode::group_norm_backward:
       return run_batch_norm;
     default:
       return nullptr;

@@ -73,7 +73,7 @@ template <class Stored>
 int64_t run_floats(const Program& program, const Block* blocks, int64_t rows, int64_t columns) {
   using enum ScalarOp;
   return run<Stored, float, add, sub, mul, div, maximum, minimum, neg, abs, floor, ceil, round,
-             sqrt>(program, blocks, rows, columns);
+             sqrt, nan_to_num>(program, blocks, rows, columns);
 }
 
 }  // namespace
@@ -89,7 +89,8 @@ int64_t run_narrow_step(const Program& program, DType compute, const Block* bloc
   }
   if (blocks[0].dtype == DType::bool_ && compute == DType::int64) {
     using enum ScalarOp;
-    return run<bool, std::uint8_t, eq, ne, where>(program, blocks, rows, columns);
+    return run<bool, std::uint8_t, eq, ne, where, bitwise_and, bitwise_or, bitwise_xor>(
+        program, blocks, rows, columns);
   }
   return 0;
 }

@@ -130,14 +130,24 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
     const auto here = [i](const Block& x) { return kAcross ? x.at(i, 0) : x.at(0, i); };
     const int64_t count = kAcross ? width : std::min(kStretch, length - i);
     const T* factors = fetch(buffers[0], here(a), count);
-    const T* terms = fetch(buffers[1], here(b), count);
-    // Each y waits for the last. As a y + a b, that wait is for one multiply-add.
+    // Each y waits for the last. As a y + a b, that wait is for one multiply-add, and if b is one 0
+    // throughout, as for cumprod, only for a multiplication.
+    const T* terms = fetch(buffers[1], here(b), b.stride == 0 ? 1 : count);
     Wide<T> value = values[0];
-    for (int64_t j = 0; j < count; ++j) {
-      const Wide<T> term = scalar::weigh(terms[j], factors[j]);
-      value = scalar::add(scalar::mul(Wide<T>{factors[j]}, kAcross ? values[j] : value), term);
-      if (kAcross) values[j] = value;
-      buffers[2][j] = static_cast<T>(value);
+    const auto advance = [&](const auto& next) {
+      for (int64_t j = 0; j < count; ++j) {
+        value = next(scalar::mul(Wide<T>{factors[j]}, kAcross ? values[j] : value), j);
+        if (kAcross) values[j] = value;
+        buffers[2][j] = static_cast<T>(value);
+      }
+    };
+    if (b.stride == 0 && terms[0] == 0) {
+      advance([](Wide<T> product, int64_t) { return product; });
+    } else {
+      if (b.stride == 0) terms = fetch(buffers[1], here(b), count);
+      advance([&](Wide<T> product, int64_t j) {
+        return scalar::add(product, Wide<T>{scalar::weigh(terms[j], factors[j])});
+      });
     }
     if (!kAcross) values[0] = value;
     store(here(y), buffers[2], count);
