@@ -1,6 +1,6 @@
 """Finds what a public header declares, and the comment that serves each declaration.
 
-    // A comment above serves all that follows it, up to a blank line or the next such comment.
+    // A comment above serves all that follows it, up to a blank line or the next comment.
     Tensor floor() const;
     Tensor ceil() const;
 
@@ -65,7 +65,7 @@ def signature_of(whole: Node, inner: Node) -> str:
     bodies = ("compound_statement", "field_initializer_list", "field_declaration_list")
     ends = [x.start_byte for x in inner.children if x.type in (*bodies, "enumerator_list")]
     text = text_of(whole).encode()[: min([*ends, whole.end_byte]) - whole.start_byte].decode()
-    text = " ".join(re.sub(r"//.*|\[\[\w+\]\]|\b(inline|friend)\b", "", text).split())
+    text = " ".join(re.sub(r"//.*|\[\[\w+\]\]|\binline\b", "", text).split())
     return text.rstrip("; ")
 
 
@@ -73,7 +73,8 @@ def function_or_variable(node: Node, signature: str, scope: str) -> tuple[str, s
     """Its kind and name, or None if it is boilerplate."""
     owner = scope.split("::")[-1]
     copies = rf"\b({owner}|operator=)\((const )?{owner}(&&?)?( other)?\)"
-    if re.search(rf"= delete$|\boverride\b|~{owner}|{copies}", signature):
+    deduction_guide = r"(?P<type>\w+)\(.*\) -> (?P=type)<"
+    if re.search(rf"= delete$|\boverride\b|~{owner}|{copies}|{deduction_guide}", signature):
         return None
     for part in descendants(node):
         if part.type == "operator_cast":
@@ -97,7 +98,7 @@ def declaration_in(whole: Node, scope: str) -> Declaration | None:
     line = whole.start_point.row + 1
 
     if node.type in (*CLASSES, "enum_specifier"):
-        if body is None:
+        if body is None or name.startswith("std::"):
             return None
         kind = CLASSES.get(node.type, "enum-class")
         members = groups_in(body, f"{scope}::{name}", "private" if kind == "class" else "public")
@@ -136,6 +137,9 @@ def groups_in(body: Node, scope: str, access: str = "public") -> list[Group]:
         elif node.type == "comment" and gap == 0:
             if latest:
                 latest.note = uncommented(text_of(node))
+                first = group.declarations[0]
+                if first.name != latest.name and not first.note:  # it ends the run above it
+                    groups.append(Group(scope, "", [group.declarations.pop()], "", group.is_protected))
         elif node.type == "comment":
             group.comment += uncommented(text_of(node)) + "\n"
         elif node.type == "namespace_definition":

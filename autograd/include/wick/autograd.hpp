@@ -5,6 +5,7 @@
 
 namespace wick {
 
+// For `grad`. The middle two mean what they do in BackwardOptions.
 struct GradOptions {
   std::vector<Tensor> grad_outputs{};  // one for each output; outputs of one element need none
   std::optional<bool> retain_graph{};  // keep the saved tensors; by default, if create_graph
@@ -20,7 +21,8 @@ struct GradOptions {
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 
-template <std::derived_from<Tensor> Output>  // a template, so that {y} means the list
+// The same for one output. It is a template so that {y} still means a list.
+template <std::derived_from<Tensor> Output>
 std::vector<Tensor> grad(const Output& output, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {}) {
   return grad(std::vector<Tensor>{output}, inputs, options);
@@ -39,8 +41,10 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
 
 // ---- Derivatives of a function at a point (jacobian.cpp). x need not require a gradient. ----
 
+// y = f(x), made of ops so that the tape can follow it.
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
 
+// For `jacobian`, `hessian` and `jvp`.
 struct DerivativeOptions {
   bool create_graph = false;  // make the result differentiable in its turn
 };
@@ -57,12 +61,14 @@ std::pair<Tensor, Tensor> jvp(const UnaryFunction& function, const Tensor& x, co
 
 // ---- Checks and a picture ----
 
+// How closely the tape has to agree with the finite differences.
 struct GradcheckOptions {
   double eps = 1e-6;   // the step of the finite difference
   double atol = 1e-6;  // a derivative must be within atol + rtol * |estimate| of its estimate
   double rtol = 1e-5;
 };
 
+// A function under test. It gets all its inputs in one list.
 using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
 // Compares every derivative of `function`, with respect to each input that requires a gradient,

@@ -48,7 +48,7 @@ struct JointRule;
 // Among a rule's needs, `saved_result` stands for the op's result, and `saved_result[i]` for one of
 // several.
 struct SavedResult {
-  constexpr SavedResult operator[](int64_t i) const { return {i}; }
+  constexpr SavedResult operator[](int64_t i) const { return {i}; }  // result number i
   int64_t index = 0;
 };
 inline constexpr SavedResult saved_result{};
@@ -203,6 +203,7 @@ detail::JointDerivative<Rule, Needs...> wrt_all(std::vector<Tensor> inputs, Rule
   return {std::move(inputs), std::move(rule), {needs...}};
 }
 
+// An op in progress. Make one on the stack, and return through `record` or `result`.
 class Op {
  public:
   // `name` must outlive the tape: pass a string literal. Inputs are Tensors or Operands.

@@ -26,6 +26,7 @@
 
 namespace wick {
 
+// How often a compiled function has run, and how much fusion saved.
 struct CompileStats {
   std::int64_t launches = 0;
   std::int64_t plans_made = 0;  // if this keeps up with `launches`, no two calls are alike
@@ -64,6 +65,7 @@ class Compiled {
  public:
   explicit Compiled(Function function) : function_(std::move(function)) {}
 
+  // Runs the function with its instructions queued, and then launches their plan.
   template <class... Args>
   decltype(auto) operator()(Args&&... args) const {
     detail::Queueing queueing(*pool_);
@@ -77,13 +79,14 @@ class Compiled {
     }
   }
 
-  CompileStats stats() const { return detail::stats_of(*pool_); }
+  CompileStats stats() const { return detail::stats_of(*pool_); }  // of all calls so far
 
  private:
   mutable Function function_;  // as in std::function: a `mutable` lambda or a module may be called
   std::shared_ptr<detail::QueuePool> pool_ = detail::make_queue_pool();
 };
 
+// Wraps a function of any signature. Nothing runs until the result is called.
 template <class Function>
 Compiled<Function> compile(Function function) {
   return Compiled<Function>(std::move(function));

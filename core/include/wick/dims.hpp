@@ -18,7 +18,7 @@ using std::int64_t;
 using std::size_t;
 using std::uint64_t;
 
-inline constexpr int kMaxRank = 8;
+inline constexpr int kMaxRank = 8;  // the most dimensions that a tensor may have
 
 // C++ counts bool as an integer, which would let `x.sum(true)` mean "sum dimension 1".
 template <class T>
@@ -32,6 +32,7 @@ struct Dim {
   int64_t value;
 };
 
+// Up to kMaxRank integers. Write one as {2, 3}, or as a single number.
 class Dims {
  public:
   Dims() = default;
@@ -63,6 +64,7 @@ class Dims {
   const int64_t* begin() const { return values_; }
   const int64_t* end() const { return values_ + size_; }
 
+  // Growing past kMaxRank throws ShapeError.
   void push_back(int64_t value) {
     if (size_ == kMaxRank) throw_too_long();
     values_[size_++] = value;
@@ -74,13 +76,17 @@ class Dims {
   Dims first(int64_t count) const { return {begin(), begin() + count}; }
   Dims last(int64_t count) const { return {end() - count, end()}; }
 
+  // Whether any of the values equals this one.
   bool contains(int64_t value) const;
+
+  // Of a shape, the number of elements. That of an empty list is 1.
   int64_t product() const {
     int64_t result = 1;
     for (const int64_t value : *this) result *= value;
     return result;
   }
 
+  // The same values in the same order.
   friend bool operator==(const Dims& a, const Dims& b) {
     if (a.size_ != b.size_) return false;
     for (int64_t i = 0; i < a.size_; ++i) {
@@ -96,7 +102,8 @@ class Dims {
   int64_t size_ = 0;
 };
 
-std::string to_string(const Dims& dims);  // "[2, 3]"
+// As "[2, 3]".
+std::string to_string(const Dims& dims);
 std::ostream& operator<<(std::ostream& out, const Dims& dims);
 
 }  // namespace wick

@@ -15,6 +15,8 @@
 
 namespace wick {
 
+// The number in a name is the bits of one element. bfloat16 has float32's range, with 8 bits of
+// precision where float16 has 11.
 enum class DType : std::uint8_t {
   bool_,
   uint8,
@@ -29,10 +31,14 @@ enum class DType : std::uint8_t {
   complex64,
   complex128,
 };
+
+// For tables that have a row for each dtype.
 inline constexpr int kDTypeCount = 12;
 
+// In order, so that kinds can be compared with <.
 enum class Kind : std::uint8_t { boolean, integer, floating, complex };
 
+// The kind that a dtype belongs to. A complex dtype does not count as floating.
 constexpr Kind kind_of(DType dtype) {
   if (dtype == DType::bool_) return Kind::boolean;
   if (dtype <= DType::int64) return Kind::integer;
@@ -47,16 +53,18 @@ constexpr std::int64_t size_of(DType dtype) {
   return kBytes[static_cast<int>(dtype)];
 }
 
-DType promote_types(DType a, DType b);  // uint8 and int8 give int16
+DType promote_types(DType a, DType b);  // the dtype of a + b: uint8 and int8 give int16
 
+// To and from names such as "float32" and "bool". An unknown name throws DTypeError.
 std::string_view to_string(DType dtype);
-DType parse_dtype(std::string_view name);  // "float32", "bool"; throws DTypeError
+DType parse_dtype(std::string_view name);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
 // std::complex, recognised by its members: <complex> is slow to compile.
 template <class T>
 concept ComplexNumber = std::floating_point<typename T::value_type> && requires(T z) { z.imag(); };
 
+// A C++ type that can be an element, or a Scalar.
 template <class T>
 concept Number = std::integral<T> || std::floating_point<T> || ComplexNumber<T>;
 

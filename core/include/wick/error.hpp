@@ -15,18 +15,22 @@
 
 namespace wick {
 
+// Catch this one to catch them all.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Sizes or ranks do not fit the op, or each other.
 struct ShapeError : Error {
   using Error::Error;
 };
 
+// The op is not defined for this dtype, or its result would not fit the target's.
 struct DTypeError : Error {
   using Error::Error;
 };
 
+// Tensors are on different devices, or a device is missing or has failed.
 struct DeviceError : Error {
   using Error::Error;
 };
@@ -41,10 +45,12 @@ struct ValueError : Error {
   using Error::Error;
 };
 
+// A gradient cannot be computed, as when a saved tensor was overwritten or has been freed.
 struct AutogradError : Error {
   using Error::Error;
 };
 
+// A device has no room, even after emptying its cache. A program may catch this and go on.
 struct OutOfMemoryError : Error {
   using Error::Error;
 };

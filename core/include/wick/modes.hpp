@@ -85,6 +85,7 @@ class ModuleScope {
 
 }  // namespace detail
 
+// Whether this thread's ops are recorded on the tape. It is false under a NoGradGuard.
 inline bool is_grad_enabled() { return detail::modes.grad; }
 
 // New tensors and modules go to `device`.

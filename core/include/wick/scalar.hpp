@@ -10,6 +10,7 @@
 
 namespace wick {
 
+// Any C++ number converts to one.
 class Scalar {
  public:
   Scalar() = default;
@@ -35,9 +36,12 @@ class Scalar {
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
 
+  // What it was made from. A bool counts as integral.
   Kind kind() const { return kind_; }
   bool is_integral() const { return kind_ <= Kind::integer; }
-  std::int64_t integer() const { return integer_; }  // meaningful when is_integral()
+
+  // Its value. `integer` is meaningful only when is_integral().
+  std::int64_t integer() const { return integer_; }
   double real() const { return real_; }
   double imag() const { return imag_; }
 
@@ -48,6 +52,7 @@ class Scalar {
   Kind kind_ = Kind::integer;
 };
 
+// The number as text.
 std::string to_string(const Scalar& scalar);
 std::ostream& operator<<(std::ostream& out, const Scalar& scalar);
 

@@ -21,6 +21,7 @@
 
 namespace wick {
 
+// How much a Trace records, and how it times it.
 struct TraceOptions {
   bool instructions = false;  // also record the ops that an op is made of, and their instructions
   // Wait for the device after each op, so that times are the device's. Nothing is then fused.
@@ -35,6 +36,7 @@ struct TracedTensor {
   Device device;
 };
 
+// One line of a printed trace.
 struct TraceEvent {
   // A section is a heading, such as "backward" or the plan that `compile` made.
   enum class Type : std::uint8_t { section, module, op, instruction };
@@ -49,6 +51,7 @@ struct TraceEvent {
   double duration_us = 0;
 };
 
+// Records this thread's ops for as long as it lives.
 class Trace {
  public:
   explicit Trace(TraceOptions options = {});
@@ -56,9 +59,9 @@ class Trace {
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
 
-  const TraceOptions& options() const { return options_; }
+  const TraceOptions& options() const { return options_; }           // as it was made with
   const std::vector<TraceEvent>& events() const { return events_; }  // in the order they began
-  void clear();
+  void clear();  // forgets the events so far, and goes on recording
 
   std::string to_graphviz() const;     // ops as boxes in their modules, tensors as arrows
   std::string to_chrome_json() const;  // for chrome://tracing and ui.perfetto.dev
@@ -79,6 +82,7 @@ class Trace {
   Trace* outer_;
 };
 
+// A line for each event, indented by its depth.
 std::ostream& operator<<(std::ostream& out, const Trace& trace);
 
 }  // namespace wick

@@ -22,11 +22,13 @@ struct Position {
   int64_t rows = 0;     // in the whole pass, to notice a resume on other data
   RandomState order{};  // what this pass, or the one just finished, was shuffled with
 
+  // So that it can be part of a Checkpoint.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
 };
 
+// The order of a pass, and where it starts.
 struct BatchOptions {
   bool shuffle = false;
   bool drop_last = false;          // leave out a last batch that is short
@@ -108,8 +110,10 @@ class BatchesOf {
   BatchesOf(Data data, int64_t batch_size, const BatchOptions& options)
       : data_(std::move(data)), rows_(data_.size(), data_.device(), batch_size, options) {}
 
+  // For a range-for loop.
   using End = detail::RowBatches::End;
   struct Iterator : detail::RowBatches::Iterator {
+    // Gathers the batch; moves on to the next.
     Data operator*() const { return data->rows(detail::RowBatches::Iterator::operator*()); }
     Iterator& operator++() {
       detail::RowBatches::Iterator::operator++();
@@ -120,6 +124,8 @@ class BatchesOf {
   };
 
   int64_t size() const { return rows_.size(); }  // in a whole pass, even after a resume
+
+  // `begin` starts a pass, and draws its order.
   Iterator begin() const { return {rows_.begin(), &data_}; }
   End end() const { return {}; }
 

@@ -26,6 +26,7 @@ concept Stateful = requires(T& part, const StateDict& state) {
   part.load_state_dict(state);
 };
 
+// A path, and the named parts that are saved there together.
 class Checkpoint {
  public:
   // Refers to `object`, which must outlive the checkpoint.
@@ -45,7 +46,7 @@ class Checkpoint {
 
   Checkpoint(std::string path, std::vector<Part> parts);
 
-  void save() const;    // atomic
+  void save() const;    // the path holds the old file or the whole new one
   void load() const;    // checks every part before it changes any
   bool resume() const;  // loads if the file exists, and says whether it did
 

@@ -20,6 +20,7 @@ struct ChartOptions {
   bool log_scale = false;         // of the values; those not above 0 are drawn at the bottom
 };
 
+// Its name is the title of its chart, or its entry in a legend.
 class Curve {
  public:
   explicit Curve(std::string name);
@@ -27,21 +28,24 @@ class Curve {
   void add(const Tensor& value);  // one element
   void add(double value);         // a number that is on the host already
 
-  const std::string& name() const { return name_; }
-  int64_t steps() const { return steps_; }
-  int64_t stride() const;  // steps in a stretch
+  const std::string& name() const { return name_; }  // as it was made with
+  int64_t steps() const { return steps_; }           // how many values were added
+  int64_t stride() const;                            // steps in a stretch
 
+  // What is kept of `stride` neighbouring steps.
   struct Stretch {
     double low;  // of its finite values; NaN if it has none
     double high;
     std::optional<double> non_finite;  // a NaN or an infinity that it holds
   };
+
   std::vector<Stretch> stretches() const;  // at most 512, from steps 0, stride, 2 * stride, ...
 
   // The value that stands out in each stretch: one that is not finite, or else the one that lies
   // furthest from the curve's median.
   std::vector<double> values() const;
 
+  // Draws it alone, with each stretch's range, and a mark for any NaN or infinity.
   void save_svg(const std::string& path, const ChartOptions& options = {}) const;
 
   // So that it can be part of a Checkpoint.

@@ -14,17 +14,19 @@
 namespace wick::data {
 
 struct Dataset;
-using Batches = BatchesOf<Dataset>;
-using Split = SplitOf<Dataset>;
+using Batches = BatchesOf<Dataset>;  // what Dataset::batches gives
+using Split = SplitOf<Dataset>;      // take it apart with auto [train, test]
 
 // Inputs and targets, with a row for each sample.
 struct Dataset {
   Tensor x;  // [n, ...]
   Tensor y;  // [n, ...]
 
-  int64_t size() const;  // n; throws if x and y disagree
-  Device device() const { return x.device(); }
-  Dataset rows(const Tensor& index) const;  // a copy of those rows
+  int64_t size() const;                         // n; throws if x and y disagree
+  Device device() const { return x.device(); }  // where its batches are gathered
+  Dataset rows(const Tensor& index) const;      // a copy of those rows
+
+  // For a range-for loop. Every loop over it is a new pass.
   Batches batches(int64_t batch_size, const BatchOptions& options = {}) const;
 
   Split split(double test_fraction) const;  // at random; the ranks of a job all get rank 0's
@@ -45,6 +47,7 @@ struct TensorDataset {
     requires(sizeof...(Tensors) == N && N > 0)
   explicit TensorDataset(const Tensors&... each) : tensors{each...} {}
 
+  // Each is as Dataset's.
   int64_t size() const { return detail::common_rows(tensors); }
   Device device() const { return tensors[0].device(); }
   TensorDataset rows(const Tensor& index) const {
@@ -56,6 +59,7 @@ struct TensorDataset {
     return {*this, batch_size, options};
   }
 
+  // At random, or with every n-th row for testing.
   SplitOf<TensorDataset> split(double test_fraction) const {
     return detail::take_sides(*this, detail::split_rows(size(), device(), test_fraction));
   }
@@ -81,8 +85,8 @@ TensorDataset(const TensorDataset<N>&) -> TensorDataset<N>;
 // that nothing about the test rows leaks into the model.
 struct Standardizer {
   static Standardizer fit(const Tensor& x);  // [n, ...]; a constant column is only shifted
-  Tensor operator()(const Tensor& x) const;
-  Tensor invert(const Tensor& z) const;
+  Tensor operator()(const Tensor& x) const;  // (x - mean) / scale
+  Tensor invert(const Tensor& z) const;      // back to the original units
 
   Tensor mean;
   Tensor scale;

@@ -10,12 +10,14 @@
 
 namespace wick {
 
+// Named tensors with their metadata, such as a module's state_dict().
 void save_safetensors(const std::string& path, const StateDict& tensors);
 StateDict load_safetensors(const std::string& path, Device device = current_device());
 
 // All the shards that a Hugging Face `model.safetensors.index.json` names, from its folder.
 StateDict load_sharded_safetensors(const std::string& index, Device device = current_device());
 
+// One array, as numpy.save and numpy.load have it.
 void save_npy(const std::string& path, const Tensor& tensor);
 Tensor load_npy(const std::string& path, Device device = current_device());
 

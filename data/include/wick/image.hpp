@@ -42,8 +42,7 @@ void save_image(const std::string& path, const Tensor& images, const GridOptions
 
 // How an ImageFolder reads.
 struct ImageFolderOptions {
-  std::function<Tensor(const Tensor&)>
-      transform{};  // of each image: to resize it, or to augment it
+  std::function<Tensor(const Tensor&)> transform{};  // resizes or augments each image
   ImageOptions image{};
   std::vector<std::string> classes{};  // another folder's, so that the two number them alike
   int threads = 1;                     // as in ReaderOptions
@@ -55,9 +54,9 @@ class ImageFolder : public LazyDataset<2> {
  public:
   explicit ImageFolder(const std::string& root, const ImageFolderOptions& options = {});
 
-  const std::vector<std::string>& classes() const { return listing_->classes; }
-  const std::vector<std::string>& paths() const { return listing_->paths; }  // of each sample
-  const std::vector<int64_t>& labels() const { return listing_->labels; }
+  const std::vector<std::string>& classes() const { return listing_->classes; }  // by number
+  const std::vector<std::string>& paths() const { return listing_->paths; }      // of each sample
+  const std::vector<int64_t>& labels() const { return listing_->labels; }        // of each sample
 
  private:
   struct Listing {

@@ -73,6 +73,7 @@ class LazyBatches {
       : samples_(std::move(samples)),
         rows_(samples_.indices.size(0), Device::cpu(), batch_size, options, true) {}
 
+  // For a range-for loop.
   using End = detail::RowBatches::End;
   struct Iterator : detail::RowBatches::Iterator {
     // The batch, on the current device. One that fails leaves the position before it.
@@ -92,6 +93,8 @@ class LazyBatches {
   };
 
   int64_t size() const { return rows_.size(); }  // in a whole pass, even after a resume
+
+  // `begin` starts a pass, and the threads that read ahead.
   Iterator begin() const {
     const detail::RowBatches::Iterator first = rows_.begin();
     return {first, detail::start_pass(samples_, first)};
@@ -123,16 +126,20 @@ class LazyDataset {
             },
             options) {}
 
-  int64_t size() const { return samples_.indices.size(0); }
-  LazyDataset rows(const Tensor& index) const {  // those samples; it reads none
+  int64_t size() const { return samples_.indices.size(0); }  // how many samples it has
+  // Those samples. It reads none.
+  LazyDataset rows(const Tensor& index) const {
     LazyDataset picked = *this;
     picked.samples_.indices = samples_.indices.index_select(0, index.cpu());
     return picked;
   }
+
+  // For a range-for loop. Every loop over it is a new pass.
   LazyBatches<N> batches(int64_t batch_size, const BatchOptions& options = {}) const {
     return {samples_, batch_size, options};
   }
 
+  // At random, or with every n-th sample for testing. Neither reads any.
   SplitOf<LazyDataset> split(double test_fraction) const {
     return detail::take_sides(*this, detail::split_rows(size(), Device::cpu(), test_fraction));
   }

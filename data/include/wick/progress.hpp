@@ -14,6 +14,7 @@
 
 namespace wick::data {
 
+// What a bar is called, and where and whether it is drawn.
 struct ProgressOptions {
   std::string label{};
   std::optional<bool> quiet{};  // print and read nothing; by default, on all ranks but 0
@@ -21,6 +22,7 @@ struct ProgressOptions {
   std::optional<bool> live{};   // redraw in place; by default, if writing to a terminal
 };
 
+// The bar alone, for a loop that is not over a range. Move it with `update`.
 class ProgressBar {
  public:
   ProgressBar(int64_t total, ProgressOptions options);
@@ -33,7 +35,7 @@ class ProgressBar {
   void update(int64_t done);                                // 0 starts the clock
 
  protected:
-  void set_total(int64_t total) { total_ = total; }
+  void set_total(int64_t total) { total_ = total; }  // how many steps make a full bar
 
  private:
   void draw(int64_t done);
@@ -46,6 +48,7 @@ class ProgressBar {
   bool line_is_open_ = false;
 };
 
+// A range that moves its bar as a loop goes through it.
 template <class Range>
 class Progress : public ProgressBar {
  public:
@@ -53,7 +56,9 @@ class Progress : public ProgressBar {
       : ProgressBar(static_cast<int64_t>(range.size()), std::move(options)),
         range_(std::forward<Range>(range)) {}
 
+  // For a range-for loop.
   struct Iterator {
+    // As the range's own, but each step also moves the bar.
     decltype(auto) operator*() const { return *inner; }
     Iterator& operator++() {
       ++inner;
@@ -69,6 +74,7 @@ class Progress : public ProgressBar {
     int64_t done;
   };
 
+  // `begin` starts the clock.
   Iterator begin() {
     auto first = range_.begin();
     // A resumed pass has fewer steps left than the range's size.
@@ -84,6 +90,7 @@ class Progress : public ProgressBar {
   Range range_;  // a reference if the range has a name, and its owner if it was a temporary
 };
 
+// Wraps any range that has a size(). A temporary is kept, and one with a name must outlive the bar.
 template <class Range>
 Progress<Range> progress(Range&& range, ProgressOptions options = {}) {
   return {std::forward<Range>(range), std::move(options)};

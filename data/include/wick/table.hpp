@@ -33,14 +33,16 @@ struct CsvOptions {
   std::optional<bool> day_first{};  // whether 03/09/2024 is in September, or in March
 };
 
+// A column as classes, ready for `cross_entropy`.
 struct Labels {
   Tensor indices;                    // [rows] int64, into `classes`
   std::vector<std::string> classes;  // sorted: numbers by value, then text
 };
 
+// The cells of a file, from `load_csv`. Copies share them.
 class Table {
  public:
-  int64_t rows() const;
+  int64_t rows() const;  // of data, without the header
 
   // An unnamed first column is left out if it counts the rows from 0 or 1, and is otherwise
   // "column 1".
@@ -86,8 +88,10 @@ class Table {
   std::shared_ptr<const Contents> contents_;
 };
 
+// Reads a UTF-8 file of up to 2 GiB. docs/files.md has the rules.
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
+// One column for `save_csv`: text, or numbers.
 struct Column {
   std::string name;
   std::variant<std::vector<std::string>, Tensor> cells;  // a tensor is [rows]

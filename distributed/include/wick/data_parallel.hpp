@@ -25,10 +25,12 @@ namespace wick::distributed {
 // draws, and starting a loop over such batches is a collective.
 data::BatchOptions share(data::BatchOptions options = {});
 
+// What the ranks exchange besides gradients.
 struct DataParallelOptions {
   bool broadcast_buffers = true;  // at every step, so that all have rank 0's running statistics
 };
 
+// Keeps one model the same on every rank. Call its `step` in place of the optimizer's.
 class DataParallel {
  public:
   // Copies rank 0's parameters and buffers to the others, and gives each rank random numbers of
@@ -39,7 +41,7 @@ class DataParallel {
   DataParallel(const nn::ModuleBase& model, optim::Optimizer& optimizer,
                const DataParallelOptions& options = {});
 
-  void zero_grad() const { optimizer_->zero_grad(); }
+  void zero_grad() const { optimizer_->zero_grad(); }  // the optimizer's own; no rank waits
 
   // `rows` is what this rank's loss is a mean over: as a rule, the size of its share. It may be 0.
   void step(int64_t rows) const;

@@ -16,6 +16,7 @@
 
 namespace wick::distributed {
 
+// The ranks disagree, or cannot reach each other.
 struct DistributedError : Error {
   using Error::Error;
 };
@@ -26,18 +27,19 @@ struct DistributedError : Error {
 // calls do nothing.
 void init();
 
-int rank();
-int world_size();
+int rank();             // this process's number, from 0
+int world_size();       // how many ranks there are
 int local_rank();       // among the ranks on this machine
 Device local_device();  // the machine's GPUs are dealt out in turn; without any, the CPU
 
+// How all_reduce combines the ranks' values, element by element.
 enum class ReduceOp : std::uint8_t { sum, avg, min, max };
 
 // The collectives. Each takes any dtype, strides and device, and works under `compile`. None has
 // a derivative, so a tensor that requires a gradient needs detach() or a NoGradGuard.
-void all_reduce(const Tensor& x, ReduceOp op = ReduceOp::sum);  // in place
-void broadcast(const Tensor& x, int source = 0);                // in place
-Tensor all_gather(const Tensor& x);                             // [world_size, ...]
+void all_reduce(const Tensor& x, ReduceOp op = ReduceOp::sum);  // in place, on every rank
+void broadcast(const Tensor& x, int source = 0);                // in place, from rank `source`
+Tensor all_gather(const Tensor& x);                             // gives [world_size, ...]
 void barrier();  // waits for every rank, and for the work queued on its current device
 
 }  // namespace wick::distributed

@@ -5,6 +5,7 @@
 
 namespace wick::nn {
 
+// Which keys a query may see, and how the scores are scaled and dropped out.
 struct AttentionOptions {
   Tensor attn_mask{};  // bool, true where attention is allowed; or floating, added to the scores
   double dropout_p = 0;
@@ -18,6 +19,7 @@ struct AttentionOptions {
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
+// The dropout is of the attention weights, and only in training mode.
 struct MultiheadAttentionOptions {
   double dropout = 0;
   bool bias = true;
@@ -37,7 +39,8 @@ class MultiheadAttention : public Module {
  public:
   MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options = {});
 
-  using Module::operator();  // self-attention
+  // With one argument, it is self-attention. The result has the shape of the query.
+  using Module::operator();
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const MultiheadMasks& masks = {});
 

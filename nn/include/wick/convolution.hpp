@@ -14,6 +14,8 @@ struct Size2d {
   int64_t width;
 };
 
+// Each side becomes (size + 2 padding - dilation (kernel - 1) - 1) / stride + 1, rounded down. With
+// groups, each group of output channels sees only its own group of input channels.
 struct Conv2dOptions {
   Size2d stride = 1;
   Size2d padding = 0;
@@ -22,11 +24,14 @@ struct Conv2dOptions {
   bool bias = true;  // for the module; the function has a bias if it is given one
 };
 
+// The padding may be at most half of the kernel.
 struct Pool2dOptions {
   std::optional<Size2d> stride{};  // by default, the kernel's size
   Size2d padding = 0;
 };
 
+// The settings of the convolution that is transposed. Each side becomes (size - 1) stride - 2
+// padding + dilation (kernel - 1) + output_padding + 1.
 struct ConvTranspose2dOptions {
   Size2d stride = 1;
   Size2d padding = 0;
@@ -36,7 +41,8 @@ struct ConvTranspose2dOptions {
   Size2d dilation = 1;
 };
 
-// weight is [out_channels, in_channels / groups, height, width].
+// Slides each filter over the image, and takes its dot product with the patch under it. weight is
+// [out_channels, in_channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv2dOptions& options = {});
 
@@ -45,12 +51,17 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTranspose2dOptions& options = {});
 
+// The largest value in each window. Padding never wins.
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
 
-// Padding counts towards the mean, as zeros.
+// The mean of each window. Padding counts towards it, as zeros.
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
+
+// The same with windows chosen to give this size, whatever that of x. 1 is the mean of each
+// channel.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output);
 
+// `conv2d` with its weight and bias.
 class Conv2d : public Module {
  public:
   Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
@@ -67,6 +78,7 @@ class Conv2d : public Module {
   Conv2dOptions options_;
 };
 
+// `conv_transpose2d` with its weight and bias.
 class ConvTranspose2d : public Module {
  public:
   ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
@@ -83,12 +95,18 @@ class ConvTranspose2d : public Module {
   ConvTranspose2dOptions options_;
 };
 
-// clang-format off
-struct MaxPool2d : Function { explicit MaxPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
-struct AvgPool2d : Function { explicit AvgPool2d(Size2d kernel, const Pool2dOptions& options = {}); };
-struct AdaptiveAvgPool2d : Function { explicit AdaptiveAvgPool2d(Size2d output); };
-// clang-format on
+// The pooling functions as modules.
+struct MaxPool2d : Function {
+  explicit MaxPool2d(Size2d kernel, const Pool2dOptions& options = {});
+};
+struct AvgPool2d : Function {
+  explicit AvgPool2d(Size2d kernel, const Pool2dOptions& options = {});
+};
+struct AdaptiveAvgPool2d : Function {
+  explicit AdaptiveAvgPool2d(Size2d output);
+};
 
+// `batch_norm` for images [batch, channels, height, width].
 struct BatchNorm2d : BatchNorm {
   explicit BatchNorm2d(int64_t channels, BatchNormOptions options = {})
       : BatchNorm(channels, options, {4}) {}
@@ -96,6 +114,7 @@ struct BatchNorm2d : BatchNorm {
 
 // ---- Along one dimension (sequences.cpp) ----
 
+// As Conv2dOptions.
 struct Conv1dOptions {
   int64_t stride = 1;
   int64_t padding = 0;
@@ -104,6 +123,7 @@ struct Conv1dOptions {
   bool bias = true;
 };
 
+// As ConvTranspose2dOptions.
 struct ConvTranspose1dOptions {
   int64_t stride = 1;
   int64_t padding = 0;
@@ -113,11 +133,13 @@ struct ConvTranspose1dOptions {
   int64_t dilation = 1;
 };
 
+// As Pool2dOptions.
 struct Pool1dOptions {
   std::optional<int64_t> stride{};  // by default, the kernel's size
   int64_t padding = 0;
 };
 
+// As their 2d kin, with one size in place of a height and a width, in x and in the weight.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv1dOptions& options = {});
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
@@ -125,6 +147,7 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bia
 Tensor max_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
 Tensor avg_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
 
+// `conv1d` with its weight and bias.
 class Conv1d : public Module {
  public:
   Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
@@ -141,6 +164,7 @@ class Conv1d : public Module {
   Conv1dOptions options_;
 };
 
+// `conv_transpose1d` with its weight and bias.
 class ConvTranspose1d : public Module {
  public:
   ConvTranspose1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
@@ -157,9 +181,12 @@ class ConvTranspose1d : public Module {
   ConvTranspose1dOptions options_;
 };
 
-// clang-format off
-struct MaxPool1d : Function { explicit MaxPool1d(int64_t kernel, const Pool1dOptions& options = {}); };
-struct AvgPool1d : Function { explicit AvgPool1d(int64_t kernel, const Pool1dOptions& options = {}); };
-// clang-format on
+// The pooling functions as modules.
+struct MaxPool1d : Function {
+  explicit MaxPool1d(int64_t kernel, const Pool1dOptions& options = {});
+};
+struct AvgPool1d : Function {
+  explicit AvgPool1d(int64_t kernel, const Pool1dOptions& options = {});
+};
 
 }  // namespace wick::nn

@@ -9,14 +9,14 @@ namespace wick::distributions {
 // A choice among the classes along the last dimension.
 class Categorical {
  public:
-  explicit Categorical(const Tensor& probs);  // in proportion; they need not sum to 1
-  static Categorical from_logits(const Tensor& logits);
+  explicit Categorical(const Tensor& probs);             // in proportion; they need not sum to 1
+  static Categorical from_logits(const Tensor& logits);  // the probabilities are their softmax
 
   Tensor sample(const Dims& sample_shape = {}) const;  // int64 [sample_shape..., batch...]
-  Tensor log_prob(const Tensor& classes) const;
-  Tensor entropy() const;
-  Tensor probs() const { return log_probs_.exp(); }
-  const Tensor& logits() const { return log_probs_; }  // normalised: the logarithms of probs()
+  Tensor log_prob(const Tensor& classes) const;        // ln of each one's probability
+  Tensor entropy() const;                              // -sum p ln p, for each of the batch
+  Tensor probs() const { return log_probs_.exp(); }    // normalised: they sum to 1
+  const Tensor& logits() const { return log_probs_; }  // the logarithms of probs()
 
  private:
   Categorical() = default;
@@ -30,11 +30,13 @@ class Normal {
 
   // A draw as loc + scale * noise, through which gradients flow: the "reparameterisation trick".
   Tensor rsample(const Dims& sample_shape = {}) const;
+  // The same draw, off the tape.
   Tensor sample(const Dims& sample_shape = {}) const { return rsample(sample_shape).detach(); }
-  Tensor log_prob(const Tensor& value) const;
-  Tensor entropy() const;
-  const Tensor& mean() const { return loc_; }
-  const Tensor& stddev() const { return scale_; }
+
+  Tensor log_prob(const Tensor& value) const;      // ln of the density at each value
+  Tensor entropy() const;                          // ln(scale sqrt(2πe))
+  const Tensor& mean() const { return loc_; }      // `loc`, broadcast
+  const Tensor& stddev() const { return scale_; }  // `scale`, broadcast
 
  private:
   Tensor loc_;

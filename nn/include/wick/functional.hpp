@@ -30,33 +30,45 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, Dim dim = 1, double e
 
 // ---- Activations (activations.cpp) ----
 
+// Whether `gelu` uses the exact erf, or the tanh formula that GPT-2 was trained with.
 enum class Approximate : std::uint8_t { none, tanh };
 
 using wick::relu;
 using wick::sigmoid;
 using wick::tanh;
-Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
-Tensor elu(const Tensor& x, double alpha = 1);
-Tensor logsigmoid(const Tensor& x);
+
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);  // max(x, 0) + slope min(x, 0)
+Tensor elu(const Tensor& x, double alpha = 1);  // x above 0, and alpha (e^x - 1) below
+Tensor logsigmoid(const Tensor& x);  // ln sigmoid(x), finite even where the sigmoid rounds to 0
 Tensor glu(const Tensor& x, Dim dim = -1);  // the first half along dim, times the second's sigmoid
+
+// x times the chance that a standard normal draw is below x: a smooth ReLU.
 Tensor gelu(const Tensor& x, Approximate approximate = Approximate::none);
-Tensor silu(const Tensor& x);
+
+Tensor silu(const Tensor& x);  // x sigmoid(x), also called swish
+
+// ln(1 + e^(beta x)) / beta, which is always positive. Where beta x > threshold, it gives x.
 Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
+
+// Scores along `dim` become probabilities, e^x / sum e^x, or their logarithms.
 inline Tensor softmax(const Tensor& x, Dim dim) { return x.softmax(dim); }
 inline Tensor log_softmax(const Tensor& x, Dim dim) { return x.log_softmax(dim); }
 
 // ---- Normalisation (norms.cpp). Weights and biases may be undefined. ----
 
-// Each works over the last dimensions of x, which must have the given shape.
+// Each works over the last dimensions of x, which must have the given shape. Layer norm is
+// (x - mean) / sqrt(variance + eps) * weight + bias. RMS norm is x / sqrt(mean(x^2) + eps) *
+// weight, where eps is by default the epsilon of the type that it computes in.
 Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
-                std::optional<double> eps = {});  // by default, the compute type's epsilon
+                std::optional<double> eps = {});
 
 // Over each group of channels of each sample of x [batch, channels, ...].
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
+// In training, running = (1 - momentum) running + momentum * the batch's own statistic.
 struct BatchNormArguments {
   Tensor running_mean{};  // updated in place while training; used instead when not
   Tensor running_var{};

@@ -7,10 +7,12 @@
 
 namespace wick::nn {
 
+// A layer that a batch norm follows needs no bias, since the norm takes the mean away.
 struct LinearOptions {
   bool bias = true;
 };
 
+// The fully connected layer: x weight' + bias, from [..., in] to [..., out].
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});
@@ -23,10 +25,12 @@ class Linear : public Module {
   std::string extra_repr() const override;
 };
 
+// For sequences that are padded to one length.
 struct EmbeddingOptions {
   std::optional<int64_t> padding_idx{};  // a row that starts at zero and is never trained
 };
 
+// A learned vector for each of `count` tokens: integers [...] give [..., features].
 class Embedding : public Module {
  public:
   Embedding(int64_t count, int64_t features, EmbeddingOptions options = {});
@@ -61,7 +65,11 @@ class Function : public Module {
 };
 
 // clang-format off
+
+// Returns its input: a stand-in for a layer that is switched off.
 struct Identity : Function { Identity(); };
+
+// The activations of functional.hpp and of Tensor, as modules.
 struct ReLU : Function { ReLU(); };
 struct Sigmoid : Function { Sigmoid(); };
 struct Tanh : Function { Tanh(); };
@@ -74,6 +82,8 @@ struct GLU : Function { explicit GLU(int64_t dim = -1); };
 struct Softplus : Function { explicit Softplus(double beta = 1, double threshold = 20); };
 struct Softmax : Function { explicit Softmax(int64_t dim = -1); };
 struct LogSoftmax : Function { explicit LogSoftmax(int64_t dim = -1); };
+
+// Joins dimensions. By default it keeps the batch: [n, 28, 28] becomes [n, 784].
 struct Flatten : Function { explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1); };
 // clang-format on
 
@@ -104,6 +114,7 @@ class Dropout2d : public Dropout {
 class CosineSimilarity : public ModuleOf<CosineSimilarity> {
  public:
   explicit CosineSimilarity(int64_t dim = 1, double eps = 1e-8) : dim_(dim), eps_(eps) {}
+  // From -1 to 1, with the dimension `dim` gone.
   Tensor forward(const Tensor& a, const Tensor& b) const {
     return cosine_similarity(a, b, dim_, eps_);
   }
@@ -115,12 +126,14 @@ class CosineSimilarity : public ModuleOf<CosineSimilarity> {
 
 // ---- Normalisation ----
 
+// Without elementwise_affine there is neither a weight nor a bias.
 struct LayerNormOptions {
   double eps = 1e-5;
   bool elementwise_affine = true;
   bool bias = true;
 };
 
+// `layer_norm` over the last dimensions, with a weight that starts at 1 and a bias at 0.
 class LayerNorm : public Module {
  public:
   explicit LayerNorm(const Dims& shape, LayerNormOptions options = {});
@@ -137,11 +150,13 @@ class LayerNorm : public Module {
   double eps_;
 };
 
+// Without elementwise_affine there is no weight.
 struct RMSNormOptions {
   std::optional<double> eps{};
   bool elementwise_affine = true;
 };
 
+// `rms_norm`: a layer norm that does not subtract the mean, and has no bias.
 class RMSNorm : public Module {
  public:
   explicit RMSNorm(const Dims& shape, RMSNormOptions options = {});
@@ -157,6 +172,7 @@ class RMSNorm : public Module {
   std::optional<double> eps_;
 };
 
+// With `affine`, each channel has a weight and a bias.
 struct GroupNormOptions {
   double eps = 1e-5;
   bool affine = true;
@@ -179,6 +195,8 @@ class GroupNorm : public Module {
   double eps_;
 };
 
+// `momentum` is the share of each new batch in the running statistics. With `affine`, each channel
+// has a weight and a bias.
 struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;

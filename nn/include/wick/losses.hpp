@@ -11,21 +11,25 @@ namespace wick::nn {
 // batchmean is the sum over the size of dimension 0. Class losses do not have it.
 enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
+// For `mse_loss` and `l1_loss`. Reduction::none gives a loss for each element.
 struct LossOptions {
   Reduction reduction = Reduction::mean;
 };
 
+// `delta` is the error at which the loss turns from a parabola into a line.
 struct HuberOptions {
   Reduction reduction = Reduction::mean;
   double delta = 1;
 };
 
+// A place whose label is ignore_index adds nothing, and does not count in the mean.
 struct NllOptions {
   Tensor weight{};  // one for each class
   int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
 };
 
+// As NllOptions. Label smoothing spreads that share of the target evenly over all classes.
 struct CrossEntropyOptions {
   Tensor weight{};
   int64_t ignore_index = -100;
@@ -33,26 +37,34 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
+// For `binary_cross_entropy`.
 struct BceOptions {
   Tensor weight{};  // broadcast over the elements
   Reduction reduction = Reduction::mean;
 };
 
+// As BceOptions. A pos_weight above 1 makes up for positives being rare.
 struct BceWithLogitsOptions {
   Tensor weight{};
   Reduction reduction = Reduction::mean;
   Tensor pos_weight{};  // an extra weight on the positive term
 };
 
+// For `kl_div`.
 struct KLDivOptions {
   Reduction reduction = Reduction::mean;  // as in PyTorch; the textbook's divergence is batchmean
   bool log_target = false;                // the target holds log-probabilities too
 };
 
+// For the error d = input - target: d^2; |d|; and d^2 / 2 up to |d| = delta, then a straight line.
+// The last two are less swayed by outliers.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options = {});
 
+// Minus the log of the probability given to the right class. cross_entropy takes raw scores, and
+// applies log_softmax itself.
+//
 // The input is [classes] or [batch, classes, ...]. The target holds a class for each place or,
 // for cross_entropy, may be floating and hold a probability for each class.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
@@ -60,6 +72,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllOptions& options = {});
 
+// -(t ln p + (1 - t) ln(1 - p)), for a target t from 0 to 1. Prefer the second, which takes p as
+// sigmoid(logits), and stays exact where that would round to 0 or 1.
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options = {});
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
@@ -75,6 +89,7 @@ class Criterion {
  public:
   Criterion() = default;
   explicit Criterion(const Options& options) : options_(options) {}
+  // Calls the loss with the options that this was made with.
   Tensor operator()(const Tensor& input, const Tensor& target) const {
     return kLoss(input, target, options_);
   }
@@ -83,6 +98,7 @@ class Criterion {
   Options options_;
 };
 
+// The losses as objects, under PyTorch's names.
 using MSELoss = Criterion<LossOptions, mse_loss>;
 using L1Loss = Criterion<LossOptions, l1_loss>;
 using HuberLoss = Criterion<HuberOptions, huber_loss>;

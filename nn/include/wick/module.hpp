@@ -54,6 +54,7 @@ using ForwardArgument = typename decltype(argument_of<I>(&M::forward))::type;
 
 namespace wick::nn {
 
+// For `load_state_dict`.
 struct LoadOptions {
   bool strict = true;  // false lets a state lack some names, and have others
 };
@@ -92,11 +93,13 @@ class ModuleBase {
     visit_modules(/*parents_first=*/false, function);
   }
 
+  // The mode, of all its parts too. It starts as training, and matters to dropout and batch norm.
+  // `eval` does not turn the tape off: NoGradGuard does.
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const;
 
-  void zero_grad() const;
+  void zero_grad() const;                           // makes each parameter's grad() undefined
   void requires_grad_(bool required = true) const;  // false freezes every parameter
 
   // Parameters stay the same tensors, so an optimizer that has them goes on working.
@@ -111,6 +114,7 @@ class ModuleBase {
   // strict: erase that name from the state.
   IncompatibleKeys load_state_dict(const StateDict& state, LoadOptions options = {}) const;
 
+  // Its parts and their settings, as an indented tree.
   friend std::string to_string(const ModuleBase& module);
 
  protected:
@@ -121,7 +125,8 @@ class ModuleBase {
   virtual std::string extra_repr() const { return {}; }  // its settings, for printing
 
   // Each returns a reference that lasts as long as any copy of this module does.
-  // Assigning another parameter to one ties the two.
+  // Assigning another parameter to one ties the two. An undefined parameter means "none". A buffer
+  // is saved and moved with the module, but not trained.
   template <class Part>
     requires std::derived_from<std::decay_t<Part>, ModuleBase>
   std::decay_t<Part>& add(const std::string& name, Part&& part) {
@@ -132,8 +137,8 @@ class ModuleBase {
     add_shared_part(name, part);
     return *part;
   }
-  Tensor& add_parameter(const std::string& name, Tensor value);  // undefined means "none"
-  Tensor& add_buffer(const std::string& name, Tensor value);     // saved and moved, not trained
+  Tensor& add_parameter(const std::string& name, Tensor value);
+  Tensor& add_buffer(const std::string& name, Tensor value);
 
   // A copy made through a reference to a base class would lose the rest, `forward` included.
   template <class Part, class Class = std::decay_t<Part>>
@@ -179,18 +184,20 @@ class ModuleBase {
   std::vector<std::shared_ptr<detail::ModuleState>> replaced_states_;  // see operator=
 };
 
+// Prints the tree of its parts.
 std::ostream& operator<<(std::ostream& out, const ModuleBase& module);
 
+// The base of a module whose `forward` takes one tensor and returns one.
 class Module : public ModuleBase {
  public:
   Module() = default;
   Module(const Module&) = default;
 
-  Tensor operator()(const Tensor& x);
+  Tensor operator()(const Tensor& x);  // runs `forward`, and names the module in errors
 
  protected:
   Module& operator=(const Module&) = default;
-  virtual Tensor forward(const Tensor& x);
+  virtual Tensor forward(const Tensor& x);  // what the module computes: override it
 
  private:
   Tensor call_with_one_tensor(const Tensor& x) final { return (*this)(x); }
@@ -209,16 +216,21 @@ class Module : public ModuleBase {
 // Self. So calling a subclass throws, unless Self has made its `forward` virtual and says so:
 //
 //   static constexpr bool kForwardIsVirtual = true;
+//
+// A Sequential can run one only if its `forward` takes one tensor and returns one. Reach it there
+// with `at`, since [] gives a Module and throws.
 template <class Self>
 class ModuleOf : public ModuleBase {
  public:
+  // Runs Self::forward, and names the module in errors and traces.
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) {
     return call_forward(std::forward<Arguments>(arguments)...);
   }
 
   // A braced list, as in cell(x, {h, c}), has no type for the template above to deduce. These take
-  // the types from `forward`. `M` delays that until the call, when Self is a complete class.
+  // the types from `forward`, if it is one function of up to four arguments. `M` delays that until
+  // the call, when Self is a complete class.
   template <class M = Self>
   decltype(auto) operator()(detail::ForwardArgument<M, 0> a) {
     return call_forward(std::forward<decltype(a)>(a));
@@ -274,7 +286,8 @@ class ModuleOf : public ModuleBase {
 // parentheses in any order, which would make a seed give different weights under each compiler.
 class Sequential : public Module {
  public:
-  struct Item {  // any module, kept as its own type
+  // Any module, kept as its own type.
+  struct Item {
     template <class Part>
       requires std::derived_from<std::decay_t<Part>, ModuleBase>
     Item(Part&& part) : module(hold(std::forward<Part>(part))) {}
@@ -287,13 +300,14 @@ class Sequential : public Module {
   // it means one thing, a list of just one Sequential has that one's layers. `append` can nest it.
   Sequential(std::initializer_list<Item> items);
 
-  void append(const Item& item);
+  void append(const Item& item);  // adds a layer at the end
 
   // Puts `item` in the place of a layer. An optimizer that was made earlier does not have the new
   // parameters. A reference to the old layer still refers to the old layer, which therefore keeps
   // its memory for as long as the Sequential lives.
   void replace(size_t index, const Item& item);
 
+  // The layers, in order. [] throws for a ModuleOf.
   size_t size() const { return part_count(); }
   Module& operator[](size_t index) const { return part(index); }
 
@@ -316,7 +330,9 @@ class Sequential : public Module {
 template <std::derived_from<ModuleBase> Part = Module>
 class ModuleList : public ModuleBase {
  public:
+  // For a range-for loop.
   struct Iterator {
+    // The part at `index`, the step to the next, and the test for the end.
     Part& operator*() const { return (*list)[index]; }
     void operator++() { ++index; }
     bool operator==(const Iterator&) const = default;
@@ -324,12 +340,14 @@ class ModuleList : public ModuleBase {
     size_t index;
   };
 
+  // Adds a module at the end, and returns the list's own copy of it.
   template <class Item>
     requires std::derived_from<std::decay_t<Item>, Part>
   std::decay_t<Item>& append(Item&& item) {
     return add(std::to_string(size()), std::forward<Item>(item));
   }
 
+  // The modules, in the order in which they were added.
   size_t size() const { return part_count(); }
   Part& operator[](size_t index) const { return part_as<Part>(index); }
   Iterator begin() const { return {this, 0}; }

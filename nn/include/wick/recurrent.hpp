@@ -21,6 +21,7 @@ struct LSTMState {
   LSTMState detach() const { return h.defined() ? LSTMState{h.detach(), c.detach()} : *this; }
 };
 
+// Take it apart with  auto [output, state] = lstm(x).
 struct LSTMResult {
   Tensor output;    // the last layer's h at each step, with both directions side by side
   LSTMState state;  // at the end, each [layers * directions, batch, hidden]
@@ -32,8 +33,11 @@ struct RNNResult {
   Tensor state;
 };
 
+// The function that a plain RNN applies to its new state.
 enum class Nonlinearity : std::uint8_t { tanh, relu };
 
+// For all three kinds. Each layer reads the output of the one before. A bidirectional layer also
+// reads the sequence from its end, which doubles the width of its output.
 struct RNNOptions {
   int64_t num_layers = 1;
   Nonlinearity nonlinearity = Nonlinearity::tanh;  // only the plain RNN has a choice
@@ -48,6 +52,7 @@ struct RNNOptions {
 // `weights` are in the order of a module's state: for each layer, and within it each direction,
 // weight_ih, weight_hh and, with a bias, bias_ih and bias_hh.
 
+// A whole sequence x [length, batch, features], from a state [layers * directions, batch, hidden].
 LSTMResult lstm(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights,
                 const RNNOptions& options = {});
 RNNResult gru(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
@@ -68,7 +73,7 @@ Tensor gru_cell(const Tensor& x, const Tensor& state, const std::vector<Tensor>&
 class LSTM : public ModuleOf<LSTM> {
  public:
   LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  LSTMResult forward(const Tensor& x, const LSTMState& state = {});
+  LSTMResult forward(const Tensor& x, const LSTMState& state = {});  // x is [length, batch, input]
 
  private:
   RNNOptions options_;
@@ -78,7 +83,7 @@ class LSTM : public ModuleOf<LSTM> {
 class GRU : public ModuleOf<GRU> {
  public:
   GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  RNNResult forward(const Tensor& x, const Tensor& state = {});
+  RNNResult forward(const Tensor& x, const Tensor& state = {});  // x is [length, batch, input]
 
  private:
   RNNOptions options_;
@@ -88,12 +93,13 @@ class GRU : public ModuleOf<GRU> {
 class RNN : public ModuleOf<RNN> {
  public:
   RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  RNNResult forward(const Tensor& x, const Tensor& state = {});
+  RNNResult forward(const Tensor& x, const Tensor& state = {});  // x is [length, batch, input]
 
  private:
   RNNOptions options_;
 };
 
+// Without a bias, a cell has neither bias_ih nor bias_hh.
 struct CellOptions {
   bool bias = true;
 };
@@ -102,14 +108,14 @@ struct CellOptions {
 class LSTMCell : public ModuleOf<LSTMCell> {
  public:
   LSTMCell(int64_t input_size, int64_t hidden_size, CellOptions options = {});
-  LSTMState forward(const Tensor& x, const LSTMState& state = {});
+  LSTMState forward(const Tensor& x, const LSTMState& state = {});  // x is [batch, input_size]
 };
 
 // One step of a GRU.
 class GRUCell : public ModuleOf<GRUCell> {
  public:
   GRUCell(int64_t input_size, int64_t hidden_size, CellOptions options = {});
-  Tensor forward(const Tensor& x, const Tensor& state = {});
+  Tensor forward(const Tensor& x, const Tensor& state = {});  // x is [batch, input_size]
 };
 
 }  // namespace wick::nn

@@ -8,6 +8,7 @@ namespace wick::nn {
 // Padding [a b c] by 2 at the front gives [0 0 a b c], [c b a b c], [a a a b c] or [b c a b c].
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
+// What `pad` fills the new places with.
 struct PadOptions {
   PadMode mode = PadMode::constant;
   Scalar value = 0;  // of a constant
@@ -17,8 +18,10 @@ struct PadOptions {
 // right, top and bottom. With a constant, a negative amount crops.
 Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOptions& options = {});
 
+// A new pixel copies one old pixel, or is a weighted mean of the four around it.
 enum class Interpolation : std::uint8_t { nearest, bilinear };
 
+// How `interpolate` finds each new pixel.
 struct InterpolateOptions {
   Interpolation mode = Interpolation::nearest;
   // For bilinear: line up the centres of the corner pixels, and not the edges of the images.
@@ -33,6 +36,7 @@ Tensor interpolate(const Tensor& x, Size2d size, const InterpolateOptions& optio
 // the channels of a pixel become a small square of pixels.
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor);
 
+// The new size, and then the same as InterpolateOptions.
 struct UpsampleOptions {
   std::optional<Size2d> size{};  // give either this
   double scale_factor = 0;       // or this; the size is then rounded down
@@ -46,19 +50,46 @@ struct Pad : Function {
   Pad(const Dims& sides, int64_t rank, const PadOptions& options);
 };
 
-// clang-format off
-struct Upsample : Function { explicit Upsample(const UpsampleOptions& options); };
-struct PixelShuffle : Function { explicit PixelShuffle(int64_t upscale_factor); };
-struct ConstantPad1d : Pad { ConstantPad1d(const Dims& sides, Scalar value) : Pad(sides, 1, {.value = value}) {} };
-struct ZeroPad1d : Pad { explicit ZeroPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::constant}) {} };
-struct ReflectionPad1d : Pad { explicit ReflectionPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::reflect}) {} };
-struct ReplicationPad1d : Pad { explicit ReplicationPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::replicate}) {} };
-struct CircularPad1d : Pad { explicit CircularPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::circular}) {} };
-struct ConstantPad2d : Pad { ConstantPad2d(const Dims& sides, Scalar value) : Pad(sides, 2, {.value = value}) {} };
-struct ZeroPad2d : Pad { explicit ZeroPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::constant}) {} };
-struct ReflectionPad2d : Pad { explicit ReflectionPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::reflect}) {} };
-struct ReplicationPad2d : Pad { explicit ReplicationPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::replicate}) {} };
-struct CircularPad2d : Pad { explicit CircularPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::circular}) {} };
-// clang-format on
+// `interpolate` and `pixel_shuffle` as modules.
+struct Upsample : Function {
+  explicit Upsample(const UpsampleOptions& options);
+};
+struct PixelShuffle : Function {
+  explicit PixelShuffle(int64_t upscale_factor);
+};
+
+// `pad` of the last dimension, in each mode. `sides` is {left, right}.
+struct ConstantPad1d : Pad {
+  ConstantPad1d(const Dims& sides, Scalar value) : Pad(sides, 1, {.value = value}) {}
+};
+struct ZeroPad1d : Pad {
+  explicit ZeroPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::constant}) {}
+};
+struct ReflectionPad1d : Pad {
+  explicit ReflectionPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::reflect}) {}
+};
+struct ReplicationPad1d : Pad {
+  explicit ReplicationPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::replicate}) {}
+};
+struct CircularPad1d : Pad {
+  explicit CircularPad1d(const Dims& sides) : Pad(sides, 1, {PadMode::circular}) {}
+};
+
+// `pad` of the last two dimensions. `sides` is {left, right, top, bottom}.
+struct ConstantPad2d : Pad {
+  ConstantPad2d(const Dims& sides, Scalar value) : Pad(sides, 2, {.value = value}) {}
+};
+struct ZeroPad2d : Pad {
+  explicit ZeroPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::constant}) {}
+};
+struct ReflectionPad2d : Pad {
+  explicit ReflectionPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::reflect}) {}
+};
+struct ReplicationPad2d : Pad {
+  explicit ReplicationPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::replicate}) {}
+};
+struct CircularPad2d : Pad {
+  explicit CircularPad2d(const Dims& sides) : Pad(sides, 2, {PadMode::circular}) {}
+};
 
 }  // namespace wick::nn

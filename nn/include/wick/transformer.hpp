@@ -5,6 +5,7 @@
 
 namespace wick::nn {
 
+// For a layer, or for each layer of an encoder. The defaults are PyTorch's.
 struct TransformerOptions {
   int64_t dim_feedforward = 2048;  // the width of the MLP
   double dropout = 0.1;
@@ -40,6 +41,7 @@ class TransformerEncoder : public ModuleOf<TransformerEncoder> {
   TransformerEncoder(int64_t d_model, int64_t nhead, int64_t num_layers,
                      const TransformerOptions& options = {}, bool final_norm = false);
 
+  // Every layer gets the same masks. The result has the shape of x.
   Tensor forward(const Tensor& x, const MultiheadMasks& masks = {});
 
   ModuleList<TransformerEncoderLayer>& layers;

@@ -16,8 +16,11 @@
 
 namespace wick::optim {
 
+// How far to go in each direction: by the rate, or until the loss and its slope have both fallen
+// enough. The search takes more evaluations, and is much safer.
 enum class LineSearch : std::uint8_t { none, strong_wolfe };
 
+// When a step ends, and how many past moves shape its directions.
 struct LBFGSOptions {
   double lr = 1;
   int64_t max_iter = 20;              // in one step

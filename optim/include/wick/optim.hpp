@@ -38,6 +38,7 @@ struct OptimizerGroup {
 
 namespace wick::optim {
 
+// The base of every optimizer. A subclass calls `add_group`, and overrides `update`.
 class Optimizer {
  public:
   Optimizer() = default;
@@ -53,20 +54,22 @@ class Optimizer {
   // computed, or there is no memory for the state, no parameter moves and the step does not count.
   void step();
 
-  std::vector<Parameter> parameters() const;
+  std::vector<Parameter> parameters() const;  // of all groups
 
   // The constructor makes group 0, and each add_param_group another, with options of its own.
   // A group is saved under the first of its parameters' names, in order of the alphabet.
   size_t group_count() const { return groups_.size(); }
   std::string group_name(size_t group) const;
+  // A group's learning rate.
   double lr(size_t group = 0) const;
   double initial_lr(size_t group);  // what the rate was when this was first called, by a schedule
-  void set_lr(double lr);           // of every group
+  void set_lr(double lr);           // of every group, or of one
   void set_lr(double lr, size_t group);
 
   // Each parameter's state and step count, and each group's rate. Other options are not saved.
+  // `check_state_dict` throws if `state` does not fit, and changes nothing.
   virtual StateDict state_dict() const;
-  virtual void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
+  virtual void check_state_dict(const StateDict& state) const;
   virtual void load_state_dict(const StateDict& state);
 
  protected:
@@ -88,6 +91,8 @@ class Optimizer {
   std::set<std::string> names_;          //
 };
 
+// With momentum, p moves by b = momentum b + (1 - dampening) g. Weight decay adds that multiple of
+// p to g, here and in the other optimizers.
 struct SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
@@ -96,11 +101,13 @@ struct SGDOptions {
   bool nesterov = false;
 };
 
+// Stochastic gradient descent: p -= lr g, for a parameter p with the gradient g.
 class SGD : public Optimizer {
  public:
   explicit SGD(const Parameters& parameters, const SGDOptions& options = {}) {
     add_param_group(parameters, options);
   }
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const SGDOptions& options);
 
  private:
@@ -108,6 +115,8 @@ class SGD : public Optimizer {
   std::vector<SGDOptions> options_;
 };
 
+// The betas are how much each running mean keeps at a step. AMSGrad divides by the largest v so
+// far.
 struct AdamOptions {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -117,11 +126,14 @@ struct AdamOptions {
   bool decoupled_weight_decay = false;  // which makes it AdamW
 };
 
+// p -= lr m / (sqrt(v) + eps), where m and v are running means of g and g^2. So a step is about lr
+// in size, whatever the scale of the gradient.
 class Adam : public Optimizer {
  public:
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {}) {
     add_param_group(parameters, options);
   }
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const AdamOptions& options);
 
  private:
@@ -129,6 +141,7 @@ class Adam : public Optimizer {
   std::vector<AdamOptions> options_;
 };
 
+// As AdamOptions, but each step also multiplies p by 1 - lr weight_decay.
 struct AdamWOptions {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -142,6 +155,7 @@ class AdamW : public Adam {
  public:
   explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {})
       : Adam(parameters, decoupled(options)) {}
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const AdamWOptions& options) {
     Adam::add_param_group(parameters, decoupled(options));
   }
@@ -152,6 +166,7 @@ class AdamW : public Adam {
   }
 };
 
+// `alpha` is how much the running mean keeps at a step.
 struct RMSpropOptions {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -159,11 +174,13 @@ struct RMSpropOptions {
   double weight_decay = 0;
 };
 
+// p -= lr g / (sqrt(v) + eps), where v is a running mean of g^2.
 class RMSprop : public Optimizer {
  public:
   explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {}) {
     add_param_group(parameters, options);
   }
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const RMSpropOptions& options);
 
  private:
@@ -171,6 +188,7 @@ class RMSprop : public Optimizer {
   std::vector<RMSpropOptions> options_;
 };
 
+// At step t, the rate is lr / (1 + (t - 1) lr_decay).
 struct AdagradOptions {
   double lr = 1e-2;
   double lr_decay = 0;
@@ -185,6 +203,7 @@ class Adagrad : public Optimizer {
   explicit Adagrad(const Parameters& parameters, const AdagradOptions& options = {}) {
     add_param_group(parameters, options);
   }
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const AdagradOptions& options);
 
  private:
@@ -192,6 +211,7 @@ class Adagrad : public Optimizer {
   std::vector<AdagradOptions> options_;
 };
 
+// `rho` is how much the running means keep at a step.
 struct AdadeltaOptions {
   double lr = 1;
   double rho = 0.9;
@@ -205,6 +225,7 @@ class Adadelta : public Optimizer {
   explicit Adadelta(const Parameters& parameters, const AdadeltaOptions& options = {}) {
     add_param_group(parameters, options);
   }
+  // More parameters, with options of their own.
   void add_param_group(const Parameters& parameters, const AdadeltaOptions& options);
 
  private:

@@ -11,6 +11,7 @@
 
 namespace wick::optim {
 
+// Sets the rate of each of an optimizer's groups by a rule. Give it your own, or take a subclass.
 class Schedule {
  public:
   // The rate at step t, from 0, given the present one and the one before any schedule was made.
@@ -18,8 +19,8 @@ class Schedule {
 
   Schedule(Optimizer& optimizer, Rule rule);  // sets the rates of step 0 at once
 
-  void step();
-  int64_t steps() const { return steps_; }
+  void step();  // moves to the next rate; call it after the optimizer's step
+  int64_t steps() const { return steps_; }  // how often `step` has been called
 
   // The rates themselves are in the optimizer's state. That may be loaded before or after the
   // schedule is made, and before or after the schedule's own.
@@ -34,6 +35,7 @@ class Schedule {
   int64_t steps_ = 0;
 };
 
+// {.step_size = 30, .gamma = 0.1} leaves a tenth of the rate after every 30 steps.
 struct StepLROptions {
   int64_t step_size = 0;  // must be given
   double gamma = 0.1;
@@ -44,6 +46,7 @@ struct StepLR : Schedule {
   StepLR(Optimizer& optimizer, StepLROptions options);
 };
 
+// After t steps, the rate is gamma^t of what it was.
 struct ExponentialLROptions {
   double gamma = -1;  // must be given
 };
@@ -53,6 +56,7 @@ struct ExponentialLR : Schedule {
   ExponentialLR(Optimizer& optimizer, ExponentialLROptions options);
 };
 
+// The factor goes from start to end in total_iters steps. From a small start, that is a warm-up.
 struct LinearLROptions {
   double start_factor = 1.0 / 3;
   double end_factor = 1;
@@ -64,6 +68,7 @@ struct LinearLR : Schedule {
   explicit LinearLR(Optimizer& optimizer, LinearLROptions options = {});
 };
 
+// T_max is usually the length of the run, in calls of `step`.
 struct CosineAnnealingLROptions {
   int64_t T_max = 0;  // must be given
   double eta_min = 0;
@@ -79,8 +84,10 @@ struct LambdaLR : Schedule {
   LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor);
 };
 
+// The shape of OneCycleLR's rise, and of its fall.
 enum class AnnealStrategy : std::uint8_t { cos, linear };
 
+// It is usually stepped after every batch, so total_steps is the epochs times their batches.
 struct OneCycleLROptions {
   double max_lr = 0;        // must be given
   int64_t total_steps = 0;  // must be given; a step past these is an error
@@ -96,9 +103,12 @@ struct OneCycleLR : Schedule {
   OneCycleLR(Optimizer& optimizer, OneCycleLROptions options);
 };
 
-enum class PlateauMode : std::uint8_t { min, max };
+enum class PlateauMode : std::uint8_t { min, max };  // min for a loss, max for an accuracy
+
+// Whether the threshold is a share of the best metric's size, or is in the metric's own units.
 enum class ThresholdMode : std::uint8_t { rel, abs };
 
+// What counts as a plateau, and how far the rate then falls.
 struct ReduceLROnPlateauOptions {
   PlateauMode mode = PlateauMode::min;  // whether a lower metric is better, or a higher
   double factor = 0.1;
@@ -118,6 +128,7 @@ class ReduceLROnPlateau {
   void step(double metric);  // NaN is no improvement
   void step(const Tensor& metric) { step(metric.item<double>()); }
 
+  // For a Checkpoint: the best metric so far, and the counts of steps since.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);

@@ -20,6 +20,7 @@
 
 namespace wick::remote {
 
+// For `connect`. An empty secret is looked for in the usual places.
 struct ClientOptions {
   std::string secret{};
   double timeout = 10;  // seconds of silence; a server that is only busy is never silent
@@ -34,13 +35,16 @@ void disconnect(Device device);
 // The plans that the server has made for this device, over all compiled functions.
 CompileStats compile_stats(Device device);
 
+// The same settings as wick-server's flags.
 struct ServerOptions {
   std::string listen = "127.0.0.1:7878";  // port 0 picks a free one
   Device device{};
   std::string secret{};  // if none is found, a random one is written to the file
   // In bytes, for all clients together. 0 is half of the machine's memory, or all of a GPU's.
   std::int64_t memory_limit = 0;
+  // Connections at once, those still shaking hands included.
   int max_clients = 64;
+
   double timeout = 300;  // seconds of silence; long, since a client may be stopped in a debugger
   std::function<void(const std::string&)> log{};  // told of failed connections, from any thread
 };
@@ -54,7 +58,7 @@ class Server {
   Server& operator=(const Server&) = delete;
 
   std::string address() const;  // "HOST:PORT", with the port that it got
-  int clients() const;
+  int clients() const;          // how many are connected now
   std::int64_t memory() const;  // the bytes that count against the limit now
 
  private:

@@ -13,7 +13,8 @@ struct TensorOptions {
   bool requires_grad = false;
 };
 
-Tensor empty(const Dims& shape, const TensorOptions& options = {});  // elements are unspecified
+// A new row-major tensor. The elements of `empty` are unspecified, so write them before any read.
+Tensor empty(const Dims& shape, const TensorOptions& options = {});
 Tensor zeros(const Dims& shape, const TensorOptions& options = {});
 Tensor ones(const Dims& shape, const TensorOptions& options = {});
 Tensor full(const Dims& shape, Scalar value, const TensorOptions& options = {});
@@ -22,17 +23,25 @@ Tensor full(const Dims& shape, Scalar value, const TensorOptions& options = {});
 Tensor full_lowest(const Dims& shape, const TensorOptions& options = {});
 Tensor full_highest(const Dims& shape, const TensorOptions& options = {});
 
+// With the shape of `like`, and unless the options say otherwise, its dtype and device.
 Tensor empty_like(const Tensor& like, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& like, const TensorOptions& options = {});
 Tensor ones_like(const Tensor& like, const TensorOptions& options = {});
 Tensor full_like(const Tensor& like, Scalar value, const TensorOptions& options = {});
 
+// start, start + step, ... up to but not including `end`. Integers give int64.
 Tensor arange(Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
+
+// `steps` evenly spaced values, with both ends among them.
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
+
+// A matrix with ones on its diagonal and zeros elsewhere.
 Tensor eye(int64_t n, const TensorOptions& options = {});
-Tensor eye_of_shape(const Dims& shape, const TensorOptions& options);  // eye(shape[0], shape[1])
-template <Integer T>  // a template, so that the {} in eye(3, {}) is not taken for 0 columns
+Tensor eye_of_shape(const Dims& shape, const TensorOptions& options);
+
+// One that need not be square. A template, so that the {} in eye(3, {}) is not taken for 0 columns.
+template <Integer T>
 Tensor eye(int64_t rows, T columns, const TensorOptions& options = {}) {
   return eye_of_shape({rows, static_cast<int64_t>(columns)}, options);
 }
@@ -45,8 +54,8 @@ class NestedList {
   NestedList(T number) : values_{Scalar(number)} {}
   NestedList(std::initializer_list<NestedList> items);  // throws ShapeError if they are ragged
 
-  const Dims& shape() const { return shape_; }
-  const std::vector<Scalar>& values() const { return values_; }
+  const Dims& shape() const { return shape_; }  // {{1, 2, 3}, {4, 5, 6}} has [2, 3]
+  const std::vector<Scalar>& values() const { return values_; }  // in row-major order
 
  private:
   Dims shape_;
@@ -58,8 +67,12 @@ Tensor tensor(const NestedList& values, const TensorOptions& options = {});
 inline Tensor tensor(const NestedList& values, Device device) {
   return tensor(values, {.device = device});
 }
-Tensor row_vector(const NestedList& values, const TensorOptions& options = {});     // [1, n]
-Tensor column_vector(const NestedList& values, const TensorOptions& options = {});  // [n, 1]
+
+// A flat list as a matrix: [1, n], or [n, 1].
+Tensor row_vector(const NestedList& values, const TensorOptions& options = {});
+Tensor column_vector(const NestedList& values, const TensorOptions& options = {});
+
+// A tensor with one element and no dimensions.
 inline Tensor scalar_tensor(Scalar value, const TensorOptions& options = {}) {
   return full({}, value, options);
 }
@@ -83,7 +96,6 @@ Tensor from_vector(const std::vector<T>& values, const Dims& shape = {-1},
 // A CPU tensor over the caller's memory, which must outlive it and its views. Strides count
 // elements; left out, they are row-major.
 Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional<Dims>& strides);
-
 template <Number T>
 Tensor from_blob(T* data, const Dims& shape, const std::optional<Dims>& strides = {}) {
   return from_blob(data, dtype_of<T>(), shape, strides);
@@ -92,7 +104,6 @@ Tensor from_blob(T* data, const Dims& shape, const std::optional<Dims>& strides 
 // The same for const memory. Writing to that tensor, or to a view of it, is an error.
 Tensor from_const_blob(const void* data, DType dtype, const Dims& shape,
                        const std::optional<Dims>& strides);
-
 template <Number T>
 Tensor from_blob(const T* data, const Dims& shape, const std::optional<Dims>& strides = {}) {
   return from_const_blob(data, dtype_of<T>(), shape, strides);

@@ -9,8 +9,8 @@
 
 namespace wick {
 
-// as_eigen<const float> is read-only. A writable map counts as a write when it is made; see
-// Tensor::data_ptr.
+// An Eigen::Map over a CPU matrix. as_eigen<const float> is read-only. A writable map counts as a
+// write when it is made; see Tensor::data_ptr.
 template <class T = float>
 auto as_eigen(const Tensor& x) {
   using Plain =

@@ -47,6 +47,7 @@ class Frozen {
     return {static_cast<const T*>(output_data(i, dtype_of<T>())), size_of_shape(output_shape(i))};
   }
 
+  // The inputs are in the order of the examples, and the outputs in the order returned.
   size_t input_count() const;
   size_t output_count() const;
   const Dims& input_shape(size_t i) const;

@@ -17,19 +17,29 @@ namespace wick {
 struct RandomState {
   uint64_t seed = 0;
   uint64_t offset = 0;  // blocks of four 32-bit words drawn so far
+  // Equal states give the same draws.
   friend bool operator==(const RandomState&, const RandomState&) = default;
 };
 
+// Seeds this thread's generator, and those of the threads that have not drawn yet, in the order of
+// their first draws.
 void manual_seed(uint64_t seed);
+
+// Save and restore this thread's generator.
 RandomState get_rng_state();
 void set_rng_state(RandomState state);
 
 Tensor rand(const Dims& shape, const TensorOptions& options = {});   // uniform in [0, 1)
 Tensor randn(const Dims& shape, const TensorOptions& options = {});  // mean 0, variance 1
+
+// The same, with the shape of `like`, and by default its dtype and device.
 Tensor rand_like(const Tensor& like, const TensorOptions& options = {});
 Tensor randn_like(const Tensor& like, const TensorOptions& options = {});
-Tensor randint(int64_t low, int64_t high, const Dims& shape,  // in [low, high)
-               const TensorOptions& options = {});
+
+// Integers in [low, high), all equally likely.
+Tensor randint(int64_t low, int64_t high, const Dims& shape, const TensorOptions& options = {});
+
+// 0, 1, ..., n - 1 in a random order.
 Tensor randperm(int64_t n, const TensorOptions& options = {});
 
 // Draws indices, each with a chance in proportion to its weight: [count] of them for weights

@@ -23,8 +23,9 @@ class ElementRef {
   ElementRef(const ElementRef&) = default;
   ~ElementRef() = default;
 
-  operator double() const;
+  operator double() const;  // reads the element
 
+  // Each writes to the element.
   ElementRef& operator=(Scalar value) {
     tensor_.set(index_, value);
     return *this;
@@ -70,6 +71,7 @@ class RankedView : public Tensor {
     return *this;
   }
 
+  // The sizes of [rows, cols], or of [batch_size, rows, cols].
   int64_t rows() const { return size(-2); }
   int64_t cols() const { return size(-1); }
   int64_t batch_size() const
@@ -78,6 +80,7 @@ class RankedView : public Tensor {
     return size(0);
   }
 
+  // The element m(i, j), or t(b, i, j). Throws IndexError if it is out of range.
   template <Integer... Index>
     requires(sizeof...(Index) == Rank)
   ElementRef operator()(Index... index) const {
@@ -90,12 +93,14 @@ class RankedView : public Tensor {
     return {*this, detail::unflattened(static_cast<int64_t>(position), shape())};
   }
 
+  // Rows picked by integers, or elements by a mask, as for any Tensor.
   // NOLINTNEXTLINE(readability-const-return-type): see Tensor's
   const Tensor operator[](const Tensor& index) const { return Tensor::operator[](index); }
 
   // Unlike copy_, this neither broadcasts nor crosses devices.
   void copy_from(const Tensor& source) const { detail::copy_exactly(*this, source); }
 
+  // As Tensor's, with the rank kept in the type. Only a transpose shares this one's elements.
   Ranked<Rank> clone() const { return Ranked<Rank>(Tensor::clone()); }
   Ranked<Rank> to(Device device) const { return Ranked<Rank>(Tensor::to(device)); }
   Ranked<Rank> to(DType dtype) const { return Ranked<Rank>(Tensor::to(dtype)); }
@@ -138,10 +143,11 @@ class Ranked : public RankedView<Rank> {
   Ranked(Ranked&&) noexcept = default;
   Ranked& operator=(const Ranked& other) & { return *this = Ranked(other); }
   Ranked& operator=(Ranked&&) & noexcept = default;
-  Ranked& operator=(Tensor x) & { return *this = Ranked(std::move(x)); }
+  Ranked& operator=(Tensor x) & { return *this = Ranked(std::move(x)); }  // checks the rank
   ~Ranked() = default;
 };
 
+// A matrix and a batch of matrices, which own their elements; and views of them.
 using Tensor2D = Ranked<2>;
 using Tensor3D = Ranked<3>;
 using Tensor2DView = RankedView<2>;
@@ -191,16 +197,19 @@ auto operator/(const A& a, const B& b) {
 }
 // clang-format on
 
+// Negation keeps the rank in the type too.
 template <int Rank>
 Ranked<Rank> operator-(const RankedView<Rank>& x) {
   return Ranked<Rank>(x.neg());
 }
 
+// A batch of products if either side is a batch, and otherwise one matrix.
 template <int A, int B>
 Ranked<(A > B ? A : B)> matmul(const RankedView<A>& a, const RankedView<B>& b) {
   return Ranked<(A > B ? A : B)>(a.matmul(b));
 }
 
+// The products of ops.hpp, with their ranks checked by the compiler.
 Tensor2D mm(const Tensor2DView& a, const Tensor2DView& b);
 Tensor3D bmm(const Tensor3DView& a, const Tensor3DView& b);
 Tensor3D bmm_add(const Tensor3DView& a, const Tensor3DView& b, const Tensor& addend);

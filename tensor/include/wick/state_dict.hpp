@@ -21,19 +21,23 @@ struct Parameters : std::vector<Parameter> {
   Parameters(const std::vector<Tensor>& plain) : vector(plain.begin(), plain.end()) {}
 };
 
+// A map from names to tensors that keeps the order in which they were added.
 class StateDict {
  public:
-  using Entry = std::pair<std::string, Tensor>;
+  using Entry = std::pair<std::string, Tensor>;  // a name and its tensor
 
   StateDict() = default;
   StateDict(std::initializer_list<Entry> entries);
 
   void set(const std::string& name, Tensor tensor);  // adds it, or replaces it in its place
-  void erase(const std::string& name);
+  void erase(const std::string& name);               // the other entries keep their order
+
+  // Look-up by name. `at` and [] throw ValueError if it is missing.
   bool contains(const std::string& name) const { return positions_.contains(name); }
-  const Tensor& at(const std::string& name) const;  // throws ValueError if it is missing
+  const Tensor& at(const std::string& name) const;
   const Tensor& operator[](const std::string& name) const { return at(name); }
 
+  // The entries, in order:  for (const auto& [name, tensor] : state) ...
   size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
   auto begin() const { return entries_.begin(); }

@@ -43,12 +43,13 @@ struct Slice {
   }
 };
 
+// For `var` and `std`.
 struct VarianceOptions {
   // An integer that refuses a bool, or x.var(0, {true}) would set it and leave `keepdim` false.
   struct Correction {
     template <Integer T>
     Correction(T count) : value(static_cast<int64_t>(count)) {}
-    operator int64_t() const { return value; }
+    operator int64_t() const { return value; }  // the count
     int64_t value;
   };
 
@@ -56,11 +57,14 @@ struct VarianceOptions {
   bool keepdim = false;
 };
 
+// What a backward pass leaves behind.
 struct BackwardOptions {
   std::optional<bool> retain_graph{};  // keep the saved tensors; by default, if create_graph
   bool create_graph = false;           // record the backward pass, for higher derivatives
 };
 
+// An array of up to 8 dimensions, of one dtype, on one device. A negative `dim` counts from the
+// end.
 class Tensor {
  public:
   Tensor() = default;  // undefined, like Python's None
@@ -76,16 +80,16 @@ class Tensor {
 
   // ---- What it is (tensor.cpp) ----
 
-  bool defined() const { return impl_ != nullptr; }
-  const Dims& shape() const;
-  const Dims& strides() const;  // in elements; may be zero or negative
-  int64_t dim() const { return shape().size(); }
-  int64_t size(int64_t dim) const;
-  int64_t numel() const { return shape().product(); }
-  DType dtype() const;
-  Device device() const;
-  bool is_contiguous() const;
-  uint64_t id() const;  // its number in a Trace; see reset_tensor_ids
+  bool defined() const { return impl_ != nullptr; }  // if not, nearly every other member throws
+  const Dims& shape() const;                         // the size of each dimension
+  const Dims& strides() const;                       // in elements; may be zero or negative
+  int64_t dim() const { return shape().size(); }     // the rank: 2 for a matrix, 0 for a number
+  int64_t size(int64_t dim) const;  // of one dimension; size(-1) is that of the last
+  int64_t numel() const { return shape().product(); }  // how many elements it has
+  DType dtype() const;                                 // the type of each element
+  Device device() const;                               // where the elements are
+  bool is_contiguous() const;  // whether they lie in row-major order, with no gaps
+  uint64_t id() const;         // its number in a Trace; see reset_tensor_ids
 
   // Whether the two are handles to one tensor, and whether they look into one buffer, as a view
   // and its base do. To compare elements, use `equal`.
@@ -135,8 +139,9 @@ class Tensor {
 
   // ---- Copies (ops/transfer.cpp). All but `clone` return this tensor if it already fits. ----
 
-  Tensor clone() const;
-  Tensor contiguous() const;
+  Tensor clone() const;       // new memory with the same values; gradients flow back through it
+  Tensor contiguous() const;  // in row-major order, with no gaps
+  // In another dtype, or on another device. Gradients flow back across either.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor cpu() const { return to(Device::cpu()); }
@@ -144,49 +149,57 @@ class Tensor {
 
   // ---- Views (ops/views.cpp). They share memory with this tensor. ----
 
+  // x[i] is select(0, i).
   template <Integer T>
   Tensor operator[](T index) const {
     return select(0, static_cast<int64_t>(index));
   }
-  Tensor select(int64_t dim, int64_t index) const;
-  Tensor slice(int64_t dim, const Slice& slice) const;
-  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
-  Tensor flip(const Dims& dims) const;  // a negative stride, where PyTorch copies
-  Tensor permute(const Dims& dims) const;
-  Tensor transpose(int64_t a, int64_t b) const;
-  Tensor transpose() const;  // reverses all dimensions
-  Tensor t() const;          // the same, for at most two
-  Tensor squeeze() const;
+
+  Tensor select(int64_t dim, int64_t index) const;      // one index; the dimension goes away
+  Tensor slice(int64_t dim, const Slice& slice) const;  // slice(1, {0, 6, 2}) is x[:, 0:6:2]
+  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;  // a slice that must fit
+  Tensor flip(const Dims& dims) const;           // a negative stride, where PyTorch copies
+  Tensor permute(const Dims& dims) const;        // dimension i of the result is dims[i] of this one
+  Tensor transpose(int64_t a, int64_t b) const;  // with a and b, swaps those two
+  Tensor transpose() const;                      // with no arguments, reverses all dimensions
+  Tensor t() const;                              // transpose(), for at most two dimensions
+  Tensor squeeze() const;  // drops the dimensions of size 1: all of them, or those among `dims`
   Tensor squeeze(const Dims& dims) const;
-  Tensor unsqueeze(int64_t dim = 0) const;
+  Tensor unsqueeze(int64_t dim = 0) const;  // inserts a dimension of size 1
+  // Broadcasts: a dimension of size 1 grows, by a stride of 0. A size of -1 is left as it is.
   Tensor expand(const Dims& shape) const;
   Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
+  // The same elements in another shape, of which one size may be -1. Throws if that needs a copy.
   Tensor view(const Dims& shape) const;
   Tensor view_as(const Tensor& other) const { return view(other.shape()); }
-  Tensor reshape(const Dims& shape) const;  // a view if the strides allow, else a copy
+  // The same, but a copy if the strides allow no view. `flatten` joins a range of dimensions.
+  Tensor reshape(const Dims& shape) const;
   Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
   // Any layout over a contiguous tensor's elements; `offset` counts from its first.
   Tensor as_strided(const Dims& shape, const Dims& strides, int64_t offset = 0) const;
   // The elements [i, i + offset] of two dimensions, which become a new last one.
   Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
-  Tensor real() const;
-  Tensor imag() const;
+  Tensor real() const;  // the real part of a complex tensor; any other gives itself
+  Tensor imag() const;  // the imaginary part; only a complex tensor has one
 
   // ---- Pieces, which are views, and patterns, which are copies (ops/assemble.cpp) ----
 
+  // Along `dim`: pieces of one size, of given sizes, or at most `chunks`. The last may be short.
   std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
   std::vector<Tensor> split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim = 0) const;
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
   std::vector<Tensor> unbind(int64_t dim = 0) const;  // select(dim, i) for each i
+  // Tiles the tensor: [a b] twice is [a b a b]. With `repeat_interleave` it is [a a b b].
   Tensor repeat(const Dims& repeats) const;
-  Tensor repeat_interleave(int64_t repeats, Dim dim) const;  // [a b] twice is [a a b b]
+  Tensor repeat_interleave(int64_t repeats, Dim dim) const;
   Tensor repeat_interleave(int64_t repeats) const {
     return flatten().repeat_interleave(repeats, 0);
   }
   // Shifts the elements, and those that fall off one end come back at the other. With no
   // dimensions, it goes through them in row-major order.
   Tensor roll(const Dims& shifts, const Dims& dims = {}) const;
-  Tensor diag(int64_t diagonal = 0) const;  // a matrix's diagonal, or a matrix with that diagonal
+  // A matrix's diagonal, or its lower or upper triangle. `diag` also makes a matrix from a vector.
+  Tensor diag(int64_t diagonal = 0) const;
   Tensor tril(int64_t diagonal = 0) const;
   Tensor triu(int64_t diagonal = 0) const;
 
@@ -195,9 +208,10 @@ class Tensor {
   // The right side is broadcast to this tensor's shape, and may overlap it: the result is as if
   // it had been copied first. Only `copy_` takes one from another device.
 
-  Tensor copy_(const Operand& source) const;
-  Tensor fill_(Scalar value) const;
-  Tensor zero_() const { return fill_(0); }
+  Tensor copy_(const Operand& source) const;  // converts to this tensor's dtype
+  Tensor fill_(Scalar value) const;           // every element becomes `value`
+  Tensor zero_() const { return fill_(0); }   // every element becomes 0
+  // Each stores the result of the op of that name. A leaf that requires grad needs a NoGradGuard.
   Tensor add_(const Operand& other) const;
   Tensor sub_(const Operand& other) const;
   Tensor mul_(const Operand& other) const;
@@ -232,80 +246,88 @@ class Tensor {
   // x[index] = values, or += with `accumulate`. Where an index repeats, the last write wins.
   Tensor index_put_(const Tensor& index, const Operand& values, bool accumulate = false) const;
 
+  // The slices along `dim` that a list of indices names; and a copy with `source` added to those.
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  // For dim 0, `gather` gives y[i][j] = x[index[i][j]][j]. The others give a copy of x with
+  // source[i][j] written or added there. Where an index repeats, the last write wins.
   Tensor gather(int64_t dim, const Tensor& index) const;
-  Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;  // the last wins
+  Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;
   Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
   Tensor nonzero() const;  // a row of indices for each element that is not 0; waits for the device
 
   // ---- Functions of each element (ops/unary.cpp, ops/binary.cpp, ops/compare.cpp) ----
 
-  Tensor abs() const;
-  Tensor neg() const;
-  Tensor sign() const;
-  Tensor floor() const;
-  Tensor ceil() const;
-  Tensor round() const;  // halves go to the even neighbour
-  Tensor square() const;
-  Tensor reciprocal() const;
-  Tensor sqrt() const;
-  Tensor rsqrt() const;
-  Tensor exp() const;
-  Tensor expm1() const;
-  Tensor log() const;
-  Tensor log1p() const;
-  Tensor log2() const;
-  Tensor log10() const;
+  Tensor abs() const;         // |x|; of a complex number, its magnitude
+  Tensor neg() const;         // -x
+  Tensor sign() const;        // -1, 0 or 1; 0 for NaN
+  Tensor floor() const;       // rounds down; like all rounding, it has a gradient of 0
+  Tensor ceil() const;        // rounds up
+  Tensor round() const;       // halves go to the even neighbour
+  Tensor square() const;      // x * x
+  Tensor reciprocal() const;  // 1 / x
+  Tensor sqrt() const;        // NaN for x < 0; its derivative is infinite at 0
+  Tensor rsqrt() const;       // 1 / sqrt(x)
+  Tensor exp() const;         // e^x
+  Tensor expm1() const;       // e^x - 1, accurate near 0
+  Tensor log() const;         // to base e: -inf at 0, and NaN below
+  Tensor log1p() const;       // log(1 + x), accurate near 0
+  Tensor log2() const;        // log(x) / log(2)
+  Tensor log10() const;       // log(x) / log(10)
+  // Angles are in radians. `asin` and `acos` give NaN outside [-1, 1].
   Tensor sin() const;
   Tensor cos() const;
   Tensor tan() const;
   Tensor asin() const;
   Tensor acos() const;
   Tensor atan() const;
-  Tensor sinh() const;
-  Tensor cosh() const;
-  Tensor tanh() const;
-  Tensor sigmoid() const;
-  Tensor erf() const;
-  Tensor relu() const;
-  Tensor conj() const;
-  Tensor pow(const Operand& exponent) const;
+
+  Tensor sinh() const;         // (e^x - e^-x) / 2
+  Tensor cosh() const;         // (e^x + e^-x) / 2
+  Tensor tanh() const;         // sinh(x) / cosh(x), which lies between -1 and 1
+  Tensor sigmoid() const;      // 1 / (1 + e^-x)
+  Tensor erf() const;          // the error function; (1 + erf(x / sqrt(2))) / 2 is the normal CDF
+  Tensor relu() const;         // max(x, 0); NaN stays NaN
+  Tensor conj() const;         // a - bi for a + bi
+  Tensor logical_not() const;  // x == 0, as bools
+  Tensor bitwise_not() const;  // ~x, for integers and bools
+  Tensor isnan() const;        // x != x, as bools
+  Tensor isinf() const;        // true for both infinities, and false for NaN
+  Tensor isfinite() const;     // neither infinite nor NaN
+  Tensor pow(const Operand& exponent) const;  // x^exponent
+  // Each element, moved into [min, max]. Either bound may be left out, as {}.
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  // `value` where the bool mask is true, and x elsewhere.
   Tensor masked_fill(const Tensor& mask, const Operand& value) const;
   // By default, the infinities become the dtype's greatest and least finite values.
   Tensor nan_to_num(double nan = 0, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}) const;
-  Tensor logical_not() const;
-  Tensor bitwise_not() const;
-  Tensor isnan() const;
-  Tensor isinf() const;
-  Tensor isfinite() const;
 
   // ---- Reductions (ops/reduce.cpp, ops/statistics.cpp) ----
   //
   // With no argument they reduce every dimension. An empty list of dimensions reduces none.
+  // `keepdim` leaves each reduced dimension with a size of 1, so that the result broadcasts.
 
-  Dims all_dims() const;  // 0, 1, ..., dim() - 1
-  Tensor sum() const { return sum(all_dims()); }
+  Dims all_dims() const;                          // 0, 1, ..., dim() - 1
+  Tensor sum() const { return sum(all_dims()); }  // integers and bools give int64
   Tensor sum(const Dims& dims, bool keepdim = false) const;
-  Tensor mean() const { return mean(all_dims()); }
+  Tensor mean() const { return mean(all_dims()); }  // the sum over the count
   Tensor mean(const Dims& dims, bool keepdim = false) const;
-  Tensor prod() const { return prod(all_dims()); }
+  Tensor prod() const { return prod(all_dims()); }  // the product; 1 for no elements
   Tensor prod(const Dims& dims, bool keepdim = false) const;
-  Tensor amax() const { return amax(all_dims()); }
+  Tensor amax() const { return amax(all_dims()); }  // the largest; ties share the gradient
   Tensor amax(const Dims& dims, bool keepdim = false) const;
-  Tensor amin() const { return amin(all_dims()); }
+  Tensor amin() const { return amin(all_dims()); }  // the smallest; ties share the gradient
   Tensor amin(const Dims& dims, bool keepdim = false) const;
-  Tensor any() const { return any(all_dims()); }
+  Tensor any() const { return any(all_dims()); }  // whether some element is not 0
   Tensor any(const Dims& dims, bool keepdim = false) const;
-  Tensor all() const { return all(all_dims()); }
+  Tensor all() const { return all(all_dims()); }  // whether no element is 0
   Tensor all(const Dims& dims, bool keepdim = false) const;
-  Tensor var() const { return var(all_dims()); }
+  Tensor var() const { return var(all_dims()); }  // sum (x - mean)^2 / (n - correction)
   Tensor var(const Dims& dims, VarianceOptions options = {}) const;
-  Tensor std() const { return this->std(all_dims()); }
+  Tensor std() const { return this->std(all_dims()); }  // the square root of `var`
   Tensor std(const Dims& dims, VarianceOptions options = {}) const;
-  Tensor logsumexp() const { return logsumexp(all_dims()); }
+  Tensor logsumexp() const { return logsumexp(all_dims()); }  // log sum e^x, without overflow
   Tensor logsumexp(const Dims& dims, bool keepdim = false) const;
   Tensor norm(double p = 2) const { return norm(p, all_dims()); }  // see vector_norm
   Tensor norm(double p, const Dims& dims, bool keepdim = false) const;
@@ -330,34 +352,35 @@ class Tensor {
   Tensor argmax(Dim dim, bool keepdim = false) const;
   Tensor argmin() const;  // NaN wins here too, as it does in min
   Tensor argmin(Dim dim, bool keepdim = false) const;
-  Tensor max() const { return amax(); }
+  Tensor max() const { return amax(); }  // with a dimension, also where each maximum is
   ValuesAndIndices max(Dim dim, bool keepdim = false) const;
-  Tensor min() const { return amin(); }
+  Tensor min() const { return amin(); }  // with a dimension, also where each minimum is
   ValuesAndIndices min(Dim dim, bool keepdim = false) const;
-  ValuesAndIndices sort(Dim dim = -1, bool descending = false) const;  // always stable
-  ValuesAndIndices topk(int64_t k, Dim dim = -1, bool largest = true) const;
-  Tensor cumsum(Dim dim) const;
-  Tensor cumprod(Dim dim) const;
-  Tensor softmax(Dim dim) const;
-  Tensor log_softmax(Dim dim) const;
+  ValuesAndIndices sort(Dim dim = -1, bool descending = false) const;         // always stable
+  ValuesAndIndices topk(int64_t k, Dim dim = -1, bool largest = true) const;  // in sorted order
+  Tensor cumsum(Dim dim) const;       // running sums: [a, a + b, a + b + c]
+  Tensor cumprod(Dim dim) const;      // running products: [a, ab, abc]
+  Tensor softmax(Dim dim) const;      // e^x / sum e^x: scores become probabilities
+  Tensor log_softmax(Dim dim) const;  // x - logsumexp(x): finite where softmax rounds to 0
 
-  Tensor matmul(const Tensor& other) const;
+  Tensor matmul(const Tensor& other) const;  // the matrix product; ops.hpp has the shapes
 
   // ---- Gradients (autograd/tape.cpp, autograd/backward.cpp) ----
 
-  bool requires_grad() const;
-  Tensor requires_grad_(bool required = true) const&;
-  Tensor requires_grad_(bool required = true) && {  // leaves no second handle behind
+  bool requires_grad() const;                          // whether ops on it are recorded on the tape
+  Tensor requires_grad_(bool required = true) const&;  // only a leaf can be frozen
+  Tensor requires_grad_(bool required = true) && {     // leaves no second handle behind
     requires_grad_(required);
     return std::move(*this);
   }
-  bool is_leaf() const;
-  Tensor detach() const;
+  bool is_leaf() const;                     // whether no recorded op made it, as for a parameter
+  Tensor detach() const;                    // a view that is off the tape: no gradient flows back
   Tensor grad() const;                      // undefined until a backward pass reaches this tensor
   void set_grad(const Tensor& grad) const;  // stores a copy; Tensor() clears it
-  void retain_grad() const;
+  void retain_grad() const;                 // keeps a grad() for this tensor, though it is no leaf
 
   // Adds to the grad() of every leaf behind this tensor. A pass that throws changes none of them.
+  // Unless this tensor has one element, give the gradient of the loss with respect to it.
   void backward(const BackwardOptions& options = {}) const;
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
@@ -380,6 +403,7 @@ class Tensor {
   std::shared_ptr<TensorImpl> impl_;
 };
 
+// The elements that were picked, and their int64 positions along the dimension.
 struct ValuesAndIndices {
   Tensor values;
   Tensor indices;
@@ -393,9 +417,9 @@ class Operand {
   template <Number T>
   Operand(T number) : scalar_(number) {}
 
-  bool is_tensor() const { return tensor_.defined(); }
-  const Tensor& tensor() const { return tensor_; }  // undefined for a number
-  const Scalar& scalar() const { return scalar_; }
+  bool is_tensor() const { return tensor_.defined(); }  // false for a number
+  const Tensor& tensor() const { return tensor_; }      // undefined for a number
+  const Scalar& scalar() const { return scalar_; }      // 0 for a tensor
 
  private:
   Tensor tensor_;
@@ -405,9 +429,9 @@ class Operand {
 // A hook stays until `remove` is called, whether or not its handle lives.
 class HookHandle {
  public:
-  using Hook = std::function<Tensor(const Tensor&)>;
+  using Hook = std::function<Tensor(const Tensor&)>;  // as register_hook takes it
   explicit HookHandle(std::weak_ptr<Hook> hook) : hook_(std::move(hook)) {}
-  void remove() const;
+  void remove() const;  // later backward passes do not call the hook
 
  private:
   std::weak_ptr<Hook> hook_;
@@ -423,6 +447,7 @@ Tensor unshared(Tensor x);  // x itself if nobody else can see its elements, and
 // Numbers the next tensor 0 again, so that a program's traces repeat.
 void reset_tensor_ids();
 
+// The values as text, shortened if there are many. It waits for the device.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
