@@ -67,7 +67,7 @@ def annotated(path: Path, prose: Prose) -> str:
     coloured = highlight(text, lexer(stripnl=False), HtmlFormatter(nowrap=True)).splitlines()
     lines = text.splitlines()
 
-    rows = []
+    rows: list[str] = []
     comment = ""
     runs = itertools.groupby(range(len(lines)), lambda i: is_cpp and is_prose(lines[i]))
     for is_comment, run in runs:

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from annotated import Prose, annotated, opening_comment
+from annotated import FILE_NAME, Prose, annotated, opening_comment
 from declarations import read_header, without_comment
 from reference import raw, reference
 from sphinx.cmd.build import build_main
@@ -30,7 +30,10 @@ ROOT = HERE.parents[1]
 PAGES = ROOT / "build/site-pages"  # what Sphinx reads
 SITE = ROOT / "build/site"
 
+# The order of the reference: by folder, and in each, its main header first.
 FOLDERS = ["tensor", "autograd", "nn", "optim", "compile", "data", "core", "remote", "distributed"]
+FIRST = ["tensor", "autograd", "module", "optim", "dataset", "device", "distributed"]
+
 PICTURES = (".svg", ".png")
 CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.M | re.S)
 LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +)([^)\s#]+)", re.M)
@@ -62,11 +65,21 @@ def linked_files(page: str, text: str) -> Iterator[str]:
             yield file
 
 
+def read_next(source: str) -> Iterator[str]:
+    """The files that a source file's opening sends its reader on to."""
+    advice = opening_comment(ROOT / source).partition("Read next:")[2]
+    folders = (posixpath.dirname(source), source.split("/")[0], "")
+    for name in FILE_NAME.findall(advice):
+        places = [posixpath.join(folder, name) for folder in folders]
+        yield from [file for file in places if (ROOT / file).is_file()][:1]
+
+
 def reachable(start: Iterable[str]) -> list[str]:
     files = list(dict.fromkeys(start))
     for file in files:  # the list grows on the way
-        if is_markdown(file):
-            files += sorted(set(linked_files(file, read(file))) - set(files))
+        if not file.endswith(PICTURES):
+            onward = linked_files(file, read(file)) if is_markdown(file) else read_next(file)
+            files += sorted(set(onward) - set(files))
     return files
 
 
@@ -109,7 +122,7 @@ def index_of_headers(headers: list[str]) -> str:
 def write_pages() -> list[str]:
     """Fills PAGES, and returns a complaint for each declaration that has no comment."""
     found = [path.relative_to(ROOT) for path in sorted(ROOT.glob("*/include/wick/*.hpp"))]
-    found.sort(key=lambda path: FOLDERS.index(path.parts[0]))
+    found.sort(key=lambda path: (FOLDERS.index(path.parts[0]), path.stem not in FIRST))
     declared = {str(path): read_header(ROOT / path) for path in found}
     headers = [header for header, groups in declared.items() if groups]
     manual = [f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md"))]

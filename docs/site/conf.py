@@ -1,5 +1,10 @@
 """Sphinx's settings. build_site.py gathers the pages, and runs Sphinx on them."""
 
+from collections.abc import Iterator
+
+from sphinx.application import Sphinx
+from sphinx.domains.cpp import CPPDomain
+
 project = html_title = "Wick"
 extensions = ["myst_parser"]
 
@@ -15,3 +20,14 @@ html_theme = "furo"
 html_static_path = ["style.css"]
 html_css_files = ["style.css"]
 html_copy_source = html_show_copyright = html_use_index = False
+
+
+class WithoutParameters(CPPDomain):
+    """Otherwise a search for `cumprod` also finds `cumprod::dim`."""
+
+    def get_objects(self) -> Iterator[tuple[str, str, str, str, str, int]]:
+        return (entry for entry in super().get_objects() if not entry[2].endswith("Param"))
+
+
+def setup(app: Sphinx) -> None:
+    app.add_domain(WithoutParameters, override=True)

@@ -139,7 +139,9 @@ def groups_in(body: Node, scope: str, access: str = "public") -> list[Group]:
                 latest.note = uncommented(text_of(node))
                 first = group.declarations[0]
                 if first.name != latest.name and not first.note:  # it ends the run above it
-                    groups.append(Group(scope, "", [group.declarations.pop()], "", group.is_protected))
+                    groups.append(
+                        Group(scope, "", [group.declarations.pop()], "", group.is_protected)
+                    )
         elif node.type == "comment":
             group.comment += uncommented(text_of(node)) + "\n"
         elif node.type == "namespace_definition":

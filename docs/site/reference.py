@@ -17,9 +17,13 @@ def raw(html: str) -> str:
     return directive("raw", ["html"], html + "\n") if html else ""
 
 
+def heading(text: str, prose: Prose) -> str:
+    return raw(f'<p class="heading">{prose.inline(text)}</p>') if text else ""
+
+
 def sentence(note: str) -> str:
     """A comment from the end of a line, made to stand alone. A formula keeps its first letter."""
-    opens_with_word = re.match(r"(?!relu|tanh|exp|log|dim)([a-z]{2,}|a)[,;:]? [\w`]", note)
+    opens_with_word = re.match(r"(?!sum |log |ln |min |uint)([a-z]{2,}|a)[,;:]? [\w`]", note)
     return (note[0].upper() + note[1:] if opens_with_word else note).rstrip(".") + "."
 
 
@@ -44,10 +48,8 @@ def group_text(group: Group, prose: Prose) -> str:
 def members(groups: list[Group], prose: Prose) -> str:
     text = ""
     for is_protected, run in itertools.groupby(groups, lambda group: group.is_protected):
-        text += directive("rubric", ["For subclasses"]) if is_protected else ""
-        for group in run:
-            text += raw(f'<p class="rubric">{prose.inline(group.heading)}</p>' * bool(group.heading))
-            text += group_text(group, prose)
+        text += heading("For subclasses", prose) if is_protected else ""
+        text += "".join(heading(group.heading, prose) + group_text(group, prose) for group in run)
     return text
 
 
