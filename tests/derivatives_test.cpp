@@ -221,11 +221,13 @@ TEST_CASE("derivatives of angles, other bases and patterns") {
              CASE(kMatrix, (x[0] - 0.5).sinh() + (x[0] - 0.5).cosh()),
              CASE(kMatrix, x[0].log2() + x[0].log10() + x[0].nan_to_num().square()),
              CASE(kBroadcast, atan2(x[0] - 0.5, -x[1])), CASE(kCube, x[0].cumprod(1)),
-             CASE(kMatrix, (x[0] - x[0].detach() * tensor({0.0, 1.0, 0.0})).cumprod(1)),
              CASE(kCube, x[0].roll({1, -1}, {1, 2}).diagonal(1, 0, 1).square()),
              CASE(kMatrix, x[0].repeat_interleave(2, 0)[1].diag(1).square()),
              CASE(kPair, x[0].scatter(1, tensor({{2, 2}, {0, 1}}), x[1]).square()),
              CASE(kPair, einsum("ij,kj,k->i", {x[0], x[1], x[1].sum(1)}))});
+
+  const Tensor with_zeros = tensor({{2.0, 0.0, 3.0}, {0.0, 0.0, 5.0}}, kFloat64).requires_grad_();
+  CHECK(gradgradcheck([](Inputs x) { return x[0].cumprod(1); }, {with_zeros}));
 }
 
 TEST_CASE("derivatives of the layers that resize, gate or recur") {
