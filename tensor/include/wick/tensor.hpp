@@ -282,18 +282,13 @@ class Tensor {
   Tensor acos() const;
   Tensor atan() const;
 
-  Tensor sinh() const;         // (e^x - e^-x) / 2
-  Tensor cosh() const;         // (e^x + e^-x) / 2
-  Tensor tanh() const;         // sinh(x) / cosh(x), which lies between -1 and 1
-  Tensor sigmoid() const;      // 1 / (1 + e^-x)
-  Tensor erf() const;          // the error function; (1 + erf(x / sqrt(2))) / 2 is the normal CDF
-  Tensor relu() const;         // max(x, 0); NaN stays NaN
-  Tensor conj() const;         // a - bi for a + bi
-  Tensor logical_not() const;  // x == 0, as bools
-  Tensor bitwise_not() const;  // ~x, for integers and bools
-  Tensor isnan() const;        // x != x, as bools
-  Tensor isinf() const;        // true for both infinities, and false for NaN
-  Tensor isfinite() const;     // neither infinite nor NaN
+  Tensor sinh() const;     // (e^x - e^-x) / 2
+  Tensor cosh() const;     // (e^x + e^-x) / 2
+  Tensor tanh() const;     // sinh(x) / cosh(x), which lies between -1 and 1
+  Tensor sigmoid() const;  // 1 / (1 + e^-x)
+  Tensor erf() const;      // the error function; (1 + erf(x / sqrt(2))) / 2 is the normal CDF
+  Tensor relu() const;     // max(x, 0); NaN stays NaN
+  Tensor conj() const;     // a - bi for a + bi
   Tensor pow(const Operand& exponent) const;  // x^exponent
   // Each element, moved into [min, max]. Either bound may be left out, as {}.
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
@@ -302,6 +297,11 @@ class Tensor {
   // By default, the infinities become the dtype's greatest and least finite values.
   Tensor nan_to_num(double nan = 0, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}) const;
+  Tensor logical_not() const;  // x == 0, as bools
+  Tensor bitwise_not() const;  // ~x, for integers and bools
+  Tensor isnan() const;        // x != x, as bools
+  Tensor isinf() const;        // true for both infinities, and false for NaN
+  Tensor isfinite() const;     // neither infinite nor NaN
 
   // ---- Reductions (ops/reduce.cpp, ops/statistics.cpp) ----
   //
