@@ -34,7 +34,6 @@ SITE = ROOT / "build/site"
 FOLDERS = ["tensor", "autograd", "nn", "optim", "compile", "data", "core", "remote", "distributed"]
 FIRST = ["tensor", "autograd", "module", "optim", "dataset", "device", "distributed"]
 
-PICTURES = (".svg", ".png")
 CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.M | re.S)
 LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +)([^)\s#]+)", re.M)
 
@@ -57,6 +56,11 @@ def is_markdown(file: str) -> bool:
     return file.endswith(".md") or (ROOT / file).is_dir()
 
 
+def is_attachment(file: str) -> bool:
+    """A picture or a binary file, which goes into the site as it is."""
+    return file.endswith(".svg") or (not is_markdown(file) and b"\0" in (ROOT / file).read_bytes())
+
+
 def linked_files(page: str, text: str) -> Iterator[str]:
     """Those that exist. Sphinx reports the rest."""
     for target in LINK.findall(CODE.sub("", text)):
@@ -77,7 +81,7 @@ def read_next(source: str) -> Iterator[str]:
 def reachable(start: Iterable[str]) -> list[str]:
     files = list(dict.fromkeys(start))
     for file in files:  # the list grows on the way
-        if not file.endswith(PICTURES):
+        if not is_attachment(file):
             onward = linked_files(file, read(file)) if is_markdown(file) else read_next(file)
             files += sorted(set(onward) - set(files))
     return files
@@ -140,7 +144,7 @@ def write_pages() -> list[str]:
 
     for file in files:
         is_orphan = file not in ("README.md", *manual, *listed, *reading)
-        if file.endswith(PICTURES):
+        if is_attachment(file):
             (PAGES / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / file, PAGES / file)
         elif is_markdown(file):
