@@ -73,4 +73,5 @@ if cli11.found()
 endif
 if not wants_tests.disabled()
   subdir('tests')
+  subdir('exercises')
 endif

@@ -18,3 +18,9 @@ foreach name : [
   examples += {name: executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json],
                                 override_options: example_options)}
 endforeach
+
+# The tour's programs. What they print is checked in the ordinary build only.
+foreach name, needs : {'scalar': [], 'tour': wick_dep}
+  examples += {name: executable(name, name + '.cpp', dependencies: needs,
+                                build_by_default: get_option('b_sanitize') == 'none')}
+endforeach

@@ -38,3 +38,4 @@ emulated_nvrtc = shared_library('nvrtc', 'nvrtc.cpp',
   dependencies: [dependency('dl'), fmt], override_options: quick_build)
 
 emulator = [emulated_driver, emulated_cublas, emulated_nvrtc]
+alias_target('emulator', emulator)

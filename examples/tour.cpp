@@ -1,0 +1,204 @@
+// Something to run at each stop of docs/scalar.md, docs/tour.md and docs/tour-speed.md, as in
+//
+//   ./run tour tape
+//
+// Each function stands alone. Change one, guess what it will print, and run it again.
+#include <chrono>
+#include <cstdio>
+#include <iostream>
+#include <map>
+#include <wick/compile.hpp>
+#include <wick/creation.hpp>
+#include <wick/layers.hpp>
+#include <wick/ops.hpp>
+#include <wick/optim.hpp>
+#include <wick/random.hpp>
+#include <wick/trace.hpp>
+
+using namespace wick;
+
+namespace {
+
+// Prints a tensor on one line, as [1, 2, 3] or [[1, 2], [3, 4]].
+void print(const Tensor& x) {
+  if (x.dim() == 0) {
+    std::printf("%.4g", x.item<double>());
+    return;
+  }
+  std::printf("[");
+  for (int64_t i = 0; i < x.size(0); ++i) {
+    if (i > 0) std::printf(", ");
+    print(x[i]);
+  }
+  std::printf("]");
+}
+
+void show(const char* name, const Tensor& x) {
+  std::printf("%s = ", name);
+  print(x);
+  std::printf("\n");
+}
+
+// ---- What tensors add ----
+
+void matrix_rule() {
+  const Tensor x = tensor({{1.0, 2.0}}).requires_grad_();
+  const Tensor w = tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}).requires_grad_();
+  const Tensor y = matmul(x, w);
+  y.backward(tensor({{1.0, 0.0, 2.0}}));  // as if later ops had sent back this dy
+  show("y", y);
+  show("dx", x.grad());
+  show("dw", w.grad());
+}
+
+void broadcast_rule() {
+  const Tensor b = tensor({10.0, 20.0, 30.0}).requires_grad_();
+  const Tensor y = ones({2, 3}) + b;
+  y.backward(tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}));
+  show("y", y);
+  show("db", b.grad());
+}
+
+void saved_value() {
+  const Tensor w = tensor({2.0}).requires_grad_();
+  const Tensor x = tensor({5.0});
+  const Tensor y = w * x;  // saves x, since dw = dy * x
+  x.fill_(7);
+  try {
+    y.backward();
+  } catch (const AutogradError& error) {
+    std::cout << error.what() << '\n';
+  }
+}
+
+// ---- Part one ----
+
+void a_tensor() {
+  const Tensor m = arange(6).view({2, 3});
+  const Tensor t = m.transpose();
+  std::cout << "m has shape " << m.shape() << " and strides " << m.strides() << '\n';
+  std::cout << "t has shape " << t.shape() << " and strides " << t.strides() << '\n';
+  show("m", m);
+  show("t", t);
+  t[2][0] = 99;
+  show("m", m);
+}
+
+void an_op() {
+  const Tensor x = tensor({-1.0, 2.0, 3.0}).requires_grad_();
+  const Tensor y = x.relu();
+  y.backward(tensor({10.0, 20.0, 30.0}));
+  show("y", y);
+  show("dx", x.grad());
+}
+
+void the_tape() {
+  const Tensor x = tensor({1.0, 2.0}).requires_grad_();
+  const Tensor h = 3 * x;
+  const Tensor loss = (h.square() + h).sum();
+  const Trace trace;
+  loss.backward();
+  std::cout << trace;
+  show("dx", x.grad());
+}
+
+void a_module() {
+  nn::Sequential net{nn::Linear(4, 8), nn::ReLU(), nn::Linear(8, 3)};
+  for (const Parameter& p : net.parameters()) std::cout << p.name << ' ' << p.shape() << '\n';
+  const Tensor x = randn({5, 4});
+  const Trace trace;
+  net(x);
+  std::cout << trace;
+}
+
+void the_update() {
+  const Tensor w = tensor(2.0).requires_grad_();
+  const Tensor b = tensor(1.0).requires_grad_();
+  optim::SGD sgd({w, b}, {.lr = 0.01});
+  for (int i = 0; i < 4; ++i) {
+    sgd.zero_grad();
+    const Tensor loss = (w * 5 + b - 8).square();
+    loss.backward();
+    std::printf("w = %.3f, b = %.3f, loss = %.3f, dw = %.3f\n", w.item<double>(), b.item<double>(),
+                loss.item<double>(), w.grad().item<double>());
+    sgd.step();
+  }
+}
+
+// ---- Part two ----
+
+void instructions() {
+  const Tensor x = ones({5, 4});
+  const Tensor w = ones({8, 4});
+  const Trace trace({.instructions = true});
+  matmul(x, w.transpose()).relu().sum();
+  std::cout << trace;
+}
+
+double fastest_milliseconds(const std::function<void()>& work) {
+  using Clock = std::chrono::steady_clock;
+  Clock::duration fastest = Clock::duration::max();
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const Clock::time_point start = Clock::now();
+    work();
+    fastest = std::min(fastest, Clock::now() - start);
+  }
+  return std::chrono::duration<double, std::milli>(fastest).count();
+}
+
+void on_the_cpu() {
+  constexpr int n = 500;
+  set_num_threads(1);
+  const Tensor x = randint(0, 10, {n, n}).to(DType::float32);  // whole numbers: no rounding
+  const std::vector<float> a = x.to_vector<float>();
+  std::vector<float> c(a.size());
+  const auto loops = [&] {
+    for (int i = 0; i < n; ++i) {
+      for (int j = 0; j < n; ++j) {
+        float sum = 0;
+        for (int k = 0; k < n; ++k) sum += a[i * n + k] * a[k * n + j];
+        c[i * n + j] = sum;
+      }
+    }
+  };
+  std::printf("three loops: %.1f ms\n", fastest_milliseconds(loops));
+  std::printf("matmul: %.1f ms\n", fastest_milliseconds([&] { matmul(x, x); }));
+  std::printf("the results %s\n", matmul(x, x).to_vector<float>() == c ? "agree" : "differ");
+}
+
+void on_a_gpu() {
+  const Tensor x = tensor({-1.0, 2.0, 3.0}, Device::cuda());
+  const Tensor y = (2 * x + 1).relu();  // three kernels are queued, and the host goes on
+  show("y", y.cpu());                   // here the host waits for them
+}
+
+void fusion() {
+  const Tensor x = tensor({-1.0, 2.0, 3.0});
+  auto function = compile([&] { return (2 * x + 1).relu(); });
+  const Trace trace;
+  const Tensor y = function();
+  std::cout << trace;
+  show("y", y);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)()> stops = {
+      {"matrix", matrix_rule}, {"broadcast", broadcast_rule},
+      {"saved", saved_value},  {"tensor", a_tensor},
+      {"op", an_op},           {"tape", the_tape},
+      {"module", a_module},    {"update", the_update},
+      {"cpu", on_the_cpu},     {"instructions", instructions},
+      {"gpu", on_a_gpu},       {"fusion", fusion}};
+  if (argc != 2 || !stops.contains(argv[1])) {
+    std::cerr << "usage: tour STOP, which is one of:";
+    for (const auto& stop : stops) std::cerr << ' ' << stop.first;
+    std::cerr << '\n';
+    return 2;
+  }
+  stops.at(argv[1])();
+} catch (const std::exception& error) {
+  std::cerr << "tour: " << error.what() << '\n';
+  return 1;
+}
