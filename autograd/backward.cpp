@@ -1,4 +1,9 @@
 // backward(): a pass along the whole tape, whose results are added to each leaf's grad().
+//
+// `run_backward` is the whole of it: give the loss a gradient of 1, run the engine, and add what it
+// found to the grad() of each node's owner. The rest is care for threads and for late errors.
+//
+// Read next: nn/include/wick/module.hpp, for where the leaves are kept.
 #include <wick/autograd.hpp>
 
 #include "all_or_nothing.hpp"

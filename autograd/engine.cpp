@@ -15,7 +15,7 @@
 // The rules run as ordinary ops. With `create_graph` those go on the tape like any others, and
 // that is all there is to higher derivatives.
 //
-// Read next: backward.cpp and grad.cpp, which start a pass; rules.cpp, which runs one rule.
+// Read next: rules.cpp, which runs one rule.
 #include "engine.hpp"
 
 #include "off_tape.hpp"
@@ -29,7 +29,8 @@ using detail::modes;
 BackwardPass::BackwardPass(bool create_graph, std::optional<bool> retain_graph,
                            const std::unordered_set<const Node*>* wanted)
     : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {
-  // A pass inside a custom function reads saved tensors, which the off-tape marks do not cover.
+  // A custom function keeps track of what its code reads (off_tape.hpp). If that code starts a
+  // backward pass, it reads saved tensors too, and nothing says what those depend on.
   if (modes.off_tape != nullptr) modes.off_tape->has_lost_track = true;
 }
 
@@ -37,6 +38,8 @@ void BackwardPass::start_from(const Tensor& output, Tensor gradient) {
   waiting_at(detail::node_of(output)).sum.add(std::move(gradient));
 }
 
+// The frontier holds the nodes that some gradient has reached, newest first, each with its sum so
+// far. A hook is a user's function that may look at a node's gradient, or replace it.
 NodeGradients BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
   NodeGradients kept;
   while (!frontier_.empty()) {
@@ -67,7 +70,8 @@ bool BackwardPass::is_wanted(const Edge& edge) const {
   return wanted_ == nullptr || wanted_->contains(edge.input.get());
 }
 
-// Sends each of the node's inputs its share of dy. tape.hpp describes the kinds of node.
+// Sends each of the node's inputs its share of dy. The last branch is the usual one: run the edge's
+// rule. The first two are for the nodes that have no rules, which tape.hpp describes.
 void BackwardPass::pass_back(const std::shared_ptr<Node>& node, const Tensor& dy) {
   const auto module = module_scope_of(*node);
   for (Edge& edge : node->edges) {

@@ -11,7 +11,8 @@ namespace wick {
 namespace {
 
 // A dimension along which a layout overlaps itself: one with stride 0, or else the shortest that
-// collides with another.
+// collides with another. Two dimensions collide if steps along each can reach the same element.
+// The shortest is best, since `add_in_place` makes one addition for each index along it.
 int64_t overlapping_dim(const Layout& layout) {
   const Dims& shape = layout.shape;
   int64_t found = -1;
@@ -30,10 +31,15 @@ int64_t overlapping_dim(const Layout& layout) {
 
 // buffer[place] += values. This is the only function that adds to a GradientSum's buffer.
 //
-// One add_ cannot do that if `place` overlaps itself, and adding an element at a time would cost
-// an instruction for each. So the layout is cut along a dimension that causes the overlap: the
-// patches of a 3 x 3 convolution take nine additions. Along a stride of 0 all the cuts are one
-// place in memory, so the values are summed first.
+// One add_ cannot do that if `place` overlaps itself. Take the windows of two over [a b c d]:
+//
+//   a b
+//   b c      b and c are there twice, and two additions to one element at once would lose one
+//   c d
+//
+// But no element is twice in one column, so two add_ calls will do, a column each. In general the
+// layout is cut along a dimension that causes the overlap, until no piece overlaps itself. Along a
+// stride of 0 all the pieces are one place in memory, so their values are summed first.
 void add_in_place(const Tensor& buffer, const Layout& place, const Tensor& values) {
   if (!place.overlaps_itself()) {
     make_view(buffer, place).add_(values);
@@ -60,7 +66,9 @@ const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& place,
     places_.push_back(place);
   }
   const NoGradGuard no_grad;  // `take` records all the additions as one op
-  // If this addition fails late, the buffer is no sum at all, and must not pass for an older one.
+  // An in-place write that is skipped leaves its target readable (core/failure.hpp). Here that
+  // would be a sum with a term missing. As this op's own result, the buffer is marked as lost
+  // instead.
   view_of(buffer_).storage->hand_to_this_op();
   if (gradient.numel() > 0) add_in_place(buffer_, place, gradient);
   return buffer_;
@@ -68,7 +76,8 @@ const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& place,
 
 Tensor GradientSum::take() {
   if (!tracked_.empty()) {
-    // Each term was added to one place of the buffer, so its gradient is that place of dy.
+    // A second derivative needs the additions on the tape. They go there as one op, from all the
+    // terms to the buffer. Each term was added to one place, so its gradient is that place of dy.
     const auto rule = [places = std::move(places_)](const BackwardContext& context) {
       const Tensor dy = context.grad_output().contiguous();
       std::vector<Tensor> parts;

@@ -5,8 +5,9 @@
 //
 //   dv = dy[1]            d(old y) = dy with row 1 set to zero
 //
-// Every view of y now has a node that leads to the old y. Each gets a new node when it is next
-// used. However the view was made, that node need only say where the view lies in y's memory.
+// A view that was made earlier, such as t = y.transpose(), shows the new values too, but its node
+// still leads to the old y. So it gets a new node when it is next used. The ops that made the view
+// need not be repeated for that: its layout says which elements of y it shows, which is enough.
 #include "in_place.hpp"
 
 #include "check.hpp"
@@ -18,7 +19,9 @@ namespace wick {
 namespace {
 
 // The layouts of a base and of a view of it, shifted so that the base begins at 0 in a buffer of
-// `length` elements.
+// `length` elements. A gradient has other memory than its tensor, so these are the layouts to use
+// on it: if the base is elements 100 to 105 of its storage and the view 103 to 105, they become 0
+// to 5 and 3 to 5.
 struct ViewInBase {
   ViewInBase(const Layout& its_base, const Layout& its_view) : base(its_base), view(its_view) {
     const auto [begin, end] = base.extent();
@@ -37,7 +40,8 @@ void attach_view(const Tensor& view, const char* name, const Tensor& x) {
   const ViewInBase where(layout_of(x), layout_of(view));
   if (x.is_contiguous()) return attach_slice(view, name, x, where.view);
 
-  // Put dy in a buffer of zeros as the view lies in memory, and read that buffer with x's strides.
+  // Otherwise a position in memory is no index into x. So rebuild the memory: add dy to a buffer of
+  // zeros through the view's layout, and read that buffer through x's.
   const auto rule = [where](const Tensor& dy, const detail::Saved* /*saved*/) {
     GradientSum buffer;
     buffer.add_slice({where.length}, where.view, dy);
@@ -46,8 +50,10 @@ void attach_view(const Tensor& view, const char* name, const Tensor& x) {
   detail::attach(view, name, {detail::Edge{detail::node_of(x), rule, {}}});
 }
 
-// dy with the strides of the base, so that the view's layout picks the same elements in both.
-// Usually dy has them already, and is copied only if it is to be written while others can see it.
+// dy, the gradient of the base, with the base's own strides. The view's layout then picks from dy
+// the gradients of just the elements that it picks from the base. Usually dy has those strides
+// already. It is then copied only if the caller will write to it, and some other tensor or node can
+// see it.
 Tensor laid_out_as_base(const Tensor& dy, const ViewInBase& where, bool writable) {
   const bool may_reuse = !writable || (!is_grad_enabled() && is_exclusive(dy));
   if (layout_of(dy) == where.base && where.base.is_contiguous() && may_reuse) return dy;
@@ -57,6 +63,7 @@ Tensor laid_out_as_base(const Tensor& dy, const ViewInBase& where, bool writable
 
 }  // namespace
 
+// The base of a view of a view is the tensor that owns the memory, so bases form no chains.
 Tensor make_view(const Tensor& x, const Layout& layout) {
   const TensorImpl& from = x.impl();
   Tensor view = make_tensor(from.view.with(layout));
@@ -82,6 +89,8 @@ void renew_view(const Tensor& view) {
   attach_view(view, "view", base);
 }
 
+// A write goes on the tape if it brings in values that need a gradient, or overwrites some. Three
+// kinds of write cannot be recorded, and each is an error rather than a wrong gradient.
 bool write_is_tracked(const Tensor& target, const Tensor& source) {
   if (!is_grad_enabled() || kind_of(target.dtype()) < Kind::floating) return false;
   const Tensor base = root_of(target);
@@ -109,8 +118,12 @@ void record_write(const char* name, const Tensor& target, const Tensor& source) 
   const ViewInBase where(layout_of(base), layout_of(target));
   const bool is_whole = where.base == where.view;
 
-  // `outside` zeroes part of dy in place if it can: a copy of all of dy for each of many small
-  // writes would be quadratic. `inside` runs first and reads that very part, so it returns a copy.
+  // For y[1] = v, `inside` is the rule for v and gives dy[1]. `outside` is the rule for the old y,
+  // and gives dy with row 1 set to zero.
+  //
+  // A loop that fills n rows makes n such nodes, and if each copied all of dy, that would cost n^2.
+  // So `outside` zeroes the row in place where it can. `inside` runs first, and must then return a
+  // copy of the row, or its result would be zeroed too.
   const auto inside = [where, is_whole](const Tensor& dy) {
     return is_whole ? dy : as_strided(laid_out_as_base(dy, where, false), where.view).clone();
   };
@@ -122,9 +135,11 @@ void record_write(const char* name, const Tensor& target, const Tensor& source) 
 
   detail::Edges edges;
   wrt(source, inside).add_to(edges, base);
+  // A write of the whole base leaves nothing of the old values, so they need no edge. But a node
+  // with no edges would pass for a leaf, so after y.fill_(0) the edge stays, and gives zeros.
   if (!is_whole || edges.empty()) wrt(base, outside).add_to(edges, base);
   detail::attach(base, name, std::move(edges));
-  ++base.impl().recorded_writes;
+  ++base.impl().recorded_writes;  // which puts the nodes of all its views out of date
 }
 
 }  // namespace wick

@@ -1,5 +1,7 @@
 // What happens around every rule, so that no op has to do it: before, a check that the saved
 // tensors are intact; after, bringing the gradient to its input's shape and dtype.
+//
+// Read next: backward.cpp, which starts the engine and delivers its results.
 #include "rules.hpp"
 
 #include "check.hpp"
@@ -14,6 +16,8 @@ using detail::SavedList;
 
 namespace {
 
+// For y = w * x the rule of w is dy * x. If x has been overwritten since, that would silently give
+// the gradient of some other product.
 template <class EdgeOrJointRule>
 void require_saved_intact(const EdgeOrJointRule& owner) {
   if (!owner.rule) {
@@ -59,8 +63,8 @@ Tensor unbroadcast(Tensor gradient, const Node& input) {
     fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
                      input.shape);
   }
-  // Under autocast a sum of 16-bit floats is float32. So the bfloat16 gradient of a float32 bias
-  // is not rounded again on its way there.
+  // A float32 bias may get a bfloat16 gradient. Its sum should then be kept in float32, and not be
+  // rounded to 16 bits only to be widened again. Turning autocast on has that effect on a sum.
   const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
   return gradient.sum_to_size(input.shape).to(input.dtype);
 }
@@ -68,12 +72,16 @@ Tensor unbroadcast(Tensor gradient, const Node& input) {
 }  // namespace
 
 Tensor apply_rule(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
+  // These two lines make errors and traces say "mul backward", say, and not the ops in the rule.
   const detail::Override<bool> backward(modes.backward, true);
   const Op op(node->name, dy);
   Tensor dx = call_rule(node, edge, dy);
   return dx.defined() ? op.result(unbroadcast(std::move(dx), *edge.input)) : Tensor();
 }
 
+// The rule deals in all the op's inputs, but the node has edges only for those that need a
+// gradient. For cat({a, constant, b}), edges 0 and 1 stand for inputs 0 and 2; `input_of_edge`
+// translates.
 std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
                                      const std::function<bool(const Edge&)>& is_wanted) {
   const detail::Override<bool> backward(modes.backward, true);

@@ -1,4 +1,9 @@
 // Writing the tape, and a tensor's own gradient. tape.hpp has the idea.
+//
+// When an op ends with `record`, each `wrt` calls `save` for the values that its rule needs, and
+// makes an Edge. Then `attach` gathers the edges in a new Node, and gives that to the result.
+//
+// Read next: engine.cpp, which walks the tape.
 #include "tape.hpp"
 
 #include <algorithm>
@@ -75,7 +80,8 @@ Node::~Node() {
   }
 }
 
-// A view whose base has been written to since is brought up to date first; see in_place.cpp.
+// After  v = y[0]; y *= 2;  the values of v are those of the new y, but its node still leads to the
+// old y. So a view whose base has been written to gets a new node first (in_place.cpp).
 const std::shared_ptr<Node>& detail::node_of(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   if (impl.follows_base && impl.recorded_writes != impl.base->recorded_writes) renew_view(x);
@@ -89,6 +95,8 @@ Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
   return Tensor(std::move(impl));
 }
 
+// Saving copies no elements. It keeps their storage alive, and notes the storage's version, which
+// every write raises. If the version is another when the rule runs, rules.cpp throws.
 Saved detail::save(const Operand& value, std::span<const Tensor> results) {
   if (!value.is_tensor()) return {value};
   const Tensor& x = value.tensor();
@@ -103,8 +111,9 @@ Saved detail::save(const Operand& value, std::span<const Tensor> results) {
   return {std::move(saved), version};
 }
 
-// A result is saved without its node. That node will hold what is saved here, so the two would keep
-// each other alive. rules.cpp puts the node back when a second derivative needs it.
+// The rule of y = exp(x) needs y. But y's node owns the rule's saved values, so if the saved y
+// owned that node in turn, neither would ever be freed. A result is therefore saved without its
+// node, and rules.cpp puts the node back when a second derivative needs it.
 Saved detail::save(SavedResult which, std::span<const Tensor> results) {
   if (which.index < 0 || which.index >= std::ssize(results)) {
     fail<IndexError>("there is no result {} to save: the op has {}.", which.index, results.size());
@@ -118,7 +127,8 @@ void detail::attach(const Tensor& result, const char* name, Edges edges) {
   std::shared_ptr<Node>& node = result.impl().node;
   const std::shared_ptr<Node> old = std::exchange(
       node, detail::make_pooled<Node>(name, result.shape(), result.dtype(), std::move(edges)));
-  // After an in-place write, retain_grad() goes on under the new node.
+  // Only a tensor that is being written in place has an old node. If retain_grad() was called on
+  // it, its grad() should be the gradient of its new values, so the new node takes that job over.
   if (old) node->grad_owner = std::exchange(old->grad_owner, {});
 }
 
@@ -127,6 +137,7 @@ void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const 
   slice.impl().node->slice = std::make_unique<Layout>(place);
 }
 
+// Makes the picture in tape.hpp: one node for the op, and a small one for each result.
 void detail::attach_joint(std::span<const Tensor> results, const char* name,
                           const std::vector<Tensor>& inputs, JointFunction rule, SavedList saved) {
   auto joint = std::make_unique<JointRule>();
@@ -152,8 +163,9 @@ void detail::attach_joint(std::span<const Tensor> results, const char* name,
   }
 }
 
-// A result's node is made when the op is recorded. It is made again if the program has dropped the
-// result, and a rule that saved it is being recorded.
+// A result's node is first made by `attach_joint`, and dies with the result's tensor. But the rule
+// may have saved that result, and a second derivative then needs it on the tape. So a node that has
+// died is made again.
 std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t index) {
   if (!node->joint) return node;
   const detail::JointRule::Result& y = node->joint->results[index];
@@ -183,6 +195,7 @@ Tensor Tensor::requires_grad_(bool required) const& {
   TensorImpl& self = impl();
   if (!required) {
     if (!is_leaf()) fail<AutogradError>("only a leaf can be frozen; detach() this tensor instead.");
+    // The node is put aside and not destroyed, so that its hooks can come back with the gradient.
     self.node->grad_owner.reset();
     self.frozen_leaf = std::move(self.node);
     return op.result(*this);
@@ -200,6 +213,7 @@ Tensor Tensor::requires_grad_(bool required) const& {
   return op.result(*this);
 }
 
+// The same elements, in a tensor with no node: to the tape it is a constant.
 Tensor Tensor::detach() const {
   const Op op("detach", *this);
   return op.result(make_tensor(impl().view));

@@ -1,4 +1,14 @@
 // Making a plan, and launching it. plan.hpp has the idea.
+//
+// The same things go by three sets of names, from the most general to the most particular:
+//
+//   in the graph   a task          reads and writes  slots, which are only numbers
+//   in the plan    an instruction  reads and writes  stand-ins: storages with no memory of their
+//   own in one call    the recording   binds each slot to a storage of the user's tensors
+//
+// The constructor goes from the first to the second, once. On every call, `reserve` lends each
+// stand-in the memory of the storage that it stands for, or a place in the arena, and `launch` runs
+// the instructions. All the other functions are for when something fails.
 #include "plan.hpp"
 
 #include <algorithm>
@@ -10,7 +20,8 @@ namespace wick::compiler {
 
 namespace {
 
-// A plan's offsets count from the start of each slot, which is this many bytes into the storage.
+// A slot may be only a part of its storage, as a batch is of a dataset. A plan's offsets count from
+// the start of the slot, which in this call is this many bytes into the storage.
 int64_t start_of(int slot, const Graph& graph, const Recording& recording) {
   return recording.bindings()[slot].origin + graph.slots[slot].start;
 }
@@ -50,9 +61,10 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
     const encoding::Bound bound = on_own_storages(task, graph, recording);
     const auto cause = run_or_skip(bound.instruction(), i == first ? failure : std::nullopt);
 
-    // An update that is skipped leaves its outputs as they were, if they have memory. That is wrong
-    // for an output which `reserve` allocated and nothing has written, and for a piece of a result
-    // that was fused with an update. Those hold no values, so they are marked as lost here.
+    // `run_or_skip` takes it that the outputs of a skipped in-place task keep their old values, if
+    // they have memory. Two kinds have memory and no old values: an output that `reserve` allocated
+    // and nothing has written, and a new result that fusion put in one task with an in-place write.
+    // Reading those would give garbage, so they are marked as lost here.
     if (cause) {
       all_ran = false;
       for (const Value& output : task.outputs) {
@@ -62,6 +74,7 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
         recording.backend().failures()->note_lost(storage_of(output.slot, recording), {}, *cause);
       }
     }
+    // As in eager mode, a temporary gives up its memory after its last use.
     for (const auto* values : {&task.inputs, &task.outputs}) {
       for (const Value& value : *values) {
         if (!value.is_view() || !graph.slots[value.slot].is_temporary()) continue;
@@ -93,21 +106,23 @@ Plan::Plan(const Recording& recording, Purpose purpose)
     if (detail::modes.validate) validate(instructions_.back());
   }
 
-  // The backend knows runs by their instructions and stand-ins, not by tasks and slots.
-  for (RowRun& run : runs_) {
-    for (size_t i = run.first; i < run.end(); ++i) {
-      for (const Value& y : graph_.tasks[i].outputs) {
-        Storage* stand_in = stand_ins_[y.slot].get();
-        const bool is_local = memory_.placements[y.slot].host == Placement::kBand;
-        if (is_local && std::ranges::count(run.local, stand_in) == 0) run.local.push_back(stand_in);
-      }
-    }
-    run.first = std::ranges::lower_bound(task_of_, run.first) - task_of_.begin();
-  }
+  for (RowRun& run : runs_) translate_for_backend(run);
 }
 
-// Bands keep more of a run's memory alive at once. On the CPU, if that would be more than eager
-// mode ever holds, the plan does without them.
+// A run was found in terms of tasks and slots, but a backend sees only instructions and stand-ins.
+// So list the stand-ins that only the run uses, and count its start in instructions.
+void Plan::translate_for_backend(RowRun& run) const {
+  for (size_t i = run.first; i < run.end(); ++i) {
+    for (const Value& y : graph_.tasks[i].outputs) {
+      Storage* stand_in = stand_ins_[y.slot].get();
+      const bool is_local = memory_.placements[y.slot].host == Placement::kBand;
+      if (is_local && std::ranges::count(run.local, stand_in) == 0) run.local.push_back(stand_in);
+    }
+  }
+  run.first = std::ranges::lower_bound(task_of_, run.first) - task_of_.begin();
+}
+
+// The five passes of graph.hpp, in order.
 void Plan::optimize_graph(Purpose purpose) {
   remove_dead_work(graph_);
   fuse(graph_);
@@ -120,12 +135,16 @@ void Plan::optimize_graph(Purpose purpose) {
   }
   memory_ = place_temporaries(graph_, runs_, eager_peak);
   if (memory_.has_arena || runs_.empty()) return;
+
+  // The tasks of a run take turns on each band, so whatever any of them uses is alive for the whole
+  // run. Here that came to more memory than eager mode ever holds. Try again without runs.
   graph_.tasks = std::move(in_order);
   runs_.clear();
   memory_ = place_temporaries(graph_, {}, eager_peak);
 }
 
-// A temporary that borrows a result's memory is a view of that result's stand-in.
+// The view that the plan's instructions use for `value`. Each slot gets one stand-in, except that a
+// temporary which borrows a result's memory (memory.cpp) is a view of that result's stand-in.
 View Plan::stand_in_for(const Value& value) {
   int slot = value.slot;
   Layout layout = value.layout;
@@ -159,6 +178,8 @@ std::vector<std::string> Plan::listing() const {
   return lines;
 }
 
+// Points every stand-in at its memory for this call, and has the backend prepare the instructions
+// if it has not yet. A plan with no arena needs neither, since it runs on the call's own storages.
 void Plan::reserve(const Recording& recording, std::byte* arena) {
   if (!memory_.has_arena) return;
   for (int slot = 0; slot < std::ssize(stand_ins_); ++slot) {
@@ -169,8 +190,9 @@ void Plan::reserve(const Recording& recording, std::byte* arena) {
                                        start_of(slot, graph_, recording));
   }
 
-  // A GPU's arena is kept, and its executable has that address built in. The CPU's is new each
-  // time.
+  // The backend is told which stand-ins may have another address at the next launch. On the CPU all
+  // may, since each call gets a new arena. A GPU keeps its arena, and builds the temporaries'
+  // addresses into the executable. So if that arena has been replaced, the executable must be too.
   const bool arena_moves = graph_.device.is_cpu();
   const std::byte* previous = std::exchange(arena_, arena);
   if (!executable_ || (arena != previous && !arena_moves)) {
@@ -180,7 +202,7 @@ void Plan::reserve(const Recording& recording, std::byte* arena) {
         moving.push_back(stand_ins_[i].get());
       }
     }
-    executable_ = nullptr;
+    executable_ = nullptr;  // first, so that a `prepare` that throws leaves no stale one behind
     executable_ = backend_.prepare(instructions_, moving, runs_);
   }
 }
@@ -195,7 +217,8 @@ bool Plan::launch(const Recording& recording, Doubt doubt) {
     interruption = thrown;
   }
 
-  // The backend saw only stand-ins, and the doubt belongs on the storages that they stood for.
+  // A GPU may find out only later that a label was bad, so the results are in doubt until then
+  // (failure.hpp). The backend saw only stand-ins. The doubt belongs on the user's storages.
   for (size_t i = 0; doubt && i < graph_.tasks.size(); ++i) {
     for (const Value& output : graph_.tasks[i].outputs) {
       if (graph_.slots[output.slot].is_temporary()) continue;
@@ -205,8 +228,10 @@ bool Plan::launch(const Recording& recording, Doubt doubt) {
   return !interruption || resume(recording, *interruption);
 }
 
-// The instructions that did run wrote their temporaries into the arena. Each temporary's own
-// storage is pointed at that address, so that the remaining instructions can run one at a time.
+// One instruction has failed in the middle of a launch. Of those after it, the ones that do not
+// need its result must still run, so `run_in_turn` takes over. It uses the call's own storages, but
+// the temporaries so far are in the arena. So each temporary's storage first borrows its place
+// there.
 bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
   for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
     const Placement& place = memory_.placements[slot];

@@ -49,6 +49,7 @@ class Plan {
 
  private:
   void optimize_graph(Purpose purpose);
+  void translate_for_backend(RowRun& run) const;
   View stand_in_for(const Value& value);
   bool resume(const Recording& recording, const Executable::Interruption& interruption);
 

@@ -2,7 +2,13 @@
 //
 // A run starts at any task whose result has many rows, and takes in each later task that works on
 // the same rows. Other tasks come in between, such as the scalar arithmetic on a loss. Each of
-// those is moved in front of the run if it can be, and otherwise behind it.
+// those is moved in front of the run if it can be, and otherwise behind it:
+//
+//   h  = x w            by rows: in the run
+//   s  = 2 * scale      no rows, and needs nothing from the run: in front of it
+//   g  = h * s          by rows: in the run
+//   t  = sum(g, 0)      a sum over the rows: in the run
+//   u  = g / t          has rows, but needs the finished sum: behind it
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
@@ -14,12 +20,14 @@ namespace wick::compiler {
 
 namespace {
 
-constexpr size_t kMostPassedOver = 16;  // keeps the search linear
+// A run ends after this many tasks in a row have not joined it, which keeps the search linear.
+constexpr size_t kMostPassedOver = 16;
 
 // The dimension that counts the rows in each operand, outputs first.
 using RowDims = std::vector<int>;
 
-// If each row of the results depends only on the same row of the inputs.
+// The task's RowDims if each row of its results depends only on the same row of its inputs, and
+// otherwise nothing. An input without such rows, like a bias, is read whole by every band.
 std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   const OpcodeInfo& about = info(task.head.opcode);
   const int64_t rank = task.outputs[0].layout.rank();
@@ -28,7 +36,8 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   };
   const bool is_product = task.head.opcode == Opcode::matmul && rank == 2;
   const bool is_reduction = about.check == OpcodeInfo::Check::reduction;
-  // The other opcodes that work by rows have a whole row along the last dimension.
+  // An opcode with kByRows, such as softmax, mixes the elements along its last dimension. So its
+  // first dimension is safe to cut only if it has at least two.
   const bool works_by_rows =
       task.head.opcode == Opcode::elementwise || is_product || is_reduction ||
       about.check == OpcodeInfo::Check::range ||
@@ -37,11 +46,13 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
 
   RowDims dims(task.outputs.size(), 0);
   for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
-  if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;  // even if it is that tall
+  // Each row of a b needs all of b, even if b happens to have as many rows as the batch.
+  if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;
   return dims;
 }
 
-// If the first result is a sum over the rows.
+// The task's RowDims if its first result is a sum over the rows, to which each band can add its
+// part. A weight's gradient, x' dy, is one: the batch is dimension 1 of x' and dimension 0 of dy.
 std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   const Opcode opcode = task.head.opcode;
   const Value& y = task.outputs[0];
@@ -68,7 +79,8 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
 }
 
 // nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work
-// on such a tensor, and a sum of all of it, can do likewise.
+// on such a tensor, and a sum of all of it, are reshaped in the same way here. They then have the
+// same rows as the products around them, and can join their run. Other tasks come back unchanged.
 Task on_matrices(const Task& task, int64_t rows) {
   const bool is_total = info(task.head.opcode).check == OpcodeInfo::Check::reduction &&
                         task.outputs[0].layout.numel() == 1;
@@ -93,7 +105,8 @@ bool keeps_rows_apart(const Value& value, int dim, int64_t rows, const Slot& slo
   return stride * rows * size_of(value.dtype) == slot.bytes && begin >= 0 && end <= stride;
 }
 
-// Some tasks, and how they use each slot.
+// Some tasks, and how they use each slot. `is_written` has an entry for every slot that they use,
+// which is false if they only read it.
 struct Group {
   void add(const Task& task) {
     tasks.push_back(task);
@@ -105,7 +118,8 @@ struct Group {
 
   bool writes(int slot) const { return is_written.contains(slot) && is_written.at(slot); }
 
-  // Whether `task` has to stay on its side of these.
+  // Whether moving `task` past these would change a result: it reads a slot that they write, or
+  // writes one that they use.
   bool is_ordered_with(const Task& task) const {
     return std::ranges::any_of(task.inputs, [&](const Value& x) { return writes(x.slot); }) ||
            std::ranges::any_of(task.outputs,
@@ -116,6 +130,7 @@ struct Group {
   std::unordered_map<int, bool> is_written;
 };
 
+// Takes tasks in their order, and sorts each into one of three groups: before, in or after the run.
 class RunBuilder {
  public:
   RunBuilder(const Graph& graph, const std::vector<bool>& is_used_earlier, int64_t rows,
@@ -151,6 +166,8 @@ class RunBuilder {
   }
 
  private:
+  // Whether the task may take one band at a time, in turn with the members. Only slots that the run
+  // writes can be a problem, since the rest are complete before it starts.
   bool fits(const Task& task, const RowDims& dims) const {
     for (size_t i = 0; i < dims.size(); ++i) {
       const bool is_output = i < task.outputs.size();
@@ -166,13 +183,17 @@ class RunBuilder {
           slot.is_new && !is_used_earlier_[value.slot] && !before_.is_written.contains(value.slot);
       if (!is_fresh || (!is_first_use && !members_.writes(value.slot))) return false;
 
-      // A sum is complete only after the last band, and so is any slot seen whole.
+      // A sum is complete only after the last band, so no other member may use its slot.
       if (std::ranges::count(summed_, value.slot) > 0) return false;
-      if (dims[i] == RowRun::kSummed
-              ? !is_first_use
-              : dims[i] == RowRun::kShared || !keeps_rows_apart(value, dims[i], run_.rows, slot)) {
-        return false;
+      if (dims[i] == RowRun::kSummed) {
+        if (!is_first_use) return false;
+        continue;
       }
+
+      // Of any other slot, only the present band's rows are sure to be there. So the task may not
+      // read all of it, nor see it through a view that mixes the rows.
+      if (dims[i] == RowRun::kShared) return false;
+      if (!keeps_rows_apart(value, dims[i], run_.rows, slot)) return false;
     }
     return true;
   }

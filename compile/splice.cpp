@@ -38,8 +38,9 @@ std::optional<Task> reshaped(Task task, const Dims& shape) {
 
 namespace {
 
-// Whether output k can be passed on as computed, without a trip through its dtype. That trip
-// matters if it truncates or wraps, or if it is the rounding that a cast was asked for.
+// Whether output k can be handed to the consumer as it was computed. Unfused, it would be stored in
+// its dtype and loaded again, and that may change it: x.to(int32) * 2 must see 1 where x is 1.5.
+// A comparison is safe, since its 0 or 1 is the same after being stored as a bool.
 bool survives_storing(const Task& task, size_t k) {
   const DType dtype = task.outputs[k].dtype;
   if (dtype == task.head.compute) return true;
@@ -51,7 +52,14 @@ bool survives_storing(const Task& task, size_t k) {
   return is_floating(dtype) && task.head.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
 }
 
-// The two tasks have one shape.
+// Joins two tasks that have one shape. For example:
+//
+//   producer   t = a + b        inputs a, b       steps  0: a   1: b   2: add 0 1
+//   consumer   y = t * a        inputs t, a       steps  0: t   1: a   2: mul 0 1
+//   joined     y = (a + b) a    inputs a, b       steps  0: a   1: b   2: add 0 1   3: mul 2 0
+//
+// A matmul's first two inputs are its matrices. Its program never sees those, but gets an element
+// of their product as input 0.
 class Splice {
  public:
   Splice(const Task& producer, const Task& consumer) : producer_(producer), consumer_(consumer) {}
@@ -59,9 +67,11 @@ class Splice {
   std::optional<Task> run(const std::function<bool(int)>& is_needed, Graph& graph) {
     if (!is_legal()) return std::nullopt;
     const bool is_product = producer_.head.opcode == Opcode::matmul;
+    // The producer's inputs that its program reads.
     const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_product ? 2 : 0);
 
-    // A program starts with its inputs, so list those first: each once, and none that is passed on.
+    // A program's first steps are its inputs, so list those first, each once. What the producer
+    // computes, like t above, is no longer an input.
     if (is_product) inputs_.emplace_back();  // stands for the product itself
     for (const Value& input : fed) add_input(input);
     for (const Value& input : consumer_.inputs) {
@@ -69,7 +79,8 @@ class Splice {
     }
     steps_.resize(inputs_.size());
 
-    // Calling a program on Exprs appends its steps to ours.
+    // Calling a program on Exprs appends its steps to `steps_`. Call the producer's, and then the
+    // consumer's with the producer's results in the place of the inputs that they were stored in.
     std::vector<Expr> arguments;
     if (is_product) arguments.emplace_back(steps_, 0);
     for (const Value& input : fed) arguments.push_back(read(input));
@@ -82,7 +93,7 @@ class Splice {
     }
     std::vector<Expr> results = (*consumer_.head.program)(arguments);
 
-    // The producer's outputs are still stored if someone wants them and they are not overwritten.
+    // If other code reads t, the joined task must store t as well as y, unless y overwrites it.
     Task task = producer_;
     task.head.in_place |= consumer_.head.in_place;
     task.outputs = consumer_.outputs;
@@ -94,7 +105,8 @@ class Splice {
     }
     if (is_product && !put_product_first(task.outputs, results)) return std::nullopt;
 
-    for (const Expr& result : results) result.index_in(steps_);  // a constant is a step too
+    // A result that is a bare constant has no step yet. Give it one before the steps are counted.
+    for (const Expr& result : results) result.index_in(steps_);
     if (inputs_.size() > Program::kMaxInputs || results.size() > Program::kMaxOutputs ||
         steps_.size() > Program::kMaxSteps) {
       return std::nullopt;
@@ -136,7 +148,8 @@ class Splice {
       const std::optional<size_t> k = produced(input);
       if (k && !survives_storing(producer_, *k)) return false;
     }
-    // A product is summed up in its output, so that cannot be something it has yet to read.
+    // A matmul keeps its partial sums in its output, before the program runs. So in w -= a b, they
+    // would overwrite the old w that the program has yet to read.
     const auto is_read = [&](const Value& output) {
       return mentions(producer_.inputs, output.slot) ||
              (mentions(consumer_.inputs, output.slot) && !produced(output));
@@ -145,7 +158,8 @@ class Splice {
            std::none_of(consumer_.outputs.begin(), consumer_.outputs.end(), is_read);
   }
 
-  // A matmul's first output must be able to hold the product: see opcodes.inc.
+  // A matmul's partial sums go in its first output, which must be contiguous and of the matrices'
+  // dtype. This moves such an output to the front, and returns false if there is none.
   bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous()) {
@@ -183,7 +197,8 @@ std::optional<Task> splice(const Task& producer, const Task& consumer,
       producer.head.opcode == Opcode::elementwise || producer.head.opcode == Opcode::matmul;
   if (!takes_a_program || producer.head.compute != consumer.head.compute) return std::nullopt;
   // A number that is computed from scalars, such as the 1 / n of a mean's gradient, can be computed
-  // again for each element. On a GPU that costs less than a launch.
+  // again for each element. On a GPU that costs less than a launch. Strides of 0 give the producer
+  // the consumer's shape, and then the two are spliced like any others.
   const Value& first = producer.outputs[0];
   const bool is_number = producer.outputs.size() == 1 && first.layout.numel() == 1 &&
                          std::ranges::none_of(producer.inputs, &Value::is_view);

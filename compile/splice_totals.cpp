@@ -19,7 +19,8 @@ namespace wick::compiler {
 
 namespace {
 
-// The elements that a task with totals goes over, and which of the dimensions it reduces.
+// A *total* is a sum or a mean. This is the shape that a task with totals goes over, and which of
+// its dimensions are reduced: for the row sums of a [5, 3], it is [5, 3] and the last dimension.
 struct Extent {
   Dims shape;
   DimSet reduced = 0;
@@ -93,11 +94,14 @@ std::optional<Task> splice_with_totals(const Task& producer, const Task& consume
   }
 
   task->head.opcode = Opcode::map_reduce;
+  // A backend works out the extent from the inputs' shapes, so those must still give it.
   // In sum(full(shape, 2)), the only input left is a scalar, and nothing would tell the shape.
   if (extent_of(*task) != extent) return std::nullopt;
   for (Value& y : task->outputs) {
-    // Many threads read an element that belongs to a whole row, so none may overwrite it.
+    // An input such as one number for each row is read by many threads. If one of them overwrote
+    // it, the others might see the new value. So no output may be an input.
     if (mentions(task->inputs, y.slot)) return std::nullopt;
+    // Undo `spread`: an output with one element for each total gets its size of 1 back.
     for (int64_t d = 0; d < y.layout.rank(); ++d) {
       if (y.layout.strides[d] == 0) y.layout.shape[d] = 1;
     }

@@ -1,4 +1,14 @@
 // Keeping the log of failures, and the conditions of storages. failure.hpp has the idea.
+//
+// The life of one failure, say a bad label under `compile`:
+//
+//   add            The failure gets a number, say 7, and an entry in the log.
+//   note_lost      The loss was not computed. Its storage keeps the error.
+//   obstacle       Each later instruction asks about its inputs, finds the error, and is skipped.
+//   note_written   A weight whose update was skipped is in doubt: its Doubt now covers 7.
+//   report         The program reads something. The entry leaves the log, and is thrown.
+//
+// After that the weight's Doubt covers no entry, so the weight can be used again.
 #include "failure.hpp"
 
 #include <cstdio>
@@ -17,7 +27,8 @@ constexpr size_t kMostUnreported = 1024;
 constexpr const char* kNoHostMemory = "the host is out of memory.";
 constexpr std::string_view kNeverComputed = "a tensor was never computed, after this error: ";
 
-Doubt just(int64_t thread, int64_t number) {
+// The Doubt that covers just one failure or check.
+Doubt doubt_about(int64_t thread, int64_t number) {
   return {uint64_t{1} << static_cast<uint64_t>(thread) % 64, number, number};
 }
 
@@ -54,8 +65,9 @@ int64_t thread_number() {
   return detail::modes.thread;
 }
 
-// One failure makes thousands of later instructions fail for the same reason, and those share an
-// entry. So does a thread's newest failure with the one before it, once the log is full.
+// One failure may have thousands of later instructions skipped, each of which is logged. Those with
+// the same thread and message are merged into one entry, whose range of numbers grows. Once the log
+// is full, a failure is merged into its thread's latest entry whatever its message.
 void FailureLog::insert(const Entry& entry, bool may_merge) {
   const bool is_full = unreported_.size() == kMostUnreported;
   const auto earlier = std::find_if(unreported_.rbegin(), unreported_.rend(), [&](const Entry& x) {
@@ -71,8 +83,9 @@ void FailureLog::insert(const Entry& entry, bool may_merge) {
   has_unreported_ = true;
 }
 
-// A report does not go round to clear the storages that were in doubt. Each is cleared here, when
-// it is next looked at and all the checks and failures that its doubt covers are over.
+// The log has no list of the storages that are in doubt, so `report` cannot clear them. Instead
+// each is brought up to date here, whenever it is looked at. Its doubt ends once every check that
+// it covers has its verdict, and every failure that it covers has been thrown.
 Condition& FailureLog::refreshed_condition(Storage& storage) {
   Condition& condition = storage.condition();
   if (storage.take_abandoned()) {
@@ -99,11 +112,12 @@ std::optional<Failure> FailureLog::obstacle(Storage& storage, Doubt& doubt) {
 
 Doubt FailureLog::add(const Failure& failure) {
   const std::lock_guard lock(mutex_);
-  const Doubt numbers = just(thread_number(), ++last_number_);
+  const Doubt numbers = doubt_about(thread_number(), ++last_number_);
   insert({thread_number(), numbers, failure}, /*may_merge=*/true);
   return numbers;
 }
 
+// New values in all of a storage make its past irrelevant. A write to a part can only add doubt.
 void FailureLog::note_written(Storage& storage, Doubt doubt, bool is_whole) {
   if (!doubt && !storage.is_marked()) return;
   const std::lock_guard lock(mutex_);
@@ -151,15 +165,18 @@ Doubt FailureLog::open_check() {
   const std::lock_guard lock(mutex_);
   ++last_number_;
   if (open_checks_++ == 0) oldest_open_ = last_number_;
-  return just(thread_number(), last_number_);
+  return doubt_about(thread_number(), last_number_);
 }
 
 void FailureLog::close_check(int64_t number, int64_t thread, const std::optional<Failure>& fault) {
   const std::lock_guard lock(mutex_);
-  if (fault) insert({thread, just(thread, number), *fault}, /*may_merge=*/false);
+  if (fault) insert({thread, doubt_about(thread, number), *fault}, /*may_merge=*/false);
   --open_checks_;
 }
 
+// Two kinds of entry are due: this thread's own, and those that `storage` may depend on. All of
+// them leave the log, and the oldest is thrown, since the others usually follow from it. With none
+// due, a lost storage still throws, because it has no values to give.
 void FailureLog::report(Storage* storage) {
   const bool is_marked = storage != nullptr && storage->is_marked();
   if (!is_marked && !has_unreported_) return;

@@ -1,4 +1,6 @@
 // The stride arithmetic behind every view. layout.hpp has the idea.
+//
+// Read next: storage.hpp, for the memory that a layout describes.
 #include "layout.hpp"
 
 #include <algorithm>
@@ -57,6 +59,7 @@ bool Layout::overlaps_itself() const {
   return false;
 }
 
+// x[index] along `dim`: start `index` strides further on, and drop that dimension.
 Layout Layout::selected(int64_t dim, int64_t index) const {
   Layout result = *this;
   result.offset += index * strides[dim];
@@ -65,6 +68,7 @@ Layout Layout::selected(int64_t dim, int64_t index) const {
   return result;
 }
 
+// Every `step`-th element along `dim`. A negative step makes the stride negative, as `flip` does.
 Layout Layout::sliced(int64_t dim, int64_t start, int64_t count, int64_t step) const {
   Layout result = *this;
   result.shape[dim] = count;
@@ -73,6 +77,7 @@ Layout Layout::sliced(int64_t dim, int64_t start, int64_t count, int64_t step) c
   return result;
 }
 
+// Dimension d of the result is dimension order[d] of this layout.
 Layout Layout::permuted(const Dims& order) const {
   Layout result = *this;
   for (int64_t d = 0; d < rank(); ++d) {
@@ -89,6 +94,7 @@ Layout Layout::transposed(int64_t a, int64_t b) const {
   return result;
 }
 
+// A new dimension of size 1. Its only index is 0, so its stride never moves anything.
 Layout Layout::unsqueezed(int64_t dim) const {
   Layout result = *this;
   result.shape.insert(dim, 1);
@@ -96,6 +102,8 @@ Layout Layout::unsqueezed(int64_t dim) const {
   return result;
 }
 
+// Dimensions that are new, or stretched from a size of 1, get a stride of 0. So [3] with strides
+// [1] becomes [5, 3] with strides [0, 1].
 Layout Layout::broadcast_to(const Dims& target) const {
   Layout result{target, Dims::filled(target.size(), 0), offset};
   const int64_t added = target.size() - rank();

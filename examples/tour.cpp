@@ -130,8 +130,9 @@ void the_update() {
 void instructions() {
   const Tensor x = ones({5, 4});
   const Tensor w = ones({8, 4});
+  const Tensor b = ones({8});
   const Trace trace({.instructions = true});
-  matmul(x, w.transpose()).relu().sum();
+  nn::linear(x, w, b).relu();
   std::cout << trace;
 }
 
@@ -167,7 +168,7 @@ void on_the_cpu() {
 }
 
 void on_a_gpu() {
-  const Tensor x = tensor({-1.0, 2.0, 3.0}, Device::cuda());
+  const Tensor x = tensor({-1.0, 2.0, 3.0}).cuda();
   const Tensor y = (2 * x + 1).relu();  // three kernels are queued, and the host goes on
   show("y", y.cpu());                   // here the host waits for them
 }

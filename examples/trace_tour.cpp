@@ -1,5 +1,5 @@
-// One training step, seen four ways, and what a view is. docs/tour.md walks through the output.
-// Given a folder, it also writes pictures and a timeline there.
+// One training step, seen four ways, and what a view is. The tour in docs/ walks through the
+// output. Given a folder, it also writes pictures and a timeline there.
 #include <filesystem>
 #include <fstream>
 #include <wick/wick.hpp>

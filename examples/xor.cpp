@@ -1,4 +1,6 @@
 // A whole training job on one screen. No straight line separates XOR; one hidden layer can.
+//
+// Read next: core/instruction.hpp, for what `compile` and the devices work with.
 #include <wick/wick.hpp>
 
 using namespace wick;

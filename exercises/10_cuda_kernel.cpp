@@ -29,7 +29,8 @@ extern "C" __global__ void row_sums(const float* x, float* y, int n) {
 // ---- End of your code ----
 
 int main() {
-  const Launcher gpu(kKernels);
+  const Launcher gpu(kTwice + kKernels);
+  check::expect("the tour's example", gpu.run("twice", 1, {1, 2, 3}, 3, 3), {2, 4, 6});
 
   std::vector<float> x(100);
   for (int i = 0; i < 100; ++i) x[i] = i % 2 == 0 ? i : -i;  // 0, -1, 2, -3, ...

@@ -46,7 +46,7 @@ def lacks_toolkit(name: str) -> bool:
 
 def run(name: str) -> Outcome:
     launcher = [ROOT / "tests/with_emulator"] if "cuda" in name else []
-    command = ["timeout", str(SECONDS), *launcher, BUILD / "exercises" / name]
+    command = ["timeout", "--foreground", str(SECONDS), *launcher, BUILD / "exercises" / name]
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -71,19 +71,19 @@ def run(name: str) -> Outcome:
 
 
 def judge(names: list[str]) -> list[Outcome]:
-    """All are built side by side. Any that failed is then built alone, for its own errors."""
+    """All are built side by side. Each is then asked for alone, which gives its own errors."""
     possible = [name for name in names if not lacks_toolkit(name)]
     targets = [target for name in possible for target in targets_of(name)]
-    if targets and len(names) > 1:
-        print("Building. The first time, that includes Wick, and takes minutes.", file=sys.stderr)
-    together = ninja("-k", "0", *targets) if targets else None
+    if targets and "libwick.a" in ninja("-n", *targets).stdout:
+        print("Building Wick first, which takes some minutes.", file=sys.stderr)
+    if len(possible) > 1:
+        ninja("-k", "0", *targets)
 
     def outcome(name: str) -> Outcome:
-        if name not in possible or together is None:
+        if name not in possible:
             advice = "Install version 12 or later (docs/cuda.md), delete build/, and try again.\n"
             return Outcome(NO_TOOLKIT, advice + "It needs no GPU.\n")
-        built = together if together.returncode == 0 or names == [name] else None
-        built = built or ninja(*targets_of(name))
+        built = ninja(*targets_of(name))
         if built.returncode == 0:
             return run(name)
         noise = r"(?m)^(ninja: (Entering|build stopped)|\[\d+/\d+\]|FAILED: .*\n).*\n"

@@ -2,14 +2,23 @@
 // result back. These are calls to NVIDIA's driver, the same that cuda/gpu.cpp makes.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "jit.hpp"
 #include "libraries.hpp"
 
+// The worked example of docs/tour-speed.md.
+inline const std::string kTwice = R"(
+extern "C" __global__ void twice(const float* x, float* y, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = 2 * x[i];
+}
+)";
+
 class Launcher {
  public:
-  explicit Launcher(const char* source) {
+  explicit Launcher(const std::string& source) {
     CUcontext context = nullptr;
     must(api_.cuInit(0));
     must(api_.cuDevicePrimaryCtxRetain(&context, 0));

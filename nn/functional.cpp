@@ -2,6 +2,8 @@
 //
 // A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
 // row of dy to the row that it came from, which is what index_select's own derivative does.
+//
+// Read next: module_state.cpp, for how a module lists the weights that it passes to these.
 #include <wick/functional.hpp>
 #include <wick/random.hpp>
 

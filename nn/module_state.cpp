@@ -2,10 +2,12 @@
 // path to it: "encoder.0.weight". Listing, freezing, moving, saving and loading are all one walk of
 // that tree, `collect`.
 //
-// The catch is tying. One tensor may be at several places, and must be saved under each of its
-// names but trained and moved only once. `distinct` is the walk that meets each tensor once.
+// The catch is *tying*: two layers may share one weight. That tensor is at several places, and must
+// be saved under each of its names but trained and moved only once. `distinct` is the walk that
+// meets each tensor once.
 //
-// Read next: module.cpp, which puts the walk to use.
+// Read next: optim/include/wick/optim.hpp, which trains the parameters that the walk finds.
+// module.cpp has the walk's other uses.
 #include "module_state.hpp"
 
 #include <algorithm>

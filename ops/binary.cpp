@@ -1,7 +1,15 @@
 // Arithmetic on two operands, each beside its two derivatives.
 //
-// Operands broadcast and promote, yet no rule mentions either: the engine sums a gradient back
-// to its input's shape and converts it to its dtype. See unary.cpp for `weigh`.
+// An Operand is a tensor or a plain number. The two may differ in shape (broadcasting) and in dtype
+// (promotion), yet no rule mentions either: the engine sums a gradient back to its input's shape,
+// and converts it to that input's dtype.
+//
+// `combine` runs a lambda on each pair of elements. `weigh(dy, d)` is dy * d, except that it is 0
+// wherever dy is 0, even if d is infinite there. The shortest rules have names:
+//
+//   kUnchanged  gives dy        kNegated  gives -dy        kWeighed  gives weigh(dy, saved value)
+//
+// Read next: unary.hpp, the form that functions of one tensor share.
 #include "pointwise.hpp"
 
 namespace wick {
@@ -65,8 +73,9 @@ Tensor mul(const Operand& a, const Operand& b) {
                    wrt(b, kWeighed, a));
 }
 
-// The derivatives are those of w x. But where w is 0 and x is infinite, dy * x would be infinite or
-// NaN, so the gradient with respect to w is 0 there. (v - v is 0 just where v is finite.)
+// w x, but 0 wherever w is 0. The derivatives are those of w x. But where w is 0 and x is infinite,
+// dy * x would be infinite or NaN, so the gradient with respect to w is 0 there. (v - v is 0 just
+// where v is finite.)
 Tensor weigh(const Operand& weight, const Operand& x) {
   const Op op("weigh", weight, x);
   const auto by_weight = fused([](auto dy, auto w, auto value) {
@@ -86,7 +95,7 @@ Tensor div(const Operand& a, const Operand& b) {
       wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
 }
 
-// A staircase in both operands: flat wherever it has a slope at all.
+// floor(a / b) only ever jumps, so both derivatives are 0 wherever they exist.
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const Op op("floor_divide", a, b);
   const auto flat = [](const Tensor& dy) { return zeros_like(dy); };

@@ -7,6 +7,8 @@
 //
 // Both are products again. If an operand was read as its transpose, its gradient is transposed
 // too, by (p q)' = q' p', so that it comes out laid out like the operand.
+//
+// Read next: autograd/include/wick/op.hpp, for the `wrt` and `record` that end every op.
 #include "matmul.hpp"
 
 #include <algorithm>

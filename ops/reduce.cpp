@@ -2,6 +2,8 @@
 //
 // Broadcasting and summing undo each other, in derivatives too: the gradient of a sum is a
 // broadcast, and that of a broadcast is a sum.
+//
+// Read next: matmul.cpp, where every input element reaches many elements of the result.
 #include "reduce.hpp"
 
 namespace wick {
@@ -63,7 +65,8 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
   return y;
 }
 
-// y = x[0] + ... + x[n-1], so every dy/dx[i] is 1. Spreading dy over them is a view, not a copy.
+// y = x[0] + ... + x[n-1], so every dy/dx[i] is 1. Spreading dy over them is a view, not a copy:
+// `unreduced` gives dy a size of 1 in each summed dimension, and `expand` broadcasts along those.
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
   const Op op("sum", *this);
   const ReducedShape reduction(*this, dims, keepdim);

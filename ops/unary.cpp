@@ -6,6 +6,8 @@
 //
 // A derivative is given in terms of y where it can be. The next op usually saves y anyway, so x can
 // be freed.
+//
+// Read next: reduce.cpp, for ops that turn many elements into one.
 #include "unary.hpp"
 
 #include <numbers>

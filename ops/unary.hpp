@@ -1,4 +1,9 @@
 // The form that most functions of one tensor share: a formula, and a rule for its derivative.
+//
+// `evaluate` runs a formula on each element, and `fused` does the same for a rule. How they do it
+// in one pass over memory is in pointwise.hpp.
+//
+// Read next: unary.cpp, which fills in this form for relu, exp and the rest.
 #pragma once
 
 #include "pointwise.hpp"

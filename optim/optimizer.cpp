@@ -149,6 +149,8 @@ void Optimizer::zero_grad() const {
   }
 }
 
+// The heart of it is the loop that lists each parameter with its state and its gradient, and calls
+// `update`. What comes before makes the state, and sees that a step which fails changes nothing.
 void Optimizer::step() {
   const Op op("step");
   for (const Group& group : groups_) {
@@ -161,7 +163,9 @@ void Optimizer::step() {
       if (takes_part(entry)) prepare_state(entry, group.state_names.size());
     }
   }
-  detail::modes.op_call = 0;  // from here on, new state is something to update and not a result
+  // A storage that was made during an op counts as its result, and is lost if a write to it is
+  // skipped. State that was just made should keep its zeros instead, so the op's claim ends here.
+  detail::modes.op_call = 0;
   if (!groups_.empty()) all_or_nothing(groups_);
 
   for (size_t g = 0; g < groups_.size(); ++g) {

@@ -4,6 +4,10 @@
 // new values. In ordinary ops Adam would cross memory a dozen times for each parameter. As a
 // formula it crosses once, in one instruction for all parameters.
 // Whatever changes from step to step, such as the rate, is a scalar input and not in the program.
+//
+// Read an `Expr` as one element of a tensor. core/program.hpp explains how that works.
+//
+// Read next: examples/xor.cpp, a whole program that trains.
 #include <cmath>
 #include <wick/optim.hpp>
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Remakes the pictures in this folder from what `./run trace_tour` prints. It needs Graphviz."""
+"""Remakes the tour's pictures, most from what `./run trace_tour` prints. It needs Graphviz."""
 
 import re
 import subprocess
@@ -62,6 +62,65 @@ def fusion(output: str) -> str:
     return f"digraph fusion {{\nranksep=0.25; node [shape=box, style=filled, height=0.3];\n{both}}}"
 
 
+def worked_tape(values: dict[str, str], edges: list[tuple[str, str, str]]) -> str:
+    """Nodes with their values. Each edge is (op, input, the gradient that goes back along it)."""
+    ops = {op for op, _, _ in edges}
+    dot = "".join(
+        f'{name} [label="{text}", fillcolor="{"white" if name in ops else COLOURS[4]}"];\n'
+        for name, text in values.items()
+    )
+    dot += "".join(f'{to} -> {op} [label=" {gradient} "];\n' for op, to, gradient in edges)
+    edge = 'dir=back, color="#b3261e", fontcolor="#b3261e", fontname=Helvetica, fontsize=11'
+    legend = "Values are computed from left to right. Gradients, in red, go back along the edges."
+    return f"""digraph tape {{
+        rankdir=LR; ranksep=0.3; label="\\n{legend}";
+        node [shape=box, style="filled,rounded"]; edge [{edge}];\n{dot}}}"""
+
+
+def scalar() -> str:
+    values = {
+        "w": r"leaf\nw = 2",
+        "b": r"leaf\nb = 1",
+        "p": r"mul\np = w * 5 = 10",
+        "y": r"add\ny = p + b = 11",
+        "e": r"sub\ne = y - 8 = 3",
+        "loss": r"mul\nloss = e * e = 9",
+    }
+    edges = [("loss", "e", "3"), ("loss", "e", "3"), ("e", "y", "dy = 6"), ("y", "p", "dp = 6")]
+    return worked_tape(values, [*edges, ("y", "b", "db = 6"), ("p", "w", "dw = 30")])
+
+
+def twice() -> str:
+    values = {
+        "x": r"leaf\nx = [1, 2]",
+        "h": r"mul\nh = [3, 6]",
+        "square": r"square\n[9, 36]",
+        "add": r"add\n[12, 42]",
+        "sum": r"sum\nloss = 54",
+    }
+    edges = [("sum", "add", "[1, 1]"), ("add", "square", "[1, 1]"), ("add", "h", "[1, 1]")]
+    return worked_tape(values, [*edges, ("square", "h", "[6, 12]"), ("h", "x", "[21, 39]")])
+
+
+def tile() -> str:
+    def matrix(name: str, rows: range, columns: range, colour: str, caption: str) -> str:
+        def cell(i: int, j: int) -> str:
+            fill = colour if i in rows and j in columns else "white"
+            return f'<td width="16" height="16" fixedsize="true" bgcolor="{fill}"></td>'
+
+        cells = "".join(f"<tr>{''.join(cell(i, j) for j in range(8))}</tr>" for i in range(8))
+        table = f'<table border="0" cellborder="1" cellspacing="0" color="gray">{cells}</table>'
+        rows_of_label = f"<tr><td>{table}</td></tr><tr><td><b>{name}</b>: {caption}</td></tr>"
+        return f'{name} [label=<<table border="0">{rows_of_label}</table>>];\n'
+
+    dot = matrix("a", range(4), range(2, 3), "#7db7e8", "4 loads")
+    dot += matrix("b", range(2, 3), range(4, 8), "#8fcf86", "4 loads")
+    dot += matrix("c", range(4), range(4, 8), "#f7bd63", "16 multiply-adds")
+    dot += 'times [label="x", fontsize=18]; is [label="=", fontsize=18];\n'
+    dot += "a -> times -> b -> is -> c [style=invis];\n"
+    return f"digraph tile {{\nrankdir=LR; ranksep=0.15; node [shape=plain];\n{dot}}}"
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = [str(HERE.parents[1] / "run"), "trace_tour", folder]
@@ -69,6 +128,9 @@ def main() -> None:
         draw("tape", Path(folder, "tape.dot").read_text(), "-Grankdir=LR", "-Granksep=0.35")
     draw("views", views(output))
     draw("fusion", fusion(output))
+    draw("scalar", scalar())
+    draw("twice", twice())
+    draw("tile", tile())
 
 
 if __name__ == "__main__":

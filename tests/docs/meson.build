@@ -1,13 +1,12 @@
 python = import('python').find_installation()
 pages = files('pages.py')
-tour_page = files('../../docs/tour.md')
 
 fmt_headers = '-I' + fmt.get_variable(pkgconfig: 'includedir', default_value: '.')
 test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers],
      suite: 'cpu', timeout: 600, is_parallel: false)
 
-# The tour's own classes and functions, cut out of the page and run.
-tour = custom_target(input: tour_page, output: 'tour_code.inc',
+# The classes and functions that end the tour, cut out of their page and run.
+tour = custom_target(input: '../../docs/extending.md', output: 'tour_code.inc',
                      command: [python, pages, 'definitions', '@INPUT@', '@OUTPUT@'])
 tour_tests = executable('wick-tour-tests', 'tour_test.cpp', tour,
   objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
@@ -17,8 +16,14 @@ foreach device : ['cpu', 'cuda']
        suite: suites_of[device], timeout: 600)
 endforeach
 
-# The page shows the CPU's trace, so any GPU is hidden.
-if cli11.found()
-  test('tour output', python, args: [pages, 'output', tour_page, examples['trace_tour']],
-       env: {'CUDA_VISIBLE_DEVICES': ''}, suite: 'cpu')
+# The pages show the CPU's trace, so any GPU is hidden.
+if cli11.found() and get_option('b_sanitize') == 'none'
+  lessons = []
+  foreach page : ['scalar', 'tour', 'tour-speed']
+    lessons += files('../../docs' / page + '.md')
+  endforeach
+  test('tour output', python, args: [pages, 'output', meson.project_build_root(), lessons],
+       depends: [emulator, examples['scalar'], examples['tour'], examples['trace_tour']],
+       env: {'CUDA_VISIBLE_DEVICES': ''}, suite: 'cpu', timeout: 120)
+  test('tour reading', python, args: [files('reading.py'), lessons], suite: 'cpu')
 endif

@@ -1,7 +1,7 @@
 """Checks the README, CONTRIBUTING.md and docs/*.md against the code.
 
     pages.py check COMPILER...        checks every page
-    pages.py output PAGE PROGRAM      checks that the program prints each `text` block of the page
+    pages.py output BUILD PAGE...     runs the commands in the pages' `console` blocks
     pages.py definitions PAGE FILE    writes a page's classes and functions, for a test to run
 
 A page needs no markers, since a block's own text says what it is:
@@ -12,12 +12,15 @@ A page needs no markers, since a block's own text says what it is:
                                        to the library are also applied to a copy, which must compile
     cpp, with `int main(`              a program: it is compiled as it is
     any other cpp                      a fragment: it is compiled with the names in context.hpp
+    console, opening with `$ COMMAND`  for `output`: the rest is all that the command prints. A line
+                                       of `...` stands for what is left out, and times may differ
 
 Every relative link must lead to a file or folder.
 """
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -171,21 +174,44 @@ def check(compiler: list[str]) -> int:
     return 1 if problems else 0
 
 
-def check_output(page: Path, program: str) -> int:
-    output = subprocess.check_output([program], encoding="utf-8")
-    for block in blocks_of(page):
-        if block.language == "text" and squeezed(block.code) not in squeezed(output):
-            print(f"{page}:{block.line}: this is not in what {program} prints:\n{output}")
-            return 1
-    return 0
+def without_times(text: str) -> str:
+    return squeezed(re.sub(r"[\d.]+ ms\b", "ms", text))
+
+
+def output_errors(build: Path, block: Block) -> Iterator[str]:
+    command, _, shown = block.code.removeprefix("$ ").partition("\n")
+    if "with_emulator" in command and not (build / "tests/emulator/libcuda.so.1").exists():
+        print(f"not run, since this build has no emulator: {command}")
+        return
+    # The examples are built already, and perhaps not in build/.
+    examples = shlex.quote(str(build / "examples"))
+    result = subprocess.run(
+        re.sub(r"\./run |build/examples/", lambda _: f"{examples}/", command),
+        shell=True,
+        cwd=ROOT,
+        env=os.environ | {"WICK_EMULATOR_DIR": str(build / "tests/emulator")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    pieces = [re.escape(without_times(piece)) for piece in re.split(r"(?m)^ *\.\.\.$", shown)]
+    if result.returncode != 0 or not re.fullmatch(".*".join(pieces), without_times(result.stdout)):
+        yield f"{block.page}:{block.line}: {command} prints this instead:\n{result.stdout}"
+
+
+def check_output(build: Path, pages: list[Path]) -> int:
+    blocks = [block for page in pages for block in blocks_of(page) if block.language == "console"]
+    problems = [text for block in blocks for text in output_errors(build, block)]
+    print(*problems, f"{len(blocks)} commands, {len(problems)} problems", sep="\n")
+    return 1 if problems or not blocks else 0
 
 
 def main() -> int:
     match sys.argv[1:]:
         case ["check", *compiler] if compiler:
             return check(compiler)
-        case ["output", page, program]:
-            return check_output(Path(page).resolve(), os.path.abspath(program))
+        case ["output", build, *pages]:
+            return check_output(Path(build).resolve(), [Path(page) for page in pages])
         case ["definitions", page, output]:
             code = "".join(block.definitions() for block in fragments_of(Path(page)))
             Path(output).write_text(code, encoding="utf-8")

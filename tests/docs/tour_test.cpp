@@ -1,15 +1,18 @@
-// The classes and functions that docs/tour.md invites its reader to write, run as they stand there.
+// The classes and functions that docs/extending.md invites its reader to write, run as they stand
+// there.
 #include <cmath>
 
 #include "testing.hpp"
 #include "tour_code.inc"
 
-TEST_CASE("round_through rounds, and passes the gradient on") {
-  const Tensor x = tensor({0.4f, 1.6f}).requires_grad_();
-  const Tensor y = round_through(x);
-  y.backward(tensor({2.0f, 3.0f}));
-  CHECK_THAT(y, Equals({0, 2}));
-  CHECK_THAT(x.grad(), Equals({2, 3}));
+TEST_CASE("length's gradient is the direction of x, and 0 at the origin") {
+  const Tensor x = tensor({3.0f, 4.0f}).requires_grad_();
+  const Tensor origin = zeros({2}).requires_grad_();
+  const Tensor y = 10 * length(x) + length(origin);
+  y.backward();
+  CHECK(y.item<float>() == 50);
+  CHECK_THAT(x.grad(), AllClose({6, 8}));
+  CHECK_THAT(origin.grad(), Equals({0, 0}));
 }
 
 TEST_CASE("Residual starts as the identity, and its gate lets the branch in") {
@@ -29,18 +32,19 @@ TEST_CASE("Residual starts as the identity, and its gate lets the branch in") {
   CHECK_THAT(block.gate.grad(), Equals({5}));
 }
 
-TEST_CASE("Adagrad divides each step by the root of the squared gradients so far") {
+TEST_CASE("Adamax steps by the mean of the gradients over their peak") {
   const Tensor p = zeros({1}).requires_grad_();
   const Tensor q = zeros({1}).requires_grad_();
-  Adagrad adagrad({{p, "p"}, {q, "q"}}, 0.5);
+  Adamax adamax({{p, "p"}, {q, "q"}}, 0.5);
   for (const float slope : {3.0f, 4.0f}) {
-    adagrad.zero_grad();
+    adamax.zero_grad();
     (slope * p - q).backward();
-    adagrad.step();
+    adamax.step();
   }
-  CHECK_THAT(p, AllClose({-0.5 * (3.0 / 3 + 4.0 / 5)}));
-  CHECK_THAT(q, AllClose({0.5 * (1 + 1 / std::sqrt(2.0))}));
-  CHECK_THAT(adagrad.state_dict()["p.sum"], Equals({25}));
+  // p's mean is 0.3 and then 0.67, and is corrected by 1 - 0.9 and then 1 - 0.81.
+  CHECK_THAT(p, AllClose({-0.5 * (0.3 / 0.1 / 3 + 0.67 / 0.19 / 4)}));
+  CHECK_THAT(q, AllClose({1}));
+  CHECK_THAT(adamax.state_dict()["p.peak"], Equals({4}));
 }
 
 TEST_CASE("the two learn together under compile") {
