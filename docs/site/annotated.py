@@ -34,6 +34,7 @@ class Prose:
 
     def inline(self, text: str) -> str:
         text = re.sub(r"`([^`]+)`", r'<code class="literal">\1</code>', html.escape(text))
+        text = re.sub(r"(?<!\S)\*([a-z][\w -]*\w)\*(?!\w)", r"<em>\1</em>", text)
         return FILE_NAME.sub(self.link, text)
 
     def __call__(self, comment: str) -> str:

@@ -192,7 +192,7 @@ def main() -> int:
         print(*problems, sep="\n", file=sys.stderr)
         return 1
     folders = ["--conf-dir", HERE, "--doctree-dir", PAGES / ".doctrees", PAGES, SITE]
-    if status := build_main(["--quiet", "--fail-on-warning", *map(str, folders)]):
+    if status := build_main(["--quiet", "--fail-on-warning", "--jobs=auto", *map(str, folders)]):
         return status
     if problems := sorted(dead_ends()):
         print(*problems, sep="\n", file=sys.stderr)
