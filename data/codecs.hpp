@@ -27,8 +27,9 @@ struct Pixels {
   std::unique_ptr<uint8_t[]> bytes;
 };
 
-Pixels decode_png(const std::string& path, FILE* file, int64_t max_pixels);
-Pixels decode_jpeg(const std::string& path, FILE* file, int64_t max_pixels);
+// `stream` reads `file`, from its start.
+Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels);
+Pixels decode_jpeg(const InputFile& file, FILE* stream, int64_t max_pixels);
 std::string encode_png(const std::string& path, const Pixels& pixels);  // RGB or RGBA, of 8 bits
 
 // Both libraries are C, and report an error by a jump out of their code. This turns that jump into

@@ -12,10 +12,12 @@ namespace {
 
 }  // namespace
 
-Pixels decode_png(const std::string& path, FILE* /*file*/, int64_t /*max_pixels*/) { absent(path); }
+Pixels decode_png(const InputFile& file, FILE* /*stream*/, int64_t /*max_pixels*/) {
+  absent(file.path());
+}
 
-Pixels decode_jpeg(const std::string& path, FILE* /*file*/, int64_t /*max_pixels*/) {
-  absent(path);
+Pixels decode_jpeg(const InputFile& file, FILE* /*stream*/, int64_t /*max_pixels*/) {
+  absent(file.path());
 }
 
 std::string encode_png(const std::string& path, const Pixels& /*pixels*/) { absent(path); }

@@ -43,7 +43,7 @@ Pixels decode(const std::string& path, int64_t max_pixels) {
   const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fdopen(copy.get(), "rb"), std::fclose);
   if (!stream) refuse(path, "cannot open it: {}.", std::generic_category().message(errno));
   copy.release();
-  return (is_png ? decode_png : decode_jpeg)(path, stream.get(), max_pixels);
+  return (is_png ? decode_png : decode_jpeg)(file, stream.get(), max_pixels);
 }
 
 // A camera stores rows as its sensor saw them, and notes how it was held as a number from 1 to 8.

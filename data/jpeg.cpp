@@ -78,7 +78,8 @@ boolean on_app1(j_decompress_ptr jpeg) {
 
 }  // namespace
 
-Pixels decode_jpeg(const std::string& path, FILE* file, int64_t max_pixels) {
+Pixels decode_jpeg(const InputFile& file, FILE* stream, int64_t max_pixels) {
+  const std::string& path = file.path();
   Decoder decoder(path);
   jpeg_decompress_struct& jpeg = decoder.jpeg;
   Pixels& pixels = decoder.pixels;
@@ -90,7 +91,7 @@ Pixels decode_jpeg(const std::string& path, FILE* file, int64_t max_pixels) {
   decoder.errors.run([&] {
     jpeg_create_decompress(&jpeg);
     jpeg.progress = &decoder.progress;
-    jpeg_stdio_src(&jpeg, file);
+    jpeg_stdio_src(&jpeg, stream);
     jpeg_set_marker_processor(&jpeg, JPEG_APP0 + 1, on_app1);
     jpeg_read_header(&jpeg, TRUE);
   });

@@ -15,13 +15,15 @@ constexpr int64_t kUnlimited = INT64_MAX;
 constexpr int64_t kSpareBytes = 1 << 16;  // for a row, beyond twice its own size
 
 struct Decoder {
-  Decoder(const std::string& path, FILE* its_file) : errors(path), file(its_file) {}
+  Decoder(const InputFile& input, FILE* stream)
+      : errors(input.path()), file(stream), file_size(input.size()) {}
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
   ErrorJump errors;
   FILE* file;
+  int64_t file_size;
   int64_t budget = kUnlimited;  // bytes that may still be read
   png_structp png = nullptr;
   png_infop info = nullptr;
@@ -38,14 +40,19 @@ void on_read(png_structp png, png_bytep to, size_t count) {
   decoder.budget -= static_cast<int64_t>(count);
   if (decoder.budget < 0)
     decoder.errors.jump("it holds far more data than its size in pixels needs");
-  if (std::fread(to, 1, count, decoder.file) == count) return;
-  decoder.errors.jump(std::feof(decoder.file) != 0 ? "the file is cut off" : "cannot read it");
+  if (std::fread(to, 1, count, decoder.file) != count) {
+    decoder.errors.jump(std::feof(decoder.file) != 0 ? "the file is cut off" : "cannot read it");
+  }
+  // A chunk opens with its length. libpng takes memory for EXIF data on the strength of that claim.
+  const bool opens_chunk = (png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0;
+  if (opens_chunk && png_get_uint_32(to) > decoder.file_size)
+    decoder.errors.jump("the file is cut off");
 }
 
 }  // namespace
 
-Pixels decode_png(const std::string& path, FILE* file, int64_t max_pixels) {
-  Decoder decoder(path, file);
+Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels) {
+  Decoder decoder(file, stream);
   png_structp& png = decoder.png;
   png_infop& info = decoder.info;
   decoder.errors.run([&] {
@@ -61,7 +68,7 @@ Pixels decode_png(const std::string& path, FILE* file, int64_t max_pixels) {
   });
 
   Pixels pixels;
-  pixels.set_size(path, png_get_image_height(png, info), png_get_image_width(png, info),
+  pixels.set_size(file.path(), png_get_image_height(png, info), png_get_image_width(png, info),
                   max_pixels);
   decoder.errors.run([&] {
     png_set_expand(png);

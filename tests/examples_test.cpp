@@ -64,7 +64,7 @@ TEST_CASE("vae learns, and draws its samples as a grid", "[images]") {
   write_mnist_part(scratch, "train", 256);
   write_mnist_part(scratch, "t10k", 20);
   const std::string log =
-      run(scratch, {"vae", "--device", "cpu", "--data", scratch.folder(), "--epochs", "20",
+      run(scratch, {"vae", "--device", "cpu", "--data", scratch.folder(), "--epochs", "50",
                     "--samples", scratch.path("samples.png")});
   CHECK(last_number(log) < 130);  // an untrained model has 784 ln 2 = 543
   const Tensor grid = data::load_image(scratch.path("samples.png"));

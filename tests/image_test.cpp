@@ -94,6 +94,8 @@ TEST_CASE("an image that is too large, damaged or of another format is refused, 
   CHECK_THROWS_WITH(load(Jpeg{}.file(), {.max_pixels = 127}), Mentions("16 by 8", "127"));
   CHECK_NOTHROW(load(Jpeg{}.file(), {.max_pixels = 128}));
   CHECK_THROWS_WITH(load(Png{.height = 2, .rows = "\0\0"s}.file()), Mentions("damaged"));
+  CHECK_THROWS_WITH(load(Png{.chunks = big_endian(0xffffffff, 4) + "eXIf"}.file()),
+                    Mentions("cut off"));
   CHECK_THROWS_WITH(load("RIFF....WEBPVP8 "), Mentions("WebP"));
   CHECK_THROWS_WITH(load("<!DOCTYPE html>"), Mentions("HTML"));
   CHECK_THROWS_AS(load("x"), FileError);
