@@ -94,7 +94,9 @@ Split fashion_mnist(const std::string& folder);
 
 }  // namespace wick::data
 
+// NOLINTBEGIN(bugprone-std-namespace-modification): the standard invites these two
 template <size_t N>
 struct std::tuple_size<wick::data::TensorDataset<N>> : std::integral_constant<size_t, N> {};
 template <size_t I, size_t N>
 struct std::tuple_element<I, wick::data::TensorDataset<N>> : std::type_identity<wick::Tensor> {};
+// NOLINTEND(bugprone-std-namespace-modification)
