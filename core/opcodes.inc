@@ -195,8 +195,10 @@ WICK_OPCODE(recurrence, "y:Real[*n] <- a:Real[*n], b:Real[*n], start:number", op
             kFused | kByRows)
 
 // Bilinear resizing of each plane, and its gradient. core/window.hpp says where an output lies.
-WICK_OPCODE(bilinear,       "y:Wide[*pq]! <- x:Wide[*hw]!, align_corners:int",   operands, kFused)
-WICK_OPCODE(bilinear_input, "dx:Wide[*hw]! <- dy:Wide[*pq]!, align_corners:int", operands, kFused)
+WICK_OPCODE(bilinear, "y:Wide[*pq]! <- x:Wide[*hw]!, align_corners:int, factor:number", operands,
+            kFused)
+WICK_OPCODE(bilinear_input, "dx:Wide[*hw]! <- dy:Wide[*pq]!, align_corners:int, factor:number",
+            operands, kFused)
 
 // Group norm: batch norm in training, in which each run of `pool` channels shares its moments.
 WICK_OPCODE(group_norm,

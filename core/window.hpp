@@ -11,6 +11,8 @@
 // The ops, the validator and the kernels all take their sizes from here, so they cannot disagree.
 #pragma once
 
+#include <cmath>
+
 #include "instruction.hpp"
 
 namespace wick {
@@ -63,11 +65,14 @@ struct WindowOperands {
 // is a square with its value at the centre, and the edges of the two lines meet: hence the halves.
 // With `align_corners`, the centres of their end pixels meet instead.
 struct Stretch {
-  Stretch(int64_t inputs, int64_t outputs, bool align_corners) {
+  // A `factor` above 0 is the exact scale, which `outputs` was rounded down from.
+  Stretch(int64_t inputs, int64_t outputs, bool align_corners, double factor) {
     const int64_t less = align_corners ? 1 : 0;
     if (outputs > less)
       step = static_cast<double>(inputs - less) / static_cast<double>(outputs - less);
-    if (!align_corners) first = 0.5 * step - 0.5;
+    if (align_corners) return;
+    if (factor > 0 && std::isfinite(1 / factor)) step = 1 / factor;
+    first = 0.5 * step - 0.5;
   }
 
   double first = 0;

@@ -110,6 +110,10 @@ std::optional<std::string> sign_of_id(const std::string& name, Encoder::Kind kin
                                              "age", "years", "months", "weeks", "hours"});
   if (is_time || is_only_column || counts.size() < cells.size()) return {};
   if (are_running_numbers(values)) return "numbers the rows";
+  // A counter may also skip by any amount, and then only its order gives it away. Fifty whole
+  // measurements would hardly all differ, even in a table that was sorted by them.
+  if (values.size() >= 50 && std::ranges::is_sorted(values))
+    return "rises with every row, like a serial number";
   return {};
 }
 

@@ -288,12 +288,15 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   if (as_dims(windows) != x.shape().last(2)) {
     dy = pad(dy, {0, windows.width - x.size(3), 0, windows.height - x.size(2)});
   }
-  if (!bias.defined()) return op.result(convolution.input_gradient(dy, autocast(weight)));
+  const Tensor w = autocast(weight);
+  if (w.dtype() != dy.dtype())
+    fail<DTypeError>("the input is {} but the weight is {}.", dy.dtype(), w.dtype());
+  if (!bias.defined()) return op.result(convolution.input_gradient(dy, w));
   // The sum is not to be rounded to 16 bits until the bias is in it.
   const auto wide = [](const Tensor& t) {
     return is_floating(t.dtype()) && !detail::modes.autocast ? widened(t) : t;
   };
-  const Tensor y = convolution.input_gradient(wide(dy), wide(autocast(weight)));
+  const Tensor y = convolution.input_gradient(wide(dy), wide(w));
   return op.result((y + bias.view({outputs, 1, 1})).to(dy.dtype()));
 }
 

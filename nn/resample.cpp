@@ -24,9 +24,11 @@ Tensor pad_with(const Op& op, const Tensor& x, const std::vector<int64_t>& amoun
   Tensor to = y;
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
     const int64_t d = -1 - i;
-    const int64_t added = std::clamp<int64_t>(amounts[2 * i], 0, y.size(d));
-    const int64_t cropped = std::clamp<int64_t>(-amounts[2 * i], 0, x.size(d));
-    const int64_t shared = std::min(y.size(d) - added, x.size(d) - cropped);
+    const int64_t added = std::max<int64_t>(amounts[2 * i], 0);
+    const int64_t cropped = std::max<int64_t>(-amounts[2 * i], 0);
+    const int64_t shared = x.size(d) - cropped - std::max<int64_t>(-amounts[2 * i + 1], 0);
+    if (shared < 0)
+      fail<ShapeError>("cannot crop more than there is in dimension {} of {}.", d, x.shape());
     from = from.narrow(d, cropped, shared);
     to = to.narrow(d, added, shared);
   }
@@ -44,7 +46,7 @@ template <class Rearrange>
 Tensor for_every_plane(const Tensor& x, int64_t rank, Rearrange rearrange) {
   Dims shape = x.shape().first(x.dim() - rank);
   const Dims plane = x.shape().last(rank);
-  if (rank == 0 || shape.product() < 16 || x.numel() == 0) return rearrange(x);
+  if (shape.product() < 16 || x.numel() == 0) return rearrange(x);
   const Tensor sources = rearrange(arange(plane.product(), {.device = x.device()}).view(plane));
   for (const int64_t size : sources.shape()) shape.push_back(size);
   return x.flatten(-rank).index_select(-1, sources.flatten()).view(shape);
@@ -66,17 +68,25 @@ Tensor border(const Tensor& x, int64_t dim, int64_t count, bool is_after, PadMod
   return n == 0 ? x : x.narrow(dim, is_after ? n - 1 : 0, 1).expand(shape);
 }
 
-// Output i copies input floor(i n / size). For a whole factor, that repeats each one.
-Tensor nearest_along(const Tensor& x, int64_t dim, int64_t size) {
+// How to resize, besides the size: as for Stretch (core/window.hpp).
+struct Placing {
+  bool align_corners;
+  double factor;
+};
+
+// Output i copies input floor(i n / size), or floor(i / factor). A whole factor repeats each one.
+Tensor nearest_along(const Tensor& x, int64_t dim, int64_t size, double factor) {
   const int64_t n = x.size(dim);
-  if (size % n == 0) return x.repeat_interleave(size / n, dim);
-  return x.index_select(dim, floor_divide(arange(size, {.device = x.device()}) * n, size));
+  if (size % n == 0 && factor == std::floor(factor)) return x.repeat_interleave(size / n, dim);
+  const Tensor i = arange(size, {.device = x.device()});
+  return x.index_select(dim, factor > 0 ? (i.to(DType::float64) / factor).to(DType::int64)
+                                        : floor_divide(i * n, size));
 }
 
 // Output i lies between two inputs, and is their mean, weighted by how near it is to each.
-Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, bool align_corners) {
+Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, Placing placing) {
   const int64_t n = x.size(dim);
-  const auto [first, step] = Stretch(n, size, align_corners);
+  const auto [first, step] = Stretch(n, size, placing.align_corners, placing.factor);
   const Tensor low = make_tensor({size}, DType::int64, x.device());
   const Tensor high = make_tensor({size}, DType::int64, x.device());
   const Tensor share = make_tensor({size}, x.dtype(), x.device());  // of the higher
@@ -95,23 +105,43 @@ Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, bool align_corne
 
 // Resizing is linear, and so is its gradient. Each of the two is the other's derivative, so one
 // function serves for both kernels (ops/fused.hpp).
-Tensor fused_bilinear(Opcode opcode, const Tensor& x, Size2d size, bool align_corners) {
+Tensor fused_bilinear(Opcode opcode, const Tensor& x, Size2d size, Placing placing) {
   const Op op("interpolate", x);
   const Tensor y = make_tensor(resized(x.shape(), size), x.dtype(), x.device());
-  emit(opcode, view_of(y), {view_of(x.detach().contiguous()), Scalar(align_corners)});
+  emit(opcode, view_of(y),
+       {view_of(x.detach().contiguous()), Scalar(placing.align_corners), Scalar(placing.factor)});
   const Opcode other = opcode == Opcode::bilinear ? Opcode::bilinear_input : Opcode::bilinear;
   const Size2d original{x.size(2), x.size(3)};
-  return op.record(y, wrt(x, [=](const Tensor& dy) {
-                     return fused_bilinear(other, dy, original, align_corners);
-                   }));
+  return op.record(
+      y, wrt(x, [=](const Tensor& dy) { return fused_bilinear(other, dy, original, placing); }));
 }
 
-Tensor bilinear(const Tensor& x, Size2d size, bool align_corners) {
+Tensor bilinear(const Tensor& x, Size2d size, Placing placing) {
   if (x.numel() > 0 && has_kernel(Opcode::bilinear, x) && has_kernel(Opcode::bilinear_input, x)) {
-    return fused_bilinear(Opcode::bilinear, x, size, align_corners);
+    return fused_bilinear(Opcode::bilinear, x, size, placing);
   }
-  return linear_along(linear_along(x, -1, size.width, align_corners), -2, size.height,
-                      align_corners);
+  return linear_along(linear_along(x, -1, size.width, placing), -2, size.height, placing);
+}
+
+Tensor resize(const Tensor& x, Size2d size, const InterpolateOptions& options, double factor) {
+  const Op op("interpolate", x);
+  if (x.dim() != 4 || x.shape().last(2).product() == 0 || size.height < 1 || size.width < 1) {
+    fail<ShapeError>(
+        "cannot resize {} to {}: it needs [batch, channels, height, width], and sizes of at least "
+        "1.",
+        x.shape(), as_dims(size));
+  }
+  check_shape(resized(x.shape(), size));
+  if (options.mode == Interpolation::bilinear) {
+    const bool is_bytes = x.dtype() == DType::uint8;
+    if (!is_bytes) require_floating(x);
+    const Tensor y = bilinear(widened(x), size, {options.align_corners.value_or(false), factor});
+    return op.result((is_bytes ? (y + 0.5).floor() : y).to(x.dtype()));
+  }
+  if (options.align_corners) fail<ValueError>("align_corners is only for bilinear.");
+  return op.result(for_every_plane(x, 2, [&](const Tensor& planes) {
+    return nearest_along(nearest_along(planes, -1, size.width, factor), -2, size.height, factor);
+  }));
 }
 
 }  // namespace
@@ -126,7 +156,8 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOption
     if (amount > kMaxElements || amount < -kMaxElements)
       fail<ShapeError>("cannot pad by {}.", amount);
   }
-  if (options.mode == PadMode::constant) return pad_with(op, x, amounts, options.value);
+  if (options.mode == PadMode::constant || amounts.empty())
+    return pad_with(op, x, amounts, options.value);
   if (options.value.real() != 0) fail<ValueError>("only the constant mode takes a value.");
   const int64_t rank = std::ssize(amounts) / 2;
   return op.result(for_every_plane(x, rank, [&](Tensor y) {
@@ -141,22 +172,7 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOption
 }
 
 Tensor interpolate(const Tensor& x, Size2d size, const InterpolateOptions& options) {
-  const Op op("interpolate", x);
-  if (x.dim() != 4 || x.shape().last(2).product() == 0 || size.height < 1 || size.width < 1) {
-    fail<ShapeError>(
-        "cannot resize {} to {}: it needs [batch, channels, height, width], and sizes of at least "
-        "1.",
-        x.shape(), as_dims(size));
-  }
-  check_shape(resized(x.shape(), size));
-  if (options.mode == Interpolation::bilinear) {
-    require_floating(x);
-    return op.result(bilinear(widened(x), size, options.align_corners).to(x.dtype()));
-  }
-  if (options.align_corners) fail<ValueError>("align_corners is only for bilinear.");
-  return op.result(for_every_plane(x, 2, [&](const Tensor& planes) {
-    return nearest_along(nearest_along(planes, -1, size.width), -2, size.height);
-  }));
+  return resize(x, size, options, 0);
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor) {
@@ -190,8 +206,8 @@ Upsample::Upsample(const UpsampleOptions& options)
         const auto scaled = [&](int64_t dim) {
           return static_cast<int64_t>(static_cast<double>(x.size(dim)) * options.scale_factor);
         };
-        return interpolate(x, options.size.value_or(Size2d{scaled(-2), scaled(-1)}),
-                           {options.mode, options.align_corners});
+        return resize(x, options.size.value_or(Size2d{scaled(-2), scaled(-1)}),
+                      {options.mode, options.align_corners}, options.scale_factor);
       }) {
   if (options.size.has_value() == (options.scale_factor > 0)) {
     fail<ValueError>("Upsample: give either a size or a positive scale_factor.");

@@ -17,9 +17,14 @@ Tensor as_images(const Tensor& x) {
   return x.unsqueeze(-2);
 }
 
-Tensor as_kernels(const Tensor& weight) {
+// The check of the channels is here too, so that its message has the shapes that the user gave.
+Tensor as_kernels(const Tensor& weight, const Tensor& x, int64_t dim, int64_t groups) {
   if (weight.dim() != 3)
     fail<ShapeError>("the weight must have 3 dimensions, not be {}.", weight.shape());
+  if (groups > 0 && as_images(x).size(-3) / groups != weight.size(dim)) {
+    fail<ShapeError>("the input {} has {} channels, which do not fit the weight {}.", x.shape(),
+                     x.size(-2), weight.shape());
+  }
   return weight.unsqueeze(-2);
 }
 
@@ -39,7 +44,8 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   const Op op("conv1d", x, weight, bias);
   const Conv2dOptions in_2d{
       {1, options.stride}, {0, options.padding}, {1, options.dilation}, options.groups};
-  return op.result(conv2d(as_images(x), as_kernels(weight), bias, in_2d).squeeze(-2));
+  return op.result(
+      conv2d(as_images(x), as_kernels(weight, x, 1, options.groups), bias, in_2d).squeeze(-2));
 }
 
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -50,7 +56,8 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bia
                                      .output_padding = {0, options.output_padding},
                                      .groups = options.groups,
                                      .dilation = {1, options.dilation}};
-  return op.result(conv_transpose2d(as_images(x), as_kernels(weight), bias, in_2d).squeeze(-2));
+  return op.result(
+      conv_transpose2d(as_images(x), as_kernels(weight, x, 0, 1), bias, in_2d).squeeze(-2));
 }
 
 Tensor max_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options) {

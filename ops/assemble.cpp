@@ -159,7 +159,8 @@ Tensor Tensor::repeat(const Dims& repeats) const {
 // As for `repeat`, but the new dimension comes after: [a b] becomes [[a a] [b b]].
 Tensor Tensor::repeat_interleave(int64_t repeats, Dim dim) const {
   const Op op("repeat_interleave", *this);
-  Dims result = shape().empty() ? Dims{1} : shape();
+  if (shape().empty()) fail<IndexError>("a 0-dim tensor has no dimension {}.", dim.value);
+  Dims result = shape();
   const int64_t d = wrap_dim(dim.value, result.size());
   const int64_t outer = result.first(d + 1).product();
   const int64_t inner = result.last(result.size() - d - 1).product();

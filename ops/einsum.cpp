@@ -112,6 +112,9 @@ class Einsum {
       for (size_t later = i + 1; later < terms_.size(); ++later) needed += terms_[later].letters;
       total = contract(total, terms_[i], needed);
     }
+    // Summing one operand makes integers int64, even over a size of 1.
+    if (terms_.size() == 1 && sizes_.size() > result_.size())
+      total.x = total.x.to(total_type(total.x));
     total.sum_all_but(result_);
     Dims order;
     for (const char letter : result_) {
@@ -182,11 +185,14 @@ class Einsum {
     const Letters rows = those_of(a.letters, [&](char c) { return !has(shared, c); });
     const Letters columns = those_of(b.letters, [&](char c) { return !has(shared, c); });
 
-    const Tensor left = a.grouped({batch, rows, inner});
-    const Tensor right = b.grouped({batch, inner, columns});
-    const Tensor y = inner.empty()                     ? left * right
-                     : rows.empty() && columns.empty() ? (left.squeeze(1) * right.squeeze(2)).sum(1)
-                                                       : product(left, right, {});
+    // A sum has made integers int64, so the two may differ by now.
+    const DType dtype = promote_types(a.x.dtype(), b.x.dtype());
+    const Tensor left = autocast(a.grouped({batch, rows, inner}).to(dtype));
+    const Tensor right = autocast(b.grouped({batch, inner, columns}).to(dtype));
+    const bool are_dots = rows.empty() && columns.empty() && size_of(left.dtype()) >= 4;
+    const Tensor y = inner.empty() ? left * right
+                     : are_dots    ? (left.squeeze(1) * right.squeeze(2)).sum(1).to(left.dtype())
+                                   : product(left, right, {});
     const Letters letters = batch + rows + columns;
     return {y.view(shape_of(letters)), letters};
   }

@@ -8,6 +8,12 @@ namespace wick {
 
 namespace {
 
+// A fault may be found long after the call, so it is the op's name that says what it means.
+void require_probabilities(const char* meaning, const Tensor& p, const Tensor& used) {
+  const detail::Override<const char*> name(detail::modes.op, meaning);
+  check_range(Opcode::check_probability, p, 0.0, 1.0, used);
+}
+
 // Lay the probabilities end to end from 0 to 1, and see in whose stretch a uniform draw falls. That
 // index is how many of the running totals are at most the draw. A binary search counts them, one
 // bit at a time from the highest, for all the draws at once.
@@ -32,9 +38,9 @@ Tensor with_replacement(const Tensor& p, int64_t count) {
 Tensor without_replacement(const Tensor& p, int64_t count) {
   const Tensor times = where(p > 0, -(-rand_like(p)).log1p() / p, INFINITY);
   const auto [earliest, indices] = times.topk(count, 1, /*largest=*/false);
-  // A time is infinite only if too few weights are positive. Then the draw is 0 / 0, as for a row
-  // of zeros.
-  check_range(Opcode::check_probability, earliest - earliest, 0.0, 1.0, indices);
+  // A time is infinite, and this difference NaN, only if too few weights are positive.
+  require_probabilities("multinomial, with fewer positive weights than draws", earliest - earliest,
+                        indices);
   return indices;
 }
 
@@ -54,7 +60,7 @@ Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
   // A negative weight stays negative, and a row of zeros becomes NaN, so one check finds both.
   const Tensor wide = weights.detach().to(DType::float64);
   const Tensor p = wide / wide.abs().sum(1, true);
-  check_range(Opcode::check_probability, p, 0.0, 1.0, p);
+  require_probabilities("multinomial, with weights that are negative, not finite or all 0", p, p);
   return op.result(replacement || count == 1 ? with_replacement(p, count)
                                              : without_replacement(p, count));
 }

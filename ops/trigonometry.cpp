@@ -93,6 +93,7 @@ Tensor Tensor::sinh() const {
 
 // cosh' = sinh
 Tensor Tensor::cosh() const {
+  if (is_complex(dtype())) fail<DTypeError>("cosh: it is not defined for {}.", dtype());
   return float_unary(
       "cosh", *this, [](auto x) { return cosh_of(x); }, Saves::x,
       [](auto dy, auto x) { return weigh(dy, sinh_of(x)); });

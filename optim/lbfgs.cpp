@@ -141,7 +141,8 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     const bool is_last = i == options_.max_iter;
     Trial next{.length = length};  // after the last move, the next step will evaluate the loss
     if (options_.line_search_fn == LineSearch::strong_wolfe) {
-      next = strong_wolfe(try_length, here, length, options_.tolerance_change / largest(d));
+      next = strong_wolfe(try_length, here, length, options_.tolerance_change / largest(d),
+                          std::max<int64_t>(evaluations_left, 0) + 1);
     } else if (!is_last) {
       next = try_length(length);
     }

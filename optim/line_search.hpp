@@ -34,15 +34,15 @@ inline double cubic_minimum(const Trial& a, const Trial& b, double bound, double
 }
 
 // `try_length` gives a Trial. The search gives up when its bracket is narrower than `resolution`,
-// and then returns the best trial so far, which may be `start`.
+// or after `most_trials`, and then returns the best trial so far, which may be `start`.
 template <class Try>
-Trial strong_wolfe(const Try& try_length, const Trial& start, double length, double resolution) {
+Trial strong_wolfe(const Try& try_length, const Trial& start, double length, double resolution,
+                   int64_t most_trials) {
   constexpr double kFall = 1e-4;
   constexpr double kFlatten = 0.9;
-  constexpr int kMostTrials = 25;
   Trial best = start;
   std::optional<Trial> beyond;  // the bracket's other end
-  for (int i = 0; i < kMostTrials; ++i) {
+  for (int64_t i = 0; i < most_trials; ++i) {
     const Trial trial = try_length(length);
     const Trial before = best;
     if (!(trial.loss <= start.loss + kFall * length * start.slope && trial.loss < best.loss)) {

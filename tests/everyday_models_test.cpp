@@ -70,6 +70,15 @@ TEST_CASE("a GRU cell and a plain RNN are their equations") {
              AllClose((nn::linear(x, v[0]) + nn::linear(h, v[1])).relu()));
 }
 
+TEST_CASE("a frozen LSTM cell gives both of its states") {
+  nn::LSTMCell cell(3, 2);
+  const Tensor x = randn({1, 3});
+  const Tensor h = randn({1, 2});
+  Frozen frozen = freeze([&](const Tensor& a, const Tensor& b) { return cell(a, {b, b}); }, x, h);
+  frozen.run();
+  CHECK_THAT(frozen.get_output(1), AllClose(cell(x, {h, h}).c));
+}
+
 TEST_CASE("dropout between recurrent layers stops in evaluation") {
   nn::GRU gru(3, 8, {.num_layers = 2, .dropout = 0.5});
   const Tensor x = randn({2, 4, 3});

@@ -28,6 +28,7 @@ TEST_CASE("atan2 knows the quadrant, the sign of a zero, and infinity") {
 TEST_CASE("sinh and cosh are finite wherever they can be, and precise near 0") {
   CHECK_THAT(tensor({89.0, -89.0, 90.0}).sinh(), AllClose({std::sinh(89), -std::sinh(89), kInf}));
   CHECK_THAT(tensor({89.0, 0.0, -kInf}).cosh(), AllClose({std::cosh(89), 1.0, kInf}));
+  CHECK_THROWS_AS(ones({1}, {DType::complex64}).cosh(), DTypeError);
   CHECK_THAT(tensor(1e-20).sinh() * 1e20, AllClose(1));
 }
 
@@ -123,6 +124,9 @@ TEST_CASE("einsum multiplies, sums, transposes and takes diagonals") {
   CHECK_THAT(einsum("ij,ij->i", {a, a}), Equals({5, 50}));
   CHECK_THAT(einsum("ii", {matmul(a, a.t())}), Equals(55));
   CHECK_THAT(einsum("i,ij,j", {ones({1}), a, ones({3})}), Equals(15));
+  const Tensor whole = a.to(DType::int32);
+  CHECK(einsum("ij,ij->i", {whole, whole}).dtype() == DType::int32);
+  CHECK(einsum("ij->i", {whole.narrow(1, 0, 1)}).dtype() == DType::int64);
   CHECK_THROWS_WITH(einsum("ij,jk", {a, a}), Mentions("einsum", "'jk'", "2", "3"));
   CHECK_THROWS_WITH(einsum("i.j", {a}), Mentions("only letters"));
   CHECK_THROWS_WITH(einsum("ij->k", {a}), Mentions("'k'"));
@@ -145,6 +149,12 @@ TEST_CASE("resizing and shuffling pixels") {
   CHECK_THAT(nn::interpolate(x, {1, 3}).flatten(), Equals({0, 0, 4}));
   CHECK_THAT(nn::Upsample({.scale_factor = 2, .mode = nn::Interpolation::bilinear})(x)[0][0],
              Equals({{0, 1, 3, 4}, {0, 1, 3, 4}}));
+  // A factor places the outputs exactly, though their count is rounded down.
+  const Tensor ramp = arange(3.0).view({1, 1, 1, 3});
+  CHECK_THAT(
+      nn::Upsample({.scale_factor = 1.5, .mode = nn::Interpolation::bilinear})(ramp).flatten(),
+      AllClose({0.0, 0.5, 7.0 / 6, 11.0 / 6}));
+  CHECK_THAT(nn::Upsample({.scale_factor = 1.9})(ramp).flatten(), Equals({0, 0, 1, 1, 2}));
   CHECK_THAT(nn::PixelShuffle(2)(arange(8).view({4, 1, 2})),
              Equals({{{0, 2, 1, 3}, {4, 6, 5, 7}}}));
 }
@@ -160,7 +170,7 @@ TEST_CASE("multinomial draws in proportion, and never what has no weight") {
   const Tensor pairs = multinomial(weights.expand({2000, -1}), 2);
   CHECK_THAT(shares(pairs.select(1, 0)), AllClose(weights / 4, 0.03));
   CHECK((pairs.sum(1) == 1 + 3).all().item<bool>());
-  CHECK_THROWS_AS(finish(multinomial(weights, 3)), ValueError);
+  CHECK_THROWS_WITH(finish(multinomial(weights, 3)), Mentions("fewer positive weights"));
   CHECK_THROWS_AS(finish(multinomial(-weights, 1)), ValueError);
   CHECK_THROWS_AS(finish(multinomial(zeros({2}), 1)), ValueError);
 }

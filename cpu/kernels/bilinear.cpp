@@ -31,8 +31,10 @@ struct Between {
 };
 
 template <class T>
-ScratchVector<Between<T>> places_of(int64_t inputs, int64_t outputs, bool align_corners) {
-  const Stretch stretch(inputs, outputs, align_corners);
+ScratchVector<Between<T>> places_of(int64_t inputs, int64_t outputs,
+                                    const Instruction& instruction) {
+  const Stretch stretch(inputs, outputs, instruction.scalar(1).integer() != 0,
+                        instruction.scalar(2).real());
   ScratchVector<Between<T>> places(outputs);
   for (int64_t i = 0; i < outputs; ++i) {
     const double place = std::clamp<double>(stretch.first + i * stretch.step, 0, inputs - 1);
@@ -44,11 +46,14 @@ ScratchVector<Between<T>> places_of(int64_t inputs, int64_t outputs, bool align_
 
 // Going back, x and y stand for their gradients.
 template <class T>
-void resize(const View& x, const View& y, bool align_corners, bool is_forward) {
+void resize(const Instruction& instruction) {
+  const bool is_forward = instruction.opcode == Opcode::bilinear;
+  const View& x = is_forward ? instruction.input() : instruction.output();
+  const View& y = is_forward ? instruction.output() : instruction.input();
   const Dims from = x.shape().last(2);
   const Dims to = y.shape().last(2);
-  const auto down = places_of<T>(from[0], to[0], align_corners);
-  const auto across = places_of<T>(from[1], to[1], align_corners);
+  const auto down = places_of<T>(from[0], to[0], instruction);
+  const auto across = places_of<T>(from[1], to[1], instruction);
   const int64_t width = from[1];
   parallel_for(y.layout.numel() / to.product(), 4 * to.product() + from.product(),
                [&](int64_t begin, int64_t end) {
@@ -78,12 +83,7 @@ void resize(const View& x, const View& y, bool align_corners, bool is_forward) {
 }  // namespace
 
 void run_bilinear(const Instruction& instruction) {
-  const bool is_forward = instruction.opcode == Opcode::bilinear;
-  const View& x = is_forward ? instruction.input() : instruction.output();
-  const View& y = is_forward ? instruction.output() : instruction.input();
-  with_float_type(x.dtype, [&]<class T>(T) {
-    resize<T>(x, y, instruction.scalar(1).integer() != 0, is_forward);
-  });
+  with_float_type(instruction.input().dtype, [&]<class T>(T) { resize<T>(instruction); });
 }
 
 }  // namespace wick::cpu

@@ -123,9 +123,10 @@ void add_resizing(Table& table) {
   };
   table["interpolate"] = [](Args& a) {
     using enum nn::Interpolation;
-    return nn::interpolate(a["input"], size(a, "size"),
-                           {a.text("mode") == "nearest" ? nearest : bilinear,
-                            a.has("align_corners") && a.flag("align_corners")});
+    return nn::interpolate(
+        a["input"], size(a, "size"),
+        {a.text("mode") == "nearest" ? nearest : bilinear,
+         a.has("align_corners") ? std::optional(a.flag("align_corners")) : std::nullopt});
   };
   table["pixel_shuffle"] = [](Args& a) {
     return nn::pixel_shuffle(a["input"], a.integer("upscale_factor"));

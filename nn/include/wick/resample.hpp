@@ -22,7 +22,7 @@ enum class Interpolation : std::uint8_t { nearest, bilinear };
 struct InterpolateOptions {
   Interpolation mode = Interpolation::nearest;
   // For bilinear: line up the centres of the corner pixels, and not the edges of the images.
-  bool align_corners = false;
+  std::optional<bool> align_corners{};
 };
 
 // Resizes images [batch, channels, height, width]. It does not blur first, so to shrink an image by
@@ -37,7 +37,7 @@ struct UpsampleOptions {
   std::optional<Size2d> size{};  // give either this
   double scale_factor = 0;       // or this; the size is then rounded down
   Interpolation mode = Interpolation::nearest;
-  bool align_corners = false;
+  std::optional<bool> align_corners{};
 };
 
 // What the padding modules share. `sides` is as pad's `amounts`, or one number for all of them.

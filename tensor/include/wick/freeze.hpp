@@ -69,14 +69,16 @@ namespace detail {
 // Appends the tensors in what a function returned: one, or any nest of ranges and tuples of them.
 template <class Results>
 void flatten_into(std::vector<Tensor>& list, const Results& results) {
-  if constexpr (std::same_as<Results, ValuesAndIndices>) {
-    list.insert(list.end(), {results.values, results.indices});
-  } else if constexpr (std::convertible_to<Results, Tensor>) {
+  if constexpr (std::convertible_to<Results, Tensor>) {
     list.push_back(results);
   } else if constexpr (requires { std::tuple_size<Results>::value; }) {
     std::apply([&](const auto&... each) { (flatten_into(list, each), ...); }, results);
-  } else {
+  } else if constexpr (requires { std::begin(results); }) {
     for (const auto& each : results) flatten_into(list, each);
+  } else {  // a struct of two, such as ValuesAndIndices or nn::LSTMState
+    const auto& [first, second] = results;
+    flatten_into(list, first);
+    flatten_into(list, second);
   }
 }
 
