@@ -38,8 +38,10 @@ int main() {
   check::expect("relu, y[0] to y[3]", {y[0], y[1], y[2], y[3]}, {0, 0, 2, 0});
   check::expect("relu, y[63], y[64], y[98], y[99]", {y[63], y[64], y[98], y[99]}, {0, 64, 98, 0});
 
-  std::vector<float> rows(450);
-  for (int i = 0; i < 450; ++i) rows[i] = i % 150 + i / 150;  // 0 to 149, 1 to 150, 2 to 151
+  std::vector<float> rows;  // 0 to 149, then 1 to 150, then 2 to 151
+  for (int row = 0; row < 3; ++row) {
+    for (int j = 0; j < 150; ++j) rows.push_back(row + j);
+  }
   check::expect("row_sums", gpu.run("row_sums", /*blocks=*/3, rows, /*y_size=*/3, /*n=*/150),
                 {11175, 11325, 11475});
   return check::verdict();

@@ -17,7 +17,7 @@ inline std::string text_of(const Numbers& numbers) {
   std::string text;
   for (const double number : numbers) {
     char digits[32];
-    std::snprintf(digits, sizeof digits, text.empty() ? "%g" : " %g", number);
+    std::snprintf(digits, sizeof digits, text.empty() ? "%g" : " %g", number + 0.0);  // -0 as 0
     text += digits;
   }
   return numbers.empty() ? "nothing" : text;

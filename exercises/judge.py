@@ -45,8 +45,8 @@ def lacks_toolkit(name: str) -> bool:
 
 
 def run(name: str) -> Outcome:
-    launcher = [ROOT / "tests/with_emulator"] if "cuda" in name else []
-    command = ["timeout", "--foreground", str(SECONDS), *launcher, BUILD / "exercises" / name]
+    launcher = [str(ROOT / "tests/with_emulator")] if "cuda" in name else []
+    command = ["timeout", "--foreground", str(SECONDS), *launcher, str(BUILD / "exercises" / name)]
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,

@@ -2,5 +2,5 @@
 #pragma once
 
 #define main scalar_main
-#include "scalar.cpp"
+#include "scalar.cpp"  // NOLINT(bugprone-suspicious-include)
 #undef main

@@ -4,7 +4,7 @@ Each item is a link, then which part of the file to read, then about how many li
 
     [a.cpp](../a.cpp) (70 lines)                     the whole file
     [a.cpp](../a.cpp), its opening comment (9 lines)
-    [a.cpp](../a.cpp), `f` to `g` (40 lines)         that comment, and those definitions; or just `f`
+    [a.cpp](../a.cpp), `f` to `g` (40 lines)         that comment and those definitions, or just one
 
 A page's "N lines of code in all" must be the sum. In the tour's first part, the "Read next" of each
 file must also name the file that follows it. A public header need not have one.
