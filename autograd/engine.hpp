@@ -19,7 +19,8 @@ using NodeGradients = detail::PooledVector<NodeGradient>;
 // While it lives, ops on this thread are recorded only if `create_graph` is set.
 class BackwardPass {
  public:
-  // With `wanted`, edges to other nodes are not followed.
+  // If `wanted` is given, only edges that lead to one of those nodes are followed. `grad` uses that
+  // to skip the rules whose results nobody asked for.
   BackwardPass(bool create_graph, std::optional<bool> retain_graph,
                const std::unordered_set<const Node*>* wanted = nullptr);
 

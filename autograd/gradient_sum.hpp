@@ -1,9 +1,9 @@
 // GradientSum: adds up the gradients that reach one node.
 //
-// For most, that is just a + b. The exception is the gradient of a slice. That of x[t] with
-// respect to x is zero except in row t. Written out in full, a loop over the n rows of x would
-// make and add n tensors as large as x, so its backward pass would be quadratic in n. Instead,
-// all the slices of x share one buffer of zeros, and each adds its gradient to its own place:
+// Usually that is just a + b. The exception is a slice, such as the row x[t]. The gradient that it
+// sends back to x is as large as x, and zero except in row t. A loop over the n rows of x would
+// make and add n such tensors, so its backward pass would cost n^2. Instead, all the slices of x
+// share one buffer of zeros, and each adds its gradient to its own place:
 //
 //   from x[2]   dy = c     buffer = [0  0  c]
 //   from x[0]   dy = a     buffer = [a  0  c]

@@ -5,8 +5,11 @@
 //
 //   loss --> [sum] --> [mul] --> [leaf] ~~> w          (x needs no gradient: no edge)
 //
-// Arrows only ever point at older nodes, and a leaf holds its tensor weakly (~~>), so the tape has
-// no cycles: it is freed when the last tensor that could use it goes.
+// There is no list of all the nodes. A tensor owns its node, and a node owns those of its inputs,
+// by shared_ptr. A leaf points back to its tensor only by a weak_ptr (~~>). So nothing owns itself,
+// and the tape is freed when the last tensor that could use it goes.
+//
+// That is the usual kind of node. The two kinds below can wait for a second reading.
 //
 // An op that was recorded with `wrt_all` is one node with a *joint rule*, which gives the gradients
 // of all its inputs at once. No tensor points at that node directly. Each result has a small node
@@ -19,7 +22,7 @@
 // The node of a *slice*, such as x[2], has no rule either. It only says where the slice lies in x,
 // and the engine adds the slice's gradient to that place (gradient_sum.hpp).
 //
-// Read next: engine.cpp, which walks the tape.
+// Read next: tape.cpp, which writes the tape.
 #pragma once
 
 #include <mutex>
@@ -69,7 +72,7 @@ struct Node {
   int64_t result_index = detail::kNoResult;  // which result of an op with a joint rule this is
   std::unique_ptr<Layout> slice;             // its place in a contiguous copy of its input
 
-  // A gradient that arrives here is brought to this shape and dtype.
+  // Those of the node's tensor. A gradient that arrives here is summed and converted to fit them.
   Dims shape;
   DType dtype;
 
@@ -90,7 +93,8 @@ void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const 
 // The node of one result of the op at `node`; null if the result is not floating.
 std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t index);
 
-// A new tensor over x's elements, at `node`. A later write to x gives x a new node, but not this.
+// A new tensor over x's elements, whose node is `node`. A later write to x gives x a new node,
+// while the snapshot keeps this one, and so its place on the tape.
 Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node);
 
 // Gives a view a new node, after a write has given its base one (in_place.cpp).

@@ -12,8 +12,9 @@
 //   lost        Its values were never computed, like the loss and the gradients above. Every read
 //               throws, on any thread, until one write replaces all of it.
 //   in doubt    Its values are numbers, but depend on work that has failed, or may yet. The weights
-//               are in doubt, since their update was skipped. So is all that a GPU computes after a
-//               check whose verdict is not in. A read throws until the failure has been reported.
+//               are in doubt, since their update was skipped. So is all that a GPU computes from
+//               labels or indices whose check has not finished. A read throws until the failure
+//               has been *reported*, which means thrown once.
 //
 // Work with a lost input is skipped, and so is work with an input in doubt once its failure is
 // known. Training therefore stands still from the bad step until the program has seen the error,
@@ -75,10 +76,10 @@ struct Damage {
   std::int64_t skipped_steps = 0;  // `depend` instructions, with this storage among their outputs
 };
 
-// What a storage carries while any of this is so. Nearly all carry nothing.
+// What a storage carries while it is lost or in doubt. Nearly all storages have no Condition.
 struct Condition {
   std::optional<Failure> loss;
-  bool is_withheld = false;  // it reads as lost, but nothing has gone wrong
+  bool is_withheld = false;  // nothing failed, but `freeze` forbids a read; `loss` says why
   Doubt doubt;
   std::int64_t skipped_steps = 0;
 };
@@ -92,10 +93,12 @@ class FailureLog {
  public:
   // ---- Work ----
 
-  // Why no work may read `storage` now, if anything. Its doubt is added to `doubt`.
+  // The failure that keeps an instruction from reading `storage` now, if there is one. The
+  // storage's doubt is added to `doubt`, for the instruction's results to inherit.
   std::optional<Failure> obstacle(Storage& storage, Doubt& doubt);
 
-  Doubt add(const Failure& failure);  // of work that this thread asked for
+  // Logs a failure of work that this thread asked for, and returns the Doubt that covers it.
+  Doubt add(const Failure& failure);
 
   void note_written(Storage& storage, Doubt doubt, bool is_whole);
   void note_lost(Storage& storage, Doubt doubt, const Failure& cause);
@@ -103,8 +106,10 @@ class FailureLog {
   void note_skipped_step(Storage& storage);
   Damage take_damage(Storage& storage);  // the count starts again from 0
 
-  // ---- A device that finds faults late opens a check, and closes it when it has the verdict ----
+  // ---- Checks that finish late ----
 
+  // A GPU checks labels while the host goes on. Its backend opens a check when it launches such a
+  // kernel, and closes it once it has read the result, with the fault if there was one.
   Doubt open_check();
   void close_check(std::int64_t number, std::int64_t thread, const std::optional<Failure>& fault);
 

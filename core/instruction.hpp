@@ -1,12 +1,13 @@
-// Instruction: the narrow waist between the ops above and the devices below.
+// Instruction: all that passes from the ops above to the devices below.
 //
-// An op checks its arguments and then lowers itself to a few of these: an opcode, and the
-// views and scalars it works on. A backend knows nothing else; no autograd, no modules. Running
+// An op checks its arguments and then describes its work as a few of these: an opcode, and the
+// views and scalars it works on. A backend sees nothing else: no tape, and no modules. Running
 // on a GPU, tracing and `compile` are all just things to do with this stream.
 //
 // An instruction points to its operands and owns none, so making one allocates nothing.
 //
-// Read next: opcodes.inc, backend.hpp, then cpu/backend.cpp.
+// Read next: program.hpp, for what an elementwise instruction does to each element. opcodes.inc
+// lists the opcodes.
 #pragma once
 
 #include <span>

@@ -12,7 +12,8 @@
 // The last row is broadcasting: a stride of 0 repeats without copying. Such a layout can be
 // read but not written, because two of its elements are one place in memory.
 //
-// Read next: strided_loop.hpp, which walks several layouts at once.
+// Read next: layout.cpp, for the arithmetic of each view. strided_loop.hpp has the loops that walk
+// several layouts at once.
 #pragma once
 
 #include <optional>
@@ -25,7 +26,7 @@ struct Layout {
   Dims strides;  // in elements; may be zero or negative
   int64_t offset = 0;
 
-  static Layout contiguous(const Dims& shape);  // row-major
+  static Layout contiguous(const Dims& shape);  // row after row, with no gaps
 
   int64_t rank() const { return shape.size(); }
   int64_t numel() const { return shape.product(); }
@@ -38,7 +39,7 @@ struct Layout {
     return true;
   }
 
-  // The half-open range of the buffer that the elements lie in.
+  // The positions in the buffer from the lowest element up to, but not including, `end`.
   struct Extent {
     int64_t begin = 0;
     int64_t end = 0;

@@ -1,8 +1,13 @@
-// Storage: a block of memory on one device. View: a typed, strided window onto it.
+// Storage: a block of bytes on one device. View: a storage, with the dtype and the layout that make
+// those bytes a tensor's elements. Many views may share a storage, which lives as long as any does.
 //
-// A storage gets its memory when an instruction first touches it, not when it is made. Run
-// eagerly, that is a moment later. Under `compile` it means that a temporary which is fused
-// away, or placed in a plan's arena, never costs an allocation.
+// A storage gets its memory when it is first used, not when it is made. Usually that is a moment
+// later. But `compile` may find that an intermediate result need never be stored, and that result
+// then costs no allocation.
+//
+// On a first reading, `memory`, `version` and View are all that matter here.
+//
+// Read next: tensor/tensor_impl.hpp, which adds what autograd needs to a View.
 #pragma once
 
 #include <atomic>
@@ -43,7 +48,8 @@ class Storage {
   }
 
   // Counts writes, through any view. The tape uses it to notice that a saved value has changed.
-  // It only has to differ afterwards, so a load and a store will do, and spare a locked increment.
+  // Two threads that write at once may count as one, which is harmless, since the count still
+  // changes. So a plain load and store will do, and are cheaper than an atomic increment.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
 
@@ -59,8 +65,9 @@ class Storage {
   bool was_made_by_this_op() const;
   void hand_to_this_op();  // for a result that several ops fill, a part each
 
-  // A storage is marked while it has a Condition worth looking at (failure.hpp). Only a FailureLog
-  // uses the other two, under its mutex.
+  // A storage is *marked* while an error may affect its values, and its Condition says how
+  // (failure.hpp). Anyone may test the mark. Only a FailureLog, under its mutex, uses the other
+  // two.
   bool is_marked() const { return marked_.load(std::memory_order_relaxed); }
   void set_marked(bool marked) { marked_.store(marked, std::memory_order_relaxed); }
   Condition& condition();

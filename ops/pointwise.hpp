@@ -5,7 +5,7 @@
 // with Tensors it is ordinary ops, which go on the tape. `fused` picks between the two, so each
 // derivative is written once, and is both fast and differentiable again.
 //
-// Read next: unary.cpp.
+// Read next: fused.hpp, for ops that have a kernel of their own.
 #pragma once
 
 #include <wick/op.hpp>

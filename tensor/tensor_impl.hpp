@@ -1,4 +1,10 @@
-// What a Tensor points to: its elements, and what autograd knows about them.
+// What a Tensor points to: its elements, and their place on the tape.
+//
+// Three fields are the heart of it. `view` says where the elements are, `node` which op made them,
+// and `grad` holds their gradient after a backward pass. Copies of a Tensor share one TensorImpl.
+// A view, such as x.transpose(), has a TensorImpl of its own, and shares only the storage.
+//
+// Read next: ops/binary.cpp, for the simplest ops and their derivatives.
 #pragma once
 
 #include <wick/creation.hpp>
@@ -10,7 +16,8 @@ namespace wick {
 
 struct Node;
 
-// Each copy of Wick in a process has its own, so its address tells the copies apart.
+// A program and its plug-in may each link a copy of Wick, whose tensors must not be mixed. Each
+// copy has its own `this_library`, so the address of that tells them apart.
 extern const char this_library;
 
 struct TensorImpl {
@@ -22,7 +29,7 @@ struct TensorImpl {
 
   std::shared_ptr<Node> node;  // set exactly when the tensor requires a gradient
   Tensor grad;
-  std::shared_ptr<Node> frozen_leaf;  // its node while it is frozen, which keeps its hooks
+  std::shared_ptr<Node> frozen_leaf;  // its old node after requires_grad_(false), with its hooks
   bool has_optimizer = false;         // some optimizer has been given it to train
   bool is_off_tape = false;           // see autograd/off_tape.hpp
 
@@ -50,7 +57,7 @@ Tensor make_tensor(const Dims& shape, DType dtype, Device device);
 // Whether x is a whole contiguous buffer that nobody else can see, and so may be reused.
 bool is_exclusive(const Tensor& x);
 
-// Options for a tensor that is to meet x in an op.
+// x's dtype and device, for making another tensor that can be used in an op with x.
 inline TensorOptions options_of(const Tensor& x) {
   return {.dtype = x.dtype(), .device = x.device()};
 }
