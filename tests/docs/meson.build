@@ -16,7 +16,7 @@ foreach device : ['cpu', 'cuda']
        suite: suites_of[device], timeout: 600)
 endforeach
 
-# The pages show the CPU's trace, so any GPU is hidden.
+# What the tour says that its programs print, and how much it says there is to read.
 if cli11.found() and get_option('b_sanitize') == 'none'
   lessons = []
   foreach page : ['scalar', 'tour', 'tour-speed']
@@ -24,6 +24,6 @@ if cli11.found() and get_option('b_sanitize') == 'none'
   endforeach
   test('tour output', python, args: [pages, 'output', meson.project_build_root(), lessons],
        depends: [emulator, examples['scalar'], examples['tour'], examples['trace_tour']],
-       env: {'CUDA_VISIBLE_DEVICES': ''}, suite: 'cpu', timeout: 120)
+       suite: 'cpu', timeout: 120)
   test('tour reading', python, args: [files('reading.py'), lessons], suite: 'cpu')
 endif

@@ -180,16 +180,21 @@ def without_times(text: str) -> str:
 
 def output_errors(build: Path, block: Block) -> Iterator[str]:
     command, _, shown = block.code.removeprefix("$ ").partition("\n")
-    if "with_emulator" in command and not (build / "tests/emulator/libcuda.so.1").exists():
+    is_emulated = "with_emulator" in command
+    if is_emulated and not (build / "tests/emulator/libcuda.so.1").exists():
         print(f"not run, since this build has no emulator: {command}")
         return
+    env = os.environ | {
+        "WICK_EMULATOR_DIR": str(build / "tests/emulator"),
+        "CUDA_VISIBLE_DEVICES": "0" if is_emulated else "",  # the other outputs are the CPU's
+    }
     # The examples are built already, and perhaps not in build/.
     examples = shlex.quote(str(build / "examples"))
     result = subprocess.run(
         re.sub(r"\./run |build/examples/", lambda _: f"{examples}/", command),
         shell=True,
         cwd=ROOT,
-        env=os.environ | {"WICK_EMULATOR_DIR": str(build / "tests/emulator")},
+        env=env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
