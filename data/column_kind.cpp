@@ -38,15 +38,17 @@ bool ends_with_word(std::string_view name, std::initializer_list<std::string_vie
 // Whether these distinct whole numbers were handed out by a counter, though some may be missing and
 // the rest shuffled. Measurements that lay as densely would repeat: n draws from a span of values
 // give about n^2 / (2 span) equal pairs (the birthday problem), and where 6 are expected, the
-// chance of none is 1 in 400. Steps that share a factor, as in 0, 5, 10, are an experiment's
+// chance of none is 1 in 400. If they also rise from row to row, the counter may skip by any
+// amount. But steps that share a factor and start from 0, as in 0, 5, 10, are an experiment's
 // settings.
 bool are_running_numbers(const std::vector<int64_t>& values) {
   const auto [low, high] = std::ranges::minmax(values);
   int64_t step = 0;
   for (const int64_t value : values) step = std::gcd(step, value - low);
   const int64_t n = std::ssize(values);
-  const int64_t span = high - low + 1;
-  return step == 1 && span <= 4 * n && n * n >= 12 * span;
+  const int64_t span = (high - low) / std::max<int64_t>(step, 1) + 1;
+  if (n * n / 12 < span) return false;
+  return std::ranges::is_sorted(values) ? step == 1 || low > step : step == 1 && span <= 4 * n;
 }
 
 }  // namespace
@@ -110,10 +112,6 @@ std::optional<std::string> sign_of_id(const std::string& name, Encoder::Kind kin
                                              "age", "years", "months", "weeks", "hours"});
   if (is_time || is_only_column || counts.size() < cells.size()) return {};
   if (are_running_numbers(values)) return "numbers the rows";
-  // A counter may also skip by any amount, and then only its order gives it away. Fifty whole
-  // measurements would hardly all differ, even in a table that was sorted by them.
-  if (values.size() >= 50 && std::ranges::is_sorted(values))
-    return "rises with every row, like a serial number";
   return {};
 }
 

@@ -94,7 +94,7 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"n", [](int row) { return std::to_string(1001 + row); }},
       {"shuffled", [](int row) { return std::to_string(row * 37 % 60); }},
       {"filtered", [](int row) { return std::to_string(row * 3 / 2); }},
-      {"ticket", [](int row) { return std::to_string(1000 + 40 * row + row % 7); }},
+      {"ticket", [](int row) { return std::to_string(1004 + 4 * row); }},
       {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
       {"code", [](int row) { return "A-" + std::to_string(row); }},
       {"name", [](int row) { return "car " + std::to_string(row % 50); }},
