@@ -1,5 +1,7 @@
 // The standard modules. Each is a function from functional.hpp together with its weights and
 // settings, under PyTorch's names and with PyTorch's initial values.
+//
+// Read next: nn/functional.cpp, for the functions that they call.
 #pragma once
 
 #include <wick/functional.hpp>

@@ -19,6 +19,8 @@
 //   ModuleBase            parameters, parts, mode and state: all but the call
 //     Module              `forward` takes one tensor and returns one
 //     ModuleOf<Self>      `forward` takes and returns anything
+//
+// Read next: layers.hpp, for the standard modules.
 #pragma once
 
 #include <wick/op.hpp>

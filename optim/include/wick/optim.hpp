@@ -8,6 +8,8 @@
 // The base class does the bookkeeping: which parameters have a gradient, their step counts, and
 // their state, which follows a parameter to another device or dtype and is saved under its name.
 // A subclass gives only the arithmetic.
+//
+// Read next: optim/optimizer.cpp, for what every step does.
 #pragma once
 
 #include <array>
