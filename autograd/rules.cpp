@@ -63,8 +63,8 @@ Tensor unbroadcast(Tensor gradient, const Node& input) {
     fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
                      input.shape);
   }
-  // A float32 bias may get a bfloat16 gradient. Its sum should then be kept in float32, and not be
-  // rounded to 16 bits only to be widened again. Turning autocast on has that effect on a sum.
+  // Only for lower precision (docs/precision.md): a 32-bit input may get a 16-bit gradient. Under
+  // autocast, its sum is kept in 32 bits, and not rounded to 16 only to be widened again.
   const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
   return gradient.sum_to_size(input.shape).to(input.dtype);
 }

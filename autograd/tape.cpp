@@ -104,8 +104,9 @@ Saved detail::save(const Operand& value, std::span<const Tensor> results) {
     if (x.is_same(results[i])) return save(saved_result[i], results);
   }
   Tensor saved = snapshot(x, node_of(x));
-  // A write through a raw pointer raises no version. Were the user to refill a from_blob buffer
-  // before the backward pass, the rule would read the next batch. So such memory is copied.
+  // A write through a raw pointer raises no version. If the tensor lies in the user's own array,
+  // and that were refilled before the backward pass, the rule would read the next batch. So it is
+  // copied.
   if (view_of(x).storage->is_exposed()) saved.impl().view = view_of(x.detach().clone());
   const uint64_t version = view_of(saved).storage->version();
   return {std::move(saved), version};

@@ -1,4 +1,5 @@
-// A whole training job on one screen. No straight line separates XOR; one hidden layer can.
+// A whole training job on one screen. One Linear layer cannot learn XOR, but two with an activation
+// between them can. The last layer, Sigmoid, squeezes the answer to between 0 and 1.
 //
 // Read next: core/instruction.hpp, for what `compile` and the devices work with.
 #include <wick/wick.hpp>

@@ -7,7 +7,8 @@
 //    tanh (for a tensor h, that is h.tanh()), then `out`.
 //
 // 2. Finish `train_step`. It takes one step of training, and returns the loss from before that
-//    step. The loss is the mean squared error, nn::mse_loss(prediction, y).
+//    step. The loss is the mean squared error, nn::mse_loss(prediction, y). It is a tensor of its
+//    own, so updating the weights leaves it as it was.
 #include <wick/creation.hpp>
 #include <wick/layers.hpp>
 #include <wick/losses.hpp>
@@ -32,6 +33,7 @@ Tensor train_step(nn::Module& net, optim::Optimizer& optimizer, const Tensor& x,
 int main() {
   // First the step alone, on the line y = w x + b of docs/scalar.md, where you know the numbers.
   nn::Linear line(1, 1);
+  // This sets its parameters by their names.
   line.load_state_dict({{"weight", tensor({{2.0}})}, {"bias", tensor({1.0})}});
   optim::SGD sgd(line.parameters(), {.lr = 0.01});
   const auto step = [&] { return train_step(line, sgd, tensor({{5.0}}), tensor({{8.0}})); };

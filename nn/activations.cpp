@@ -102,7 +102,8 @@ Tensor logsigmoid(const Tensor& x) {
       [](auto dy, auto v) { return weigh(dy, (-v).sigmoid()); });
 }
 
-// The "gated linear unit": y = a s, where s = sigmoid(b) is a gate. dy = s da + a s (1 - s) db.
+// The "gated linear unit": y = a s, where s = sigmoid(b) is a gate. So da = dy s, and db = dy a s
+// (1 - s).
 Tensor glu(const Tensor& x, Dim dim) {
   const Op op("glu", x);
   require_floating(x);

@@ -1,7 +1,7 @@
-// Linear layers, look-ups and dropout, which are linear maps of their input; and unit vectors.
+// The functions behind the simplest layers.
 //
-// A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
-// row of dy to the row that it came from, which is what index_select's own derivative does.
+// `linear` is x times the transposed weight, plus the bias: one matrix product. Nearly all of its
+// code checks the shapes, so that a mistake gets a clear error.
 //
 // Read next: module_state.cpp, for how a module lists the weights that it passes to these.
 #include <wick/functional.hpp>
@@ -52,7 +52,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                      x.size(-1), weight.shape(), weight.size(1),
                      flat_fits ? " flatten(1) would make it fit." : "");
   }
-  // `product` reads the weight transposed where it lies, and adds the bias in the same pass.
+  // {.b = true} has `product` read its second operand as transposed. It adds the bias too.
   if (x.dim() == 2) return op.result(product(x, weight, {.b = true}, bias));
 
   // The leading dimensions become rows: one tall product is quicker than a batch of small ones.
@@ -64,6 +64,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return op.result(product(rows, weight, {.b = true}, bias).view(shape));
 }
 
+// A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
+// row of dy to the row that it came from, which is what index_select's own derivative does.
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
   const Op op("embedding", indices, weight);
   if (weight.dim() != 2)

@@ -52,25 +52,35 @@ Tensor share_of_larger(const Tensor& dy, const Operand& mine, const Operand& oth
 
 }  // namespace
 
-// d(a + b) = da + db
+// For y = a + b, da = dy and db = dy.
 Tensor add(const Operand& a, const Operand& b) {
   const Op op("add", a, b);
   return op.record(combine([](auto x, auto y) { return x + y; }, a, b), wrt(a, kUnchanged),
                    wrt(b, kUnchanged));
 }
 
-// d(a - b) = da - db
+// For y = a - b, da = dy and db = -dy.
 Tensor sub(const Operand& a, const Operand& b) {
   const Op op("sub", a, b);
   return op.record(combine([](auto x, auto y) { return x - y; }, a, b), wrt(a, kUnchanged),
                    wrt(b, kNegated));
 }
 
-// d(ab) = b da + a db
+// For y = a b, da = dy b and db = dy a.
 Tensor mul(const Operand& a, const Operand& b) {
   const Op op("mul", a, b);
   return op.record(combine([](auto x, auto y) { return x * y; }, a, b), wrt(a, kWeighed, b),
                    wrt(b, kWeighed, a));
+}
+
+// For y = a / b, da = dy / b and db = -dy a / b^2. Dividing by b twice keeps b^2 from overflowing.
+Tensor div(const Operand& a, const Operand& b) {
+  const Op op("div", a, b);
+  const DType dtype = at_least_float(result_type_of(a, b));
+  return op.record(
+      evaluate([](auto x, auto y) { return x / y; }, dtype, dtype, a, b),
+      wrt(a, fused([](auto dy, auto y) { return weigh(dy, 1 / y); }), b),
+      wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
 }
 
 // w x, but 0 wherever w is 0. The derivatives are those of w x. But where w is 0 and x is infinite,
@@ -83,16 +93,6 @@ Tensor weigh(const Operand& weight, const Operand& x) {
   });
   return op.record(combine([](auto w, auto value) { return weigh(w, value); }, weight, x),
                    wrt(weight, by_weight, weight, x), wrt(x, kWeighed, weight));
-}
-
-// d(a/b) = da / b - (a / b^2) db. Dividing by b twice keeps b^2 from overflowing.
-Tensor div(const Operand& a, const Operand& b) {
-  const Op op("div", a, b);
-  const DType dtype = at_least_float(result_type_of(a, b));
-  return op.record(
-      evaluate([](auto x, auto y) { return x / y; }, dtype, dtype, a, b),
-      wrt(a, fused([](auto dy, auto y) { return weigh(dy, 1 / y); }), b),
-      wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
 }
 
 // floor(a / b) only ever jumps, so both derivatives are 0 wherever they exist.
@@ -111,8 +111,8 @@ Tensor remainder(const Operand& a, const Operand& b) {
   return op.record(unless_divided_by_zero(y, b), wrt(a, kUnchanged), wrt(b, by_b, a, b));
 }
 
-// d(x^n) = n x^(n-1) dx + x^n ln(x) dn. Both terms are 0 * inf somewhere: x^0 is constant in x,
-// and 0^n is constant in n >= 0, so there the answer is 0.
+// For y = x^n, dx = dy n x^(n-1) and dn = dy x^n ln(x). Both are 0 * inf somewhere: x^0 is constant
+// in x, and 0^n is constant in n >= 0, so there the answer is 0.
 Tensor pow(const Operand& base, const Operand& exponent) {
   const Op op("pow", base, exponent);
   const DType dtype = result_type_of(base, exponent);
@@ -147,7 +147,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 Tensor Tensor::pow(const Operand& exponent) const { return wick::pow(*this, exponent); }
 
-// d max(a, b) = da where a > b, db where b > a, and (da + db) / 2 at a tie.
+// The larger operand gets dy, and at a tie each gets half.
 Tensor maximum(const Operand& a, const Operand& b) {
   const Op op("maximum", a, b);
   for (const Operand* x : {&a, &b}) check_bound(*x, result_type_of(a, b), /*is_lower=*/true);
@@ -187,7 +187,7 @@ Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const
   return op.record(y, wrt(*this, between, *this, low, high));
 }
 
-// dy = where(c, da, db): each operand gets the gradient of the places it filled.
+// Each operand gets the gradient of the places it filled.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const Op op("where", condition, a, b);
   require_mask(condition);

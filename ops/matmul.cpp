@@ -3,10 +3,10 @@
 // For y = a b, each y[i, j] is the sum over k of a[i, k] b[k, j]. So a[i, k] reaches row i of y
 // by way of row k of b, and b[k, j] reaches column j by way of column k of a:
 //
-//   da = dy b'            db = a' dy            (' is the transpose)
+//   da = dy b'            db = a' dy            (on a matrix, ' is the transpose)
 //
-// Both are products again. If an operand was read as its transpose, its gradient is transposed
-// too, by (p q)' = q' p', so that it comes out laid out like the operand.
+// Both are products again. So `product` can be told to read either operand as its transpose, which
+// costs nothing. That operand's gradient is then transposed too, by (p q)' = q' p'.
 //
 // Read next: autograd/include/wick/op.hpp, for the `wrt` and `record` that end every op.
 #include "matmul.hpp"

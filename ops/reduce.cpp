@@ -65,7 +65,7 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
   return y;
 }
 
-// y = x[0] + ... + x[n-1], so every dy/dx[i] is 1. Spreading dy over them is a view, not a copy:
+// y = x[0] + ... + x[n-1], so every dx[i] is dy. Spreading dy over them is a view, not a copy:
 // `unreduced` gives dy a size of 1 in each summed dimension, and `expand` broadcasts along those.
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
   const Op op("sum", *this);
@@ -76,7 +76,7 @@ Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
                    }));
 }
 
-// y = sum(x) / n, so every dy/dx[i] is 1 / n.
+// y = sum(x) / n, so every dx[i] is dy / n.
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
   const Op op("mean", *this);
   if (!is_complex(dtype())) require_floating(*this);

@@ -38,7 +38,7 @@ Tensor values_of(Opcode opcode, Definition definition, const Tensor& x, int64_t 
 
 }  // namespace
 
-// y[i] = e^x[i] / sum e^x, so dy[i]/dx[j] = y[i] ([i == j] - y[j]), and
+// y[i] = e^x[i] / sum e^x, so ∂y[i]/∂x[j] = y[i] ([i == j] - y[j]), and
 // dx = y (dy - sum(y dy)).
 Tensor Tensor::softmax(Dim dim) const {
   const Op op("softmax", *this);
@@ -54,7 +54,7 @@ Tensor Tensor::softmax(Dim dim) const {
                    wrt(*this, rule, saved_result));
 }
 
-// y[i] = x[i] - ln sum e^x, so dy[i]/dx[j] = [i == j] - e^y[j], and dx = dy - e^y sum(dy).
+// y[i] = x[i] - ln sum e^x, so ∂y[i]/∂x[j] = [i == j] - e^y[j], and dx = dy - e^y sum(dy).
 Tensor Tensor::log_softmax(Dim dim) const {
   const Op op("log_softmax", *this);
   require_floating(*this);

@@ -73,8 +73,8 @@ Tensor Tensor::atan() const {
       [](auto dy, auto x) { return weigh(dy, 1 / (1 + x * x)); });
 }
 
-// d atan(y / x) = (x dy - y dx) / (x^2 + y^2). At the origin, as in PyTorch, both derivatives are
-// 0.
+// The derivatives of atan(y / x) are x / (x^2 + y^2) with respect to y, and -y / (x^2 + y^2) with
+// respect to x. At the origin, as in PyTorch, both derivatives are 0.
 Tensor atan2(const Operand& y, const Operand& x) {
   const Op op("atan2", y, x);
   const DType dtype = at_least_float(result_type_of(y, x));

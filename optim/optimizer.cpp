@@ -163,8 +163,8 @@ void Optimizer::step() {
       if (takes_part(entry)) prepare_state(entry, group.state_names.size());
     }
   }
-  // A storage that was made during an op counts as its result, and is lost if a write to it is
-  // skipped. State that was just made should keep its zeros instead, so the op's claim ends here.
+  // These two lines matter only if a gradient turns out to be bad later on (core/failure.hpp). Then
+  // the whole update is skipped, and new state keeps its zeros, where an op's result would be lost.
   detail::modes.op_call = 0;
   if (!groups_.empty()) all_or_nothing(groups_);
 

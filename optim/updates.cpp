@@ -2,8 +2,8 @@
 //
 // Each update is one formula of the parameter p, its state and its gradient g, which returns their
 // new values. In ordinary ops Adam would cross memory a dozen times for each parameter. As a
-// formula it crosses once, in one instruction for all parameters.
-// Whatever changes from step to step, such as the rate, is a scalar input and not in the program.
+// formula it crosses once. Whatever changes from step to step, such as the rate, is one more
+// argument, so that the same formula serves every step.
 //
 // Read an `Expr` as one element of a tensor. core/program.hpp explains how that works.
 //
@@ -50,7 +50,7 @@ void SGD::add_param_group(const Parameters& parameters, const SGDOptions& option
 }
 
 // p -= lr g. With momentum the step is a velocity b, a fading sum of the gradients so far.
-// Nesterov's method steps by where that velocity is about to go.
+// The option `nesterov` looks one step ahead, and moves by what b would be if g came once more.
 void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   const SGDOptions& o = options_[group];
   with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
@@ -86,12 +86,14 @@ void Adam::add_param_group(const Parameters& parameters, const AdamOptions& opti
 }
 
 // m and v are running means of g and g^2, and the step is lr m / sqrt(v): about lr in size,
-// whatever the scale of the gradient. Both start at 0, so after t steps they are too small by
-// c = 1 - beta^t. Correcting for that,
+// whatever the scale of the gradient. Both start at 0, so after t steps they are too small by the
+// factor c = 1 - beta^t. Correcting for that,
 //
 //   lr (m / c1) / (sqrt(v / c2) + eps)  =  (lr sqrt(c2) / c1) m / (sqrt(v) + eps sqrt(c2))
 //
-// and the right side leaves every c to the host. AMSGrad divides by the largest v so far.
+// and on the right, everything with a c in it is one number, worked out once for all the elements.
+// The option `amsgrad` divides by the largest v so far, so that a quiet spell cannot enlarge the
+// step.
 void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   const AdamOptions& o = options_[group];
   const auto [beta1, beta2] = o.betas;

@@ -29,6 +29,8 @@ struct TensorImpl {
 
   std::shared_ptr<Node> node;  // set exactly when the tensor requires a gradient
   Tensor grad;
+
+  // The rest is bookkeeping for special cases, which a first reading can skip.
   std::shared_ptr<Node> frozen_leaf;  // its old node after requires_grad_(false), with its hooks
   bool has_optimizer = false;         // some optimizer has been given it to train
   bool is_off_tape = false;           // see autograd/off_tape.hpp

@@ -14,8 +14,9 @@
 // kept only if that input requires a gradient, so nothing is saved in vain. It may return a
 // gradient of the broadcast shape or of a promoted dtype: the engine sums and converts it.
 //
-// Rules capture no tensors. Saving them lets Wick notice a later in-place write, and keeps y
-// from owning itself. Rules are made of ordinary ops, so they have derivatives too.
+// Rules capture no tensors. Saving them lets Wick notice a later in-place write. And y owns its
+// rule, so if the rule captured y, neither could ever be freed. Rules are made of ordinary ops, so
+// they have derivatives too.
 //
 // If an op has several results, or the gradients of its inputs share work, give it one rule for all
 // of them. For the two results a + b and a * b:

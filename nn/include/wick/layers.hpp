@@ -14,7 +14,8 @@ struct LinearOptions {
   bool bias = true;
 };
 
-// The fully connected layer: x weight' + bias, from [..., in] to [..., out].
+// The fully connected layer: x times the transposed weight, plus the bias. From [..., in] to [...,
+// out].
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});

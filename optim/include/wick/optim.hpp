@@ -93,8 +93,9 @@ class Optimizer {
   std::set<std::string> names_;          //
 };
 
-// With momentum, p moves by b = momentum b + (1 - dampening) g. Weight decay adds that multiple of
-// p to g, here and in the other optimizers.
+// With momentum, a parameter p moves by a velocity, which is a fading sum of its gradients g:
+// v = momentum v + (1 - dampening) g. Weight decay pulls p towards 0, by adding that multiple of p
+// to g, here and in the other optimizers.
 struct SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
