@@ -128,8 +128,9 @@ void detail::attach(const Tensor& result, const char* name, Edges edges) {
   std::shared_ptr<Node>& node = result.impl().node;
   const std::shared_ptr<Node> old = std::exchange(
       node, detail::make_pooled<Node>(name, result.shape(), result.dtype(), std::move(edges)));
-  // Only a tensor that is being written in place has an old node. If retain_grad() was called on
-  // it, its grad() should be the gradient of its new values, so the new node takes that job over.
+  // Only a tensor that is being written in place has an old node. If it was asked to keep its
+  // gradient, as only a leaf usually does, that should be the gradient of its new values. So the
+  // new node takes that job over.
   if (old) node->grad_owner = std::exchange(old->grad_owner, {});
 }
 

@@ -7,8 +7,8 @@
 //    tanh (for a tensor h, that is h.tanh()), then `out`.
 //
 // 2. Finish `train_step`. It takes one step of training, and returns the loss from before that
-//    step. The loss is the mean squared error, nn::mse_loss(prediction, y). It is a tensor of its
-//    own, so updating the weights leaves it as it was.
+//    step. The loss is nn::mse_loss(prediction, y), the "mean squared error": the average of
+//    (prediction - y)^2. It is a tensor of its own, so updating the weights leaves it as it was.
 #include <wick/creation.hpp>
 #include <wick/layers.hpp>
 #include <wick/losses.hpp>

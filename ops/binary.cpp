@@ -55,32 +55,33 @@ Tensor share_of_larger(const Tensor& dy, const Operand& mine, const Operand& oth
 // For y = a + b, da = dy and db = dy.
 Tensor add(const Operand& a, const Operand& b) {
   const Op op("add", a, b);
-  return op.record(combine([](auto x, auto y) { return x + y; }, a, b), wrt(a, kUnchanged),
+  return op.record(combine([](auto p, auto q) { return p + q; }, a, b), wrt(a, kUnchanged),
                    wrt(b, kUnchanged));
 }
 
 // For y = a - b, da = dy and db = -dy.
 Tensor sub(const Operand& a, const Operand& b) {
   const Op op("sub", a, b);
-  return op.record(combine([](auto x, auto y) { return x - y; }, a, b), wrt(a, kUnchanged),
+  return op.record(combine([](auto p, auto q) { return p - q; }, a, b), wrt(a, kUnchanged),
                    wrt(b, kNegated));
 }
 
 // For y = a b, da = dy b and db = dy a.
 Tensor mul(const Operand& a, const Operand& b) {
   const Op op("mul", a, b);
-  return op.record(combine([](auto x, auto y) { return x * y; }, a, b), wrt(a, kWeighed, b),
+  return op.record(combine([](auto p, auto q) { return p * q; }, a, b), wrt(a, kWeighed, b),
                    wrt(b, kWeighed, a));
 }
 
 // For y = a / b, da = dy / b and db = -dy a / b^2. Dividing by b twice keeps b^2 from overflowing.
+// `evaluate` runs a lambda on each element, and `fused` makes a rule of such a lambda.
 Tensor div(const Operand& a, const Operand& b) {
   const Op op("div", a, b);
   const DType dtype = at_least_float(result_type_of(a, b));
   return op.record(
-      evaluate([](auto x, auto y) { return x / y; }, dtype, dtype, a, b),
-      wrt(a, fused([](auto dy, auto y) { return weigh(dy, 1 / y); }), b),
-      wrt(b, fused([](auto dy, auto x, auto y) { return weigh(dy, -(x / y) / y); }), a, b));
+      evaluate([](auto a, auto b) { return a / b; }, dtype, dtype, a, b),
+      wrt(a, fused([](auto dy, auto b) { return weigh(dy, 1 / b); }), b),
+      wrt(b, fused([](auto dy, auto a, auto b) { return weigh(dy, -(a / b) / b); }), a, b));
 }
 
 // w x, but 0 wherever w is 0. The derivatives are those of w x. But where w is 0 and x is infinite,

@@ -67,6 +67,7 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
 
 // y = x[0] + ... + x[n-1], so every dx[i] is dy. Spreading dy over them is a view, not a copy:
 // `unreduced` gives dy a size of 1 in each summed dimension, and `expand` broadcasts along those.
+// With `keepdim`, the result has those sizes of 1 itself.
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
   const Op op("sum", *this);
   const ReducedShape reduction(*this, dims, keepdim);

@@ -86,8 +86,9 @@ void Adam::add_param_group(const Parameters& parameters, const AdamOptions& opti
 }
 
 // m and v are running means of g and g^2, and the step is lr m / sqrt(v): about lr in size,
-// whatever the scale of the gradient. Both start at 0, so after t steps they are too small by the
-// factor c = 1 - beta^t. Correcting for that,
+// whatever the scale of the gradient. Each step keeps the shares beta1 of m and beta2 of v, and a
+// tiny eps prevents a division by 0. Both means start at 0, so after t steps they are too small by
+// the factors c1 = 1 - beta1^t and c2 = 1 - beta2^t. Correcting for that,
 //
 //   lr (m / c1) / (sqrt(v / c2) + eps)  =  (lr sqrt(c2) / c1) m / (sqrt(v) + eps sqrt(c2))
 //

@@ -52,8 +52,9 @@ class Optimizer {
 
   void zero_grad() const;  // makes each grad() undefined
 
-  // Leaves alone the parameters that are frozen or have no gradient. If a gradient was never
-  // computed, or there is no memory for the state, no parameter moves and the step does not count.
+  // Leaves alone the parameters that are frozen or have no gradient. If the backward pass turns out
+  // to have failed, or there is no memory for the state, no parameter moves and the step does not
+  // count.
   void step();
 
   std::vector<Parameter> parameters() const;  // of all groups
