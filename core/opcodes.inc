@@ -101,8 +101,9 @@ WICK_OPCODE(scatter_in_turn,     "y:Any[*n] <- source:Any[*m], index:int64[*m]",
 WICK_OPCODE(scatter_add_in_turn, "y:Any[*n] <- source:Any[*m], index:int64[*m]", operands,
             kFused | kByRows | kReadsOutputs)
 
-// The first m places at which a mask of bools is true. If there are fewer, the rest are -1.
-WICK_OPCODE(true_places, "places:int64[m]! <- mask:real[n]", operands, kFused)
+// The first m places at which a mask of bools is true, each as its last r indices. If there are
+// fewer, the rest are -1.
+WICK_OPCODE(true_places, "places:int64[mr]! <- mask:real[*n]", operands, kFused)
 
 // `sum` of the squares of x, which are taken in float64.
 WICK_OPCODE(sum_of_squares, "y <- x", reduction, kFused)

@@ -165,17 +165,30 @@ Tensor scattered(decltype(spread) write, const Tensor& x, int64_t dim, const Ten
   return y;
 }
 
-// The places where a mask is true. A stable sort brings those to the front, in order. How many
-// there are decides a shape, so this waits for the device.
-Tensor true_places(const Tensor& mask) {
+// The indices of each place where a mask is true, as [count, rank]. How many there are decides a
+// shape, so this waits for the device.
+//
+// By definition, a stable sort brings those places to the front, in order. Each is a number whose
+// digits are its indices, with the mask's sizes for bases.
+Tensor true_indices(const Tensor& mask) {
   const auto count = mask.sum().item<int64_t>();
-  if (!has_kernel(Opcode::true_places, mask)) {
-    return mask.flatten().sort(0, /*descending=*/true).indices.narrow(0, 0, count);
+  Tensor indices = make_tensor({count, mask.dim()}, DType::int64, mask.device());
+  if (indices.numel() == 0) return indices;
+  if (has_kernel(Opcode::true_places, mask)) {
+    emit(Opcode::true_places, view_of(indices), {view_of(mask)});
+    return indices;
   }
-  Tensor places = make_tensor({count}, DType::int64, mask.device());
-  emit(Opcode::true_places, view_of(places), {view_of(mask.flatten())});
-  return places;
+  Tensor places = mask.flatten().sort(0, /*descending=*/true).indices.narrow(0, 0, count);
+  std::vector<Tensor> digits(mask.dim());
+  for (int64_t d = mask.dim() - 1; d > 0; --d) {
+    digits[d] = places % mask.size(d);
+    places = floor_divide(places, mask.size(d));
+  }
+  digits[0] = places;
+  return stack(digits, 1);
 }
+
+Tensor true_places(const Tensor& mask) { return true_indices(mask.flatten()).squeeze(1); }
 
 // x with the dimensions that `mask` covers merged into one.
 Tensor rows_under(const Tensor& x, const Tensor& mask) {
@@ -220,22 +233,9 @@ Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& sourc
   return op.result(scattered(spread, *this, dim, index, source));
 }
 
-// A place in row-major order is a number whose digits are the indices, and the sizes are the bases.
 Tensor Tensor::nonzero() const {
   const Op op("nonzero", *this);
-  const Tensor places = true_places(to(DType::bool_));
-  if (dim() == 1) return op.result(places.unsqueeze(1));
-  const Tensor indices = make_tensor({dim(), places.numel()}, DType::int64, device());
-  const auto split_off_digit = [](Expr place, Expr base) {
-    const Expr rest = (place / base).floor();  // exact in float64, as no tensor has 2^53 elements
-    return std::array{rest, place - rest * base};
-  };
-  for (int64_t d = dim() - 1; d > 0; --d) {
-    map_into(Program::cached<2>(split_off_digit), DType::float64,
-             std::array{argument(indices[d - 1]), argument(indices[d])},
-             std::array{argument(d == dim() - 1 ? places : indices[d]), argument(Scalar(size(d)))});
-  }
-  return op.result(indices.transpose());
+  return op.result(true_indices(to(DType::bool_)));
 }
 
 Tensor Tensor::index_select(int64_t dim, const Tensor& index) const {

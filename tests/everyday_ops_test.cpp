@@ -113,6 +113,7 @@ TEST_CASE("in a scatter the last write wins, and only it gets the gradient") {
 
 TEST_CASE("nonzero gives a row of indices for each element") {
   CHECK_THAT(tensor({{{0.0, kNan}}, {{2.0, 0.0}}}).nonzero(), Equals({{0, 0, 1}, {1, 0, 0}}));
+  CHECK_THAT(eye(2, 3).flip(0).t().nonzero(), Equals({{0, 1}, {1, 0}}));
   CHECK(zeros({2, 3}).nonzero().shape() == Dims{0, 2});
 }
 
@@ -142,6 +143,12 @@ TEST_CASE("padding in each mode, of one plane or of many") {
   CHECK_THAT(nn::CircularPad1d({2, 1})(x)[-1], Equals({2, 3, 1, 2, 3, 1}));
   CHECK(nn::ZeroPad2d(1)(x).shape() == Dims{planes + 2, 5});
   CHECK_THROWS_AS(nn::pad(x, {3, 0}, {reflect}), ShapeError);
+}
+
+TEST_CASE("many wide planes are padded as each is alone") {
+  const Tensor x = arange(40 * 3 * 50).view({40, 3, 50});
+  const Tensor y = nn::ReflectionPad2d(2)(x);
+  for (const int64_t i : {0, 17, 39}) CHECK_THAT(y[i], Equals(nn::ReflectionPad2d(2)(x[i])));
 }
 
 TEST_CASE("resizing and shuffling pixels") {

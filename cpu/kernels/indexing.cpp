@@ -7,7 +7,9 @@
 #include <cstring>
 
 #include "kernels.hpp"
+#include "packets.hpp"
 #include "rectangles.hpp"
+#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -37,6 +39,32 @@ void gather_row(Block to, Block from, Block index, int64_t columns, int64_t leng
     const int64_t i = index_at(index, j);
     y[j * to.stride] = is_valid(i) ? x[j * from.stride + i * jump] : T{};
   }
+}
+
+// Padding an image gives every row one index, which is mostly runs such as 7, 8, 9. Each run is a
+// plain copy. Returns false, having done nothing, unless the index is like that.
+template <class T>
+bool gather_runs(Block to, Block from, Block index, const Rectangle& part, int64_t length) {
+  if (index.row_stride != 0 || to.stride != 1 || from.stride != 0 || part.rows < 8) return false;
+  ScratchVector<int64_t> starts(part.columns / 6 + 1);
+  int64_t runs = 0;
+  for (int64_t j = 0; j < part.columns; ++j) {
+    if (!is_within(index_at(index, j), length)) return false;
+    if (j > 0 && index_at(index, j) == index_at(index, j - 1) + 1) continue;
+    if (runs + 1 >= std::ssize(starts)) return false;
+    starts[runs++] = j;
+  }
+  starts[runs] = part.columns;
+  for (int64_t row = 0; row < part.rows; ++row) {
+    T* y = reinterpret_cast<T*>(to.data) + row * to.row_stride;
+    const T* x = reinterpret_cast<const T*>(from.data) + row * from.row_stride;
+    for (int64_t k = 0; k < runs; ++k) {
+      const int64_t count = starts[k + 1] - starts[k];
+      const T* source = x + index_at(index, starts[k]);
+      count == 1 ? void(y[starts[k]] = *source) : copy_row(y + starts[k], source, count);
+    }
+  }
+  return true;
 }
 
 // Settles one target of a sorted scatter, for `width` neighbouring rows that share one index:
@@ -82,6 +110,8 @@ void run_gather(const Instruction& instruction) {
       const Block to = block_of(y, loop, 0, part);
       const Block from = block_of(x, loop, 1, part);
       const Block places = block_of(index, loop, 2, part);
+      if (x.layout.strides.back() == 1 && gather_runs<T>(to, from, places, part, x.shape().back()))
+        return;
       for (int64_t row = 0; row < part.rows; ++row) {
         gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns,
                       x.shape().back(), x.layout.strides.back());

@@ -119,10 +119,13 @@ void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length)
 }
 
 // y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it
-// takes a stretch of neighbours in memory at a time.
-template <bool kAcross, class T>
+// takes a stretch of neighbours in memory at a time. Each y waits for the last. As a y + a b, that
+// wait is for one multiply-add, and if b is 0 throughout, as for cumprod, only for a
+// multiplication.
+template <bool kAcross, bool kHasTerms, class T>
 void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
   const auto& [y, a, b] = operands;
+  const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
   T buffers[3][kStretch];
   Wide<T> values[kAcross ? kStretch : 1];
   std::fill_n(values, width, start);
@@ -130,27 +133,18 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
     const auto here = [i](const Block& x) { return kAcross ? x.at(i, 0) : x.at(0, i); };
     const int64_t count = kAcross ? width : std::min(kStretch, length - i);
     const T* factors = fetch(buffers[0], here(a), count);
-    // Each y waits for the last. As a y + a b, that wait is for one multiply-add, and if b is one 0
-    // throughout, as for cumprod, only for a multiplication.
-    const T* terms = fetch(buffers[1], here(b), b.stride == 0 ? 1 : count);
-    Wide<T> value = values[0];
-    const auto advance = [&](const auto& next) {
-      for (int64_t j = 0; j < count; ++j) {
-        value = next(scalar::mul(Wide<T>{factors[j]}, kAcross ? values[j] : value), j);
-        if (kAcross) values[j] = value;
-        buffers[2][j] = static_cast<T>(value);
-      }
-    };
-    if (b.stride == 0 && terms[0] == 0) {
-      advance([](Wide<T> product, int64_t) { return product; });
-    } else {
-      if (b.stride == 0) terms = fetch(buffers[1], here(b), count);
-      advance([&](Wide<T> product, int64_t j) {
-        return scalar::add(product, Wide<T>{scalar::weigh(terms[j], factors[j])});
-      });
+    const T* terms = kHasTerms ? fetch(buffers[1], here(b), count) : nullptr;
+    T* results = writes_in_place ? reinterpret_cast<T*>(here(y).data) : buffers[2];
+    Wide<T> only = values[0];  // a local, which can stay in a register
+    for (int64_t j = 0; j < count; ++j) {
+      Wide<T>& value = kAcross ? values[j] : only;
+      value = scalar::mul(Wide<T>{factors[j]}, value);
+      if constexpr (kHasTerms)
+        value = scalar::add(value, Wide<T>{scalar::weigh(terms[j], factors[j])});
+      results[j] = static_cast<T>(value);
     }
-    if (!kAcross) values[0] = value;
-    store(here(y), buffers[2], count);
+    if (!kAcross) values[0] = only;
+    if (!writes_in_place) store(here(y), results, count);
   }
 }
 
@@ -195,14 +189,20 @@ void run_recurrence(const Instruction& instruction) {
   };
   with_real_type(y.dtype, [&]<class T>(T) {
     const auto start = scalar_as<Wide<T>>(instruction.scalar(2));
+    T first_term{};
+    load(&first_term, {b.data(), b.dtype, 0}, 1);
+    const bool has_terms =
+        first_term != 0 || std::ranges::count(b.layout.strides, 0) < b.layout.rank();
     if (lies_in_strips(y, rows)) {
       return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
-        recur<true, T>(blocks(strip_of, strip), strip.columns, length, start);
+        (has_terms ? recur<true, true, T> : recur<true, false, T>)(blocks(strip_of, strip),
+                                                                   strip.columns, length, start);
       });
     }
     parallel_for(rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        recur<false, T>(blocks(row_of, row), 1, length, start);
+        (has_terms ? recur<false, true, T> : recur<false, false, T>)(blocks(row_of, row), 1, length,
+                                                                     start);
       }
     });
   });
