@@ -26,6 +26,8 @@ namespace wick {
 using detail::Edge;
 using detail::modes;
 
+// `retain_graph` keeps the saved values for another pass. `wanted`, if given, limits the pass to
+// those nodes.
 BackwardPass::BackwardPass(bool create_graph, std::optional<bool> retain_graph,
                            const std::unordered_set<const Node*>* wanted)
     : recording_(create_graph), retain_(retain_graph.value_or(create_graph)), wanted_(wanted) {

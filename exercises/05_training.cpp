@@ -42,7 +42,7 @@ int main() {
   check::expect("the second loss", step(), {2.0736});
   check::expect("w after two steps (1.256 if the old gradient was kept)", line.weight, {1.556});
 
-  manual_seed(0);
+  manual_seed(0);  // fixes the random numbers
   Net net;
   std::string listing;
   for (const Parameter& p : net.parameters()) listing += p.name + to_string(p.shape()) + " ";
@@ -51,10 +51,12 @@ int main() {
   if (listing != expected) return check::verdict();
 
   // Without the tanh, two Linear layers make a straight line, and the loss stays above 0.1.
-  const Tensor x = linspace(-1, 1, 21).view({21, 1});  // a batch of 21 rows, of 1 feature each
+  // 21 evenly spaced numbers from -1 to 1, as a column.
+  const Tensor x = linspace(-1, 1, 21).view({21, 1});
   const Tensor y = x * x;
   optim::Adam adam(net.parameters(), {.lr = 0.05});
   for (int i = 0; i < 300; ++i) train_step(net, adam, x, y);
+  // `item` reads a tensor's one element.
   check::expect_at_most("the loss after 300 steps", nn::mse_loss(net(x), y).item<double>(), 0.005);
   return check::verdict();
 }

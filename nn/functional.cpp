@@ -55,7 +55,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   // {.b = true} has `product` read its second operand as transposed. It adds the bias too.
   if (x.dim() == 2) return op.result(product(x, weight, {.b = true}, bias));
 
-  // The leading dimensions become rows: one tall product is quicker than a batch of small ones.
+  // An input [2, 5, 4] is taken as [10, 4]: one tall product is quicker than two short ones.
   Dims shape = x.shape();
   shape[x.dim() - 1] = weight.size(0);
   const Tensor rows = x.reshape({x.shape().first(x.dim() - 1).product(), x.size(-1)});

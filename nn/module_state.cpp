@@ -20,6 +20,7 @@ namespace wick::detail {
 
 namespace {
 
+// A module keeps each tensor in a named slot, whose role says whether it is trained or only stored.
 using Role = ModuleState::Role;
 
 // After `layer.weight = ones({2, 2})`, the weight would never get a gradient. A frozen parameter

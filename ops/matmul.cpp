@@ -5,8 +5,9 @@
 //
 //   da = dy b'            db = a' dy            (on a matrix, ' is the transpose)
 //
-// Both are products again. So `product` can be told to read either operand as its transpose, which
-// costs nothing. That operand's gradient is then transposed too, by (p q)' = q' p'.
+// Both are products again. So `product`, the function behind `matmul` and `linear`, can be told
+// to read either operand as its transpose, which costs nothing. That operand's gradient is then
+// transposed too, by (p q)' = q' p'.
 //
 // Read next: autograd/include/wick/op.hpp, for the `wrt` and `record` that end every op.
 #include "matmul.hpp"

@@ -92,14 +92,14 @@ Tensor Tensor::reciprocal() const {
       [](auto dy, auto y) { return weigh(dy, -y * y); });
 }
 
-// (x^1/2)' = x^-1/2 / 2 = 1 / 2y
+// (x^0.5)' = 0.5 x^-0.5 = 0.5 / y
 Tensor Tensor::sqrt() const {
   return float_unary(
       "sqrt", *this, [](auto x) { return x.sqrt(); }, Saves::y,
       [](auto dy, auto y) { return weigh(dy, 0.5 / y); });
 }
 
-// (x^-1/2)' = -x^-3/2 / 2 = -y^3 / 2
+// (x^-0.5)' = -0.5 x^-1.5 = -0.5 y^3
 Tensor Tensor::rsqrt() const {
   return float_unary(
       "rsqrt", *this, [](auto x) { return 1 / x.sqrt(); }, Saves::y,

@@ -1,8 +1,9 @@
 // What every optimizer shares: groups, step counts, and state that is saved by name.
 //
 // State that was matched to parameters by position would load without complaint into a model whose
-// layers had been reordered. So "0.weight" keeps its Adam means as "0.weight.exp_avg" and so on,
-// and counts its own steps, since it may have been frozen while others moved.
+// layers had been reordered. So "0.weight" keeps the running average of its gradient as
+// "0.weight.exp_avg" and so on, and counts its own steps, since it may have been frozen while
+// others moved.
 //
 // Read next: updates.cpp, for the arithmetic.
 #include <algorithm>
@@ -85,6 +86,7 @@ void all_or_nothing(std::span<const Group> groups) {
   step.finish();
 }
 
+// Only for training in several processes, or ranks (docs/distributed.md).
 // Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
 void require_averaged(const Parameter& parameter) {
   const SameGradientsGuard::Compare compare = SameGradientsGuard::current();

@@ -59,7 +59,8 @@ class Optimizer {
 
   std::vector<Parameter> parameters() const;  // of all groups
 
-  // The constructor makes group 0, and each add_param_group another, with options of its own.
+  // A group is some parameters that share their options, such as the rate. The constructor makes
+  // group 0, which is usually the only one, and each add_param_group another.
   // A group is saved under the first of its parameters' names, in order of the alphabet.
   size_t group_count() const { return groups_.size(); }
   std::string group_name(size_t group) const;
@@ -95,7 +96,7 @@ class Optimizer {
 };
 
 // With momentum, a parameter p moves by a velocity, which is a fading sum of its gradients g:
-// v = momentum v + (1 - dampening) g. Weight decay pulls p towards 0, by adding that multiple of p
+// b = momentum b + (1 - dampening) g. Weight decay pulls p towards 0, by adding that multiple of p
 // to g, here and in the other optimizers.
 struct SGDOptions {
   double lr = 1e-3;
