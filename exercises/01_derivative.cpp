@@ -1,6 +1,7 @@
 // Exercise 1: a derivative by hand. Read docs/scalar.md first, up to "The same, by a program".
 //
-// This is a network with one unit, and its squared error on one example:
+// This is a small model with two weights, w and v, and its squared error on one example. tanh is
+// an S-shaped function from <cmath>:
 //
 //   p = w * x       h = tanh(p)       y = v * h       e = y - target       loss = e * e
 //
