@@ -44,6 +44,11 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
       (about.has(OpcodeInfo::kByRows) && rank > 1 && !about.has(OpcodeInfo::kReadsOutputs));
   if (!works_by_rows || !std::ranges::all_of(task.outputs, has_rows)) return std::nullopt;
 
+  // A sum of a whole matrix gives one row, which looks like the rows of a batch of one. And what a
+  // check reads need not be shaped like what it marks.
+  const bool is_map = task.head.opcode == Opcode::elementwise || is_product;
+  if (!is_map && !has_rows(task.inputs[0])) return std::nullopt;
+
   RowDims dims(task.outputs.size(), 0);
   for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
   // Each row of a b needs all of b, even if b happens to have as many rows as the batch.
@@ -71,8 +76,9 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   }
   // A mean loss divides by a count of all the labels, so every band reads them whole.
   if (opcode == Opcode::cross_entropy && has_size(0)) {
-    RowDims dims{RowRun::kSummed, 0, RowRun::kShared, RowRun::kShared, RowRun::kShared};
-    if (task.outputs.size() > 1) dims.insert(dims.begin() + 1, 0);  // the gradient
+    RowDims dims(task.outputs.size() + task.inputs.size(), RowRun::kShared);
+    dims[0] = RowRun::kSummed;
+    std::fill_n(dims.begin() + 1, task.outputs.size(), 0);  // any gradient, and the scores
     return dims;
   }
   return std::nullopt;

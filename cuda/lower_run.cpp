@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <optional>
 
 #include "jit.hpp"
 
@@ -44,6 +45,7 @@ class Budget {
     Budget next = *this;
     next.slots_ += row_dims.size();
     next.has_loss_ |= opcode == Opcode::cross_entropy;
+    if (opcode == Opcode::check_probability) next.checker_ = task.head.origin;
     if (is_layer) next.weight_ = std::max(weight_, weight_size(task.inputs[1].layout.shape));
     if (is_sum) next.sum_bytes_ += bytes_in_registers(task);
     for (size_t i = is_sum ? 1 : 0; i < task.outputs.size(); ++i) {
@@ -67,8 +69,10 @@ class Budget {
         return task.inputs[0].dtype == dtype_ && !has_loss_;
       case Opcode::softmax:
       case Opcode::log_softmax:
-      case Opcode::check_probability:
         return task.inputs[0].dtype == dtype_;
+      case Opcode::check_probability:  // the kernel has one alarm, which names one op
+        return task.inputs[0].dtype == dtype_ &&
+               checker_.value_or(task.head.origin) == task.head.origin;
       case Opcode::sum:
       case Opcode::mean:
         return task.inputs[0].dtype == dtype_ && (is_sum || is_along_rows(task));
@@ -112,6 +116,7 @@ class Budget {
   int64_t sum_bytes_ = 0;
   size_t slots_ = 0;
   bool has_loss_ = false;
+  std::optional<const char*> checker_;  // the name of the op that has checks in the run
 };
 
 }  // namespace

@@ -138,11 +138,24 @@ TEST_CASE("an MLP stays one kernel whichever usual way it ends", "[.gpu]") {
   CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
 }
 
+TEST_CASE("a sum of a whole matrix is not taken for a row of a batch of one", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const auto step = [](const Tensors& in) {
+    return Tensors{matmul(in[0], in[1]).tanh(), in[2].narrow(1, 0, 1).sum(),
+                   in[2].narrow(1, 1, 2).sum(), in[2].t().mean()};
+  };
+  check_against_cpu(step, {ones({1, 4}), ones({4, 3}), arange(64.0 * 64).view({64, 64})}, 1e-6);
+}
+
 TEST_CASE("a bad probability in bands is an error", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor w = full({1, 2}, 0.25);
-  const auto loss = compile(
-      [&](const Tensor& x) { return nn::binary_cross_entropy(nn::linear(x, w), ones({40, 1})); });
+  const auto loss = compile([&](const Tensor& x) {
+    const Tensor p = nn::linear(x, w);
+    Tensor y = nn::binary_cross_entropy(p, ones({40, 1}));
+    const distributions::Categorical with_a_later_check(p);
+    return y;
+  });
   const Tensor x = ones({40, 2});
   CHECK_THAT(loss(x), AllClose(std::log(2)));
   x[37] = 3;
