@@ -1,4 +1,7 @@
-foreach name : ['data_parallel_step', 'wick_ops', 'wick_step']
+# Those that neither a test nor tests/on_gpu runs are built only when they are asked for.
+on_demand = []
+
+foreach name : ['wick_ops', 'wick_step']
   executable(name, name + '.cpp', dependencies: wick_dep)
 endforeach
 example_models = include_directories('../examples')
@@ -8,10 +11,14 @@ wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', include_directories: exa
                         dependencies: wick_dep)
 # Its peer, the same models in Eigen, is built for this very processor.
 if not meson.is_cross_build()
-  executable('wick_frozen', 'wick_frozen.cpp', dependencies: [wick_dep, eigen],
-             cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized'))
+  on_demand += executable('wick_frozen', 'wick_frozen.cpp', dependencies: [wick_dep, eigen],
+    build_by_default: false,
+    cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized'))
 endif
-executable('wick_threads', 'wick_threads.cpp', dependencies: [wick_dep, threads])
+foreach name : ['data_parallel_step', 'wick_threads']
+  on_demand += executable(name, name + '.cpp', dependencies: [wick_dep, threads],
+                          build_by_default: false)
+endforeach
 
 # The conformance tables are compiled again here, since the tests build them without optimisation.
 tables = '../tests/conformance'
@@ -20,5 +27,7 @@ wick_every_op = executable('wick_every_op', 'wick_every_op.cpp', tables / 'table
   include_directories: tables, dependencies: [wick_dep, json, fmt])
 
 if has_remote
-  executable('wick_remote', 'wick_remote.cpp', dependencies: [wick_dep, remote_dep])
+  on_demand += executable('wick_remote', 'wick_remote.cpp', dependencies: [wick_dep, remote_dep],
+                          build_by_default: false)
 endif
+alias_target('benchmarks', on_demand)

@@ -1,5 +1,6 @@
-# Under a sanitizer, optimising CLI11 takes most of a minute for each example, and buys nothing.
-example_options = get_option('b_sanitize') == 'none' ? [] : ['optimization=0']
+# An example's time goes in the library. Optimising CLI11 fully would only double its time to compile.
+is_optimised = get_option('b_sanitize') == 'none' and get_option('optimization') in ['2', '3']
+example_options = [is_optimised ? 'optimization=1' : 'optimization=0']
 
 # Only gpt's tokenizer needs PCRE2. Without it, gpt still trains, and continues token ids.
 pcre2 = dependency('libpcre2-8', required: false, include_type: 'system')

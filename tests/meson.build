@@ -101,11 +101,18 @@ if has_cuda
   host_suites += ['cuda', 'cuda_kernels']
 endif
 
-test_sources = files('main.cpp', 'testing.cpp', 'gpu_fusion_test.cpp', 'gpu_test.cpp')
+# What every program of Catch2 tests links.
+test_main = static_library('wick-test-main', 'main.cpp', 'testing.cpp',
+  dependencies: [wick_dep, ops_dep, catch2], override_options: quick_build
+).extract_all_objects(recursive: false)
+
+test_sources = files('gpu_fusion_test.cpp', 'gpu_test.cpp')
 foreach suite : device_suites + host_suites
   test_sources += files(suite + '_test.cpp')
 endforeach
-wick_tests = executable('wick-tests', test_sources, include_directories: '../examples',
+# Reading Catch2's and Wick's headers would be most of each file's time, so those are precompiled.
+wick_tests = executable('wick-tests', test_sources, objects: test_main,
+  include_directories: '../examples', cpp_pch: 'pch/common.hpp',
   dependencies: [wick_dep, ops_dep, cuda_dep, catch2, eigen, json, threads, zlib, codecs],
   override_options: quick_build)
 
@@ -115,7 +122,7 @@ foreach device : ['cpu', 'cuda']
     filter = '[#' + suite + '_test]~[gpu]' + left_out[device]
     test(suite, launcher[device], args: [wick_tests, '--filenames-as-tags', filter],
          env: env_of[device], depends: emulator, suite: suites_of[device], timeout: 600,
-         is_parallel: is_emulated and device == 'cuda')
+         is_parallel: is_emulated and device == 'cuda', priority: device == 'cuda' ? 1 : 0)
   endforeach
 endforeach
 
@@ -142,21 +149,21 @@ endforeach
 
 # This one is apart because it wraps the C library's allocator.
 test('real time', executable('wick-real-time-tests', 'real_time_test.cpp',
-                             objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+                             objects: test_main,
                              dependencies: [wick_dep, counting, catch2, threads],
                              override_options: quick_build),
      env: env_of['cpu'], suite: 'cpu', timeout: 600, is_parallel: false)
 
 # The tests of threads are a program apart, so that .ci/race need not build the others.
 thread_tests = executable('wick-thread-tests', 'threads_test.cpp',
-  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  objects: test_main,
   dependencies: [wick_dep, ops_dep, cpu_dep, catch2, threads], override_options: quick_build)
 test('threads', thread_tests, env: env_of['cpu'], suite: 'cpu', timeout: 600, is_parallel: false)
 
 # This suite runs the built examples, so it is told where they are.
 if cli11.found()
   test('examples', executable('wick-example-tests', 'examples_test.cpp',
-                              objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+                              objects: test_main,
                               include_directories: '../examples',
                               dependencies: [wick_dep, catch2, json, tokenizer],
                               override_options: quick_build),
@@ -171,7 +178,7 @@ endif
 # Cases tagged [ranks] run in every process of a job. Those tagged [jobs] start jobs of their own.
 distributed_tests = executable('wick-distributed-tests',
   'distributed_test.cpp', 'distributed_jobs_test.cpp',
-  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  objects: test_main,
   dependencies: [wick_dep, catch2], override_options: quick_build)
 test('no mpirun', distributed_tests, args: '[ranks]', suite: 'cpu')
 
@@ -243,7 +250,7 @@ if has_remote
   test('threads', find_program('with_server'), args: [wick_server, thread_tests, '[remote]'],
        suite: 'remote', timeout: 600, is_parallel: false)
   remote_tests = executable('wick-remote-tests', 'protocol_test.cpp', 'remote_test.cpp',
-    objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+    objects: test_main,
     dependencies: [wick_dep, remote_dep, catch2], override_options: quick_build)
   server_env = {'WICK_SERVER': wick_server.full_path()}
   test('server', remote_tests, env: server_env, depends: wick_server,
@@ -258,7 +265,8 @@ endif
 
 # Cases tagged [.gpu] need one, and are hidden from a run that does not ask for them.
 test('gpu', launcher['cuda'], args: [wick_tests, '[gpu]' + left_out['cuda']], env: env_of['cuda'],
-     depends: emulator, suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated)
+     depends: emulator, suite: suites_of['cuda'], timeout: 600, is_parallel: is_emulated,
+     priority: 2)  # the long ones start first, and together, so that no core waits
 
 # What the emulator cannot run is listed as skipped, with the reason for its name.
 foreach reason : not_emulated
@@ -270,7 +278,7 @@ if emulator.length() > 0
   emulator_tests = executable('wick-emulator-tests',
     'emulator/counts_test.cpp', 'emulator/cublaslt_test.cpp', 'emulator/faults_test.cpp',
     'emulator/instructions_test.cpp',
-    objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+    objects: test_main,
     include_directories: toolkit_headers, dependencies: [wick_dep, ops_dep, cuda_dep, catch2],
     override_options: quick_build)
   test('emulator', with_emulator, args: emulator_tests, env: env_of['cuda'], depends: emulator,
@@ -294,7 +302,7 @@ if emulator.length() > 0
     unreliable_nccl = shared_library('nccl', 'unreliable_nccl.cpp', soversion: 2,
                                      include_directories: toolkit_headers)
     nccl_tests = executable('wick-nccl-tests', 'nccl_test.cpp',
-      objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+      objects: test_main,
       dependencies: [wick_dep, catch2], override_options: quick_build)
     test('nccl', with_emulator, args: nccl_tests, depends: [emulator, unreliable_nccl],
          env: mpi_env + env_of['cuda'] + {'LD_LIBRARY_PATH': meson.current_build_dir()},

@@ -10,7 +10,7 @@ test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers, eigen_
 tour = custom_target(input: '../../docs/extending.md', output: 'tour_code.inc',
                      command: [python, pages, 'definitions', '@INPUT@', '@OUTPUT@'])
 tour_tests = executable('wick-tour-tests', 'tour_test.cpp', tour,
-  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  objects: test_main,
   include_directories: '..', dependencies: [wick_dep, catch2], override_options: quick_build)
 foreach device : ['cpu', 'cuda']
   test('tour', launcher[device], args: tour_tests, env: env_of[device], depends: emulator,
@@ -38,6 +38,6 @@ foreach page : ['autograd', 'modules', 'debugging']
                           command: [python, pages, 'definitions', '@INPUT@', '@OUTPUT@'])
 endforeach
 manual_tests = executable('wick-manual-tests', 'manual_test.cpp', manual,
-  objects: wick_tests.extract_objects('main.cpp', 'testing.cpp'),
+  objects: test_main,
   include_directories: '..', dependencies: [wick_dep, catch2, eigen], override_options: quick_build)
 test('manual', launcher['cpu'], args: manual_tests, env: env_of['cpu'], suite: suites_of['cpu'])
