@@ -3,9 +3,11 @@ project('wick', 'cpp',
         license: 'MIT',
         meson_version: '>=1.0',
         default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release',
-                          'warning_level=2', 'default_library=static'])
+                          'warning_level=2', 'default_library=static',
+                          'unity=on', 'unity_size=100'])
 
 cpp = meson.get_compiler('cpp')
+fs = import('fs')
 
 # GCC 12 sees an overlap in every `"text" + std::string` (GCC bug 105329).
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
@@ -23,16 +25,32 @@ add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition')
 # With each function in a section of its own, the linker can drop those that a program never calls.
 add_project_arguments(cpp.get_supported_arguments('-ffunction-sections'), language: 'cpp')
 
+# -O3 pays only in the CPU's kernels. Code that runs at each step of training is as fast with -O2,
+# and code that mostly waits for a disk or a network, with -O1. Each step down compiles faster.
+optimization = get_option('optimization')
+for_each_step = optimization == '3' ? ['-O2'] : []
+for_seldom = optimization in ['2', '3'] ? ['-O1'] : []
+
+# A subproject's default options are passed over for its parent's.
+as_one_file = meson.is_subproject() ? ['unity=on', 'unity_size=100'] : []
+
+coverage = get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []
+
 eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
+zlib = dependency('zlib', include_type: 'system')
 threads = dependency('threads')
 
-# Each folder is compiled apart, and sees the headers of only the folders it names. It adds
-# itself to `parts`, its public headers to `public_headers`, and what it links to `links`.
-parts = []
+# Each folder adds an entry to `parts`: its sources, and the folders whose headers it may include.
+# It adds its public headers to `public_headers`, and what it links to `links`.
+#
+# A check for an optional package must not use has_header(). Meson remembers that answer even when
+# it is no, and would go on leaving the part out after the package was installed.
+parts = {}
 public_headers = [include_directories('include')]
-links = [fmt, threads]
+links = [fmt, zlib, threads]
+left_out = {}  # what this build lacks, and what it would take
 
 subdir('core')
 
@@ -40,7 +58,6 @@ subdir('core')
 subdir('cpu')
 subdir('cuda')
 subdir('compile')
-subdir('remote')
 
 # The front end makes instructions, and never sees a backend. Each of the first three builds on the
 # one before it, and the rest on all three.
@@ -51,10 +68,38 @@ subdir('nn')
 subdir('optim')
 subdir('data')
 
-subdir('distributed')
+# `freeze` joins the front end to compile's plans and the CPU's kernels.
+subdir('compile/freeze')
 
-libwick = library('wick', link_whole: parts, dependencies: links,
+# No folder above can include an extra, since none is given its headers.
+subdir('extras')
+
+# Most of the time to compile a short file goes on the headers and templates that its neighbours
+# use too. So each part is compiled as one file that includes all its sources: a *unity build*.
+# Editors and clang-tidy want a command for each source, and find it in a twin that is never built.
+built = {}
+foreach name, part : parts
+  settings = part + {'cpp_args': [part.get('cpp_args', []), coverage],
+                     'implicit_include_directories': false}
+  built += {name: static_library('wick-' + name, kwargs: settings, override_options: as_one_file)}
+  static_library('for-editors-' + name, kwargs: settings, override_options: 'unity=off',
+                 build_by_default: false)
+endforeach
+
+whole = [every_level]
+foreach name, library : built
+  whole += library
+endforeach
+libwick = library('wick', link_whole: whole, dependencies: links,
                   version: meson.project_version(), install: true)
+
+# The server runs instructions, so it needs no tensors, tape or ops.
+if has_remote
+  wick_server = executable('wick-server', server_main, cpp_args: for_seldom, install: true,
+    link_with: [built['remote'], built['compile'], built['cuda'], built['cpu'], every_level,
+                built['core'], built['device-names']],
+    dependencies: [remote_dep, server_cli, links], override_options: 'unity=off')
+endif
 
 # A plug-in that links the static library exports none of its symbols. Else two plug-ins in one host,
 # each with its own version of Wick, could end up calling each other's functions.
@@ -74,8 +119,19 @@ cli11 = dependency('CLI11', required: wants_examples, include_type: 'system')
 if cli11.found()
   subdir('examples')
   subdir('bench')
+else
+  left_out += {'examples': 'the option examples, and CLI11'}
 endif
 if not wants_tests.disabled()
   subdir('tests')
-  subdir('exercises')
+  subdir('learn/exercises')
 endif
+
+# `./run test` ends with these lines.
+lines = []
+foreach part, want : left_out
+  summary(part, 'it needs ' + want, section: 'Left out')
+  lines += 'Left out: @0@ (it needs @1@)'.format(part, want)
+endforeach
+configure_file(output: 'left_out.txt', capture: true,
+               command: ['printf', '%s\\n', lines == [] ? 'Nothing was left out of this build.' : lines])

@@ -1,8 +1,8 @@
 compile_public = include_directories('include')
 public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
+plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)  # for freeze/
 
-parts += static_library('wick-compile',
-  'freezer.cpp', 'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
-  'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp',
-  dependencies: compile_dep)
+parts += {'compile': {'dependencies': compile_dep, 'cpp_args': for_each_step, 'sources': files(
+  'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
+  'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp')}}

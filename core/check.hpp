@@ -19,10 +19,20 @@ std::string op_title(const char* op);  // "linear", or "linear backward" while a
 // "op: message (in module 0 (Linear))"
 std::string with_context(std::string_view message);
 
+// The message is formatted out of line. So `fail`, which is compiled again for every list of
+// argument types, has only to pack its arguments.
+std::string format_in_context(fmt::string_view format, fmt::format_args arguments);
+
+template <class Exception>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_formatted(fmt::string_view format,
+                                                            fmt::format_args arguments) {
+  throw Exception(format_in_context(format, arguments));
+}
+
 template <class Exception, class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<Args...> format,
                                                  Args&&... args) {
-  throw Exception(with_context(fmt::format(format, std::forward<Args>(args)...)));
+  throw_formatted<Exception>(format, fmt::make_format_args(args...));
 }
 
 // Work that was put off runs during some later op, perhaps in another module. While this lives,

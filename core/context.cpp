@@ -21,6 +21,10 @@ std::string with_context(std::string_view message) {
   return text;
 }
 
+std::string format_in_context(fmt::string_view format, fmt::format_args arguments) {
+  return with_context(fmt::vformat(format, arguments));
+}
+
 namespace detail {
 
 std::string class_name(const std::type_info& type) {

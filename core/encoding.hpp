@@ -16,7 +16,7 @@
 //
 // So `encode` and `decode` leave those five to their `Writer` and `Reader`.
 //
-// Read next: compile/recording.cpp and remote/wire.cpp, which are the two of each.
+// Read next: compile/recording.cpp and extras/remote/wire.cpp, which are the two of each.
 #pragma once
 
 #include <functional>

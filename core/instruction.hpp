@@ -13,7 +13,7 @@
 #include <span>
 #include <wick/scalar.hpp>
 
-#include "opcodes.hpp"
+#include "opcodes/opcodes.hpp"
 #include "program.hpp"
 #include "storage.hpp"
 

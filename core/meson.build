@@ -2,10 +2,11 @@ core_public = include_directories('include')
 public_headers += core_public
 core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: fmt)
 
-parts += static_library('wick-core',
-  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'device_names.cpp',
-  'dims.cpp', 'dtype.cpp',
-  'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'pool.cpp', 'program.cpp',
-  'signature.cpp', 'storage.cpp', 'strided_loop.cpp', 'thread_count.cpp',
-  'trace.cpp', 'validate.cpp', 'workspace.cpp', 'window.cpp',
-  dependencies: core_dep)
+parts += {'core': {'dependencies': core_dep, 'cpp_args': for_each_step, 'sources': files(
+  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
+  'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'opcodes/signature.cpp',
+  'opcodes/validate.cpp', 'opcodes/window.cpp', 'pool.cpp', 'program.cpp', 'storage.cpp',
+  'strided_loop.cpp', 'trace.cpp')}}
+
+# A linker takes an object whole, and this one brings in the remote backend.
+parts += {'device-names': {'dependencies': core_dep, 'sources': files('device_names.cpp')}}

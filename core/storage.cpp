@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "frozen.hpp"
+#include "backend.hpp"
 #include "numbering.hpp"
 
 namespace wick {

@@ -12,6 +12,7 @@
 
 #include <atomic>
 #include <memory>
+#include <unordered_set>
 #include <wick/device.hpp>
 #include <wick/dtype.hpp>
 
@@ -95,6 +96,10 @@ class Storage {
   std::atomic<bool> marked_ = false;
   std::atomic<bool> abandoned_ = false;
 };
+
+// While this is set, each new storage of this thread is added to it. That is how `freeze` tells a
+// function's own tensors from those outside.
+extern constinit thread_local std::unordered_set<const Storage*>* storages_made;
 
 struct View {
   std::shared_ptr<Storage> storage;

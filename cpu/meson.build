@@ -22,15 +22,21 @@ endif
 # A subproject gets its parent's build type, by default debug, and Eigen is unusably slow in that.
 kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_ndebug=true'] : []
 
+cpu_dep = declare_dependency(include_directories: '.', dependencies: [core_dep, threads])
+kernels_dep = declare_dependency(include_directories: 'kernels', dependencies: [cpu_dep, eigen])
+
 kernel_sources = files(
-  'kernels/attention.cpp', 'kernels/bands.cpp', 'kernels/batch_norm.cpp', 'kernels/bilinear.cpp',
-  'kernels/convolution.cpp', 'kernels/copy.cpp', 'kernels/depthwise.cpp',
-  'kernels/eigen_product.cpp', 'kernels/elements.cpp',
-  'kernels/elementwise.cpp', 'kernels/entry.cpp', 'kernels/fused.cpp', 'kernels/gemm.cpp',
-  'kernels/generate.cpp', 'kernels/indexing.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp',
-  'kernels/narrow_step.cpp', 'kernels/pooling.cpp', 'kernels/processor.cpp', 'kernels/reduce.cpp',
-  'kernels/rows.cpp', 'kernels/short_program.cpp', 'kernels/softmax.cpp', 'kernels/sort.cpp',
-  'kernels/tile_machine.cpp', 'kernels/topk.cpp', 'kernels/unsorted.cpp')
+  'kernels/attention/attention.cpp', 'kernels/bands.cpp', 'kernels/convolution/bilinear.cpp',
+  'kernels/convolution/convolution.cpp', 'kernels/convolution/depthwise.cpp',
+  'kernels/convolution/pooling.cpp', 'kernels/elementwise/copy.cpp',
+  'kernels/elementwise/elementwise.cpp', 'kernels/elementwise/generate.cpp',
+  'kernels/elementwise/narrow_step.cpp', 'kernels/elementwise/short_program.cpp',
+  'kernels/elementwise/tile_machine.cpp', 'kernels/entry.cpp', 'kernels/fused.cpp',
+  'kernels/indexing/indexing.cpp', 'kernels/indexing/sort.cpp', 'kernels/indexing/topk.cpp',
+  'kernels/indexing/unsorted.cpp', 'kernels/loops/elements.cpp',
+  'kernels/matmul/eigen_product.cpp', 'kernels/matmul/gemm.cpp', 'kernels/matmul/matmul.cpp',
+  'kernels/norms/batch_norm.cpp', 'kernels/norms/layer_norm.cpp', 'kernels/reductions/reduce.cpp',
+  'kernels/reductions/rows.cpp', 'kernels/reductions/softmax.cpp')
 
 # Only the kernels are built for a particular processor, once for each level (level.hpp).
 levels = [get_option('cpu_target')]
@@ -40,11 +46,13 @@ if levels == ['any']
 endif
 
 level_rows = ''
+local_level = {}    # the best that this machine can run
 level_objects = []  # linked and private
 plain_level = []    # or else, with no flag for a processor, there is nothing to keep apart
 foreach level : levels
   symbol = 'wick_level_' + level.underscorify()
-  level_rows += 'WICK_ROW(@0@, "@1@")'.format(symbol, level)
+  row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level)
+  level_rows += row
   # A static initialiser would run on every processor, and Eigen has one unless told.
   arguments = kernel_args + ['-DWICK_LEVEL=' + symbol, '-DEIGEN_NO_IO']
   if level != ''
@@ -59,23 +67,47 @@ foreach level : levels
   if level == 'x86-64' and levels.length() > 1 and get_option('optimization') == '3'
     arguments += '-O2'
   endif
-  archive = static_library('wick-kernels-' + level, kernel_sources, cpp_args: arguments,
-                           override_options: kernel_options + ['b_lto=false'],
-                           dependencies: [core_dep, eigen, threads])
+  kernels = {'cpp_args': arguments + coverage, 'dependencies': kernels_dep}
+  check = static_library('wick-check-' + level, 'kernels/processor.cpp', kwargs: kernels,
+                         override_options: ['b_lto=false', 'unity=off'])
+  archive = static_library('wick-kernels-' + level, kernel_sources, kwargs: kernels,
+                           override_options: kernel_options + as_one_file + ['b_lto=false'])
+  if level == levels[0]
+    static_library('for-editors-kernels', kernel_sources, kwargs: kernels,
+                   override_options: 'unity=off', build_by_default: false)
+  endif
   if level == ''
-    plain_level += archive.extract_all_objects(recursive: false)
+    plain_level += [check.extract_all_objects(recursive: false),
+                    archive.extract_all_objects(recursive: false)]
     continue
   endif
 
-  linked = custom_target(input: archive, output: symbol + '.linked', command: [
+  linked = custom_target(input: [archive, check], output: symbol + '.linked', command: [
     find_program('ld'), '--relocatable', '--force-group-allocation', '--whole-archive', '@INPUT@',
     '-o', '@OUTPUT@'])
-  level_objects += custom_target(input: linked, output: symbol + '.o', command: [
+  object = custom_target(input: linked, output: symbol + '.o', command: [
     find_program('objcopy'), '--keep-global-symbol', symbol, '@INPUT@', '@OUTPUT@'])
+  level_objects += object
+
+  if local_level == {} and levels.length() > 1 and not meson.is_cross_build()
+    trial = cpp.run(fs.read('kernels/processor.cpp') +
+                    'int main() { return wick::cpu::missing_extension() != nullptr; }',
+                    args: '-march=' + level, name: 'a check for ' + level)
+    if trial.compiled() and trial.returncode() == 0
+      local_level = {'sources': object, 'cpp_args': '-DWICK_LEVELS=' + row}
+    endif
+  endif
 endforeach
 
-parts += static_library('wick-cpu',
-  'backend.cpp', 'level.cpp', 'memory.cpp', 'parallel.cpp', 'real_time.cpp',
-  level_objects, objects: plain_level, cpp_args: '-DWICK_LEVELS=' + level_rows,
-  override_options: kernel_options, dependencies: [core_dep, threads])
-cpu_dep = declare_dependency(include_directories: '.', dependencies: core_dep)  # for the tests
+# The library has every level. `./run EXAMPLE` links just the one that it will use.
+every_level = static_library('wick-levels', 'level.cpp', level_objects, objects: plain_level,
+  cpp_args: '-DWICK_LEVELS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
+one_level = every_level
+if local_level != {}
+  one_level = static_library('wick-local-level', 'level.cpp', kwargs: local_level,
+    dependencies: cpu_dep, override_options: 'unity=off', build_by_default: false)
+endif
+
+parts += {'cpu': {'dependencies': cpu_dep, 'sources': files(
+  'backend.cpp', 'memory.cpp', 'parallel.cpp', 'thread_count.cpp', 'workspace.cpp'),
+  'cpp_args': meson.is_subproject() ? ['-O2'] : for_each_step}}

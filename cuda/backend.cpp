@@ -8,9 +8,9 @@
 #include <cstdlib>
 
 #include "check.hpp"
-#include "graph.hpp"
-#include "lower_run.hpp"
-#include "staging.hpp"
+#include "graph/graph.hpp"
+#include "lower/run.hpp"
+#include "runtime/staging.hpp"
 
 namespace wick {
 namespace cuda {

@@ -1,7 +1,5 @@
 # Building needs only the toolkit's headers: kernels are compiled at run time, and the libraries
 # are opened then too. nvcc is looked for because it shows where the toolkit is.
-fs = import('fs')
-
 cuda_roots = ['/usr/local/cuda']
 nvcc = find_program('nvcc', required: false)
 if nvcc.found()
@@ -27,8 +25,12 @@ if get_option('cuda').disabled()
 endif
 summary('CUDA', has_cuda ? cuda_folder : 'no, so this build is CPU-only: ' + why_no_cuda)
 
+nvidia_smi = find_program('nvidia-smi', required: false)
+has_gpu = nvidia_smi.found() and run_command(nvidia_smi, '-L', check: false).returncode() == 0
+
 if not has_cuda
-  parts += static_library('wick-cuda', 'absent.cpp', dependencies: core_dep)
+  left_out += {'cuda': 'the option cuda, and the CUDA Toolkit'}
+  parts += {'cuda': {'dependencies': core_dep, 'sources': files('absent.cpp')}}
   cuda_dep = declare_dependency()
   subdir_done()
 endif
@@ -50,18 +52,14 @@ configure_file(input: 'kernel_text.hpp.in', output: 'kernel_text.hpp',
 
 links += dependency('dl')
 cuda_libraries = cuda_folder / (fs.is_dir(cuda_folder / 'lib64') ? 'lib64' : 'lib')
-parts += static_library(
-  'wick-cuda',
-  'backend.cpp', 'blas.cpp', 'dependencies.cpp', 'faults.cpp', 'gemm.cpp', 'geometry.cpp',
-  'gpu.cpp', 'graph.cpp', 'jit.cpp', 'launch.cpp', 'libraries.cpp', 'lower.cpp', 'lower_attention.cpp',
-  'lower_blas.cpp', 'lower_map_reduce.cpp', 'lower_matmul.cpp', 'lower_norms.cpp', 'lower_reduce.cpp',
-  'lower_rows.cpp', 'lower_run.cpp', 'lower_windows.cpp', 'staging.cpp', 'unit.cpp',
-  cpp_args: '-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries),
-  include_directories: include_directories(cuda_folder / 'include', is_system: true),
-  dependencies: core_dep)
+toolkit_headers = include_directories(cuda_folder / 'include', is_system: true)
+cuda_dep = declare_dependency(include_directories: ['.', toolkit_headers], dependencies: core_dep)
 
-# For the tests, which compile every kind of kernel for each of these architectures.
-architectures = get_option('gpu_architectures')
-cuda_dep = declare_dependency(
-  include_directories: '.',
-  compile_args: '-DWICK_CUDA_ARCHITECTURES=' + (architectures == [] ? '90' : ','.join(architectures)))
+cuda_args = for_each_step + ['-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries)]
+parts += {'cuda': {'dependencies': cuda_dep, 'cpp_args': cuda_args, 'sources': files(
+  'backend.cpp', 'blas/blas.cpp', 'blas/gemm.cpp', 'graph/dependencies.cpp', 'graph/graph.cpp',
+  'graph/unit.cpp', 'lower/attention.cpp', 'lower/blas.cpp', 'lower/geometry.cpp',
+  'lower/launch.cpp', 'lower/lower.cpp', 'lower/map_reduce.cpp', 'lower/matmul.cpp',
+  'lower/norms.cpp', 'lower/reduce.cpp', 'lower/rows.cpp', 'lower/run.cpp', 'lower/windows.cpp',
+  'runtime/faults.cpp', 'runtime/gpu.cpp', 'runtime/jit.cpp', 'runtime/libraries.cpp',
+  'runtime/staging.cpp')}}

@@ -4,7 +4,7 @@
 #include <set>
 #include <wick/checkpoint.hpp>
 #include <wick/dataset.hpp>
-#include <wick/files.hpp>
+#include <wick/tensor_files.hpp>
 
 #include "file.hpp"
 #include "job.hpp"

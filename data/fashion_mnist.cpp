@@ -2,8 +2,8 @@
 #include <filesystem>
 #include <future>
 #include <wick/dataset.hpp>
-#include <wick/files.hpp>
 #include <wick/ops.hpp>
+#include <wick/tensor_files.hpp>
 
 #include "file.hpp"
 

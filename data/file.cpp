@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <set>
-#include <wick/files.hpp>
+#include <wick/tensor_files.hpp>
 
 namespace wick::data {
 namespace {

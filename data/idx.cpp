@@ -8,7 +8,7 @@
 #include <zlib.h>
 
 #include <cstdlib>
-#include <wick/files.hpp>
+#include <wick/tensor_files.hpp>
 
 #include "bytes.hpp"
 
@@ -19,7 +19,7 @@ using namespace data;
 
 constexpr int64_t kMaxBytes = int64_t{16} << 30;
 constexpr int64_t kBestCompression = 1032;  // deflate spends at least 2 bits on 258 bytes
-constexpr int64_t kPieceBytes = 16 << 20;
+constexpr int64_t kUnzipBytes = 16 << 20;
 
 class Stream {
  public:
@@ -108,8 +108,8 @@ Tensor load_idx(const std::string& path, Device device) try {
   // Memory grows with the data that really arrives, not with the claim. realloc suits that: it
   // grows a large block by remapping its pages, where a vector would copy and zero them.
   std::unique_ptr<char, void (*)(void*)> elements(nullptr, std::free);
-  for (int64_t done = 0; done < bytes; done += kPieceBytes) {
-    const int64_t count = std::min(kPieceBytes, bytes - done);
+  for (int64_t done = 0; done < bytes; done += kUnzipBytes) {
+    const int64_t count = std::min(kUnzipBytes, bytes - done);
     char* const old = elements.release();
     char* const grown = static_cast<char*>(std::realloc(old, done + count));
     elements.reset(grown != nullptr ? grown : old);

@@ -3,7 +3,7 @@
 // Left alone, each rank would write the checkpoint, draw a progress bar, and shuffle and split the
 // rows in its own way. So checkpoints, progress bars and datasets go through this interface. As
 // written here it is a job of one process. To run as several, derive from it and call `join`, as
-// distributed/job.cpp does for the ranks that mpirun starts.
+// extras/distributed/job.cpp does for the ranks that mpirun starts.
 //
 // The ranks need two kinds of random numbers. Dropout must differ, or every share of a batch would
 // lose the same units: so each rank has its own generator, and a checkpoint keeps them all. A

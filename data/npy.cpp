@@ -10,7 +10,7 @@
 
 #include <algorithm>
 #include <charconv>
-#include <wick/files.hpp>
+#include <wick/tensor_files.hpp>
 
 #include "bytes.hpp"
 #include "text.hpp"
@@ -21,13 +21,13 @@ namespace {
 using namespace data;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr int64_t kMaxHeaderBytes = 65'535;
+constexpr int64_t kMaxNpyHeaderBytes = 65'535;
 
 // In the order of DType. NumPy has no bfloat16.
-constexpr std::string_view kCodes[kDTypeCount] = {"b1", "u1", "i1", "i2", "i4", "i8",
-                                                  "f2", "",   "f4", "f8", "c8", "c16"};
+constexpr std::string_view kNpyCodes[kDTypeCount] = {"b1", "u1", "i1", "i2", "i4", "i8",
+                                                     "f2", "",   "f4", "f8", "c8", "c16"};
 
-struct Header {
+struct NpyHeader {
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
   std::optional<std::vector<uint64_t>> shape;
@@ -38,8 +38,8 @@ class HeaderParser {
  public:
   HeaderParser(const std::string& path, std::string_view text) : path_(path), rest_(text) {}
 
-  Header dict() {
-    Header header;
+  NpyHeader dict() {
+    NpyHeader header;
     expect("{");
     items_until("}", [&] {
       const std::string_view key = string();
@@ -113,8 +113,8 @@ Element element_for(const std::string& path, std::string_view descr) {
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
   if (code == "u2") return {DType::int32, true};
   if (code == "u4") return {DType::int64, true};
-  const auto* found = std::ranges::find(kCodes, code);
-  if (!code.empty() && found != std::end(kCodes)) return static_cast<DType>(found - kCodes);
+  const auto* found = std::ranges::find(kNpyCodes, code);
+  if (!code.empty() && found != std::end(kNpyCodes)) return static_cast<DType>(found - kNpyCodes);
 
   if (code.starts_with('O')) refuse(path, "this is an object array, a pickle of Python values.");
   const char* kind = "an unknown kind of value";
@@ -138,11 +138,11 @@ Tensor data::read_npy(const Input& file, Device device) {
   const int64_t length_bytes = version == 1 ? 2 : 4;
   const auto length =
       static_cast<int64_t>(decode_unsigned(file.read(8, length_bytes), std::endian::little));
-  if (length > kMaxHeaderBytes) {
-    refuse(path, "the header claims {} bytes; the limit is {}.", length, kMaxHeaderBytes);
+  if (length > kMaxNpyHeaderBytes) {
+    refuse(path, "the header claims {} bytes; the limit is {}.", length, kMaxNpyHeaderBytes);
   }
   const std::string text = file.read(8 + length_bytes, length);
-  Header header = HeaderParser(path, text).dict();
+  NpyHeader header = HeaderParser(path, text).dict();
 
   // In Fortran order the first index varies fastest: the file holds the transpose, row-major.
   if (*header.fortran_order) std::ranges::reverse(*header.shape);
@@ -153,7 +153,7 @@ Tensor data::read_npy(const Input& file, Device device) {
 }
 
 std::string data::npy_header(const std::string& path, const Tensor& tensor) {
-  const std::string_view code = kCodes[static_cast<int>(tensor.dtype())];
+  const std::string_view code = kNpyCodes[static_cast<int>(tensor.dtype())];
   if (code.empty()) {
     fail<DTypeError>("{}: NumPy has no {}. Convert it, or use safetensors.", path, tensor.dtype());
   }

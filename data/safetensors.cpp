@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
-#include <wick/files.hpp>
+#include <wick/tensor_files.hpp>
 
 #include "bytes.hpp"
 #include "text.hpp"

@@ -8,12 +8,6 @@ namespace wick::data {
 
 bool is_utf8(std::string_view text);
 
-// Without the spaces at its ends, no-break and zero-width ones included.
-std::string_view trim(std::string_view text);
-
-// With every kind of space made an ordinary one, so that text that looks alike compares equal.
-std::string plain_spaces(std::string_view text);
-
 // For a message: in quotes, cut short, and with control characters spelt out.
 std::string quote(std::string_view text);
 

@@ -1,33 +1,59 @@
-# An example's time goes in the library. Optimising CLI11 fully would only double its time to compile.
-is_optimised = get_option('b_sanitize') == 'none' and get_option('optimization') in ['2', '3']
-example_options = [is_optimised ? 'optimization=1' : 'optimization=0']
-
 # Only gpt's tokenizer needs PCRE2. Without it, gpt still trains, and continues token ids.
 pcre2 = dependency('libpcre2-8', required: false, include_type: 'system')
 tokenizer = pcre2.found() ? declare_dependency(dependencies: pcre2, compile_args: '-DHAS_PCRE2') : []
-summary('Text in the gpt example', pcre2.found() ? 'yes' : 'no: it needs PCRE2')
+if not pcre2.found()
+  left_out += {'text in the gpt example': 'PCRE2'}
+endif
+
+# Each example, with the parts that it uses beyond those that they all do.
+parts_of = {
+  'cnn': [],
+  'csv_mlp': ['tables', 'plots'],
+  'custom_op': [],
+  'data_parallel': ['distributed'],
+  'fashion_mnist': ['plots'],
+  'forward_pass': [],
+  'gpt': [],
+  'physics': ['plots'],
+  'ppo': ['freeze', 'plots'],
+  'tour': [],
+  'trace_tour': [],
+  'vae': ['images', 'image-grid', 'codecs'],
+  'xor': [],
+}
+common_parts = ['data', 'optim', 'nn', 'ops', 'autograd', 'tensor', 'compile', 'cpu', 'core',
+                'device-names']
+
+# An example's time goes in the library, unless it has loops of its own: a tokenizer, a simulator.
+# Optimising the others would only double the time to compile CLI11.
+has_loops = ['gpt', 'ppo']
+is_optimised = get_option('b_sanitize') == 'none' and optimization in ['2', '3']
+
+# `./run` links a *lean* twin of an example, so as not to compile the whole library first. The twin
+# has the kernels for this processor alone, CUDA only beside a GPU, and no remote devices.
+not_linked = {}
+foreach with_cuda : [false, true]
+  not_linked += {with_cuda.to_string(): static_library('wick-not-linked-' + with_cuda.to_string(),
+    'lean/no_remote.cpp', with_cuda ? [] : 'lean/no_cuda.cpp',
+    dependencies: core_dep, build_by_default: false)}
+endforeach
 
 examples = {}
-foreach name : [
-  'cnn',
-  'csv_mlp',
-  'custom_op',
-  'data_parallel',
-  'fashion_mnist',
-  'forward_pass',
-  'gpt',
-  'physics',
-  'ppo',
-  'trace_tour',
-  'xor',
-] + (has_images ? ['vae'] : [])
-  examples += {name: executable(name, name + '.cpp',
-                                dependencies: [wick_dep, cli11, json, name == 'gpt' ? tokenizer : []],
-                                override_options: example_options)}
+foreach name, extra_parts : parts_of
+  needs = name == 'gpt' ? tokenizer : []
+  level = is_optimised and name in has_loops ? '1' : '0'
+  example = executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json, needs],
+                       override_options: ['optimization=' + level, 'unity=off'])
+  examples += {name: example}
+
+  with_cuda = has_gpu or not has_cuda or (has_nccl and 'distributed' in extra_parts)
+  lean = [one_level, not_linked[with_cuda.to_string()]]
+  foreach part : extra_parts + common_parts + (with_cuda ? ['cuda'] : [])
+    lean += built[part]
+  endforeach
+  executable(name + '-lean', objects: example.extract_all_objects(recursive: false),
+             link_with: lean, dependencies: [links, needs], build_by_default: false)
 endforeach
 
-# The tour's programs. What they print is checked in the ordinary build only.
-foreach name, needs : {'scalar': [], 'tour': wick_dep}
-  examples += {name: executable(name, name + '.cpp', dependencies: needs,
-                                build_by_default: get_option('b_sanitize') == 'none')}
-endforeach
+# The first step of the tour needs nothing of Wick's.
+examples += {'scalar': executable('scalar', '../learn/scalar.cpp', override_options: 'unity=off')}

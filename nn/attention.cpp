@@ -8,7 +8,7 @@
 // grows with queries * keys. Heads cost no more code: they are one more batch dimension.
 //
 // That is the definition of a fused op, whose kernel keeps no weights. Read next:
-// cpu/kernels/attention.cpp.
+// cpu/kernels/attention/attention.cpp.
 #include <algorithm>
 #include <cmath>
 #include <wick/attention.hpp>

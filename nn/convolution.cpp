@@ -13,17 +13,17 @@
 // function is T's gradient with respect to one argument. So together they have derivatives of every
 // order.
 //
-// Each is also a fused opcode. The code here is its definition, and cpu/kernels/convolution.cpp is
-// a kernel that does the same without ever writing the columns out.
+// Each is also a fused opcode. The code here is its definition, and cpu/kernels/convolution/ has a
+// kernel that does the same without ever writing the columns out.
 #include <wick/resample.hpp>
 
 #include "backend.hpp"
 #include "default_init.hpp"
 #include "fused.hpp"
 #include "matmul.hpp"
+#include "opcodes/window.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
-#include "window.hpp"
 
 namespace wick::nn {
 

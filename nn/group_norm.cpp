@@ -3,7 +3,7 @@
 //
 // Batch norm takes the moments of one channel over the whole batch. But laid out as one sample with
 // batch * channels channels, group norm is that too, except that neighbours pool their moments. So
-// its kernel is batch norm's (cpu/kernels/batch_norm.cpp).
+// its kernel is batch norm's (cpu/kernels/norms/batch_norm.cpp).
 #include <wick/functional.hpp>
 
 #include "fused_layer.hpp"

@@ -5,7 +5,7 @@
 //   y = c r weight + bias
 //
 // Each is a fused op. Its definition comes first, and then the way to its kernels, which are in
-// cpu/kernels/layer_norm.cpp, cpu/kernels/batch_norm.cpp and cuda/lower_norms.cpp.
+// cpu/kernels/norms/layer_norm.cpp, cpu/kernels/norms/batch_norm.cpp and cuda/lower/norms.cpp.
 #include <algorithm>
 #include <limits>
 #include <wick/functional.hpp>

@@ -3,12 +3,12 @@
 // With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
 // autograd has the derivative. Only max pooling has a loop and a derivative of its own.
 //
-// Those are the definitions. cpu/kernels/pooling.cpp and cuda/kernels/windows.cuh have fused
-// kernels for both ops and their gradients.
+// Those are the definitions. cpu/kernels/convolution/pooling.cpp and cuda/kernels/windows.cuh have
+// fused kernels for both ops and their gradients.
 #include "fused.hpp"
+#include "opcodes/window.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
-#include "window.hpp"
 
 namespace wick::nn {
 

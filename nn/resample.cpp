@@ -4,9 +4,9 @@
 #include <wick/resample.hpp>
 
 #include "fused.hpp"
+#include "opcodes/window.hpp"
 #include "reduce.hpp"
 #include "sliding.hpp"
-#include "window.hpp"
 
 namespace wick::nn {
 
@@ -68,7 +68,7 @@ Tensor border(const Tensor& x, int64_t dim, int64_t count, bool is_after, PadMod
   return n == 0 ? x : x.narrow(dim, is_after ? n - 1 : 0, 1).expand(shape);
 }
 
-// How to resize, besides the size: as for Stretch (core/window.hpp).
+// How to resize, besides the size: as for Stretch (core/opcodes/window.hpp).
 struct Placing {
   bool align_corners;
   double factor;

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "opcodes/window.hpp"
 #include "reduce.hpp"
-#include "window.hpp"
 
 namespace wick::nn {
 

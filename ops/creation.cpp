@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "frozen.hpp"
 #include "pointwise.hpp"
 #include "scalar_math.hpp"
 

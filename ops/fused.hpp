@@ -13,7 +13,6 @@
 
 #include <wick/autograd.hpp>
 
-#include "frozen.hpp"
 #include "pointwise.hpp"
 
 namespace wick {

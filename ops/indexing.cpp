@@ -48,7 +48,7 @@ Dims with_length(Dims shape, int64_t dim, int64_t length) {
 // In the rest of this file, x and the index agree in every dimension but `dim`, or the index
 // has a size of 1 there.
 
-// x[index[i]] = or += source[i], in place and off the tape. core/opcodes.inc says why it sorts.
+// x[index[i]] = or += source[i], in place and off the tape. opcodes.inc says why it sorts.
 //
 // A backend may be able to do without. The sort is still the better way where one index moves a
 // whole row, since it then costs next to nothing. So it is for a few sums into a long x, all of

@@ -30,7 +30,8 @@ Tensor arg_extreme(const char* name, Opcode opcode, const Tensor& x, Dim axis, b
   return op.result(keepdim ? indices : indices.squeeze(dim));
 }
 
-ValuesAndIndices extreme(const char* name, Opcode opcode, const Tensor& x, Dim axis, bool keepdim) {
+ValuesAndIndices extreme_along(const char* name, Opcode opcode, const Tensor& x, Dim axis,
+                               bool keepdim) {
   const Op op(name, x);
   const int64_t dim = wrap_dim(axis.value, x.dim());
   const Tensor indices = find_extreme(opcode, x, dim);
@@ -53,11 +54,11 @@ Tensor Tensor::argmin(Dim dim, bool keepdim) const {
 }
 
 ValuesAndIndices Tensor::max(Dim dim, bool keepdim) const {
-  return extreme("max", Opcode::argmax, *this, dim, keepdim);
+  return extreme_along("max", Opcode::argmax, *this, dim, keepdim);
 }
 
 ValuesAndIndices Tensor::min(Dim dim, bool keepdim) const {
-  return extreme("min", Opcode::argmin, *this, dim, keepdim);
+  return extreme_along("min", Opcode::argmin, *this, dim, keepdim);
 }
 
 // y[i] = x[order[i]], so dx[order[i]] = dy[i].

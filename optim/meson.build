@@ -1,6 +1,6 @@
 optim_public = include_directories('include')
 public_headers += optim_public
+optim_dep = declare_dependency(include_directories: [optim_public, '.'], dependencies: ops_dep)
 
-parts += static_library('wick-optim',
-  'clip.cpp', 'lbfgs.cpp', 'optimizer.cpp', 'plateau.cpp', 'schedule.cpp', 'updates.cpp',
-  include_directories: optim_public, dependencies: ops_dep)
+parts += {'optim': {'dependencies': optim_dep, 'cpp_args': for_each_step, 'sources': files(
+  'clip.cpp', 'lbfgs.cpp', 'optimizer.cpp', 'plateau.cpp', 'schedule.cpp', 'updates.cpp')}}

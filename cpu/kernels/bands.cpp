@@ -5,10 +5,10 @@
 #include <deque>
 #include <map>
 
-#include "elements.hpp"
+#include "elementwise/tile_machine.hpp"
 #include "kernels.hpp"
+#include "loops/elements.hpp"
 #include "parallel.hpp"
-#include "tile_machine.hpp"
 
 namespace wick::cpu {
 

@@ -2,7 +2,7 @@
 //
 // A short kernel can be written here. A long one has a file of its own.
 #include "kernels.hpp"
-#include "rectangles.hpp"
+#include "loops/rectangles.hpp"
 
 namespace wick::cpu {
 

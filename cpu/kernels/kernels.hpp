@@ -1,4 +1,5 @@
-// The CPU's kernels, one for each family of opcodes. core/opcodes.inc says what each must do.
+// The CPU's kernels, one for each family of opcodes. The table in core/opcodes/opcodes.inc says
+// what each must do.
 #pragma once
 
 #include "level.hpp"

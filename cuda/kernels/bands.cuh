@@ -12,7 +12,7 @@
 // Only the sums over the batch cross between blocks. Each block leaves its own, and `AddParts` adds
 // those up in a fixed order. With one block there is nothing to add, and no second launch.
 //
-// This file knows nothing of MLPs. lower_run.cpp writes each instruction as a type, such as
+// This file knows nothing of MLPs. lower/run.cpp writes each instruction as a type, such as
 //
 //   Layer<32, 2, 32, InMemory<...>, InMemory<...>, Apply<Formula0, List<InTile<...>>, ...>>
 //

@@ -1,5 +1,5 @@
-// The kernels that slide a window over images (core/window.hpp): pooling, and the two that turn a
-// convolution into a matrix product and back (nn/convolution.cpp).
+// The kernels that slide a window over images (core/opcodes/window.hpp): pooling, and the two that
+// turn a convolution into a matrix product and back (nn/convolution.cpp).
 //
 // The obvious gradient takes each window and adds to the pixels under it. Windows overlap, so that
 // needs atomics, whose order changes from run to run. Here it is the other way round: a thread has

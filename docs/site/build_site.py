@@ -31,7 +31,7 @@ PAGES = ROOT / "build/site-pages"  # what Sphinx reads
 SITE = ROOT / "build/site"
 
 # The order of the reference: by folder, and in each, its main header first.
-FOLDERS = ["tensor", "autograd", "nn", "optim", "compile", "data", "core", "remote", "distributed"]
+FOLDERS = ["tensor", "autograd", "nn", "optim", "compile", "data", "core", "extras"]
 FIRST = ["tensor", "autograd", "module", "optim", "dataset", "device", "distributed"]
 
 CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.M | re.S)
@@ -125,7 +125,8 @@ def index_of_headers(headers: list[str]) -> str:
 
 def write_pages() -> list[str]:
     """Fills PAGES, and returns a complaint for each declaration that has no comment."""
-    found = [path.relative_to(ROOT) for path in sorted(ROOT.glob("*/include/wick/*.hpp"))]
+    paths = [path for top in FOLDERS for path in (ROOT / top).rglob("include/wick/*.hpp")]
+    found = [path.relative_to(ROOT) for path in sorted(paths)]
     found.sort(key=lambda path: (FOLDERS.index(path.parts[0]), path.stem not in FIRST))
     declared = {str(path): read_header(ROOT / path) for path in found}
     headers = [header for header, groups in declared.items() if groups]

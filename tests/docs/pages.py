@@ -97,8 +97,12 @@ def units_of(page: Path) -> Iterator[str]:
         yield f'#include "{Path(__file__).resolve().with_name("context.hpp")}"\n{code}'
 
 
+def public_folders() -> list[Path]:
+    return [*ROOT.glob("*/include"), *ROOT.glob("compile/*/include"), *ROOT.glob("extras/*/include")]
+
+
 def compiler_errors(compiler: list[str], unit: str) -> list[str]:
-    headers = [f"-I{folder}" for folder in [ROOT / "include", *ROOT.glob("*/include")]]
+    headers = [f"-I{folder}" for folder in [ROOT / "include", *public_folders()]]
     command = [*compiler, "-std=c++20", "-fsyntax-only", *headers, "-x", "c++", "-"]
     result = subprocess.run(command, input=unit, capture_output=True, encoding="utf-8")
     return [result.stderr] if result.returncode != 0 else []
@@ -147,6 +151,7 @@ def patch_errors(compiler: list[str], page: Path) -> list[str]:
         sources = [name for name, _ in patches if name.endswith(".cpp")]
         command = [*compiler, "-std=c++20", "-fsyntax-only"]
         command += [f"-I{folder}/{part}" for folder in PATCHED_FOLDERS for part in (".", "include")]
+        command.append("-Icpu/kernels")
         result = subprocess.run(command + sources, cwd=copy, capture_output=True, encoding="utf-8")
     return [result.stderr] if result.returncode != 0 else []
 

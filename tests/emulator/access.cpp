@@ -51,6 +51,16 @@ Place place_of(Address address, uint64_t bytes, Access access, Space named, cons
   return place;
 }
 
+// Whether each lane's address is `bytes` past that of the lane before it.
+bool is_consecutive(const Register& addresses, uint64_t bytes) {
+  uint64_t differences = 0;
+#pragma omp simd reduction(| : differences)
+  for (uint64_t lane = 0; lane < kWarpSize; ++lane) {
+    differences |= addresses[lane] ^ (addresses[0] + lane * bytes);
+  }
+  return differences == 0;
+}
+
 // Calls visit(lane, pointer) for each lane, with the host's pointer to that lane's bytes.
 template <int Bytes, Access Kind, class Visit>
 void for_each_address(const Instruction& instruction, Warp& warp, Mask lanes, Operand base,
@@ -61,9 +71,41 @@ void for_each_address(const Instruction& instruction, Warp& warp, Mask lanes, Op
   const int64_t offset = instruction.offset;
   const bool may_race = !instruction.is_ordered;
 
+  const auto address_of = [&](int lane) { return (bases[lane] + offset) & address_bits; };
+
+  // Usually the whole warp is inside one block or variable, so only its two ends need a check.
+  if (lanes == kAllLanes) {
+    Address lowest = UINT64_MAX;
+    Address highest = 0;
+    Address all_bits = 0;
+#pragma omp simd reduction(min : lowest) reduction(max : highest) reduction(| : all_bits)
+    for (int64_t lane = 0; lane < kWarpSize; ++lane) {
+      const Address address = (bases[lane] + offset) & address_bits;
+      lowest = address < lowest ? address : lowest;
+      highest = address > highest ? address : highest;
+      all_bits |= address;
+    }
+    const Place place =
+        all_bits % Bytes == 0 ? place_of(lowest, Bytes, Kind, named, warp) : Place{};
+    // A graph node's footprint takes the accesses as one range only if they leave no gap.
+    const bool is_tracked = may_race && current_footprint != nullptr && is_device(lowest);
+    if (place.region.holds(highest, Bytes) && place.space != Space::shared &&
+        place.lane_stride == 0 && (!is_tracked || is_consecutive(bases, Bytes))) {
+      if (is_tracked) current_footprint->add(lowest, highest + Bytes - lowest, Kind);
+      std::byte* const first = place.region.data + (lowest - place.region.begin);
+      if (lowest == highest) {  // as for a kernel's parameters
+        for (int lane = 0; lane < kWarpSize; ++lane) visit(lane, first);
+      } else {
+        for (int lane = 0; lane < kWarpSize; ++lane)
+          visit(lane, first + (address_of(lane) - lowest));
+      }
+      return;
+    }
+  }
+
   Place place;  // lanes nearly always agree on it, so it is looked up only when they do not
   for (const int lane : Lanes(lanes)) {
-    const Address address = (bases[lane] + offset) & address_bits;
+    const Address address = address_of(lane);
     if (address % Bytes != 0) fault("misaligned: {} bytes at {:#x}", Bytes, address);
     if (!place.region.holds(address, Bytes)) place = place_of(address, Bytes, Kind, named, warp);
     std::byte* pointer =

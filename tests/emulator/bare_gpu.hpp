@@ -1,9 +1,9 @@
 // The driver with nothing of Wick's backend in between, so that a test can misuse it on purpose.
 #pragma once
 
-#include "../testing.hpp"
-#include "jit.hpp"
-#include "libraries.hpp"
+#include "runtime/jit.hpp"
+#include "runtime/libraries.hpp"
+#include "testing.hpp"
 
 namespace wick::testing {
 

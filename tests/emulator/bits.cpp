@@ -103,7 +103,7 @@ Bits extract_field(T a, uint8_t start, uint8_t length) {
 }
 
 template <class T>
-Operation decode_typed(Mnemonic& mnemonic) {
+Operation decode_typed_bits(Mnemonic& mnemonic) {
   using Unsigned = std::make_unsigned_t<T>;
   const std::string_view opcode = mnemonic.opcode;
   if (opcode == "shr") return lanewise([](T a, uint32_t count) { return shift_right(a, count); });
@@ -158,7 +158,7 @@ Operation decode_bits(Mnemonic& mnemonic, Instruction& instruction) {
       return (base & ~place) | (shift_left(field, start) & place);
     });
   }
-  return with_integer(mnemonic.type(), [&]<class T>(T) { return decode_typed<T>(mnemonic); });
+  return with_integer(mnemonic.type(), [&]<class T>(T) { return decode_typed_bits<T>(mnemonic); });
 }
 
 }  // namespace wick::emulator

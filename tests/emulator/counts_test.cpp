@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "../testing.hpp"
+#include "testing.hpp"
 
 namespace {
 

@@ -1,6 +1,5 @@
 # The emulator's three libraries. They have NVIDIA's names, so nothing links them and they are never
 # installed: only tests/with_emulator puts them where a program will find them.
-toolkit_headers = include_directories(cuda_folder / 'include', is_system: true)
 toolkit_version = cpp.get_define('CUDA_VERSION', prefix: '#include <cuda.h>',
                                  include_directories: toolkit_headers).to_int()
 toolkit_major = toolkit_version / 1000
@@ -9,7 +8,7 @@ cublas_major = cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublasLt.h>
                               include_directories: toolkit_headers)
 
 # PTX instructions choose their own rounding, and fuse a product with a sum only where they say so.
-emulator_args = ['-frounding-math', '-ffp-contract=off', '-fopenmp-simd']
+emulator_args = ['-ffp-contract=off', '-fopenmp-simd']
 emulator_args += cpp.get_supported_arguments('-march=native')  # it runs only where it was built
 foreach argument : kernel_args
   if argument != '-DEIGEN_USE_BLAS'
@@ -17,12 +16,20 @@ foreach argument : kernel_args
   endif
 endforeach
 
+emulator_args += cpp.get_supported_arguments('-fpeel-loops')  # a loop over lanes has a fixed length
+
+# Under -frounding-math GCC will not vectorize fma. This file can do without the flag: each of its
+# functions is a single operation, called through a pointer once the rounding has been set.
+floating = static_library('floating', 'floating.cpp', cpp_args: emulator_args,
+                          dependencies: fmt, override_options: 'optimization=2')
+emulator_args += '-frounding-math'
+
 emulated_driver = shared_library('cuda',
   'access.cpp', 'bits.cpp', 'collective.cpp', 'comparison.cpp', 'conversion.cpp', 'counts.cpp',
-  'decode.cpp', 'driver_device.cpp', 'driver_launch.cpp', 'driver_stream.cpp', 'floating.cpp',
+  'decode.cpp', 'driver_device.cpp', 'driver_launch.cpp', 'driver_stream.cpp',
   'footprint.cpp', 'graph.cpp', 'grid.cpp', 'integer.cpp', 'memory.cpp', 'parser.cpp', 'stream.cpp',
   'tokens.cpp', 'warp.cpp',
-  soversion: 1, cpp_args: emulator_args, include_directories: toolkit_headers,
+  soversion: 1, cpp_args: emulator_args, link_with: floating, include_directories: toolkit_headers,
   dependencies: [eigen, fmt, threads], override_options: 'optimization=2')
 
 emulated_cublas = shared_library('cublasLt', 'cublaslt.cpp', 'descriptors.cpp', 'product.cpp',

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <functional>
 
-#include "../testing.hpp"
+#include "testing.hpp"
 
 namespace wick::testing {
 

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <wick/wick.hpp>
 
-#include "../pictures.hpp"
+#include "extras/images/pictures.hpp"
 
 using namespace wick;
 using namespace std::literals;

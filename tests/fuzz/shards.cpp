@@ -1,7 +1,7 @@
 // Fuzzes the reader of an index of shards. One shard is beside the index and one is a folder above,
 // where no index may reach it.
-#include "../scratch.hpp"
 #include "fuzz.hpp"
+#include "scratch.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   using namespace wick;

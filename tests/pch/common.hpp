@@ -1,2 +1,2 @@
-// The headers that every file of wick-tests starts with, to be compiled once.
+// The headers that every file of Catch2 tests starts with, to be compiled once.
 #include "testing.hpp"

@@ -2,10 +2,13 @@
 // a schedule, dropout, a shuffle and a curve. The files depend on each number here.
 #pragma once
 
-#include <wick/wick.hpp>
+#include "scratch.hpp"
+#include "testing.hpp"
 
 namespace wick::testing {
 
+// `Curve` is data::Curve, or a stand-in for the tests that must pass without plots.
+template <class Curve>
 struct Run {
   explicit Run(const std::string& path)
       : checkpoint(path, {{"model", net},
@@ -33,8 +36,27 @@ struct Run {
   optim::Adam adam{net.parameters(), {.lr = 0.1}};
   optim::CosineAnnealingLR schedule{adam, {.T_max = 1000}};
   data::Position position;
-  data::Curve curve{"loss"};
+  Curve curve{"loss"};
   data::Checkpoint checkpoint;
 };
+
+// A run that stops after some steps and resumes must leave the file that an unbroken run does.
+template <class Curve>
+void check_resumes(const Scratch& scratch, int stop_after) {
+  CAPTURE(stop_after);
+  const auto run = [&](const std::string& name, uint64_t seed, int steps) {
+    manual_seed(seed);
+    Run<Curve> one(scratch.path(name));
+    const bool resumed = one.checkpoint.resume();
+    one.train_until(steps);
+    one.checkpoint.save();
+    return resumed;
+  };
+
+  CHECK_FALSE(run("unbroken", 1, 10));
+  CHECK_FALSE(run("broken", 1, stop_after));
+  CHECK(run("broken", 2, 10));  // another seed: nothing but the file may matter
+  CHECK((scratch.read("broken") == scratch.read("unbroken")));
+}
 
 }  // namespace wick::testing

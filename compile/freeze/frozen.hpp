@@ -1,0 +1,36 @@
+// The parts of `freeze` that lie below tensors. wick/freeze.hpp has the idea.
+//
+//   freeze.cpp      calls the user's function, with a Freezer for its queue
+//   freezer.cpp     folds constants, records the rest, and makes one plan of it
+//   real_time.cpp   prepares that plan to run with no allocation, lock or system call
+#pragma once
+
+#include "backend.hpp"
+
+namespace wick {
+
+// A plan with buffers of its own, which are contiguous and on the CPU.
+class FrozenPlan {
+ public:
+  virtual ~FrozenPlan() = default;
+  virtual std::unique_ptr<FrozenPlan> copy() const = 0;  // it shares the constants
+  virtual bool run() noexcept = 0;                       // false after a Fault
+
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+};
+
+class Freezer : public Queue {
+ public:
+  // From now on, x stands for any values. What it holds is only the first that the plan is given.
+  virtual void add_input(const View& x) = 0;
+  virtual std::unique_ptr<FrozenPlan> finish(std::span<const View> results) = 0;
+};
+
+std::unique_ptr<Freezer> make_freezer();
+
+// The CPU, for plans whose addresses and scalars never change. Throwing would allocate, so after a
+// bad index a launch returns a Doubt that is not empty (failure.hpp).
+Backend& real_time_backend();
+
+}  // namespace wick

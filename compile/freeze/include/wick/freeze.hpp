@@ -1,0 +1,114 @@
+// freeze: inference where a call may not allocate, lock or wait, as in an audio callback.
+//
+//   Frozen policy = freeze([&](const Tensor& x) { return net(x); }, zeros({1, 12}));
+//   std::span<float> in = policy.input<float>(0);
+//   std::span<const float> out = policy.output<float>(0);
+//   ...
+//   policy.run();  // reads `in`, and fills `out`
+//
+// `compile` runs your function on every call, so that nothing can go stale. `freeze` runs it once,
+// and keeps only the plan, with a copy of the weights. So it refuses a function that might do
+// anything else next time: one that reads a value that depends on an input, draws random numbers,
+// or writes to a tensor from outside. Recurrent state goes in as an input, and comes out as an
+// output.
+//
+// Read next: compile/freeze/frozen.hpp.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <tuple>
+#include <wick/tensor.hpp>
+
+namespace wick {
+
+class FrozenPlan;
+
+// A copy shares the weights and has buffers of its own, so each thread can run one.
+class Frozen {
+ public:
+  explicit Frozen(std::unique_ptr<FrozenPlan> plan);
+  Frozen(const Frozen& other);
+  Frozen(Frozen&& other) noexcept;
+  Frozen& operator=(Frozen other) noexcept;
+  ~Frozen();
+
+  // Runs on this thread alone. Returns false if it met a bad index, label, probability or divisor,
+  // and the outputs then mean nothing.
+  bool run() noexcept;
+
+  // The buffers, in row-major order. They stay where they are for as long as this object lives.
+  template <class T>
+  std::span<T> input(size_t i) {
+    return {static_cast<T*>(input_data(i, dtype_of<T>())), size_of_shape(input_shape(i))};
+  }
+  template <class T>
+  std::span<const T> output(size_t i) const {
+    return {static_cast<const T*>(output_data(i, dtype_of<T>())), size_of_shape(output_shape(i))};
+  }
+
+  // The inputs are in the order of the examples, and the outputs in the order returned.
+  size_t input_count() const;
+  size_t output_count() const;
+  const Dims& input_shape(size_t i) const;
+  const Dims& output_shape(size_t i) const;
+
+  // Copies, from and to tensors of any dtype. Unlike the rest, these two allocate.
+  void set_input(size_t i, const Tensor& values);
+  Tensor get_output(size_t i) const;
+
+ private:
+  static size_t size_of_shape(const Dims& shape) { return static_cast<size_t>(shape.product()); }
+  void* input_data(size_t i, DType dtype) const;
+  const void* output_data(size_t i, DType dtype) const;
+
+  std::unique_ptr<FrozenPlan> plan_;
+};
+
+namespace detail {
+
+// Appends the tensors in what a function returned: one, or any nest of ranges and tuples of them.
+template <class Results>
+void flatten_into(std::vector<Tensor>& list, const Results& results) {
+  if constexpr (std::convertible_to<Results, Tensor>) {
+    list.push_back(results);
+  } else if constexpr (requires { std::tuple_size<Results>::value; }) {
+    std::apply([&](const auto&... each) { (flatten_into(list, each), ...); }, results);
+  } else if constexpr (requires { std::begin(results); }) {
+    for (const auto& each : results) flatten_into(list, each);
+  } else {  // a struct of two, such as ValuesAndIndices or nn::LSTMState
+    const auto& [first, second] = results;
+    flatten_into(list, first);
+    flatten_into(list, second);
+  }
+}
+
+Frozen freeze_list(const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
+                   const std::vector<Tensor>& examples);
+
+}  // namespace detail
+
+// The examples give the inputs' shapes and dtypes, and their first values. Here `function` takes
+// them all as one vector.
+template <class Function>
+Frozen freeze(Function&& function, const std::vector<Tensor>& examples) {
+  const auto flattened = [&](const std::vector<Tensor>& inputs) {
+    std::vector<Tensor> results;
+    detail::flatten_into(results, function(inputs));
+    return results;
+  };
+  return detail::freeze_list(flattened, examples);
+}
+
+// Here it takes one argument for each.
+template <class Function, std::convertible_to<Tensor>... Examples>
+Frozen freeze(Function&& function, const Examples&... examples) {
+  const auto spread = [&]([[maybe_unused]] const std::vector<Tensor>& inputs) {
+    return [&]<size_t... I>(std::index_sequence<I...>) {
+      return function(inputs[I]...);
+    }(std::index_sequence_for<Examples...>());
+  };
+  return freeze(spread, std::vector<Tensor>{Tensor(examples)...});
+}
+
+}  // namespace wick

@@ -1,0 +1,304 @@
+// Attention without its matrix of weights (Dao and others, "FlashAttention", 2022).
+//
+// The obvious way computes all of softmax(scores), [queries, keys], and multiplies it by v. For
+// 8,000 tokens that is 256 MB a head, which crosses memory several times. Here no more than one
+// tile of it exists at a time (attention_scores.hpp), and that stays in the cache.
+//
+// A softmax seems to need its whole row first, for the maximum. But keep, for each query,
+//
+//   top = the largest score so far      total = sum e^(score - top)      y = sum e^(score - top) v
+//
+// and when a tile raises top by d, multiply total and y by e^-d. The result is y / total.
+//
+// The backward pass computes each tile's weights p again, from the final top and total. Then
+//
+//   dv += p' dy       ds = p (dy v' - along)       dq += scale ds k       dk += scale ds' q
+//
+// where `along` is the sum of p (dy v') over all of a query's keys, as in softmax's derivative.
+// Since y = p v, that is just the dot product of the query's dy and y, and needs no tile.
+#include <numeric>
+
+#include "attention_scores.hpp"
+#include "kernels.hpp"
+#include "loops/fold.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace attention {
+
+namespace {
+
+// How the threads divide the work. With few heads, each is cut into `shares`, which take its bands
+// in turn: under a causal mask the later queries have far more to do, so halves would be unfair.
+struct Split {
+  explicit Split(const Problem& problem) {
+    const int64_t work_per_query = std::min<int64_t>(problem.keys, 4096) *
+                                   (4 + (problem.key_features + problem.value_features) / 16);
+    const int64_t panels = ceil_div(problem.queries, kPanel);
+    threads = std::min(threads_for(problem.heads * problem.queries * work_per_query),
+                       problem.heads * panels);
+    if (problem.heads < 4 * threads) {
+      shares = std::min(threads / std::gcd(threads, problem.heads), panels);
+    }
+    if (shares > 1) band = std::clamp(panels / (4 * shares) * kPanel, kPanel, kBand);
+    tasks = problem.heads * shares;
+  }
+
+  // Calls body(head, share) for each of both.
+  template <class Body>
+  void run(const Body& body) const {
+    const auto run_tasks = [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) body(task / shares, task % shares);
+    };
+    threads > 1 ? run_in_threads(tasks, threads, std::cref(run_tasks)) : run_tasks(0, tasks);
+  }
+
+  // Cuts `all` into parts of `size`, and calls visit(part) on those that belong to a share.
+  template <class Visit>
+  void for_each_part(Range all, int64_t size, int64_t share, const Visit& visit) const {
+    for (int64_t i = share * size; i < all.count; i += shares * size) visit(all.part(i, size));
+  }
+
+  int64_t threads;
+  int64_t shares = 1;
+  int64_t band = kBand;
+  int64_t tasks;
+};
+
+// c += a b
+template <class T>
+void add_product(const Product<T>& product) {
+  blocked_product(product, {}, /*accumulate=*/true);
+}
+
+// A query that sees nothing has a total of 0, and its weights are all 0.
+template <class T>
+T inverse_of(T total) {
+  return total == 0 ? 0 : 1 / total;
+}
+
+template <class T>
+struct Forward {
+  // Leaves the band's results in y, top and total, with NaN not yet put back.
+  void attend(const Problem& problem, int64_t head, Range band) {
+    scores.take_band(problem, head, band);
+    y.clear(band.count, problem.value_features);
+    // Starting from -inf, a first tile with only hidden scores would give e^(-inf + inf), or NaN.
+    std::fill_n(top, round_up(band.count, kLanes), std::numeric_limits<T>::lowest());
+    std::fill_n(total, round_up(band.count, kLanes), T{0});
+
+    const Range keys = scores.keys();
+    for (int64_t first = 0; first < keys.count; first += kBlock) {
+      scores.for_each_tile(keys.part(first, kBlock), [&](const Tile& tile) {
+        for (int64_t i = 0; i < tile.queries; i += kLanes) exponentiate(tile, i, first > 0);
+        const Matrix<const T> weights{scores.values[0], 1, kPanel};
+        add_product<T>({weights, scores.v.to_read(0), y.to_write(tile.first), tile.queries,
+                        tile.keys, problem.value_features});
+      });
+    }
+    for (int64_t i = 0; i < band.count; ++i) {
+      // Scores that are all -inf, though no mask hides them, have no softmax.
+      if (total[i] == 0 && scores.sees_a_key(i)) total[i] = NAN;
+      const T factor = inverse_of(total[i]);
+      for (T& value : y[i]) value *= factor;
+    }
+  }
+
+  // Turns the scores of kLanes queries into e^(score - top), and brings their sums up to date.
+  void exponentiate(const Tile& tile, int64_t lane, bool has_sums) {
+    const int64_t first = tile.first + lane;
+    const auto scores_of = [&](int64_t key) {
+      return Eigen::Map<Lanes<T>>(&scores.values[key][lane]);
+    };
+    Lanes<T> largest = lanes_at(top + first);
+    for (int64_t j = 0; j < tile.keys; ++j) largest = largest.max(scores_of(j));
+
+    Lanes<T> sum = Lanes<T>::Zero();
+    for (int64_t j = 0; j < tile.keys; ++j) {
+      T* row = &scores.values[j][lane];
+#pragma omp simd
+      for (int i = 0; i < kLanes; ++i) row[i] = exponential(row[i] - largest[i]);
+      sum += scores_of(j);
+    }
+
+    T shrink[kLanes];
+#pragma omp simd
+    for (int i = 0; i < kLanes; ++i) {
+      shrink[i] = exponential(top[first + i] - largest[i]);
+      total[first + i] = total[first + i] * shrink[i] + sum[i];
+      top[first + i] = largest[i];
+    }
+    for (int64_t i = 0; i < std::min<int64_t>(kLanes, tile.queries - lane) && has_sums; ++i) {
+      const T factor = shrink[i];
+      for (T& value : y[first + i]) value *= factor;
+    }
+  }
+
+  void store_results(const Instruction& instruction, int64_t head, Range band) {
+    for (int64_t i = 0; i < band.count; ++i) {
+      if (scores.sees_nan(i) && scores.sees_a_key(i)) std::ranges::fill(y[i], NAN);
+    }
+    const auto output = [&](size_t i) {
+      return head_of(instruction.output(i), head).at(band.first, 0);
+    };
+    y.store_to(output(0));
+    store(output(1), top, 1, band.count);
+    store(output(2), total, 1, band.count);
+  }
+
+  Scores<T> scores;
+  Rows<T, kBand> y;
+  alignas(64) T top[kBand];
+  alignas(64) T total[kBand];
+};
+
+template <class T>
+class Backward {
+ public:
+  void clear_gradients(const Instruction& instruction, size_t output, int64_t head, Range rows) {
+    const View& gradient = instruction.output(output);
+    dq_.clear(rows.count, gradient.shape().back());
+    dq_.store_to(head_of(gradient, head).at(rows.first, 0));
+  }
+
+  // Adds what a band of queries and one share of the keys give to each other's gradients.
+  void add_gradients(const Instruction& instruction, const Problem& problem, int64_t head,
+                     Range band, const Split& split, int64_t key_share) {
+    take_band(instruction, problem, head, band);
+    dq_.clear(band.count, problem.key_features);
+    Scores<T>& scores = forward_.scores;
+    split.for_each_part(scores.keys(), kBlock, key_share, [&](Range block) {
+      dk_.clear(block.count, problem.key_features);
+      dv_.clear(block.count, problem.value_features);
+      scores.for_each_tile(block, [&](const Tile& tile) { add_tile(problem, tile); });
+      const Block dk = head_of(instruction.output(1), head).at(block.first, 0);
+      const Block dv = head_of(instruction.output(2), head).at(block.first, 0);
+      for (int64_t j = 0; j < block.count; ++j) {
+        if (!scores.is_seen(j)) continue;  // padding gets 0, even if dy holds a NaN
+        dk_.add_row_to(dk, j);
+        dv_.add_row_to(dv, j);
+      }
+    });
+    const Block dq = head_of(instruction.output(0), head).at(band.first, 0);
+    for (int64_t i = 0; i < band.count; ++i) dq_.add_row_to(dq, i);
+  }
+
+ private:
+  void take_band(const Instruction& instruction, const Problem& problem, int64_t head, Range band) {
+    auto& [scores, y, top, total] = forward_;
+    const auto input = [&](size_t i) { return head_of(instruction.input(i), head); };
+    y.take(input(3), band, problem.value_features);
+    // The gradient is that of the finite results, which the forward pass replaced with NaN.
+    if (problem.confines_nan && !y.is_finite()) forward_.attend(problem, head, band);
+    scores.take_band(problem, head, band);
+    load(top, input(4).at(band.first, 0), 1, band.count);
+    load(total, input(5).at(band.first, 0), 1, band.count);
+    dy_.take(input(6), band, problem.value_features);
+
+    for (int64_t i = 0; i < band.count; ++i) {
+      if (total[i] == 0) std::ranges::fill(dy_[i], T{0});
+      const std::span<T> terms = y[i];
+      const std::span<T> dy = dy_[i];
+      for (size_t j = 0; j < terms.size(); ++j) terms[j] *= dy[j];
+      along_[i] = sum_of(terms.data(), problem.value_features);
+      inverse_total_[i] = inverse_of(total[i]);
+    }
+    for (int64_t i = band.count; i < round_up(band.count, kLanes); ++i) {
+      top[i] = along_[i] = inverse_total_[i] = 0;
+    }
+    dy_.transpose_panels(dy_panels_, 1);
+  }
+
+  void add_tile(const Problem& problem, const Tile& tile) {
+    Scores<T>& scores = forward_.scores;
+    const auto& [first, queries, keys] = tile;
+    const int64_t lanes = tile.lanes();
+    const int64_t f = problem.key_features;
+    const int64_t g = problem.value_features;
+    const Matrix<const T> dy_panel{dy_panels_ + first * g, kPanel, 1};
+    blocked_product<T>({scores.v.to_read(0), dy_panel, {ds_[0], kPanel, 1}, keys, g, lanes}, {});
+
+    const auto scale = static_cast<T>(problem.scale);
+    const T* top = forward_.top + first;
+    const T* inverse_total = inverse_total_ + first;
+    const T* along = along_ + first;
+    for (int64_t j = 0; j < keys; ++j) {
+      T* weights = scores.values[j];
+      T* ds = ds_[j];
+#pragma omp simd
+      for (int64_t i = 0; i < lanes; ++i) {
+        const T weight = exponential(weights[i] - top[i]) * inverse_total[i];
+        weights[i] = weight;
+        ds[i] = scalar::weigh(weight, scale * (ds[i] - along[i]));
+      }
+    }
+
+    const Matrix<const T> weights{scores.values[0], kPanel, 1};
+    const Matrix<const T> ds{ds_[0], kPanel, 1};
+    add_product<T>({weights, dy_.to_read(first), dv_.to_write(0), keys, queries, g});
+    add_product<T>({ds, scores.q.to_read(first), dk_.to_write(0), keys, queries, f});
+    add_product<T>({ds.transposed(), scores.k.to_read(0), dq_.to_write(first), queries, keys, f});
+  }
+
+  Forward<T> forward_;
+  Rows<T, kBand> dy_;
+  Rows<T, kBand> dq_;
+  Rows<T, kBlock> dk_;
+  Rows<T, kBlock> dv_;
+  alignas(64) T dy_panels_[kBand * kMostHeadFeatures];
+  alignas(64) T ds_[kBlock][kPanel];
+  alignas(64) T inverse_total_[kBand];
+  alignas(64) T along_[kBand];
+};
+
+template <class T>
+void run_forward(const Instruction& instruction) {
+  const Problem problem(instruction, 3);
+  const Split split(problem);
+  split.run([&](int64_t head, int64_t share) {
+    auto& forward = thread_scratch<Forward<T>>();
+    split.for_each_part({0, problem.queries}, split.band, share, [&](Range band) {
+      forward.attend(problem, head, band);
+      forward.store_results(instruction, head, band);
+    });
+  });
+}
+
+// Every query adds to the gradient of every key, so two threads on one head could collide. Hence
+// the keys are dealt into shares too, and in round r, share s of the queries meets share s + r of
+// the keys. No two tasks of a round touch the same row, and each sum has a fixed order.
+template <class T>
+void run_backward(const Instruction& instruction) {
+  const Problem problem(instruction, 7);
+  const Split split(problem);
+  for (int64_t round = 0; round < split.shares; ++round) {
+    split.run([&](int64_t head, int64_t share) {
+      auto& backward = thread_scratch<Backward<T>>();
+      if (round == 0) {
+        split.for_each_part({0, problem.keys}, kBlock, share, [&](Range block) {
+          backward.clear_gradients(instruction, 1, head, block);
+          backward.clear_gradients(instruction, 2, head, block);
+        });
+      }
+      split.for_each_part({0, problem.queries}, split.band, share, [&](Range band) {
+        if (round == 0) backward.clear_gradients(instruction, 0, head, band);
+        backward.add_gradients(instruction, problem, head, band, split,
+                               (share + round) % split.shares);
+      });
+    });
+  }
+}
+
+}  // namespace
+
+}  // namespace attention
+
+void run_attention(const Instruction& instruction) {
+  with_float_type(instruction.output().dtype, [&]<class T>(T) {
+    instruction.opcode == Opcode::attention ? attention::run_forward<T>(instruction)
+                                            : attention::run_backward<T>(instruction);
+  });
+}
+
+}  // namespace wick::cpu

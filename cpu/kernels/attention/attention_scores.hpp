@@ -1,0 +1,300 @@
+// Attention's scores, scale q k' + mask, a tile at a time. Both passes of attention.cpp use them.
+//
+// A *band* of queries is copied to scratch memory, and the keys and values then pass by it in
+// *blocks*. The copies are small beside the products, whatever the operands' strides, and they are
+// where a NaN behind a mask is made harmless. A tile is one block against one *panel* of the band:
+//
+//                    band
+//             panel  panel  panel
+//   block   [ tile | tile | tile ]      A tile is stored [keys, queries], the transpose of the
+//   block   [ tile | tile | tile ]      textbook's. Each lane of a vector is then one query, so the
+//   block   [  --  | tile | tile ]      softmax's maximum and sum never have to cross lanes.
+//
+// A tile that the mask hides entirely (--) is never computed: under a causal mask, half of them.
+#pragma once
+
+#include <cmath>
+#include <span>
+
+#include "instruction.hpp"
+#include "loops/elements.hpp"
+#include "loops/packets.hpp"
+#include "math/lanes.hpp"
+#include "matmul/gemm.hpp"
+#include "parallel.hpp"
+#include "workspace.hpp"
+
+namespace wick::cpu::attention {
+
+// A float32 tile is 16 KiB, which `blocked_product` reads from the L1 cache without packing it.
+inline constexpr int64_t kPanel = 64;
+inline constexpr int64_t kBlock = 64;
+inline constexpr int64_t kBand = 4 * kPanel;
+
+// Matrix number `head` of a view, counting through all of its dimensions but the last two.
+inline Block head_of(const View& view, int64_t head) {
+  const auto& [shape, strides, offset] = view.layout;
+  const int64_t batch_rank = shape.size() - 2;
+  int64_t start = 0;
+  for (int64_t d = batch_rank - 1; d >= 0; head /= shape[d--])
+    start += head % shape[d] * strides[d];
+  return {view.data() + start * size_of(view.dtype), view.dtype, strides.back(),
+          strides[batch_rank]};
+}
+
+// What the forward and the backward instruction have in common: q, k and v, and from input number
+// `settings` on, the scalars and the mask.
+struct Problem {
+  Problem(const Instruction& instruction, size_t settings)
+      : q(instruction.input(0)),
+        k(instruction.input(1)),
+        v(instruction.input(2)),
+        mask(instruction.inputs.size() > settings + 3 ? &instruction.input(settings + 3) : nullptr),
+        scale(instruction.scalar(settings).real()),
+        is_causal(instruction.scalar(settings + 1).integer() != 0),
+        confines_nan(instruction.scalar(settings + 2).integer() != 0) {}
+
+  const View& q;
+  const View& k;
+  const View& v;
+  const View* mask;
+  double scale;
+  bool is_causal;
+  bool confines_nan;
+
+  int64_t heads = q.shape().first(q.layout.rank() - 2).product();
+  int64_t queries = q.shape()[q.layout.rank() - 2];
+  int64_t keys = k.shape()[k.layout.rank() - 2];
+  int64_t key_features = k.shape().back();
+  int64_t value_features = v.shape().back();
+};
+
+// Some consecutive queries or keys of a head.
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+  Range part(int64_t from, int64_t most) const { return {from, std::min(most, end() - from)}; }
+};
+
+// Up to kCapacity rows in scratch memory, without gaps. Only the part in use is ever touched.
+template <class T, int64_t kCapacity>
+class Rows {
+ public:
+  void take(const Block& from, Range range, int64_t features) {
+    count_ = range.count;
+    features_ = features;
+    load(values_, from.at(range.first, 0), features_, count_);
+  }
+  void clear(int64_t count, int64_t features) {
+    count_ = count;
+    features_ = features;
+    std::fill_n(values_, count_ * features_, T{0});
+  }
+  void store_to(const Block& to) const { store(to, values_, features_, count_); }
+  void add_row_to(const Block& to, int64_t i) const {
+    T* sum = reinterpret_cast<T*>(to.at(i, 0).data);
+    for (int64_t j = 0; j < features_; ++j) sum[j * to.stride] += values_[i * features_ + j];
+  }
+
+  std::span<T> operator[](int64_t i) { return {values_ + i * features_, size_t(features_)}; }
+  Matrix<T> to_write(int64_t first) { return {values_ + first * features_, features_, 1}; }
+  Matrix<const T> to_read(int64_t first) const {
+    return {values_ + first * features_, features_, 1};
+  }
+
+  bool is_finite() const { return is_finite(values_, count_ * features_); }
+  bool is_finite(int64_t i) const { return is_finite(values_ + i * features_, features_); }
+  void make_finite(int64_t i) {
+    for (T& value : (*this)[i]) value = std::isfinite(value) ? value : 0;
+  }
+
+  // Writes each panel of the rows as a matrix [features, kPanel], times `factor`. Lanes past the
+  // last row get zeros.
+  void transpose_panels(T* panels, T factor) {
+    const int64_t padded = round_up(count_, kLanes);
+    std::fill(values_ + count_ * features_, values_ + padded * features_, T{0});
+    for (int64_t first = 0; first < padded; first += kPanel) {
+      T* panel = panels + first * features_;
+      const int64_t lanes = std::min(kPanel, padded - first);
+      copy_transposed(panel, kPanel, values_ + first * features_, features_, features_, lanes);
+      for (int64_t j = 0; j < features_ && factor != 1; ++j) {
+        for (int64_t i = 0; i < lanes; ++i) panel[j * kPanel + i] *= factor;
+      }
+    }
+  }
+
+ private:
+  static bool is_finite(const T* x, int64_t count) {
+    int has_other = 0;
+    for (int64_t i = 0; i < count; ++i) has_other |= x[i] - x[i] != 0 ? 1 : 0;
+    return has_other == 0;
+  }
+
+  alignas(64) T values_[kCapacity * kMostHeadFeatures];
+  int64_t count_;
+  int64_t features_;
+};
+
+struct Tile {
+  int64_t first;  // its first query, counted from the start of the band
+  int64_t queries;
+  int64_t keys;
+
+  int64_t lanes() const { return round_up(queries, kLanes); }
+};
+
+// Call `take_band`, and then `for_each_tile` for each block of keys.
+template <class T>
+class Scores {
+ public:
+  Rows<T, kBand> q;
+  Rows<T, kBlock> k;
+  Rows<T, kBlock> v;
+  alignas(64) T values[kBlock][kPanel];
+
+  // What the tiles have shown so far, for each query of the band and each key of the block.
+  bool sees_a_key(int64_t query) const { return last_seen_[query] != kHidden; }
+  bool sees_nan(int64_t query) const { return sees_nan_[query]; }
+  bool is_seen(int64_t key) const { return is_seen_[key]; }
+
+  void take_band(const Problem& problem, int64_t head, Range band) {
+    problem_ = &problem;
+    head_ = head;
+    band_ = band;
+    q.take(head_of(problem.q, head), band, problem.key_features);
+    const bool has_nan = problem.confines_nan && !q.is_finite();
+    for (int64_t i = 0; i < band.count; ++i) {
+      sees_nan_[i] = has_nan && !q.is_finite(i);
+      if (sees_nan_[i]) q.make_finite(i);
+    }
+    q.transpose_panels(q_panels_, static_cast<T>(problem.scale));
+    std::fill_n(last_seen_, round_up(band.count, kLanes), kHidden);
+  }
+
+  // The keys that are not past the reach of every query of the band.
+  Range keys() const {
+    return {0, problem_->is_causal ? std::min(problem_->keys, band_.end()) : problem_->keys};
+  }
+
+  // Calls visit(tile), with its scores in `values`, for each tile in which a query sees a key.
+  template <class Visit>
+  void for_each_tile(Range block, const Visit& visit) {
+    take_block(block);
+    for (int64_t first = 0; first < band_.count; first += kPanel) {
+      const Range panel = band_.part(band_.first + first, kPanel);
+      const int64_t reach = problem_->is_causal ? panel.end() - block.first : block.count;
+      const Tile tile{first, panel.count, std::min(block.count, reach)};
+      if (tile.keys > 0 && compute(tile, panel.first, block.first)) visit(tile);
+    }
+  }
+
+ private:
+  static constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
+  void take_block(Range block) {
+    k.take(head_of(problem_->k, head_), block, problem_->key_features);
+    v.take(head_of(problem_->v, head_), block, problem_->value_features);
+    const bool hides_keys = problem_->confines_nan || problem_->mask != nullptr;
+    const bool has_nan = hides_keys && !(k.is_finite() && v.is_finite());
+    for (int64_t j = 0; j < block.count; ++j) {
+      holds_nan_[j] = has_nan && !(k.is_finite(j) && v.is_finite(j));
+      is_seen_[j] = false;
+    }
+  }
+
+  // Returns false, and computes nothing, if the mask hides the whole tile.
+  bool compute(const Tile& tile, int64_t first_query, int64_t first_key) {
+    const bool is_on_diagonal = problem_->is_causal && first_key + tile.keys - 1 > first_query;
+    const bool is_masked = problem_->mask != nullptr || is_on_diagonal;
+    if (is_masked) {
+      take_addends(tile, first_query, first_key);
+      // A rehearsal must find what the product needs, whatever its example's mask hides.
+      if (!note_what_is_seen(tile) && !Workspace::is_rehearsing()) return false;
+    } else {
+      std::fill_n(last_seen_ + tile.first, tile.queries, T{0});
+      std::fill_n(is_seen_, tile.keys, true);
+    }
+    for (int64_t j = 0; j < tile.keys; ++j) {
+      if (holds_nan_[j]) confine_nan(tile, j, is_masked);
+    }
+
+    const int64_t features = problem_->key_features;
+    const int64_t lanes = tile.lanes();
+    const Matrix<const T> panel{q_panels_ + tile.first * features, kPanel, 1};
+    blocked_product<T>({k.to_read(0), panel, {values[0], kPanel, 1}, tile.keys, features, lanes},
+                       {});
+    // A hidden score is replaced and not added to, since it may be +inf or NaN.
+    for (int64_t j = 0; j < tile.keys && is_masked; ++j) {
+#pragma omp simd
+      for (int64_t i = 0; i < lanes; ++i) {
+        const T sum = values[j][i] + addends_[j][i];
+        values[j][i] = addends_[j][i] == kHidden ? kHidden : sum;
+      }
+    }
+    return true;
+  }
+
+  // Every kind of mask becomes numbers to add to the scores. Spare lanes are hidden.
+  void take_addends(const Tile& tile, int64_t first_query, int64_t first_key) {
+    const int64_t lanes = tile.lanes();
+    if (const View* mask = problem_->mask) {
+      T* rows = values[0];  // free until the product
+      const int64_t count = tile.queries * tile.keys;
+      load(rows, head_of(*mask, head_).at(first_query, first_key), tile.keys, tile.queries);
+      if (mask->dtype == DType::bool_) {
+        for (int64_t i = 0; i < count; ++i) rows[i] = rows[i] != 0 ? 0 : kHidden;
+      }
+      std::fill(rows + count, rows + lanes * tile.keys, kHidden);
+      copy_transposed(addends_[0], kPanel, rows, tile.keys, tile.keys, lanes);
+    } else {
+      std::fill_n(addends_[0], tile.keys * kPanel, T{0});
+    }
+    for (int64_t j = 0; j < tile.keys && problem_->is_causal; ++j) {
+      std::fill_n(addends_[j], std::max<int64_t>(first_key + j - first_query, 0), kHidden);
+    }
+  }
+
+  // Returns whether any query of the tile sees any key.
+  bool note_what_is_seen(const Tile& tile) {
+    const int64_t lanes = tile.lanes();
+    T* seen = last_seen_ + tile.first;
+    bool sees_any = false;
+    for (int64_t j = 0; j < tile.keys; ++j) {
+      int is_seen = 0;
+      for (int64_t i = 0; i < lanes; ++i) {
+        const T addend = addends_[j][i];
+        is_seen |= addend != kHidden ? 1 : 0;
+        seen[i] = addend != kHidden ? addend : seen[i];
+      }
+      is_seen_[j] = is_seen_[j] || is_seen != 0;
+      sees_any = sees_any || is_seen != 0;
+    }
+    return sees_any;
+  }
+
+  // A hidden key has a weight of 0, but 0 times NaN is NaN, so the products must not meet key j or
+  // its value as they are. Unless NaN is to be confined, all queries see a key or none does, and
+  // one that all see is left to spread.
+  void confine_nan(const Tile& tile, int64_t j, bool is_masked) {
+    if (is_seen_[j] && !problem_->confines_nan) return;
+    k.make_finite(j);
+    v.make_finite(j);
+    for (int64_t i = 0; i < tile.queries; ++i) {
+      if (!is_masked || addends_[j][i] != kHidden) sees_nan_[tile.first + i] = true;
+    }
+  }
+
+  alignas(64) T q_panels_[kBand * kMostHeadFeatures];
+  alignas(64) T addends_[kBlock][kPanel];
+  alignas(64) T last_seen_[kBand];  // the addend of the last key that each query saw
+  bool sees_nan_[kBand];
+  bool holds_nan_[kBlock];
+  bool is_seen_[kBlock];
+  const Problem* problem_;
+  int64_t head_;
+  Range band_;
+};
+
+}  // namespace wick::cpu::attention

@@ -1,0 +1,89 @@
+// Bilinear resizing, and its gradient. nn/resample.cpp has the definition.
+//
+// That makes two copies of the whole batch for each direction. Here one row at a time is blended
+// from two rows of the input, which vectorises, and is then stretched across. The gradient runs the
+// same steps backwards, adding where they read.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels.hpp"
+#include "loops/elements.hpp"
+#include "opcodes/window.hpp"
+#include "parallel.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+// The two inputs that an output lies between.
+template <class T>
+struct Between {
+  int64_t low;
+  int64_t high;
+  T share;  // of the higher
+
+  T blend(T a, T b) const { return (1 - share) * a + scalar::weigh(share, b); }
+  void deal(T dy, T& a, T& b) const {
+    a += (1 - share) * dy;
+    b += scalar::weigh(share, dy);
+  }
+};
+
+template <class T>
+ScratchVector<Between<T>> places_of(int64_t inputs, int64_t outputs,
+                                    const Instruction& instruction) {
+  const Stretch stretch(inputs, outputs, instruction.scalar(1).integer() != 0,
+                        instruction.scalar(2).real());
+  ScratchVector<Between<T>> places(outputs);
+  for (int64_t i = 0; i < outputs; ++i) {
+    const double place = std::clamp<double>(stretch.first + i * stretch.step, 0, inputs - 1);
+    const auto low = static_cast<int64_t>(place);
+    places[i] = {low, place > low ? low + 1 : low, static_cast<T>(place - low)};
+  }
+  return places;
+}
+
+// Going back, x and y stand for their gradients.
+template <class T>
+void resize(const Instruction& instruction) {
+  const bool is_forward = instruction.opcode == Opcode::bilinear;
+  const View& x = is_forward ? instruction.input() : instruction.output();
+  const View& y = is_forward ? instruction.output() : instruction.input();
+  const Dims from = x.shape().last(2);
+  const Dims to = y.shape().last(2);
+  const auto down = places_of<T>(from[0], to[0], instruction);
+  const auto across = places_of<T>(from[1], to[1], instruction);
+  const int64_t width = from[1];
+  parallel_for(y.layout.numel() / to.product(), 4 * to.product() + from.product(),
+               [&](int64_t begin, int64_t end) {
+                 ScratchVector<T> row(width);
+                 T* out = reinterpret_cast<T*>(y.data()) + begin * to.product();
+                 for (int64_t plane = begin; plane < end; ++plane) {
+                   T* in = reinterpret_cast<T*>(x.data()) + plane * from.product();
+                   if (!is_forward) std::fill_n(in, from.product(), T{0});
+                   for (const Between<T> rows : down) {
+                     T* low = in + rows.low * width;
+                     T* high = in + rows.high * width;
+                     if (is_forward) {
+                       for (int64_t j = 0; j < width; ++j) row[j] = rows.blend(low[j], high[j]);
+                       for (const Between<T>& at : across)
+                         *out++ = at.blend(row[at.low], row[at.high]);
+                     } else {
+                       std::ranges::fill(row, T{0});
+                       for (const Between<T>& at : across)
+                         at.deal(*out++, row[at.low], row[at.high]);
+                       for (int64_t j = 0; j < width; ++j) rows.deal(row[j], low[j], high[j]);
+                     }
+                   }
+                 }
+               });
+}
+
+}  // namespace
+
+void run_bilinear(const Instruction& instruction) {
+  with_float_type(instruction.input().dtype, [&]<class T>(T) { resize<T>(instruction); });
+}
+
+}  // namespace wick::cpu

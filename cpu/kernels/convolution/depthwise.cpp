@@ -1,0 +1,190 @@
+// Depthwise convolution and its two gradients, on stacks of channels (plane_stack.hpp).
+//
+// As a matrix product, each channel would be a single row times its own columns. Nothing would be
+// used twice, and the time would go on copying. Here the lanes of a vector are different channels,
+// and the loops are the formulas themselves:
+//
+//   y[output] = sum over taps of  w[tap] x[output, tap]
+//   dx[output, tap] += w[tap] dy[output]
+//   dw[tap] = sum over outputs of  dy[output] x[output, tap]
+#include "depthwise.hpp"
+
+#include "loops/elements.hpp"
+#include "plane_stack.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+template <class T>
+class Depthwise {
+ public:
+  Depthwise(T* x, T* w, T* y, int64_t images, int64_t channels, const Window& window)
+      : x_(x),
+        w_(w),
+        y_(y),
+        window_(window),
+        channels_(channels),
+        stacks_(ceil_div(channels, Stack::kLanes)),
+        regions_(Stack::regions_of(images, window)),
+        threads_(Stack::threads_for_planes(images * channels, window)) {}
+
+  void output(T* bias) const {
+    share_tasks(regions_.count() * stacks_, threads_, [&](int64_t task) {
+      // Tasks go through memory in order: images, then stacks, then the regions of a plane.
+      const int64_t per_image = regions_.per_image();
+      const int64_t index = task / per_image % stacks_;
+      const Region region = regions_[task / per_image / stacks_ * per_image + task % per_image];
+      Room& work = thread_scratch<Room>();
+      Vector start = simd::pset1<Vector>(0);
+      if (bias != nullptr) {
+        Stack::load_whole(work.w, planes(bias, 1, index));
+        start = work.w[0];
+      }
+      Stack::load_whole(work.w, planes(w_, window_.taps(), index));
+      work.stack.arrange(window_, region);
+      work.stack.load_pixels(x_planes(region, index), 0);
+      work.stack.template fold<Stack::kAtOnce>(
+          [&](int64_t) { return start; },
+          [&](Vector& sum, Vector x, int64_t tap) { sum = simd::pmadd(work.w[tap], x, sum); },
+          [&](int64_t output, Vector sum) { work.y[output] = sum; });
+      work.stack.store_outputs(y_planes(region, index), work.y);
+    });
+  }
+
+  void input_gradient() const {
+    if (is_reversible()) return convolve_in_reverse();
+    // Neighbouring regions add to the same pixels, so a task is a stack of whole planes.
+    share_tasks(regions_.along(0) * stacks_, threads_, [&](int64_t task) {
+      const int64_t index = task % stacks_;
+      const Range regions{task / stacks_ * regions_.per_image(), regions_.per_image()};
+      const Planes<T> dx = x_planes(regions_[regions.first], index);
+      dx.clear();
+      Room& work = thread_scratch<Room>();
+      Stack::load_whole(work.w, planes(w_, window_.taps(), index));
+      for (int64_t r = regions.first; r < regions.end(); ++r) {
+        const Region region = regions_[r];
+        work.stack.arrange(window_, region);
+        work.stack.load_outputs(work.y, y_planes(region, index));
+        work.stack.spread(
+            [&](int64_t output, int64_t tap) { return simd::pmul(work.w[tap], work.y[output]); });
+        work.stack.add_pixels_to(dx);
+      }
+    });
+  }
+
+  void weight_gradient() const {
+    const auto sum_stack = [&](T* dw, int64_t index, Range regions) {
+      Room& work = thread_scratch<Room>();
+      std::fill_n(work.w.values, window_.taps(), simd::pset1<Vector>(0));
+      for (int64_t r = regions.first; r < regions.end(); ++r) {
+        const Region region = regions_[r];
+        work.stack.arrange(window_, region);
+        work.stack.load_pixels(x_planes(region, index), 0);
+        work.stack.load_outputs(work.y, y_planes(region, index));
+        work.stack.for_each_run_and_tap([&](Range run, int64_t tap) {
+          work.w[tap] = simd::padd(work.w[tap], dot(work, run, tap));
+        });
+      }
+      Stack::store_whole(planes(dw, window_.taps(), index), work.w);
+    };
+    sum_over_regions(std::span(w_, channels_ * window_.taps()), stacks_, regions_.count(), threads_,
+                     sum_stack);
+  }
+
+ private:
+  using Stack = PlaneStack<T>;
+  using Vector = Packet<T>;
+
+  struct Room {
+    Stack stack;
+    Stack::Vectors y;
+    Stack::Vectors w;
+  };
+
+  // With a stride of 1, dx is itself a convolution: of dy, padded, with the kernel back to front.
+  // That keeps each sum in a register, where `spread` loads and stores it for every tap. But it
+  // also multiplies the padding by w, which would make NaN of an infinite weight.
+  bool is_reversible() const {
+    const auto suits = [](const Axis& axis) {
+      return axis.stride == 1 && axis.padding < axis.reach();
+    };
+    return suits(window_.down) && suits(window_.across) &&
+           Eigen::ArrayX<T>::Map(w_, channels_ * window_.taps()).allFinite();
+  }
+
+  void convolve_in_reverse() const {
+    ScratchVector<T> w(channels_ * window_.taps());
+    for (int64_t first = 0; first < std::ssize(w); first += window_.taps()) {
+      std::reverse_copy(w_ + first, w_ + first + window_.taps(), &w[first]);
+    }
+    const auto reversed = [](const Axis& axis) -> Axis {
+      return {axis.outputs(), axis.taps, 1, axis.reach() - 1 - axis.padding, axis.dilation};
+    };
+    const Window window{reversed(window_.down), reversed(window_.across)};
+    Depthwise(y_, w.data(), x_, regions_.whole[0], channels_, window).output(nullptr);
+  }
+
+  // The sum of dy[output] x[output, tap] over a run. Four partial sums need not wait for each
+  // other.
+  static Vector dot(const Room& work, Range run, int64_t tap) {
+    Vector sums[4] = {};
+    const auto add = [&](Vector& sum, int64_t output) {
+      sum = simd::pmadd(work.y[output], work.stack.pixel(output, tap), sum);
+    };
+    int64_t output = run.first;
+    for (; output + 4 <= run.end(); output += 4) {
+      for (int k = 0; k < 4; ++k) add(sums[k], output + k);
+    }
+    for (; output < run.end(); ++output) add(sums[0], output);
+    return simd::padd(simd::padd(sums[0], sums[1]), simd::padd(sums[2], sums[3]));
+  }
+
+  // Stack number `index` of the channels at `data`, each of which has `size` elements.
+  Planes<T> planes(T* data, int64_t size, int64_t index) const {
+    const Range channels = piece_of(channels_, Stack::kLanes, index);
+    return {data + channels.first * size, channels.count, size};
+  }
+  Planes<T> x_planes(const Region& region, int64_t index) const {
+    return planes(x_ + region.images.first * channels_ * window_.pixels(), window_.pixels(), index);
+  }
+  Planes<T> y_planes(const Region& region, int64_t index) const {
+    const int64_t size = window_.outputs();
+    return planes(y_ + region.images.first * channels_ * size, size, index);
+  }
+
+  // One of these three is the result, and the others are only read. Each may be a gradient.
+  T* x_;
+  T* w_;
+  T* y_;
+  Window window_;
+  int64_t channels_;
+  int64_t stacks_;  // in one image
+  Regions regions_;
+  int64_t threads_;
+};
+
+}  // namespace
+
+bool suits_depthwise(const WindowOperands& operands) {
+  // A window of a quarter of the stack leaves room for enough outputs to repay the transposes.
+  constexpr int64_t kMostReach = PlaneStack<float>::kMostPixels / 4;
+  const auto& [down, across] = operands.window;
+  const int64_t channels = operands.x->shape()[1];
+  return operands.w->shape().first(2) == Dims{channels, 1} && 2 * channels >= kPacketSize<float> &&
+         down.reach() <= kMostReach / across.reach();
+}
+
+void run_depthwise(Opcode opcode, const WindowOperands& operands, const View* bias) {
+  with_float_type(operands.x->dtype, [&]<class T>(T) {
+    const Depthwise<T> depthwise(elements_of<T>(*operands.x), elements_of<T>(*operands.w),
+                                 elements_of<T>(*operands.y), operands.x->shape()[0],
+                                 operands.x->shape()[1], operands.window);
+    if (opcode == Opcode::conv2d_input) return depthwise.input_gradient();
+    if (opcode == Opcode::conv2d_weight) return depthwise.weight_gradient();
+    depthwise.output(bias != nullptr ? elements_of<T>(*bias) : nullptr);
+  });
+}
+
+}  // namespace wick::cpu

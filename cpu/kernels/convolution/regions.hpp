@@ -1,0 +1,104 @@
+// Cutting the outputs of a convolution or a pooling into regions, which are done one at a time.
+//
+// A region is small enough that all it needs fits in a fixed workspace, and so in the cache. That
+// is why these kernels take no more memory for a large image than for a small one.
+#pragma once
+
+#include <numeric>
+
+#include "opcodes/window.hpp"
+#include "parallel.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+struct Range {
+  int64_t first;
+  int64_t count;
+
+  int64_t end() const { return first + count; }
+  bool operator==(const Range&) const = default;
+};
+
+// Piece number `index`, when 0..total is cut into pieces of `size` and a remainder.
+inline Range piece_of(int64_t total, int64_t size, int64_t index) {
+  return {index * size, std::min(size, total - index * size)};
+}
+
+// Of `count` positions `step` apart, from pixel `start` on, those that are not padding.
+inline Range inside_image(const Axis& axis, int64_t start, int64_t step, int64_t count) {
+  const auto positions_before = [&](int64_t pixel) {
+    const int64_t distance = std::max<int64_t>(pixel - start, 0);
+    return std::min(step == 1 ? distance : ceil_div(distance, step), count);
+  };
+  const int64_t first = positions_before(0);
+  return {first, positions_before(axis.pixels) - first};
+}
+
+// The same rectangle of outputs in each of some images.
+struct Region {
+  Range images;
+  Range rows;
+  Range columns;
+
+  int64_t size() const { return images.count * rows.count * columns.count; }
+};
+
+// The regions of a batch, in order. Those of the same images are consecutive.
+struct Regions {
+  Dims whole;  // [images, rows, columns] of all the outputs
+  Dims each;   // and of one region
+
+  int64_t along(int64_t dim) const { return ceil_div(whole[dim], each[dim]); }
+  int64_t per_image() const { return along(1) * along(2); }
+  int64_t count() const { return along(0) * per_image(); }
+  Region operator[](int64_t index) const {
+    return {piece_of(whole[0], each[0], index / per_image()),
+            piece_of(whole[1], each[1], index / along(2) % along(1)),
+            piece_of(whole[2], each[2], index % along(2))};
+  }
+};
+
+// Into how many parts to cut each of `tasks` tasks, so that the threads get nearly equal shares.
+inline int64_t parts_for_balance(int64_t tasks, int64_t threads) {
+  return std::min(threads / std::gcd(threads, tasks), ceil_div(8 * threads, tasks));
+}
+
+// Calls body(task) for each of 0..tasks.
+template <class Body>
+void share_tasks(int64_t tasks, int64_t threads, const Body& body) {
+  const auto run = [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) body(task);
+  };
+  threads = std::min(threads, tasks);
+  threads > 1 ? run_in_threads(tasks, threads, std::cref(run)) : run(0, tasks);
+}
+
+// A weight's gradient is a sum over all regions. body(sums, block, regions) writes one block of it
+// to `sums`, as far as those regions go.
+//
+// Threads take different blocks if there are enough. Otherwise the weight is small, so they also
+// take different regions, each into its own copy of the weight. The copies are added in order.
+template <class T, class Body>
+void sum_over_regions(std::span<T> dw, int64_t blocks, int64_t regions, int64_t threads,
+                      const Body& body) {
+  const int64_t parts = std::min(parts_for_balance(blocks, threads), regions);
+  ScratchVector<T> copies((parts - 1) * dw.size());
+  const auto copy = [&](int64_t part) { return copies.data() + (part - 1) * dw.size(); };
+  share_tasks(parts * blocks, threads, [&](int64_t task) {
+    const int64_t part = task / blocks;
+    const int64_t first = regions * part / parts;
+    body(part == 0 ? dw.data() : copy(part), task % blocks,
+         Range{first, regions * (part + 1) / parts - first});
+  });
+  for (int64_t part = 1; part < parts; ++part) {
+    std::transform(dw.begin(), dw.end(), copy(part), dw.begin(), std::plus());
+  }
+}
+
+template <class T>
+T* elements_of(const View& view) {
+  return reinterpret_cast<T*>(view.data());
+}
+
+}  // namespace wick::cpu

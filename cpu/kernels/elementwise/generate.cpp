@@ -1,0 +1,112 @@
+// Tensors made from nothing but each element's position: a count, or random numbers.
+//
+// No draw depends on the one before (philox.hpp), so the number of threads changes no value,
+// and the lanes of a vector can each work on a block of their own.
+#include <numeric>
+
+#include "kernels.hpp"
+#include "loops/elements.hpp"
+#include "math/logarithm.hpp"
+#include "math/sine.hpp"
+#include "parallel.hpp"
+#include "philox.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int kBatch = 16;  // blocks that are made together
+
+// Word w of block i is words[w][i], so that a vector holds the same word of several blocks.
+struct Batch {
+  [[gnu::flatten]] Batch(uint64_t seed, uint64_t first) {
+    for (int i = 0; i < kBatch; ++i) {
+      const philox::Block bits = philox::block(seed, first + i);
+      for (int w = 0; w < 4; ++w) words[w][i] = bits.words[w];
+    }
+  }
+  philox::Block operator[](int i) const {
+    return {{words[0][i], words[1][i], words[2][i], words[3][i]}};
+  }
+
+  unsigned words[4][kBatch];
+};
+
+// draw(batch, values) turns a batch into its elements.
+template <class T, class Draw>
+void fill_random(const Instruction& instruction, const Draw& draw) {
+  constexpr int64_t kCount = kBatch * philox::kLanes<T>;
+  T* y = reinterpret_cast<T*>(instruction.output().data());
+  const int64_t count = instruction.output().layout.numel();
+  const auto seed = static_cast<uint64_t>(instruction.scalar(0).integer());
+  const auto offset = static_cast<uint64_t>(instruction.scalar(1).integer());
+  parallel_for(ceil_div(count, kCount), 50 * kBatch, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      T values[kCount];
+      draw(Batch(seed, offset + static_cast<uint64_t>(i) * kBatch), values);
+      std::copy_n(values, std::min(kCount, count - i * kCount), y + i * kCount);
+    }
+  });
+}
+
+template <class T>
+[[gnu::flatten]] void draw_uniform(const Batch& batch, T* values) {
+  constexpr int kLanes = philox::kLanes<T>;
+  for (int i = 0; i < kBatch; ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      values[i * kLanes + lane] = philox::uniform<T>(batch[i], lane);
+    }
+  }
+}
+
+// philox::normal, for both numbers of a pair at once, and with maths that vectorises.
+template <class T>
+[[gnu::flatten]] void draw_normal(const Batch& batch, T* values) {
+  draw_uniform(batch, values);
+#pragma omp simd
+  for (int i = 0; i < kBatch * philox::kLanes<T> / 2; ++i) {
+    const T radius = std::sqrt(-2 * logarithm_of_normal(1 - values[2 * i]));
+    const T angle = 2 * std::numbers::pi_v<T> * values[2 * i + 1];
+    values[2 * i] = radius * sine(angle, 1);
+    values[2 * i + 1] = radius * sine(angle, 0);
+  }
+}
+
+// philox::integer, which is the bits modulo `range`. A division takes as long as the rest of the
+// draw, so this multiplies by 2^64 / range instead. That quotient is at most 1 too small, so
+// the range may have to come off once more. If not, that difference wraps round and is the larger.
+void draw_integers(const Batch& batch, int64_t* values, uint64_t range) {
+  const uint64_t reciprocal = range == 0 ? 0 : ~uint64_t{0} / range;
+  for (int i = 0; i < kBatch; ++i) {
+    for (int lane = 0; lane < 2; ++lane) {
+      const uint64_t bits = batch[i].wide(lane);
+      const auto quotient = static_cast<uint64_t>(__uint128_t{bits} * reciprocal >> 64);
+      const uint64_t rest = bits - quotient * range;
+      values[2 * i + lane] = static_cast<int64_t>(std::min(rest, rest - range));
+    }
+  }
+}
+
+}  // namespace
+
+void run_generator(const Instruction& instruction) {
+  const View& y = instruction.output();
+  if (instruction.opcode == Opcode::iota) {
+    auto* counts = reinterpret_cast<int64_t*>(y.data());
+    parallel_for(y.layout.numel(), 1, [counts](int64_t begin, int64_t end) {
+      std::iota(counts + begin, counts + end, begin);
+    });
+  } else if (instruction.opcode == Opcode::integers) {
+    const auto range = static_cast<uint64_t>(instruction.scalar(2).integer());
+    fill_random<int64_t>(instruction, [range](const Batch& batch, int64_t* values) {
+      draw_integers(batch, values, range);
+    });
+  } else {
+    with_float_type(y.dtype, [&]<class T>(T) {
+      fill_random<T>(instruction,
+                     instruction.opcode == Opcode::uniform ? draw_uniform<T> : draw_normal<T>);
+    });
+  }
+}
+
+}  // namespace wick::cpu

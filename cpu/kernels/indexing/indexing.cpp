@@ -1,0 +1,198 @@
+// Gather, scatter, and the check that reports a bad index.
+//
+// The first two walk the index as an elementwise op would, with one twist: the indexed tensor
+// stands still along the last dimension, and the index says how far to jump from there. The
+// obvious loop looks up an index for every element. But when whole rows are picked, as by an
+// embedding, it is the same all along the innermost loop, which becomes a plain copy or sum.
+#include <cstring>
+
+#include "kernels.hpp"
+#include "loops/packets.hpp"
+#include "loops/rectangles.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+Layout standing_still(Layout layout) {
+  layout.shape[layout.rank() - 1] = 1;
+  return layout;
+}
+
+template <class T>
+void gather_row(Block to, Block from, Block index, int64_t columns, int64_t length, int64_t jump) {
+  T* y = reinterpret_cast<T*>(to.data);
+  const T* x = reinterpret_cast<const T*>(from.data);
+  const auto is_valid = [length](int64_t i) { return is_within(i, length); };
+  if (index.stride == 0 && to.stride == 1 && from.stride == 1 && is_valid(index_at(index, 0))) {
+    std::memcpy(y, x + index_at(index, 0) * jump, columns * sizeof(T));
+    return;
+  }
+  if (index.stride == 1 && to.stride == 1 && from.stride == 0 && jump == 1) {  // within one row
+    const int64_t* places = &index_at(index, 0);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < columns; ++j) y[j] = is_valid(places[j]) ? x[places[j]] : T{};
+    return;
+  }
+  for (int64_t j = 0; j < columns; ++j) {
+    const int64_t i = index_at(index, j);
+    y[j * to.stride] = is_valid(i) ? x[j * from.stride + i * jump] : T{};
+  }
+}
+
+// Padding an image gives every row one index, which is mostly runs such as 7, 8, 9. Each run is a
+// plain copy. Returns false, having done nothing, unless the index is like that.
+template <class T>
+bool gather_runs(Block to, Block from, Block index, const Rectangle& part, int64_t length) {
+  if (index.row_stride != 0 || to.stride != 1 || from.stride != 0 || part.rows < 8) return false;
+  ScratchVector<int64_t> starts(part.columns / 6 + 1);
+  int64_t runs = 0;
+  for (int64_t j = 0; j < part.columns; ++j) {
+    if (!is_within(index_at(index, j), length)) return false;
+    if (j > 0 && index_at(index, j) == index_at(index, j - 1) + 1) continue;
+    if (runs + 1 >= std::ssize(starts)) return false;
+    starts[runs++] = j;
+  }
+  starts[runs] = part.columns;
+  for (int64_t row = 0; row < part.rows; ++row) {
+    T* y = reinterpret_cast<T*>(to.data) + row * to.row_stride;
+    const T* x = reinterpret_cast<const T*>(from.data) + row * from.row_stride;
+    for (int64_t k = 0; k < runs; ++k) {
+      const int64_t count = starts[k + 1] - starts[k];
+      const T* source = x + index_at(index, starts[k]);
+      count == 1 ? void(y[starts[k]] = *source) : copy_row(y + starts[k], source, count);
+    }
+  }
+  return true;
+}
+
+// Settles one target of a sorted scatter, for `width` neighbouring rows that share one index:
+// y = or += source[order[begin]], ..., source[order[end - 1]]. A "column" of y and of the source is
+// one of those rows, and a "row" of the source is a position along the indexed dimension.
+template <class T>
+void settle(bool adds, const Block& y, const Block& source, const Block& order, int64_t begin,
+            int64_t end, int64_t width, int64_t count) {
+  T buffer[kStretch];
+  if (!adds || end - begin == 1) {  // one sum is rounded once, and needs no wider type
+    const int64_t from = index_at(order, end - 1);
+    if (!is_within(from, count)) return;
+    const T* values = fetch(buffer, source.at(from, 0), width);
+    if (!adds) return store(y, values, width);
+    T sums[kStretch];
+    const T* old = fetch(sums, y, width);
+    for (int64_t j = 0; j < width; ++j) sums[j] = scalar::add(old[j], values[j]);
+    return store(y, sums, width);
+  }
+  Wide<T> totals[kStretch];
+  load(totals, y, width);
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t from = index_at(order, i);
+    if (!is_within(from, count)) continue;
+    const T* values = fetch(buffer, source.at(from, 0), width);
+    for (int64_t j = 0; j < width; ++j) {
+      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+    }
+  }
+  store(y, totals, width);
+}
+
+}  // namespace
+
+void run_gather(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& x = instruction.input(0);
+  const View& index = instruction.input(1);
+  const Layout still = standing_still(x.layout);
+  const StridedLoop loop(y.shape(), {&y.layout, &still, &index.layout}, StridedLoop::Order::memory);
+  with_type_of_size(size_of(y.dtype), [&]<class T>(T) {
+    for_each_rectangle(loop, 1, [&](const Rectangle& part) {
+      const Block to = block_of(y, loop, 0, part);
+      const Block from = block_of(x, loop, 1, part);
+      const Block places = block_of(index, loop, 2, part);
+      if (x.layout.strides.back() == 1 && gather_runs<T>(to, from, places, part, x.shape().back()))
+        return;
+      for (int64_t row = 0; row < part.rows; ++row) {
+        gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns,
+                      x.shape().back(), x.layout.strides.back());
+      }
+    });
+  });
+}
+
+void run_scatter(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& source = instruction.input(0);
+  const View& index = instruction.input(1);
+  const View& order = instruction.input(2);
+  const Layout rows_of_y = standing_still(y.layout);
+  const StridedLoop rows(rows_of_y.shape, {&y.layout, &source.layout, &index.layout, &order.layout},
+                         StridedLoop::Order::memory);
+  const int64_t count = source.shape().back();
+  const bool adds = instruction.opcode == Opcode::scatter_add;
+  // Neighbouring rows are settled together if they share their index and order.
+  const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? rows.row_length() : 1;
+  const int64_t strips_per_row = rows.row_length() / width;
+
+  // Of the positions begin..end in one strip, settles the runs of equal indices that start there.
+  const auto settle_runs = [&]<class T>(T, int64_t strip, int64_t begin, int64_t end) {
+    const Rectangle part{strip / strips_per_row, strip % strips_per_row, 1, width};
+    const Block to = strip_of(y, rows, 0, part);
+    const Block from = strip_of(source, rows, 1, part);
+    const Block targets = strip_of(index, rows, 2, part).transposed();
+    const Block turns = strip_of(order, rows, 3, part).transposed();
+    const auto run_goes_on = [&](int64_t i) {
+      return i > 0 && i < count && index_at(targets, i) == index_at(targets, i - 1);
+    };
+    while (begin < end && run_goes_on(begin)) ++begin;
+    while (begin < end) {
+      int64_t next = begin + 1;
+      while (run_goes_on(next)) ++next;
+      const int64_t target = index_at(targets, begin);
+      for (int64_t j = 0; j < width && is_within(target, y.shape().back()); j += kStretch) {
+        settle<T>(adds, to.at(target, j), from.at(0, j), turns, begin, next,
+                  std::min(kStretch, width - j), count);
+      }
+      begin = next;
+    }
+  };
+  with_compute_type(y.dtype, [&](auto type) {
+    parallel_for(source.layout.numel() / width, 2 * width + 16, [&](int64_t begin, int64_t end) {
+      for (int64_t strip = begin / count; strip * count < end; ++strip) {
+        settle_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
+                    std::min(end - strip * count, count));
+      }
+    });
+  });
+}
+
+void run_check(const Instruction& instruction) {
+  const View& x = instruction.input();
+  const StridedLoop loop(x.shape(), {&x.layout}, StridedLoop::Order::logical);
+  with_real_type(x.dtype, [&]<class T>(T) {
+    const T low = scalar_as<T>(instruction.scalar(1));
+    const T high = scalar_as<T>(instruction.scalar(2));
+    const auto is_bad = [=](T value) { return !((value >= low) & (value <= high)); };
+    const int64_t length = loop.row_length();
+    const int64_t stretches = ceil_div(length, kStretch);
+    // Of several threads' faults, the caller gets the one that comes first (parallel.hpp).
+    parallel_for(
+        loop.rows() * stretches, std::min(length, kStretch), [&](int64_t begin, int64_t end) {
+          T buffer[kStretch];
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t column = i % stretches * kStretch;
+            const int64_t count = std::min(kStretch, length - column);
+            const T* values =
+                fetch(buffer, block_of(x, loop, 0, {i / stretches, column, 1, count}), count);
+            // A loop that may stop early does not vectorise, so count first and search only then.
+            std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
+            for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
+            if (bad == 0) continue;
+            return report({instruction.opcode, *std::find_if(values, values + count, is_bad),
+                           instruction.scalar(1), instruction.scalar(2)});
+          }
+        });
+  });
+}
+
+}  // namespace wick::cpu

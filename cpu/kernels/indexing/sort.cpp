@@ -1,0 +1,140 @@
+// A stable sort that compares almost nothing: a radix sort, from the top bits down.
+//
+// A sort by comparisons makes n log n of them, and the processor guesses half of them wrongly. But
+// the top bits of a number already say roughly where it belongs. So count how many keys start with
+// each pattern of bits, which gives each pattern a bucket of the right size, and deal the keys out:
+//
+//   keys       52  17  93  11  58        by their first digit
+//   buckets    17 11 | 52 58 | 93        each in its original order, so the sort is stable
+//
+// With about as many buckets as keys, few keys share one, and an insertion sort has little left to
+// do. A bucket that is crowded all the same is sorted in the same way, on the bits that come next.
+#include <bit>
+#include <numeric>
+
+#include "kernels.hpp"
+#include "loops/rectangles.hpp"
+#include "scratch.hpp"
+#include "sort_keys.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+// `to` may be `from`.
+void insertion_sort(Item* to, const Item* from, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const Item item = from[i];
+    int64_t j = i;
+    for (; j > 0 && to[j - 1].key > item.key; --j) to[j] = to[j - 1];
+    to[j] = item;
+  }
+}
+
+constexpr int64_t kFew = 24;   // so few that an insertion sort is quickest
+constexpr int kMostBits = 11;  // with more buckets, their ends would not all stay in the cache
+constexpr int64_t kWork = 32;  // for each item, in the units of parallel.hpp
+
+// `spare` has room for as many items.
+void radix_sort(Item* items, Item* spare, int64_t count) {
+  if (count <= kFew) return insertion_sort(items, items, count);
+  uint64_t lowest = items[0].key;
+  uint64_t highest = lowest;
+  for (const Item& item : std::span(items, count)) {
+    lowest = std::min(lowest, item.key);
+    highest = std::max(highest, item.key);
+  }
+  if (lowest == highest) return;
+
+  // The buckets cover only the keys' range, so bits that all keys share cost nothing.
+  const int bits = std::min<int>(std::bit_width(static_cast<uint64_t>(count)), kMostBits);
+  const int shift = std::max(static_cast<int>(std::bit_width(highest - lowest)) - bits, 0);
+  const auto bucket_of = [=](const Item& item) { return (item.key - lowest) >> shift; };
+  const auto buckets = static_cast<int64_t>((highest - lowest) >> shift) + 1;
+
+  // ends[b] is bucket b's size, then where it starts, and once it has been filled, where it ends.
+  const Buffer<int64_t> memory(buckets);
+  int64_t* ends = memory.data();
+  std::fill_n(ends, buckets, 0);
+  for (const Item& item : std::span(items, count)) ++ends[bucket_of(item)];
+  std::exclusive_scan(ends, ends + buckets, ends, int64_t{0});
+  for (const Item& item : std::span(items, count)) spare[ends[bucket_of(item)]++] = item;
+
+  // Each thread takes the buckets that end in its share of the items.
+  parallel_for(count, kWork, [&](int64_t begin, int64_t end) {
+    const int64_t* bucket = std::upper_bound(ends, ends + buckets, begin);
+    const int64_t first = bucket == ends ? 0 : bucket[-1];
+    int64_t start = first;
+    for (; bucket < ends + buckets && *bucket <= end; start = *bucket++) {
+      const int64_t size = *bucket - start;
+      if (size > kFew && shift > 0) radix_sort(spare + start, items + start, size);
+    }
+    insertion_sort(items + first, spare + first, start - first);
+  });
+}
+
+// One thread's working memory for rows of one length.
+template <class T>
+class RowSorter {
+ public:
+  RowSorter(int64_t length, bool descending)
+      : length_(length), descending_(descending), values_(length), items_(2 * length) {}
+
+  // Sorts a row's items, and returns its values as they were.
+  const T* sort(const Block& row) const {
+    const T* x = fetch(values_.data(), row, length_);
+    Item* items = items_.data();
+    parallel_for(length_, 2, [=, descending = descending_](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) items[i] = {key_of(x[i], descending), i};
+    });
+    if (!std::ranges::is_sorted(items, items + length_, {}, &Item::key)) {
+      radix_sort(items, items + length_, length_);
+    }
+    return x;
+  }
+
+  const Item* items() const { return items_.data(); }
+
+ private:
+  int64_t length_;
+  bool descending_;
+  Buffer<T> values_;
+  Buffer<Item> items_;  // and as many spare ones
+};
+
+template <class T>
+void write_sorted(Block sorted, Block places, const T* x, const Item* items, int64_t length) {
+  parallel_for(length, 4, [=](int64_t begin, int64_t end) {
+    T values[kStretch];
+    for (int64_t start = begin; start < end; start += kStretch) {
+      const int64_t count = std::min(kStretch, end - start);
+      for (int64_t i = 0; i < count; ++i) {
+        values[i] = x[items[start + i].place];
+        index_at(places, start + i) = items[start + i].place;
+      }
+      store(sorted.at(0, start), values, count);
+    }
+  });
+}
+
+}  // namespace
+
+void run_sort(const Instruction& instruction) {
+  const View& sorted = instruction.output(0);
+  const View& indices = instruction.output(1);
+  const View& x = instruction.input();
+  const StridedLoop rows = loop_over_strips({&x.layout, &sorted.layout, &indices.layout});
+  const int64_t length = x.shape().back();
+  with_real_type(x.dtype, [&]<class T>(T) {
+    parallel_for(rows.numel, kWork * length, [&](int64_t begin, int64_t end) {
+      const RowSorter<T> sorter(length, instruction.opcode == Opcode::sort_descending);
+      for (int64_t row = begin; row < end; ++row) {
+        const T* values = sorter.sort(row_of(x, rows, 0, row));
+        write_sorted(row_of(sorted, rows, 1, row), row_of(indices, rows, 2, row), values,
+                     sorter.items(), length);
+      }
+    });
+  });
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,83 @@
+// The places of a row's k largest or smallest elements, without sorting the rest.
+//
+// The best k so far wait in a heap, with the worst of them on top. Only about k ln(n / k) elements
+// of a shuffled row ever beat that one, so nearly all the work is one comparison for each element,
+// which vectors do. Of equal values the earlier wins, as in a stable sort.
+
+#include "kernels.hpp"
+#include "loops/rectangles.hpp"
+#include "scratch.hpp"
+#include "sort_keys.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int64_t kGroup = 16;
+
+// Skips whole groups of elements that cannot beat `bar`, and returns where it stopped. A NaN on
+// either side fails the comparison, and is left for the keys to settle.
+template <bool kLargest, class T>
+int64_t skip_losers(const T* x, int64_t i, int64_t count, T bar) {
+  for (; i + kGroup <= count; i += kGroup) {
+    Bits<T> may_win = 0;
+#pragma omp simd reduction(| : may_win)
+    for (int64_t j = i; j < i + kGroup; ++j) {
+      may_win |= (kLargest ? x[j] <= bar : x[j] >= bar) ? 0 : 1;
+    }
+    if (may_win != 0) break;
+  }
+  return i;
+}
+
+// Leaves the first k items of the sorted row in `best`.
+template <bool kLargest, class T>
+void select_best(ScratchVector<Item>& best, int64_t k, const Block& row, int64_t length) {
+  const auto goes_before = [](const Item& a, const Item& b) {
+    return a.key < b.key || (a.key == b.key && a.place < b.place);
+  };
+  best.clear();
+  T bar{};  // the value on top of the heap
+  for_each_stretch<T>(row, length, [&](const T* x, int64_t count, int64_t start) {
+    for (int64_t i = 0; i < count;) {
+      if (start + i >= k) i = skip_losers<kLargest>(x, i, count, bar);
+      for (const int64_t end = std::min(i + kGroup, count); i < end; ++i) {
+        const Item item{key_of(x[i], kLargest), start + i};
+        if (item.place >= k) {
+          if (item.key >= best.front().key) continue;
+          std::ranges::pop_heap(best, goes_before);
+          best.pop_back();
+        }
+        best.push_back(item);
+        std::ranges::push_heap(best, goes_before);
+      }
+      load(&bar, row.at(0, best.front().place), 1);
+    }
+  });
+  std::ranges::sort_heap(best, goes_before);
+}
+
+}  // namespace
+
+void run_topk(const Instruction& instruction) {
+  const View& indices = instruction.output();
+  const View& x = instruction.input();
+  const bool largest = instruction.scalar(1).integer() != 0;
+  const StridedLoop rows = loop_over_strips({&x.layout, &indices.layout});
+  const int64_t length = x.shape().back();
+  const int64_t k = indices.shape().back();
+  with_real_type(x.dtype, [&]<class T>(T) {
+    parallel_for(rows.numel, 2 * length + 128 * k, [&](int64_t begin, int64_t end) {
+      ScratchVector<Item> best;
+      best.reserve(std::min(k, length));
+      for (int64_t row = begin; row < end; ++row) {
+        const auto select = largest ? select_best<true, T> : select_best<false, T>;
+        select(best, k, row_of(x, rows, 0, row), length);
+        const Block places = row_of(indices, rows, 1, row);
+        for (int64_t i = 0; i < k; ++i) index_at(places, i) = i < length ? best[i].place : -1;
+      }
+    });
+  });
+}
+
+}  // namespace wick::cpu

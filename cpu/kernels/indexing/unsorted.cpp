@@ -1,0 +1,136 @@
+// Indexing that needs no sort: a scatter, and the places where a mask is true.
+//
+// Their definitions sort, because a GPU's thousands of threads would otherwise race to write. A CPU
+// thread has whole rows to itself, so it can simply take the elements in turn. That is the order
+// that a stable sort keeps, so the two agree to the last bit.
+#include "kernels.hpp"
+#include "loops/rectangles.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+// A strip of rows (rectangles.hpp), of `length` in y and `count` in the source and the index.
+struct Strip {
+  Block y;
+  Block source;
+  Block index;
+  int64_t width;
+  int64_t length;
+  int64_t count;
+};
+
+template <class T>
+void write_in_turn(Strip s) {
+  T* y = reinterpret_cast<T*>(s.y.data);
+  if (s.width == 1) {  // let the inner loop run along the one row
+    s = {s.y, s.source.transposed(), s.index.transposed(), s.count, s.length, 1};
+    s.y.stride = 0;
+  }
+  for (int64_t i = 0; i < s.count; ++i) {
+    const T* source = reinterpret_cast<const T*>(s.source.data) + i * s.source.row_stride;
+    const auto* index = reinterpret_cast<const int64_t*>(s.index.data) + i * s.index.row_stride;
+    for (int64_t j = 0; j < s.width; ++j) {
+      const int64_t target = index[j * s.index.stride];
+      if (!is_within(target, s.length)) continue;
+      y[target * s.y.row_stride + j * s.y.stride] = source[j * s.source.stride];
+    }
+  }
+}
+
+// The sums are kept in `totals`, a copy of the strip of y in a wider type.
+template <class T>
+void add_in_turn(Strip s, Wide<T>* totals) {
+  const auto add = [&](Wide<T>& total, T term) {
+    total = scalar::add(total, scalar::convert<Wide<T>>(term));
+  };
+  if (s.width == 1) {
+    load(totals, s.y.transposed(), s.length);
+    const Block index = s.index.transposed();
+    for_each_stretch<T>(s.source.transposed(), s.count,
+                        [&](const T* terms, int64_t size, int64_t start) {
+                          for (int64_t i = 0; i < size; ++i) {
+                            const int64_t target = index_at(index, start + i);
+                            if (is_within(target, s.length)) add(totals[target], terms[i]);
+                          }
+                        });
+    return store(s.y.transposed(), totals, s.length);
+  }
+  load(totals, s.y, s.width, s.length);
+  T buffer[kStretch];
+  for (int64_t i = 0; i < s.count; ++i) {
+    const T* terms = fetch(buffer, s.source.at(i, 0), s.width);
+    const Block index = s.index.at(i, 0);
+    for (int64_t j = 0; j < s.width; ++j) {
+      const int64_t target = index_at(index, j);
+      if (is_within(target, s.length)) add(totals[target * s.width + j], terms[j]);
+    }
+  }
+  store(s.y, totals, s.width, s.length);
+}
+
+// Calls body(strip) on strips of rows, or on single rows if those are contiguous.
+template <class Body>
+void for_each_scattered(const Instruction& instruction, const Body& body) {
+  const View& y = instruction.output();
+  const View& source = instruction.input(0);
+  const View& index = instruction.input(1);
+  const StridedLoop rows = loop_over_strips({&y.layout, &source.layout, &index.layout});
+  const int64_t length = y.shape().back();
+  const int64_t count = source.shape().back();
+  constexpr int64_t kWidth = 32;  // the strip's totals are hit at random, and should fit a cache
+  for_each_strip(rows, lies_in_strips(y, rows) ? kWidth : 1, 4 * count, [&](const Rectangle& part) {
+    body(Strip{strip_of(y, rows, 0, part), strip_of(source, rows, 1, part),
+               strip_of(index, rows, 2, part), part.columns, length, count});
+  });
+}
+
+}  // namespace
+
+void run_scatter_in_turn(const Instruction& instruction) {
+  with_type_of_size(size_of(instruction.output().dtype),
+                    [&]<class T>(T) { for_each_scattered(instruction, write_in_turn<T>); });
+}
+
+void run_scatter_add_in_turn(const Instruction& instruction) {
+  with_compute_type(instruction.output().dtype, [&]<class T>(T) {
+    for_each_scattered(instruction, [](const Strip& strip) {
+      const Buffer<Wide<T>> totals(strip.width * strip.length);
+      add_in_turn<T>(strip, totals.data());
+    });
+  });
+}
+
+// A branch on each element of a random mask would be guessed wrongly half the time. So every place
+// is written down, and the count moves past it only if the mask is true there.
+void run_true_places(const Instruction& instruction) {
+  const View& mask = instruction.input();
+  const int64_t rank = instruction.output().shape()[1];
+  auto* next = reinterpret_cast<int64_t*>(instruction.output().data());
+  int64_t* end = next + instruction.output().layout.numel();
+  Dims index = Dims::filled(mask.layout.rank(), 0);  // of the row
+  const StridedLoop rows = loop_over_rows({&mask.layout});
+  for (int64_t row = 0; row < rows.numel && rank <= index.size(); ++row) {
+    const auto take = [&](const std::uint8_t* x, int64_t count, int64_t start) {
+      int64_t columns[kStretch];
+      int64_t found = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        columns[found] = start + i;
+        found += x[i] != 0 ? 1 : 0;
+      }
+      found = std::min(found, (end - next) / rank);
+      for (int64_t d = 0; d + 1 < rank; ++d) {
+        const int64_t shared = index[index.size() - rank + d];
+        for (int64_t i = 0; i < found; ++i) next[i * rank + d] = shared;
+      }
+      for (int64_t i = 0; i < found; ++i) next[i * rank + rank - 1] = columns[i];
+      next += found * rank;
+    };
+    for_each_stretch<std::uint8_t>(row_of(mask, rows, 0, row), mask.shape().back(), take);
+    for (int64_t d = index.size() - 2; d >= 0 && ++index[d] == mask.shape()[d]; --d) index[d] = 0;
+  }
+  std::fill(next, end, -1);
+}
+
+}  // namespace wick::cpu

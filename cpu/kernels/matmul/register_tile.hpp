@@ -1,0 +1,133 @@
+// The innermost loop of every matrix product and convolution: one tile of c = a b, in registers.
+//
+// gemm.cpp says why a tile is fast. The loop asks little of its operands, only that a(i, j) is an
+// element and that the rows of b and c are contiguous. So besides a Matrix, any of the three may be
+// ListedRows, which is how a convolution's matrix of columns gets in without being written out.
+#pragma once
+
+#include <array>
+
+#include "gemm.hpp"
+#include "loops/packets.hpp"
+#include "parallel.hpp"
+
+namespace wick::cpu {
+
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+inline constexpr int kTileVectors = 4;  // of 32 registers
+#else
+inline constexpr int kTileVectors = 2;  // of 16
+#endif
+inline constexpr int kTileRows = 6;
+template <class T>
+inline constexpr int64_t kTileColumns = kTileVectors * kPacketSize<T>;
+
+// A matrix whose rows are contiguous, but start wherever a list says. They may overlap.
+template <class T>
+struct ListedRows {
+  T* data;
+  const int32_t* starts;
+
+  T& operator()(int64_t i, int64_t j) const { return data[starts[i] + j]; }
+  ListedRows from(int64_t i, int64_t j) const { return {data + j, starts + i}; }
+};
+
+template <class A, class B, class C>
+struct Tile {
+  A a;
+  B b;  // `depth` rows, which are read in whole vectors
+  C c;
+  int64_t depth;
+  int64_t columns;
+  bool accumulate;  // add to c, instead of overwriting it
+};
+template <class A, class B, class C>
+Tile(A, B, C, int64_t, int64_t, bool) -> Tile<A, B, C>;
+
+// The loops over i and v are unrolled away, which is what lets `sums` live in registers.
+template <class T, int kRows, int kVectors, class AnyTile>
+void multiply_tile_of_size(const AnyTile& tile) {
+  constexpr int64_t kSize = kPacketSize<T>;
+  Packet<T> sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      sums[i][v] = simd::pset1<Packet<T>>(0);
+      __builtin_prefetch(&tile.c(i, 0) + v * kSize, 1);
+    }
+  }
+
+  for (int64_t p = 0; p < tile.depth; ++p) {
+    const T* b = &tile.b(p, 0);
+    Packet<T> row[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) row[v] = simd::ploadu<Packet<T>>(b + v * kSize);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Packet<T> factor = simd::pset1<Packet<T>>(tile.a(i, p));
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = simd::pmadd(factor, row[v], sums[i][v]);
+    }
+  }
+
+  // At the right edge of c the last vector is only partly wanted, so it goes by way of `spill`.
+  const auto c = tile.c;
+  const bool accumulate = tile.accumulate;
+  const int64_t spare = tile.columns % kSize;
+  T spill[kRows][kSize];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    T* const start = &c(i, 0);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      T* place = start + v * kSize;
+      if (v == kVectors - 1 && spare != 0) {
+        simd::pstoreu(spill[i], sums[i][v]);
+      } else {
+        simd::pstoreu(place, accumulate ? simd::padd(sums[i][v], simd::ploadu<Packet<T>>(place))
+                                        : sums[i][v]);
+      }
+    }
+  }
+  if (spare == 0) return;
+#pragma GCC unroll 1
+  for (int i = 0; i < kRows; ++i) {
+    T* place = &c(i, 0) + (kVectors - 1) * kSize;
+    accumulate ? add_row(place, spill[i], spare) : copy_row(place, spill[i], spare);
+  }
+}
+
+// There is a version for each smaller tile too, for the edges.
+template <class T, class AnyTile, int... kIndex>
+constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
+  return std::array{
+      multiply_tile_of_size<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, AnyTile>...};
+}
+
+template <class T, class AnyTile>
+void multiply_tile(const AnyTile& tile, int64_t rows) {
+  static constexpr auto kKernels =
+      tile_kernels<T, AnyTile>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  kKernels[(rows - 1) * kTileVectors + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
+}
+
+// How many of the rows that are left the next tile takes. One of only 1 or 2 rows has too few sums
+// to keep the processor busy, and takes as long as one of 4. So 8 rows are cut as 4 + 4, not 6 + 2.
+constexpr int64_t next_tile_rows(int64_t left) {
+  return left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
+}
+
+// c = a b or c += a b, for [m, k] by [k, n], where the caller has already put b in the cache.
+template <class T, class A, class B, class C>
+void multiply_tiles(A a, B b, C c, int64_t m, int64_t k, int64_t n, bool accumulate) {
+  for (int64_t i = 0; i < m; i += next_tile_rows(m - i)) {
+    for (int64_t j = 0; j < n; j += kTileColumns<T>) {
+      multiply_tile<T>(Tile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
+                            std::min(kTileColumns<T>, n - j), accumulate},
+                       next_tile_rows(m - i));
+    }
+  }
+}
+
+}  // namespace wick::cpu

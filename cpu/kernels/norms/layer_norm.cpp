@@ -1,0 +1,198 @@
+// Layer norm and RMS norm, a row at a time. nn/norms.cpp has the maths.
+//
+// As ordinary ops, a layer norm crosses memory eight times and leaves three tensors the size of x
+// on the tape. Here a row is read once, and the rest happens in the cache. The backward pass finds
+// the row's mean and variance again in the same way, so nothing but x is saved.
+#include <cmath>
+#include <utility>
+
+#include "kernels.hpp"
+#include "loops/packets.hpp"
+#include "loops/parallel_sums.hpp"
+#include "loops/rectangles.hpp"
+#include "scratch.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+constexpr int64_t kLayerNormWork = 3;  // for each element
+
+// The sum of `count` terms, a vector at a time as in fold.hpp. `term` is given a function `at` that
+// reads from an array either one element or a vector of them, so that one formula serves for both.
+template <class T, class Term>
+[[gnu::always_inline]] inline T sum_of_terms(int64_t count, const Term& term) {
+  constexpr int64_t kSize = kPacketSize<T>;
+  constexpr int64_t kLongest = 256 * kSize;  // a total that ran for longer would round too much
+  const auto vector_of_terms = [&](int64_t i) {
+    return term([i](const T* x) { return simd::ploadu<Packet<T>>(x + i); });
+  };
+  Packet<T> sum{};
+  int64_t i = 0;
+  while (i + 4 * kSize <= count) {
+    Packet<T> a{};
+    Packet<T> b{};
+    for (const int64_t end = std::min(count, i + kLongest); i + 4 * kSize <= end; i += 4 * kSize) {
+      a += vector_of_terms(i) + vector_of_terms(i + kSize);
+      b += vector_of_terms(i + 2 * kSize) + vector_of_terms(i + 3 * kSize);
+    }
+    sum += a + b;
+  }
+  for (; i + kSize <= count; i += kSize) sum += vector_of_terms(i);
+  T rest = 0;
+  for (; i < count; ++i) rest += term([i](const T* x) { return x[i]; });
+  return simd::predux(sum) + rest;
+}
+
+// What takes an element of one row to its place in a row of mean 0 and variance 1.
+//
+// The mean is kept as an offset from the row's first element, as in `centered` (statistics.cpp).
+// So a large mean costs no digits, and a constant row gives exactly 0.
+template <class T>
+struct Standardizer {
+  [[gnu::always_inline]] Standardizer(const T* x, int64_t count, T eps, bool centers) {
+    const T share = 1 / static_cast<T>(count);
+    if (centers) {
+      origin = x[0];
+      offset = share * sum_of_terms<T>(count, [&](auto at) { return at(x) - origin; });
+    }
+    const T squares = sum_of_terms<T>(count, [&](auto at) {
+      const auto centered = at(x) - origin - offset;
+      return centered * centered;
+    });
+    factor = 1 / std::sqrt(share * squares + eps);
+  }
+
+  auto operator()(auto value) const { return (value - origin - offset) * factor; }
+
+  T origin = 0;
+  T offset = 0;
+  T factor;
+};
+
+// The rows of one operand as arrays of T: in place if they are that already, and else as copies.
+template <class T>
+class RowAccess {
+ public:
+  explicit RowAccess(const View& view)
+      : view_(view),
+        rows_(loop_over_rows({&view.layout})),
+        length_(view.shape().back()),
+        is_direct_(view.dtype == dtype_for<T>() && view.layout.strides.back() == 1),
+        copy_(is_direct_ ? 0 : length_) {}
+
+  const T* read(int64_t row) { return fetch(copy_.data(), block(row), length_); }
+
+  // Sets element i of the row to value(i).
+  template <class Value>
+  void write(int64_t row, Value value) {
+    T* elements = is_direct_ ? reinterpret_cast<T*>(block(row).data) : copy_.data();
+    const int64_t length = length_;
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) elements[i] = value(i);
+    if (!is_direct_) store(block(row), elements, length);
+  }
+
+ private:
+  Block block(int64_t row) const { return row_of(view_, rows_, 0, row); }
+
+  const View& view_;
+  StridedLoop rows_;
+  int64_t length_;
+  bool is_direct_;
+  ScratchVector<T> copy_;
+};
+
+template <class T>
+void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) {
+  const int64_t length = instruction.input().shape().back();
+  const auto eps = static_cast<T>(instruction.scalar(2).real());
+  const bool centers = instruction.scalar(3).integer() != 0;
+  RowAccess<T> ys(instruction.output());
+  RowAccess<T> xs(instruction.input(0));
+  RowAccess<T> weights(instruction.input(1));
+  const T* weight = weights.read(0);
+  ScratchVector<T> biases(length);
+  if (instruction.inputs.size() > 4) {
+    std::copy_n(RowAccess<T>(instruction.input(4)).read(0), length, biases.begin());
+  }
+  const T* bias = biases.data();
+
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    const Standardizer<T> unit(x, length, eps, centers);
+    ys.write(row, [=](int64_t i) { return unit(x[i]) * weight[i] + bias[i]; });
+  }
+}
+
+// Writes these rows of dx. Adds their parts of dweight, and after those of dbias, to `sums`.
+// With u for the standardized row and g = dy weight,  dx = factor (g - mean(g) - u mean(g u)).
+template <class T>
+void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t end, double* sums) {
+  const int64_t length = instruction.input().shape().back();
+  const T share = 1 / static_cast<T>(length);
+  const auto eps = static_cast<T>(instruction.scalar(2).real());
+  const bool centers = instruction.scalar(3).integer() != 0;
+  RowAccess<T> dxs(instruction.output());
+  RowAccess<T> xs(instruction.input(0));
+  RowAccess<T> weights(instruction.input(1));
+  RowAccess<T> dys(instruction.input(4));
+  const T* weight = weights.read(0);
+
+  // Sums of a few rows are quicker in T, and round little before they join those in double.
+  constexpr int64_t kFewRows = 32;
+  ScratchVector<T> recent(2 * length);
+  T* dweight = recent.data();
+  T* dbias = dweight + length;
+  // g is stored, so that it and its mean round alike. Were dy weight - mean one fused multiply-add,
+  // a row of one element would get that product's rounding error, and not a gradient of 0.
+  ScratchVector<T> weighted(length);
+  T* g = weighted.data();
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    const T* dy = dys.read(row);
+    const Standardizer<T> unit(x, length, eps, centers);
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) g[i] = dy[i] * weight[i];
+    const T mean = centers ? share * sum_of_terms<T>(length, [&](auto at) { return at(g); }) : 0;
+    const T along = share * sum_of_terms<T>(length, [&](auto at) { return at(g) * unit(at(x)); });
+    dxs.write(row, [=](int64_t i) {
+      const T u = unit(x[i]);
+      const T dx = unit.factor * (g[i] - mean - u * along);
+      dweight[i] += scalar::weigh(dy[i], u);
+      dbias[i] += dy[i];
+      return dx;
+    });
+    if ((end - 1 - row) % kFewRows != 0) continue;
+    for (int64_t i = 0; i < 2 * length; ++i) sums[i] += std::exchange(recent[i], 0);
+  }
+}
+
+}  // namespace
+
+void run_layer_norm(const Instruction& instruction) {
+  const View& x = instruction.input();
+  const int64_t length = x.shape().back();
+  with_float_type(x.dtype, [&]<class T>(T) {
+    parallel_for(x.layout.numel() / length, kLayerNormWork * length,
+                 [&](int64_t begin, int64_t end) { normalize_rows<T>(instruction, begin, end); });
+  });
+}
+
+void run_layer_norm_backward(const Instruction& instruction) {
+  const View& x = instruction.input();
+  const int64_t length = x.shape().back();
+  with_float_type(x.dtype, [&]<class T>(T) {
+    const ScratchVector<double> sums =
+        parallel_sums(x.layout.numel() / length, 2 * kLayerNormWork * length, 2 * length,
+                      [&](int64_t begin, int64_t end, double* part) {
+                        differentiate_rows<T>(instruction, begin, end, part);
+                      });
+    for (const int64_t i : {0, 1}) {
+      const View& gradient = instruction.output(1 + i);
+      store({gradient.data(), gradient.dtype, 1}, &sums[i * length], length);
+    }
+  });
+}
+
+}  // namespace wick::cpu

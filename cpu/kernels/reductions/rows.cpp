@@ -1,0 +1,211 @@
+// Searching, running sums and running products, along rows, or across strips of them
+// (rectangles.hpp).
+#include "kernels.hpp"
+#include "loops/fold.hpp"
+#include "loops/rectangles.hpp"
+
+namespace wick::cpu {
+
+namespace {
+
+// scalar::displaces, without its branches.
+template <bool kLargest, class T>
+[[gnu::always_inline]] inline bool displaces(T candidate, T best) {
+  return !(kLargest ? candidate <= best : candidate >= best) & (best == best);
+}
+
+// Where `value` first occurs. It must, and if it is a NaN then any NaN will do.
+template <class T>
+int64_t place_of(T value, const T* x, int64_t count) {
+  if (value != value) return std::find_if(x, x + count, [](T v) { return v != v; }) - x;
+  int64_t i = 0;
+  if constexpr (scalar::kIsFloat<T>) {
+    const Packet<T> wanted = simd::pset1<Packet<T>>(value);
+    for (; i + kPacketSize<T> <= count; i += kPacketSize<T>) {
+      if (any_lane<T>(simd::pcmp_eq(simd::ploadu<Packet<T>>(x + i), wanted))) break;
+    }
+  }
+  return std::find(x + i, x + count, value) - x;
+}
+
+// The obvious loop carries the best value and its place from each element to the next, which
+// allows no vectors. A fold finds a stretch's best value with them. Only the stretch that wins is
+// then searched for the place.
+template <bool kLargest, class T>
+int64_t search_row(const Block& row, int64_t length) {
+  T best{};
+  int64_t winner = 0;
+  for_each_stretch<T>(row, length, [&](const T* x, int64_t count, int64_t start) {
+    const T candidate = extreme_of<kLargest>(x, count);
+    if (start > 0 && !displaces<kLargest>(candidate, best)) return;
+    best = candidate;
+    winner = start;
+  });
+  T buffer[kStretch];
+  const int64_t count = std::min(kStretch, length - winner);
+  return winner + place_of(best, fetch(buffer, row.at(0, winner), count), count);
+}
+
+// The places are as wide as the values, so that one comparison can choose both.
+template <bool kLargest, class T>
+void search_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
+  using Place = std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t>;
+  T best[kStretch];
+  T buffer[kStretch];
+  Place places[kStretch];
+  load(best, x, width);
+  std::fill_n(places, width, 0);
+  for (Place i = 1; i < length; ++i) {
+    const T* values = fetch(buffer, x.at(i, 0), width);
+#pragma omp simd
+    for (int64_t j = 0; j < width; ++j) {
+      const Place wins = displaces<kLargest>(values[j], best[j]) ? i : 0;
+      places[j] = std::max(places[j], wins);
+      best[j] = extreme<kLargest>(best[j], values[j]);
+    }
+  }
+  store(y, places, width);
+}
+
+template <bool kLargest, class T>
+void search(const View& y, const View& x) {
+  const StridedLoop rows = loop_over_strips({&x.layout, &y.layout});
+  const int64_t length = x.shape().back();
+  // Short rows, such as a classifier's scores, are too short for a fold.
+  const bool are_short = length < 16 && rows.row_length() >= 8;
+  if ((are_short || lies_in_strips(x, rows)) && std::in_range<std::int32_t>(length)) {
+    return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+      search_strip<kLargest, T>(strip_of(y, rows, 1, strip), strip_of(x, rows, 0, strip),
+                                strip.columns, length);
+    });
+  }
+  parallel_for(rows.numel, 2 * length, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t place = search_row<kLargest, T>(row_of(x, rows, 0, row), length);
+      store(row_of(y, rows, 1, row), &place, 1);
+    }
+  });
+}
+
+template <class T>
+void add_up_row(const Block& y, const Block& x, int64_t length) {
+  const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
+  T buffer[kStretch];
+  Wide<T> so_far{};
+  for_each_stretch<T>(x, length, [&](const T* values, int64_t count, int64_t start) {
+    T* sums = writes_in_place ? reinterpret_cast<T*>(y.data) + start : buffer;
+    Wide<T> total = so_far;  // a local, which can stay in a register
+    for (int64_t i = 0; i < count; ++i) {
+      total = scalar::add(total, scalar::convert<Wide<T>>(values[i]));
+      sums[i] = scalar::convert<T>(total);
+    }
+    so_far = total;
+    if (!writes_in_place) store(y.at(0, start), sums, count);
+  });
+}
+
+template <class T>
+void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
+  T buffer[kStretch];
+  Wide<T> totals[kStretch];
+  std::fill_n(totals, width, Wide<T>{});
+  for (int64_t i = 0; i < length; ++i) {
+    const T* values = fetch(buffer, x.at(i, 0), width);
+    for (int64_t j = 0; j < width; ++j) {
+      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+    }
+    store(y.at(i, 0), totals, width);
+  }
+}
+
+// y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it
+// takes a stretch of neighbours in memory at a time. Each y waits for the last. As a y + a b, that
+// wait is for one multiply-add, and if b is 0 throughout, as for cumprod, only for a
+// multiplication.
+template <bool kAcross, bool kHasTerms, class T>
+void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
+  const auto& [y, a, b] = operands;
+  const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
+  T buffers[3][kStretch];
+  Wide<T> values[kAcross ? kStretch : 1];
+  std::fill_n(values, width, start);
+  for (int64_t i = 0; i < length; i += kAcross ? 1 : kStretch) {
+    const auto here = [i](const Block& x) { return kAcross ? x.at(i, 0) : x.at(0, i); };
+    const int64_t count = kAcross ? width : std::min(kStretch, length - i);
+    const T* factors = fetch(buffers[0], here(a), count);
+    const T* terms = kHasTerms ? fetch(buffers[1], here(b), count) : nullptr;
+    T* results = writes_in_place ? reinterpret_cast<T*>(here(y).data) : buffers[2];
+    Wide<T> only = values[0];  // a local, which can stay in a register
+    for (int64_t j = 0; j < count; ++j) {
+      Wide<T>& value = kAcross ? values[j] : only;
+      value = scalar::mul(Wide<T>{factors[j]}, value);
+      if constexpr (kHasTerms)
+        value = scalar::add(value, Wide<T>{scalar::weigh(terms[j], factors[j])});
+      results[j] = static_cast<T>(value);
+    }
+    if (!kAcross) values[0] = only;
+    if (!writes_in_place) store(here(y), results, count);
+  }
+}
+
+}  // namespace
+
+void run_arg_extreme(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& x = instruction.input();
+  with_real_type(x.dtype, [&]<class T>(T) {
+    instruction.opcode == Opcode::argmax ? search<true, T>(y, x) : search<false, T>(y, x);
+  });
+}
+
+void run_cumsum(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& x = instruction.input();
+  const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
+  const int64_t length = x.shape().back();
+  with_compute_type(y.dtype, [&]<class T>(T) {
+    if (lies_in_strips(y, rows)) {
+      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+        add_up_strip<T>(strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip), strip.columns,
+                        length);
+      });
+    }
+    parallel_for(rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        add_up_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
+      }
+    });
+  });
+}
+
+void run_recurrence(const Instruction& instruction) {
+  const View& y = instruction.output();
+  const View& a = instruction.input(0);
+  const View& b = instruction.input(1);
+  const StridedLoop rows = loop_over_strips({&y.layout, &a.layout, &b.layout});
+  const int64_t length = y.shape().back();
+  const auto blocks = [&](const auto& find, const auto& where) {
+    return std::array{find(y, rows, 0, where), find(a, rows, 1, where), find(b, rows, 2, where)};
+  };
+  with_real_type(y.dtype, [&]<class T>(T) {
+    const auto start = scalar_as<Wide<T>>(instruction.scalar(2));
+    T first_term{};
+    load(&first_term, {b.data(), b.dtype, 0}, 1);
+    const bool has_terms =
+        first_term != 0 || std::ranges::count(b.layout.strides, 0) < b.layout.rank();
+    if (lies_in_strips(y, rows)) {
+      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+        (has_terms ? recur<true, true, T> : recur<true, false, T>)(blocks(strip_of, strip),
+                                                                   strip.columns, length, start);
+      });
+    }
+    parallel_for(rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        (has_terms ? recur<false, true, T> : recur<false, false, T>)(blocks(row_of, row), 1, length,
+                                                                     start);
+      }
+    });
+  });
+}
+
+}  // namespace wick::cpu

@@ -1,0 +1,51 @@
+// Blas: runs a Gemm through cuBLASLt.
+//
+// cuBLASLt ranks its algorithms for a problem by a fixed rule. We take the first that is sound,
+// never timing any, so a run repeats bit for bit; and we remember it, so a warm product is a
+// single call.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "gemm.hpp"
+#include "runtime/libraries.hpp"
+
+namespace wick::cuda {
+
+// Its GPU's context must be current, and calls must not overlap. Nor may the products themselves
+// overlap on the GPU, since they share one workspace.
+class Blas {
+ public:
+  // As much as NVIDIA recommends.
+  static size_t workspace_bytes(int architecture) { return (architecture >= 90 ? 32 : 4) << 20; }
+
+  Blas(int architecture, void* workspace);
+
+  bool has_algorithm(const Gemm& gemm) { return !plan_for(gemm).algorithms.empty(); }
+  // cuBLAS may yet refuse an algorithm that it ranked. That one is dropped, and this returns false.
+  [[nodiscard]] bool run(const GemmCall& call, CUstream stream);
+
+ private:
+  template <class Handle>
+  using Owner = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+  struct Plan {
+    Owner<cublasLtMatmulDesc_t> operation;
+    Owner<cublasLtMatrixLayout_t> y, a, b, c;
+    std::vector<cublasLtMatmulHeuristicResult_t> algorithms{};  // the best first
+  };
+  static Owner<cublasLtMatmulDesc_t> describe_operation(const Gemm& gemm);
+  static Owner<cublasLtMatrixLayout_t> describe(const Gemm& gemm, const BlasMatrix& matrix,
+                                                int64_t rows, int64_t columns);
+  void rank_algorithms(const Gemm& gemm, Plan& plan) const;
+  Plan& plan_for(const Gemm& gemm);
+
+  cublasLtHandle_t handle_ = nullptr;
+  int architecture_;
+  void* workspace_;
+  std::map<Gemm, Plan> plans_;
+};
+
+}  // namespace wick::cuda

@@ -1,0 +1,180 @@
+// Lowering: an instruction becomes a few calls, of our kernels or of cuBLAS.
+//
+// Calls are plain data, and `lower` only hands them to a Target. The GPU's stream is one target
+// and a CUDA graph is another, so eager and compiled code run the same kernels. A third, in the
+// tests, compiles each call and needs no GPU.
+//
+// Read next: lower.cpp, then kernels/common.cuh.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <string>
+
+#include "blas/gemm.hpp"
+#include "geometry.hpp"
+#include "instruction.hpp"
+
+namespace wick::cuda {
+
+// Some neighbouring positions along one dimension, for an op that is lowered a piece at a time.
+struct Range {
+  int64_t first;
+  int64_t count;
+};
+
+// One instance of a kernel, such as Gather<float, 2>. Every word is a string that lives for
+// ever, so names are built, hashed and compared as pointers, and spelled out only to compile.
+struct KernelName {
+  static constexpr int kMaxArguments = StridedLoop::kMaxOperands + 8;
+
+  const char* file;  // in kernels/
+  const char* kernel;
+  const char* definitions = nullptr;  // C++ that the arguments refer to
+  uint64_t program_id = 0;
+  bool has_huge_loop = false;  // one whose positions or offsets need more than 31 bits
+  int count = 0;
+  std::array<const char*, kMaxArguments> arguments{};
+
+  friend bool operator==(const KernelName&, const KernelName&) = default;
+  struct Hash {
+    size_t operator()(const KernelName& name) const;
+  };
+};
+
+class KernelCall {
+ public:
+  static constexpr size_t kMaxBytes = 4096;  // of parameters; every GPU takes this many
+
+  // The rest are template arguments: words, dtypes, small numbers, flags and a Program.
+  template <class... Arguments>
+  KernelCall(const char* file, const char* kernel, const Arguments&... arguments)
+      : name_{file, kernel} {
+    (add_argument(arguments), ...);
+  }
+  void add_argument(const char* word) { name_.arguments[name_.count++] = word; }
+  void add_argument(bool flag) { add_argument(flag ? "true" : "false"); }
+  void add_argument(int number);
+  void add_argument(DType dtype);
+  void add_argument(const Program& program);
+  void define(const std::string& definitions);  // slow: it has to look the text up
+
+  // Sets the kernel's next members.
+  template <class... Members>
+  void add(const Members&... members) {
+    (add_member(members), ...);
+  }
+  void add_loop(const StridedLoop& loop, int operands);
+  void add_loop(const Dims& shape, std::initializer_list<Dims> strides);  // one for each operand
+  void add_slot(const Argument& operand, DType compute);
+  void allow_for(int64_t position) { name_.has_huge_loop |= position > kMostInSmallLoop; }
+
+  const KernelName& name() const { return name_; }
+  const Program* program() const { return program_; }
+  std::span<const std::byte> parameters() const { return {parameters_.data(), size_}; }
+  bool operator==(const KernelCall& other) const;
+
+  int64_t blocks = 1;
+
+ private:
+  void add_shape(std::span<const int64_t> shape);
+  void add_strides(std::span<const int64_t> shape, std::span<const int64_t> strides);
+
+  template <class Member>
+  void add_member(const Member& member) {
+    constexpr size_t kBytes = sizeof(Member);  // NOLINT(bugprone-sizeof-expression): pointers too
+    static_assert(std::is_trivially_copyable_v<Member> && kBytes % 8 == 0);
+    std::memcpy(parameters_.data() + size_, static_cast<const void*>(&member), kBytes);
+    size_ += kBytes;
+  }
+
+  KernelName name_;
+  const Program* program_ = nullptr;
+  size_t size_ = 0;
+  alignas(8) std::array<std::byte, kMaxBytes> parameters_;
+};
+
+const char* type_name(DType dtype);  // as the kernels spell it
+
+// An op that works a piece at a time gives each piece about this much memory.
+inline constexpr int64_t kScratchBytes = 64 << 20;
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // The calls of one instruction run one after another.
+  virtual void launch(const KernelCall& call) = 0;
+  // Returns false if cuBLAS has refused its own algorithm. The next call will get another.
+  [[nodiscard]] virtual bool launch(const GemmCall& call) = 0;
+
+  // Memory for those calls to use among themselves. Once it is dropped, a later call may get it.
+  virtual std::shared_ptr<Storage> scratch(int64_t bytes) = 0;
+  View temporary(const Dims& shape, DType dtype) {
+    return {scratch(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
+  }
+
+  virtual bool has_algorithm(const Gemm& gemm) = 0;  // whether cuBLAS has one
+
+  // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
+  virtual bool moves(const Storage& /*storage*/) const { return false; }
+
+  // A copy of a stretch of memory, at an address that cuBLAS may see. It may have been made
+  // already.
+  virtual View settled(const View& x);
+
+  virtual FaultRecord* fault_record() = 0;  // where this launch's kernels report a bad value
+};
+
+void lower(const Instruction& instruction, Target& target);
+
+using LowerFunction = void (*)(const Instruction& instruction, Target& target);
+LowerFunction fused_lowering(Opcode opcode);  // null if the GPU has no kernel for it
+
+// ---- The parts of `lower`, which call one another ----
+
+void lower_elementwise(const Instruction& instruction, Target& target);
+void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target);
+void lower_matmul(const Instruction& instruction, Target& target);
+// Returns false if cuBLAS cannot do it. a and b are already broadcast to the batch.
+bool lower_to_blas(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
+                   Target& target);
+void lower_softmax(const Instruction& instruction, Target& target);
+void lower_cross_entropy(const Instruction& instruction, Target& target);
+void lower_sort(const Instruction& instruction, Target& target);
+void lower_cumsum(const View& y, const View& x, Target& target);
+void lower_gather(const Instruction& instruction, Target& target);
+void lower_scatter(const Instruction& instruction, Target& target);
+void lower_topk(const Instruction& instruction, Target& target);
+void lower_total_of_squares(const Instruction& instruction, Target& target);
+void lower_map_reduce(const Instruction& instruction, Target& target);
+void lower_norm(const Instruction& instruction, Target& target);
+void lower_attention(const Instruction& instruction, Target& target);
+void lower_convolution(const Instruction& instruction, Target& target);
+void lower_pooling(const Instruction& instruction, Target& target);
+
+// Short ways to lower an instruction of one's own. `map` takes a program with or without totals.
+void map(const Program& program, DType math, std::initializer_list<Argument> outputs,
+         std::initializer_list<Argument> inputs, Target& target);
+void copy(const View& to, const View& from, Target& target);
+void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target);
+
+inline View transposed(const View& x) {
+  return x.with(x.layout.transposed(x.layout.rank() - 2, x.layout.rank() - 1));
+}
+
+// How another kernel uses an `Elementwise`. With either of these, it counts its elements in order.
+struct MapUse {
+  bool is_epilogue = false;  // it is given its first input, in place of the instruction's first two
+  int64_t row_length = 0;    // a thread's lanes must not cross a multiple of this
+};
+
+// Adds the template arguments and members of an `Elementwise`, and returns its width.
+int add_elementwise(KernelCall& call, const Instruction& instruction, MapUse use = {});
+
+// Adds the `Labels` of a cross_entropy, or if `loss` is null, their room.
+void add_labels(KernelCall& call, const Instruction* loss, Target& target,
+                std::byte* counted = nullptr);
+void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target);
+
+}  // namespace wick::cuda

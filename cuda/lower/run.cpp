@@ -1,0 +1,309 @@
+// Which runs fit in a block, and their instructions as the stages of kernels/bands.cuh.
+#include "run.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <optional>
+
+#include "runtime/jit.hpp"
+
+namespace wick::cuda {
+namespace {
+
+// Every GPU gives a block 48 KiB of shared memory, and pooling takes some of it.
+constexpr int64_t kSharedBytes = 43 << 10;
+constexpr int64_t kMostWeightBytes = 34 << 10;  // [64, 64] in float64
+constexpr int64_t kShortestBand = 4;
+constexpr int64_t kMostSumBytes = 448;  // in one thread's registers, of which it may have 255
+constexpr size_t kMostSlots = 240;      // among the kernel's parameters
+constexpr int64_t kMostBlocks = 256;    // each has sums of its own to write
+
+// Rows of a tile start at multiples of 4 elements, so that 4 can be read at once.
+int64_t tile_stride(int64_t elements) { return ceil_div(elements, 4) * 4; }
+int64_t weight_size(const Dims& shape) { return shape[0] * (shape[1] | 1); }
+
+bool is_along_rows(const encoding::Task& reduction) {
+  const Dims& shape = reduction.outputs[0].layout.shape;
+  return shape.size() == 2 && shape[1] == 1;
+}
+
+// What the tasks of a run need so far.
+class Budget {
+ public:
+  bool operator()(const encoding::Task& task, std::span<const int> row_dims) {
+    const Opcode opcode = task.head.opcode;
+    const bool is_sum = row_dims[0] == RowRun::kSummed;
+    const bool is_layer = opcode == Opcode::matmul && !is_sum;
+    // Other kernels are as good at what comes before the first layer.
+    if (slots_ == 0 && !is_layer) return false;
+    if (slots_ == 0) dtype_ = task.inputs[0].dtype;
+    if (!has_stage(task, is_sum) || !suits_operands(task, row_dims)) return false;
+
+    Budget next = *this;
+    next.slots_ += row_dims.size();
+    next.has_loss_ |= opcode == Opcode::cross_entropy;
+    if (opcode == Opcode::check_probability) next.checker_ = task.head.origin;
+    if (is_layer) next.weight_ = std::max(weight_, weight_size(task.inputs[1].layout.shape));
+    if (is_sum) next.sum_bytes_ += bytes_in_registers(task);
+    for (size_t i = is_sum ? 1 : 0; i < task.outputs.size(); ++i) {
+      next.row_ += tile_stride(task.outputs[i].layout.strides[0]);
+    }
+    if (!next.fits()) return false;
+    *this = next;
+    return true;
+  }
+
+ private:
+  // Products in 16 bits or TF32 are left to cuBLAS, which has the tensor cores.
+  bool has_stage(const encoding::Task& task, bool is_sum) const {
+    if (dtype_ != DType::float32 && dtype_ != DType::float64) return false;
+    switch (task.head.opcode) {
+      case Opcode::elementwise:
+        return task.head.compute == dtype_;
+      case Opcode::matmul:
+        return task.inputs[0].dtype == dtype_ && !task.head.tf32;
+      case Opcode::cross_entropy:
+        return task.inputs[0].dtype == dtype_ && !has_loss_;
+      case Opcode::softmax:
+      case Opcode::log_softmax:
+        return task.inputs[0].dtype == dtype_;
+      case Opcode::check_probability:  // the kernel has one alarm, which names one op
+        return task.inputs[0].dtype == dtype_ &&
+               checker_.value_or(task.head.origin) == task.head.origin;
+      case Opcode::sum:
+      case Opcode::mean:
+        return task.inputs[0].dtype == dtype_ && (is_sum || is_along_rows(task));
+      default:
+        return false;
+    }
+  }
+
+  // Each is a matrix with at most a column for each thread. A tile holds only one dtype.
+  bool suits_operands(const encoding::Task& task, std::span<const int> row_dims) const {
+    for (size_t i = 0; i < row_dims.size(); ++i) {
+      const encoding::Value& x = task.operand(i);
+      const bool is_output = i < task.outputs.size();
+      if (is_output && x.dtype != dtype_ && (x.dtype != DType::bool_ || row_dims[0] < 0))
+        return false;
+      if (x.layout.rank() > 2 || x.layout.numel() == 0) return false;
+      const bool is_labels = task.head.opcode == Opcode::cross_entropy && x.layout.rank() == 1;
+      for (int64_t d = 0; d < x.layout.rank() && !is_labels; ++d) {
+        if (d != row_dims[i] && x.layout.shape[d] > kThreads) return false;
+      }
+    }
+    return true;
+  }
+
+  int64_t bytes_in_registers(const encoding::Task& task) const {
+    if (task.head.opcode != Opcode::matmul) return 2 * sizeof(double);
+    const Dims& shape = task.outputs[0].layout.shape;
+    const auto across = static_cast<int64_t>(std::bit_ceil<uint64_t>(shape[1]));
+    return ceil_div(shape[0] * across, kThreads) * size_of(dtype_);
+  }
+
+  bool fits() const {
+    return weight_ * size_of(dtype_) <= kMostWeightBytes && sum_bytes_ <= kMostSumBytes &&
+           (weight_ + kShortestBand * row_) * size_of(dtype_) <= kSharedBytes &&
+           slots_ <= kMostSlots;
+  }
+
+  DType dtype_ = DType::float32;
+  int64_t weight_ = 0;  // elements of the largest
+  int64_t row_ = 0;     // elements, in all the tiles
+  int64_t sum_bytes_ = 0;
+  size_t slots_ = 0;
+  bool has_loss_ = false;
+  std::optional<const char*> checker_;  // the name of the op that has checks in the run
+};
+
+}  // namespace
+
+RunFilter filter_for_bands(int64_t rows) { return rows > 0 ? RunFilter(Budget()) : nullptr; }
+
+// Writes the stages as C++, and notes the slots that they name.
+class BandsKernel::Writer {
+ public:
+  Writer(BandsKernel& kernel, std::span<const Instruction> instructions, const RowRun& run)
+      : kernel_(kernel), instructions_(instructions), run_(run) {}
+
+  void write() {
+    int64_t weight = 0;
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      const bool is_layer = instructions_[i].opcode == Opcode::matmul && run_.row_dims[i][0] == 0;
+      if (is_layer) weight = std::max(weight, weight_size(instructions_[i].input(1).shape()));
+    }
+    const int64_t tile_size = place_tiles(kSharedBytes / size_of(kernel_.dtype_) - weight);
+
+    std::vector<std::string> stages;
+    stages.reserve(instructions_.size());
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      stages.push_back(stage_of(instructions_[i], run_.row_dims[i]));
+    }
+    KernelCall& call = kernel_.start_;
+    call.define(fmt::format(
+        "{}constexpr int kTileSize = {}, kWeightSize = {}, kSlots = {};\n"
+        "using Stages = List<\n    {}>;\n",
+        formulas_, tile_size, weight, kernel_.slots_.size(), fmt::join(stages, ",\n    ")));
+    call.add_argument(kernel_.dtype_);
+    call.add_argument(static_cast<int>(kernel_.height_));
+    call.add_argument("kTileSize, kWeightSize, kSlots, Stages");
+  }
+
+ private:
+  struct Tile {
+    int64_t stride;
+    int64_t start = 0;
+  };
+
+  // Each local storage gets a tile, and bands are as tall as `room` elements then allow.
+  int64_t place_tiles(int64_t room) {
+    int64_t row = 0;
+    std::vector<Tile*> in_order;
+    for (const Instruction& instruction : instructions_) {
+      for (const Argument& y : instruction.outputs) {
+        const Storage* storage = y.view->storage.get();
+        if (std::ranges::count(run_.local, storage) == 0 || tiles_.contains(storage)) continue;
+        const int64_t stride = tile_stride(storage->bytes() / run_.rows / size_of(y.view->dtype));
+        in_order.push_back(&(tiles_[storage] = {stride, row}));
+        row += stride;
+      }
+    }
+    const int64_t fit = room / std::max<int64_t>(row, 1) / kShortestBand * kShortestBand;
+    kernel_.height_ = std::min<int64_t>(fit, kTallestBand);
+    for (Tile* tile : in_order) tile->start *= kernel_.height_;
+    return row * kernel_.height_;
+  }
+
+  size_t add_slot(const Argument& operand) {
+    kernel_.slots_.push_back({operand});
+    return kernel_.slots_.size() - 1;
+  }
+
+  size_t add_sum(const Argument& y) {
+    kernel_.slots_.push_back({y, kernel_.sums_});
+    kernel_.sums_ += y.view->layout.numel();
+    return kernel_.slots_.size() - 1;
+  }
+
+  // The type that finds x's elements. `layout` is its own, with the rows first.
+  std::string matrix(const Argument& x, const Layout& layout, bool slides = true) {
+    const int64_t step = layout.rank() > 1 && layout.shape[1] > 1 ? layout.strides[1] : 0;
+    if (const auto tile = tiles_.find(x.view->storage.get()); tile != tiles_.end()) {
+      return fmt::format("InTile<{}, {}, {}, {}>", tile->second.start + layout.offset,
+                         tile->second.stride, step, x.view->dtype == DType::bool_);
+    }
+    return fmt::format("InMemory<{}, {}, {}, {}, {}>", add_slot(x), type_name(x.view->dtype),
+                       layout.strides[0], step, slides);
+  }
+  std::string matrix(const Argument& x) { return matrix(x, x.view->layout); }
+
+  std::string apply(const Instruction& in, std::span<const Argument> inputs) {
+    const std::string name = fmt::format("Formula{}", &in - instructions_.data());
+    formulas_ += formula_of(in.program != nullptr ? *in.program : Program::identity(), name);
+    std::vector<std::string> ys;
+    ys.reserve(in.outputs.size());
+    for (const Argument& y : in.outputs) ys.push_back(matrix(y));
+    std::string text = fmt::format("Apply<{}, List<{}>", name, fmt::join(ys, ", "));
+    for (const Argument& x : inputs) {
+      text +=
+          ", " + (x.view != nullptr ? matrix(x, x.view->layout.broadcast_to(in.output().shape()))
+                                    : fmt::format("Number<{}>", add_slot(x)));
+    }
+    return text + ">";
+  }
+
+  // Each step that takes a slot is a statement of its own, to number them in a fixed order.
+  std::string stage_of(const Instruction& in, std::span<const int> row_dims) {
+    const Dims& shape = in.output().shape();
+    if (in.opcode == Opcode::elementwise) {
+      return fmt::format("Map<{}, {}>", shape.product() / run_.rows, apply(in, in.inputs));
+    }
+    const View& x = in.input(0);
+    if (in.opcode == Opcode::matmul && row_dims[0] == 0) {
+      const std::string a = matrix(in.inputs[0]);
+      const std::string w = matrix(in.inputs[1], in.input(1).layout, /*slides=*/false);
+      return fmt::format("Layer<{}, {}, {}, {}, {}, {}>", kernel_.height_, x.shape()[1], shape[1],
+                         a, w, apply(in, in.inputs.subspan(2)));
+    }
+
+    if (row_dims[0] == 0) return stage_within_rows(in);
+
+    const size_t sum = add_sum(in.outputs[0]);
+    if (in.opcode == Opcode::matmul) {
+      const std::string a = matrix(in.inputs[0], x.layout.transposed(0, 1));
+      return fmt::format("SumOfProducts<{}, {}, {}, {}, {}, {}>", type_name(x.dtype), shape[0],
+                         shape[1], a, matrix(in.inputs[1]), sum);
+    }
+    const std::string input = matrix(in.inputs[0]);
+    if (in.opcode == Opcode::cross_entropy) {
+      kernel_.loss_ = &in;
+      const bool has_slope = in.outputs.size() > 1;
+      return fmt::format("Loss<{}, {}, {}, {}>", input, has_slope ? matrix(in.outputs[1]) : input,
+                         has_slope, sum);
+    }
+    return fmt::format("SumOfRows<{}, {}, {}, {}, {}>", x.layout.numel() / run_.rows, input,
+                       shape.product() == 1, in.opcode == Opcode::mean, sum);
+  }
+
+  std::string stage_within_rows(const Instruction& in) {
+    const int64_t width = in.input().layout.numel() / run_.rows;
+    const std::string x = matrix(in.inputs[0]);
+    if (in.opcode == Opcode::check_probability) {
+      kernel_.check_ = &in;
+      const size_t low = add_slot(in.inputs[1]);
+      return fmt::format("Within<{}, {}, Number<{}>, Number<{}>>", width, x, low,
+                         add_slot(in.inputs[2]));
+    }
+    const bool is_total = in.opcode == Opcode::sum || in.opcode == Opcode::mean;
+    return fmt::format("{}<{}, {}, {}, {}>", is_total ? "SumAlongRows" : "SoftmaxOfRows", width, x,
+                       matrix(in.outputs[0]),
+                       in.opcode == Opcode::mean || in.opcode == Opcode::log_softmax);
+  }
+
+  BandsKernel& kernel_;
+  std::span<const Instruction> instructions_;
+  const RowRun& run_;
+  std::map<const Storage*, Tile> tiles_;
+  std::string formulas_;
+};
+
+BandsKernel::BandsKernel(std::span<const Instruction> instructions, const RowRun& run)
+    : rows_(run.rows), dtype_(instructions[0].input().dtype) {
+  Writer(*this, instructions, run).write();
+}
+
+void BandsKernel::lower(Target& target) const {
+  const int64_t blocks = std::min(ceil_div(rows_, height_), sums_ > 0 ? kMostBlocks : kMaxBlocks);
+  const bool has_parts = blocks > 1 && sums_ > 0;
+  const View parts = has_parts ? target.temporary({blocks, sums_}, dtype_) : View();
+
+  KernelCall call = start_;
+  call.add(rows_, sums_);
+  add_labels(call, loss_, target);
+  if (check_ != nullptr) add_alarm(call, check_->opcode, check_->origin, target);
+  if (check_ == nullptr) call.add(std::array<int64_t, 3>{});  // room for the Alarm
+  int outputs = 0;
+  for (const auto& [operand, first_sum] : slots_) {
+    const bool is_part = has_parts && first_sum >= 0;
+    const View part = is_part ? parts.with(parts.layout.selected(1, first_sum)) : View();
+    call.add_slot(is_part ? part : operand, dtype_);
+    outputs += is_part ? 1 : 0;
+  }
+  call.blocks = blocks;
+  target.launch(call);
+  if (!has_parts) return;
+
+  const Teams teams = teams_for(sums_, blocks, sums_, 1);
+  KernelCall add("bands.cuh", "AddParts", dtype_, outputs);
+  add.add(parts.data(), blocks, sums_, teams);
+  for (const auto& [operand, first_sum] : slots_) {
+    if (first_sum >= 0) add.add(operand.view->data(), first_sum);
+  }
+  add.blocks = teams.blocks_for(sums_);
+  target.launch(add);
+}
+
+}  // namespace wick::cuda

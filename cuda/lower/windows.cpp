@@ -1,0 +1,234 @@
+// Lowering for convolution and pooling (kernels/windows.cuh).
+//
+// A convolution and its two gradients are matrix products (nn/convolution.cpp). Lay the columns of
+// many images side by side, and each is one large product for a whole chunk of the batch, which is
+// what cuBLAS is good at. For dw, that product also does the sum over the images:
+//
+//   y = w columns          d(columns) = w' dy          dw = dy columns'
+//
+// where columns is [taps of all channels, images outputs], and y is [channels, images outputs].
+#include <algorithm>
+
+#include "launch.hpp"
+#include "opcodes/window.hpp"
+
+namespace wick::cuda {
+namespace {
+
+// The same rectangle of outputs in each of some images.
+struct Chunk {
+  int64_t plane() const { return rows.count * columns.count; }
+  bool starts_images() const { return rows.first == 0 && columns.first == 0; }
+
+  Range images;
+  Range rows;
+  Range columns;
+};
+
+View part_of(const View& batch, const Chunk& chunk) {
+  return batch.with(batch.layout.sliced(0, chunk.images.first, chunk.images.count)
+                        .sliced(2, chunk.rows.first, chunk.rows.count)
+                        .sliced(3, chunk.columns.first, chunk.columns.count));
+}
+
+// The pixels that the windows of some outputs cover. There may be none but padding.
+Range reached_by(const Axis& axis, Range outputs) {
+  const int64_t first = std::max<int64_t>(axis.pixel(outputs.first, 0), 0);
+  const int64_t last = axis.pixel(outputs.first + outputs.count - 1, axis.taps - 1);
+  return {first, std::min(last + 1, axis.pixels) - first};
+}
+
+void add_windows(KernelCall& call, const Window& window, Range rows, Range columns) {
+  for (const auto& [axis, outputs] : {std::pair(window.down, rows), {window.across, columns}}) {
+    call.add(axis.pixels, axis.taps, divisor_for(axis.stride), axis.padding, axis.dilation,
+             outputs);
+    call.allow_for(axis.padded());
+  }
+}
+
+class Convolution {
+ public:
+  Convolution(const Instruction& in, Target& target)
+      : in_(in),
+        target_(target),
+        operands_(in),
+        window_(operands_.window),
+        x_(*operands_.x),
+        y_(*operands_.y),
+        groups_(x_.shape()[1] / operands_.w->shape()[1]),
+        outputs_(y_.shape()[1] / groups_),
+        depth_(operands_.w->shape().last(3).product()),
+        w_(reshaped(*operands_.w, {groups_, outputs_, depth_})) {
+    // Whole images if one fits in the scratch memory. Otherwise some rows of one, or part of a row.
+    int64_t room = kScratchBytes / (groups_ * std::max(depth_, outputs_) * size_of(x_.dtype));
+    for (const int64_t d : {3, 2, 0}) {
+      largest_[d] = std::clamp<int64_t>(room, 1, y_.shape()[d]);
+      room /= y_.shape()[d];
+    }
+    columns_ = target.temporary({groups_ * depth_ * largest_.product()}, x_.dtype);
+    rows_ = target.temporary({groups_ * outputs_ * largest_.product()}, x_.dtype);
+  }
+
+  void output() const {
+    const View* bias = in_.inputs.back().view;
+    for_each_chunk([&](const Chunk& chunk) {
+      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 1);
+      const View columns = gather(call, columns_, x_, window_, chunk);
+      target_.launch(call);
+      const View product = as_matrices(rows_, outputs_, chunk);
+      multiply(product, w_, columns, in_.tf32, target_);
+
+      // The product has its channels outermost, and y its images.
+      View to = part_of(y_, chunk);
+      to.layout = to.layout.transposed(0, 1);
+      const View from = reshaped(product, to.shape());
+      if (bias == nullptr) return copy(to, from, target_);
+      map(Program::cached<2>(std::plus()), x_.dtype, {to},
+          {from, reshaped(*bias, {y_.shape()[1], 1, 1, 1})}, target_);
+    });
+  }
+
+  void input_gradient() const {
+    if (splits_images()) map(Program::identity(), x_.dtype, {x_}, {Scalar(0)}, target_);
+    for_each_chunk([&](const Chunk& chunk) {
+      const int64_t images = chunk.images.count;
+      const int64_t plane = chunk.plane();
+      if (groups_ == 1) {  // as a batch of products that share w, dy can be read where it lies
+        multiply(columns_.with(Layout::contiguous({images, depth_, plane})), transposed(w_),
+                 reshaped(part_of(y_, chunk), {images, outputs_, plane}), in_.tf32, target_);
+        return add_back(chunk, depth_ * plane, plane);
+      }
+      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 1);
+      const View dy = gather(call, rows_, y_, single_taps(), chunk);
+      target_.launch(call);
+      multiply(as_matrices(columns_, depth_, chunk), transposed(w_), dy, in_.tf32, target_);
+      add_back(chunk, plane, images * plane);
+    });
+  }
+
+  void weight_gradient() const {
+    for_each_chunk([&](const Chunk& chunk) {
+      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 2);
+      const View columns = gather(call, columns_, x_, window_, chunk);
+      const View dy = gather(call, rows_, y_, single_taps(), chunk);
+      target_.launch(call);
+      const bool is_first = chunk.images.first == 0 && chunk.starts_images();
+      const View part = is_first ? w_ : target_.temporary(w_.shape(), w_.dtype);
+      multiply(part, dy, transposed(columns), in_.tf32, target_);
+      if (!is_first) map(Program::cached<2>(std::plus()), w_.dtype, {w_}, {w_, part}, target_);
+    });
+  }
+
+ private:
+  static View reshaped(const View& x, const Dims& shape) {
+    return x.with(x.layout.reshaped(shape).value());
+  }
+
+  bool splits_images() const { return largest_.last(2) != y_.shape().last(2); }
+
+  // Through a window of one tap, the "columns" of dy are dy itself with its channels outermost.
+  Window single_taps() const { return {{y_.shape()[2], 1, 1, 0}, {y_.shape()[3], 1, 1, 0}}; }
+
+  View as_matrices(const View& room, int64_t rows, const Chunk& chunk) const {
+    return room.with(Layout::contiguous({groups_, rows, chunk.images.count * chunk.plane()}));
+  }
+
+  // Adds a job to a GatherPatches, and returns the matrices that it will write.
+  View gather(KernelCall& call, const View& room, const View& from, const Window& window,
+              const Chunk& chunk) const {
+    const auto& [down, across] = window;
+    const int64_t channels = from.shape()[1];
+    const Dims shape{channels,           down.taps,        across.taps,
+                     chunk.images.count, chunk.rows.count, chunk.columns.count};
+    call.add(room.data(), from.with(from.layout.selected(0, chunk.images.first)).data(),
+             shape.product());
+    call.add_loop(shape, {{window.pixels(), 0, 0, channels * window.pixels(), 0, 0},
+                          {0, down.dilation, 0, 0, down.stride, 0},
+                          {0, 0, across.dilation, 0, 0, across.stride}});
+    add_windows(call, window, chunk.rows, chunk.columns);
+    call.blocks = std::max(call.blocks, blocks_for(shape.product()));
+    return as_matrices(room, channels / groups_ * window.taps(), chunk);
+  }
+
+  // From d(columns), which has these strides, to dx. A chunk that is part of an image adds to just
+  // the pixels that it reaches, some of which its neighbours reach too.
+  void add_back(const Chunk& chunk, int64_t image_stride, int64_t tap_stride) const {
+    Chunk pixels{chunk.images, {0, window_.down.pixels}, {0, window_.across.pixels}};
+    if (splits_images()) {
+      pixels.rows = reached_by(window_.down, chunk.rows);
+      pixels.columns = reached_by(window_.across, chunk.columns);
+      if (pixels.rows.count <= 0 || pixels.columns.count <= 0) return;
+    }
+    const View dx = part_of(x_, pixels);
+    KernelCall call("windows.cuh", "AddPatches", dx.dtype);
+    call.add(dx.data(), columns_.data(), dx.layout.numel());
+    call.add_loop(dx.shape(), {dx.layout.strides,
+                               {image_stride, window_.taps() * tap_stride, 0, 0},
+                               {0, 0, 1, 0},
+                               {0, 0, 0, 1}});
+    call.add(pixels.rows.first, pixels.columns.first);
+    add_windows(call, window_, chunk.rows, chunk.columns);
+    call.add(tap_stride, int64_t{splits_images()});
+    call.blocks = blocks_for(dx.layout.numel());
+    target_.launch(call);
+  }
+
+  template <class Visit>
+  void for_each_chunk(const Visit& visit) const {
+    const auto piece = [&](int64_t d, int64_t first) {
+      return Range{first, std::min(largest_[d], y_.shape()[d] - first)};
+    };
+    for (int64_t image = 0; image < y_.shape()[0]; image += largest_[0]) {
+      for (int64_t row = 0; row < y_.shape()[2]; row += largest_[2]) {
+        for (int64_t column = 0; column < y_.shape()[3]; column += largest_[3]) {
+          visit(Chunk{piece(0, image), piece(2, row), piece(3, column)});
+        }
+      }
+    }
+  }
+
+  const Instruction& in_;
+  Target& target_;
+  WindowOperands operands_;
+  const Window& window_;
+  const View& x_;  // one of x, y and w is the result, and each may be a gradient
+  const View& y_;
+  int64_t groups_;
+  int64_t outputs_;  // channels in a group
+  int64_t depth_;    // rows in a group's matrix of columns
+  View w_;
+  Dims largest_{1, 1, 1, 1};  // the shape of one channel of y, in a chunk
+  View columns_;              // room for a chunk's columns
+  View rows_;                 // and for its y, with the channels outermost
+};
+
+}  // namespace
+
+void lower_convolution(const Instruction& instruction, Target& target) {
+  const Convolution convolution(instruction, target);
+  if (instruction.opcode == Opcode::conv2d_input) return convolution.input_gradient();
+  if (instruction.opcode == Opcode::conv2d_weight) return convolution.weight_gradient();
+  convolution.output();
+}
+
+void lower_pooling(const Instruction& instruction, Target& target) {
+  const Opcode opcode = instruction.opcode;
+  const bool is_forward = opcode == Opcode::max_pool2d || opcode == Opcode::avg_pool2d;
+  const bool is_max = opcode == Opcode::max_pool2d || opcode == Opcode::max_pool2d_input;
+  const View& to = instruction.output();
+  const View& from = instruction.input();
+  const View* winner =
+      instruction.outputs.size() > 1 ? &instruction.output(1) : instruction.inputs.back().view;
+  const Dims plane = to.shape().last(2);
+  const Window window = WindowOperands(instruction).window;
+
+  KernelCall call("windows.cuh", is_forward ? "Pool" : "Unpool", is_max, to.dtype);
+  call.add(to.data(), from.data(), winner != nullptr ? winner->data() : nullptr, to.layout.numel());
+  call.add_loop({to.layout.numel() / plane.product(), plane[0], plane[1]},
+                {{from.shape().last(2).product(), 0, 0}, {0, 1, 0}, {0, 0, 1}});
+  add_windows(call, window, {0, window.down.outputs()}, {0, window.across.outputs()});
+  call.blocks = blocks_for(to.layout.numel());
+  target.launch(call);
+}
+
+}  // namespace wick::cuda

@@ -1,0 +1,16 @@
+// What stands in for the CUDA backend in an example that `./run` links on a machine with no GPU.
+#include "backend.hpp"
+#include "check.hpp"
+
+namespace wick {
+
+int cuda::device_count() { return 0; }
+
+Backend& cuda_backend(int index) {
+  fail<DeviceError>(
+      "cuda:{} is not available: ./run found no GPU, and linked this program without CUDA. "
+      "`ninja -C build` links it with the whole library.",
+      index);
+}
+
+}  // namespace wick

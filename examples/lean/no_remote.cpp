@@ -1,0 +1,12 @@
+// What stands in for the remote backend in an example that `./run` links for a local device.
+#include "check.hpp"
+
+namespace wick {
+
+Device Device::remote(std::string_view /*address*/) {
+  fail<DeviceError>(
+      "./run linked this program without remote devices. Give the device to ./run itself, which "
+      "then builds them.");
+}
+
+}  // namespace wick

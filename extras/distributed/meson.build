@@ -1,0 +1,34 @@
+distributed_public = include_directories('include')
+public_headers += distributed_public
+
+# MPI's C interface is all that is used. Meson would want a C compiler before it looked for that
+# as `mpi`, and the C++ one brings in a second library, so pkg-config is asked first.
+mpi = dependency('', required: false)
+foreach name : get_option('distributed').disabled() ? [] : ['ompi-c', 'mpich']
+  if not mpi.found()
+    mpi = dependency(name, required: false, include_type: 'system')
+  endif
+endforeach
+if not mpi.found()
+  mpi = dependency('mpi', language: 'cpp', required: get_option('distributed'),
+                   include_type: 'system')
+endif
+links += mpi
+if not mpi.found()
+  left_out += {'distributed': 'the option distributed, and MPI'}
+endif
+
+# NCCL is opened at run time, so building needs only its header.
+has_nccl = mpi.found() and has_cuda and (
+  fs.exists(cuda_folder / 'include/nccl.h') or fs.exists('/usr/include/nccl.h'))
+if mpi.found()
+  summary('Distributed', has_nccl ? 'MPI and NCCL' : 'MPI')
+endif
+
+parts += {'distributed': {
+  'dependencies': [nn_dep, optim_dep, data_dep, mpi, has_nccl ? cuda_dep : []],
+  'include_directories': distributed_public,
+  'cpp_args': for_each_step + ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+  'sources': files('collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'job.cpp',
+                   mpi.found() ? 'mpi.cpp' : 'mpi_absent.cpp',
+                   has_nccl ? 'nccl.cpp' : 'nccl_absent.cpp')}}

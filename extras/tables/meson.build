@@ -1,0 +1,15 @@
+tables_public = include_directories('include')
+public_headers += tables_public
+tables_dep = declare_dependency(include_directories: tables_public, dependencies: data_dep)
+
+libcsv = cpp.find_library('csv', required: get_option('tables'))
+if not libcsv.found()
+  left_out += {'tables': 'the option tables, and libcsv'}
+  parts += {'tables': {'dependencies': tables_dep, 'sources': files('absent.cpp')}}
+  subdir_done()
+endif
+
+links += libcsv
+parts += {'tables': {'dependencies': [tables_dep, libcsv], 'cpp_args': for_each_step, 'sources': files(
+  'cell.cpp', 'column_kind.cpp', 'confusion.cpp', 'date.cpp', 'decimal.cpp', 'encoder.cpp',
+  'grid.cpp', 'header.cpp', 'save_csv.cpp', 'spaces.cpp', 'table.cpp', 'target.cpp', 'totals.cpp')}}

@@ -1,0 +1,6 @@
+// All of learn/scalar.cpp, with its `main` renamed so that an exercise can have its own.
+#pragma once
+
+#define main scalar_main
+#include "scalar.cpp"  // NOLINT(bugprone-suspicious-include)
+#undef main

@@ -1,0 +1,64 @@
+// Recurrent layers give what their equations do, a step at a time.
+#include "testing.hpp"
+
+TEST_CASE("an LSTM is its equations, step by step") {
+  manual_seed(0);
+  nn::LSTM lstm(3, 2, {.batch_first = true});
+  const StateDict w = lstm.named_parameters();
+  const Tensor x = randn({4, 5, 3});
+  Tensor h = zeros({4, 2});
+  Tensor c = zeros({4, 2});
+  for (const Tensor& now : x.unbind(1)) {
+    const auto z = (nn::linear(now, w["weight_ih_l0"], w["bias_ih_l0"]) +
+                    nn::linear(h, w["weight_hh_l0"], w["bias_hh_l0"]))
+                       .chunk(4, 1);
+    c = z[1].sigmoid() * c + z[0].sigmoid() * z[2].tanh();
+    h = z[3].sigmoid() * c.tanh();
+  }
+  const auto [output, state] = lstm(x);
+  CHECK_THAT(output.select(1, -1), AllClose(h));
+  CHECK_THAT(state.c[0], AllClose(c));
+
+  // Half of the sequence, and then the rest from that state, is the same. So is one without a
+  // batch.
+  const nn::LSTMState middle = lstm(x.narrow(1, 0, 2)).state.detach();
+  CHECK_THAT(lstm(x.narrow(1, 2, 3), middle).state.h[0], AllClose(h));
+  CHECK_THAT(lstm(x[1]).output, AllClose(output[1]));
+  CHECK_THROWS_WITH(lstm(x, {h, c}), Mentions("[4, 2]", "[1, 4, 2]"));
+}
+
+TEST_CASE("a GRU cell and a plain RNN are their equations") {
+  manual_seed(0);
+  const Tensor x = randn({4, 3});
+  const Tensor h = randn({4, 2});
+  nn::GRUCell gru(3, 2);
+  const StateDict w = gru.named_parameters();
+  const auto a = nn::linear(x, w["weight_ih"], w["bias_ih"]).chunk(3, 1);
+  const auto b = nn::linear(h, w["weight_hh"], w["bias_hh"]).chunk(3, 1);
+  const Tensor u = (a[1] + b[1]).sigmoid();
+  const Tensor expected = (1 - u) * (a[2] + (a[0] + b[0]).sigmoid() * b[2]).tanh() + u * h;
+  CHECK_THAT(gru(x, h), AllClose(expected));
+  CHECK_THAT(gru(x[0], h[0]), AllClose(expected[0]));
+
+  nn::RNN rnn(3, 2, {.nonlinearity = nn::Nonlinearity::relu, .bias = false});
+  const std::vector<Parameter> v = rnn.parameters();
+  CHECK_THAT(rnn(x.unsqueeze(), h.unsqueeze()).state[0],
+             AllClose((nn::linear(x, v[0]) + nn::linear(h, v[1])).relu()));
+}
+
+TEST_CASE("a frozen LSTM cell gives both of its states") {
+  nn::LSTMCell cell(3, 2);
+  const Tensor x = randn({1, 3});
+  const Tensor h = randn({1, 2});
+  Frozen frozen = freeze([&](const Tensor& a, const Tensor& b) { return cell(a, {b, b}); }, x, h);
+  frozen.run();
+  CHECK_THAT(frozen.get_output(1), AllClose(cell(x, {h, h}).c));
+}
+
+TEST_CASE("dropout between recurrent layers stops in evaluation") {
+  nn::GRU gru(3, 8, {.num_layers = 2, .dropout = 0.5});
+  const Tensor x = randn({2, 4, 3});
+  CHECK(!equal(gru(x).output, gru(x).output));
+  gru.eval();
+  CHECK_THAT(gru(x).output, Equals(gru(x).output));
+}
