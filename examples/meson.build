@@ -52,7 +52,7 @@ foreach name, extra_parts : parts_of
     lean += built[part]
   endforeach
   executable(name + '-lean', objects: example.extract_all_objects(recursive: false),
-             link_with: lean, dependencies: [links, needs], build_by_default: false)
+             link_with: lean, dependencies: needs, build_by_default: false)
 endforeach
 
 # The first step of the tour needs nothing of Wick's.
