@@ -90,7 +90,10 @@ whole = [every_level]
 foreach name, library : built
   whole += library
 endforeach
-libwick = library('wick', link_whole: whole, dependencies: links,
+# Backends, workers and each thread's caches last as long as the process. So code that holds Wick must
+# stay loaded too: unloading a plug-in would leak them, and leave threads to end in code that is gone.
+stay_loaded = cpp.get_supported_link_arguments('-Wl,-z,nodelete')
+libwick = library('wick', link_whole: whole, dependencies: links, link_args: stay_loaded,
                   version: meson.project_version(), install: true)
 
 # The server runs instructions, so it needs no tensors, tape or ops.
@@ -104,8 +107,11 @@ endif
 # A plug-in that links the static library exports none of its symbols. Else two plug-ins in one host,
 # each with its own version of Wick, could end up calling each other's functions.
 is_static = get_option('default_library') == 'static'
-static_link_args = is_static ? cpp.get_supported_link_arguments('-Wl,--exclude-libs,libwick.a',
-                                                                '-Wl,--gc-sections') : []
+static_link_args = []
+if is_static
+  static_link_args = stay_loaded + cpp.get_supported_link_arguments(
+    '-Wl,--exclude-libs,libwick.a', '-Wl,--gc-sections')
+endif
 wick_dep = declare_dependency(link_with: libwick, link_args: static_link_args,
                               include_directories: public_headers)
 meson.override_dependency('wick', wick_dep)

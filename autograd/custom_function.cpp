@@ -10,11 +10,13 @@ namespace {
 
 Tensor refuse_derivative(const Tensor& /*dy*/, const Saved* /*saved*/) {
   fail<AutogradError>(
-      "the rule of this custom function has no derivative of its own: it used values that were "
-      "read on the host, detached, or kept from the forward function. For a second derivative, "
-      "write the rule in ops on the inputs and saved_result. If the forward function reads on the "
-      "host, the rule must also capture nothing: make each constant a tensor beforehand, and give "
-      "it to the rule through wrt.");
+      "the rule of this custom function has no derivative of its own: it has captures, or used "
+      "values that were read on the host, detached, or kept from the forward function. For a "
+      "second "
+      "derivative, write the rule in ops on the inputs and saved_result. If its captures depend on "
+      "no input, wrap it in constant_captures(). If the forward function reads on the host, the "
+      "rule must capture nothing: make each constant a tensor beforehand, and give it to the rule "
+      "through wrt.");
 }
 
 }  // namespace
@@ -41,7 +43,8 @@ CustomCall::Tensors CustomCall::run_forward(const std::function<Tensors()>& forw
 }
 
 CustomCall::Tensors CustomCall::run_rule(const std::function<Tensors(const Tensors&)>& rule,
-                                         const Tensors& dys, bool may_hold_numbers) const {
+                                         const Tensors& dys, bool may_hold_numbers,
+                                         bool may_capture_input) const {
   // One dy may be on its way to several rules. Wick's own never write to it, but a user's might.
   Tensors copies = dys;
   for (Tensor& dy : copies) {
@@ -49,11 +52,13 @@ CustomCall::Tensors CustomCall::run_rule(const std::function<Tensors(const Tenso
   }
   if (!modes.grad) return rule(copies);
 
-  // Say the forward function did `value = x.item<float>()`, and the rule is dy * 3 * x * value.
-  // Nothing tells `value` from a true constant, so after a read on the host, no number that the
-  // rule may have been left is trusted.
-  OffTapeWatch watch{.has_lost_track = forward_lost_track_ && may_hold_numbers,
-                     .distrusts_host = forward_lost_track_};
+  // Say the rule is dy * 3 * x * value, where `value = x.item<float>()`. Nothing tells `value` from
+  // a true constant, so captures are trusted only on their author's word. And if the forward
+  // function read x on the host, it may have changed any number that the rule holds, so then none
+  // is trusted.
+  OffTapeWatch watch{
+      .has_lost_track = may_capture_input || (forward_lost_track_ && may_hold_numbers),
+      .distrusts_host = forward_lost_track_};
   const Override<OffTapeWatch*> watching(modes.off_tape, &watch);
   Tensors dxs = rule(copies);
 

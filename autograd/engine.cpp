@@ -42,7 +42,7 @@ void BackwardPass::start_from(const Tensor& output, Tensor gradient) {
 
 // The frontier holds the nodes that some gradient has reached, newest first, each with its sum so
 // far. A hook is a user's function that may look at a node's gradient, or replace it.
-NodeGradients BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
+NodeGradients BackwardPass::run(const Keeps& keeps) {
   NodeGradients kept;
   while (!frontier_.empty()) {
     const auto entry = frontier_.extract(frontier_.begin());
@@ -54,7 +54,7 @@ NodeGradients BackwardPass::run(const std::function<bool(const Node&)>& keeps) {
     }
     const Tensor dy = apply_hooks(*node, newest.sum.take());
     if (keeps(*node)) kept.push_back({node, dy});
-    if (!node->is_leaf()) pass_back(node, dy);
+    if (!node->is_leaf()) pass_back(node, dy, keeps);
   }
   return kept;
 }
@@ -74,20 +74,39 @@ bool BackwardPass::is_wanted(const Edge& edge) const {
 
 // Sends each of the node's inputs its share of dy. The last branch is the usual one: run the edge's
 // rule. The first two are for the nodes that have no rules, which tape.hpp describes.
-void BackwardPass::pass_back(const std::shared_ptr<Node>& node, const Tensor& dy) {
+void BackwardPass::pass_back(const std::shared_ptr<Node>& node, const Tensor& dy,
+                             const Keeps& keeps) {
   const auto module = module_scope_of(*node);
   for (Edge& edge : node->edges) {
     if (!is_wanted(edge)) continue;
     if (node->result_index != detail::kNoResult) {
       waiting_at(edge.input).by_result[node->result_index].add(dy);
-    } else if (node->slice) {
-      add_slice_gradient(*node, dy, waiting_at(edge.input).sum);
+    } else if (node->view && !edge.rule) {
+      pass_back_slice(*node, dy, keeps);
     } else {
       Tensor dx = apply_rule(node, edge, dy);
       if (dx.defined()) waiting_at(edge.input).sum.add(std::move(dx));
       if (!retain_) free_saved(edge);
     }
   }
+}
+
+// In a loop over x.t()[i], each transpose is a new node. A gradient of its whole shape for each
+// would cost n^2. So a slice's gradient skips the views below it, unless someone wants to see
+// theirs.
+void BackwardPass::pass_back_slice(const Node& slice, const Tensor& dy, const Keeps& keeps) {
+  constexpr int kMostSkipped = 16;  // or slices along one long chain of views would cost n^2 too
+  const std::shared_ptr<Node>* target = &slice.edges[0].input;
+  Layout place = *slice.view;
+  for (int i = 0; i < kMostSkipped; ++i) {
+    const Node& below = **target;
+    if (!below.view || !below.hooks.empty() || keeps(below)) break;
+    const std::optional<Layout> further = below.view->composed(place);
+    if (!further) break;
+    place = *further;
+    target = &below.edges[0].input;
+  }
+  add_slice_gradient(slice.name, **target, place, dy, waiting_at(*target).sum);
 }
 
 // The results' nodes are newer than the op's, so all of them have passed on their gradients by now.

@@ -28,7 +28,8 @@ class BackwardPass {
 
   // Returns the gradients of the nodes that `keeps` picks. No grad() changes here, so a pass that
   // fails half way leaves them all as they were.
-  NodeGradients run(const std::function<bool(const Node&)>& keeps);
+  using Keeps = std::function<bool(const Node&)>;
+  NodeGradients run(const Keeps& keeps);
 
  private:
   // A node, and the gradients that have reached it so far.
@@ -40,7 +41,8 @@ class BackwardPass {
 
   Waiting& waiting_at(const std::shared_ptr<Node>& node);
   bool is_wanted(const detail::Edge& edge) const;
-  void pass_back(const std::shared_ptr<Node>& node, const Tensor& dy);
+  void pass_back(const std::shared_ptr<Node>& node, const Tensor& dy, const Keeps& keeps);
+  void pass_back_slice(const Node& slice, const Tensor& dy, const Keeps& keeps);
   void pass_back_jointly(Waiting& waiting);
 
   TraceSpan section_ = Tracer::section("backward");

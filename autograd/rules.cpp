@@ -108,11 +108,11 @@ std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vec
   return by_edge;
 }
 
-void add_slice_gradient(const Node& node, const Tensor& dy, GradientSum& sum) {
+void add_slice_gradient(const char* name, const Node& input, const Layout& place, const Tensor& dy,
+                        GradientSum& sum) {
   const detail::Override<bool> backward(modes.backward, true);
-  const Op op(node.name, dy);
-  const Node& input = *node.edges[0].input;
-  op.result(sum.add_slice(input.shape, *node.slice, dy.to(input.dtype)));
+  const Op op(name, dy);
+  op.result(sum.add_slice(input.shape, place, dy.to(input.dtype)));
 }
 
 Tensor apply_hooks(const Node& node, Tensor gradient) {

@@ -16,16 +16,18 @@ Tensor apply_rule(const std::shared_ptr<Node>& node, const detail::Edge& edge, c
 std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
                                      const std::function<bool(const detail::Edge&)>& is_wanted);
 
-// Adds the gradient of a slice to that of the tensor which it was taken from.
-void add_slice_gradient(const Node& node, const Tensor& dy, GradientSum& sum);
+// Adds the gradient of a slice to that of `input`, in which the slice lies at `place`.
+void add_slice_gradient(const char* name, const Node& input, const Layout& place, const Tensor& dy,
+                        GradientSum& sum);
 
 // The node's gradient, after each of its hooks has seen and perhaps replaced it.
 Tensor apply_hooks(const Node& node, Tensor gradient);
 
 // While the result lives, errors and traces name the module that the node's op ran in.
-inline std::optional<detail::ModuleScope> module_scope_of(const Node& node) {
-  if (!node.place) return std::nullopt;
-  return std::make_optional<detail::ModuleScope>(node.place->path.c_str(), *node.place->type);
+// (With a std::optional, GCC reads the absent scope's members, and Valgrind reports that.)
+inline std::unique_ptr<detail::ModuleScope> module_scope_of(const Node& node) {
+  if (!node.place) return nullptr;
+  return std::make_unique<detail::ModuleScope>(node.place->path.c_str(), *node.place->type);
 }
 
 // Saved tensors are most of a model's memory, so they are freed as soon as their rule has run. A

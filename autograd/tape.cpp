@@ -107,7 +107,7 @@ Saved detail::save(const Operand& value, std::span<const Tensor> results) {
   // A write through a raw pointer raises no version. If the tensor lies in the user's own array,
   // and that were refilled before the backward pass, the rule would read the next batch. So it is
   // copied.
-  if (view_of(x).storage->is_exposed()) saved.impl().view = view_of(x.detach().clone());
+  if (view_of(x).storage->may_change_unseen()) saved.impl().view = view_of(x.detach().clone());
   const uint64_t version = view_of(saved).storage->version();
   return {std::move(saved), version};
 }
@@ -136,7 +136,7 @@ void detail::attach(const Tensor& result, const char* name, Edges edges) {
 
 void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const Layout& place) {
   detail::attach(slice, name, {Edge{detail::node_of(x), {}, {}}});
-  slice.impl().node->slice = std::make_unique<Layout>(place);
+  slice.impl().node->view = detail::make_pooled<Layout>(place);
 }
 
 // Makes the picture in tape.hpp: one node for the op, and a small one for each result.

@@ -67,10 +67,11 @@ struct Node {
   uint64_t sequence;  // unique, and larger than those of the node's inputs
   detail::Edges edges;
 
-  // At most one of these three is set, and then the edges have no rules of their own.
+  // At most one of these three is set. The edges then have no rules of their own, except that of a
+  // view which keeps every element, such as a transpose.
   std::unique_ptr<detail::JointRule> joint;
   int64_t result_index = detail::kNoResult;  // which result of an op with a joint rule this is
-  std::unique_ptr<Layout> slice;             // its place in a contiguous copy of its input
+  std::shared_ptr<Layout> view;              // its place in a contiguous copy of its input
 
   // Those of the node's tensor. A gradient that arrives here is summed and converted to fit them.
   Dims shape;

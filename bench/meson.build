@@ -15,7 +15,8 @@ wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', include_directories: exa
 if not meson.is_cross_build()
   on_demand += executable('wick_frozen', 'wick_frozen.cpp', dependencies: [wick_dep, eigen],
     kwargs: bench, build_by_default: false,
-    cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized'))
+    cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized',
+                                          '-Wno-uninitialized'))
 endif
 foreach name : ['data_parallel_step', 'wick_threads']
   on_demand += executable(name, name + '.cpp', dependencies: [wick_dep, threads],

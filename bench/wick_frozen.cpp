@@ -78,7 +78,8 @@ void time_policy() {
     y = third(second(first(x).array().tanh()).array().tanh());
     clobber(y);
   };
-  compare("12-64-64-4, tanh", y.data(), frozen.output<float>(0), by_eigen, [&] { frozen.run(); });
+  compare("12-64-64-4, tanh", y.data(), frozen.output<float>(0), by_eigen,
+          [&] { std::ignore = frozen.run(); });
 }
 
 void time_gru() {
@@ -108,7 +109,7 @@ void time_gru() {
     clobber(h);
   };
   compare("GRU cell of 16", h.data(), next, by_eigen, [&] {
-    frozen.run();
+    std::ignore = frozen.run();
     std::ranges::copy(next, state.begin());
   });
 }
@@ -134,7 +135,7 @@ void time_causal_convolution() {
     clobber(y);
   };
   compare("Causal convolution, 8 to 16 by 5", y.data(), frozen.output<float>(0), by_eigen, [&] {
-    frozen.run();
+    std::ignore = frozen.run();
     std::ranges::copy(next, state.begin());
   });
 }

@@ -57,7 +57,8 @@ void time_inference(const std::string& name, nn::Module& model, const Tensor& x)
   // A frozen function has one thread, so it is timed only where its peers have too.
   if (get_num_threads() > 1 || !x.device().is_cpu()) return;
   Frozen frozen = freeze(model, x);
-  const double time = bench::microseconds_per_call({[&](int) { frozen.run(); }}, [] {})[0];
+  const double time =
+      bench::microseconds_per_call({[&](int) { std::ignore = frozen.run(); }}, [] {})[0];
   std::cout << name << " inference\tfrozen\t" << time << '\n';
 }
 

@@ -1,10 +1,12 @@
 // The queue and its cache of plans. compile.hpp has the idea.
 #include <algorithm>
 #include <mutex>
+#include <unordered_set>
 #include <wick/compile.hpp>
 #include <wick/pool.hpp>
 
 #include "plan.hpp"
+#include "planning_budget.hpp"
 #include "tracer.hpp"
 
 namespace wick::detail {
@@ -19,12 +21,20 @@ class PlanQueue final : public Queue {
     backend_ = &backend;
     if (backend.defer(instruction)) return;
 
-    const auto is_exposed = [](const Argument& x) {
-      return x.view != nullptr && x.view->storage->is_exposed();
+    if (budget_.is_spent()) {
+      if (run_or_skip(instruction) && failed_on_ == nullptr) failed_on_ = &backend;
+      return;
+    }
+    // The user may change such memory, or look at it, right after this op. So it cannot wait.
+    const auto may_change = [](const Argument& x) {
+      return x.view != nullptr && x.view->storage->may_change_unseen();
     };
-    // The user may read or change exposed memory as soon as this op returns, so it cannot wait.
-    if (std::ranges::any_of(instruction.inputs, is_exposed) ||
-        std::ranges::any_of(instruction.outputs, is_exposed)) {
+    const auto may_be_seen = [&](const Argument& y) {
+      return may_change(y) ||
+             (y.view->storage->is_exposed() && pointed_at_.contains(y.view->storage.get()));
+    };
+    if (std::ranges::any_of(instruction.inputs, may_change) ||
+        std::ranges::any_of(instruction.outputs, may_be_seen)) {
       flush();
       return run_now(instruction);
     }
@@ -33,6 +43,8 @@ class PlanQueue final : public Queue {
   }
 
   bool holds(const Storage& storage) const override { return recording_.holds(storage); }
+
+  void note_pointer_to(const Storage& storage) override { pointed_at_.insert(&storage); }
 
   std::weak_ptr<void> until_flush() override {
     if (!token_) token_ = make_pooled<char>();
@@ -62,11 +74,29 @@ class PlanQueue final : public Queue {
   // The first backend on which work has been skipped since this was last asked, if any.
   Backend* take_failed() { return std::exchange(failed_on_, nullptr); }
 
+  // After the last flush of a call. While no plans are being made, those that lie idle are dropped.
+  void end_call() {
+    if (!pointed_at_.empty()) pointed_at_.clear();
+    budget_.end_call();
+    ++calls_;
+    while (budget_.is_spent() && !plans_.empty() &&
+           calls_ - plans_.back().last_call > kMostIdleCalls) {
+      plans_.pop_back();
+    }
+    stats_.plans_kept = std::ssize(plans_);
+  }
+
   const CompileStats& stats() const { return stats_; }
 
  private:
   static constexpr int64_t kLongest = 8192;  // instructions in one plan
   static constexpr size_t kMostPlans = 32;
+  static constexpr int64_t kMostIdleCalls = 100;
+
+  struct KeptPlan {
+    std::unique_ptr<Plan> plan;
+    int64_t last_call = 0;  // that launched it
+  };
 
   void start_afresh() {
     recording_.clear();
@@ -77,17 +107,18 @@ class PlanQueue final : public Queue {
   // The most recently used comes first, so the usual search is one comparison, and there is no
   // hash to compute. The least recently used is the one to go.
   Plan& find_or_make_plan() {
-    auto found =
-        std::ranges::find_if(plans_, [this](const auto& plan) { return plan->fits(recording_); });
+    auto found = std::ranges::find_if(
+        plans_, [this](const auto& kept) { return kept.plan->fits(recording_); });
     if (found == plans_.end()) {
+      budget_.note_new_plan(recording_.instructions());
       if (plans_.size() == kMostPlans) plans_.pop_back();
-      plans_.push_back(std::make_unique<Plan>(recording_));
+      plans_.push_back({std::make_unique<Plan>(recording_)});
       found = plans_.end() - 1;
       ++stats_.plans_made;
-      stats_.plans_kept = static_cast<int64_t>(plans_.size());
     }
     std::rotate(plans_.begin(), found, found + 1);
-    return *plans_.front();
+    plans_.front().last_call = calls_;
+    return *plans_.front().plan;
   }
 
   // Returns whether every instruction ran. Whatever goes wrong, each has run or has been skipped,
@@ -153,7 +184,10 @@ class PlanQueue final : public Queue {
   Backend* failed_on_ = nullptr;
   std::shared_ptr<void> token_;
   std::optional<Storage> arena_;
-  std::vector<std::unique_ptr<Plan>> plans_;
+  std::unordered_set<const Storage*> pointed_at_;  // in this call
+  std::vector<KeptPlan> plans_;
+  compiler::PlanningBudget budget_;
+  int64_t calls_ = 0;
   CompileStats stats_;
 };
 
@@ -198,6 +232,7 @@ Queueing::~Queueing() {
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its results are marked as lost
   }
   queue_->take_failed();
+  queue_->end_call();
   modes.queue = nullptr;
   const std::lock_guard lock(pool_.mutex);
   pool_.idle.push_back(std::move(queue_));

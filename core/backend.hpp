@@ -115,6 +115,9 @@ class Queue {
   virtual void flush() = 0;  // runs or skips all that waits, in order, as `run_or_skip` does
   virtual bool holds(const Storage& storage) const = 0;  // whether it is keeping this alive
 
+  // The function has taken a raw pointer, through which it may look at the storage after any op.
+  virtual void note_pointer_to(const Storage& /*storage*/) {}
+
   // Expires when what waits now has run. Unlike the queue, it can be watched from another thread.
   virtual std::weak_ptr<void> until_flush() { return {}; }
 };

@@ -68,8 +68,12 @@ void throw_fault(const Fault& fault) {
     case Opcode::check_index:
       fail<IndexError>("index {} is out of range for a dimension of size {}.", fault.value,
                        fault.high.real() + 1);
-    case Opcode::check_probability:
-      fail<ValueError>("{} is not a probability: it must be from 0 to 1.", fault.value);
+    case Opcode::check_value:
+      if (!fault.value.is_integral() && fault.high.real() == 1) {
+        fail<ValueError>("{} is not a probability: it must be from 0 to 1.", fault.value);
+      }
+      fail<ValueError>("{} is out of range: it must be from {} to {}.", fault.value, fault.low,
+                       fault.high);
     case Opcode::check_divisor:
       fail<ValueError>("an integer was divided by zero.");
     default:

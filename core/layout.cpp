@@ -143,6 +143,30 @@ std::optional<Layout> Layout::reshaped(const Dims& target) const {
   return result;
 }
 
+// Each step of `inner` changes an index into this shape by some amount along each dimension. As
+// long as no index wraps round into the next dimension, it also moves a fixed distance in the
+// buffer.
+std::optional<Layout> Layout::composed(const Layout& inner) const {
+  if (is_contiguous()) return Layout{inner.shape, inner.strides, offset + inner.offset};
+  if (inner.numel() == 0) return std::nullopt;
+  Layout result{inner.shape, Dims::filled(inner.rank(), 0), offset};
+  int64_t block = 1;  // elements in the dimensions after d
+  for (int64_t d = rank() - 1; d >= 0; block *= shape[d--]) {
+    const int64_t first = inner.offset / block % shape[d];
+    int64_t lowest = first;
+    int64_t highest = first;
+    for (int64_t i = 0; i < inner.rank(); ++i) {
+      if (inner.shape[i] == 1) continue;
+      const int64_t step = (inner.offset + inner.strides[i]) / block % shape[d] - first;
+      (step < 0 ? lowest : highest) += step * (inner.shape[i] - 1);
+      result.strides[i] += step * strides[d];
+    }
+    if (lowest < 0 || highest >= shape[d]) return std::nullopt;
+    result.offset += first * strides[d];
+  }
+  return result;
+}
+
 bool broadcasts_to(const Dims& shape, const Dims& target) {
   const int64_t added = target.size() - shape.size();
   if (added < 0) return false;

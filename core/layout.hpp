@@ -59,6 +59,10 @@ struct Layout {
   Layout broadcast_to(const Dims& target) const;
   std::optional<Layout> reshaped(const Dims& target) const;  // nothing, if it takes a copy
 
+  // A view of a view. `inner` picks elements from a contiguous tensor of this shape, and the result
+  // picks the same ones from this layout's buffer. It is nothing if no strides can do that.
+  std::optional<Layout> composed(const Layout& inner) const;
+
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 

@@ -22,14 +22,10 @@ uint64_t this_op_call() {
 
 }  // namespace
 
-constinit thread_local std::unordered_set<const Storage*>* storages_made = nullptr;
-
 Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, backend_for(device)) {}
 
 Storage::Storage(Device device, int64_t bytes, Backend& backend)
-    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {
-  if (storages_made != nullptr) storages_made->insert(this);
-}
+    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {}
 
 Storage::~Storage() { release(); }
 

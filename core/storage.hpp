@@ -12,7 +12,6 @@
 
 #include <atomic>
 #include <memory>
-#include <unordered_set>
 #include <wick/device.hpp>
 #include <wick/dtype.hpp>
 
@@ -54,9 +53,14 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
 
-  // The user holds a raw pointer, and may use it at any time: work on it cannot be put off.
+  // The user holds a raw pointer, so the memory cannot be taken for another tensor. If that pointer
+  // can write, the values may also change at any time, and work on them cannot be put off.
   bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
-  void expose() { exposed_.store(true, std::memory_order_relaxed); }
+  bool may_change_unseen() const { return may_change_unseen_.load(std::memory_order_relaxed); }
+  void expose(bool to_writes) {
+    exposed_.store(true, std::memory_order_relaxed);
+    if (to_writes) may_change_unseen_.store(true, std::memory_order_relaxed);
+  }
 
   // It is the user's const memory. Set before any other thread can see the storage.
   bool is_read_only() const { return is_read_only_; }
@@ -93,13 +97,10 @@ class Storage {
   bool owns_memory_ = true;
   bool is_read_only_ = false;
   std::atomic<bool> exposed_ = false;
+  std::atomic<bool> may_change_unseen_ = false;
   std::atomic<bool> marked_ = false;
   std::atomic<bool> abandoned_ = false;
 };
-
-// While this is set, each new storage of this thread is added to it. That is how `freeze` tells a
-// function's own tensors from those outside.
-extern constinit thread_local std::unordered_set<const Storage*>* storages_made;
 
 struct View {
   std::shared_ptr<Storage> storage;

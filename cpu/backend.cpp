@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "float_mode.hpp"
 #include "level.hpp"
 #include "memory.hpp"
 
@@ -36,6 +37,7 @@ class Launcher final : public Executable {
   }
 
   Doubt launch() override {
+    const cpu::FloatMode no_traps;
     for (const auto& [position, step] : steps_) attempt(position, instructions_[position], step);
     return {};
   }
@@ -72,6 +74,7 @@ class CpuBackend final : public Backend {
   bool accepts(Opcode fused) const override { return level_.accepts(fused); }
 
   Doubt run(const Instruction& instruction) override {
+    const cpu::FloatMode no_traps;
     level_.run(instruction);
     return {};
   }
@@ -80,6 +83,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> /*moving*/,
                                       std::span<const RowRun> runs) override {
+    const cpu::FloatMode no_traps;  // preparing converts scalars
     return std::make_unique<Launcher>(level_, instructions, runs);
   }
 

@@ -56,6 +56,8 @@ foreach level : levels
   # A static initialiser would run on every processor, and Eigen has one unless told.
   arguments = kernel_args + ['-DWICK_LEVEL=' + symbol, '-DEIGEN_NO_IO']
   if level != ''
+    # objcopy cannot hide the symbols of code that is left for the linker to compile.
+    arguments += '-fno-lto'
     arguments += ['-march=' + level] + cpp.get_supported_arguments('-fno-gnu-unique')
   endif
   # Fetches a line that is about to be written, taking it from the other cores. No level includes this

@@ -27,6 +27,7 @@
 #include <wick/modes.hpp>
 
 #include "sleeper.hpp"
+#include "start_thread.hpp"
 
 namespace wick::cpu {
 
@@ -64,10 +65,6 @@ struct Job {
   int64_t pieces;
 };
 
-// Set where a loop must not be shared out: inside a piece of another loop, and on a thread whose
-// team has been destroyed, as the main thread's is before the destructors of globals run.
-thread_local bool works_alone = false;
-
 // One calling thread's workers. Each caller has a team of its own, so callers never wait for each
 // other.
 class Team {
@@ -84,7 +81,7 @@ class Team {
     for (int64_t i = std::ssize(seats_); i < size; ++i) {
       Seat& seat = seats_.emplace_back();
       try {
-        if (i > 0) seat.worker = std::thread(&Team::serve, this, std::ref(seat), i);
+        if (i > 0) seat.worker = start_thread([this, &seat, i](const auto&) { serve(seat, i); });
       } catch (const std::system_error&) {
         // The system allows no more threads. The others will claim this seat's pieces.
       }
@@ -126,14 +123,14 @@ class Team {
     std::atomic<bool> is_open = false;  // the piece is waiting to be claimed
     Sleeper sleeper;
     std::exception_ptr error;
-    std::thread worker;
+    std::jthread worker;
   };
 
   void serve(Seat& seat, int64_t index) {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "wick-worker");
 #endif
-    works_alone = true;
+    detail::modes.works_alone = true;
     const auto is_wanted = [&] { return seat.is_open || is_closing_; };
     while (!is_closing_) {
       // An idle worker yields between looks, so it keeps no other thread from the core.
@@ -194,9 +191,10 @@ thread_local Team* team = nullptr;
 Team& this_threads_team() {
   if (team == nullptr) {
     struct Cleanup {
+      // The main thread's team goes before the destructors of globals run, and those may run ops.
       ~Cleanup() {
         delete std::exchange(team, nullptr);
-        works_alone = true;
+        detail::modes.works_alone = true;
       }
     };
     thread_local const Cleanup cleanup;
@@ -209,14 +207,14 @@ Team& this_threads_team() {
 
 void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body) {
   const Job job{&body, count, pieces};
-  if (works_alone) {
+  if (detail::modes.works_alone) {
     for (int64_t i = 0; i < pieces; ++i) job.run_piece(i);
     return;
   }
   // All the workers start now, though this job may need few, so that no later op pays for one.
   Team& mine = this_threads_team();
   mine.grow_to(std::max<int64_t>(pieces, get_num_threads()));
-  const detail::Override<bool> in_a_piece(works_alone, true);
+  const detail::Override<bool> in_a_piece(detail::modes.works_alone, true);
   mine.run(job);
 }
 

@@ -66,13 +66,11 @@ T& thread_scratch() {
   if (Workspace* workspace = Workspace::current()) return workspace->object<T>();
   thread_local T* scratch = nullptr;
   if (scratch == nullptr) {
-    static const pthread_key_t cleanup = [] {
-      pthread_key_t key{};
-      pthread_key_create(&key, [](void*) { delete std::exchange(scratch, nullptr); });
-      return key;
-    }();
+    static pthread_key_t cleanup;
+    static const bool has_key =  // the host may have used them all up
+        pthread_key_create(&cleanup, [](void*) { delete std::exchange(scratch, nullptr); }) == 0;
     scratch = new T;
-    pthread_setspecific(cleanup, scratch);
+    if (has_key) pthread_setspecific(cleanup, scratch);
   }
   return *scratch;
 }

@@ -16,6 +16,7 @@
 
 #include "check.hpp"
 #include "philox.hpp"
+#include "start_thread.hpp"
 
 namespace wick::data::detail {
 
@@ -81,11 +82,13 @@ class Prefetcher {
     // have theirs keeps them from racing with threads that the program starts next.
     for (int64_t i = 0; i < std::min<int64_t>(reader_->threads, count_); ++i) {
       const auto started = std::make_shared<std::latch>(1);
-      threads_.emplace_back([this, started](const std::stop_token& stop) {
+      threads_.push_back(start_thread([this, started](const std::stop_token& stop) {
+        // With workers of their own, n readers would start n threads for each core.
+        wick::detail::modes.works_alone = true;
         get_rng_state();
         started->count_down();
         work(stop);
-      });
+      }));
       started->wait();
     }
   }

@@ -1,4 +1,5 @@
 // Standardising columns, in ordinary ops, so that it runs on any device.
+#include <cfloat>
 #include <wick/dataset.hpp>
 #include <wick/modes.hpp>
 #include <wick/ops.hpp>
@@ -7,18 +8,29 @@
 
 namespace wick::data {
 
+// 0.1 + 0.2 and 0.3 differ in their last bit. Dividing by so small a deviation would turn rounding
+// into signal, so a column is constant if its range is within a few roundings of its size. The rest
+// are mapped to [0, 1] first, where squares can neither underflow nor overflow.
+std::pair<Tensor, Tensor> detail::moments(const Tensor& x) {
+  const NoGradGuard no_grad;
+  const Tensor low = x.amin(0);
+  const Tensor range = x.amax(0) - low;
+  if (!range.isfinite().all().item<bool>()) {
+    fail<ValueError>(
+        "cannot standardize data that holds NaN, or values too far apart to subtract.");
+  }
+  const double rounding = x.dtype() == DType::float64 ? 8 * DBL_EPSILON : 2 * FLT_EPSILON;
+  const Tensor unit = (x - low) / where(range == 0, 1, range);
+  return {low + range * unit.mean(0),
+          where(range <= rounding * low.abs(), 0, range * unit.std(0, {.correction = 0}))};
+}
+
 Standardizer Standardizer::fit(const Tensor& x) {
   if (x.dim() == 0 || x.size(0) == 0) {
     fail<ShapeError>("Standardizer: a tensor of shape {} has no rows to fit.", x.shape());
   }
-  const NoGradGuard no_grad;
-  // Rounding can give a constant column a tiny deviation, and dividing by it would make noise.
-  const Tensor scale = where(x.amax(0) == x.amin(0), 1, x.std(0, {.correction = 0}));
-  const Tensor mean = x.mean(0);
-  if (!logical_and(mean.isfinite(), (scale + 1 / scale).isfinite()).all().item<bool>()) {
-    fail<ValueError>("Standardizer: the data holds NaN, or values too large or small to square.");
-  }
-  return {mean, scale};
+  const auto [mean, deviation] = detail::moments(x);
+  return {mean, where(deviation == 0, 1, deviation)};
 }
 
 Tensor Standardizer::operator()(const Tensor& x) const { return (x - mean) / scale; }

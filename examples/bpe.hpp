@@ -92,8 +92,37 @@ class Tokenizer {
   static constexpr std::string_view kEndOfText = "<|endoftext|>";
 
   Tokenizer(const std::string& vocab_path, const std::string& merges_path) {
-    read_vocabulary(vocab_path);
-    read_merges(merges_path);
+    read_vocabulary(vocab_path, parse(vocab_path));
+    std::istringstream text(read_file(merges_path));
+    std::vector<std::string> lines;
+    for (std::string line; std::getline(text, line);) lines.push_back(line);
+    read_merges(merges_path, lines);
+  }
+
+  // From a tokenizer.json, which holds both. A merge there is a line, or a list of its two tokens.
+  explicit Tokenizer(const std::string& path) try {
+    nlohmann::json json = parse(path);
+    nlohmann::json& words = json["pre_tokenizer"];
+    if (json["model"]["type"] != "BPE" || !json["normalizer"].is_null() ||
+        words["type"] != "ByteLevel" || words["add_prefix_space"] == true ||
+        words["use_regex"] == false) {
+      throw wick::FileError(path +
+                            ": this is not GPT-2's kind of tokenizer, a plain byte-level BPE.");
+    }
+    for (const auto& added : json["added_tokens"]) {
+      if (added.at("content") == kEndOfText)
+        json["model"]["vocab"][std::string(kEndOfText)] = added.at("id");
+    }
+    read_vocabulary(path, json["model"]["vocab"]);
+    std::vector<std::string> lines;
+    for (const auto& merge : json["model"]["merges"]) {
+      lines.push_back(merge.is_array()
+                          ? merge.at(0).get<std::string>() + ' ' + merge.at(1).get<std::string>()
+                          : merge.get<std::string>());
+    }
+    read_merges(path, lines);
+  } catch (const nlohmann::json::exception& error) {
+    throw wick::FileError(path + ": it is not valid JSON, or not a tokenizer: " + error.what());
   }
 
   // Wherever the text holds kEndOfText, that is the one token, as in `transformers`.
@@ -191,9 +220,12 @@ class Tokenizer {
     return bytes;
   }
 
-  void read_vocabulary(const std::string& path) {
+  static nlohmann::json parse(const std::string& path) {
+    return nlohmann::json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
+  }
+
+  void read_vocabulary(const std::string& path, const nlohmann::json& json) {
     const auto refusal = [&](const std::string& why) { return wick::FileError(path + ": " + why); };
-    const auto json = nlohmann::json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
     if (!json.is_object() || json.empty()) throw refusal("it is not valid JSON, or has no tokens.");
     for (const auto& [spelling, id] : json.items()) {
       if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX) {
@@ -205,11 +237,10 @@ class Tokenizer {
     }
   }
 
-  void read_merges(const std::string& path) {
-    std::istringstream lines(read_file(path));
+  void read_merges(const std::string& path, const std::vector<std::string>& lines) {
     std::unordered_set<int64_t> made;
-    std::string line;
-    for (int64_t number = 1; std::getline(lines, line); ++number) {
+    for (int64_t number = 1; number <= std::ssize(lines); ++number) {
+      std::string line = lines[number - 1];
       const auto refusal = [&](const char* why) {
         return wick::FileError(path + ": line " + std::to_string(number) + why);
       };

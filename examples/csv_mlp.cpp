@@ -22,7 +22,7 @@ namespace {
 struct Flags {
   data::CsvOptions csv;
   std::string file, target, task, device = "cpu", save, plot, load, output;
-  std::vector<std::string> ignore, keep;
+  std::vector<std::string> ignore, keep, categories, numbers;
   int64_t hidden = 64, epochs = 500, patience = 60;
   std::optional<int64_t> batch_size;
   double lr = 5e-3;
@@ -34,7 +34,7 @@ struct Flags {
 void say(std::string message) {
   for (std::string option :
        {"separator", "decimal", "header_line", "no_header", "row_names", "keep_labels", "keep",
-        "summary_rows", "skip_empty_rows", "day_first"}) {
+        "summary_rows", "skip_empty_rows", "day_first", "latest_year", "categories", "numbers"}) {
     const std::string member = " ." + option;
     std::ranges::replace(option, '_', '-');
     for (size_t at; (at = message.find(member)) != message.npos;)
@@ -132,8 +132,9 @@ void learn(const data::Table& file, const Flags& flags) {
   for (const std::string& name : flags.ignore) std::erase(names, table.column(name));
   const data::Table known = table.select(train.x.to_vector<int64_t>());
   const char* hint = "To do without a column, name it in --ignore.";
-  const auto encoder =
-      with_hint(hint, [&] { return data::Encoder::fit(known, names, flags.keep); });
+  const auto encoder = with_hint(hint, [&] {
+    return data::Encoder::fit(known, names, flags.keep, flags.categories, flags.numbers);
+  });
   const data::Encoded x = with_hint(hint, [&, &rows = table] { return encoder(rows); });
   std::ranges::for_each(encoder.notes(), say);
   std::ranges::for_each(x.notes, say);
@@ -205,6 +206,9 @@ int main(int argc, char** argv) {
   app.add_option("--ignore", flags.ignore, "Columns not to learn from")->default_str("");
   app.add_option("--keep", flags.keep, "Columns to learn from, though they look like ids")
       ->default_str("");
+  app.add_option("--categories", flags.categories, "Columns to read as categories, such as codes")
+      ->default_str("");
+  app.add_option("--numbers", flags.numbers, "Columns to read as numbers")->default_str("");
   app.add_option("--task", flags.task, "By default, it follows from the target's values")
       ->check(CLI::IsMember({"classify", "regress"}));
   app.add_flag("--random-split", flags.random_split, "Test on a random fifth, not every fifth row");
@@ -235,6 +239,7 @@ int main(int argc, char** argv) {
   app.add_option("--decimal", flags.csv.decimal, "The decimal mark, . or ,; likewise");
   app.add_option("--header-line", flags.csv.header_line, "The line with the names; likewise");
   app.add_option("--day-first", flags.csv.day_first, "true if 3/9/24 is in September; likewise");
+  app.add_option("--latest-year", flags.csv.latest_year, "With 2020, the year 55 is 1955");
   app.add_flag("--no-header", flags.csv.no_header,
                "The first row is data; the columns are column_1, column_2, ...");
   app.add_flag("--row-names", flags.csv.row_names,

@@ -8,6 +8,7 @@
 
 #include <CLI/CLI.hpp>
 #include <chrono>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -108,8 +109,12 @@ gpt::Config read_config(const std::string& path) {
 
 gpt::Model load_published(const std::string& folder, const gpt::Config& config) {
   // The files also hold each layer's causal mask, and sometimes the embedding a second time.
+  const std::string file = folder + "/model.safetensors";
+  const std::string index = file + ".index.json";
+  const bool is_sharded = !std::filesystem::exists(file) && std::filesystem::exists(index);
   StateDict weights;
-  for (const auto& [name, tensor] : load_safetensors(folder + "/model.safetensors")) {
+  for (const auto& [name, tensor] :
+       is_sharded ? load_sharded_safetensors(index) : load_safetensors(file)) {
     if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
         name == "lm_head.weight")
       continue;
@@ -166,6 +171,8 @@ void continue_tokens(const Flags& flags) {
 #ifdef HAS_PCRE2
 
 gpt::Tokenizer load_tokenizer(const std::string& folder) {
+  if (std::filesystem::exists(folder + "/tokenizer.json"))
+    return gpt::Tokenizer(folder + "/tokenizer.json");
   return {folder + "/vocab.json", folder + "/merges.txt"};
 }
 
@@ -176,7 +183,7 @@ void continue_text(const Flags& flags) {
   const gpt::Config config = read_config(flags.path + "/config.json");
   const gpt::Tokenizer tokenizer = load_tokenizer(flags.path);
   if (tokenizer.largest_id() >= config.vocabulary) {
-    throw FileError(flags.path + "/vocab.json: it has ids past the vocab_size of config.json.");
+    throw FileError(flags.path + ": the tokenizer has ids past the vocab_size of config.json.");
   }
   const std::vector<int64_t> ids = tokenizer.encode(flags.prompt);
   const int64_t room = config.context - std::ssize(ids);
@@ -233,14 +240,15 @@ int main(int argc, char** argv) try {
   CLI::App* resume = app.add_subcommand("continue", "Continue a text with published weights");
   resume
       ->add_option("folder", flags.path,
-                   "With config.json, model.safetensors and, for text, vocab.json and merges.txt")
+                   "With config.json, the safetensors and, for text, the tokenizer")
       ->required();
   CLI::Option* prompt = resume->add_option("--prompt", flags.prompt, "The text to continue");
   resume->add_option("tokens", flags.tokens, "Token ids, in place of text")->excludes(prompt);
   resume->add_option("--logits", flags.logits, "Save the logits for the given tokens (.npy)");
   resume->add_flag("--time", flags.time, "Say how long it took to read the prompt and generate");
   CLI::App* split = app.add_subcommand("tokenize", "Print the token ids of a text file");
-  split->add_option("folder", flags.path, "With vocab.json and merges.txt")->required();
+  split->add_option("folder", flags.path, "With tokenizer.json, or vocab.json and merges.txt")
+      ->required();
   split->add_option("file", flags.text_file)->required();
   CLI11_PARSE(app, argc, argv);
 

@@ -13,7 +13,7 @@ parts_of = {
   'data_parallel': ['distributed'],
   'fashion_mnist': ['plots'],
   'forward_pass': [],
-  'gpt': [],
+  'gpt': ['shards'],
   'physics': ['plots'],
   'ppo': ['freeze', 'plots'],
   'tour': [],

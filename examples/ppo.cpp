@@ -162,7 +162,7 @@ double control(Frozen& policy) {
   for (int episode = 0; episode < kEpisodes; ++episode) {
     for (CartPole cart(random); !cart.is_over(); ++steps) {
       std::ranges::copy(cart.state, state.begin());
-      policy.run();
+      if (!policy.run()) throw ValueError("the policy met a bad value.");
       cart.push(scores[1] > scores[0]);
     }
   }

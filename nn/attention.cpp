@@ -9,6 +9,8 @@
 //
 // That is the definition of a fused op, whose kernel keeps no weights. Read next:
 // cpu/kernels/attention/attention.cpp.
+#include "attention.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <wick/attention.hpp>
@@ -22,11 +24,20 @@ namespace wick::nn {
 
 namespace {
 
+// As floats, a tokenizer's ones and zeros would be added to the scores, and would hide nothing.
+void require_bool(const Tensor& mask, bool allowed_is) {
+  if (mask.dtype() == DType::bool_) return;
+  fail<DTypeError>(
+      "a mask of {} has no one meaning. Give a bool mask, in which true means that a key {}. For a "
+      "tokenizer's attention_mask, where 1 marks a real token, that is `mask {} 0`.",
+      mask.dtype(), allowed_is ? "may be seen" : "is hidden", allowed_is ? "!=" : "==");
+}
+
 // Every kind of mask becomes a number to add to the scores: -inf is a weight of e^-inf = 0.
 Tensor as_addend(const Tensor& mask, bool allowed_is) {
-  if (mask.dtype() == DType::bool_) return where(mask == allowed_is, 0.0, -INFINITY);
-  require_floating(mask);
-  return mask;
+  if (is_floating(mask.dtype())) return mask;
+  require_bool(mask, allowed_is);
+  return where(mask == allowed_is, 0.0, -INFINITY);
 }
 
 Tensor plus(const Tensor& maybe, const Tensor& x) { return maybe.defined() ? maybe + x : x; }
@@ -70,9 +81,11 @@ Dims shape_of_scores(const Tensor& q, const Tensor& k) {
   return shape;
 }
 
-// The definition.
+}  // namespace
+
 Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       const AttentionOptions& options, double scale) {
+                       const AttentionOptions& options, double scale,
+                       const std::function<Tensor(const Tensor&)>& drop) {
   // Scores in 16 bits would overflow, so they are widened, unless autocast has the choice.
   const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
   Tensor q = autocast(prepared(query) * scale);
@@ -122,12 +135,15 @@ Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& val
     }
   }
 
-  const Tensor weights = dropout(masked_scores(q, k, mask).softmax(-1), options.dropout_p);
+  Tensor weights = masked_scores(q, k, mask).softmax(-1);
+  weights = drop ? drop(weights) : dropout(weights, options.dropout_p);
   const Tensor y = plus(nan_rows, product(weights.to(q.dtype()), v, {}));
   return sees_nothing.defined() ? where(sees_nothing, 0, y) : y;
 }
 
-// Dropout, a mask that is learned or wider than the scores, and empty operands need the definition.
+namespace {
+
+// The kernel takes no dropout, no mask that is learned or wider than the scores, and nothing empty.
 bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options) {
   const DType dtype = compute_type(q.dtype());
@@ -235,6 +251,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   }
   const Dims scores = shape_of_scores(query, key);
   const Tensor& mask = options.attn_mask;
+  if (mask.defined() && !is_floating(mask.dtype())) require_bool(mask, true);
   if (mask.defined() && !broadcasts_to(mask.shape(), scores)) {
     fail<ShapeError>("the mask {} does not broadcast to the scores {}.", mask.shape(), scores);
   }
@@ -243,7 +260,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   // would start out too sharp to learn.
   const double scale = options.scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
-  if (!suits_kernel(query, key, value, options)) {
+  const bool in_chunks = options.dropout_p > 0 && options.dropout_p <= 1 &&
+                         scores.product() > kScoresInAChunk && !detail::is_tracked(mask);
+  if (!in_chunks && !suits_kernel(query, key, value, options)) {
     const Tensor y = plain_attention(query, key, value, options, scale);
     return op.result(y.to(query.dtype()));
   }
@@ -256,6 +275,11 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     shape.push_back(x.size(-1));
     return shape == x.shape() ? widened(x) : widened(x).expand(shape);
   };
+  if (in_chunks) {
+    const Tensor y =
+        attention_in_chunks(prepared(query), prepared(key), prepared(value), options, scale);
+    return op.result(y.to(query.dtype()));
+  }
   // Where 16 bits would do, so will a GPU's TF32.
   const bool is_narrow = detail::modes.autocast || size_of(query.dtype()) == 2;
   const detail::Override<bool> tf32(detail::modes.tf32, detail::modes.tf32 || is_narrow);

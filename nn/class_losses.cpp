@@ -18,7 +18,7 @@ void check_input(const Tensor& input, const Tensor& target, const Tensor& weight
                  Reduction reduction) {
   if (reduction == Reduction::batchmean)
     fail<ValueError>("a class loss has no batchmean: use mean.");
-  require_floating(input);
+  require_floating(input, "The scores come first, and the labels second.");
   common_device(std::array{argument(input), argument(target)});
   if (input.dim() == 0) fail<ShapeError>("the input must be [batch, classes, ...], not 0-dim.");
   const int64_t classes = input.size(class_dim(input));

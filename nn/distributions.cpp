@@ -1,4 +1,5 @@
 // The formulas of the two distributions, in ordinary ops.
+#include <cfloat>
 #include <wick/distributions.hpp>
 #include <wick/random.hpp>
 
@@ -27,8 +28,11 @@ Categorical::Categorical(const Tensor& probs) {
   const Op op("Categorical", probs);
   require_classes(probs);
   const Tensor p = probs / probs.abs().sum(-1, true);
-  check_range(Opcode::check_probability, p, 0.0, 1.0, p);
-  log_probs_ = op.result(p.log());
+  check_range(Opcode::check_value, p, 0.0, 1.0, p);
+  // The derivative of ln p is 1 / p, which overflows where a softmax has underflowed. Multiplied by
+  // that softmax's derivative of 0, it would make NaN. So a p that small passes no gradient back.
+  const double least = p.dtype() == DType::float16 ? 0x1p-14 : 1e-30;
+  log_probs_ = op.result(where(p >= least, p, p.detach()).log());
 }
 
 Categorical Categorical::from_logits(const Tensor& logits) {
@@ -36,6 +40,9 @@ Categorical Categorical::from_logits(const Tensor& logits) {
   require_classes(logits);
   Categorical distribution;
   distribution.log_probs_ = op.result(logits.log_softmax(-1));
+  // One check finds NaN, +inf and a row that is all -inf, since each makes the softmax NaN.
+  const Tensor& log_probs = distribution.log_probs_;
+  check_range(Opcode::check_value, log_probs.detach().exp(), 0.0, 1.0, log_probs);
   return distribution;
 }
 
@@ -63,8 +70,15 @@ Normal::Normal(const Operand& loc, const Operand& scale) {
   const auto as_float = [&](const Operand& x) {
     return x.is_tensor() ? x.tensor().to(dtype) : full({}, x.scalar(), {dtype, device});
   };
-  loc_ = as_float(loc);
-  scale_ = as_float(scale);
+  loc_ = copy_if_check_is_late(as_float(loc));
+  scale_ = copy_if_check_is_late(as_float(scale));
+  {
+    const ErrorOrigin of_the_mean("Normal's loc");
+    check_range(Opcode::check_value, loc_, -INFINITY, INFINITY, loc_);  // only NaN is outside
+    const ErrorOrigin of_the_deviation("Normal's scale");
+    check_range(Opcode::check_value, scale_, dtype == DType::float64 ? DBL_MIN : FLT_MIN, INFINITY,
+                scale_);
+  }
   const Dims shape = broadcast_shapes(loc_.shape(), scale_.shape());
   loc_ = loc_.expand(shape);
   scale_ = scale_.expand(shape);

@@ -16,7 +16,7 @@ namespace {
 
 // Returns the dtype of the loss.
 DType check_pair(const Tensor& input, const Tensor& target) {
-  require_floating(input);
+  require_floating(input, "The prediction comes first, and the target second.");
   if (is_complex(target.dtype()))
     fail<DTypeError>("the target must be real, not {}.", target.dtype());
   if (input.shape() != target.shape()) {
@@ -120,8 +120,8 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
   const Op op("binary_cross_entropy", probabilities, target);
   const DType dtype = check_pair(probabilities, target);
   const Tensor checked = copy_if_check_is_late(target);
-  check_range(Opcode::check_probability, probabilities, 0.0, 1.0, checked);
-  check_range(Opcode::check_probability, widened(checked.detach()), 0.0, 1.0, checked);
+  check_range(Opcode::check_value, probabilities, 0.0, 1.0, checked);
+  check_range(Opcode::check_value, widened(checked.detach()), 0.0, 1.0, checked);
 
   const auto formula = [](auto p, auto t) { return (t - 1) * log_no(p) - t * log_yes(p); };
   const auto by_p = [](auto dy, auto p, auto t) {
@@ -165,7 +165,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 // respect to x, and ln t + 1 - x with respect to t.
 Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, const KLDivOptions& options) {
   const Op op("kl_div", log_probabilities, target);
-  require_floating(target);
+  require_floating(target, "The target is probabilities. For labels, use nll_loss.");
   const DType dtype = check_pair(log_probabilities, target);
   const Tensor x = widened(log_probabilities);
   const Tensor t = widened(target);

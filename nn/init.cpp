@@ -99,7 +99,7 @@ Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options) {
 
 Tensor orthogonal_(const Tensor& weight, double gain) {
   const Op op("orthogonal_", weight);
-  require_floating(weight);
+  require_floating(weight, "Make the weight with a floating dtype.");
   if (weight.dim() < 2) fail<ShapeError>("a weight of shape {} is no matrix.", weight.shape());
   const int64_t rows = weight.size(0);
   const int64_t columns = weight.shape().last(weight.dim() - 1).product();

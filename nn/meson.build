@@ -3,7 +3,9 @@ public_headers += nn_public
 nn_dep = declare_dependency(include_directories: [nn_public, '.'], dependencies: ops_dep)
 
 parts += {'nn': {'dependencies': nn_dep, 'cpp_args': for_each_step, 'sources': files(
-  'activations.cpp', 'attention.cpp', 'cells.cpp', 'class_losses.cpp', 'convolution.cpp',
+  'activations.cpp', 'attention.cpp', 'attention_chunks.cpp',
+  'cells.cpp', 'class_losses.cpp', 'convolution.cpp',
   'distributions.cpp', 'elementwise_losses.cpp', 'functional.cpp', 'group_norm.cpp', 'init.cpp',
   'layers.cpp', 'module.cpp', 'module_call.cpp', 'module_state.cpp', 'norms.cpp', 'pooling.cpp',
-  'recurrent.cpp', 'resample.cpp', 'sequences.cpp', 'sliding.cpp', 'transformer.cpp')}}
+  'recurrent.cpp', 'replaced_parameters.cpp',
+  'resample.cpp', 'sequences.cpp', 'sliding.cpp', 'transformer.cpp')}}

@@ -80,7 +80,10 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
     if (other.state_->has_part([this](const ModuleBase& part) { return &part == this; })) {
       fail<ValueError>("a module cannot be a part of itself.");
     }
+    other.state_->succeed(*state_);
     replaced_states_.push_back(state_);
+    other.state_->parent = holder_;
+    other.state_->name_in_parent = name_;
     --state_->parents;
     ++other.state_->parents;
   }
@@ -249,6 +252,7 @@ void Sequential::replace(size_t index, const Item& item) {
   ModuleState& old = ModuleState::of(state.part(index));
   auto& [name, layer] = state.parts[index];
   state.become_parent_of(*item.module, name);
+  ModuleState::of(*item.module).succeed(old);
   state.replaced_parts.push_back(std::exchange(layer, item.module));
   --old.parents;  // so a model that still calls the old layer is told that it is not a part
 }

@@ -17,6 +17,7 @@ namespace wick::nn {
 namespace {
 
 thread_local const ModuleBase* outermost_module = nullptr;
+thread_local const ModuleBase* innermost_module = nullptr;
 
 void require_weights_are_trained(const ModuleBase& layer, const ModuleBase& outermost) {
   const std::vector<Parameter> parameters = layer.parameters();
@@ -37,8 +38,10 @@ void require_weights_are_trained(const ModuleBase& layer, const ModuleBase& oute
 }  // namespace
 
 ModuleBase::Call::Call(const ModuleBase& module)
-    : scope_(module.name_.c_str(), typeid(module)),
-      outermost_(outermost_module, outermost_module != nullptr ? outermost_module : &module) {
+    : path_(detail::ModuleState::path(innermost_module, module)),
+      scope_(path_.c_str(), typeid(module)),
+      outermost_(outermost_module, outermost_module != nullptr ? outermost_module : &module),
+      innermost_(innermost_module, &module) {
   if (module.state_->parents == 0 && outermost_module != &module && is_grad_enabled()) {
     require_weights_are_trained(module, *outermost_module);
   }
@@ -74,6 +77,23 @@ bool ModuleBase::is_training() const {
 }
 
 }  // namespace wick::nn
+
+// Usually the caller is the module's parent. But a ModuleList is never called, and neither is a
+// part whose own layers the caller reaches into, so their names have to be found here.
+std::string wick::detail::ModuleState::path(const nn::ModuleBase* caller,
+                                            const nn::ModuleBase& module) {
+  const auto is_caller = [&](const auto& state) {
+    return caller != nullptr && !state.owner_before(caller->state_) &&
+           !caller->state_.owner_before(state);
+  };
+  std::string found = module.name_;
+  if (is_caller(module.holder_)) return found;
+  for (auto above = module.holder_.lock(); above && !is_caller(above) && !above->parent.expired();
+       above = above->parent.lock()) {
+    found.insert(0, above->name_in_parent + '.');
+  }
+  return found;
+}
 
 void wick::detail::throw_not_one_tensor(const nn::ModuleBase& module) {
   fail<ValueError>(

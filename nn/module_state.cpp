@@ -38,6 +38,7 @@ void collect(const ModuleState& module, const std::string& prefix, std::optional
   for (const ModuleState::Slot& slot : module.slots) {
     if (!slot.value.defined() || role.value_or(slot.role) != slot.role) continue;
     if (slot.role == Role::parameter) require_parameter(slot.value, prefix + slot.name);
+    module.watch(slot);
     found.emplace_back(slot.value, prefix + slot.name);
   }
   for (const auto& [name, part] : module.parts) {
@@ -68,6 +69,7 @@ void ModuleState::require_unused_name(const std::string& name) const {
 Tensor& ModuleState::add_tensor(const std::string& name, Tensor value, Role role) {
   require_unused_name(name);
   slots.push_back({name, std::move(value), role});
+  watch(slots.back());
   return slots.back().value;
 }
 
@@ -76,7 +78,8 @@ void ModuleState::become_parent_of(nn::ModuleBase& part, const std::string& name
   if (is_this(part) || of(part).has_part(is_this)) {
     fail<ValueError>("a module cannot be a part of itself.");
   }
-  part.name_ = name;
+  part.name_ = of(part).name_in_parent = name;
+  part.holder_ = of(part).parent = weak_from_this();
   ++of(part).parents;
 }
 

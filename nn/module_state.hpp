@@ -6,12 +6,13 @@
 
 namespace wick::detail {
 
-struct ModuleState {
+struct ModuleState : std::enable_shared_from_this<ModuleState> {
   enum class Role : std::uint8_t { parameter, buffer };
   struct Slot {
     std::string name;
     Tensor value;
     Role role;
+    mutable const TensorImpl* listed = nullptr;  // what `value` was when it was last listed
   };
 
   // Access to the private members of a module, for the rest of this folder.
@@ -31,6 +32,17 @@ struct ModuleState {
   // `all` lists a tied tensor under each of its names, and `distinct` under the first.
   std::vector<Parameter> all(std::optional<Role> role = {}) const;
   std::vector<Parameter> distinct(std::optional<Role> role = {}) const;
+
+  // These let an optimizer notice that a parameter has been replaced (replaced_parameters.cpp).
+  void watch(const Slot& slot) const;
+  void succeed(const ModuleState& old) const;  // this module takes the place of `old`
+
+  // The way from `caller`, which may be null, down to `module`, such as "blocks.0".
+  static std::string path(const nn::ModuleBase* caller, const nn::ModuleBase& module);
+
+  // Where it was last added.
+  std::weak_ptr<const ModuleState> parent;
+  std::string name_in_parent;
 
   bool training = true;
   int parents = 0;         // how many modules it has been added to

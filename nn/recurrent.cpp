@@ -19,6 +19,11 @@ namespace {
 // Its value is how many parts, of `hidden` rows each, a weight has.
 enum class CellKind : std::uint8_t { plain = 1, gru = 3, lstm = 4 };
 
+void require_nonlinearity_fits(CellKind kind, const RNNOptions& options) {
+  if (kind == CellKind::plain || options.nonlinearity == Nonlinearity::tanh) return;
+  fail<ValueError>("an LSTM or a GRU has no choice of nonlinearity: only a plain RNN has.");
+}
+
 // One direction of one layer. Here every kind has an LSTMState, whose c only an LSTM uses.
 class Cell {
  public:
@@ -94,21 +99,43 @@ LSTMState one_step(const char* name, CellKind kind, const Tensor& x, const LSTMS
               [&](const Tensor& y) { return op.result(y.squeeze(0)); });
 }
 
-// x is [length, batch, features].
-LSTMResult along_sequence(const Cell& cell, const Tensor& x, LSTMState state, bool is_reversed) {
+// [length, batch, 1]: whether each step of x [length, batch, features] is real, and not padding.
+Tensor real_steps(const Tensor& x, const Tensor& lengths) {
+  if (kind_of(lengths.dtype()) != Kind::integer) {
+    fail<DTypeError>("the lengths must be integers, not {}.", lengths.dtype());
+  }
+  if (lengths.dim() > 1 || lengths.numel() != x.size(1)) {
+    fail<ShapeError>("the lengths are {} but should be [{}].", lengths.shape(), x.size(1));
+  }
+  const Tensor checked = copy_if_check_is_late(lengths.to(x.device()).to(DType::int64));
+  check_range(Opcode::check_value, checked, 0, x.size(0), checked);
+  return (arange(x.size(0), options_of(checked)).unsqueeze(1) < checked).unsqueeze(2);
+}
+
+// x is [length, batch, features]. Where `is_real` is given and false, the state stays as it is. So
+// going forward it ends as it was after the last real step, and in reverse it starts at that step.
+LSTMResult along_sequence(const Cell& cell, const Tensor& x, LSTMState state, bool is_reversed,
+                          const Tensor& is_real) {
   const std::vector<Tensor> from_x = cell.project(x).unbind();
   std::vector<Tensor> outputs(from_x.size());
   for (size_t i = 0; i < from_x.size(); ++i) {
     const size_t t = is_reversed ? from_x.size() - 1 - i : i;
-    state = cell.step(from_x[t], state);
+    LSTMState next = cell.step(from_x[t], state);
+    if (is_real.defined()) {
+      next.h = where(is_real[t], next.h, state.h);
+      if (next.c.defined()) next.c = where(is_real[t], next.c, state.c);
+    }
+    state = std::move(next);
     outputs[t] = state.h;
   }
-  return {stack(outputs), state};
+  return {is_real.defined() ? where(is_real, stack(outputs), 0) : stack(outputs), state};
 }
 
 LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, const LSTMState& given,
-                          const std::vector<Tensor>& weights, const RNNOptions& options) {
-  const Op op(name, x, given.h, given.c);
+                          const std::vector<Tensor>& weights, const RNNOptions& options,
+                          const Tensor& lengths) {
+  const Op op(name, x, given.h, given.c, lengths);
+  require_nonlinearity_fits(kind, options);
   const bool has_batch = x.dim() == 3;
   const bool swaps = has_batch && options.batch_first;
   if ((x.dim() != 2 && !has_batch) || x.size(swaps ? 1 : 0) == 0) {
@@ -126,6 +153,8 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
   };
 
   Tensor y = !has_batch ? x.unsqueeze(1) : swaps ? x.transpose(0, 1) : x;
+  const Tensor is_real = lengths.defined() ? real_steps(y, lengths) : Tensor();
+  if (is_real.defined()) y = where(is_real, y, 0);  // NaN in the padding would spoil the gradients
   LSTMState first;
   std::vector<Tensor> last_h;
   std::vector<Tensor> last_c;
@@ -139,7 +168,7 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
         return has_batch ? all[i] : all.narrow(0, i, 1);
       };
       const auto [output, last] =
-          along_sequence(cell, y, each(first, its_own), i % directions == 1);
+          along_sequence(cell, y, each(first, its_own), i % directions == 1, is_real);
       outputs.push_back(output);
       last_h.push_back(last.h);
       if (last.c.defined()) last_c.push_back(last.c);
@@ -176,6 +205,7 @@ void add_cell(const ModuleBase& module, CellKind kind, int64_t inputs, int64_t h
 
 void add_layers(const ModuleBase& module, CellKind kind, int64_t inputs, int64_t hidden,
                 const RNNOptions& options) {
+  require_nonlinearity_fits(kind, options);
   if (options.num_layers < 1 || !(options.dropout >= 0 && options.dropout <= 1)) {
     fail<ValueError>("a recurrent module needs at least one layer, and a dropout from 0 to 1.");
   }
@@ -202,19 +232,21 @@ RNNOptions in_mode_of(const ModuleBase& module, RNNOptions options) {
 }  // namespace
 
 LSTMResult lstm(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights,
-                const RNNOptions& options) {
-  return through_layers("lstm", CellKind::lstm, x, state, weights, options);
+                const RNNOptions& options, const Tensor& lengths) {
+  return through_layers("lstm", CellKind::lstm, x, state, weights, options, lengths);
 }
 
 RNNResult gru(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
-              const RNNOptions& options) {
-  const auto [output, last] = through_layers("gru", CellKind::gru, x, {state}, weights, options);
+              const RNNOptions& options, const Tensor& lengths) {
+  const auto [output, last] =
+      through_layers("gru", CellKind::gru, x, {state}, weights, options, lengths);
   return {output, last.h};
 }
 
 RNNResult rnn(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
-              const RNNOptions& options) {
-  const auto [output, last] = through_layers("rnn", CellKind::plain, x, {state}, weights, options);
+              const RNNOptions& options, const Tensor& lengths) {
+  const auto [output, last] =
+      through_layers("rnn", CellKind::plain, x, {state}, weights, options, lengths);
   return {output, last.h};
 }
 
@@ -230,24 +262,24 @@ LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options) :
   add_layers(*this, CellKind::lstm, input_size, hidden_size, options);
 }
 
-LSTMResult LSTM::forward(const Tensor& x, const LSTMState& state) {
-  return lstm(x, state, weights_of(*this), in_mode_of(*this, options_));
+LSTMResult LSTM::forward(const Tensor& x, const LSTMState& state, const Tensor& lengths) {
+  return lstm(x, state, weights_of(*this), in_mode_of(*this, options_), lengths);
 }
 
 GRU::GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options) : options_(options) {
   add_layers(*this, CellKind::gru, input_size, hidden_size, options);
 }
 
-RNNResult GRU::forward(const Tensor& x, const Tensor& state) {
-  return gru(x, state, weights_of(*this), in_mode_of(*this, options_));
+RNNResult GRU::forward(const Tensor& x, const Tensor& state, const Tensor& lengths) {
+  return gru(x, state, weights_of(*this), in_mode_of(*this, options_), lengths);
 }
 
 RNN::RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options) : options_(options) {
   add_layers(*this, CellKind::plain, input_size, hidden_size, options);
 }
 
-RNNResult RNN::forward(const Tensor& x, const Tensor& state) {
-  return rnn(x, state, weights_of(*this), in_mode_of(*this, options_));
+RNNResult RNN::forward(const Tensor& x, const Tensor& state, const Tensor& lengths) {
+  return rnn(x, state, weights_of(*this), in_mode_of(*this, options_), lengths);
 }
 
 LSTMCell::LSTMCell(int64_t input_size, int64_t hidden_size, CellOptions options) {

@@ -79,8 +79,11 @@ Tensor nearest_along(const Tensor& x, int64_t dim, int64_t size, double factor) 
   const int64_t n = x.size(dim);
   if (size % n == 0 && factor == std::floor(factor)) return x.repeat_interleave(size / n, dim);
   const Tensor i = arange(size, {.device = x.device()});
-  return x.index_select(dim, factor > 0 ? (i.to(DType::float64) / factor).to(DType::int64)
-                                        : floor_divide(i * n, size));
+  if (factor == 0) return x.index_select(dim, floor_divide(i * n, size));
+  // As a double, 1.1 is a little over 11 / 10, so 33 / 1.1 falls just short of 30. The nudge makes
+  // up for that rounding, and is far too small to carry any other quotient past a whole number.
+  const double step = (1 + 0x1p-50) / factor;
+  return x.index_select(dim, (i.to(DType::float64) * step).to(DType::int64));
 }
 
 // Output i lies between two inputs, and is their mean, weighted by how near it is to each.
@@ -101,6 +104,29 @@ Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, Placing placing)
 
   const Tensor weight = dim == -1 ? share : share.unsqueeze(1);
   return (1 - weight) * x.index_select(dim, low) + weigh(weight, x.index_select(dim, high));
+}
+
+// Shrinking by 3, linear_along would read two inputs of every three, and a fine pattern could turn
+// into a false one: *aliasing*. So here the triangle of weights is as wide as the outputs are far
+// apart, and every input counts. At an edge, the weights that are left are scaled to sum to 1.
+Tensor antialiased_along(const Tensor& x, int64_t dim, int64_t size, Placing placing) {
+  const int64_t n = x.size(dim);
+  const auto [first, step] = Stretch(n, size, placing.align_corners, placing.factor);
+  if (step <= 1) return linear_along(x, dim, size, placing);
+
+  const TensorOptions doubles{DType::float64, x.device()};
+  const auto taps = static_cast<int64_t>(std::ceil(2 * step));
+  const Tensor centres = first + step * arange(size, doubles).unsqueeze(1);
+  const Tensor inputs = (centres - step).floor() + 1 + arange(taps, doubles);  // [size, taps]
+  const Tensor inside = inputs.clamp(0, n - 1);
+  const Tensor triangle = where(inputs == inside, (step - (inputs - centres).abs()).relu(), 0);
+  const Tensor weights = (triangle / triangle.sum(1, true)).to(x.dtype());
+
+  Dims shape = x.shape();
+  shape[x.dim() + dim] = size;
+  shape.insert(x.dim() + dim + 1, taps);
+  const Tensor values = x.index_select(dim, inside.to(DType::int64).flatten()).view(shape);
+  return weigh(dim == -1 ? weights : weights.unsqueeze(2), values).sum(dim);
 }
 
 // Resizing is linear, and so is its gradient. Each of the two is the other's derivative, so one
@@ -125,20 +151,28 @@ Tensor bilinear(const Tensor& x, Size2d size, Placing placing) {
 
 Tensor resize(const Tensor& x, Size2d size, const InterpolateOptions& options, double factor) {
   const Op op("interpolate", x);
+  if (x.dim() == 3) return op.result(resize(x.unsqueeze(0), size, options, factor).squeeze(0));
   if (x.dim() != 4 || x.shape().last(2).product() == 0 || size.height < 1 || size.width < 1) {
     fail<ShapeError>(
-        "cannot resize {} to {}: it needs [batch, channels, height, width], and sizes of at least "
-        "1.",
+        "cannot resize {} to {}: it needs [batch, channels, height, width] or one such image, and "
+        "sizes of at least 1.",
         x.shape(), as_dims(size));
   }
   check_shape(resized(x.shape(), size));
   if (options.mode == Interpolation::bilinear) {
     const bool is_bytes = x.dtype() == DType::uint8;
     if (!is_bytes) require_floating(x);
-    const Tensor y = bilinear(widened(x), size, {options.align_corners.value_or(false), factor});
+    const Placing placing{options.align_corners.value_or(false), factor};
+    const Tensor y =
+        options.antialias
+            ? antialiased_along(antialiased_along(widened(x), -2, size.height, placing), -1,
+                                size.width, placing)
+            : bilinear(widened(x), size, placing);
     return op.result((is_bytes ? (y + 0.5).floor() : y).to(x.dtype()));
   }
-  if (options.align_corners) fail<ValueError>("align_corners is only for bilinear.");
+  if (options.align_corners || options.antialias) {
+    fail<ValueError>("align_corners and antialias are only for bilinear.");
+  }
   return op.result(for_every_plane(x, 2, [&](const Tensor& planes) {
     return nearest_along(nearest_along(planes, -1, size.width, factor), -2, size.height, factor);
   }));
@@ -203,6 +237,9 @@ Pad::Pad(const Dims& sides, int64_t rank, const PadOptions& options)
 
 Upsample::Upsample(const UpsampleOptions& options)
     : Function([=](const Tensor& x) {
+        // To PyTorch's module, three dimensions are a batch of sequences, and not one image.
+        if (x.dim() == 3)
+          fail<ShapeError>("{} is not [batch, channels, height, width].", x.shape());
         const auto scaled = [&](int64_t dim) {
           return static_cast<int64_t>(static_cast<double>(x.size(dim)) * options.scale_factor);
         };

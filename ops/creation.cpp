@@ -211,8 +211,7 @@ Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional
   layout.offset = -begin;
   auto storage = std::make_shared<Storage>(Device::cpu(), (end - begin) * size_of(dtype));
   storage->borrow(static_cast<std::byte*>(data) + begin * size_of(dtype));
-  storage->expose();
-  if (storages_made != nullptr) storages_made->erase(storage.get());  // to `freeze`, it is outside
+  storage->expose(/*to_writes=*/true);  // the owner of the memory can, even if Wick may not
   return op.result(make_tensor({std::move(storage), dtype, layout}));
 }
 

@@ -212,8 +212,9 @@ Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) 
   std::vector<Tensor> inputs = operands;
   for (Tensor& x : inputs) {
     if (widens && x.dtype() != operands[0].dtype()) {
-      fail<DTypeError>("cannot multiply {} by {}. Convert one with to(dtype).", operands[0].dtype(),
-                       x.dtype());
+      fail<DTypeError>("cannot multiply {} by {}. Convert them with to(DType::{}).",
+                       operands[0].dtype(), x.dtype(),
+                       promote_types(operands[0].dtype(), x.dtype()));
     }
     if (widens && is_floating(x.dtype())) x = widened(x);
   }

@@ -30,7 +30,8 @@ View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
 void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend) {
   require_one_device(a, b, addend.defined() ? addend : a);
   if (a.dtype() != b.dtype()) {
-    fail<DTypeError>("cannot multiply {} by {}. Convert one with to(dtype).", a.dtype(), b.dtype());
+    fail<DTypeError>("cannot multiply {} by {}. Convert them with to(DType::{}).", a.dtype(),
+                     b.dtype(), promote_types(a.dtype(), b.dtype()));
   }
   if (a.dtype() == DType::bool_) {
     fail<DTypeError>("cannot multiply bool matrices; convert them first.");

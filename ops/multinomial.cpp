@@ -11,7 +11,7 @@ namespace {
 // A fault may be found long after the call, so it is the op's name that says what it means.
 void require_probabilities(const char* meaning, const Tensor& p, const Tensor& used) {
   const detail::Override<const char*> name(detail::modes.op, meaning);
-  check_range(Opcode::check_probability, p, 0.0, 1.0, used);
+  check_range(Opcode::check_value, p, 0.0, 1.0, used);
 }
 
 // Lay the probabilities end to end from 0 to 1, and see in whose stretch a uniform draw falls. That

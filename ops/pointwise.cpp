@@ -61,11 +61,11 @@ Device common_device(Arguments operands) {
   return first != nullptr ? first->device() : detail::modes.device;
 }
 
-void require_floating(const Tensor& x) {
-  if (!is_floating(x.dtype())) {
-    fail<DTypeError>("it needs a floating tensor, not {}. Convert with to(DType::float32).",
-                     x.dtype());
-  }
+// Converting a complex tensor would drop its imaginary part, so that is not advised.
+void require_floating(const Tensor& x, const char* advice) {
+  if (is_floating(x.dtype())) return;
+  fail<DTypeError>("it needs a floating tensor, not {}. {}", x.dtype(),
+                   is_complex(x.dtype()) ? "Take its real(), imag() or abs()." : advice);
 }
 
 void require_real(DType dtype) {

@@ -49,7 +49,7 @@ void require_one_device(const Operands&... operands) {
   common_device(std::array{argument(operands)...});
 }
 
-void require_floating(const Tensor& x);
+void require_floating(const Tensor& x, const char* advice = "Convert with to(DType::float32).");
 void require_real(DType dtype);
 void require_mask(const Tensor& mask);
 void require_fits(const Scalar& value, DType dtype);  // throws ValueError if it would overflow

@@ -149,7 +149,8 @@ void* Tensor::expose(DType as, bool writable) const {
   const View& view = impl().view;
   prepare_to_read(*view.storage);
   if (writable) view.storage->bump_version();
-  view.storage->expose();
+  view.storage->expose(writable);
+  if (detail::modes.queue != nullptr) detail::modes.queue->note_pointer_to(*view.storage);
   return view.data();
 }
 

@@ -13,12 +13,6 @@ namespace wick {
 
 namespace {
 
-// For views that keep every element, in row-major order.
-Tensor reshaped_view(const Op& op, const Tensor& x, const Layout& layout) {
-  return op.record(make_view(x, layout),
-                   wrt(x, [shape = x.shape()](const Tensor& dy) { return dy.reshape(shape); }));
-}
-
 // For views that keep some elements. `pick` turns any layout of x's shape into that of the slice.
 // So the same function finds the slice in x, and its place in x's gradient, which is contiguous.
 template <class Pick>
@@ -26,6 +20,29 @@ Tensor slice_view(const char* name, const Tensor& x, Pick pick) {
   Tensor y = make_view(x, pick(layout_of(x)));
   if (detail::is_tracked(x)) attach_slice(y, name, x, pick(Layout::contiguous(x.shape())));
   return y;
+}
+
+// For views that keep every element. `rule` undoes the view, which costs no copy. The node is also
+// told the view's place, as a slice's is, so that the gradient of x.t()[i] can go straight to x.
+template <class Pick, class Rule>
+Tensor whole_view(const Op& op, const Tensor& x, const Layout& layout, Pick pick, Rule rule) {
+  Tensor y = op.record(make_view(x, layout), wrt(x, rule));
+  if (detail::is_tracked(x)) {
+    y.impl().node->view = detail::make_pooled<Layout>(pick(Layout::contiguous(x.shape())));
+  }
+  return y;
+}
+
+template <class Pick, class Rule>
+Tensor rearranged_view(const Op& op, const Tensor& x, Pick pick, Rule rule) {
+  return whole_view(op, x, pick(layout_of(x)), pick, rule);
+}
+
+// For those that also keep the elements in row-major order.
+Tensor reshaped_view(const Op& op, const Tensor& x, const Layout& layout) {
+  return whole_view(
+      op, x, layout, [&](const Layout&) { return Layout::contiguous(layout.shape); },
+      [shape = x.shape()](const Tensor& dy) { return dy.reshape(shape); });
 }
 
 int64_t existing_dim(const Tensor& x, int64_t dim) {
@@ -103,12 +120,13 @@ Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
 // Start from the last element and step by -1. A flip is its own inverse.
 Tensor Tensor::flip(const Dims& dims) const {
   const Op op("flip", *this);
-  Layout layout = layout_of(*this);
-  for (const int64_t d : wrap_dims(dims, dim())) {
-    if (dim() > 0) layout = layout.sliced(d, shape()[d] - 1, shape()[d], -1);
-  }
-  return op.record(make_view(*this, layout),
-                   wrt(*this, [dims](const Tensor& dy) { return dy.flip(dims); }));
+  const auto pick = [&](Layout layout) {
+    for (const int64_t d : wrap_dims(dims, dim())) {
+      if (dim() > 0) layout = layout.sliced(d, shape()[d] - 1, shape()[d], -1);
+    }
+    return layout;
+  };
+  return rearranged_view(op, *this, pick, [dims](const Tensor& dy) { return dy.flip(dims); });
 }
 
 Tensor Tensor::permute(const Dims& dims) const {
@@ -119,15 +137,17 @@ Tensor Tensor::permute(const Dims& dims) const {
   const Dims order = wrap_dims(dims, dim());
   Dims inverse = order;
   for (int64_t d = 0; d < dim(); ++d) inverse[order[d]] = d;
-  return op.record(make_view(*this, layout_of(*this).permuted(order)),
-                   wrt(*this, [inverse](const Tensor& dy) { return dy.permute(inverse); }));
+  const auto pick = [&](const Layout& layout) { return layout.permuted(order); };
+  return rearranged_view(op, *this, pick,
+                         [inverse](const Tensor& dy) { return dy.permute(inverse); });
 }
 
 Tensor Tensor::transpose(int64_t a, int64_t b) const {
   const Op op("transpose", *this);
-  const Layout layout = layout_of(*this).transposed(wrap_dim(a, dim()), wrap_dim(b, dim()));
-  return op.record(make_view(*this, layout),
-                   wrt(*this, [a, b](const Tensor& dy) { return dy.transpose(a, b); }));
+  const auto pick = [&](const Layout& layout) {
+    return layout.transposed(wrap_dim(a, dim()), wrap_dim(b, dim()));
+  };
+  return rearranged_view(op, *this, pick, [a, b](const Tensor& dy) { return dy.transpose(a, b); });
 }
 
 Tensor Tensor::transpose() const {
@@ -171,8 +191,8 @@ Tensor Tensor::expand(const Dims& shape) const {
   if (!broadcasts_to(this->shape(), target)) {
     fail<ShapeError>("cannot expand {} to {}: only sizes of 1 can grow.", this->shape(), shape);
   }
-  return op.record(make_view(*this, layout_of(*this).broadcast_to(target)),
-                   wrt(*this, [](const Tensor& dy) { return dy; }));
+  const auto pick = [&](const Layout& layout) { return layout.broadcast_to(target); };
+  return rearranged_view(op, *this, pick, [](const Tensor& dy) { return dy; });
 }
 
 Tensor Tensor::view(const Dims& shape) const {

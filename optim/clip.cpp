@@ -51,13 +51,20 @@ Tensor total_of_squares(const std::vector<Tensor>& xs) {
   return total;
 }
 
-// Gradients that were the same on every rank of a data-parallel job still are after clipping, so
-// they keep the mark that saves the optimizer from comparing them.
+// Gradients that were the same on every rank of a data-parallel job still are after the same
+// clipping. So they keep the mark that saves the optimizer from comparing their values, and it
+// compares a hash of how they were clipped.
 template <class Clip>
-void keeping_marks(const std::vector<Tensor>& gradients, const Clip& clip) {
+void keeping_marks(const std::vector<Tensor>& gradients, double limit, const Clip& clip) {
   const bool were_averaged = std::ranges::all_of(gradients, is_averaged);
   clip();
-  if (were_averaged) std::ranges::for_each(gradients, mark_averaged);
+  if (!were_averaged) return;
+  for (const Tensor& g : gradients) {
+    mark_averaged(g);
+    uint64_t& hash = g.impl().clipping_hash;
+    hash = std::hash<std::string>()(
+        fmt::format("{} {} {} {}", hash, detail::modes.op, limit, gradients.size()));
+  }
 }
 
 }  // namespace
@@ -81,7 +88,8 @@ Tensor clip_grad_norm_(const Parameters& parameters, double max_norm) {
 
   std::vector<Tensor> pairs;
   for (const Tensor& g : gradients) pairs.insert(pairs.end(), {g, scale.to(g.device())});
-  keeping_marks(gradients, [&] { update_each(Program::cached<2>(std::multiplies()), pairs, {}); });
+  keeping_marks(gradients, max_norm,
+                [&] { update_each(Program::cached<2>(std::multiplies()), pairs, {}); });
   return op.result(norm);
 }
 
@@ -90,7 +98,7 @@ void clip_grad_value_(const Parameters& parameters, double limit) {
   const NoGradGuard no_grad;
   const std::vector<Tensor> gradients = gradients_of(parameters, limit);
   const auto formula = [](Expr g, Expr most) { return minimum(maximum(g, -most), most); };
-  keeping_marks(gradients, [&] {
+  keeping_marks(gradients, limit, [&] {
     update_each(Program::cached<2>(formula), gradients, std::array{Scalar(limit)});
   });
 }

@@ -52,6 +52,7 @@ class Flat {
 
 double largest(const Tensor& x) { return x.abs().amax().item<double>(); }
 
+constexpr int64_t kTrialsOfASearch = 25;
 constexpr const char* kHistory = "history";
 
 }  // namespace
@@ -94,6 +95,7 @@ Tensor LBFGS::direction(const Tensor& gradient) const {
 }
 
 Tensor LBFGS::step(const std::function<Tensor()>& closure) {
+  require_parameters_in_use();
   const bool autocasts = detail::modes.autocast;
   const AutocastGuard full_precision(false);
   const NoGradGuard no_grad;
@@ -141,8 +143,9 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     const bool is_last = i == options_.max_iter;
     Trial next{.length = length};  // after the last move, the next step will evaluate the loss
     if (options_.line_search_fn == LineSearch::strong_wolfe) {
+      // A search may overrun max_eval. Cut short, it could find no better point, at every step.
       next = strong_wolfe(try_length, here, length, options_.tolerance_change / largest(d),
-                          std::max<int64_t>(evaluations_left, 0) + 1);
+                          std::max(evaluations_left + 1, kTrialsOfASearch));
     } else if (!is_last) {
       next = try_length(length);
     }

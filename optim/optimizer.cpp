@@ -86,12 +86,38 @@ void all_or_nothing(std::span<const Group> groups) {
   step.finish();
 }
 
-// Only for training in several processes, or ranks (docs/distributed.md).
-// Each rank's own gradient is that of its share alone, so the ranks' weights would drift apart.
-void require_averaged(const Parameter& parameter) {
-  const SameGradientsGuard::Compare compare = SameGradientsGuard::current();
-  if (compare == nullptr || !parameter.grad().defined() || !parameter.requires_grad()) return;
-  if (!is_averaged(parameter.grad())) compare(parameter);
+// After `layer.weight = w`, the optimizer still has the old tensor, and w would never be trained.
+// That is no mistake if another optimizer has w, if w was frozen, or if gradients pass through it.
+void require_in_use(const Parameter& parameter) {
+  for (const auto& watched : parameter.impl().module_slots) {
+    const std::shared_ptr<const Tensor> now = watched.lock();
+    if (!now || !now->defined() || now->impl().has_optimizer || now->impl().frozen_leaf) continue;
+    if (!now->is_leaf() || !(now->requires_grad() || parameter.requires_grad())) continue;
+    fail<ValueError>(
+        "'{}' has been replaced in its module by a tensor that no optimizer has, so that would not "
+        "be trained. Make the optimizer after the change, or keep the parameter and copy_ the new "
+        "values into it under a NoGradGuard.",
+        parameter.name);
+  }
+}
+
+// Only for training in several processes, or ranks (docs/distributed.md). Their weights stay equal
+// only if they take the same step: with the same rates, and for each parameter the same gradient.
+void require_same_step(const SameGradientsGuard::Checks& checks, std::span<const Group> groups) {
+  std::string rates;
+  std::string gradients;
+  for (const Group& group : groups) {
+    rates += fmt::format(" {}", group.lr);
+    for (const Entry& entry : group.entries) {
+      const Tensor& gradient = entry.parameter.impl().grad;
+      if (!takes_part(entry)) continue;
+      if (!is_averaged(gradient)) checks.compare(entry.parameter);
+      gradients += fmt::format("{} {};", entry.parameter.name, gradient.impl().clipping_hash);
+    }
+  }
+  checks.agree(
+      fmt::format("a step with lr{}, where the names and clipping of the gradients hash to {:x}",
+                  rates, std::hash<std::string>()(gradients)));
 }
 
 }  // namespace
@@ -151,13 +177,18 @@ void Optimizer::zero_grad() const {
   }
 }
 
+void Optimizer::require_parameters_in_use() const {
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group.entries) require_in_use(entry.parameter);
+  }
+}
+
 // The heart of it is the loop that lists each parameter with its state and its gradient, and calls
 // `update`. What comes before makes the state, and sees that a step which fails changes nothing.
 void Optimizer::step() {
   const Op op("step");
-  for (const Group& group : groups_) {
-    for (const Entry& entry : group.entries) require_averaged(entry.parameter);
-  }
+  require_parameters_in_use();
+  if (const auto* checks = SameGradientsGuard::current()) require_same_step(*checks, groups_);
   const NoGradGuard no_grad;
   for (Group& group : groups_) {
     for (Entry& entry : group.entries) {

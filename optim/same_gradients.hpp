@@ -20,27 +20,30 @@ inline void mark_averaged(const Tensor& gradient) {
 // A write through a raw pointer raises no version, so memory that has been exposed never counts.
 inline bool is_averaged(const Tensor& gradient) {
   const Storage& storage = *view_of(gradient).storage;
-  return gradient.impl().averaged_version == storage.version() && !storage.is_exposed();
+  return gradient.impl().averaged_version == storage.version() && !storage.may_change_unseen();
 }
 
-// While one of these lives, every optimizer's step first calls `compare` for each parameter whose
-// gradient is not marked. It throws unless all processes have the same gradient.
+// While one of these lives, every optimizer's step first makes its checks.
 class SameGradientsGuard {
  public:
-  using Compare = void (*)(const Parameter& parameter);
+  // Each throws unless all processes have the same gradient, or the same description of a step.
+  struct Checks {
+    void (*compare)(const Parameter& parameter);  // for a gradient that is not marked
+    void (*agree)(const std::string& step);
+  };
 
-  explicit SameGradientsGuard(Compare compare) {
-    compare_ = compare;
+  explicit SameGradientsGuard(const Checks* checks) {
+    checks_ = checks;
     ++count_;
   }
   ~SameGradientsGuard() { --count_; }
   SameGradientsGuard(const SameGradientsGuard&) = delete;
   SameGradientsGuard& operator=(const SameGradientsGuard&) = delete;
 
-  static Compare current() { return count_ > 0 ? compare_.load() : nullptr; }
+  static const Checks* current() { return count_ > 0 ? checks_.load() : nullptr; }
 
  private:
-  static inline std::atomic<Compare> compare_ = nullptr;
+  static inline std::atomic<const Checks*> checks_ = nullptr;
   static inline std::atomic<int> count_ = 0;
 };
 

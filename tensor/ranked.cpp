@@ -27,11 +27,11 @@ double exactly(const Tensor& element) {
 
 // Reading the element as a double would make it a constant, so one on the tape stays a tensor.
 template <class Formula>
-void update(const Tensor& element, Formula formula, double value) {
-  if (is_grad_enabled() && element.requires_grad()) {
-    element.copy_(formula(element, value));
+void update(const Tensor& element, Formula formula, const Operand& value) {
+  if (value.is_tensor() || (is_grad_enabled() && element.requires_grad())) {
+    element.copy_(formula(element.clone(), value));  // the rule may save the old value
   } else {
-    element.fill_(formula(exactly(element), value));
+    element.fill_(formula(exactly(element), value.scalar().real()));
   }
 }
 
@@ -57,28 +57,34 @@ ElementRef::ElementRef(Tensor tensor, const Dims& index)
 
 ElementRef::operator double() const { return exactly(element_of(tensor_, index_)); }
 
+// A copy, since a rule may save its operand, and the matrix may be written before the rule runs.
+ElementRef::operator Operand() const {
+  const Tensor element = element_of(tensor_, index_);
+  return is_grad_enabled() && element.requires_grad() ? Operand(element.clone()) : exactly(element);
+}
+
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): copying an element to itself is harmless
 ElementRef& ElementRef::operator=(const ElementRef& other) {
   element_of(tensor_, index_).copy_(element_of(other.tensor_, other.index_));
   return *this;
 }
 
-ElementRef& ElementRef::operator+=(double value) {
+ElementRef& ElementRef::operator+=(const Operand& value) {
   update(element_of(tensor_, index_), std::plus(), value);
   return *this;
 }
 
-ElementRef& ElementRef::operator-=(double value) {
+ElementRef& ElementRef::operator-=(const Operand& value) {
   update(element_of(tensor_, index_), std::minus(), value);
   return *this;
 }
 
-ElementRef& ElementRef::operator*=(double value) {
+ElementRef& ElementRef::operator*=(const Operand& value) {
   update(element_of(tensor_, index_), std::multiplies(), value);
   return *this;
 }
 
-ElementRef& ElementRef::operator/=(double value) {
+ElementRef& ElementRef::operator/=(const Operand& value) {
   update(element_of(tensor_, index_), std::divides(), value);
   return *this;
 }

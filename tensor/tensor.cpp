@@ -20,6 +20,9 @@ Tensor make_tensor(View view) {
   return Tensor(detail::make_pooled<TensorImpl>(std::move(view), ids.next()));
 }
 
+bool detail::WICK_CONTAINER_ABI() noexcept { return true; }
+bool detail::WICK_STRING_ABI() noexcept { return true; }
+
 const char this_library = 0;
 
 // A program and a plug-in that each link the static library have a copy each of its modes, its
@@ -33,9 +36,12 @@ void detail::require_this_library(const Tensor& x) {
       "both to that.");
 }
 
+constinit thread_local StoragesMade* storages_made = nullptr;
+
 Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
   check_shape(shape);
   auto storage = detail::make_pooled<Storage>(device, shape.product() * size_of(dtype));
+  if (storages_made != nullptr) storages_made->insert_or_assign(storage.get(), storage);
   return make_tensor({std::move(storage), dtype, Layout::contiguous(shape)});
 }
 

@@ -7,6 +7,7 @@
 // Read next: ops/binary.cpp, for the simplest ops and their derivatives.
 #pragma once
 
+#include <unordered_map>
 #include <wick/creation.hpp>
 #include <wick/tensor.hpp>
 
@@ -35,9 +36,14 @@ struct TensorImpl {
   bool has_optimizer = false;         // some optimizer has been given it to train
   bool is_off_tape = false;           // see autograd/off_tape.hpp
 
+  // For a parameter: the members of modules that have held it. If one of them holds another tensor
+  // now, an optimizer that has this one would train a weight that is no longer used.
+  std::vector<std::weak_ptr<const Tensor>> module_slots;
+
   // For a gradient: its storage's version when it was last known to be the same in every process
-  // of a data-parallel job (optim/same_gradients.hpp).
+  // of a data-parallel job, and the limits that have clipped it since (optim/same_gradients.hpp).
   std::optional<uint64_t> averaged_version;
+  uint64_t clipping_hash = 0;
 
   // A write through a view changes its base, and so every other view of that base. The base
   // counts the writes that went on the tape. A view keeps the count that it last saw, and gets a
@@ -55,6 +61,11 @@ Tensor make_tensor(View view);
 
 // A contiguous tensor with storage of its own, for an op to fill.
 Tensor make_tensor(const Dims& shape, DType dtype, Device device);
+
+// While this is set, each storage that this thread makes for a tensor is added to it. That is how
+// `freeze` tells a function's own tensors from those outside.
+using StoragesMade = std::unordered_map<const Storage*, std::weak_ptr<Storage>>;
+extern constinit thread_local StoragesMade* storages_made;
 
 // Whether x is a whole contiguous buffer that nobody else can see, and so may be reused.
 bool is_exclusive(const Tensor& x);

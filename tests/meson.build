@@ -195,7 +195,7 @@ test('threads', program['thread-tests'], env: env_of['cpu'], suite: 'cpu', timeo
 # This suite runs the built examples, so it is told where they are.
 if cli11.found()
   filter = ''
-  foreach extra : ['images', 'plots', 'tables']
+  foreach extra : ['archives', 'images', 'plots', 'tables']
     filter += extra in left_out ? '~[@0@]'.format(extra) : ''
   endforeach
   test('examples', program['example-tests'], args: filter == '' ? [] : filter,

@@ -1,4 +1,6 @@
 // The side of `freeze` that knows tensors. wick/freeze.hpp has the idea.
+#include <algorithm>
+#include <set>
 #include <wick/freeze.hpp>
 
 #include "frozen.hpp"
@@ -22,17 +24,16 @@ void* data_of(const std::vector<View>& buffers, size_t i, DType dtype, const cha
   return buffer.data();
 }
 
-}  // namespace
+using Function = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
-Frozen detail::freeze_list(
-    const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
-    const std::vector<Tensor>& examples) {
-  // Inside `compile`, the weights may be waiting for an update.
-  if (modes.queue != nullptr) modes.queue->flush();
-  std::unordered_set<const Storage*> made;
-  const Override<decltype(storages_made)> watching(storages_made, &made);
-  const std::unique_ptr<Freezer> freezer = make_freezer();
-  const Override<Queue*> queueing(modes.queue, freezer.get());
+std::unique_ptr<FrozenPlan> record_call(const Function& function,
+                                        const std::vector<Tensor>& examples, StoragesMade& made) {
+  const detail::Override<StoragesMade*> watching(storages_made, &made);
+  const std::unique_ptr<Freezer> freezer = make_freezer([&](const Storage& storage) {
+    const auto found = made.find(&storage);
+    return found != made.end() && !found->second.expired();  // or another has taken its address
+  });
+  const detail::Override<Queue*> queueing(detail::modes.queue, freezer.get());
   const AnomalyGuard unwatched(false);  // it would read every value
 
   std::vector<Tensor> inputs;
@@ -42,7 +43,45 @@ Frozen detail::freeze_list(
   std::vector<View> results;
   for (const Tensor& y : function(inputs)) results.push_back(view_of(y));
   inputs.clear();  // only the results may still be held
-  return Frozen(freezer->finish(results));
+  return freezer->finish(results);
+}
+
+// The bytes of each tensor that a call made, and that the program still holds.
+std::multiset<std::string> kept_values(const StoragesMade& made) {
+  std::multiset<std::string> all;
+  for (const auto& [address, held] : made) {
+    const std::shared_ptr<Storage> storage = held.lock();
+    if (!storage) continue;
+    std::string bytes(storage->bytes(), '\0');
+    if (storage->has_memory())
+      read(bytes.data(), {storage, DType::uint8, Layout::contiguous({storage->bytes()})});
+    all.insert(std::move(bytes));
+  }
+  return all;
+}
+
+}  // namespace
+
+// A tensor that a call leaves behind may be a cache, such as a mask, or state, as in
+// `phase = phase + 1`. A second call tells which: with a cache, it does all that the first did, and
+// leaves nothing new.
+Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& examples) {
+  // Inside `compile`, the weights may be waiting for an update.
+  if (modes.queue != nullptr) modes.queue->flush();
+  StoragesMade made;
+  std::unique_ptr<FrozenPlan> plan = record_call(function, examples, made);
+  const std::multiset<std::string> kept = kept_values(made);
+  if (kept.empty()) return Frozen(std::move(plan));
+
+  made.clear();
+  const std::unique_ptr<FrozenPlan> again = record_call(function, examples, made);
+  if (!std::ranges::includes(kept, kept_values(made)) || !plan->is_same_as(*again)) {
+    fail<ValueError>(
+        "freeze cannot take a function that keeps state: it left a tensor behind, and a second "
+        "call "
+        "did something else. Make that state an input and an output.");
+  }
+  return Frozen(std::move(plan));
 }
 
 Frozen::Frozen(std::unique_ptr<FrozenPlan> plan) : plan_(std::move(plan)) {}
@@ -50,8 +89,9 @@ Frozen::Frozen(const Frozen& other) : plan_(other.plan_->copy()) {}
 Frozen::Frozen(Frozen&& other) noexcept = default;
 Frozen::~Frozen() = default;
 
-Frozen& Frozen::operator=(Frozen other) noexcept {
-  plan_ = std::move(other.plan_);
+Frozen& Frozen::operator=(Frozen other) {
+  // A plan has its buffers' addresses built in, so it is prepared again around this one's.
+  plan_ = plan_ && other.plan_ ? other.plan_->copy(plan_.get()) : std::move(other.plan_);
   return *this;
 }
 

@@ -72,19 +72,30 @@ View snapshot(const View& x) {
   return copy.with(copy.layout.permuted(back));
 }
 
+// Appends a buffer like x: the one at that place in `old`, if it fits.
+const View& add_buffer(std::vector<View>& buffers, const View& x, const std::vector<View>* old) {
+  const size_t i = buffers.size();
+  const bool fits = old != nullptr && i < old->size() && (*old)[i].shape() == x.shape() &&
+                    (*old)[i].dtype == x.dtype;
+  return buffers.emplace_back(fits ? (*old)[i] : new_view(x.shape(), x.dtype));
+}
+
 class OnePlan final : public FrozenPlan {
  public:
   // `recording` is sealed. It is only ever copied, so several plans can share it.
   OnePlan(std::shared_ptr<const Recording> recording, const std::vector<View>& its_inputs,
-          const std::vector<View>& its_outputs, std::vector<View> recorded)
+          const std::vector<View>& its_outputs, std::vector<View> recorded,
+          const FrozenPlan* predecessor = nullptr)
       : recording_(std::move(recording)), recorded_(std::move(recorded)), own_(*recording_) {
     for (const View& x : its_inputs) {
-      const View& buffer = inputs.emplace_back(new_view(x.shape(), x.dtype));
+      const View& buffer =
+          add_buffer(inputs, x, predecessor != nullptr ? &predecessor->inputs : nullptr);
       std::memcpy(buffer.data(), x.data(), buffer.storage->bytes());
       own_.replace(*recorded_[inputs.size() - 1].storage, buffer.storage);
     }
     for (const View& y : its_outputs) {
-      const View& buffer = outputs.emplace_back(new_view(y.shape(), y.dtype));
+      const View& buffer =
+          add_buffer(outputs, y, predecessor != nullptr ? &predecessor->outputs : nullptr);
       buffer.storage->memory();
       own_.replace(*recorded_[inputs.size() + outputs.size() - 1].storage, buffer.storage);
     }
@@ -99,9 +110,28 @@ class OnePlan final : public FrozenPlan {
     }
   }
 
-  std::unique_ptr<FrozenPlan> copy() const override {
-    return std::make_unique<OnePlan>(recording_, inputs, outputs, recorded_);
+  std::unique_ptr<FrozenPlan> copy(const FrozenPlan* predecessor) const override {
+    return std::make_unique<OnePlan>(recording_, inputs, outputs, recorded_, predecessor);
   }
+
+  // A storage that was not new when it was recorded is a constant, or an example of an input.
+  bool is_same_as(const FrozenPlan& other) const override {
+    const Recording& a = *recording_;
+    const Recording& b = *static_cast<const OnePlan&>(other).recording_;
+    const auto bits = [](const Scalar& x) {
+      return std::array{x.integer(), std::bit_cast<int64_t>(x.real()),
+                        std::bit_cast<int64_t>(x.imag())};
+    };
+    const auto values = [](const Recording::Binding& x) {
+      return x.is_new ? std::string_view()
+                      : std::string_view(reinterpret_cast<char*>(x.storage->memory()),
+                                         x.storage->bytes());
+    };
+    return std::ranges::equal(a.structure(), b.structure()) &&
+           std::ranges::equal(a.scalars(), b.scalars(), {}, bits, bits) &&
+           std::ranges::equal(a.bindings(), b.bindings(), {}, values, values);
+  }
+
   bool run() noexcept override { return executable_ == nullptr || !executable_->launch(); }
 
  private:
@@ -115,6 +145,8 @@ class OnePlan final : public FrozenPlan {
 
 class FoldingFreezer final : public Freezer {
  public:
+  explicit FoldingFreezer(IsOwn is_own) : is_own_(std::move(is_own)) {}
+
   // After a refusal, the program may still hold a variable.
   ~FoldingFreezer() override {
     for (const auto& [address, about] : known_) {
@@ -192,7 +224,7 @@ class FoldingFreezer final : public Freezer {
     return info(instruction.opcode).check == OpcodeInfo::Check::range;
   }
 
-  static void require_repeatable(const Instruction& instruction) {
+  void require_repeatable(const Instruction& instruction) const {
     const Opcode opcode = instruction.opcode;
     if (opcode == Opcode::uniform || opcode == Opcode::normal || opcode == Opcode::integers) {
       fail<ValueError>(
@@ -200,7 +232,7 @@ class FoldingFreezer final : public Freezer {
           "model, or make the noise an input.");
     }
     for (const Argument& y : instruction.outputs) {
-      if (writes_nothing(instruction) || storages_made->contains(y.view->storage.get())) continue;
+      if (writes_nothing(instruction) || is_own_(*y.view->storage)) continue;
       fail<ValueError>(
           "freeze cannot take a write to a tensor {} from outside the function, since no run would "
           "repeat it. Call eval() on the model, or make that state an input and an output.",
@@ -230,7 +262,7 @@ class FoldingFreezer final : public Freezer {
     Known& about = known(x);
     if (about.twin) return {about.twin, x.dtype, x.layout};
     const auto take = is_factor ? row_major_snapshot : snapshot;
-    if (x.storage->is_exposed()) return take(x);  // the user may change it at any time
+    if (x.storage->may_change_unseen()) return take(x);  // the user may change it at any time
     for (const auto& [key, copy] : about.copies) {
       if (key.dtype == x.dtype && key.layout == x.layout) return copy;
     }
@@ -240,6 +272,13 @@ class FoldingFreezer final : public Freezer {
   // A constant that is written to becomes a variable, and starts each run with its present values.
   void prepare_to_write(const View& y) {
     if (twin_of(y) != nullptr) return;
+    if (y.storage->is_exposed()) {
+      fail<ValueError>(
+          "freeze cannot take a write that depends on an input to a tensor {} that the program has "
+          "a pointer to, since no run would use that pointer. Write to a clone(), and use ops in "
+          "place of the pointer.",
+          y.shape());
+    }
     const int64_t bytes = y.storage->bytes();
     const View twin{new_storage(bytes), DType::uint8, Layout::contiguous({bytes})};
     if (y.storage->has_memory() || y.storage->device().is_remote()) {
@@ -282,6 +321,7 @@ class FoldingFreezer final : public Freezer {
     recording_.append(instruction);
   }
 
+  IsOwn is_own_;
   std::map<const Storage*, Known> known_;
   std::vector<View> inputs_;  // their twins
   Recording recording_;
@@ -289,6 +329,8 @@ class FoldingFreezer final : public Freezer {
 
 }  // namespace
 
-std::unique_ptr<Freezer> make_freezer() { return std::make_unique<FoldingFreezer>(); }
+std::unique_ptr<Freezer> make_freezer(IsOwn is_own) {
+  return std::make_unique<FoldingFreezer>(std::move(is_own));
+}
 
 }  // namespace wick

@@ -13,8 +13,11 @@ namespace wick {
 class FrozenPlan {
  public:
   virtual ~FrozenPlan() = default;
-  virtual std::unique_ptr<FrozenPlan> copy() const = 0;  // it shares the constants
-  virtual bool run() noexcept = 0;                       // false after a Fault
+  virtual bool run() noexcept = 0;  // false after a Fault
+
+  // The copy shares the constants. It takes over each buffer of `predecessor` that fits.
+  virtual std::unique_ptr<FrozenPlan> copy(const FrozenPlan* predecessor = nullptr) const = 0;
+  virtual bool is_same_as(const FrozenPlan& other) const = 0;  // in instructions and constants
 
   std::vector<View> inputs;
   std::vector<View> outputs;
@@ -27,7 +30,9 @@ class Freezer : public Queue {
   virtual std::unique_ptr<FrozenPlan> finish(std::span<const View> results) = 0;
 };
 
-std::unique_ptr<Freezer> make_freezer();
+// Whether a storage is one that the function made itself.
+using IsOwn = std::function<bool(const Storage&)>;
+std::unique_ptr<Freezer> make_freezer(IsOwn is_own);
 
 // The CPU, for plans whose addresses and scalars never change. Throwing would allocate, so after a
 // bad index a launch returns a Doubt that is not empty (failure.hpp).

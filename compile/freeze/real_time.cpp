@@ -1,6 +1,7 @@
 // The backend of frozen plans (frozen.hpp): the CPU's kernels, with nothing left to decide.
 #include <cstring>
 
+#include "float_mode.hpp"
 #include "frozen.hpp"
 #include "level.hpp"
 #include "workspace.hpp"
@@ -24,6 +25,7 @@ class RealTimePlan final : public Executable {
   }
 
   Doubt launch() override {
+    const cpu::FloatMode mode(cpu::FloatMode::Subnormals::flushed);
     std::optional<cpu::Workspace::Use> use;
     if (needs_workspace_) use.emplace(workspace_);
     workspace_.has_fault = false;
@@ -53,6 +55,7 @@ class RealTimeBackend final : public Backend {
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> /*moving*/,
                                       std::span<const RowRun> /*runs*/) override {
+    const cpu::FloatMode no_traps;  // preparing converts scalars
     return std::make_unique<RealTimePlan>(level_, instructions);
   }
 

@@ -70,10 +70,10 @@ WICK_OPCODE(integers, "y:int64[*]! <- seed:int, offset:int, range:int", operands
 
 // It is a Fault if an element of x is not within [low, high]. These write nothing. y, which may be
 // x, is where the failure is noted, so that whatever is computed from y fails too (failure.hpp).
-WICK_OPCODE(check_index,       "y <- x, low, high", range, kMayFault | kReadsOutputs)
-WICK_OPCODE(check_label,       "y <- x, low, high", range, kMayFault | kReadsOutputs)
-WICK_OPCODE(check_probability, "y <- x, low, high", range, kMayFault | kReadsOutputs)
-WICK_OPCODE(check_divisor,     "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_index,   "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_label,   "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_value,   "y <- x, low, high", range, kMayFault | kReadsOutputs)
+WICK_OPCODE(check_divisor, "y <- x, low, high", range, kMayFault | kReadsOutputs)
 
 // This writes nothing either, and reaches no kernel. If any operand has failed, all the updates of
 // the ys that follow are skipped. It is what makes an optimizer's step all or nothing.

@@ -45,7 +45,7 @@ void run_kernel(const Instruction& instruction) {
       return run_generator(instruction);
     case Opcode::check_index:
     case Opcode::check_label:
-    case Opcode::check_probability:
+    case Opcode::check_value:
     case Opcode::check_divisor:
       return run_check(instruction);
     default:

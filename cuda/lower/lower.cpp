@@ -253,7 +253,7 @@ void lower(const Instruction& instruction, Target& target) {
       return lower_random(instruction, target);
     case Opcode::check_index:
     case Opcode::check_label:
-    case Opcode::check_probability:
+    case Opcode::check_value:
     case Opcode::check_divisor:
       return lower_check(instruction, target);
     default:

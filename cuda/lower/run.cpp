@@ -45,7 +45,7 @@ class Budget {
     Budget next = *this;
     next.slots_ += row_dims.size();
     next.has_loss_ |= opcode == Opcode::cross_entropy;
-    if (opcode == Opcode::check_probability) next.checker_ = task.head.origin;
+    if (opcode == Opcode::check_value) next.checker_ = task.head.origin;
     if (is_layer) next.weight_ = std::max(weight_, weight_size(task.inputs[1].layout.shape));
     if (is_sum) next.sum_bytes_ += bytes_in_registers(task);
     for (size_t i = is_sum ? 1 : 0; i < task.outputs.size(); ++i) {
@@ -70,7 +70,7 @@ class Budget {
       case Opcode::softmax:
       case Opcode::log_softmax:
         return task.inputs[0].dtype == dtype_;
-      case Opcode::check_probability:  // the kernel has one alarm, which names one op
+      case Opcode::check_value:  // the kernel has one alarm, which names one op
         return task.inputs[0].dtype == dtype_ &&
                checker_.value_or(task.head.origin) == task.head.origin;
       case Opcode::sum:
@@ -251,7 +251,7 @@ class BandsKernel::Writer {
   std::string stage_within_rows(const Instruction& in) {
     const int64_t width = in.input().layout.numel() / run_.rows;
     const std::string x = matrix(in.inputs[0]);
-    if (in.opcode == Opcode::check_probability) {
+    if (in.opcode == Opcode::check_value) {
       kernel_.check_ = &in;
       const size_t low = add_slot(in.inputs[1]);
       return fmt::format("Within<{}, {}, Number<{}>, Number<{}>>", width, x, low,

@@ -30,7 +30,7 @@ class BandsKernel {
   int64_t sums_ = 0;    // elements, in all
   std::vector<Slot> slots_;
   const Instruction* loss_ = nullptr;   // a cross_entropy
-  const Instruction* check_ = nullptr;  // a check_probability
+  const Instruction* check_ = nullptr;  // a check_value
   KernelCall start_{"bands.cuh", "Bands"};
 };
 

@@ -16,5 +16,5 @@ if not libzip.found()
   left_out += {'npz': 'the options archives and npz, and libzip'}
 endif
 links += libzip
-parts += {'npz': {'dependencies': [archives_dep, libzip], 'cpp_args': for_seldom,
+parts += {'npz': {'dependencies': [archives_dep, json, libzip], 'cpp_args': for_seldom,
   'sources': libzip.found() ? files('npz.cpp', 'save_npz.cpp') : files('npz_absent.cpp')}}

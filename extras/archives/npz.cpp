@@ -7,6 +7,7 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <wick/archives.hpp>
 
@@ -120,6 +121,17 @@ void check_sizes(const InputFile& file, const std::vector<zip_stat_t>& members, 
   }
 }
 
+// save_npz writes it as JSON, in the archive's comment. Another program's comment is no metadata.
+void read_metadata(zip_t* archive, StateDict& arrays) {
+  const char* comment = zip_get_archive_comment(archive, nullptr, ZIP_FL_ENC_RAW);
+  if (comment == nullptr) return;
+  const auto json = nlohmann::json::parse(comment, nullptr, /*allow_exceptions=*/false);
+  if (!json.contains("wick_metadata")) return;
+  for (const auto& [key, value] : json["wick_metadata"].items()) {
+    if (value.is_string()) arrays.metadata[key] = value.get<std::string>();
+  }
+}
+
 }  // namespace
 
 StateDict load_npz(const std::string& path, Device device, const NpzOptions& options) try {
@@ -131,6 +143,7 @@ StateDict load_npz(const std::string& path, Device device, const NpzOptions& opt
       options.max_bytes.value_or(std::max(kAlwaysAllowedBytes, kAllowedGrowth * file.size())));
 
   StateDict arrays;
+  read_metadata(archive.get(), arrays);
   for (const zip_stat_t& entry : members) {
     const Member member(path, archive.get(), entry);
     arrays.set(array_name(entry.name), read_npy(member, device));

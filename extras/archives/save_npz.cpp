@@ -4,6 +4,7 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <ctime>
 #include <deque>
 #include <wick/archives.hpp>
 
@@ -16,8 +17,30 @@ namespace {
 
 using namespace data;
 
-constexpr int kDeflateLevel = 6;          // zlib's default, and so NumPy's
-constexpr time_t kFixedTime = 315619200;  // early in 1980, so that equal arrays give equal files
+constexpr int kDeflateLevel = 6;  // zlib's default, and so NumPy's
+
+// Every member has one date, so that equal arrays give equal files. Zip stores local time.
+time_t fixed_time() {
+  std::tm noon{};
+  noon.tm_year = 80;
+  noon.tm_mday = 2;
+  noon.tm_hour = 12;
+  noon.tm_isdst = -1;
+  return std::mktime(&noon);
+}
+
+// NumPy has no metadata, so that goes in the archive's comment, which NumPy passes over.
+std::string comment_for(const std::string& path, const StateDict& arrays) {
+  if (arrays.metadata.empty()) return {};
+  std::string comment;
+  for (const auto& [key, value] : arrays.metadata) {
+    comment += fmt::format("{}{}:{}", comment.empty() ? R"({"wick_metadata":{)" : ",", to_json(key),
+                           to_json(value));
+  }
+  if (comment.size() + 2 <= UINT16_MAX) return comment + "}}";
+  fail<ValueError>("{}: a .npz file holds at most {} bytes of metadata. Use save_safetensors.",
+                   path, UINT16_MAX);
+}
 
 // An exception must not pass through libzip, which is C. So it is kept, to be thrown afterwards.
 class Source {
@@ -65,7 +88,7 @@ class ArraySource final : public Source {
       auto& entry = *static_cast<zip_stat_t*>(data);
       entry.valid |= ZIP_STAT_SIZE | ZIP_STAT_MTIME;
       entry.size = bytes_;
-      entry.mtime = kFixedTime;
+      entry.mtime = fixed_time();
     }
     if (command == ZIP_SOURCE_CLOSE) std::string().swap(buffer_);  // frees the last piece
     if (command != ZIP_SOURCE_READ) return 0;
@@ -107,8 +130,12 @@ class FileSource final : public Source {
 };
 
 void save(const std::string& path, const StateDict& arrays, int method) try {
+  const std::string comment = comment_for(path, arrays);
   // libzip takes an archive of nothing to mean no file. In zip it is just the closing record.
-  if (arrays.empty()) return save_text(path, "PK\5\6" + std::string(18, '\0'));
+  if (arrays.empty()) {
+    return save_text(
+        path, "PK\5\6" + std::string(16, '\0') + encode_little_endian(comment.size(), 2) + comment);
+  }
 
   std::exception_ptr failure;
   AtomicFile file(path);
@@ -126,6 +153,7 @@ void save(const std::string& path, const StateDict& arrays, int method) try {
     if (!succeeded) refuse(path, "cannot save it: {}.", zip_strerror(archive.get()));
   };
 
+  check(zip_set_archive_comment(archive.get(), comment.c_str(), comment.size()) == 0);
   for (const auto& [name, array] : arrays) {
     if (!is_utf8(name) || std::ranges::any_of(name, [](unsigned char c) { return c < ' '; })) {
       fail<ValueError>("{}: {} cannot be the name of a file in an archive.", path, quote(name));

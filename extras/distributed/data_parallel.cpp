@@ -138,6 +138,17 @@ void require_same_gradient(const Parameter& parameter) {
   }
 }
 
+void require_same_step(const std::string& step) try {
+  roll_call(step);
+} catch (const DistributedError& error) {
+  fail<DistributedError>(
+      "the ranks would drift apart: after averaging, all must keep the same gradients, clip them "
+      "alike, and step at the same rates. In detail, {}",
+      error.what());
+}
+
+constexpr optim::SameGradientsGuard::Checks kChecks{require_same_gradient, require_same_step};
+
 }  // namespace
 
 // What the copies of a DataParallel share: the parameters that it keeps equal on all ranks, and the
@@ -157,7 +168,7 @@ class DataParallel::Replicas {
  private:
   std::unordered_map<TensorImpl*, Tensor> parameters_;
   SeedStreamGuard own_random_numbers_{rank()};
-  optim::SameGradientsGuard same_gradients_{world_size() > 1 ? require_same_gradient : nullptr};
+  optim::SameGradientsGuard same_gradients_{world_size() > 1 ? &kChecks : nullptr};
 };
 
 data::BatchOptions share(data::BatchOptions options) {

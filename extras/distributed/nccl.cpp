@@ -18,6 +18,7 @@
 #include "check.hpp"
 #include "group.hpp"
 #include "runtime/gpu.hpp"
+#include "start_thread.hpp"
 #include "transport.hpp"
 
 namespace wick::distributed::nccl {
@@ -60,7 +61,9 @@ void check(ncclResult_t result, const char* task) {
 class Connection {
  public:
   Connection(cuda::Gpu& gpu, ncclComm_t communicator)
-      : gpu_(gpu), communicator_(communicator), watchdog_([this] { watch(); }) {}
+      : gpu_(gpu),
+        communicator_(communicator),
+        watchdog_(start_thread([this](const auto&) { watch(); })) {}
 
   // `call` queues a collective, given the communicator and the stream.
   template <class Call>
@@ -110,7 +113,7 @@ class Connection {
   std::exception_ptr fault_;  // set before is_lost_
   std::atomic<bool> is_lost_ = false;
   std::atomic<bool> is_closing_ = false;
-  std::thread watchdog_;
+  std::jthread watchdog_;
 };
 
 std::optional<Device> my_gpu;

@@ -27,6 +27,10 @@ struct Pixels {
   std::unique_ptr<uint8_t[]> bytes;
 };
 
+// "PNG" or "JPEG", by the file's first bytes, since downloads are often named .jpg whatever they
+// are. It throws for an image in another format, and is empty for a file that is no image.
+std::string_view image_format(const InputFile& file);
+
 // `stream` reads `file`, from its start.
 Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels);
 Pixels decode_jpeg(const InputFile& file, FILE* stream, int64_t max_pixels);

@@ -3,6 +3,7 @@
 // ordinary ops, on [channels, height, width].
 #include <unistd.h>
 
+#include <algorithm>
 #include <wick/image.hpp>
 #include <wick/modes.hpp>
 #include <wick/ops.hpp>
@@ -13,37 +14,22 @@
 namespace wick::data {
 namespace {
 
-using namespace std::literals;
-
 constexpr int64_t kLongestSide = 65'535;
-
-// Downloads are often saved as .jpg whatever they are. Each of these is near the start of its file.
-struct Signature {
-  size_t offset;
-  std::string_view bytes;
-  const char* format;
-};
-constexpr Signature kOtherFormats[] = {
-    {0, "GIF8", "GIF"},     {8, "WEBP", "WebP"},    {4, "ftyp", "HEIC, AVIF or video"},
-    {0, "II*\0"sv, "TIFF"}, {0, "MM\0*"sv, "TIFF"}, {0, "BM", "BMP"},
-    {0, "<", "HTML or SVG"}};
+constexpr int64_t kPixelsInAStrip = 1 << 18;
 
 Pixels decode(const std::string& path, int64_t max_pixels) {
   const InputFile file(path);
-  const std::string start = file.read(0, std::min<int64_t>(file.size(), 12));
-  const bool is_png = start.starts_with("\x89PNG");
-  if (!is_png && !start.starts_with("\xff\xd8")) {
-    for (const auto& [offset, bytes, format] : kOtherFormats) {
-      if (start.find(bytes, offset) != offset) continue;
-      refuse(path, "this is not a PNG or a JPEG but {}. Convert it first.", format);
-    }
-    file.refuse_as_not("a PNG or a JPEG", "it has the signature of neither");
+  const std::string_view format = image_format(file);
+  if (format.empty()) {
+    const bool is_markup = file.read(0, 1) == "<";
+    file.refuse_as_not("a PNG or a JPEG",
+                       is_markup ? "it is HTML or SVG" : "it has the signature of neither");
   }
   Descriptor copy(::dup(file.descriptor()));
   const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fdopen(copy.get(), "rb"), std::fclose);
   if (!stream) refuse(path, "cannot open it: {}.", std::generic_category().message(errno));
   copy.release();
-  return (is_png ? decode_png : decode_jpeg)(file, stream.get(), max_pixels);
+  return (format == "PNG" ? decode_png : decode_jpeg)(file, stream.get(), max_pixels);
 }
 
 // A camera stores rows as its sensor saw them, and notes how it was held as a number from 1 to 8.
@@ -79,15 +65,12 @@ Tensor turn_upright(Tensor image, uint64_t orientation) {
   return image;
 }
 
-// Upright and from 0 to 1, with the channels of the file.
-Tensor to_floats(const Pixels& pixels) {
-  const Tensor bytes =
-      from_blob(pixels.bytes.get(), {pixels.height, pixels.width, pixels.channels, pixels.depth});
-  const Tensor planes = turn_upright(bytes.permute({2, 0, 1, 3}), orientation_in(pixels.exif));
+// From the bytes [channels, height, width, depth] to numbers from 0 to 1.
+Tensor to_floats(const Tensor& planes) {
   const auto byte = [&](int64_t which) {
     return planes.select(3, which).contiguous().to(DType::float32);
   };
-  return pixels.depth == 1 ? byte(0).div_(255) : byte(0).mul_(256).add_(byte(1)).div_(65535);
+  return planes.size(3) == 1 ? byte(0).div_(255) : byte(0).mul_(256).add_(byte(1)).div_(65535);
 }
 
 Tensor to_mode(Tensor image, Pixels::Ink ink, ImageMode mode) {
@@ -111,6 +94,37 @@ Tensor to_mode(Tensor image, Pixels::Ink ink, ImageMode mode) {
 
 }  // namespace
 
+std::string_view image_format(const InputFile& file) {
+  using namespace std::literals;
+  // A format, and the bytes that its files start with. A ? stands for any byte.
+  constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
+      {"PNG", "\x89PNG"},
+      {"JPEG", "\xff\xd8"},
+      {"GIF", "GIF8"},
+      {"WebP", "RIFF????WEBP"},
+      {"HEIF", "????ftyphe"},
+      {"HEIF", "????ftypmif1"},
+      {"HEIF", "????ftypmsf1"},
+      {"AVIF", "????ftypavi"},
+      {"TIFF", "II*\0"sv},
+      {"TIFF", "MM\0*"sv},
+      {"BMP", "BM????\0\0\0\0"sv},
+      {"Photoshop", "8BPS"},
+      {"PGM", "P5\n"},
+      {"PPM", "P6\n"},
+      {"JPEG XL", "\xff\n"},
+      {"JPEG XL", "????JXL "},
+      {"JPEG 2000", "????jP  "}};
+  const std::string start = file.read(0, std::min<int64_t>(file.size(), 12));
+  const auto fits = [](char byte, char wanted) { return wanted == '?' || byte == wanted; };
+  for (const auto& [format, signature] : kSignatures) {
+    if (!std::ranges::equal(start.substr(0, signature.size()), signature, fits)) continue;
+    if (format == "PNG" || format == "JPEG") return format;
+    refuse(file.path(), "this is not a PNG or a JPEG but {}. Convert it first.", format);
+  }
+  return {};
+}
+
 void Pixels::set_size(const std::string& path, int64_t rows, int64_t columns, int64_t max_pixels) {
   if (std::max(rows, columns) > kLongestSide) {
     refuse(path, "the image is {} by {} pixels; the limit is {} a side.", columns, rows,
@@ -128,7 +142,26 @@ void Pixels::set_size(const std::string& path, int64_t rows, int64_t columns, in
 
 Tensor load_image(const std::string& path, const ImageOptions& options) try {
   const Pixels pixels = decode(path, options.max_pixels);
-  return to_mode(to_floats(pixels), pixels.ink, options.mode).to(current_device());
+  const Tensor bytes =
+      from_blob(pixels.bytes.get(), {pixels.height, pixels.width, pixels.channels, pixels.depth});
+  const Tensor planes = turn_upright(bytes.permute({2, 0, 1, 3}), orientation_in(pixels.exif));
+  const int64_t height = planes.size(1);
+  const int64_t width = planes.size(2);
+  const int64_t strip = kPixelsInAStrip / width;
+  if (height <= strip)
+    return to_mode(to_floats(planes), pixels.ink, options.mode).to(current_device());
+
+  // Each op makes a temporary as large as its input, so a large image goes a strip at a time.
+  const int64_t channels = options.mode == ImageMode::grey  ? 1
+                           : options.mode == ImageMode::rgb ? 3
+                                                            : 4;
+  const Tensor image = empty({channels, height, width}, {.device = Device::cpu()});
+  for (int64_t top = 0; top < height; top += strip) {
+    const int64_t rows = std::min(strip, height - top);
+    image.narrow(1, top, rows)
+        .copy_(to_mode(to_floats(planes.narrow(1, top, rows)), pixels.ink, options.mode));
+  }
+  return image.to(current_device());
 } catch (...) {
   rethrow_for_file(path);
 }

@@ -1,10 +1,10 @@
-// A folder of images by class. Listing it opens no image, and the list is sorted, since a file
+// A folder of images by class. Listing it decodes no image, and the list is sorted, since a file
 // system gives names in any order and a seed must give the same run on every machine.
 #include <algorithm>
 #include <filesystem>
 #include <wick/image.hpp>
 
-#include "file.hpp"
+#include "codecs.hpp"
 #include "text.hpp"
 
 namespace wick::data {
@@ -27,6 +27,13 @@ std::vector<fs::path> visible_in(const fs::path& folder) {
   return paths;
 }
 
+bool holds_image(const fs::path& path) {
+  return fs::is_regular_file(path) && !fs::is_empty(path) && !image_format(InputFile(path)).empty();
+}
+
+// A file's content decides whether it is an image. But one that is named as an image is never
+// passed over: if it is none, that is an error, here or when it is read.
+//
 // Links are followed. If they go in a circle, the system refuses the path after 40 of them.
 void add_images(const fs::path& folder, std::vector<std::string>& images) {
   for (const fs::path& path : visible_in(folder)) {
@@ -34,7 +41,7 @@ void add_images(const fs::path& folder, std::vector<std::string>& images) {
     for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
     if (fs::is_directory(path)) {
       add_images(path, images);
-    } else if (std::ranges::count(kReadable, extension) != 0) {
+    } else if (std::ranges::count(kReadable, extension) != 0 || holds_image(path)) {
       images.push_back(path);
     } else if (std::ranges::count(kUnreadable, extension) != 0) {  // skipping it would lose data
       refuse(path, "Wick reads only PNG and JPEG. Convert this image, or move it away.");

@@ -81,9 +81,15 @@ Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels) {
       decoder.budget = 2 * pixels.row_bytes() + kSpareBytes;
       png_read_row(png, &pixels.bytes[row % pixels.height * pixels.row_bytes()], nullptr);
     }
-    decoder.budget = kUnlimited;
-    png_read_end(png, info);
   });
+  // EXIF data may follow the pixels. A file that ends before it, or without its end chunk, is whole
+  // enough: the pixels' checksums have been tested.
+  decoder.budget = kUnlimited;
+  try {
+    decoder.errors.run([&] { png_read_end(png, info); });
+  } catch (const FileError&) {
+    if (std::feof(stream) == 0) throw;
+  }
 
   png_bytep exif = nullptr;
   png_uint_32 size = 0;

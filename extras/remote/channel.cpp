@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "check.hpp"
+#include "start_thread.hpp"
 
 namespace wick::remote {
 
@@ -81,7 +82,7 @@ Channel::~Channel() { close(kHungUp); }
 
 void Channel::start() {
   wait_for_tick();
-  thread_ = std::jthread([this] {
+  thread_ = start_thread([this](const auto&) {
     try {
       io_.run();
     } catch (const std::exception& error) {

@@ -12,6 +12,7 @@
 #include "check.hpp"
 #include "interpreter.hpp"
 #include "secret.hpp"
+#include "start_thread.hpp"
 
 namespace wick::remote {
 
@@ -53,7 +54,7 @@ class Server::Listener {
         acceptor_(listen_on(io_, options_.listen)),
         address_(address_of(acceptor_.local_endpoint())) {
     accept();
-    thread_ = std::jthread([this] { io_.run(); });
+    thread_ = start_thread([this](const auto&) { io_.run(); });
   }
 
   ~Listener() {
@@ -98,7 +99,7 @@ class Server::Listener {
     }
     std::list<Session> fresh;
     const auto session = fresh.emplace(fresh.end(), std::move(socket), options_);
-    session->thread = std::jthread([this, session] {
+    session->thread = start_thread([this, session](const auto&) {
       serve(session->channel);
       if (const std::string why = session->channel.why_closed(); why != Channel::kHungUp) {
         options_.log(fmt::format("dropped {}: {}.", session->peer, why));

@@ -24,6 +24,7 @@ Target read_target(const Table&, const string&, std::optional<bool>) { absent();
 string confusion_matrix(const Tensor&, const Tensor&, const Names&) { absent(); }
 
 int64_t Table::rows() const { absent(); }
+const CsvOptions& Table::options() const { absent(); }
 const Names& Table::columns() const { absent(); }
 const string& Table::column(const string&) const { absent(); }
 bool Table::is_text(const string&) const { absent(); }
@@ -33,12 +34,16 @@ Labels Table::labels(const string&) const { absent(); }
 Tensor Table::numbers(const Names&, const TensorOptions&) const { absent(); }
 std::vector<bool> Table::gaps(const string&) const { absent(); }
 std::vector<double> Table::values(const string&) const { absent(); }
-std::vector<double> Table::dates(const string&, std::optional<bool>) const { absent(); }
+std::vector<double> Table::dates(const string&, std::optional<bool>, std::optional<int>) const {
+  absent();
+}
 std::optional<bool> Table::is_day_first(const string&) const { absent(); }
 Table Table::select(const std::vector<int64_t>&) const { absent(); }
 
 Encoded Encoded::rows(const Tensor&) const { absent(); }
-Encoder Encoder::fit(const Table&, const Names&, const Names&) { absent(); }
+Encoder Encoder::fit(const Table&, const Names&, const Names&, const Names&, const Names&) {
+  absent();
+}
 Encoded Encoder::operator()(const Table&) const { absent(); }
 int64_t Encoder::categories() const { absent(); }
 StateDict Encoder::state_dict() const { absent(); }

@@ -4,6 +4,7 @@
 #include <wick/confusion.hpp>
 
 #include "check.hpp"
+#include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {

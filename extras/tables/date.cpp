@@ -2,6 +2,7 @@
 // strptime leaves out: it takes 30 February, and reads the 24 of 3/9/24 as the year 24.
 #include "date.hpp"
 
+#include <charconv>
 #include <chrono>
 #include <clocale>
 #include <cstring>
@@ -10,6 +11,8 @@
 
 namespace wick::data {
 namespace {
+
+using namespace std::chrono;
 
 constexpr size_t kShortest = 6;  // 3/9/24
 constexpr size_t kLongest = 64;
@@ -25,16 +28,19 @@ const char* match(const char* text, const char* layout, std::tm& fields) {
 std::optional<double> parse_time(const char* text) {
   if (*text == '\0') return 0;
   if (std::strchr("T ,", *text) == nullptr) return {};
-  for (const char* layout : {" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M"}) {
+  for (const char* layout : {" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "%H%M%S"}) {
     std::tm time{};
     const char* rest = match(text + 1, layout, time);
     if (rest == nullptr) continue;
-    if (*rest == '.') rest += 1 + std::strspn(rest + 1, "0123456789");  // parts of a second
+    double fraction = 0;  // of a second
+    if (*rest == '.')
+      rest =
+          std::from_chars(rest, rest + std::strlen(rest), fraction, std::chars_format::fixed).ptr;
     for (const char* zone : {"", " %z", " UTC", " GMT"}) {
       const char* end = match(rest, zone, time);
-      if (end != nullptr && *end == '\0') {
-        return (time.tm_hour * 3600 + time.tm_min * 60 + time.tm_sec) / 86'400.0;
-      }
+      if (end == nullptr || *end != '\0') continue;
+      return (time.tm_hour * 3600 + time.tm_min * 60 + time.tm_sec + fraction - time.tm_gmtoff) /
+             86'400;
     }
   }
   return {};
@@ -42,7 +48,11 @@ std::optional<double> parse_time(const char* text) {
 
 }  // namespace
 
-std::optional<double> parse_date(std::string_view cell, bool day_first) {
+int this_year() {
+  return static_cast<int>(year_month_day(floor<days>(system_clock::now())).year());
+}
+
+std::optional<double> parse_date(std::string_view cell, bool day_first, int latest_year) {
   if (cell.size() < kShortest || cell.size() > kLongest || cell.find('\0') != cell.npos) return {};
   if (cell.find_first_of("0123456789") == cell.npos) return {};
   const std::string text(cell);
@@ -52,13 +62,15 @@ std::optional<double> parse_date(std::string_view cell, bool day_first) {
   for (const char* layout : {"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", short_with_points,
                              either("%d/%m/%Y", "%m/%d/%Y"), either("%d/%m/%y", "%m/%d/%y"),
                              either("%d-%m-%Y", "%m-%d-%Y"), "%d %b %Y", "%d-%b-%Y", "%d-%b-%y",
-                             "%b %d, %Y", "%b %Y", "%Y-%m"}) {
+                             "%b %d, %Y", "%b %Y", text.find('T') == 8 ? "%Y%m%d" : "%Y-%m"}) {
     std::tm fields{};
     fields.tm_mday = 1;  // where only a month is given
     const char* rest = match(text.c_str(), layout, fields);
     if (rest == nullptr) continue;
-    using namespace std::chrono;
-    const year_month_day date = year(fields.tm_year + 1900) / (fields.tm_mon + 1) / fields.tm_mday;
+    int its_year = fields.tm_year + 1900;
+    if (std::strchr(layout, 'y') != nullptr)
+      its_year = latest_year - ((latest_year - its_year % 100) % 100);
+    const year_month_day date = year(its_year) / (fields.tm_mon + 1) / fields.tm_mday;
     if (!date.ok() || date.year() < year(1000)) continue;
     if (const auto time = parse_time(rest))
       return sys_days(date).time_since_epoch().count() + *time;

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <set>
 #include <unordered_map>
+#include <wick/dataset.hpp>
 #include <wick/encoder.hpp>
 
 #include "cell.hpp"
@@ -23,6 +24,7 @@ using Kind = Encoder::Kind;
 using Values = std::vector<double>;
 
 constexpr std::string_view kKindNames[] = {"number", "boolean", "date", "category"};
+constexpr TensorOptions kDoubles{.dtype = DType::float64, .device = Device::cpu()};
 constexpr double kPeriods[] = {365.2425, 7, 1};  // in days
 
 size_t inputs_of(const Feature& feature) {
@@ -32,7 +34,8 @@ size_t inputs_of(const Feature& feature) {
 
 Values read_values(const Table& table, const Feature& feature) {
   if (feature.kind == Kind::number) return table.values(feature.name);
-  if (feature.kind == Kind::date) return table.dates(feature.name, feature.day_first);
+  if (feature.kind == Kind::date)
+    return table.dates(feature.name, feature.day_first, feature.latest_year);
   Values values;
   for (const std::string& cell : table.text(feature.name)) {
     values.push_back(cell == "1" ? 1 : cell == "0" ? 0 : parse_boolean(cell).value_or(NAN));
@@ -59,57 +62,38 @@ std::vector<Values> read_inputs(const Table& table, const Feature& feature) {
   return inputs;
 }
 
-// The mean and the standard deviation of the values that are there.
-std::pair<double, double> moments(Values values) {
-  std::erase_if(values, [](double value) { return std::isnan(value); });
-  const auto n = static_cast<double>(values.size());
-  // Summing the differences from the first value gives a constant column a deviation of exactly 0.
-  double shift = 0;
-  for (const double value : values) shift += (value - values[0]) / n;
-  const double mean = values[0] + shift;
-  double variance = 0;
-  for (const double value : values) variance += (value - mean) * (value - mean) / n;
-  return {mean, std::sqrt(variance)};
-}
-
-// The column's cells, with "" for every kind of gap.
-std::vector<std::string> read_categories(const Table& table, const std::string& name) {
-  std::vector<std::string> cells = table.text(name);
-  const std::vector<bool> gaps = table.gaps(name);
-  for (size_t row = 0; row < cells.size(); ++row) {
-    cells[row] = gaps[row] ? "" : plain_spaces(cells[row]);
-  }
-  return cells;
-}
-
-// Each row's category, counted from `first`, or 0. "Male" is "MALE" unless both were seen.
+// Each row's category, counted from `first`, or 0. "Male" is "MALE" unless both were seen. Likewise
+// each kind of gap stands for the others unless it was seen itself, since NA may be North America.
 std::vector<int64_t> read_indices(const Table& table, const Feature& feature, int64_t first) {
   std::unordered_map<std::string, int64_t> exact;
   std::unordered_map<std::string, int64_t> similar;
   for (const std::string& category : feature.categories) {
     similar.emplace(fold(category), first);
+    if (looks_missing(category)) similar.emplace("", first);
     exact.emplace(category, first++);
   }
   std::vector<int64_t> indices;
-  for (const std::string& cell : read_categories(table, feature.name)) {
-    const auto found = exact.find(cell);
-    indices.push_back(found != exact.end() ? found->second : similar[fold(cell)]);
+  const std::vector<bool> gaps = table.gaps(feature.name);
+  for (const std::string& cell : table.text(feature.name)) {
+    const auto found = exact.find(plain_spaces(cell));
+    const bool is_gap = gaps[indices.size()];
+    indices.push_back(found != exact.end() ? found->second : similar[is_gap ? "" : fold(cell)]);
   }
   return indices;
 }
 
-// `is_unknown(row)` says whether the encoder has nothing for that row's cell.
-void note_gaps_and_unseen(const Table& table, const Feature& feature, const auto& is_unknown,
-                          std::vector<std::string>& notes) {
+// Counts the rows whose cell the encoder has nothing for, as `is_unknown(row)` says.
+void note_unknown(const Table& table, const Feature& feature, const auto& is_unknown,
+                  std::vector<std::string>& notes) {
   const std::vector<bool> gaps = table.gaps(feature.name);
-  if (const auto count = std::count(gaps.begin(), gaps.end(), true); count > 0) {
-    notes.push_back(fmt::format(
-        "filled {} gap{} in {} with {}.", count, count == 1 ? "" : "s", quote(feature.name),
-        feature.kind == Kind::category ? "a category for gaps" : "the mean"));
-  }
-  std::vector<size_t> unseen;
+  std::vector<size_t> filled, unseen;
   for (size_t row = 0; row < gaps.size(); ++row) {
-    if (!gaps[row] && is_unknown(row)) unseen.push_back(row);
+    if (is_unknown(row))
+      (gaps[row] && feature.kind != Kind::category ? filled : unseen).push_back(row);
+  }
+  if (const size_t n = filled.size(); n > 0) {
+    notes.push_back(fmt::format("filled {} gap{} in {} with the mean.", n, n == 1 ? "" : "s",
+                                quote(feature.name)));
   }
   if (unseen.empty()) return;
   notes.push_back(fmt::format("in {} row{}, {} has a value never seen in training, such as {}.",
@@ -123,70 +107,64 @@ Encoded Encoded::rows(const Tensor& index) const {
   return {numbers.index_select(0, index), categories.index_select(0, index)};
 }
 
-Encoder Encoder::fit(const Table& table, const std::vector<std::string>& names,
-                     const std::vector<std::string>& keep) {
+Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
+                     const Names& categories, const Names& numbers) {
   // Sorted, so that the order of the columns in the file does not change the model.
   std::set<std::pair<std::string, std::string>> sorted;
   for (const std::string& name : names) sorted.emplace(fold(name), table.column(name));
-  std::set<std::string> kept;
-  for (const std::string& name : keep) kept.insert(table.column(name));
+  std::map<std::string, std::optional<Kind>> chosen;  // the columns that the user has spoken for
+  for (const std::string& name : keep) chosen[table.column(name)];
+  for (const std::string& name : categories) chosen[table.column(name)] = Kind::category;
+  for (const std::string& name : numbers) chosen[table.column(name)] = Kind::number;
 
   Encoder encoder;
-  const auto note = [&](std::string_view verb, const std::string& name, const std::string& rest) {
-    encoder.notes_.push_back(fmt::format("{} {}{}.", verb, quote(name), rest));
-  };
   for (const auto& [folded, name] : sorted) {
-    std::vector<std::string> cells = read_categories(table, name);
-    const bool has_gaps = std::erase(cells, "") > 0;
+    const std::vector<bool> gaps = table.gaps(name);
+    std::vector<std::string> cells;       // that are no gaps
+    std::map<std::string, int64_t> rows;  // for each spelling
+    for (size_t row = 0; const std::string& cell : table.text(name)) {
+      ++rows[plain_spaces(cell)];
+      if (!gaps[row++]) cells.push_back(plain_spaces(cell));
+    }
+    std::string& note = encoder.notes_.emplace_back("leaving out " + quote(name) + ", which ");
     if (cells.empty()) {
-      note("leaving out", name, ", which is empty");
+      note += "is empty.";
       continue;
     }
-    Feature feature{name, kind_of_column(cells)};
-    const auto sign = sign_of_id(name, feature.kind, cells, sorted.size() == 1);
-    if (sign && !kept.contains(name)) {
-      note("leaving out", name, ", which " + *sign + ". To learn from it, name it in .keep");
+    auto [kind, reason] = kind_of_column(cells);
+    const char* sign = sign_of_id(name, kind, cells, sorted.size() == 1);
+    if (sign != nullptr && !chosen.contains(name)) {
+      note += fmt::format("{}. To learn from it, name it in .keep, .categories or .numbers.", sign);
       continue;
     }
+    if (chosen[name]) std::tie(kind, reason) = std::pair(*chosen[name], "that was asked for");
+    Feature& feature = encoder.features_.emplace_back(Feature{name, kind});
+    std::string what = fmt::format("{}s", kKindNames[static_cast<int>(kind)]);
+    if (kind == Kind::category) what = fmt::format("{} categories", rows.size());
+    note = fmt::format("reading {} as {}, since {}.", quote(name), what, reason);
 
-    if (feature.kind == Kind::category) {
-      std::map<std::string, int64_t> rows;
-      for (const std::string& cell : cells) ++rows[cell];
-      std::string text =
-          fmt::format(" as {} categor{}", rows.size(), rows.size() == 1 ? "y" : "ies");
+    if (kind == Kind::category) {
+      for (const auto& [category, count] : rows) feature.categories.push_back(category);
       const auto rare = std::ranges::find(rows, 1, &decltype(rows)::value_type::second);
       if (rare != rows.end())
-        text += fmt::format(". {} has one training row: check its spelling", quote(rare->first));
-      note("reading", name, text);
-      if (has_gaps) feature.categories.emplace_back();
-      for (const auto& [category, count] : rows) feature.categories.push_back(category);
-      encoder.features_.push_back(std::move(feature));
+        note += fmt::format(" {} has one training row: check its spelling.", quote(rare->first));
       continue;
     }
-    // What is left of a sample's index looks like any measurement, but may give away a sorted
-    // target.
-    if (name == "column 1" && table.columns().size() > 1 && table.columns()[1] != "column 2") {
-      note("learning from", name, ", which has no name. If it numbers the rows, leave it out");
-    }
-    if (feature.kind == Kind::boolean) note("reading", name, " as True or False");
-    if (feature.kind == Kind::date) {
-      note("reading", name, " as dates");
-      feature.day_first = table.is_day_first(name);
-    }
-    feature.marks_gaps = has_gaps;
-    const std::vector<Values> inputs = read_inputs(table, feature);
-    for (const Values& input : inputs) {
-      const auto [mean, deviation] = moments(input);
-      if (!std::isfinite(deviation)) {
-        fail<ValueError>("Encoder: {} holds values too large to square.", quote(name));
-      }
+    if (kind == Kind::date) feature.day_first = table.is_day_first(name);
+    if (kind == Kind::date) feature.latest_year = table.options().latest_year;
+    feature.marks_gaps = cells.size() < gaps.size();
+    std::vector<Values> inputs = read_inputs(table, feature);
+    for (Values& input : inputs) {
+      std::erase_if(input, [](double value) { return std::isnan(value); });
+      const auto [mean, deviation] =
+          detail::moments(from_vector(input, {std::ssize(input)}, kDoubles));
       // An input that never varied taught the network nothing, so an infinite scale holds it at 0.
       // Sines and marks are small already, and dividing a rare mark by its deviation would make it
       // huge.
-      encoder.mean_.push_back(mean);
-      encoder.scale_.push_back(deviation == 0 ? HUGE_VAL : &input == inputs.data() ? deviation : 1);
+      const double scale = deviation.item<double>();
+      encoder.mean_.push_back(mean.item<double>());
+      encoder.scale_.push_back(scale == 0 ? HUGE_VAL : &input == inputs.data() ? scale : 1);
     }
-    encoder.features_.push_back(std::move(feature));
   }
   return encoder;
 }
@@ -204,15 +182,14 @@ Encoded Encoder::operator()(const Table& table) const {
   for (const Feature& feature : features_) {
     if (feature.kind == Kind::category) {
       const std::vector<int64_t> column = read_indices(table, feature, first_index);
-      note_gaps_and_unseen(table, feature, [&](size_t row) { return column[row] == 0; }, notes);
+      note_unknown(table, feature, [&](size_t row) { return column[row] == 0; }, notes);
       for (int64_t row = 0; row < rows; ++row) indices[row * width + category_column] = column[row];
       first_index += std::ssize(feature.categories);
       ++category_column;
       continue;
     }
     const std::vector<Values> inputs = read_inputs(table, feature);
-    const auto is_unknown = [&](size_t row) { return std::isnan(inputs[0][row]); };
-    note_gaps_and_unseen(table, feature, is_unknown, notes);
+    note_unknown(table, feature, [&](size_t row) { return std::isnan(inputs[0][row]); }, notes);
     for (const Values& input : inputs) {
       for (int64_t row = 0; row < rows; ++row) {
         const double z = (input[row] - mean_[number_column]) / scale_[number_column];
@@ -233,16 +210,16 @@ int64_t Encoder::categories() const {
 // "feature.3" in the metadata is a column's name, and "feature.3.kind" and the like describe it. A
 // column of numbers with no gaps needs its name alone.
 StateDict Encoder::state_dict() const {
-  const TensorOptions options{.dtype = DType::float64, .device = Device::cpu()};
-  StateDict state{{"mean", from_vector(mean_, {numbers()}, options)},
-                  {"scale", from_vector(scale_, {numbers()}, options)}};
+  StateDict state{{"mean", from_vector(mean_, {numbers()}, kDoubles)},
+                  {"scale", from_vector(scale_, {numbers()}, kDoubles)}};
   for (size_t i = 0; i < features_.size(); ++i) {
-    const auto& [name, kind, marks_gaps, day_first, categories] = features_[i];
+    const auto& [name, kind, marks_gaps, day_first, categories, latest_year] = features_[i];
     const std::string key = fmt::format("feature.{}", i);
     state.metadata[key] = name;
     if (kind != Kind::number) state.metadata[key + ".kind"] = kKindNames[static_cast<int>(kind)];
     if (marks_gaps) state.metadata[key + ".marks_gaps"] = "1";
     if (day_first) state.metadata[key + ".day_first"] = *day_first ? "1" : "0";
+    if (latest_year) state.metadata[key + ".latest_year"] = std::to_string(*latest_year);
     for (size_t j = 0; j < categories.size(); ++j) {
       state.metadata[fmt::format("{}.{}", key, j)] = categories[j];
     }
@@ -253,9 +230,8 @@ StateDict Encoder::state_dict() const {
 void Encoder::check_state_dict(const StateDict& state) const { Encoder().load_state_dict(state); }
 
 void Encoder::load_state_dict(const StateDict& state) {
-  const auto find = [&](const std::string& key) -> std::optional<std::string> {
-    const auto found = state.metadata.find(key);
-    return found == state.metadata.end() ? std::nullopt : std::optional(found->second);
+  const auto find = [&](const std::string& key) {
+    return state.metadata.contains(key) ? std::optional(state.metadata.at(key)) : std::nullopt;
   };
   Encoder loaded;
   int64_t inputs = 0;
@@ -268,13 +244,15 @@ void Encoder::load_state_dict(const StateDict& state) {
     }
     Feature feature{*name, static_cast<Kind>(known - kKindNames), find(key + ".marks_gaps") == "1"};
     if (const auto day_first = find(key + ".day_first")) feature.day_first = day_first == "1";
+    if (const auto year = find(key + ".latest_year"))
+      feature.latest_year = static_cast<int>(std::strtol(year->c_str(), nullptr, 10));
     while (const auto category = find(fmt::format("{}.{}", key, feature.categories.size()))) {
       feature.categories.push_back(*category);
     }
     inputs += inputs_of(feature);
     loaded.features_.push_back(std::move(feature));
   }
-  const Tensor each = empty({inputs}, {.dtype = DType::float64, .device = Device::cpu()});
+  const Tensor each = empty({inputs}, kDoubles);
   state.require_same_layout({{"mean", each}, {"scale", each}});
   loaded.mean_ = state["mean"].to_vector<double>();
   loaded.scale_ = state["scale"].to_vector<double>();

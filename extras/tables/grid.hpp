@@ -17,11 +17,10 @@ struct Grid {
     uint32_t width;
   };
 
-  std::string_view cell(size_t index) const {
-    return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
-  }
   std::string_view cell(const Record& record, size_t column) const {
-    return column < record.width ? cell(record.first + column) : "";
+    if (column >= record.width) return "";
+    const size_t index = record.first + column;
+    return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
   }
   bool is_empty(const Record& record) const {
     return bounds[record.first] == bounds[record.first + record.width];

@@ -10,21 +10,12 @@ constexpr std::string_view kSpaces[] = {" ",      "\t",     "\r",     "\n",     
                                         "\u2002", "\u2003", "\u2007", "\u2009", "\u200a",
                                         "\u200b", "\u202f", "\u2060", "\u3000", "\ufeff"};
 
-bool is_visible_ascii(char c) { return c > ' ' && c <= '~'; }
-
 // The bytes in the space that `text` starts with, or ends with. 0 if there is none.
-size_t first_space(std::string_view text) {
-  if (text.empty() || is_visible_ascii(text.front())) return 0;
+size_t space_at(std::string_view text, bool is_end) {
+  if (text.empty()) return 0;
+  if (const char c = is_end ? text.back() : text.front(); c > ' ' && c <= '~') return 0;
   for (const std::string_view space : kSpaces) {
-    if (text.starts_with(space)) return space.size();
-  }
-  return 0;
-}
-
-size_t last_space(std::string_view text) {
-  if (text.empty() || is_visible_ascii(text.back())) return 0;
-  for (const std::string_view space : kSpaces) {
-    if (text.ends_with(space)) return space.size();
+    if (is_end ? text.ends_with(space) : text.starts_with(space)) return space.size();
   }
   return 0;
 }
@@ -32,15 +23,15 @@ size_t last_space(std::string_view text) {
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  while (const size_t bytes = first_space(text)) text.remove_prefix(bytes);
-  while (const size_t bytes = last_space(text)) text.remove_suffix(bytes);
+  while (const size_t bytes = space_at(text, /*is_end=*/false)) text.remove_prefix(bytes);
+  while (const size_t bytes = space_at(text, /*is_end=*/true)) text.remove_suffix(bytes);
   return text;
 }
 
 std::string plain_spaces(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
-    const size_t bytes = first_space(text);
+    const size_t bytes = space_at(text, /*is_end=*/false);
     plain += bytes > 0 ? ' ' : text.front();
     text.remove_prefix(std::max<size_t>(bytes, 1));
   }

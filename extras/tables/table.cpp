@@ -14,6 +14,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
     fail<ValueError>("load_csv: the decimal mark must be a point or a comma.");
   }
   if (options.header_line.value_or(1) < 1) fail<ValueError>("load_csv: lines are counted from 1.");
+  if (options.latest_year.value_or(1099) < 1099) fail<ValueError>("load_csv: a year has 4 digits.");
   if (options.no_header && options.row_names) {
     fail<ValueError>("load_csv: row names are told from a header, so they need one.");
   }
@@ -23,6 +24,8 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
 }
 
 int64_t Table::rows() const { return std::ssize(contents_->rows); }
+
+const CsvOptions& Table::options() const { return contents_->options; }
 
 const std::vector<std::string>& Table::columns() const { return contents_->names; }
 
@@ -68,10 +71,8 @@ bool Table::holds_classes(const std::string& name) const {
 
 std::vector<std::string> Table::text(const std::string& name) const {
   const size_t column = contents_->find(name);
-  std::vector<std::string> cells;
-  cells.reserve(rows());
-  for (const Record& row : contents_->rows) cells.emplace_back(contents_->cell(row, column));
-  return cells;
+  return contents_->for_each_row(
+      [&](auto& row) { return std::string(contents_->cell(row, column)); });
 }
 
 Labels Table::labels(const std::string& name) const {
@@ -80,24 +81,17 @@ Labels Table::labels(const std::string& name) const {
   std::map<Contents::LabelKey, std::vector<std::string_view>> spellings_of;
   for (const Record& row : contents_->rows) {
     const std::string_view label = contents_->cell(row, column);
-    if (index_of.try_emplace(label).second) {
-      spellings_of[contents_->label_key(row, column)].push_back(label);
-    }
+    if (!index_of.try_emplace(label).second) continue;
+    spellings_of[contents_->label_key(row, column)].push_back(label);
   }
 
-  Labels labels;
+  std::vector<std::string> classes;
   for (const auto& [key, spellings] : spellings_of) {
-    for (const std::string_view spelling : spellings)
-      index_of[spelling] = std::ssize(labels.classes);
-    labels.classes.emplace_back(
-        std::ranges::min(spellings, {}, [](std::string_view text) { return text.size(); }));
+    for (const std::string_view spelling : spellings) index_of[spelling] = std::ssize(classes);
+    classes.emplace_back(std::ranges::min(spellings, {}, [](auto text) { return text.size(); }));
   }
-  std::vector<int64_t> indices;
-  indices.reserve(rows());
-  for (const Record& row : contents_->rows)
-    indices.push_back(index_of[contents_->cell(row, column)]);
-  labels.indices = from_vector(indices);
-  return labels;
+  const auto index = [&](const Record& row) { return index_of[contents_->cell(row, column)]; };
+  return {from_vector(contents_->for_each_row(index)), classes};
 }
 
 Tensor Table::numbers(const std::vector<std::string>& names, const TensorOptions& options) const {
@@ -125,11 +119,8 @@ Tensor Table::numbers(const std::vector<std::string>& names, const TensorOptions
 
 std::vector<bool> Table::gaps(const std::string& name) const {
   const size_t column = contents_->find(name);
-  std::vector<bool> gaps;
-  gaps.reserve(rows());
-  for (const Record& row : contents_->rows)
-    gaps.push_back(contents_->is_missing(contents_->cell(row, column)));
-  return gaps;
+  return contents_->for_each_row(
+      [&](auto& row) { return contents_->is_missing(contents_->cell(row, column)); });
 }
 
 std::vector<double> Table::values(const std::string& name) const {
@@ -138,13 +129,13 @@ std::vector<double> Table::values(const std::string& name) const {
                                      [&](auto& row) { return contents_->number(row, column); });
 }
 
-std::vector<double> Table::dates(const std::string& name,
-                                 std::optional<bool> usual_day_first) const {
+std::vector<double> Table::dates(const std::string& name, std::optional<bool> day_first,
+                                 std::optional<int> latest_year) const {
   const size_t column = contents_->find(name);
-  std::optional<bool> day_first = is_day_first(name);
-  if (!day_first) day_first = usual_day_first;
+  if (const std::optional<bool> shown = is_day_first(name)) day_first = shown;
+  if (options().latest_year) latest_year = options().latest_year;
   return contents_->read_around_gaps(
-      column, [&](auto& row) { return contents_->date(row, column, day_first); });
+      column, [&](auto& row) { return contents_->date(row, column, day_first, latest_year); });
 }
 
 std::optional<bool> Table::is_day_first(const std::string& name) const {

@@ -239,17 +239,17 @@ struct Table::Contents {
   double number(const Record& row, size_t name) const {
     const std::string_view text = cell(row, name);
     const DecimalMark decimal = decimals[positions[name]];
-    if (!decimal.is_certain && could_be_thousands(text) && looks_numeric(text)) {
-      refuse_cell(row, name,
-                  "is ambiguous: its mark may separate thousands or decimals. Remove "
-                  "thousands separators, or give the decimal mark with .decimal");
-    }
-    if (const auto value = parse_number(text, decimal.mark)) return *value;
+    const bool is_ambiguous =
+        !decimal.is_certain && could_be_thousands(text) && looks_numeric(text);
+    if (const auto value = parse_number(text, decimal.mark); value && !is_ambiguous) return *value;
     if (looks_numeric(text)) {
+      const std::string problem = is_ambiguous
+                                      ? "ambiguous: its mark may separate thousands or decimals"
+                                      : fmt::format("not a number with a decimal {}",
+                                                    decimal.mark == ',' ? "comma" : "point");
       refuse_cell(row, name,
-                  fmt::format("is not a number with a decimal {}. Remove thousands "
-                              "separators, or give the decimal mark with .decimal",
-                              decimal.mark == ',' ? "comma" : "point"));
+                  "is " + problem +
+                      ". Remove thousands separators, or give the decimal mark with .decimal");
     }
     if (amount_in(text)) {
       refuse_cell(row, name, "is not a plain number. Remove the sign or unit from it");
@@ -265,24 +265,32 @@ struct Table::Contents {
     return looks_missing(text) && std::ranges::count(options.keep_labels, text) == 0;
   }
 
-  double date(const Record& row, size_t name, std::optional<bool> day_first) const {
+  // By convention 68 is 2068, and 69 is 1969. But a date of birth cannot lie in the future.
+  double date(const Record& row, size_t name, std::optional<bool> day_first,
+              std::optional<int> latest_year) const {
     const std::string_view text = cell(row, name);
-    const std::optional<double> day = parse_date(text, day_first.value_or(true));
+    const auto day = parse_date(text, day_first.value_or(true), latest_year.value_or(2068));
     if (!day) refuse_cell(row, name, "is not a date, or has its day and month the other way round");
-    if (!day_first && day != parse_date(text, false)) {
-      refuse_cell(row, name,
-                  "is ambiguous. Say whether the day comes before the month: give true or false "
-                  "with .day_first");
+    if (!day_first && day != parse_date(text, false, latest_year.value_or(2068))) {
+      refuse_cell(row, name, "is ambiguous. Say whether the day comes first with .day_first");
+    }
+    if (!latest_year && day != parse_date(text, day_first.value_or(true), this_year())) {
+      refuse_cell(
+          row, name,
+          "may be in the future or the past. Give the latest possible year with .latest_year");
     }
     return *day;
   }
 
+  auto for_each_row(const auto& read) const {
+    std::vector<decltype(read(header))> values(rows.size());
+    std::transform(rows.begin(), rows.end(), values.begin(), read);
+    return values;
+  }
+
   // `read(row)` for each row, or NaN where the column has a gap.
   std::vector<double> read_around_gaps(size_t name, const auto& read) const {
-    std::vector<double> values;
-    values.reserve(rows.size());
-    for (const Record& row : rows) values.push_back(is_missing(cell(row, name)) ? NAN : read(row));
-    return values;
+    return for_each_row([&](auto& row) { return is_missing(cell(row, name)) ? NAN : read(row); });
   }
 
   // Labels are the same only if they look the same, since 7.1 and 7.10 may be two sections of a

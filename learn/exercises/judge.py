@@ -46,7 +46,13 @@ def lacks_toolkit(name: str) -> bool:
 
 def run(name: str) -> Outcome:
     launcher = [str(ROOT / "tests/with_emulator")] if "cuda" in name else []
-    command = ["timeout", "--foreground", str(SECONDS), *launcher, str(BUILD / "learn/exercises" / name)]
+    command = [
+        "timeout",
+        "--foreground",
+        str(SECONDS),
+        *launcher,
+        str(BUILD / "learn/exercises" / name),
+    ]
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -105,7 +111,9 @@ def show_progress(names: list[str]) -> int:
     for name, state in zip(names, states, strict=True):
         if state != SOLVED:
             number = int(name[:2])
-            print(f"Next: edit learn/exercises/{name}.cpp, and try it with ./run exercises {number}")
+            print(
+                f"Next: edit learn/exercises/{name}.cpp, and try it with ./run exercises {number}"
+            )
             break
     return 0
 

@@ -231,8 +231,9 @@ TEST_CASE("gradcheck passes a right custom function and catches a wrong one") {
     return [error](const std::vector<Tensor>& x) {
       return custom_function(
           "my_exp", [&] { return x[0].exp(); },
-          wrt(
-              x[0], [error](const Tensor& dy, const Tensor& y) { return dy * y * error; },
+          wrt(x[0], constant_captures([error](const Tensor& dy, const Tensor& y) {
+                return dy * y * error;
+              }),
               saved_result));
     };
   };
@@ -385,9 +386,10 @@ TEST_CASE("a number read on the host has no derivative, even beside a saved tens
     CHECK_THROWS_WITH(second_derivative(y, x), Mentions("cube", "capture nothing"));
   }
 
-  // Where the forward function reads nothing, a captured number is a constant.
+  // Where the forward function reads nothing, a captured number may be called a constant.
   const auto scaled = [&] { return 1.5 * value * x * x; };
-  CHECK_THAT(second_derivative(custom_function("scaled", scaled, wrt(x, captures, x)), x),
+  CHECK_THAT(second_derivative(
+                 custom_function("scaled", scaled, wrt(x, constant_captures(captures), x)), x),
              Equals(6));
 }
 
@@ -497,4 +499,25 @@ TEST_CASE("jacobian, hessian and jvp") {
   CHECK_THAT(y, Equals({6, 4, 1}));
   CHECK_THAT(slope, Equals({1, 4, 0}));
   CHECK_THROWS_AS(hessian(f, x), ShapeError);
+}
+
+TEST_CASE(
+    "a rule that captures has a second derivative only if its captures are said to be constant") {
+  const Tensor x = leaf({3});
+  const auto second = [&](const auto& rule) {
+    const Tensor y = custom_function("square", [&] { return x * x; }, wrt(x, rule, x));
+    const Tensor dx = grad(y.sum(), {x}, {.create_graph = true})[0];
+    CHECK_THAT(dx, Equals({6}));
+    return grad(dx.sum(), {x})[0];
+  };
+  using In = const Tensor&;
+  CHECK_THROWS_WITH(second([value = x.item<float>()](In dy, In) { return dy * 2 * value; }),
+                    Mentions("constant_captures"));
+  CHECK_THROWS_AS(second([value = x.detach()](In dy, In) { return dy * 2 * value; }),
+                  AutogradError);
+  CHECK_THAT(second(constant_captures([two = 2.0](In dy, In v) { return dy * two * v; })),
+             Equals({2}));
+  CHECK_THROWS_AS(
+      second(constant_captures([two = 2.0](In dy, In v) { return dy * two * v.item<float>(); })),
+      AutogradError);
 }

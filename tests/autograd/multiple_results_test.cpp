@@ -305,3 +305,38 @@ TEST_CASE("the work of a backward pass through n pieces is linear in n") {
     CHECK(work(24) <= 3 * work(8));
   }
 }
+
+TEST_CASE("the work of a backward pass through slices of fresh views is linear too") {
+  using Piece = std::function<Tensor(In x, int64_t i)>;
+  const Piece piece = GENERATE(values<Piece>({
+      [](In x, int64_t i) { return x[0][i]; },
+      [](In x, int64_t i) { return x.permute({1, 2, 0})[i]; },
+      [](In x, int64_t i) { return x.flip(1).transpose(0, 1).narrow(0, i, 1); },
+      [](In x, int64_t i) { return x.flatten()[i]; },
+      [](In x, int64_t i) { return x.unsqueeze(0).expand({2, -1, -1, -1}).select(2, i); },
+  }));
+  const auto work = [&](int64_t n) {
+    const Tensor x = rand({2, n, 3}).requires_grad_();
+    Tensor loss = zeros({});
+    Tensor wanted = zeros({x.numel()});
+    for (int64_t i = 0; i < n; ++i) {
+      loss = loss + piece(x, i).square().sum();
+      const Tensor index = piece(arange(x.numel()).view(x.shape()), i).flatten();
+      wanted = wanted.index_add(0, index, 2 * x.detach().flatten().index_select(0, index));
+    }
+    const int64_t elements = elements_produced([&] { loss.backward(); });
+    CHECK_THAT(x.grad().flatten(), AllClose(wanted));
+    return elements;
+  };
+  CHECK(work(40) < 5 * work(10));
+}
+
+TEST_CASE("a view that has a hook, or whose gradient is wanted, still gets that of its slices") {
+  const Tensor x = leaf({{1, 2}, {3, 4}});
+  const Tensor turned = x.t();
+  const Tensor loss = turned[0].sum();
+  CHECK_THAT(grad(loss, {turned}, {.retain_graph = true})[0], Equals({{1, 1}, {0, 0}}));
+  turned.register_hook([](In dy) { return dy * 5; });
+  loss.backward();
+  CHECK_THAT(x.grad(), Equals({{5, 0}, {5, 0}}));
+}

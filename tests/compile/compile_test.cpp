@@ -332,3 +332,50 @@ TEST_CASE("a lack of memory names its op, and spares the work that does not depe
   CHECK_THAT(weight, Equals({1}));
   CHECK_THAT(calls, Equals({1}));
 }
+
+TEST_CASE("plans stop being made where none is reused, and start again when the calls settle") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const auto step = compile([](Tensor x) {
+    for (int i = 0; i < 1000; ++i) x = x.flip(0) + 1;
+    return x;
+  });
+  for (int64_t n = 1; n <= 150; ++n) CHECK(step(zeros({n}))[0].item<float>() == 1000);
+  CHECK(step.stats().plans_made <= 7);
+  CHECK(step.stats().plans_kept <= 3);
+
+  for (int i = 0; i < 140; ++i) step(zeros({200}));
+  const CompileStats before = step.stats();
+  for (int i = 0; i < 5; ++i) step(zeros({200}));
+  CHECK(step.stats().launches == before.launches + 5);
+  CHECK(step.stats().plans_made == before.plans_made);
+}
+
+TEST_CASE("a const pointer to a weight stops no fusion, and reads its values after each call") {
+  const DeviceGuard on_the_host(Device::cpu());
+  nn::Linear layer(2, 2);
+  optim::SGD sgd(layer.parameters(), {.lr = 0.1});
+  const auto step = compile([&] {
+    sgd.zero_grad();
+    layer(ones({3, 2})).tanh().sum().backward();
+    sgd.step();
+  });
+  step();
+  const CompileStats before = step.stats();
+  const float* weight = layer.weight.data_ptr<const float>();
+  for (int i = 0; i < 3; ++i) {
+    const float old = *weight;
+    step();
+    CHECK(*weight != old);
+    CHECK(*weight == layer.weight.get<float>({0, 0}));
+  }
+  CHECK(step.stats().launches == before.launches + 3);
+  CHECK(step.stats().launched == before.launched);
+
+  // One that is taken inside the function is current after every op.
+  const auto inside = compile([](const Tensor& x) {
+    const float* value = x.data_ptr<const float>();
+    x.add_(1);
+    return *value;
+  });
+  CHECK(inside(ones({1})) == 2);
+}

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <random>
 #include <thread>
 
@@ -58,7 +59,7 @@ void check_frozen(const Function& function, const Tensors& inputs, double tolera
   for (const Tensor& x : inputs) examples.push_back(zeros_like(x));
   Frozen frozen = freeze(function, examples);
   for (size_t i = 0; i < inputs.size(); ++i) frozen.set_input(i, inputs[i]);
-  CHECK(verdict_on([&] { frozen.run(); }) == 0);
+  CHECK(verdict_on([&] { std::ignore = frozen.run(); }) == 0);
   REQUIRE(frozen.run());
   const Tensors expected = function(inputs);
   REQUIRE(frozen.output_count() == expected.size());
@@ -230,11 +231,11 @@ TEST_CASE("a frozen function keeps its own weights, and a copy has its own buffe
   w.fill_(100);
   Frozen copy = *frozen;
   frozen->input<float>(0)[0] = 2;
-  frozen->run();
+  std::ignore = frozen->run();
   copy.input<float>(0)[1] = 5;
   CHECK_THAT(frozen->get_output(0), Equals({6, 3}));
   frozen.reset();
-  copy.run();
+  std::ignore = copy.run();
   CHECK_THAT(copy.get_output(0), Equals({3, 15}));
   CHECK(copy.output<int64_t>(1)[0] == 1);
 
@@ -247,7 +248,7 @@ TEST_CASE("an input that is written in place starts as its example, and lasts fr
   Frozen frozen =
       freeze([](const Tensor& x, const Tensor& h) { return h.add_(x) * 1; }, ones({1}), zeros({1}));
   for (const float expected : {1, 2, 3}) {
-    frozen.run();
+    std::ignore = frozen.run();
     CHECK(frozen.output<float>(0)[0] == expected);
     CHECK(Frozen(frozen).input<float>(1)[0] == expected);
   }
@@ -268,7 +269,7 @@ TEST_CASE("a bad index is a result of false, and the next run is sound") {
   const Tensor table = arange(0.0, 6.0).view({3, 2});
   Frozen frozen = freeze([&](const Tensor& i) { return nn::embedding(i, table); }, tensor({0}));
   frozen.input<int64_t>(0)[0] = 3;
-  CHECK(verdict_on([&] { frozen.run(); }) == 0);
+  CHECK(verdict_on([&] { std::ignore = frozen.run(); }) == 0);
   CHECK_FALSE(frozen.run());
   frozen.input<int64_t>(0)[0] = 2;
   CHECK(frozen.run());
@@ -305,4 +306,92 @@ TEST_CASE("freeze refuses what could differ at the next run, and says which") {
   CHECK_THROWS_WITH(state.to_vector<float>(), Mentions("freeze refused"));
   CHECK_THAT(outside, Equals(zeros({4, 2})));
   CHECK_THAT(example * 2, Equals(full({4, 2}, 2.0)));
+}
+
+TEST_CASE("freeze refuses state that depends on no input, and takes a cache") {
+  Tensor kept;
+  const auto freeze_with = [&](const std::function<void()>& update) {
+    return freeze([&](const Tensor& x) { return update(), x * kept; }, ones({1}));
+  };
+  kept = zeros({});
+  CHECK_THROWS_WITH(freeze_with([&] { kept = kept + 1; }), Mentions("state"));
+  CHECK_THROWS_WITH(freeze_with([&] { kept = tensor(kept.item<float>() + 1); }), Mentions("state"));
+  kept = Tensor();
+  CHECK_THROWS_WITH(freeze_with([&] { (kept.defined() ? kept : kept = zeros({})).add_(1); }),
+                    Mentions("state"));
+  kept = Tensor();  // this one settles, but only after the first call
+  CHECK_THROWS_WITH(freeze_with([&] { kept = kept.defined() ? ones({}) : zeros({}); }),
+                    Mentions("state"));
+
+  kept = Tensor();
+  Frozen cached = freeze_with([&] { kept = kept.defined() ? kept : ones({}).mul_(7); });
+  Frozen recomputed = freeze_with([&] { kept = ones({}) * 7; });
+  for (Frozen* frozen : {&cached, &recomputed}) {
+    REQUIRE(frozen->run());
+    CHECK(frozen->output<float>(0)[0] == 7);
+  }
+}
+
+TEST_CASE("freeze refuses to make a variable of memory that the program points to") {
+  const auto function = [](const Tensor& x) {
+    Tensor y = zeros({1});
+    float* pointer = y.data_ptr<float>();
+    y.add_(x);
+    pointer[0] = 9;
+    return y;
+  };
+  CHECK_THROWS_WITH(freeze(function, ones({1})), Mentions("pointer"));
+}
+
+TEST_CASE("a frozen function's buffers stay where they are when another is assigned to it") {
+  const auto times = [](int factor, int64_t size = 2) {
+    return freeze([&](const Tensor& x) { return x * factor; }, zeros({size}));
+  };
+  Frozen policy = times(2);
+  const std::span<float> in = policy.input<float>(0);
+  const std::span<const float> out = policy.output<float>(0);
+  const Frozen other = times(5);
+  for (const int factor : {3, 5}) {
+    policy = factor == 3 ? times(3) : other;
+    REQUIRE(policy.input<float>(0).data() == in.data());
+    in[1] = 10;
+    REQUIRE(policy.run());
+    CHECK(out[1] == 10 * factor);
+  }
+  policy = times(2, 9);
+  CHECK(policy.input<float>(0).size() == 9);
+}
+
+TEST_CASE("a leaky state decays to 0 and not into subnormals, and the caller's mode comes back") {
+  Frozen leak = freeze([](const Tensor& state) { return state * 0.9; }, ones({1}));
+  for (int i = 0; i < 2000; ++i) {
+    REQUIRE(leak.run());
+    leak.input<float>(0)[0] = leak.output<float>(0)[0];
+  }
+  CHECK(leak.output<float>(0)[0] == 0);
+  const volatile float least = std::numeric_limits<float>::min();
+  CHECK(least / 2 > 0);
+}
+
+TEST_CASE("a program's floating-point traps kill no op, and stay as they were") {
+  constexpr int kTraps = FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW;
+  const auto divide = [](const Tensor& x) { return x / tensor({2.0, 4.0, 8.0}); };
+  const Tensor x = tensor({1.0, 2.0, 3.0});
+  const Tensor many = ones({2, 3, 300, 5}).requires_grad_();
+
+  feenableexcept(kTraps);
+  const int traps = fegetexcept();  // most ARM processors have none
+  Frozen frozen = freeze(divide, x);
+  const bool ran = frozen.run();
+  const std::vector<Tensor> quotients{divide(x), compile(divide)(x), frozen.get_output(0)};
+  const Tensor attended = nn::scaled_dot_product_attention(many, many, many, {.is_causal = true});
+  nn::cross_entropy(attended.flatten(1), arange(2)).backward();
+  const Tensor infinite = 1 / zeros({1 << 18});
+  const int traps_after = fedisableexcept(kTraps);
+
+  CHECK(ran);
+  CHECK(traps_after == traps);
+  for (const Tensor& y : quotients) CHECK_THAT(y, Equals({0.5, 0.5, 0.375}));
+  CHECK_THAT(attended, AllClose(many));
+  CHECK(infinite.amin().item<double>() == kInf);
 }

@@ -1,4 +1,6 @@
 // The parts below the ops, which need no device.
+#include <random>
+
 #include "caching_allocator.hpp"
 #include "instruction.hpp"
 #include "philox.hpp"
@@ -123,4 +125,31 @@ TEST_CASE("a state dict can be merged into itself") {
   CHECK(state.size() == 4);
   CHECK(state["old.b"].is_same(state["b"]));
   CHECK(state.metadata == std::map<std::string, std::string>{{"epoch", "3"}, {"old.epoch", "3"}});
+}
+
+TEST_CASE("composed layouts pick the same elements as one view after the other") {
+  std::mt19937 random(0);
+  const auto below = [&](int64_t n) { return static_cast<int64_t>(random() % n); };
+  const auto position = [](const Layout& layout, int64_t i) {
+    int64_t found = layout.offset;
+    for (int64_t d = layout.rank() - 1; d >= 0; i /= layout.shape[d--]) {
+      found += i % layout.shape[d] * layout.strides[d];
+    }
+    return found;
+  };
+  int composed = 0;
+  for (int trial = 0; trial < 20'000; ++trial) {
+    const Layout outer{{1 + below(4), 1 + below(4), 1 + below(4)},
+                       {below(21) - 10, below(21) - 10, below(5)},
+                       100};
+    const Layout inner{
+        {1 + below(3), 1 + below(3)}, {below(13) - 6, below(7) - 3}, below(outer.numel())};
+    const auto both = inner.fits_within(outer.numel()) ? outer.composed(inner) : std::nullopt;
+    if (!both) continue;
+    ++composed;
+    for (int64_t i = 0; i < inner.numel(); ++i) {
+      if (position(*both, i) != position(outer, position(inner, i))) FAIL("trial " << trial);
+    }
+  }
+  CHECK(composed > 2000);
 }

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <future>
 #include <latch>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -154,12 +155,12 @@ TEST_CASE("a worker that cannot run holds up nobody, and changes no bit") {
   on_each_of(2, [&](int64_t i) { team[i] = pthread_self(); });
 
   // To the caller, a worker that is stuck in a signal handler is like one that has no core.
-  const auto handler_before = std::signal(SIGUSR1, hold_this_thread);
-  pthread_kill(team[1], SIGUSR1);
+  const auto handler_before = std::signal(SIGPROF, hold_this_thread);
+  pthread_kill(team[1], SIGPROF);
   REQUIRE(eventually([] { return is_held.load(); }));
   const std::vector<float> alone = trained_weights();
   is_held = false;
-  std::signal(SIGUSR1, handler_before);
+  std::signal(SIGPROF, handler_before);
   CHECK(alone == with_help);
 }
 
@@ -502,5 +503,78 @@ TEST_CASE("a lazy dataset reads two batches ahead, and its two loops take turns 
   for (auto [x] : lazy.batches(20)) {
     CHECK_THAT((x - x[0]).flatten(), Equals(arange(20)));
     for (auto [all] : lazy.batches(100)) CHECK_THAT(all.flatten(), Equals(arange(100)));
+  }
+}
+
+TEST_CASE("no thread of Wick's takes a signal that the program waits for", "[fork]") {
+  CHECK(holds_in_a_child([] {
+    const ThreadCount count(4);
+    const data::LazyDataset samples(100, [](int64_t) { return ones({}); }, {.threads = 2});
+    const auto batches = samples.batches(1);
+    const auto pass = batches.begin();
+    const bool is_right = sums_right();
+
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+    kill(getpid(), SIGTERM);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));  // time for another to take it
+    int received = 0;
+    return sigwait(&wanted, &received) == 0 && received == SIGTERM && is_right;
+  }));
+}
+
+TEST_CASE("a lazy dataset's readers start no workers of their own") {
+  const ThreadCount count(8);
+  const std::set<std::string> earlier = thread_folders();
+  const data::LazyDataset sums(100, [](int64_t) { return ones({kLarge}).sum(); }, {.threads = 8});
+  size_t most = 0;
+  for (const auto& [sum] : sums.batches(1)) {
+    REQUIRE(sum.item<int64_t>() == kLarge);
+    most = std::max(most, threads_since(earlier).size());
+  }
+  CHECK(most <= 16);
+}
+
+TEST_CASE("the workers of a thread that is pinned to one core may use the process's cores") {
+  const ThreadCount count(3);
+  const auto cores = [] {
+    cpu_set_t set;
+    sched_getaffinity(0, sizeof set, &set);
+    return CPU_COUNT(&set);
+  };
+  auto found = on_another_thread([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    std::array<int, 3> counts{};
+    on_each_of(3, [&](int64_t i) { counts[i] = cores(); });
+    return counts;
+  });
+  CHECK(found.get() == std::array{1, cores(), cores()});
+}
+
+TEST_CASE("several readers stop cleanly when an item throws or the loop breaks", "[lazy]") {
+  std::mt19937 random(0);
+  for (int pass = 0; pass < 20; ++pass) {
+    const auto bad = static_cast<int64_t>(random() % 60);  // past the end, none is
+    const auto stop = static_cast<int64_t>(random() % 60);
+    const int threads = 1 + static_cast<int>(random() % 6);
+    CAPTURE(bad, stop, threads);
+    const auto read = [&](int64_t i) {
+      if (i == bad) throw std::runtime_error("unreadable");
+      return std::pair(rand({3}), i);
+    };
+    int64_t seen = 0;
+    try {
+      for (const auto& [x, y] : data::LazyDataset(40, read, {.threads = threads}).batches(1)) {
+        if (seen == stop) break;
+        REQUIRE(y.item<int64_t>() == seen++);
+      }
+    } catch (const data::SampleError& error) {
+      CHECK(error.index == bad);
+    }
+    CHECK(seen == std::min<int64_t>({bad, stop, 40}));
   }
 }

@@ -171,7 +171,7 @@ TEST_CASE("a function on a GPU is frozen without the kernels that only a GPU has
     return w.grad();
   };
   Frozen frozen = freeze(clipped, tensor({3.0, 4.0}).to(Device::cuda()));
-  frozen.run();
+  REQUIRE(frozen.run());
   const DeviceGuard on_cpu(Device::cpu());
   CHECK_THAT(frozen.get_output(0), AllClose(tensor({0.6, 0.8}), 1e-5));
 }

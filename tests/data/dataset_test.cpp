@@ -327,3 +327,10 @@ TEST_CASE("a reader's exception reaches the loop at its batch, with the sample's
   const data::LazyDataset ragged(3, [](int64_t i) { return ones({1 + i / 2}); });
   CHECK_THROWS_WITH(*ragged.batches(3).begin(), Mentions("sample 2", "[2]", "[1]"));
 }
+
+TEST_CASE("a column that varies only by rounding is constant, and one of tiny values is scaled") {
+  const Tensor x = tensor({{0.3, 1e-200}, {0.1 + 0.2, 3e-200}}, kFloat64);
+  const Tensor z = data::Standardizer::fit(x)(tensor({{0.31, 4e-200}}, kFloat64));
+  CHECK_THAT(z, AllClose(tensor({{0.01, 2.0}}, kFloat64)));
+  CHECK_THAT(data::Standardizer::fit(tensor({1e-30, 3e-30}))(tensor({4e-30})), AllClose({2}));
+}

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <thread>
 
-#include "full_disk.hpp"
+#include "limits.hpp"
 #include "scratch.hpp"
 #include "testing.hpp"
 
@@ -189,30 +189,14 @@ TEST_CASE("a header that claims too much is refused before anything is allocated
 // AddressSanitizer ends the process where operator new would throw.
 #ifndef __SANITIZE_ADDRESS__
 TEST_CASE("a file too large for the memory is an error with its path", "[limits memory]") {
-  constexpr int64_t kBytes = int64_t{1} << 30;
-  const DeviceGuard guard(Device::cpu());  // to another device, the file would go a piece at a time
   using Load = std::function<void(const std::string&)>;
   const auto [header, load] = GENERATE(table<std::string, Load>({
       {npy_file("'|u1'", "False", "(1073741824,)", ""), [](auto& path) { load_npy(path); }},
       {with_length("{" + entry("a", "U8", "[1073741824]", "[0,1073741824]") + "}", 8),
        [](auto& path) { load_safetensors(path); }},
       {idx_file(8, {1 << 30}, ""), [](auto& path) { load_idx(path); }},
-      {"a\n", [](auto& path) { data::load_csv(path); }},
   }));
-  const Scratch scratch;
-  const std::string path = scratch.write("file", header);
-  fs::resize_file(path, header.size() + kBytes);  // a hole, which takes no room on the disk
-
-  rlim_t pages_in_use = 0;
-  std::ifstream("/proc/self/statm") >> pages_in_use;
-  rlimit before{};
-  getrlimit(RLIMIT_AS, &before);
-  const rlimit small{.rlim_cur = pages_in_use * getpagesize() + kBytes / 16,
-                     .rlim_max = before.rlim_max};
-  setrlimit(RLIMIT_AS, &small);
-  CHECK_THROWS_AS(load(path), OutOfMemoryError);
-  CHECK_THROWS_WITH(load(path), Mentions(path, "not enough memory"));
-  setrlimit(RLIMIT_AS, &before);
+  check_with_little_memory(header, load);
 }
 #endif
 

@@ -98,7 +98,11 @@ def units_of(page: Path) -> Iterator[str]:
 
 
 def public_folders() -> list[Path]:
-    return [*ROOT.glob("*/include"), *ROOT.glob("compile/*/include"), *ROOT.glob("extras/*/include")]
+    return [
+        *ROOT.glob("*/include"),
+        *ROOT.glob("compile/*/include"),
+        *ROOT.glob("extras/*/include"),
+    ]
 
 
 def compiler_errors(compiler: list[str], unit: str) -> list[str]:

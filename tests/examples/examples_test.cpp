@@ -216,15 +216,15 @@ TEST_CASE("csv_mlp counts a row of empty cells as one with no target, unless it 
   const Scratch scratch;
   const std::string file = scratch.write("table.csv", "a,y\n1,2\n,\n3,4\n");
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}), Mentions("1 row with no \"y\""));
-  CHECK(run(scratch, {"csv_mlp", file, "--target", "y", "--skip-empty-rows"})
-            .starts_with("1 training"));
+  const std::string log = run(scratch, {"csv_mlp", file, "--target", "y", "--skip-empty-rows"});
+  CHECK_THAT(log, Mentions("\n1 training") && !Mentions("leaving out"));
 }
 
 TEST_CASE("csv_mlp says that it learns from an unnamed first column", "[tables][plots]") {
   const Scratch scratch;
   const std::string file = scratch.write("table.csv", ",a,y\n23,1,2\n35,3,4\n");
   CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}),
-             Mentions("learning from \"column 1\"", "2 features"));
+             Mentions("reading \"column 1\" as numbers", "if ids, leave it out", "2 features"));
 }
 
 TEST_CASE("csv_mlp predicts new rows of a sorted table with an id as well as its test says",
@@ -252,6 +252,47 @@ TEST_CASE("csv_mlp predicts new rows of a sorted table with an id as well as its
       (out.labels("y").indices == out.labels("predicted_y").indices).sum().item<double>();
   CHECK(right / 1500 > 0.75);
   CHECK(std::abs(right / 1500 - last_number(log)) < 0.06);
+}
+
+TEST_CASE("csv_mlp gets no false score from an id, and keeps the measurements", "[tables][plots]") {
+  using Cell = std::function<int(int)>;
+  const Cell sparse = [](int row) { return 5000 + row * 977 + row * row % 900; };
+  const auto [name, cell, is_id] = GENERATE_COPY(table<std::string, Cell, bool>({
+      {"ticket", [](int row) { return 1004 + 4 * row; }, true},
+      {"left", [](int row) { return 2000 - 3 * row; }, true},
+      {"id", [](int row) { return row / 3; }, true},
+      {"patientid", sparse, true},
+      {"index", sparse, true},
+      {"uric_acid", sparse, false},
+      {"amount_paid", sparse, false},
+  }));
+  CAPTURE(name);
+  const Scratch scratch;
+  const auto write_row = [&, &value = cell](std::ostream& out, int row, double noise) {
+    out << value(row) << ',' << noise << (row < 150 ? ",a" : ",b");
+  };
+  const std::string file = scratch.write("table.csv", csv_of(name + ",noise,y", 300, write_row));
+  const std::string log = run(scratch, {"csv_mlp", file, "--target", "y"});
+  CHECK_THAT(log, Mentions((is_id ? "leaving out \"" : "reading \"") + name, "reading \"noise"));
+  CHECK((is_id ? last_number(log) < 0.7 : last_number(log) > 0.9));
+}
+
+TEST_CASE("csv_mlp reads codes, NA and old dates as they were meant", "[tables][plots]") {
+  const Scratch scratch;
+  const auto write_row = [](std::ostream& out, int row, double /*noise*/) {
+    out << std::array{"02139", "00501", "94305"}[row % 3] << ',' << 100 + row % 7 << ','
+        << std::array{"NA", "EU", "AS", ""}[row % 4] << ",25/03/" << 50 + row % 19
+        << (row % 4 == 0 ? ",home" : ",away");
+  };
+  const std::string file =
+      scratch.write("table.csv", csv_of("zip,shop,region,born,y", 200, write_row));
+  CHECK_THAT(run(scratch, {"csv_mlp", file, "--target", "y"}, 1),
+             Mentions("born", "--latest-year"));
+  const std::string log = run(
+      scratch, {"csv_mlp", file, "--target", "y", "--latest-year", "2000", "--categories", "shop"});
+  CHECK_THAT(log, Mentions("\"zip\" as 3 categories", "--numbers", "\"shop\" as 7 categories",
+                           "\"region\" as 4 categories", "\"born\" as dates"));
+  CHECK(last_number(log) == 1);
 }
 
 TEST_CASE("csv_mlp learns from categories and dates, and takes gaps and new categories later",
@@ -438,6 +479,32 @@ TEST_CASE("gpt prints whole characters, and stops at the end of a text") {
         "258 256 \n");
 }
 
+TEST_CASE("gpt continues from a tokenizer.json and shards", "[archives]") {
+  const Scratch scratch;
+  write_tokenizer(scratch);
+  write_model(scratch, {258, 'e', 262});
+  using nlohmann::json;
+  json tokenizer = json::parse(R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"type": "BPE",
+      "merges": [["e", "r"], ["o", "w"], "l ow", "Ġ low", ["a", "a"], ["aa", "aa"]]}})");
+  tokenizer["model"]["vocab"] = json::parse(scratch.read("vocab.json"));
+  scratch.write("tokenizer.json", tokenizer.dump());
+  json index;
+  for (const auto& [name, weight] : load_safetensors(scratch.path("model.safetensors"))) {
+    save_safetensors(scratch.path(name), {{name, weight}});
+    index["weight_map"][name] = name;
+  }
+  scratch.write("model.safetensors.index.json", index.dump());
+  for (const char* old : {"vocab.json", "merges.txt", "model.safetensors"})
+    std::filesystem::remove(scratch.path(old));
+  CHECK(continued(scratch, {"--prompt", "low", "--count", "3"}) == "lowe<|endoftext|>\n");
+
+  tokenizer["model"]["type"] = "WordPiece";
+  for (const std::string& text : {tokenizer.dump(), std::string("{\"model\"")}) {
+    scratch.write("tokenizer.json", text);
+    CHECK_THAT(continued(scratch, {"--prompt", "low"}, 1), Mentions("tokenizer.json: "));
+  }
+}
+
 TEST_CASE("gpt says why it cannot continue a prompt") {
   const Scratch scratch;
   write_tokenizer(scratch);
@@ -452,8 +519,9 @@ TEST_CASE("gpt says why it cannot continue a prompt") {
 
 #endif
 
-TEST_CASE("a checkpoint of 0.1.0 opens whole, and its run goes on to the same weights", "[plots]") {
-  const std::string path = stored("0.1.0-checkpoint.safetensors");
+TEST_CASE("a stored checkpoint opens whole, and its run goes on to the same weights", "[plots]") {
+  const std::string version = GENERATE("0.1.0", "0.2.0");
+  const std::string path = stored(version + "-checkpoint.safetensors");
   Run<data::Curve> resumed(path);
   resumed.checkpoint.load();
 
@@ -466,18 +534,23 @@ TEST_CASE("a checkpoint of 0.1.0 opens whole, and its run goes on to the same we
   check_part("schedule.", resumed.schedule.state_dict());
   check_part("position.", resumed.position.state_dict());
   CHECK(resumed.curve.steps() == 602);
-  CHECK(resumed.curve.values() == saved["curve.values"].narrow(0, 0, 301).to_vector<double>());
+  if (version == "0.1.0") {  // it kept one value for each stretch
+    CHECK(resumed.curve.values() == saved["curve.values"].narrow(0, 0, 301).to_vector<double>());
+  } else {
+    check_part("curve.", resumed.curve.state_dict());
+  }
 
   resumed.train_until(612);
-  const StateDict expected = load_safetensors(stored("0.1.0-weights.safetensors"));
+  const StateDict expected = load_safetensors(stored(version + "-weights.safetensors"));
   for (const auto& [name, weight] : resumed.net.state_dict()) {
     CHECK_THAT(weight, AllClose(expected[name], 1e-5));
   }
 }
 
-TEST_CASE("a csv_mlp model of 0.1.0 predicts what it did", "[tables][plots]") {
+TEST_CASE("a stored csv_mlp model predicts what it did", "[tables][plots]") {
   const Scratch scratch;
-  const data::Table then = data::load_csv(stored("0.1.0-predictions.csv"));
+  const std::string version = GENERATE("0.1.0", "0.2.0");
+  const data::Table then = data::load_csv(stored(version + "-predictions.csv"));
   std::vector<data::Column> birds;
   for (const std::string& name : then.columns()) {
     if (!name.starts_with("predicted_")) birds.push_back({name, then.text(name)});
@@ -489,8 +562,8 @@ TEST_CASE("a csv_mlp model of 0.1.0 predicts what it did", "[tables][plots]") {
     return data::load_csv(scratch.path("out.csv"));
   };
 
-  CHECK(predict("0.1.0-species.safetensors").text("predicted_species") ==
+  CHECK(predict(version + "-species.safetensors").text("predicted_species") ==
         then.text("predicted_species"));
-  CHECK_THAT(predict("0.1.0-mass.safetensors").numbers({"predicted_body_mass_g"}),
+  CHECK_THAT(predict(version + "-mass.safetensors").numbers({"predicted_body_mass_g"}),
              AllClose(then.numbers({"predicted_body_mass_g"})));
 }

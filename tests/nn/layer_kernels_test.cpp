@@ -272,3 +272,39 @@ TEST_CASE("rows too long for the kernels' scratch memory are refused, or left to
   const Tensor constant = ones(x.shape(), {.device = Device::cpu()});
   CHECK_THAT(nn::layer_norm(constant, x.shape()).abs().amax(), Equals(0));
 }
+
+TEST_CASE("attention with dropout goes in chunks, and drops what one large draw would", "[huge]") {
+  // Several heads to a chunk, and several chunks to a head. Odd sizes start them inside a block.
+  const auto [heads, length] = GENERATE(table<int64_t, int64_t>({{5, 501}, {1, 1501}}));
+  const bool is_causal = GENERATE(false, true);
+  manual_seed(0);
+  const Tensor q = randn({2, heads, length, 4}, kFloat64).requires_grad_();
+  const Tensor k = randn({2, heads, length, 4}, kFloat64).requires_grad_();
+  const Tensor v = randn({2, heads, length, 3}, kFloat64).requires_grad_();
+  const Tensor is_real = arange(length) < tensor({length, length - 9}).view({2, 1, 1, 1});
+  const auto results = [&](const Tensor& y) {
+    std::vector<Tensor> all = grad(y.square().sum(), {q, k, v});
+    all.insert(all.end(), {y, rand({3})});  // the generator ends in the same place too
+    return all;
+  };
+
+  const RandomState start = get_rng_state();
+  const std::vector<Tensor> found = results(nn::scaled_dot_product_attention(
+      q, k, v, {.attn_mask = is_real, .dropout_p = 0.25, .is_causal = is_causal}));
+  set_rng_state(start);
+  const Tensor is_seen = is_causal ? is_real & (ones({length, length}).tril() > 0) : is_real;
+  const Tensor scores = where(is_seen, matmul(q, k.transpose(2, 3)) / 2, -kInf);
+  const std::vector<Tensor> wanted = results(matmul(nn::dropout(scores.softmax(-1), 0.25), v));
+  for (size_t i = 0; i < wanted.size(); ++i) CHECK_THAT(found[i], AllClose(wanted[i], 1e-10));
+}
+
+TEST_CASE("attention with dropout takes memory linear in the length") {
+  const auto peak = [](int64_t length) {
+    const Tensor x = randn({1, length, 2}).requires_grad_();
+    reset_peak_memory();
+    nn::scaled_dot_product_attention(x, x, x, {.dropout_p = 0.1}).sum().backward();
+    CHECK(x.grad().isfinite().all().item<bool>());
+    return memory_stats().peak_bytes;
+  };
+  CHECK(peak(2100) < peak(1500) * 5 / 4);  // with all the scores it would double
+}

@@ -278,3 +278,51 @@ TEST_CASE("a Categorical and a Normal") {
   CHECK_THAT(grad(normal.rsample({2000}).std(), {scale})[0], AllClose({1}, 0.03));
   CHECK(!normal.sample().requires_grad());
 }
+
+TEST_CASE("an integer mask is refused, with advice that gives the right result") {
+  const Tensor q = zeros({1, 1, 1});
+  const Tensor v = tensor({2.0, 4.0, 100.0}).view({1, 3, 1});
+  const Tensor real = tensor({{1, 1, 0}}).to(GENERATE(DType::int64, DType::uint8));
+  const auto attend = [&](const Tensor& mask) {
+    return nn::scaled_dot_product_attention(q, zeros_like(v), v, {.attn_mask = mask});
+  };
+  CHECK_THROWS_WITH(attend(real), Mentions("bool mask", "may be seen", "mask != 0"));
+  CHECK_THAT(attend(real != 0).flatten(), AllClose({3}));
+
+  nn::MultiheadAttention attention(1, 1, {.bias = false, .batch_first = true});
+  for (const Tensor& weight : attention.parameters()) weight.detach().fill_(1);
+  const Mentions advice("bool mask", "is hidden", "mask == 0");
+  CHECK_THROWS_WITH(attention(q, v, v, {.key_padding_mask = real}), advice);
+  CHECK_THROWS_WITH(attention(q, v, v, {.attn_mask = real}), advice);
+  CHECK_THAT(attention(q, v, v, {.key_padding_mask = real == 0}).flatten(), AllClose({3}));
+}
+
+TEST_CASE("no error advises a conversion that would change the answer") {
+  CHECK_THROWS_WITH(nn::cross_entropy(arange(3), ones({3})), Mentions("scores come first"));
+  CHECK_THROWS_WITH(nn::kl_div(ones({3}), arange(3)), Mentions("nll_loss"));
+  CHECK_THROWS_WITH(nn::dropout(ones({3}).to(DType::complex64), 0.5), Mentions("real()"));
+  CHECK_THROWS_WITH(matmul(arange(3), ones({3})), Mentions("to(DType::float32)"));
+}
+
+TEST_CASE("a Categorical has finite gradients where a softmax has underflowed") {
+  const double far = GENERATE(80.0, 87.0, 90.0, 200.0);
+  const Tensor w = tensor({{1.0, 0.0}}).requires_grad_();
+  const Tensor scores = matmul(tensor({{1.0}, {far}}), w);
+  distributions::Categorical(scores.softmax(1)).log_prob(tensor({1, 1})).mean().backward();
+  CHECK_THAT(w.grad(), AllClose({{-0.36553, 0.36553}}, 1e-5));
+}
+
+TEST_CASE("a distribution refuses parameters that make no sense") {
+  using distributions::Categorical;
+  using distributions::Normal;
+  for (const double scale : {-0.5, 0.0, kNan}) {
+    CHECK_THROWS_WITH(Normal(0, scale).sample().item<float>(), Mentions("scale", "out of range"));
+    CHECK_THROWS_AS(Normal(0, tensor({1.0, scale})).entropy().cpu().sum().item<float>(),
+                    ValueError);
+  }
+  CHECK_THROWS_WITH(Normal(kNan, 1).sample().item<float>(), Mentions("loc"));
+  for (const Tensor& logits : {tensor({0.0, kNan}), tensor({0.0, kInf}), tensor({-kInf, -kInf})}) {
+    CHECK_THROWS_AS(Categorical::from_logits(logits).entropy().item<float>(), ValueError);
+  }
+  CHECK(Categorical::from_logits(tensor({0.0, -kInf})).entropy().item<float>() == 0);
+}

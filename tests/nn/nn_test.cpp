@@ -588,3 +588,28 @@ TEST_CASE(
   best.set("0.bias", ones({3}));
   CHECK_THROWS_WITH(net.load_state_dict(best, {.strict = false}), Mentions("0.bias", "[3]"));
 }
+
+TEST_CASE("errors and traces name the parts that were never called, such as a ModuleList") {
+  struct Block : nn::Module {
+    nn::ModuleList<>& layers = add("layers", nn::ModuleList<>());
+  };
+  struct Decoder : nn::Module {
+    Decoder() {
+      up.append(nn::Linear(2, 2));
+      block.layers.append(nn::Linear(3, 2));
+    }
+    nn::ModuleList<>& up = add("up", nn::ModuleList<>());
+    Block& block = add("block", Block());
+    Tensor forward(const Tensor& x) override { return block.layers[0](up[0](x)); }
+  };
+  Decoder decoder;
+  nn::Sequential net{nn::ReLU(), decoder};
+  CHECK_THROWS_WITH(decoder(ones({5})), Mentions("module up.0 (Linear)"));
+  CHECK_THROWS_WITH(net(ones({2})), Mentions("module 1.block.layers.0 (Linear)"));
+
+  const Trace trace;
+  CHECK_THROWS(net(ones({5})));
+  std::ostringstream text;
+  text << trace;
+  CHECK_THAT(text.str(), Mentions("1.up.0 (Linear)"));
+}

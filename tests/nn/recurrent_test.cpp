@@ -51,7 +51,7 @@ TEST_CASE("a frozen LSTM cell gives both of its states") {
   const Tensor x = randn({1, 3});
   const Tensor h = randn({1, 2});
   Frozen frozen = freeze([&](const Tensor& a, const Tensor& b) { return cell(a, {b, b}); }, x, h);
-  frozen.run();
+  REQUIRE(frozen.run());
   CHECK_THAT(frozen.get_output(1), AllClose(cell(x, {h, h}).c));
 }
 
@@ -61,4 +61,47 @@ TEST_CASE("dropout between recurrent layers stops in evaluation") {
   CHECK(!equal(gru(x).output, gru(x).output));
   gru.eval();
   CHECK_THAT(gru(x).output, Equals(gru(x).output));
+}
+
+TEST_CASE("only a plain RNN has a choice of nonlinearity") {
+  const nn::RNNOptions relu{.nonlinearity = nn::Nonlinearity::relu};
+  CHECK_THROWS_WITH(nn::LSTM(1, 1, relu), Mentions("nonlinearity"));
+  CHECK_THROWS_WITH(nn::GRU(1, 1, relu), Mentions("nonlinearity"));
+  CHECK_THROWS_WITH(nn::gru(ones({1, 1}), {}, {}, relu), Mentions("nonlinearity"));
+}
+
+TEST_CASE("with its length, a padded sequence ends where it really does") {
+  nn::GRU gru(1, 1, {.bidirectional = true});
+  for (const Tensor& weight : gru.parameters()) weight.detach().fill_(0.5);
+  const Tensor x = tensor({1.0, 2.0, 0.0, 0.0, 0.0}).view({5, 1, 1});
+  const auto [output, state] = gru(x, Tensor(), tensor({2}));
+  CHECK_THAT(state.flatten(), AllClose({0.2510, 0.2507}, 1e-4));
+  CHECK_THAT(output.narrow(0, 2, 3), Equals(zeros({3, 1, 2})));
+
+  for (const int bad : {-1, 6}) {
+    CHECK_THROWS_WITH(gru(x, Tensor(), tensor({bad})).state.sum().item<float>(),
+                      Mentions("from 0 to 5"));
+  }
+  CHECK_THROWS_AS(gru(x, Tensor(), tensor({2, 2})), ShapeError);
+  CHECK_THROWS_AS(gru(x, Tensor(), tensor({2.0})), DTypeError);
+}
+
+TEST_CASE("each padded sequence gives the results and gradients that it gives alone") {
+  nn::LSTM lstm(2, 3, {.num_layers = 2, .batch_first = true, .bidirectional = true});
+  const std::vector<int64_t> lengths{4, 1, 3};
+  const Tensor x = randn({3, 4, 2});
+  for (int64_t i = 0; i < 3; ++i) x[i].slice(0, {lengths[i]}).fill_(kNan);
+  const auto [output, state] = lstm(x, {}, from_vector(lengths));
+
+  Tensor loss = zeros({});
+  for (int64_t i = 0; i < 3; ++i) {
+    const auto [alone, last] = lstm(x[i].narrow(0, 0, lengths[i]));
+    CHECK_THAT(output[i].narrow(0, 0, lengths[i]), AllClose(alone));
+    CHECK_THAT(state.h.select(1, i), AllClose(last.h));
+    CHECK_THAT(state.c.select(1, i), AllClose(last.c));
+    loss = loss + alone.sum() + last.c.sum();
+  }
+  const std::vector<Tensor> found = grad(output.sum() + state.c.sum(), lstm.parameters());
+  const std::vector<Tensor> wanted = grad(loss, lstm.parameters());
+  for (size_t i = 0; i < wanted.size(); ++i) CHECK_THAT(found[i], AllClose(wanted[i], 1e-5));
 }

@@ -33,3 +33,28 @@ TEST_CASE("resizing and shuffling pixels") {
   CHECK_THAT(nn::PixelShuffle(2)(arange(8).view({4, 1, 2})),
              Equals({{{0, 2, 1, 3}, {4, 6, 5, 7}}}));
 }
+
+TEST_CASE("with antialias, shrinking averages every pixel, in one image or a batch") {
+  const nn::InterpolateOptions smooth{.mode = nn::Interpolation::bilinear, .antialias = true};
+  const Tensor row = (arange(12) % 3 == 1).to(DType::float32);
+  const Tensor wanted = tensor({0.375, 1.0 / 3, 1.0 / 3, 0.375});
+  CHECK_THAT(nn::interpolate(row.view({1, 1, 12}), {1, 4}, smooth),
+             AllClose(wanted.view({1, 1, 4})));
+  CHECK_THAT(nn::interpolate(row.view({1, 1, 12, 1}), {4, 1}, smooth).flatten(), AllClose(wanted));
+
+  const Tensor x = rand({2, 7, 5}, kFloat64).requires_grad_();
+  CHECK_THAT(nn::interpolate(x, {9, 11}, smooth),
+             AllClose(nn::interpolate(x, {9, 11}, {.mode = nn::Interpolation::bilinear})));
+  CHECK_NOTHROW(gradcheck(
+      [&](const std::vector<Tensor>& in) { return nn::interpolate(in[0], {3, 2}, smooth); }, {x}));
+  CHECK_THROWS_WITH(nn::interpolate(x, {3, 2}, {.antialias = true}), Mentions("bilinear"));
+}
+
+TEST_CASE("nearest upsampling takes a factor as the decimal that it was written as") {
+  for (const int tenths : {3, 7, 11, 13, 17, 22, 33}) {
+    CAPTURE(tenths);
+    const Tensor y =
+        nn::Upsample({.scale_factor = tenths / 10.0})(arange(100).expand({1, 1, 4, 100}))[0][0][0];
+    CHECK_THAT(y, Equals(floor_divide(arange(y.numel()) * 10, tenths)));
+  }
+}

@@ -46,3 +46,19 @@ TEST_CASE("LBFGS resumes where it was, and a closure that throws loses nothing")
   }));
   CHECK_THAT(q, Equals(p));
 }
+
+TEST_CASE("LBFGS finishes a line search, however few evaluations a step may take") {
+  const int64_t max_iter = GENERATE(1, 2);
+  const Tensor w = tensor({0.1}).requires_grad_();
+  optim::LBFGS lbfgs({{w, "w"}},
+                     {.max_iter = max_iter, .line_search_fn = optim::LineSearch::strong_wolfe});
+  for (int i = 0; i < 3; ++i) {
+    lbfgs.step([&] {
+      lbfgs.zero_grad();
+      Tensor loss = (50 * w.square()).sum();
+      loss.backward();
+      return loss;
+    });
+  }
+  CHECK_THAT(w, AllClose({0}));
+}

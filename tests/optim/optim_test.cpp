@@ -298,3 +298,44 @@ TEST_CASE("OneCycleLR rises, falls and then refuses to go on") {
   }
   CHECK_THROWS_WITH(cycle.step(), Mentions("4 steps"));
 }
+
+TEST_CASE("a step refuses to train a weight that its module no longer has") {
+  nn::Linear layer(1, 1, {.bias = false});
+  optim::SGD sgd(layer.parameters(), {.lr = 0.1});
+  const auto train = [&](optim::Optimizer& optimizer) {
+    for (int i = 0; i < 40; ++i) {
+      optimizer.zero_grad();
+      nn::mse_loss(layer(ones({1, 1}).requires_grad_()), full({1, 1}, 3.0)).backward();
+      optimizer.step();
+    }
+  };
+  layer.weight = zeros({1, 1}).requires_grad_(GENERATE(false, true));
+  CHECK_THROWS_WITH(train(sgd), Mentions("'weight' has been replaced", "copy_"));
+
+  layer.weight.requires_grad_();
+  optim::SGD renewed(layer.parameters(), {.lr = 0.2});
+  train(renewed);
+  CHECK_THAT(layer.weight, AllClose({{3}}));
+  CHECK_NOTHROW(sgd.step());  // the new weight has an optimizer now
+
+  layer.weight = zeros({1, 1}).requires_grad_();
+  CHECK_THROWS_AS(renewed.step(), ValueError);
+  layer.weight.requires_grad_(false);  // frozen on purpose
+  CHECK_NOTHROW(renewed.step());
+}
+
+TEST_CASE("a step notices a weight that was untied, and a layer that was replaced") {
+  nn::Sequential net{nn::Linear(2, 2), nn::Linear(2, 2)};
+  Tensor& second = net.at<nn::Linear>(1).weight;
+  second = net.at<nn::Linear>(0).weight;
+  optim::Adam adam(net.parameters());
+  optim::LBFGS lbfgs(net.parameters());
+  const Tensor tied = std::exchange(second, ones({2, 2}).requires_grad_());
+  CHECK_THROWS_WITH(adam.step(), Mentions("0.weight", "replaced"));
+  CHECK_THROWS_WITH(lbfgs.step([] { return zeros({}); }), Mentions("replaced"));
+  second = tied;
+  CHECK_NOTHROW(adam.step());
+
+  net.replace(1, nn::Linear(2, 5));
+  CHECK_THROWS_WITH(adam.step(), Mentions("replaced"));
+}

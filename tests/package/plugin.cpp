@@ -4,3 +4,9 @@
 extern "C" [[gnu::visibility("default")]] void f(const wick::Tensor& x, wick::Tensor& y) {
   y = (3 * x).square();
 }
+
+// For reloader.cpp.
+extern "C" [[gnu::visibility("default")]] void work() {
+  const wick::Tensor x = wick::ones({256, 256});
+  wick::matmul(x, x.t()).tanh().sum().item<float>();
+}

@@ -130,3 +130,19 @@ TEST_CASE("an element that no double can hold is not read as a near one") {
   CHECK(m(0, 1) == 0x1p53);
   CHECK(m.get<int64_t>({0, 0}) == kOdd);
 }
+
+TEST_CASE("an element that is used as an operand gets its gradient") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const Tensor2D m(2, 2, 3.0);
+  m.requires_grad_();
+  const Tensor2D t(1, 2, 2.0);
+  const auto gradient = [&](const Tensor& y) { return grad(y.sum(), {m})[0].get<float>({0, 0}); };
+  CHECK(gradient(t * m(0, 0)) == 4);
+  CHECK(gradient(m(0, 0) - t) == 2);
+  CHECK(gradient(Tensor(t) * m(0, 0)) == 4);
+  Tensor2D sum = t;
+  sum(0, 1) *= m(0, 0);
+  sum += m(0, 0);
+  CHECK(gradient(sum) == 4);
+  CHECK_THAT(sum, Equals({{5, 9}}));
+}

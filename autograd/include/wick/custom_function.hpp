@@ -11,16 +11,34 @@
 //
 // A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. A
 // second derivative throws if the rule reads values on the host, or uses a tensor that the forward
-// function computed from an input. It also throws if the forward function read an input on the host
-// and the rule captures anything, since that may be what was read. A number that was read before
-// the call, or kept in a global, goes unnoticed; `gradgradcheck` finds such a mistake.
+// function computed from an input. It also throws if the rule captures anything, since a capture
+// may depend on an input, as x.item() does. `constant_captures` says that none does.
 #pragma once
 
 #include <wick/op.hpp>
 
 namespace wick {
 
+// A rule whose author vouches for its captures: they depend on no input, and so have no derivative.
+//
+//   wrt(x, constant_captures([slope](const Tensor& dy) { return dy * slope; }))
+template <class Rule>
+struct ConstantCaptures : Rule {};
+template <class Rule>
+ConstantCaptures<Rule> constant_captures(Rule rule) {
+  return {std::move(rule)};
+}
+
 namespace detail {
+
+template <class Rule>
+inline constexpr bool kHasCaptures = !(std::is_empty_v<Rule> || std::is_pointer_v<Rule>);
+
+// Whether a rule has captures that nobody has vouched for.
+template <class Rule>
+inline constexpr bool kMayCaptureInput = kHasCaptures<Rule>;
+template <class Rule>
+inline constexpr bool kMayCaptureInput<ConstantCaptures<Rule>> = false;
 
 // One call of a custom function. It runs the user's code, and watches what that depends on.
 class CustomCall {
@@ -36,7 +54,7 @@ class CustomCall {
   auto watched(const Derivative<Rule, Needs...>& d) const {
     auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) -> Tensor {
       const auto run = [&](const Tensors& dys) { return Tensors{rule(dys[0], saved...)}; };
-      return call.run_rule(run, {dy}, kMayHoldNumbers<Rule, Needs...>)[0];
+      return call.run_rule(run, {dy}, kMayHoldNumbers<Rule, Needs...>, kMayCaptureInput<Rule>)[0];
     };
     return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
   }
@@ -48,7 +66,8 @@ class CustomCall {
       const auto run = [&](const Tensors& dys) -> Tensors {
         return rule(BackwardContext(*context.joint_, dys, context.is_needed_), saved...);
       };
-      return call.run_rule(run, context.gradients_, kMayHoldNumbers<Rule, Needs...>);
+      return call.run_rule(run, context.gradients_, kMayHoldNumbers<Rule, Needs...>,
+                           kMayCaptureInput<Rule>);
     };
     return JointDerivative<decltype(rule), Needs...>{d.inputs, std::move(rule), d.needs};
   }
@@ -57,10 +76,10 @@ class CustomCall {
   // Whether a plain number can reach the rule: among its captures, or as a saved Operand.
   template <class Rule, class... Needs>
   static constexpr bool kMayHoldNumbers =
-      !(std::is_empty_v<Rule> || std::is_pointer_v<Rule>) || (std::same_as<Needs, Operand> || ...);
+      kHasCaptures<Rule> || (std::same_as<Needs, Operand> || ...);
 
   Tensors run_rule(const std::function<Tensors(const Tensors&)>& rule, const Tensors& dys,
-                   bool may_hold_numbers) const;
+                   bool may_hold_numbers, bool may_capture_input) const;
 
   const char* name_;
   std::vector<std::shared_ptr<Node>> inputs_;  // the nodes of the inputs that are on the tape

@@ -30,6 +30,8 @@ struct Modes {
   bool backward = false;  // the op in progress is a derivative rule
   bool validate = false;  // check each instruction before it runs; the tests turn this on
   bool fused = true;      // use fused kernels; the tests turn this off to run plain definitions
+  bool works_alone =
+      false;  // share no op among threads: this one is a worker, or one of many readers
   Device device;
   std::int64_t thread = 0;              // see `thread_number`
   std::uint64_t op_call = 0;            // see Storage::was_made_by_this_op

@@ -35,7 +35,10 @@ struct Dataset {
 
 namespace detail {
 int64_t common_rows(std::span<const Tensor> tensors);  // throws if they disagree
-}
+
+// The mean and the standard deviation of each column. That of a constant column is exactly 0.
+std::pair<Tensor, Tensor> moments(const Tensor& x);
+}  // namespace detail
 
 // As Dataset, for N tensors:
 //

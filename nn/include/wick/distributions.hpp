@@ -1,5 +1,6 @@
 // Two probability distributions, for policies and variational models. Each is a batch of them, and
-// `log_prob` and `entropy` are differentiable with respect to the tensors that it was made from.
+// `log_prob` and `entropy` are differentiable with respect to the tensors that it was made from. A
+// parameter that makes no sense, such as NaN or a scale of 0, is an error, which may come late.
 #pragma once
 
 #include <wick/tensor.hpp>

@@ -168,8 +168,10 @@ class ModuleBase {
     explicit Call(const ModuleBase& module);
 
    private:
+    std::string path_;
     detail::ModuleScope scope_;
     detail::Override<const ModuleBase*> outermost_;
+    detail::Override<const ModuleBase*> innermost_;
   };
 
  private:
@@ -183,6 +185,7 @@ class ModuleBase {
 
   std::shared_ptr<detail::ModuleState> state_;
   std::string name_;  // what its parent calls it; empty unless a parent holds this very object
+  std::weak_ptr<const detail::ModuleState> holder_;                    // that parent
   std::vector<std::shared_ptr<detail::ModuleState>> replaced_states_;  // see operator=
 };
 
@@ -304,9 +307,9 @@ class Sequential : public Module {
 
   void append(const Item& item);  // adds a layer at the end
 
-  // Puts `item` in the place of a layer. An optimizer that was made earlier does not have the new
-  // parameters. A reference to the old layer still refers to the old layer, which therefore keeps
-  // its memory for as long as the Sequential lives.
+  // Puts `item` in the place of a layer. An optimizer that has the old layer's parameters then
+  // refuses to step, until some optimizer has the new ones. A reference to the old layer still
+  // refers to the old layer, which therefore keeps its memory for as long as the Sequential lives.
   void replace(size_t index, const Item& item);
 
   // The layers, in order. [] throws for a ModuleOf.

@@ -6,6 +6,10 @@
 //
 // A state that is left out, or undefined, is zeros. An input may lack the batch dimension, and then
 // so does the state.
+//
+// Sequences that are padded at their ends to one length take a third argument, the integer
+// `lengths`. Each is then read as it would be alone, in either direction, and its outputs in the
+// padding are 0.
 #pragma once
 
 #include <wick/module.hpp>
@@ -40,7 +44,7 @@ enum class Nonlinearity : std::uint8_t { tanh, relu };
 // reads the sequence from its end, which doubles the width of its output.
 struct RNNOptions {
   int64_t num_layers = 1;
-  Nonlinearity nonlinearity = Nonlinearity::tanh;  // only the plain RNN has a choice
+  Nonlinearity nonlinearity = Nonlinearity::tanh;  // relu is only for the plain RNN
   bool bias = true;
   bool batch_first = false;  // the input and the output are [batch, length, features]
   double dropout = 0;        // between the layers
@@ -54,11 +58,11 @@ struct RNNOptions {
 
 // A whole sequence x [length, batch, features], from a state [layers * directions, batch, hidden].
 LSTMResult lstm(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights,
-                const RNNOptions& options = {});
+                const RNNOptions& options = {}, const Tensor& lengths = {});
 RNNResult gru(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
-              const RNNOptions& options = {});
+              const RNNOptions& options = {}, const Tensor& lengths = {});
 RNNResult rnn(const Tensor& x, const Tensor& state, const std::vector<Tensor>& weights,
-              const RNNOptions& options = {});
+              const RNNOptions& options = {}, const Tensor& lengths = {});
 
 // One step, for x [batch, features] and a state [batch, hidden].
 LSTMState lstm_cell(const Tensor& x, const LSTMState& state, const std::vector<Tensor>& weights);
@@ -73,7 +77,8 @@ Tensor gru_cell(const Tensor& x, const Tensor& state, const std::vector<Tensor>&
 class LSTM : public ModuleOf<LSTM> {
  public:
   LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  LSTMResult forward(const Tensor& x, const LSTMState& state = {});  // x is [length, batch, input]
+  // x is [length, batch, input], and `lengths` [batch].
+  LSTMResult forward(const Tensor& x, const LSTMState& state = {}, const Tensor& lengths = {});
 
  private:
   RNNOptions options_;
@@ -83,7 +88,8 @@ class LSTM : public ModuleOf<LSTM> {
 class GRU : public ModuleOf<GRU> {
  public:
   GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  RNNResult forward(const Tensor& x, const Tensor& state = {});  // x is [length, batch, input]
+  // x is [length, batch, input], and `lengths` [batch].
+  RNNResult forward(const Tensor& x, const Tensor& state = {}, const Tensor& lengths = {});
 
  private:
   RNNOptions options_;
@@ -93,7 +99,8 @@ class GRU : public ModuleOf<GRU> {
 class RNN : public ModuleOf<RNN> {
  public:
   RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});
-  RNNResult forward(const Tensor& x, const Tensor& state = {});  // x is [length, batch, input]
+  // x is [length, batch, input], and `lengths` [batch].
+  RNNResult forward(const Tensor& x, const Tensor& state = {}, const Tensor& lengths = {});
 
  private:
   RNNOptions options_;

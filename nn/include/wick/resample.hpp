@@ -26,17 +26,18 @@ struct InterpolateOptions {
   Interpolation mode = Interpolation::nearest;
   // For bilinear: line up the centres of the corner pixels, and not the edges of the images.
   std::optional<bool> align_corners{};
+  // For bilinear: when shrinking, average all the old pixels, as Pillow and torchvision do.
+  bool antialias = false;
 };
 
-// Resizes images [batch, channels, height, width]. It does not blur first, so to shrink an image by
-// much, use adaptive_avg_pool2d.
+// Resizes images [batch, channels, height, width], or one image [channels, height, width].
 Tensor interpolate(const Tensor& x, Size2d size, const InterpolateOptions& options = {});
 
 // [..., channels * factor^2, height, width] to [..., channels, height * factor, width * factor]:
 // the channels of a pixel become a small square of pixels.
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor);
 
-// The new size, and then the same as InterpolateOptions.
+// The new size, and then as in InterpolateOptions.
 struct UpsampleOptions {
   std::optional<Size2d> size{};  // give either this
   double scale_factor = 0;       // or this; the size is then rounded down

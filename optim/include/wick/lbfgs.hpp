@@ -24,7 +24,7 @@ enum class LineSearch : std::uint8_t { none, strong_wolfe };
 struct LBFGSOptions {
   double lr = 1;
   int64_t max_iter = 20;              // in one step
-  std::optional<int64_t> max_eval{};  // of the loss in one step; by default, 1.25 max_iter
+  std::optional<int64_t> max_eval{};  // no iteration starts after so many losses; 1.25 max_iter
   double tolerance_grad = 1e-7;       // a step ends once no element of the gradient is larger
   double tolerance_change = 1e-9;     // or once the loss or the parameters change by less
   int64_t history_size = 100;         // it keeps twice this many copies of the parameters

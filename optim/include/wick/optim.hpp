@@ -77,6 +77,9 @@ class Optimizer {
   virtual void load_state_dict(const StateDict& state);
 
  protected:
+  // Throws if a module has put an untrained tensor in the place of a parameter. `step` calls it.
+  void require_parameters_in_use() const;
+
   // Each parameter gets a tensor of zeros, at least float32, for each of `state_names`.
   // One that is listed twice in a group counts once.
   void add_group(const Parameters& parameters, double lr, std::vector<std::string> state_names);

@@ -15,15 +15,17 @@
 
 namespace wick {
 
-// One element of a CPU tensor. Writes to it go on the tape like any others. It reads as a double,
-// which, like `item`, carries no gradient. Reading an integer past 2^53 throws: use `get`.
+// One element of a CPU tensor. Writes to it go on the tape like any others. So does its use as
+// an operand, as in t * m(0, 0). It also reads as a double, which, like `item`, carries no
+// gradient. Reading an integer past 2^53 throws: use `get`.
 class ElementRef {
  public:
   ElementRef(Tensor tensor, const Dims& index);  // throws if it is out of range or not on the CPU
   ElementRef(const ElementRef&) = default;
   ~ElementRef() = default;
 
-  operator double() const;  // reads the element
+  operator double() const;   // reads the element
+  operator Operand() const;  // a 0-dim tensor if the element needs a gradient, and else its value
 
   // Each writes to the element.
   ElementRef& operator=(Scalar value) {
@@ -31,10 +33,10 @@ class ElementRef {
     return *this;
   }
   ElementRef& operator=(const ElementRef& other);  // copies the value
-  ElementRef& operator+=(double value);
-  ElementRef& operator-=(double value);
-  ElementRef& operator*=(double value);
-  ElementRef& operator/=(double value);
+  ElementRef& operator+=(const Operand& value);
+  ElementRef& operator-=(const Operand& value);
+  ElementRef& operator*=(const Operand& value);
+  ElementRef& operator/=(const Operand& value);
 
  private:
   Tensor tensor_;
@@ -163,9 +165,6 @@ constexpr int rank_in_type() {
   return Number<T> || std::same_as<T, Scalar> || std::same_as<T, ElementRef> ? 0 : -1;
 }
 
-inline Operand as_operand(const Operand& x) { return x; }
-inline Operand as_operand(const ElementRef& x) { return static_cast<double>(x); }
-
 template <class A, class B>
 concept RankedOperands =
     rank_in_type<A>() >= 0 && rank_in_type<B>() >= 0 && rank_in_type<A>() + rank_in_type<B>() > 0;
@@ -181,19 +180,19 @@ using Broadcast =
 // clang-format off
 template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator+(const A& a, const B& b) {
-  return detail::Broadcast<A, B>(add(detail::as_operand(a), detail::as_operand(b)));
+  return detail::Broadcast<A, B>(add(a, b));
 }
 template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator-(const A& a, const B& b) {
-  return detail::Broadcast<A, B>(sub(detail::as_operand(a), detail::as_operand(b)));
+  return detail::Broadcast<A, B>(sub(a, b));
 }
 template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator*(const A& a, const B& b) {
-  return detail::Broadcast<A, B>(mul(detail::as_operand(a), detail::as_operand(b)));
+  return detail::Broadcast<A, B>(mul(a, b));
 }
 template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator/(const A& a, const B& b) {
-  return detail::Broadcast<A, B>(div(detail::as_operand(a), detail::as_operand(b)));
+  return detail::Broadcast<A, B>(div(a, b));
 }
 // clang-format on
 

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <vector>
+#include <wick/abi.hpp>
 #include <wick/device.hpp>
 #include <wick/dims.hpp>
 #include <wick/dtype.hpp>

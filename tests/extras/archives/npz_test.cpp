@@ -88,3 +88,23 @@ TEST_CASE("a save of an archive that fails midway leaves the old file whole") {
   CHECK(scratch.read("a.npz") == "old");
   CHECK(scratch.files() == 1);
 }
+
+TEST_CASE("an archive keeps its metadata, and its bytes do not depend on the time zone") {
+  const Scratch scratch;
+  StateDict state;
+  if (GENERATE(false, true)) state.set("x", ones({2}));
+  state.metadata = {{"feature.0", "größe \"cm\"\n"}, {"", "PK\5\6"}};
+  const auto bytes_in = [&](const char* zone) {
+    setenv("TZ", zone, 1);
+    tzset();
+    save_npz(scratch.path("a.npz"), state);
+    unsetenv("TZ");
+    tzset();
+    return scratch.read("a.npz");
+  };
+  CHECK((bytes_in("AAA11") == bytes_in("BBB-13")));
+  CHECK(load_npz(scratch.path("a.npz")).metadata == state.metadata);
+
+  state.metadata["long"] = std::string(70'000, 'a');
+  CHECK_THROWS_WITH(save_npz(scratch.path("a.npz"), state), Mentions("metadata", "safetensors"));
+}

@@ -539,3 +539,22 @@ TEST_CASE("ranks that name different checkpoints are told so, and write none", "
   CHECK_THROWS_WITH(checkpoint.save(), Mentions("Checkpoint::save", "every rank must call"));
   CHECK(scratch.files() == 0);
 }
+
+TEST_CASE("after averaging, a step refuses whatever else would let the ranks drift", "[ranks]") {
+  if (world_size() == 1) return;
+  const DeviceGuard guard = on_my_device();
+  const int change = GENERATE(range(0, 5));
+  CAPTURE(change);
+  nn::Linear layer(2, 1);
+  optim::SGD sgd(layer.parameters(), {.lr = 0.1});
+  const DataParallel parallel(layer, sgd);
+  layer(rand({3, 2})).sum().backward();
+  parallel.average_gradients(3);
+  if (change == 0 && rank() == 1) layer.bias.set_grad({});
+  if (change == 1) optim::clip_grad_norm_(layer.parameters(), 0.1 + rank());
+  if (change == 2 && rank() == 1) optim::clip_grad_value_(layer.parameters(), 0.1);
+  if (change == 3) sgd.set_lr(0.1 + rank());
+  if (change == 4 && rank() == 1) layer.weight.requires_grad_(false);
+  CHECK_THROWS_WITH(sgd.step(), Mentions("drift apart"));
+  check_same_on_all_ranks(layer.weight.detach());
+}

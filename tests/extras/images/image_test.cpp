@@ -76,14 +76,19 @@ TEST_CASE("an image is turned as its EXIF data says") {
   CHECK(load(Jpeg{.exif = exif_data(6)}.file()).shape() == Dims{3, 16, 8});
 }
 
-TEST_CASE("an image that is cut off at any byte is refused") {
+TEST_CASE("an image that is cut off at any byte is refused, unless all its pixels are there") {
   const std::string whole =
       GENERATE(grey_png(7), Jpeg{.exif = exif_data(1)}.file(), Jpeg{.progressive = true}.file());
   const Scratch scratch;
+  const size_t end_chunk = whole.starts_with("\x89PNG") ? 12 : 0;  // which holds no pixels
   for (size_t length = 4; length < whole.size(); ++length) {
     CAPTURE(length);
     const std::string path = scratch.write("cut", whole.substr(0, length));
-    CHECK_THROWS_WITH(data::load_image(path), Mentions(path, "cut off"));
+    if (length < whole.size() - end_chunk) {
+      CHECK_THROWS_WITH(data::load_image(path), Mentions(path, "cut off"));
+    } else {
+      CHECK(equal(data::load_image(path), load(whole)));
+    }
   }
 }
 
@@ -185,4 +190,30 @@ TEST_CASE("a folder of images is sorted by class, and hidden files are passed ov
   CHECK_THROWS_WITH(data::ImageFolder(scratch.path("dog/young")),
                     Mentions("a folder for each class"));
   CHECK_THROWS_AS(data::ImageFolder(scratch.path("absent")), FileError);
+}
+
+TEST_CASE("in a folder, a file's content decides whether it is an image") {
+  const Scratch scratch;
+  fs::create_directory(scratch.path("cat"));
+  for (const char* name : {"cat/download", "cat/b.png_large", "cat/c.webp"})
+    scratch.write(name, grey_png(1));
+  scratch.write("cat/boxes.xml", "<annotation/>");
+  scratch.write("cat/bmi.csv", "BMI,age\n21,3\n");
+  scratch.write("cat/empty", "");
+  CHECK(data::ImageFolder(scratch.folder()).size() == 3);
+  scratch.write("cat/IMG_1.HEIF", "\0\0\0\x18"s + "ftypheic");
+  CHECK_THROWS_WITH(data::ImageFolder(scratch.folder()), Mentions("IMG_1.HEIF", "Convert"));
+}
+
+TEST_CASE("a large image takes little more memory than its tensor") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const Scratch scratch;
+  const Tensor image = (arange(4 * 2500 * 2000) % 251).view({4, 2500, 2000}) / 255.0;
+  data::save_image(scratch.path("large.png"), image);
+  const int64_t before = memory_stats().live_bytes;
+  reset_peak_memory();
+  const Tensor loaded = data::load_image(scratch.path("large.png"));
+  CHECK(memory_stats().peak_bytes - before < loaded.numel() * 4 * 3 / 2);
+  const Tensor on_white = image.narrow(0, 0, 3) * image[3] + (1 - image[3]);
+  CHECK((loaded - on_white).abs().amax().item<float>() < 1e-6);
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "full_disk.hpp"
+#include "limits.hpp"
 #include "scratch.hpp"
 #include "stored/run.hpp"
 #include "testing.hpp"

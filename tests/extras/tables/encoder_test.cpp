@@ -45,10 +45,10 @@ TEST_CASE("gaps in the training rows are marked, and a constant column is held a
 TEST_CASE("each category has an index of its own, and one never seen has 0") {
   const auto encoder = data::Encoder::fit(table_of("size,tree\nS,oak\nS,elm\nL,oak\nL,elm\nL,NA\n"),
                                           {"size", "tree"});
-  CHECK(encoder.categories() == 6);  // never seen; L, S; a gap, elm, oak
+  CHECK(encoder.categories() == 6);  // never seen; L, S; NA, elm, oak
   const data::Encoded x = encoder(table_of("Tree,Size\noak,L\nELM,XL\n,\n"));
   CHECK(equal(x.categories, tensor({{1, 5}, {0, 4}, {0, 3}})));
-  CHECK_THAT(x.notes.at(1), Mentions("1 row", "never seen", "XL"));
+  CHECK_THAT(x.notes.at(0), Mentions("2 rows", "never seen", "XL"));
 }
 
 TEST_CASE("a category on one row is named, since it may be a slip") {
@@ -70,7 +70,10 @@ TEST_CASE("a date reads the same in every spelling") {
                                            {"March 25, 2024", 0},
                                            {"2024-03-25 06:00", 6},
                                            {"2024-03-25T18:30:00.000Z", 18.5},
-                                           {"2024-03-25 12:00:00+01:00", 12},
+                                           {"2024-03-25 12:00:00+01:00", 11},
+                                           {"2024-03-25T00:00:00.5-0130", 1.5 + 0.5 / 3600},
+                                           {"20240325T063000", 6.5},
+                                           {"20240325T063000Z", 6.5},
                                            {"3/25/2024 6:00:00 PM", 18}}));
   CAPTURE(cell);
   const data::Table table = table_of("d;x\n" + cell + ";1\n");
@@ -96,11 +99,18 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"filtered", [](int row) { return std::to_string(row * 3 / 2); }},
       {"ticket", [](int row) { return std::to_string(1004 + 4 * row); }},
       {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
+      {"countdown", [](int row) { return std::to_string(9000 - 7 * row); }},
+      {"id", [](int row) { return std::to_string(row / 3); }},
+      {"Subject ID", [](int row) { return "P" + std::to_string(row / 3); }},
+      {"patientid", [](int row) { return std::to_string(row * row * 31); }},
+      {"index", [](int row) { return std::to_string(row * row * 31); }},
       {"code", [](int row) { return "A-" + std::to_string(row); }},
       {"name", [](int row) { return "car " + std::to_string(row % 50); }},
   }));
   CAPTURE(name);
-  const data::Table table = beside_z(name, cell);
+  manual_seed(0);  // training rows are some of the table's, in any order
+  const data::Table table =
+      beside_z(name, cell).select(randperm(60).narrow(0, 0, 45).to_vector<int64_t>());
   const auto encoder = data::Encoder::fit(table, table.columns());
   CHECK(encoder.features().size() == 1);
   CHECK_THAT(encoder.notes().at(0), Mentions("leaving out", name));
@@ -115,6 +125,10 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
       {"year", ColumnKind::number, [](int row) { return std::to_string(1960 + row); }},
       {"dose", ColumnKind::number, [](int row) { return std::to_string(row * 2); }},
       {"paid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"uric_acid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"amountpaid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"postcode", ColumnKind::category, [](int row) { return row % 2 == 0 ? "02139" : "94305"; }},
       {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
       {"day", ColumnKind::date, [](int row) { return std::to_string(1960 + row) + "-01-02"; }},
       {"town", ColumnKind::category, [](int row) { return "town " + std::to_string(row % 30); }},
@@ -171,4 +185,49 @@ TEST_CASE("a confusion matrix has a row for each actual class, or lists mistakes
   CHECK_THROWS_AS(data::confusion_matrix(actual, predicted, {"elm"}), ValueError);
   classes.resize(21);
   CHECK(data::confusion_matrix(actual, predicted, classes) == "2 of \"elm\" taken for \"oak\"\n");
+}
+
+TEST_CASE("each column gets a line that says how it is read, and the user can say otherwise") {
+  const data::Table table =
+      beside_z("zip", [](int row) { return row % 2 == 0 ? "02139" : "00501"; });
+  const Strings notes = data::Encoder::fit(table, table.columns()).notes();
+  REQUIRE(notes.size() == 2);
+  CHECK_THAT(notes[0], Mentions("\"z\" as numbers", ".categories"));
+  CHECK_THAT(notes[1], Mentions("\"zip\" as 2 categories", "leading 0", ".numbers"));
+
+  const auto features = data::Encoder::fit(table, table.columns(), {}, {"Z"}, {"zip"}).features();
+  CHECK(features.at(0).categories.size() == 7);
+  CHECK(features.at(1).kind == ColumnKind::number);
+}
+
+TEST_CASE("among categories, NA and an empty cell are told apart") {
+  const data::Table table =
+      beside_z("region", [](int row) { return std::array{"NA", "EU", "AS", ""}[row % 4]; });
+  const auto encoder = data::Encoder::fit(table, {"region"});
+  CHECK(equal(encoder(table).categories.narrow(0, 0, 4).flatten(), tensor({4, 3, 2, 1})));
+}
+
+TEST_CASE("a column that varies only by rounding is held at 0, and a tiny one is scaled") {
+  const auto encoder =
+      data::Encoder::fit(table_of("a,b\n0.3,1e-200\n0.30000000000000004,3e-200\n"), {"a", "b"});
+  CHECK_THAT(encoder(table_of("a,b\n0.31,4e-200\n")).numbers, AllClose({{0, 2}}));
+}
+
+TEST_CASE("a year of two digits that may lie in the future needs its century") {
+  const std::string births = "d\n25/03/55\n14/07/68\n30/01/69\n";
+  CHECK_THROWS_WITH(table_of(births).dates("d"), Mentions("line 2", ".latest_year"));
+  const data::Table table = table_of(births, {.latest_year = 2010});
+  CHECK(table.dates("d") == table_of("d\n1955-03-25\n1968-07-14\n1969-01-30\n").dates("d"));
+
+  // A saved encoder remembers it.
+  data::Encoder loaded;
+  loaded.load_state_dict(data::Encoder::fit(table, {"d"}).state_dict());
+  CHECK(equal(loaded(table_of("d\n14/07/20\n")).numbers,
+              loaded(table_of("d\n1920-07-14\n")).numbers));
+}
+
+TEST_CASE("times keep their order when the clocks go back") {
+  const auto days =
+      table_of("d\n2024-10-27T02:30:00+02:00\n2024-10-27T02:10:00+01:00\n").dates("d");
+  CHECK(std::abs((days[1] - days[0]) * 24 * 60 - 40) < 1e-6);
 }

@@ -1,7 +1,7 @@
 // CSV: a file as people save it reads like a clean one, or is refused with its line and column.
 #include <locale>
 
-#include "full_disk.hpp"
+#include "limits.hpp"
 #include "scratch.hpp"
 #include "testing.hpp"
 
@@ -354,3 +354,10 @@ TEST_CASE("a table's save that fails midway leaves the old file whole") {
   const Tensor x = ones({1000});
   check_with_full_disk([&](const std::string& path) { data::save_csv(path, {{"x", x}}); });
 }
+
+// AddressSanitizer ends the process where operator new would throw.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("a table too large for the memory is an error with its path", "[limits memory]") {
+  check_with_little_memory("a\n", [](const std::string& path) { data::load_csv(path); });
+}
+#endif

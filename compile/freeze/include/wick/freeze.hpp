@@ -4,13 +4,13 @@
 //   std::span<float> in = policy.input<float>(0);
 //   std::span<const float> out = policy.output<float>(0);
 //   ...
-//   policy.run();  // reads `in`, and fills `out`
+//   if (policy.run()) act_on(out);  // it reads `in`, and fills `out`
 //
 // `compile` runs your function on every call, so that nothing can go stale. `freeze` runs it once,
 // and keeps only the plan, with a copy of the weights. So it refuses a function that might do
 // anything else next time: one that reads a value that depends on an input, draws random numbers,
-// or writes to a tensor from outside. Recurrent state goes in as an input, and comes out as an
-// output.
+// or changes a tensor from outside. Recurrent state goes in as an input, and comes out as an
+// output. A function that leaves a tensor behind is run a second time, to tell state from a cache.
 //
 // Read next: compile/freeze/frozen.hpp.
 #pragma once
@@ -30,14 +30,15 @@ class Frozen {
   explicit Frozen(std::unique_ptr<FrozenPlan> plan);
   Frozen(const Frozen& other);
   Frozen(Frozen&& other) noexcept;
-  Frozen& operator=(Frozen other) noexcept;
+  Frozen& operator=(Frozen other);
   ~Frozen();
 
   // Runs on this thread alone. Returns false if it met a bad index, label, probability or divisor,
-  // and the outputs then mean nothing.
-  bool run() noexcept;
+  // and the outputs then mean nothing. Subnormal numbers count as 0 while it runs.
+  [[nodiscard]] bool run() noexcept;
 
   // The buffers, in row-major order. They stay where they are for as long as this object lives.
+  // An assignment keeps each one too, unless it changes that buffer's shape or dtype.
   template <class T>
   std::span<T> input(size_t i) {
     return {static_cast<T*>(input_data(i, dtype_of<T>())), size_of_shape(input_shape(i))};

@@ -19,7 +19,7 @@ struct NpzOptions {
   std::optional<int64_t> max_bytes{};
 };
 
-// As numpy.savez, numpy.savez_compressed and numpy.load. The format has no place for metadata.
+// As numpy.savez, numpy.savez_compressed and numpy.load. Metadata, up to 64 KiB, is kept too.
 void save_npz(const std::string& path, const StateDict& arrays);
 void save_npz_compressed(const std::string& path, const StateDict& arrays);
 StateDict load_npz(const std::string& path, Device device = current_device(),

@@ -49,7 +49,8 @@ struct ImageFolderOptions {
 };
 
 // The images under each subfolder of `root`, as samples of an image and an int64 class. Hidden
-// files and those that are not images are passed over. Classes and files are sorted by name.
+// files, and those that neither hold nor are named as an image, are passed over. Classes and files
+// are sorted by name.
 class ImageFolder : public LazyDataset<2> {
  public:
   explicit ImageFolder(const std::string& root, const ImageFolderOptions& options = {});

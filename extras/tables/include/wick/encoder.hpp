@@ -8,7 +8,7 @@
 //   a date                    the same, and a sine and a cosine each for the time of year, of the
 //                             week and of the day, so that 31 December lies next to 1 January
 //   any of these, with gaps   one more input, which marks them: a gap may mean something
-//   a category                an index, for an nn::Embedding; a gap is one more category
+//   a category                an index, for an nn::Embedding; so is each spelling of a gap
 //
 // Summing embeddings gives just what a linear layer would make of one-hot columns, but a column of
 // 50,000 towns costs one index a row, not 50,000 zeros.
@@ -40,14 +40,16 @@ class Encoder {
     Kind kind = Kind::number;
     bool marks_gaps = false;                // it has the extra input for that
     std::optional<bool> day_first{};        // as its dates were, for new ones that do not show it
-    std::vector<std::string> categories{};  // sorted; "" is a gap
+    std::vector<std::string> categories{};  // sorted; gaps too, as they were spelt
+    std::optional<int> latest_year{};       // as in the options of the training table
   };
 
   // Give it the training rows alone, so that nothing about the others leaks into the model. Of
-  // `names`, it leaves out the empty columns, and those that look like ids unless they are in
-  // `keep`.
-  static Encoder fit(const Table& table, const std::vector<std::string>& names,
-                     const std::vector<std::string>& keep = {});
+  // `names`, it leaves out the empty columns and those that look like ids, and judges the kind of
+  // the rest. The other three lists overrule it. `notes` has a line for each column.
+  using Names = std::vector<std::string>;
+  static Encoder fit(const Table& table, const Names& names, const Names& keep = {},
+                     const Names& categories = {}, const Names& numbers = {});
 
   // Finds the columns by name. A cell that is neither a gap nor of its column's kind is a FileError
   // among numbers or dates, and otherwise a value never seen. The result is on the current device.

@@ -30,7 +30,8 @@ struct CsvOptions {
   bool no_header = false;  // the first row is data, and the columns are "column 1", "column 2", ...
   bool row_names = false;  // the header has no cell for the first column, as from R's write.table
   bool skip_empty_rows = false;  // a row such as ",," is spacing, and not a row of missing values
-  std::optional<bool> day_first{};  // whether 03/09/2024 is in September, or in March
+  std::optional<bool> day_first{};   // whether 03/09/2024 is in September, or in March
+  std::optional<int> latest_year{};  // a year of two digits is in the century that ends with this
 };
 
 // A column as classes, ready for `cross_entropy`.
@@ -42,7 +43,8 @@ struct Labels {
 // The cells of a file, from `load_csv`. Copies share them.
 class Table {
  public:
-  int64_t rows() const;  // of data, without the header
+  int64_t rows() const;               // of data, without the header
+  const CsvOptions& options() const;  // as they were given
 
   // An unnamed first column is left out if it counts the rows from 0 or 1, and is otherwise
   // "column 1".
@@ -69,10 +71,10 @@ class Table {
 
   std::vector<double> values(const std::string& name) const;  // numbers, with NaN for each gap
 
-  // Days since the start of 1970, with NaN for each gap. `usual_day_first` settles 03/09/2024 where
-  // `is_day_first` does not.
-  std::vector<double> dates(const std::string& name,
-                            std::optional<bool> usual_day_first = {}) const;
+  // Days since the start of 1970, with NaN for each gap. The two usual settings count where this
+  // table's cells and options do not settle the matter.
+  std::vector<double> dates(const std::string& name, std::optional<bool> usual_day_first = {},
+                            std::optional<int> usual_latest_year = {}) const;
 
   // What the options say, or else the first date that can be read one way only, as 25/03/2024 can.
   std::optional<bool> is_day_first(const std::string& name) const;
