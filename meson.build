@@ -25,11 +25,11 @@ add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition')
 # With each function in a section of its own, the linker can drop those that a program never calls.
 add_project_arguments(cpp.get_supported_arguments('-ffunction-sections'), language: 'cpp')
 
-# -O3 pays only in the CPU's kernels. Code that runs at each step of training is as fast with -O2,
-# and code that mostly waits for a disk or a network, with -O1. Each step down compiles faster.
+# -O3 pays in the CPU's kernels, and in the parts that every small op passes through. The other parts
+# ask for less, which compiles faster: -O2, or -O1 if they mostly wait for a disk.
 optimization = get_option('optimization')
-for_each_step = optimization == '3' ? ['-O2'] : []
-for_seldom = optimization in ['2', '3'] ? ['-O1'] : []
+at_most_o2 = optimization == '3' ? ['-O2'] : []
+at_most_o1 = optimization in ['2', '3'] ? ['-O1'] : []
 
 # A subproject's default options are passed over for its parent's.
 as_one_file = meson.is_subproject() ? ['unity=on', 'unity_size=100'] : []
@@ -98,7 +98,7 @@ libwick = library('wick', link_whole: whole, dependencies: links, link_args: sta
 
 # The server runs instructions, so it needs no tensors, tape or ops.
 if has_remote
-  wick_server = executable('wick-server', server_main, cpp_args: for_seldom, install: true,
+  wick_server = executable('wick-server', server_main, cpp_args: at_most_o1, install: true,
     link_with: [built['remote'], built['compile'], built['cuda'], built['cpu'], every_level,
                 built['core'], built['device-names']],
     dependencies: [remote_dep, server_cli, links], override_options: 'unity=off')

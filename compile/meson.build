@@ -3,6 +3,6 @@ public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
 plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)  # for freeze/
 
-parts += {'compile': {'dependencies': compile_dep, 'cpp_args': for_each_step, 'sources': files(
+parts += {'compile': {'dependencies': compile_dep, 'sources': files(
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
   'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp')}}

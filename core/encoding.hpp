@@ -97,8 +97,9 @@ void encode(const Instruction& in, Writer& out) {
       const auto [storage, offset] = out.locate(*operand.view);
       out.integer(storage);
       out.integer(offset);
-      out.integer(layout.rank() * kDigit + static_cast<int64_t>(operand.view->dtype));
-      for (int64_t d = 0; d < layout.rank(); ++d) {
+      const int64_t rank = layout.rank();
+      out.integer(rank * kDigit + static_cast<int64_t>(operand.view->dtype));
+      for (int64_t d = 0; d < rank; ++d) {
         out.integer(layout.shape[d]);
         out.integer(layout.strides[d]);
       }

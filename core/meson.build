@@ -2,7 +2,7 @@ core_public = include_directories('include')
 public_headers += core_public
 core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: [fmt, threads])
 
-parts += {'core': {'dependencies': core_dep, 'cpp_args': for_each_step, 'sources': files(
+parts += {'core': {'dependencies': core_dep, 'sources': files(
   'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
   'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'opcodes/signature.cpp',
   'opcodes/validate.cpp', 'opcodes/window.cpp', 'pool.cpp', 'program.cpp', 'start_thread.cpp',

@@ -112,4 +112,4 @@ endif
 
 parts += {'cpu': {'dependencies': cpu_dep, 'sources': files(
   'backend.cpp', 'memory.cpp', 'parallel.cpp', 'thread_count.cpp', 'workspace.cpp'),
-  'cpp_args': meson.is_subproject() ? ['-O2'] : for_each_step}}
+  'cpp_args': meson.is_subproject() ? ['-O3'] : []}}

@@ -56,7 +56,7 @@ cuda_libraries = cuda_folder / (fs.is_dir(cuda_folder / 'lib64') ? 'lib64' : 'li
 toolkit_headers = include_directories(cuda_folder / 'include', is_system: true)
 cuda_dep = declare_dependency(include_directories: ['.', toolkit_headers], dependencies: core_dep)
 
-cuda_args = for_each_step + ['-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries)]
+cuda_args = at_most_o2 + ['-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries)]
 parts += {'cuda': {'dependencies': [cuda_dep, dl], 'cpp_args': cuda_args, 'sources': files(
   'backend.cpp', 'blas/blas.cpp', 'blas/gemm.cpp', 'graph/dependencies.cpp', 'graph/graph.cpp',
   'graph/unit.cpp', 'lower/attention.cpp', 'lower/blas.cpp', 'lower/geometry.cpp',

@@ -2,7 +2,7 @@ nn_public = include_directories('include')
 public_headers += nn_public
 nn_dep = declare_dependency(include_directories: [nn_public, '.'], dependencies: ops_dep)
 
-parts += {'nn': {'dependencies': nn_dep, 'cpp_args': for_each_step, 'sources': files(
+parts += {'nn': {'dependencies': nn_dep, 'cpp_args': at_most_o2, 'sources': files(
   'activations.cpp', 'attention.cpp', 'attention_chunks.cpp',
   'cells.cpp', 'class_losses.cpp', 'convolution.cpp',
   'distributions.cpp', 'elementwise_losses.cpp', 'functional.cpp', 'group_norm.cpp', 'init.cpp',

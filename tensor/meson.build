@@ -2,5 +2,5 @@ tensor_public = include_directories('include')
 public_headers += tensor_public
 tensor_dep = declare_dependency(include_directories: [tensor_public, '.'], dependencies: core_dep)
 
-parts += {'tensor': {'dependencies': [tensor_dep, json], 'cpp_args': for_each_step, 'sources': files(
+parts += {'tensor': {'dependencies': [tensor_dep, json], 'sources': files(
   'print.cpp', 'ranked.cpp', 'state_dict.cpp', 'tensor.cpp', 'trace_output.cpp')}}

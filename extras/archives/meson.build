@@ -6,7 +6,7 @@ has_archives = not get_option('archives').disabled()
 if not has_archives
   left_out += {'archives': 'the option archives'}
 endif
-parts += {'shards': {'dependencies': [archives_dep, json], 'cpp_args': for_seldom,
+parts += {'shards': {'dependencies': [archives_dep, json], 'cpp_args': at_most_o1,
                      'sources': files(has_archives ? 'shards.cpp' : 'shards_absent.cpp')}}
 
 libzip = dependency('libzip', version: '>=1.2', include_type: 'system',
@@ -16,5 +16,5 @@ if not libzip.found()
   left_out += {'npz': 'the options archives and npz, and libzip'}
 endif
 links += libzip
-parts += {'npz': {'dependencies': [archives_dep, json, libzip], 'cpp_args': for_seldom,
+parts += {'npz': {'dependencies': [archives_dep, json, libzip], 'cpp_args': at_most_o1,
   'sources': libzip.found() ? files('npz.cpp', 'save_npz.cpp') : files('npz_absent.cpp')}}

@@ -28,7 +28,7 @@ endif
 parts += {'distributed': {
   'dependencies': [nn_dep, optim_dep, data_dep, mpi, has_nccl ? cuda_dep : []],
   'include_directories': distributed_public,
-  'cpp_args': for_each_step + ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+  'cpp_args': at_most_o2 + ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
   'sources': files('collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'job.cpp',
                    mpi.found() ? 'mpi.cpp' : 'mpi_absent.cpp',
                    has_nccl ? 'nccl.cpp' : 'nccl_absent.cpp')}}

@@ -2,9 +2,9 @@ images_public = include_directories('include')
 public_headers += images_public
 images_dep = declare_dependency(include_directories: images_public, dependencies: data_dep)
 
-parts += {'images': {'dependencies': images_dep, 'cpp_args': for_each_step, 'sources': files(
+parts += {'images': {'dependencies': images_dep, 'cpp_args': at_most_o2, 'sources': files(
   'image.cpp', 'image_folder.cpp')}}
-parts += {'image-grid': {'dependencies': images_dep, 'cpp_args': for_seldom,
+parts += {'image-grid': {'dependencies': images_dep, 'cpp_args': at_most_o1,
                          'sources': files('image_grid.cpp')}}
 
 libpng = dependency('libpng', version: '>=1.6.32', required: get_option('images'),
@@ -17,5 +17,5 @@ endif
 
 codecs = has_images ? [libpng, libjpeg] : []
 links += codecs
-parts += {'codecs': {'dependencies': [images_dep, codecs], 'cpp_args': for_seldom,
+parts += {'codecs': {'dependencies': [images_dep, codecs], 'cpp_args': at_most_o1,
   'sources': has_images ? files('jpeg.cpp', 'png.cpp') : files('codecs_absent.cpp')}}

@@ -8,5 +8,5 @@ if get_option('plots').disabled()
   subdir_done()
 endif
 
-parts += {'plots': {'dependencies': plots_dep, 'cpp_args': for_seldom, 'sources': files(
+parts += {'plots': {'dependencies': plots_dep, 'cpp_args': at_most_o1, 'sources': files(
   'axis.cpp', 'curve.cpp', 'curve_chart.cpp', 'curve_svg.cpp')}}

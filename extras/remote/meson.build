@@ -26,6 +26,6 @@ remote_dep = declare_dependency(include_directories: [remote_public, '.'],
                                 dependencies: [compile_dep, openssl, threads])
 links += openssl
 server_main = files('main.cpp')
-parts += {'remote': {'dependencies': remote_dep, 'cpp_args': for_each_step, 'sources': files(
+parts += {'remote': {'dependencies': remote_dep, 'cpp_args': at_most_o2, 'sources': files(
   'channel.cpp', 'client.cpp', 'interpreter.cpp', 'secret.cpp', 'server.cpp', 'tenant.cpp',
   'tls.cpp', 'wire.cpp')}}

@@ -10,6 +10,6 @@ if not libcsv.found()
 endif
 
 links += libcsv
-parts += {'tables': {'dependencies': [tables_dep, libcsv], 'cpp_args': for_each_step, 'sources': files(
+parts += {'tables': {'dependencies': [tables_dep, libcsv], 'cpp_args': at_most_o2, 'sources': files(
   'cell.cpp', 'column_kind.cpp', 'confusion.cpp', 'date.cpp', 'decimal.cpp', 'encoder.cpp',
   'grid.cpp', 'header.cpp', 'save_csv.cpp', 'spaces.cpp', 'table.cpp', 'target.cpp', 'totals.cpp')}}

@@ -47,10 +47,14 @@ constexpr Kind kind_of(DType dtype) {
 constexpr bool is_floating(DType dtype) { return kind_of(dtype) == Kind::floating; }
 constexpr bool is_complex(DType dtype) { return kind_of(dtype) == Kind::complex; }
 
+namespace detail {
+// As a local of `size_of`, this would be copied to the stack at every call.
+inline constexpr std::int64_t kElementBytes[kDTypeCount] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
+}  // namespace detail
+
 // The bytes in one element.
 constexpr std::int64_t size_of(DType dtype) {
-  constexpr std::int64_t kBytes[kDTypeCount] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
-  return kBytes[static_cast<int>(dtype)];
+  return detail::kElementBytes[static_cast<int>(dtype)];
 }
 
 DType promote_types(DType a, DType b);  // the dtype of a + b: uint8 and int8 give int16
