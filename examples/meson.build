@@ -39,6 +39,7 @@ foreach with_cuda : [false, true]
 endforeach
 
 examples = {}
+lean_twins = []
 foreach name, extra_parts : parts_of
   needs = name == 'gpt' ? tokenizer : []
   level = is_optimised and name in has_loops ? '1' : '0'
@@ -51,9 +52,10 @@ foreach name, extra_parts : parts_of
   foreach part : extra_parts + common_parts + (with_cuda ? ['cuda'] : [])
     lean += built[part]
   endforeach
-  executable(name + '-lean', objects: example.extract_all_objects(recursive: false),
-             link_with: lean, dependencies: needs, build_by_default: false)
+  lean_twins += executable(name + '-lean', objects: example.extract_all_objects(recursive: false),
+                           link_with: lean, dependencies: needs, build_by_default: false)
 endforeach
+alias_target('lean', lean_twins)  # linking them all shows that the table above is whole
 
 # The first step of the tour needs nothing of Wick's.
 examples += {'scalar': executable('scalar', '../learn/scalar.cpp', override_options: 'unity=off')}

@@ -60,7 +60,7 @@ struct ChunkedAttention {
     }
     if (!is_causal) return mask;
     const Tensor query = chunk.first_query + arange(chunk.queries, {.device = device}).unsqueeze(1);
-    const Tensor is_past = arange(keys, {.device = device}) <= query;
+    Tensor is_past = arange(keys, {.device = device}) <= query;
     if (!mask.defined()) return is_past;
     return mask.dtype() == DType::bool_ ? mask & is_past : where(is_past, mask, -INFINITY);
   }

@@ -21,6 +21,9 @@ endif
 # NCCL is opened at run time, so building needs only its header.
 has_nccl = mpi.found() and has_cuda and (
   fs.exists(cuda_folder / 'include/nccl.h') or fs.exists('/usr/include/nccl.h'))
+if mpi.found() and has_cuda and not has_nccl
+  left_out += {'NCCL': 'nccl.h'}
+endif
 if mpi.found()
   summary('Distributed', has_nccl ? 'MPI and NCCL' : 'MPI')
 endif

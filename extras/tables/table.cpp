@@ -50,23 +50,20 @@ bool Table::holds_classes(const std::string& name) const {
   if (is_text(name)) return true;
   const std::vector<double> numbers = values(name);
   const size_t most = std::min<size_t>(10, numbers.size() / 2);
-  std::map<double, size_t> first_rows;
-  for (size_t row = 0; row < numbers.size(); ++row) {
-    if (std::isnan(numbers[row])) continue;
-    first_rows.try_emplace(numbers[row], row);
-    if (numbers[row] != std::floor(numbers[row]) || first_rows.size() > most) return false;
-  }
-  // As labels, 1 and 1.0 are two classes. Where only the numbers suggest classes, that is a slip.
   const std::vector<std::string> cells = text(name);
+  std::map<double, std::string_view> spellings;  // the first of each value
+  std::optional<size_t> respelt;                 // the first row that spells a value another way
   for (size_t row = 0; row < numbers.size(); ++row) {
     if (std::isnan(numbers[row])) continue;
-    const std::string& first = cells[first_rows[numbers[row]]];
-    if (cells[row] == first) continue;
-    contents_->refuse_cell(
-        contents_->rows[row], contents_->find(name),
-        fmt::format("equals {} above. If they are one class, spell them alike", quote(first)));
+    const std::string_view first = spellings.try_emplace(numbers[row], cells[row]).first->second;
+    if (numbers[row] != std::floor(numbers[row]) || spellings.size() > most) return false;
+    if (!respelt && cells[row] != first) respelt = row;
   }
-  return true;
+  if (!respelt) return true;
+  // As labels, 1 and 1.0 are two classes. Where only the numbers suggest classes, that is a slip.
+  contents_->refuse_cell(contents_->rows[*respelt], contents_->find(name),
+                         fmt::format("equals {} above. If they are one class, spell them alike",
+                                     quote(spellings[numbers[*respelt]])));
 }
 
 std::vector<std::string> Table::text(const std::string& name) const {

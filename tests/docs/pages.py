@@ -1,6 +1,7 @@
 """Checks the README, CONTRIBUTING.md and docs/*.md against the code.
 
     pages.py check COMPILER...        checks every page
+    pages.py compile TREE COMPILER... compiles the pages of another source tree, such as a release
     pages.py output BUILD PAGE...     runs the commands in the pages' `console` blocks
     pages.py definitions PAGE FILE    writes a page's classes and functions, for a test to run
 
@@ -87,14 +88,14 @@ def fragments_of(page: Path) -> list[Block]:
     return [block for block in blocks_of(page) if block.is_compiled() and not block.is_program()]
 
 
-def units_of(page: Path) -> Iterator[str]:
+def units_of(page: Path, tree: Path) -> Iterator[str]:
     """A translation unit for each program on the page, and one for all of its fragments."""
     for block in blocks_of(page):
         if block.is_compiled() and block.is_program():
             yield block.located(0, len(block.code))
     if fragments := fragments_of(page):
         code = "".join(block.definitions() + block.statements() for block in fragments)
-        yield f'#include "{Path(__file__).resolve().with_name("context.hpp")}"\n{code}'
+        yield f'#include "{tree / "tests/docs/context.hpp"}"\n{code}'
 
 
 def public_folders() -> list[Path]:
@@ -106,8 +107,7 @@ def public_folders() -> list[Path]:
 
 
 def compiler_errors(compiler: list[str], unit: str) -> list[str]:
-    headers = [f"-I{folder}" for folder in [ROOT / "include", *public_folders()]]
-    command = [*compiler, "-std=c++20", "-fsyntax-only", *headers, "-x", "c++", "-"]
+    command = [*compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", "-"]
     result = subprocess.run(command, input=unit, capture_output=True, encoding="utf-8")
     return [result.stderr] if result.returncode != 0 else []
 
@@ -170,17 +170,27 @@ def broken_links(page: Path) -> Iterator[str]:
             yield f"{page}:{line}: the link to {found[1]} leads nowhere"
 
 
-def check(compiler: list[str]) -> int:
+def pages_of(tree: Path) -> list[Path]:
     patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
-    pages = [page for pattern in patterns for page in sorted(ROOT.glob(pattern))]
-    units = [unit for page in pages for unit in units_of(page)]
+    return [page for pattern in patterns for page in sorted(tree.glob(pattern))]
+
+
+def compile_pages(tree: Path, compiler: list[str]) -> int:
+    units = [unit for page in pages_of(tree) for unit in units_of(page, tree)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = pool.map(lambda unit: compiler_errors(compiler, unit), units)
+        problems = [text for errors in results for text in errors]
+    print(*problems, f"{len(units)} units, {len(problems)} problems", sep="\n")
+    return 1 if problems or not units else 0
+
+
+def check(compiler: list[str]) -> int:
+    pages = pages_of(ROOT)
     problems = [text for page in pages for text in (*broken_links(page), *stale_quotations(page))]
     problems += [text for page in pages for text in patch_errors(compiler, page)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for errors in pool.map(lambda unit: compiler_errors(compiler, unit), units):
-            problems += errors
-    print(*problems, f"{len(pages)} pages, {len(units)} units, {len(problems)} problems", sep="\n")
-    return 1 if problems else 0
+    print(*problems, f"{len(pages)} pages, {len(problems)} problems", sep="\n")
+    headers = [f"-I{folder}" for folder in [ROOT / "include", *public_folders()]]
+    return 1 if compile_pages(ROOT, compiler + headers) or problems else 0
 
 
 def without_times(text: str) -> str:
@@ -224,6 +234,8 @@ def main() -> int:
     match sys.argv[1:]:
         case ["check", *compiler] if compiler:
             return check(compiler)
+        case ["compile", tree, *compiler] if compiler:
+            return compile_pages(Path(tree).resolve(), compiler)
         case ["output", build, *pages]:
             return check_output(Path(build).resolve(), [Path(page) for page in pages])
         case ["definitions", page, output]:

@@ -49,7 +49,9 @@ distributed_tests = program['distributed-tests']
 test('no mpirun', distributed_tests, args: '[ranks]', suite: 'cpu')
 
 mpirun = find_program('mpirun', required: false)
-if mpi.found() and mpirun.found()
+if mpi.found() and not mpirun.found()
+  left_out += {'the tests of several ranks': 'mpirun'}
+elif mpi.found()
   # Open MPI may run as root, as in a container, and with more ranks than cores. It keeps to
   # shared memory and loopback.
   mpi_env = {'OMPI_ALLOW_RUN_AS_ROOT': '1', 'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',

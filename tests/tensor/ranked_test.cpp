@@ -140,7 +140,7 @@ TEST_CASE("an element that is used as an operand gets its gradient") {
   CHECK(gradient(t * m(0, 0)) == 4);
   CHECK(gradient(m(0, 0) - t) == 2);
   CHECK(gradient(Tensor(t) * m(0, 0)) == 4);
-  Tensor2D sum = t;
+  Tensor2D sum(1, 2, 2.0);
   sum(0, 1) *= m(0, 0);
   sum += m(0, 0);
   CHECK(gradient(sum) == 4);
