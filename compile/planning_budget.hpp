@@ -20,6 +20,8 @@ class PlanningBudget {
  public:
   bool is_spent() const { return debt_ > kMostDebt; }  // it changes only between calls
 
+  bool has_planned() const { return planned_ > 0; }  // in this call
+
   void note_new_plan(int64_t instructions) { planned_ += instructions; }
 
   // A call's cost is its instructions, so a small function may try many shapes. It is capped, so

@@ -74,11 +74,13 @@ class PlanQueue final : public Queue {
   // The first backend on which work has been skipped since this was last asked, if any.
   Backend* take_failed() { return std::exchange(failed_on_, nullptr); }
 
-  // After the last flush of a call. While no plans are being made, those that lie idle are dropped.
+  // After the last flush of a call. While the budget is spent, plans that lie idle are dropped.
+  // Their age counts only the calls that made a plan. Were eager calls to count, each of a few
+  // sizes would lose its plan before the budget allowed one for the next.
   void end_call() {
     if (!pointed_at_.empty()) pointed_at_.clear();
+    calls_ += budget_.has_planned() ? 1 : 0;
     budget_.end_call();
-    ++calls_;
     while (budget_.is_spent() && !plans_.empty() &&
            calls_ - plans_.back().last_call > kMostIdleCalls) {
       plans_.pop_back();
@@ -91,7 +93,7 @@ class PlanQueue final : public Queue {
  private:
   static constexpr int64_t kLongest = 8192;  // instructions in one plan
   static constexpr size_t kMostPlans = 32;
-  static constexpr int64_t kMostIdleCalls = 100;
+  static constexpr int64_t kMostIdleCalls = 8;
 
   struct KeptPlan {
     std::unique_ptr<Plan> plan;
@@ -187,7 +189,7 @@ class PlanQueue final : public Queue {
   std::unordered_set<const Storage*> pointed_at_;  // in this call
   std::vector<KeptPlan> plans_;
   compiler::PlanningBudget budget_;
-  int64_t calls_ = 0;
+  int64_t calls_ = 0;  // that have made a plan
   CompileStats stats_;
 };
 

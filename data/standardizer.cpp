@@ -19,7 +19,8 @@ std::pair<Tensor, Tensor> detail::moments(const Tensor& x) {
     fail<ValueError>(
         "cannot standardize data that holds NaN, or values too far apart to subtract.");
   }
-  const double rounding = x.dtype() == DType::float64 ? 8 * DBL_EPSILON : 2 * FLT_EPSILON;
+  // Spreadsheets write doubles with 15 digits.
+  const double rounding = x.dtype() == DType::float64 ? 1e-14 : 2 * FLT_EPSILON;
   const Tensor unit = (x - low) / where(range == 0, 1, range);
   return {low + range * unit.mean(0),
           where(range <= rounding * low.abs(), 0, range * unit.std(0, {.correction = 0}))};

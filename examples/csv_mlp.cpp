@@ -137,6 +137,7 @@ void learn(const data::Table& file, const Flags& flags) {
   });
   const data::Encoded x = with_hint(hint, [&, &rows = table] { return encoder(rows); });
   std::ranges::for_each(encoder.notes(), say);
+  say(hint);
   std::ranges::for_each(x.notes, say);
   if (encoder.features().empty())
     throw ValueError(flags.file + ": no column is left to learn from.");

@@ -56,7 +56,7 @@ Tensor constant_(const Tensor& x, Scalar value) { return overwrite(x, value); }
 
 Tensor uniform_(const Tensor& x, double low, double high) {
   const Op op("uniform_", x);
-  require_floating(x);
+  require_floating(x, "Make the tensor with a floating dtype.");
   if (!(low <= high && std::isfinite(high - low))) {
     fail<ValueError>("[{}, {}) is no finite range.", low, high);
   }
@@ -76,7 +76,7 @@ Tensor uniform_(const Tensor& x, double low, double high) {
 
 Tensor normal_(const Tensor& x, double mean, double std) {
   const Op op("normal_", x);
-  require_floating(x);
+  require_floating(x, "Make the tensor with a floating dtype.");
   if (!(std >= 0)) fail<ValueError>("a deviation cannot be {}.", std);
   return op.result(overwrite(x, mean + std * randn_like(x, {compute_type(x.dtype())})));
 }

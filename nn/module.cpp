@@ -84,8 +84,10 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
     replaced_states_.push_back(state_);
     other.state_->parent = holder_;
     other.state_->name_in_parent = name_;
-    --state_->parents;
     ++other.state_->parents;
+    std::exchange(state_, other.state_)->leave_parent();
+  } else if (state_ != other.state_ && state_.use_count() == 1) {
+    other.state_->succeed(*state_);  // no copy is left to call the old layers
   }
   state_ = other.state_;
   return *this;
@@ -254,7 +256,7 @@ void Sequential::replace(size_t index, const Item& item) {
   state.become_parent_of(*item.module, name);
   ModuleState::of(*item.module).succeed(old);
   state.replaced_parts.push_back(std::exchange(layer, item.module));
-  --old.parents;  // so a model that still calls the old layer is told that it is not a part
+  old.leave_parent();  // so a model that still calls the old layer is told that it is not a part
 }
 
 Tensor Sequential::forward(const Tensor& x) {

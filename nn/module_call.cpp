@@ -42,6 +42,7 @@ ModuleBase::Call::Call(const ModuleBase& module)
       scope_(path_.c_str(), typeid(module)),
       outermost_(outermost_module, outermost_module != nullptr ? outermost_module : &module),
       innermost_(innermost_module, &module) {
+  for (const auto& slot : module.state_->slots) module.state_->watch(slot);
   if (module.state_->parents == 0 && outermost_module != &module && is_grad_enabled()) {
     require_weights_are_trained(module, *outermost_module);
   }

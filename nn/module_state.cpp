@@ -83,6 +83,13 @@ void ModuleState::become_parent_of(nn::ModuleBase& part, const std::string& name
   ++of(part).parents;
 }
 
+// The old parent may go on to become a part of this module, and a link to it would close a circle.
+void ModuleState::leave_parent() {
+  --parents;
+  const auto is_this = [this](const nn::ModuleBase& part) { return &of(part) == this; };
+  if (const auto above = parent.lock(); above && !above->has_part(is_this)) parent.reset();
+}
+
 nn::ModuleBase& ModuleState::part(size_t index) const {
   if (index >= parts.size())
     fail<IndexError>("there is no module {} among {}.", index, parts.size());

@@ -25,6 +25,7 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   Tensor& add_tensor(const std::string& name, Tensor value, Role role);
   void become_parent_of(nn::ModuleBase& part,
                         const std::string& name) const;  // before `parts` has it
+  void leave_parent();                                   // after `parts` has lost it
   nn::ModuleBase& part(size_t index) const;              // throws if there is none
   bool has_part(const std::function<bool(const nn::ModuleBase&)>& matches) const;  // at any depth
 

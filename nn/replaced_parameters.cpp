@@ -37,11 +37,13 @@ void for_each_parameter(const ModuleState& module,
 
 }  // namespace
 
-// No code of Wick's runs at an assignment, so a new tensor is first seen when it is listed.
+// No code of Wick's runs at an assignment, so a new tensor is first seen when it is listed, or
+// when its module is called.
 void ModuleState::watch(const Slot& slot) const {
   if (slot.role != Role::parameter || !slot.value.defined()) return;
   const TensorImpl* now = &slot.value.impl();
-  if (std::atomic_ref(slot.listed).exchange(now) != now) add_slot(slot.value, *this, slot.value);
+  const std::atomic_ref listed(slot.listed);
+  if (listed != now && listed.exchange(now) != now) add_slot(slot.value, *this, slot.value);
 }
 
 // The old module's slots keep their tensors. So those tensors are given this one's slots too.

@@ -105,7 +105,11 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     const GradModeGuard recording(true);
     const AutocastGuard as_the_caller_chose(autocasts);
     --evaluations_left;
-    return closure().detach();
+    Tensor loss = closure().detach();
+    // A line search goes by the loss, so ranks must have averaged that too.
+    const bool searches = options_.line_search_fn != LineSearch::none;
+    require_same_step(searches ? fmt::format(" and loss {}", loss.item<double>()) : "");
+    return loss;
   };
   Tensor first_loss = evaluate_loss();
   Trial here{.loss = first_loss.item<double>(), .gradient = flat.gradient()};

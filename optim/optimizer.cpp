@@ -87,37 +87,26 @@ void all_or_nothing(std::span<const Group> groups) {
 }
 
 // After `layer.weight = w`, the optimizer still has the old tensor, and w would never be trained.
-// That is no mistake if another optimizer has w, if w was frozen, or if gradients pass through it.
-void require_in_use(const Parameter& parameter) {
+// That is no mistake if another optimizer has w, or if w was frozen. Nor is it if w is computed
+// from parameters anew for each step, as in weight normalization.
+void require_in_use(const Entry& entry) {
+  const Parameter& parameter = entry.parameter;
+  const std::vector<uint64_t> computed_before = std::exchange(entry.computed_ids, {});
   for (const auto& watched : parameter.impl().module_slots) {
     const std::shared_ptr<const Tensor> now = watched.lock();
-    if (!now || !now->defined() || now->impl().has_optimizer || now->impl().frozen_leaf) continue;
-    if (!now->is_leaf() || !(now->requires_grad() || parameter.requires_grad())) continue;
+    if (!now || !now->defined() || !now->impl().claim.expired() || now->impl().frozen_leaf)
+      continue;
+    if (!now->requires_grad() && !parameter.requires_grad()) continue;
+    if (!now->is_leaf()) {
+      entry.computed_ids.push_back(now->impl().id);
+      if (std::ranges::count(computed_before, now->impl().id) == 0) continue;
+    }
     fail<ValueError>(
         "'{}' has been replaced in its module by a tensor that no optimizer has, so that would not "
         "be trained. Make the optimizer after the change, or keep the parameter and copy_ the new "
         "values into it under a NoGradGuard.",
         parameter.name);
   }
-}
-
-// Only for training in several processes, or ranks (docs/distributed.md). Their weights stay equal
-// only if they take the same step: with the same rates, and for each parameter the same gradient.
-void require_same_step(const SameGradientsGuard::Checks& checks, std::span<const Group> groups) {
-  std::string rates;
-  std::string gradients;
-  for (const Group& group : groups) {
-    rates += fmt::format(" {}", group.lr);
-    for (const Entry& entry : group.entries) {
-      const Tensor& gradient = entry.parameter.impl().grad;
-      if (!takes_part(entry)) continue;
-      if (!is_averaged(gradient)) checks.compare(entry.parameter);
-      gradients += fmt::format("{} {};", entry.parameter.name, gradient.impl().clipping_hash);
-    }
-  }
-  checks.agree(
-      fmt::format("a step with lr{}, where the names and clipping of the gradients hash to {:x}",
-                  rates, std::hash<std::string>()(gradients)));
 }
 
 }  // namespace
@@ -157,7 +146,11 @@ void Optimizer::add_group(const Parameters& parameters, double lr,
     }
     group.entries.push_back({Parameter(parameter, name)});
   }
-  for (const Entry& entry : group.entries) entry.parameter.impl().has_optimizer = true;
+  for (Entry& entry : group.entries) {
+    TensorImpl& impl = entry.parameter.impl();
+    impl.claim = entry.claim = impl.claim.expired() ? std::make_shared<char>() : impl.claim.lock();
+    impl.has_optimizer = true;
+  }
   tensors_.insert(seen.begin(), seen.end());
   names_.merge(names);
   groups_.push_back(std::move(group));
@@ -179,8 +172,29 @@ void Optimizer::zero_grad() const {
 
 void Optimizer::require_parameters_in_use() const {
   for (const Group& group : groups_) {
-    for (const Entry& entry : group.entries) require_in_use(entry.parameter);
+    for (const Entry& entry : group.entries) require_in_use(entry);
   }
+}
+
+// Only for training in several processes, or ranks (docs/distributed.md). Their weights stay equal
+// only if they take the same step: with the same rates, and for each parameter the same gradient.
+void Optimizer::require_same_step(const std::string& also) const {
+  const auto* checks = SameGradientsGuard::current();
+  if (checks == nullptr) return;
+  std::string rates;
+  std::string gradients;
+  for (const Group& group : groups_) {
+    rates += fmt::format(" {}", group.lr);
+    for (const Entry& entry : group.entries) {
+      const Tensor& gradient = entry.parameter.impl().grad;
+      if (!takes_part(entry)) continue;
+      if (!is_averaged(gradient)) checks->compare(entry.parameter);
+      gradients += fmt::format("{} {};", entry.parameter.name, gradient.impl().clipping_hash);
+    }
+  }
+  checks->agree(
+      fmt::format("a step with lr{}{}, where the names and clipping of the gradients hash to {:x}",
+                  rates, also, std::hash<std::string>()(gradients)));
 }
 
 // The heart of it is the loop that lists each parameter with its state and its gradient, and calls
@@ -188,7 +202,7 @@ void Optimizer::require_parameters_in_use() const {
 void Optimizer::step() {
   const Op op("step");
   require_parameters_in_use();
-  if (const auto* checks = SameGradientsGuard::current()) require_same_step(*checks, groups_);
+  require_same_step();
   const NoGradGuard no_grad;
   for (Group& group : groups_) {
     for (Entry& entry : group.entries) {
@@ -269,13 +283,14 @@ StateDict Optimizer::state_dict() const {
     const Group& group = groups_[g];
     std::ranges::for_each(group.entries, forget_skipped_steps);
     state.set(group_name(g) + ".lr", full({}, group.lr, {DType::float64, Device::cpu()}));
-    for (const auto& [parameter, steps, tensors, is_copy] : group.entries) {
-      state.set(parameter.name + ".step", full({}, steps, {DType::int64, Device::cpu()}));
+    for (const Entry& entry : group.entries) {
+      state.set(entry.parameter.name + ".step",
+                full({}, entry.steps, {DType::int64, Device::cpu()}));
       for (size_t i = 0; i < group.state_names.size(); ++i) {
-        state.set(parameter.name + '.' + group.state_names[i],
-                  i < tensors.size()
-                      ? tensors[i]
-                      : zeros({}, state_options(parameter)).expand(parameter.shape()));
+        state.set(entry.parameter.name + '.' + group.state_names[i],
+                  i < entry.state.size()
+                      ? entry.state[i]
+                      : zeros({}, state_options(entry.parameter)).expand(entry.parameter.shape()));
       }
     }
   }
@@ -300,14 +315,14 @@ void Optimizer::load_state_dict(const StateDict& state) {
   for (size_t g = 0; g < loaded.size(); ++g) {
     loaded[g].lr = state[group_name(g) + ".lr"].item<double>();
     loaded[g].resume_lr = loaded[g].lr;
-    for (auto& [parameter, steps, tensors, is_copy] : loaded[g].entries) {
-      steps = state[parameter.name + ".step"].item<int64_t>();
-      tensors.clear();
-      is_copy = steps > 0;
-      if (steps == 0) continue;
+    for (Entry& entry : loaded[g].entries) {
+      entry.steps = state[entry.parameter.name + ".step"].item<int64_t>();
+      entry.state.clear();
+      entry.state_is_copy = entry.steps > 0;
+      if (entry.steps == 0) continue;
       for (const std::string& name : loaded[g].state_names) {
-        tensors.push_back(empty(parameter.shape(), state_options(parameter))
-                              .copy_(state[parameter.name + '.' + name]));
+        entry.state.push_back(empty(entry.parameter.shape(), state_options(entry.parameter))
+                                  .copy_(state[entry.parameter.name + '.' + name]));
       }
     }
   }

@@ -57,6 +57,15 @@ ElementRef::ElementRef(Tensor tensor, const Dims& index)
 
 ElementRef::operator double() const { return exactly(element_of(tensor_, index_)); }
 
+double ElementRef::constant() const {
+  if (is_grad_enabled() && tensor_.requires_grad()) {
+    fail<AutogradError>(
+        "arithmetic on an element gives a plain number, and would drop its gradient. Use the "
+        "tensor m.select(0, i)[j] to keep it, or double(m(i, j)) for the number alone.");
+  }
+  return *this;
+}
+
 // A copy, since a rule may save its operand, and the matrix may be written before the rule runs.
 ElementRef::operator Operand() const {
   const Tensor element = element_of(tensor_, index_);

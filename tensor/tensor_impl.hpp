@@ -39,6 +39,7 @@ struct TensorImpl {
   // For a parameter: the members of modules that have held it. If one of them holds another tensor
   // now, an optimizer that has this one would train a weight that is no longer used.
   std::vector<std::weak_ptr<const Tensor>> module_slots;
+  std::weak_ptr<void> claim;  // expires with the last optimizer that has it
 
   // For a gradient: its storage's version when it was last known to be the same in every process
   // of a data-parallel job, and the limits that have clipped it since (optim/same_gradients.hpp).

@@ -63,23 +63,21 @@ std::multiset<std::string> kept_values(const StoragesMade& made) {
 }  // namespace
 
 // A tensor that a call leaves behind may be a cache, such as a mask, or state, as in
-// `phase = phase + 1`. A second call tells which: with a cache, it does all that the first did, and
-// leaves nothing new.
+// `phase = phase + 1`. State may also need no new elements at all, as when two tensors are swapped.
+// A second call tells: without state, it does all that the first did, and leaves nothing new.
 Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& examples) {
   // Inside `compile`, the weights may be waiting for an update.
   if (modes.queue != nullptr) modes.queue->flush();
   StoragesMade made;
   std::unique_ptr<FrozenPlan> plan = record_call(function, examples, made);
   const std::multiset<std::string> kept = kept_values(made);
-  if (kept.empty()) return Frozen(std::move(plan));
 
   made.clear();
   const std::unique_ptr<FrozenPlan> again = record_call(function, examples, made);
   if (!std::ranges::includes(kept, kept_values(made)) || !plan->is_same_as(*again)) {
     fail<ValueError>(
-        "freeze cannot take a function that keeps state: it left a tensor behind, and a second "
-        "call "
-        "did something else. Make that state an input and an output.");
+        "freeze cannot take a function that keeps state: its second call did not repeat its first. "
+        "Make that state an input and an output.");
   }
   return Frozen(std::move(plan));
 }

@@ -61,7 +61,7 @@ void all_reduce(const Tensor& x, ReduceOp op) {
   if (op == ReduceOp::sum) {
     sum_as("all_reduce", x);
   } else if (op == ReduceOp::avg) {
-    require_floating(x);
+    require_floating(x, "Use ReduceOp::sum, and divide the result.");
     const Tensor total = x.to(compute_type(x.dtype()));
     sum_as("all_reduce (avg)", total);
     x.copy_(total / world_size());

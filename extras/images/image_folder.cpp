@@ -13,7 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kReadable[] = {".jfif", ".jpe", ".jpeg", ".jpg", ".png"};
-constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".gif",  ".heic", ".pgm",
+constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".cr3",  ".gif", ".heic", ".heif",
+                                            ".ico",  ".pbm", ".pcx",  ".svg", ".tga",  ".pgm",
                                             ".ppm",  ".tif", ".tiff", ".webp"};
 
 // Without what a desktop leaves about: .DS_Store, ._cat.jpg, .ipynb_checkpoints, __MACOSX.

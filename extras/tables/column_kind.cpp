@@ -24,9 +24,15 @@ Counts count_each(const std::vector<std::string>& cells) {
   return counts;
 }
 
+// Such as 02139. But beside 71.3, an 065 is a measurement.
+bool is_code(std::string_view cell) {
+  return cell.size() > 1 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
+}
+bool has_decimal_mark(std::string_view cell) { return cell.find_first_of(".,") != cell.npos; }
+
 // In lower case: "id" for "order_id", "Order ID" and "OrderId".
 std::string last_word(std::string_view name) {
-  name = name.substr(0, name.find_last_not_of('.') + 1);
+  name = name.substr(0, name.find_last_not_of(".#") + 1);
   size_t start = name.size();
   while (start > 0 && name[start - 1] >= 'a' && name[start - 1] <= 'z') --start;
   while (start > 0 && name[start - 1] >= 'A' && name[start - 1] <= 'Z') --start;
@@ -34,28 +40,31 @@ std::string last_word(std::string_view name) {
 }
 
 constexpr std::string_view kIdWords[] = {"id", "no", "nr", "key", "row", "idx", "uid", "uuid"};
-constexpr std::string_view kNotIds[] = {"acid", "paid", "fluid", "lipid", "liquid", "solid"};
+constexpr std::string_view kNotIds[] = {"acid",   "paid",  "fluid", "lipid",
+                                        "liquid", "solid", "humid", "oid"};
 constexpr std::string_view kTimes[] = {"year", "month", "week", "day", "hour", "time", "age"};
 
 // Among the names are "patientid", and pandas' "Unnamed: 0", but not "uric_acid" or "uv_index".
 bool is_named_like_id(const std::string& name) {
   const std::string word = last_word(name);
   const auto ends_it = [&](std::string_view end) { return word.ends_with(end); };
+  if (('_' + fold(name)).find("_id_") != name.npos) return true;
   if (word.size() > 4 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
   return std::ranges::count(kIdWords, word) > 0 || name == "Unnamed: 0" || fold(name) == "index";
 }
 
-// Whether these distinct whole numbers came from a counter, which may run either way, in steps, and
+// Whether these whole numbers came from a counter, which may run either way, in steps, and
 // with some missing. Measurements that lay as densely would repeat: n draws from a span of values
 // give about n^2 / (2 span) equal pairs (the birthday problem), and where 6 are expected, the
-// chance of none is 1 in 400. But steps that start near 0, as in 0, 5, 10, are an experiment's
-// settings.
-bool are_running_numbers(const std::vector<int64_t>& values) {
+// chance of none is 1 in 400. A row may have been entered twice, so each repeat asks for 6 more.
+// But steps that start near 0, as in 0, 5, 10, are an experiment's settings.
+bool are_running_numbers(const std::vector<int64_t>& values, int64_t repeats) {
   const auto [low, high] = std::ranges::minmax(values);
   int64_t step = 0;
   for (const int64_t value : values) step = std::gcd(step, value - low);
   const int64_t n = std::ssize(values);
-  return step > 0 && (high - low) / step < n * n / 12 && (step == 1 || low / step > 5);
+  if (step == 0 || 10 * repeats > n || (step > 1 && low / step <= 5)) return false;
+  return (high - low) / step < n * n / (12 + 12 * repeats);
 }
 
 }  // namespace
@@ -73,10 +82,7 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const std::vector<std::stri
   const Counts counts = count_each(cells);
   size_t booleans = 0, dates = 0, words = 0;  // distinct values
   size_t odd_cells = 0;                       // that are no plain number
-  bool has_code = false;                      // such as 02139
   for (const auto& [cell, count] : counts) {
-    has_code |=
-        cell.size() > 1 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
     const bool is_date =
         !parse_number(cell, '.') && (parse_date(cell, true) || parse_date(cell, false));
     if (!is_date && looks_numeric(cell)) continue;
@@ -87,7 +93,7 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const std::vector<std::stri
   }
   if (booleans == counts.size()) return {boolean, "it holds only True and False, or yes and no"};
   if (10 * dates >= 9 * counts.size()) return {date, "its cells are spelt as dates"};
-  if (has_code)
+  if (std::ranges::any_of(cells, is_code) && std::ranges::none_of(cells, has_decimal_mark))
     return {category, "it has digits with a leading 0. For a quantity, name it in .numbers"};
   // 0, 1, 2 and 3+, or 2WD and 4WD. But one odd cell is a slip, and one word among many numbers,
   // however often it comes, is somebody's way of marking a gap.
@@ -102,9 +108,9 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const std::vector<std::stri
 const char* sign_of_id(const std::string& name, Encoder::Kind kind,
                        const std::vector<std::string>& cells, bool is_only_column) {
   const Counts counts = count_each(cells);
-  const bool has_id_name = is_named_like_id(name) && 10 * counts.size() > cells.size();
-  const char* by_name =
-      has_id_name ? "is named like an id, with under 10 rows to a value" : nullptr;
+  const bool has_id_name =
+      is_named_like_id(name) && counts.size() > std::max<size_t>(10, cells.size() / 10);
+  const char* by_name = has_id_name ? "is named like an id, and has many values" : nullptr;
   if (kind == Encoder::Kind::category) {
     // The share of rows whose value occurs once is the chance that a new row has a value never seen
     // (the Good-Turing estimate). Over a half, most new rows would gain nothing from the column.
@@ -121,8 +127,8 @@ const char* sign_of_id(const std::string& name, Encoder::Kind kind,
   const std::string word = last_word(name);
   const bool is_time =
       std::ranges::count(kTimes, word.substr(0, word.find_last_not_of('s') + 1)) > 0;
-  if (is_time || is_only_column || counts.size() < cells.size()) return by_name;
-  return are_running_numbers(values) ? "numbers the rows" : by_name;
+  const bool is_counter = are_running_numbers(values, std::ssize(cells) - std::ssize(counts));
+  return is_counter && !is_time && !is_only_column ? "numbers the rows" : by_name;
 }
 
 }  // namespace wick::data

@@ -2,7 +2,6 @@
 // strptime leaves out: it takes 30 February, and reads the 24 of 3/9/24 as the year 24.
 #include "date.hpp"
 
-#include <charconv>
 #include <chrono>
 #include <clocale>
 #include <cstring>
@@ -28,14 +27,16 @@ const char* match(const char* text, const char* layout, std::tm& fields) {
 std::optional<double> parse_time(const char* text) {
   if (*text == '\0') return 0;
   if (std::strchr("T ,", *text) == nullptr) return {};
-  for (const char* layout : {" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "%H%M%S"}) {
+  for (const char* layout :
+       {" %I:%M:%S %p", " %I:%M %p", " %H:%M:%S", " %H:%M", "%H%M%S", "%H%M"}) {
     std::tm time{};
     const char* rest = match(text + 1, layout, time);
     if (rest == nullptr) continue;
     double fraction = 0;  // of a second
-    if (*rest == '.')
-      rest =
-          std::from_chars(rest, rest + std::strlen(rest), fraction, std::chars_format::fixed).ptr;
+    if (std::string_view(layout).ends_with('S') && (*rest == '.' || *rest == ',')) {
+      for (double unit = 0.1; *++rest >= '0' && *rest <= '9'; unit /= 10)
+        fraction += (*rest - '0') * unit;
+    }
     for (const char* zone : {"", " %z", " UTC", " GMT"}) {
       const char* end = match(rest, zone, time);
       if (end == nullptr || *end != '\0') continue;

@@ -69,7 +69,8 @@ std::vector<int64_t> read_indices(const Table& table, const Feature& feature, in
   std::unordered_map<std::string, int64_t> similar;
   for (const std::string& category : feature.categories) {
     similar.emplace(fold(category), first);
-    if (looks_missing(category)) similar.emplace("", first);
+    const bool is_kept = std::ranges::count(table.options().keep_labels, category) > 0;
+    if (looks_missing(category) && !is_kept) similar.emplace("", first);
     exact.emplace(category, first++);
   }
   std::vector<int64_t> indices;
@@ -128,13 +129,14 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
     }
     std::string& note = encoder.notes_.emplace_back("leaving out " + quote(name) + ", which ");
     if (cells.empty()) {
-      note += "is empty.";
+      note += fmt::format("holds only gaps, such as {}.", quote(rows.rbegin()->first));
       continue;
     }
     auto [kind, reason] = kind_of_column(cells);
     const char* sign = sign_of_id(name, kind, cells, sorted.size() == 1);
     if (sign != nullptr && !chosen.contains(name)) {
-      note += fmt::format("{}. To learn from it, name it in .keep, .categories or .numbers.", sign);
+      note += fmt::format("{}{}. To learn from it, name it in .keep, .categories or .numbers.",
+                          sign, kind == Kind::category ? fmt::format(" ({})", reason) : "");
       continue;
     }
     if (chosen[name]) std::tie(kind, reason) = std::pair(*chosen[name], "that was asked for");
@@ -142,6 +144,7 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
     std::string what = fmt::format("{}s", kKindNames[static_cast<int>(kind)]);
     if (kind == Kind::category) what = fmt::format("{} categories", rows.size());
     note = fmt::format("reading {} as {}, since {}.", quote(name), what, reason);
+    if (rows.contains("NA")) note += " NA may stand for a gap, unless .keep_labels names it.";
 
     if (kind == Kind::category) {
       for (const auto& [category, count] : rows) feature.categories.push_back(category);

@@ -80,7 +80,7 @@ class Parser {
     Grid& grid = parser.grid;
     const uint32_t first =
         grid.records.empty() ? 0 : grid.records.back().first + grid.records.back().width;
-    const auto width = static_cast<uint32_t>(grid.cells() - first);
+    const auto width = static_cast<uint32_t>(grid.bounds.size() - 1 - first);
     const bool has_ended = parser.record_line > parser.line_;  // CRLF calls this twice
     if (width > 0) {
       grid.records.push_back({parser.record_line, first, width});

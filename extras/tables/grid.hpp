@@ -1,6 +1,7 @@
 // A CSV file as a grid of text, before anything is known about headers or numbers.
 #pragma once
 
+#include <ranges>
 #include <span>
 #include <wick/table.hpp>
 
@@ -22,10 +23,13 @@ struct Grid {
     const size_t index = record.first + column;
     return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
   }
+  auto cells_of(const Record& record) const {
+    const auto at = [this, record](size_t column) { return cell(record, column); };
+    return std::views::iota(0U, record.width) | std::views::transform(at);
+  }
   bool is_empty(const Record& record) const {
     return bounds[record.first] == bounds[record.first + record.width];
   }
-  size_t cells() const { return bounds.size() - 1; }
 
   char separator = ',';
   std::string letters;

@@ -13,11 +13,7 @@ using Record = Grid::Record;
 
 // The first cell always counts, since a header leaves it blank above row numbers.
 size_t filled_cells(const Grid& grid, const Record& record) {
-  size_t filled = 1;
-  for (size_t column = 1; column < record.width; ++column) {
-    if (!grid.cell(record, column).empty()) ++filled;
-  }
-  return filled;
+  return record.width - std::ranges::count(grid.cells_of(record) | std::views::drop(1), "");
 }
 
 enum class CellKind { word, number, amount, date };
@@ -104,10 +100,8 @@ std::optional<std::string> doubt_about_header(const Grid& grid, size_t index) {
 
 bool starts_with_row_numbers(const Grid& grid, Rows rows) {
   int64_t number = grid.cell(rows.front(), 0) == "1" ? 1 : 0;
-  for (const Record& row : rows) {
-    if (grid.cell(row, 0) != std::to_string(number++)) return false;
-  }
-  return true;
+  const auto is_next = [&](auto& row) { return grid.cell(row, 0) == std::to_string(number++); };
+  return std::all_of(rows.begin(), rows.end(), is_next);
 }
 
 }  // namespace wick::data

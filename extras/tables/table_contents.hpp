@@ -136,22 +136,17 @@ struct Table::Contents {
   }
 
   bool has_numbers(const Record& row) const {
-    for (size_t column = 0; column < row.width; ++column) {
-      if (looks_numeric(grid.cell(row, column))) return true;
-    }
-    return false;
+    return std::ranges::any_of(grid.cells_of(row), looks_numeric);
   }
 
   // A wrong guess at the layout shows only later, as a row that does not fit or a missing name.
   // These two say, for the end of such a message, which guess to overrule.
   std::string separator_hint() const {
-    const Record& row = grid.records[grid.records.size() / 2];
-    for (size_t column = 0; column < row.width && !options.separator; ++column) {
-      const std::string_view text = grid.cell(row, column);
-      if (const size_t at = text.find_first_of("\t;|"); at != text.npos) {
-        return fmt::format(" If {} divides the cells, give the separator with .separator.",
-                           quote(text.substr(at, 1)));
-      }
+    for (const std::string_view text : grid.cells_of(grid.records[grid.records.size() / 2])) {
+      const size_t at = text.find_first_of("\t;|");
+      if (at == text.npos || options.separator) continue;
+      return fmt::format(" If {} divides the cells, give the separator with .separator.",
+                         quote(text.substr(at, 1)));
     }
     return "";
   }
@@ -191,13 +186,11 @@ struct Table::Contents {
   std::string lower_header_hint(const std::string& name) const {
     const std::string folded = fold(name);
     for (const Record& row : Rows(rows).first(std::min(rows.size(), kSampleRecords))) {
-      for (size_t column = 0; column < row.width; ++column) {
-        if (fold(grid.cell(row, column)) != folded) continue;
-        return fmt::format(
-            " Line {} has that name: if it names the columns, give the header line with "
-            ".header_line.",
-            row.line);
-      }
+      if (std::ranges::count(grid.cells_of(row), folded, fold) == 0) continue;
+      return fmt::format(
+          " Line {} has that name: if it names the columns, give the header line with "
+          ".header_line.",
+          row.line);
     }
     return "";
   }

@@ -341,7 +341,10 @@ TEST_CASE("plans stop being made where none is reused, and start again when the 
   });
   for (int64_t n = 1; n <= 150; ++n) CHECK(step(zeros({n}))[0].item<float>() == 1000);
   CHECK(step.stats().plans_made <= 7);
-  CHECK(step.stats().plans_kept <= 3);
+
+  for (int64_t n = 151; n < 600; ++n) step(zeros({1000 + n}));
+  CHECK(step.stats().plans_made > 10);
+  CHECK(step.stats().plans_kept <= 8);
 
   for (int i = 0; i < 140; ++i) step(zeros({200}));
   const CompileStats before = step.stats();
@@ -378,4 +381,18 @@ TEST_CASE("a const pointer to a weight stops no fusion, and reads its values aft
     return *value;
   });
   CHECK(inside(ones({1})) == 2);
+}
+
+TEST_CASE("a long function that is given a few sizes comes to have a plan for each") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const int64_t sizes = GENERATE(5, 8);
+  const auto step = compile([](Tensor x) {
+    for (int i = 0; i < 1000; ++i) x = x + 1;
+    return x;
+  });
+  for (int64_t i = 0; i < 500; ++i) step(zeros({2 + i % sizes}));
+  const CompileStats before = step.stats();
+  for (int64_t i = 0; i < sizes; ++i) step(zeros({2 + i}));
+  CHECK(step.stats().launches == before.launches + sizes);
+  CHECK(step.stats().plans_made == before.plans_made);
 }

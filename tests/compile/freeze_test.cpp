@@ -323,6 +323,11 @@ TEST_CASE("freeze refuses state that depends on no input, and takes a cache") {
   CHECK_THROWS_WITH(freeze_with([&] { kept = kept.defined() ? ones({}) : zeros({}); }),
                     Mentions("state"));
 
+  kept = tensor({1.0, 2.0});  // these make no new elements
+  CHECK_THROWS_WITH(freeze_with([&] { kept = kept.flip(0); }), Mentions("state"));
+  Tensor other = kept + 1;
+  CHECK_THROWS_WITH(freeze_with([&] { std::swap(kept, other); }), Mentions("state"));
+
   kept = Tensor();
   Frozen cached = freeze_with([&] { kept = kept.defined() ? kept : ones({}).mul_(7); });
   Frozen recomputed = freeze_with([&] { kept = ones({}) * 7; });

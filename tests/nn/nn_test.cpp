@@ -613,3 +613,51 @@ TEST_CASE("errors and traces name the parts that were never called, such as a Mo
   text << trace;
   CHECK_THAT(text.str(), Mentions("1.up.0 (Linear)"));
 }
+
+TEST_CASE("a step refuses each way of assigning that would end a layer's training") {
+  const int way = GENERATE(range(0, 5));
+  CAPTURE(way);
+  nn::Sequential net{nn::Linear(1, 1, {.bias = false})};
+  const auto weight = [&]() -> Tensor& { return net.at<nn::Linear>(0).weight; };
+  const nn::Linear pretrained(1, 1);
+  optim::SGD(pretrained.parameters(), {.lr = 0.1}).step();
+  if (way == 4) weight() = zeros({1, 1}).requires_grad_();
+  optim::SGD sgd({weight()}, {.lr = 0.1});
+  const auto train = [&] {
+    for (int i = 0; i < 2; ++i) {
+      sgd.zero_grad();
+      net(ones({1, 1})).sum().backward();
+      sgd.step();
+    }
+  };
+  train();
+  if (way == 0) weight() = pretrained.weight.clone();
+  if (way == 1) weight() = weight() * 0.5;
+  if (way == 2) weight() = pretrained.weight;
+  if (way == 3) net = nn::Sequential{nn::Linear(1, 1)};
+  if (way == 4) weight() = zeros({1, 1}).requires_grad_();
+  CHECK_THROWS_WITH(train(), Mentions("replaced in its module"));
+}
+
+TEST_CASE("a weight may be computed anew for each step, and models may be swapped") {
+  nn::Sequential net{nn::Linear(1, 1, {.bias = false})};
+  nn::Sequential other{nn::Linear(1, 1)};
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  const Tensor half = sgd.parameters()[0];
+  std::swap(net, other);
+  for (int i = 0; i < 30; ++i) {
+    sgd.zero_grad();
+    other.at<nn::Linear>(0).weight = 2 * half;
+    (other(ones({1, 1})) - 3).square().sum().backward();
+    sgd.step();
+  }
+  CHECK_THAT(half, AllClose({{1.5}}));
+}
+
+TEST_CASE("a layer that was replaced may take in its old parent") {
+  nn::Sequential inner{nn::ReLU()};
+  nn::Sequential outer{nn::ReLU(), inner};
+  outer.replace(1, nn::Tanh());
+  inner.append(outer);
+  CHECK_THAT(inner[0](tensor({-1.0, 2.0})), Equals({0, 2}));
+}

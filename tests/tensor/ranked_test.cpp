@@ -146,3 +146,29 @@ TEST_CASE("an element that is used as an operand gets its gradient") {
   CHECK(gradient(sum) == 4);
   CHECK_THAT(sum, Equals({{5, 9}}));
 }
+
+TEST_CASE("arithmetic between elements gives numbers, and refuses to drop a gradient") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const Tensor2D m(tensor({{1.0, 2.0}, {3.0, 4.0}}));
+  const Tensor2D square(2, 2);
+  for (const int i : {0, 1}) {
+    for (const int j : {0, 1}) {
+      for (const int k : {0, 1}) square(i, j) += m(i, k) * m(k, j);
+    }
+  }
+  CHECK_THAT(square, Equals({{7, 10}, {15, 22}}));
+  STATIC_REQUIRE(std::same_as<decltype(2 * m(0, 0)), double>);
+  CHECK(m(0, 0) / m(0, 1) + m(1, 0) - m(1, 1) == -0.5);
+  CHECK(-m(0, 1) + pow(m(0, 1), m(1, 0)) == 6);
+  CHECK(atan2(m(0, 0), m(0, 1)) == std::atan2(1, 2));
+  CHECK((m(0, 0) < m(0, 1) && m(0, 0) != m(0, 1) && m(1, 1) >= m(1, 1) && m(1, 1) > 3));
+
+  m.requires_grad_();
+  CHECK_THROWS_WITH(square * -m(0, 0), Mentions("gradient", "double("));
+  CHECK_THROWS_AS(square * (1 - m(0, 0)), AutogradError);
+  CHECK_THROWS_AS(m(0, 0) * m(0, 1), AutogradError);
+  CHECK(2 * double(m(0, 1)) == 4);
+  CHECK(m.select(0, 0)[1].requires_grad());
+  const NoGradGuard no_grad;
+  CHECK(2 * m(0, 1) == 4);
+}

@@ -26,6 +26,9 @@ struct OptimizerEntry {
   mutable int64_t steps = 0;
   mutable std::vector<Tensor> state{};  // made at the first step
   bool state_is_copy = false;           // it has been loaded, or moved to another device or dtype
+  // For noticing that a module has put another tensor in the parameter's place.
+  std::shared_ptr<void> claim{};
+  mutable std::vector<uint64_t> computed_ids{};  // of those with a history, at the last step
 };
 
 struct OptimizerGroup {
@@ -79,6 +82,8 @@ class Optimizer {
  protected:
   // Throws if a module has put an untrained tensor in the place of a parameter. `step` calls it.
   void require_parameters_in_use() const;
+  // Under a DataParallel, throws unless the ranks agree on the rates, the gradients and `also`.
+  void require_same_step(const std::string& also = "") const;
 
   // Each parameter gets a tensor of zeros, at least float32, for each of `state_names`.
   // One that is listed twice in a group counts once.

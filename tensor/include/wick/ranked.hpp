@@ -10,6 +10,8 @@
 //   Tensor2D p = matmul(m, m.transpose()) + 1;    // arithmetic keeps the rank
 #pragma once
 
+#include <cmath>
+#include <compare>
 #include <wick/ops.hpp>
 #include <wick/random.hpp>
 
@@ -17,6 +19,7 @@ namespace wick {
 
 // One element of a CPU tensor. Writes to it go on the tape like any others. So does its use as
 // an operand, as in t * m(0, 0). It also reads as a double, which, like `item`, carries no
+// gradient. Arithmetic such as 2 * m(0, 0) gives a double too, and so throws if the element needs a
 // gradient. Reading an integer past 2^53 throws: use `get`.
 class ElementRef {
  public:
@@ -37,6 +40,12 @@ class ElementRef {
   ElementRef& operator-=(const Operand& value);
   ElementRef& operator*=(const Operand& value);
   ElementRef& operator/=(const Operand& value);
+
+  double constant() const;  // reads the element, and throws if that would drop a gradient
+
+  // An element converts to two types, so between two elements the compiler could not choose.
+  auto operator<=>(const ElementRef& other) const { return double{*this} <=> double{other}; }
+  bool operator==(const ElementRef& other) const { return double{*this} == double{other}; }
 
  private:
   Tensor tensor_;
@@ -169,6 +178,14 @@ template <class A, class B>
 concept RankedOperands =
     rank_in_type<A>() >= 0 && rank_in_type<B>() >= 0 && rank_in_type<A>() + rank_in_type<B>() > 0;
 
+// An element with another, or with a number.
+template <class A, class B>
+concept ElementOperands = (std::same_as<A, ElementRef> && (std::same_as<B, A> || Number<B>)) ||
+                          (Number<A> && std::same_as<B, ElementRef>);
+
+inline double constant(const ElementRef& x) { return x.constant(); }
+auto constant(Number auto x) { return x; }
+
 template <class A, class B>
 using Broadcast =
     Ranked<(rank_in_type<A>() > rank_in_type<B>() ? rank_in_type<A>() : rank_in_type<B>())>;
@@ -194,7 +211,24 @@ template <class A, class B> requires detail::RankedOperands<A, B>
 auto operator/(const A& a, const B& b) {
   return detail::Broadcast<A, B>(div(a, b));
 }
+
+// With no tensor on either side, the result is a plain number.
+template <class A, class B> requires detail::ElementOperands<A, B>
+auto operator+(const A& a, const B& b) { return detail::constant(a) + detail::constant(b); }
+template <class A, class B> requires detail::ElementOperands<A, B>
+auto operator-(const A& a, const B& b) { return detail::constant(a) - detail::constant(b); }
+template <class A, class B> requires detail::ElementOperands<A, B>
+auto operator*(const A& a, const B& b) { return detail::constant(a) * detail::constant(b); }
+template <class A, class B> requires detail::ElementOperands<A, B>
+auto operator/(const A& a, const B& b) { return detail::constant(a) / detail::constant(b); }
 // clang-format on
+inline double operator-(const ElementRef& x) { return -x.constant(); }
+inline double pow(const ElementRef& a, const ElementRef& b) {
+  return std::pow(a.constant(), b.constant());
+}
+inline double atan2(const ElementRef& y, const ElementRef& x) {
+  return std::atan2(y.constant(), x.constant());
+}
 
 // Negation keeps the rank in the type too.
 template <int Rank>

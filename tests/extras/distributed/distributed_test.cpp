@@ -558,3 +558,28 @@ TEST_CASE("after averaging, a step refuses whatever else would let the ranks dri
   CHECK_THROWS_WITH(sgd.step(), Mentions("drift apart"));
   check_same_on_all_ranks(layer.weight.detach());
 }
+
+TEST_CASE("LBFGS keeps the ranks together, or refuses", "[ranks]") {
+  const DeviceGuard guard = on_my_device();
+  nn::Linear layer(2, 1);
+  optim::LBFGS lbfgs(layer.parameters(),
+                     {.max_iter = 3, .line_search_fn = optim::LineSearch::strong_wolfe});
+  const DataParallel parallel(layer, lbfgs);
+  const auto step = [&](bool averages_gradients, bool averages_loss) {
+    lbfgs.step([&] {
+      lbfgs.zero_grad();
+      const Tensor loss = (layer(full({1, 2}, 1.0 + rank())) - 5).square().sum();
+      loss.backward();
+      if (averages_gradients) parallel.average_gradients(1);
+      Tensor result = loss.detach().clone();
+      if (averages_loss) all_reduce(result, ReduceOp::avg);
+      return result;
+    });
+  };
+  if (world_size() > 1) {
+    CHECK_THROWS_AS(step(false, true), DistributedError);
+    CHECK_THROWS_AS(step(true, false), DistributedError);
+  }
+  step(true, true);
+  check_same_on_all_ranks(layer.weight.detach());
+}

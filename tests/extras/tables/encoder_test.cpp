@@ -100,6 +100,10 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"ticket", [](int row) { return std::to_string(1004 + 4 * row); }},
       {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
       {"countdown", [](int row) { return std::to_string(9000 - 7 * row); }},
+      {"one twice",
+       [](int row) { return std::to_string(1004 + 4 * (row % 30 == 9 ? row - 1 : row)); }},
+      {"id_patient", [](int row) { return std::to_string(row * row * 31); }},
+      {"ID#", [](int row) { return std::to_string(row * row * 31); }},
       {"id", [](int row) { return std::to_string(row / 3); }},
       {"Subject ID", [](int row) { return "P" + std::to_string(row / 3); }},
       {"patientid", [](int row) { return std::to_string(row * row * 31); }},
@@ -127,6 +131,10 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
       {"paid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
       {"uric_acid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
       {"amountpaid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"thyroid", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"key", ColumnKind::number, [](int row) { return std::to_string(row % 7); }},
+      {"weight", ColumnKind::number,
+       [](int row) { return row == 9 ? "065" : std::to_string(row * 1.1); }},
       {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
       {"postcode", ColumnKind::category, [](int row) { return row % 2 == 0 ? "02139" : "94305"; }},
       {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
@@ -205,12 +213,20 @@ TEST_CASE("among categories, NA and an empty cell are told apart") {
       beside_z("region", [](int row) { return std::array{"NA", "EU", "AS", ""}[row % 4]; });
   const auto encoder = data::Encoder::fit(table, {"region"});
   CHECK(equal(encoder(table).categories.narrow(0, 0, 4).flatten(), tensor({4, 3, 2, 1})));
+
+  // With no empty cell in training, NA stands for one. The user is told, and can say otherwise.
+  const auto without_gaps = data::Encoder::fit(table.select({0, 1, 4, 5}), {"region"});
+  CHECK_THAT(without_gaps.notes().at(0), Mentions("NA", ".keep_labels"));
+  const data::Table kept = table_of("region,z\nNA,1\n,2\n", {.keep_labels = {"NA"}});
+  CHECK(equal(without_gaps(kept).categories.flatten(), tensor({2, 0})));
 }
 
 TEST_CASE("a column that varies only by rounding is held at 0, and a tiny one is scaled") {
   const auto encoder =
       data::Encoder::fit(table_of("a,b\n0.3,1e-200\n0.30000000000000004,3e-200\n"), {"a", "b"});
   CHECK_THAT(encoder(table_of("a,b\n0.31,4e-200\n")).numbers, AllClose({{0, 2}}));
+  const auto of_15_digits = data::Encoder::fit(table_of("a\n0.3\n0.300000000000001\n"), {"a"});
+  CHECK_THAT(of_15_digits(table_of("a\n0.31\n")).numbers, Equals({{0}}));
 }
 
 TEST_CASE("a year of two digits that may lie in the future needs its century") {
@@ -230,4 +246,6 @@ TEST_CASE("times keep their order when the clocks go back") {
   const auto days =
       table_of("d\n2024-10-27T02:30:00+02:00\n2024-10-27T02:10:00+01:00\n").dates("d");
   CHECK(std::abs((days[1] - days[0]) * 24 * 60 - 40) < 1e-6);
+  CHECK(table_of("d\n\"2014-10-13 10:00:00,250\"\n20141013T1000Z\n").dates("d") ==
+        table_of("d\n2014-10-13T10:00:00.25\n2014-10-13 10:00\n").dates("d"));
 }

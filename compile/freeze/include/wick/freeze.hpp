@@ -6,11 +6,11 @@
 //   ...
 //   if (policy.run()) act_on(out);  // it reads `in`, and fills `out`
 //
-// `compile` runs your function on every call, so that nothing can go stale. `freeze` runs it once,
+// `compile` runs your function on every call, so that nothing can go stale. `freeze` records it,
 // and keeps only the plan, with a copy of the weights. So it refuses a function that might do
 // anything else next time: one that reads a value that depends on an input, draws random numbers,
 // or changes a tensor from outside. Recurrent state goes in as an input, and comes out as an
-// output. A function that leaves a tensor behind is run a second time, to tell state from a cache.
+// output. To find state, it calls the function twice, and compares.
 //
 // Read next: compile/freeze/frozen.hpp.
 #pragma once
@@ -38,7 +38,8 @@ class Frozen {
   [[nodiscard]] bool run() noexcept;
 
   // The buffers, in row-major order. They stay where they are for as long as this object lives.
-  // An assignment keeps each one too, unless it changes that buffer's shape or dtype.
+  // An assignment keeps each one too, unless it changes that buffer's shape or dtype. It allocates,
+  // and takes the other's plan and inputs but not its buffers, so spans of those end with it.
   template <class T>
   std::span<T> input(size_t i) {
     return {static_cast<T*>(input_data(i, dtype_of<T>())), size_of_shape(input_shape(i))};
