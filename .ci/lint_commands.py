@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 # The commands are GCC's. Clang lacks two of the flags, and cannot read the precompiled header.
-NOT_FOR_CLANG = re.compile(r" -fno-gnu-unique| -fpeel-loops| -fpch-preprocess| -include common\.hpp")
+NOT_FOR_CLANG = re.compile(
+    r" -fno-gnu-unique| -fpeel-loops| -fpch-preprocess| -include common\.hpp"
+)
 
 
 def sources_of(build: Path, file: str) -> list[str]:

@@ -34,7 +34,7 @@ std::optional<double> parse_time(const char* text) {
     if (rest == nullptr) continue;
     double fraction = 0;  // of a second
     if (std::string_view(layout).ends_with('S') && (*rest == '.' || *rest == ',')) {
-      for (double unit = 0.1; *++rest >= '0' && *rest <= '9'; unit /= 10)
+      for (double unit = 0.1; std::strspn(++rest, "0123456789") > 0; unit /= 10)
         fraction += (*rest - '0') * unit;
     }
     for (const char* zone : {"", " %z", " UTC", " GMT"}) {

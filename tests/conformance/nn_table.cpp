@@ -123,10 +123,15 @@ void add_resizing(Table& table) {
   };
   table["interpolate"] = [](Args& a) {
     using enum nn::Interpolation;
-    return nn::interpolate(
-        a["input"], size(a, "size"),
-        {a.text("mode") == "nearest" ? nearest : bilinear,
-         a.has("align_corners") ? std::optional(a.flag("align_corners")) : std::nullopt});
+    const Tensor x = a["input"];
+    const auto mode = a.text("mode") == "nearest" ? nearest : bilinear;
+    const auto align =
+        a.has("align_corners") ? std::optional(a.flag("align_corners")) : std::nullopt;
+    // `interpolate` takes three dimensions as one image, on purpose (docs/pytorch.md). There,
+    // PyTorch's function corresponds to the module.
+    if (x.dim() == 3)
+      return nn::Upsample({.size = size(a, "size"), .mode = mode, .align_corners = align})(x);
+    return nn::interpolate(x, size(a, "size"), {mode, align});
   };
   table["pixel_shuffle"] = [](Args& a) {
     return nn::pixel_shuffle(a["input"], a.integer("upscale_factor"));
