@@ -30,8 +30,7 @@ const Level& best_level() {
     fail<DeviceError>("WICK_CPU_LEVEL is '{}', which this build has no kernels for.", wanted);
   fail<DeviceError>(
       "these kernels are for another processor: they use {}, which this one lacks. Build Wick "
-      "without "
-      "-Dcpu_target, and leave WICK_CPU_LEVEL unset.",
+      "without -Dcpu_target, and leave WICK_CPU_LEVEL unset.",
       missing);
 }
 

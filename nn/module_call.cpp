@@ -99,8 +99,7 @@ std::string wick::detail::ModuleState::path(const nn::ModuleBase* caller,
 void wick::detail::throw_not_one_tensor(const nn::ModuleBase& module) {
   fail<ValueError>(
       "a Sequential passes one tensor from layer to layer, but {0} has no public forward that "
-      "takes "
-      "one tensor and returns one. Call the {0} from the forward of a module of your own.",
+      "takes one tensor and returns one. Call the {0} from the forward of a module of your own.",
       class_name(typeid(module)));
 }
 
@@ -108,7 +107,6 @@ void wick::detail::throw_forward_not_virtual(const std::type_info& actual,
                                              const std::type_info& self) {
   fail<ValueError>(
       "a {0} was called, but it would run the forward of {1}. Make that forward virtual, and give "
-      "{1} "
-      "`static constexpr bool kForwardIsVirtual = true;`.",
+      "{1} `static constexpr bool kForwardIsVirtual = true;`.",
       class_name(actual), class_name(self));
 }

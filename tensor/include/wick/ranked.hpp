@@ -222,6 +222,8 @@ auto operator*(const A& a, const B& b) { return detail::constant(a) * detail::co
 template <class A, class B> requires detail::ElementOperands<A, B>
 auto operator/(const A& a, const B& b) { return detail::constant(a) / detail::constant(b); }
 // clang-format on
+
+// So are -x, a^b, and the angle of the point (x, y).
 inline double operator-(const ElementRef& x) { return -x.constant(); }
 inline double pow(const ElementRef& a, const ElementRef& b) {
   return std::pow(a.constant(), b.constant());
