@@ -14,6 +14,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "frozen.hpp"
 #include "plan.hpp"
@@ -117,15 +118,18 @@ class OnePlan final : public FrozenPlan {
   // A storage that was not new when it was recorded is a constant, or an example of an input.
   bool is_same_as(const FrozenPlan& other) const override {
     const Recording& a = *recording_;
-    const Recording& b = *static_cast<const OnePlan&>(other).recording_;
+    const auto& that = static_cast<const OnePlan&>(other);
+    const Recording& b = *that.recording_;
     const auto bits = [](const Scalar& x) {
       return std::array{x.integer(), std::bit_cast<int64_t>(x.real()),
                         std::bit_cast<int64_t>(x.imag())};
     };
-    const auto values = [](const Recording::Binding& x) {
-      return x.is_new ? std::string_view()
-                      : std::string_view(reinterpret_cast<char*>(x.storage->memory()),
-                                         x.storage->bytes());
+    const auto values = [&](const Recording::Binding& x) {
+      const bool is_skipped =
+          x.is_new || starts.contains(x.storage.get()) || that.starts.contains(x.storage.get());
+      return is_skipped ? std::string_view()
+                        : std::string_view(reinterpret_cast<char*>(x.storage->memory()),
+                                           x.storage->bytes());
     };
     return std::ranges::equal(a.structure(), b.structure()) &&
            std::ranges::equal(a.scalars(), b.scalars(), {}, bits, bits) &&
@@ -133,6 +137,10 @@ class OnePlan final : public FrozenPlan {
   }
 
   bool run() noexcept override { return executable_ == nullptr || !executable_->launch(); }
+
+  // The values that variables start with. Parts of those may never have been written, as in a `cat`
+  // of a constant and an input, so they can differ between two calls that do the same.
+  std::set<const Storage*> starts;
 
  private:
   std::shared_ptr<const Recording> recording_;
@@ -191,8 +199,10 @@ class FoldingFreezer final : public Freezer {
     buffers.insert(buffers.end(), outputs.begin(), outputs.end());
     known_.clear();  // a twin that only the recording holds is a temporary
     recording_.seal();
-    return std::make_unique<OnePlan>(std::make_shared<Recording>(std::move(recording_)), inputs_,
-                                     outputs, std::move(buffers));
+    auto plan = std::make_unique<OnePlan>(std::make_shared<Recording>(std::move(recording_)),
+                                          inputs_, outputs, std::move(buffers));
+    plan->starts = std::move(starts_);
+    return plan;
   }
 
  private:
@@ -282,7 +292,9 @@ class FoldingFreezer final : public Freezer {
     const int64_t bytes = y.storage->bytes();
     const View twin{new_storage(bytes), DType::uint8, Layout::contiguous({bytes})};
     if (y.storage->has_memory() || y.storage->device().is_remote()) {
-      append_copy(twin, snapshot({y.storage, twin.dtype, twin.layout}));
+      const View start = snapshot({y.storage, twin.dtype, twin.layout});
+      starts_.insert(start.storage.get());
+      append_copy(twin, start);
     }
     make_variable(y, twin.storage);
   }
@@ -324,6 +336,7 @@ class FoldingFreezer final : public Freezer {
   IsOwn is_own_;
   std::map<const Storage*, Known> known_;
   std::vector<View> inputs_;  // their twins
+  std::set<const Storage*> starts_;
   Recording recording_;
 };
 

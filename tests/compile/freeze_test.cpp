@@ -400,3 +400,17 @@ TEST_CASE("a program's floating-point traps kill no op, and stay as they were") 
   CHECK_THAT(attended, AllClose(many));
   CHECK(infinite.amin().item<double>() == kInf);
 }
+
+TEST_CASE("memory that is not yet written when an input joins it does not count as state") {
+  int calls = 0;
+  const auto function = [&](const Tensor& x) {
+    full({4}, 1.0 + calls++);  // the allocator hands this block out again
+    const Tensor y = empty({4});
+    y.narrow(0, 0, 2).fill_(5);
+    y.narrow(0, 2, 2).copy_(x);
+    return y;
+  };
+  Frozen frozen = freeze(function, ones({2}));
+  REQUIRE(frozen.run());
+  CHECK_THAT(frozen.get_output(0), Equals({5, 5, 1, 1}));
+}
