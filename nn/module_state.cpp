@@ -96,10 +96,13 @@ nn::ModuleBase& ModuleState::part(size_t index) const {
   return *parts[index].second;
 }
 
+// A replaced part counts, since it is kept alive: a circle through it would never be freed.
 bool ModuleState::has_part(const std::function<bool(const nn::ModuleBase&)>& matches) const {
-  return std::ranges::any_of(parts, [&](const auto& part) {
-    return matches(*part.second) || of(*part.second).has_part(matches);
-  });
+  const auto leads = [&](const auto& part) {
+    return matches(*part) || of(*part).has_part(matches);
+  };
+  return std::ranges::any_of(parts, [&](const auto& named) { return leads(named.second); }) ||
+         std::ranges::any_of(replaced_parts, leads);
 }
 
 std::vector<Parameter> ModuleState::all(std::optional<Role> role) const {

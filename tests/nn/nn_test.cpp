@@ -654,10 +654,10 @@ TEST_CASE("a weight may be computed anew for each step, and models may be swappe
   CHECK_THAT(half, AllClose({{1.5}}));
 }
 
-TEST_CASE("a layer that was replaced may take in its old parent") {
+TEST_CASE("a layer that was replaced cannot take in its old parent, which keeps it alive") {
   nn::Sequential inner{nn::ReLU()};
   nn::Sequential outer{nn::ReLU(), inner};
   outer.replace(1, nn::Tanh());
-  inner.append(outer);
+  CHECK_THROWS_WITH(inner.append(outer), Mentions("part of itself"));
   CHECK_THAT(inner[0](tensor({-1.0, 2.0})), Equals({0, 2}));
 }
