@@ -24,7 +24,7 @@ std::optional<std::string_view> amount_in(std::string_view cell);
 bool looks_missing(std::string_view cell);
 
 // 1,234 is a thousand and more in London and a little over one in Berlin. 0,234 and 1,23 are not
-// in doubt.
+// unchecked.
 bool could_be_thousands(std::string_view cell);
 
 // Whether save_csv puts an apostrophe before `text`, for load_csv to take off again. A spreadsheet

@@ -19,7 +19,7 @@ namespace wick::data {
 size_t find_header(const Grid& grid);  // an index into the records
 
 // Why that record may be data and no header, and the ways out, as sentences for an error.
-std::optional<std::string> doubt_about_header(const Grid& grid, size_t index);
+std::optional<std::string> pending_for_header(const Grid& grid, size_t index);
 
 // Whether the first column counts the rows from 0, as pandas does, or from 1, as R does.
 bool starts_with_row_numbers(const Grid& grid, Rows rows);

@@ -58,7 +58,7 @@ size_t find_header(const Grid& grid) {
 
 // A name is unlike the cells below it. So 1.5 above 2.5, or "red" above another "red", suggests
 // data, while a word above a number shows a header.
-std::optional<std::string> doubt_about_header(const Grid& grid, size_t index) {
+std::optional<std::string> pending_for_header(const Grid& grid, size_t index) {
   const Record& header = grid.records[index];
   std::vector<CellKind> kinds(header.width);
   for (size_t column = 0; column < header.width; ++column) {

@@ -35,8 +35,8 @@ struct Table::Contents {
     const size_t header_index = split_header_from_rows();
     name_columns();
     if (!is_header_given()) {
-      const std::optional<std::string> doubt = doubt_about_header(grid, header_index);
-      if (doubt) refuse(path, "{}{}", *doubt, separator_hint());
+      const std::optional<std::string> pending = pending_for_header(grid, header_index);
+      if (pending) refuse(path, "{}{}", *pending, separator_hint());
     }
     decimals = options.decimal ? std::vector(headings.size(), DecimalMark{*options.decimal, true})
                                : find_decimal_marks(grid, rows, headings.size());

@@ -100,6 +100,10 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"ticket", [](int row) { return std::to_string(1004 + 4 * row); }},
       {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
       {"countdown", [](int row) { return std::to_string(9000 - 7 * row); }},
+      {"tens", [](int row) { return std::to_string(10 + 10 * row); }},
+      {"down to 4", [](int row) { return std::to_string(240 - 4 * row); }},
+      {"two blocks", [](int row) { return std::to_string(row < 30 ? row : 5000 + row); }},
+      {"pid", [](int row) { return std::to_string(row * row * 31); }},
       {"one twice",
        [](int row) { return std::to_string(1004 + 4 * (row % 30 == 9 ? row - 1 : row)); }},
       {"id_patient", [](int row) { return std::to_string(row * row * 31); }},
@@ -119,6 +123,19 @@ TEST_CASE("ids are left out, unless they are to be kept") {
   CHECK(encoder.features().size() == 1);
   CHECK_THAT(encoder.notes().at(0), Mentions("leaving out", name));
   CHECK(data::Encoder::fit(table, table.columns(), {name}).features().size() == 2);
+}
+
+TEST_CASE("a counter with several rows for each value is left out, whatever its name") {
+  std::string text = "ticket,level,z\n";
+  for (int row = 0; row < 300; ++row) {
+    text += std::to_string(1001 + row / 3) + ',' + std::to_string(1 + row / 15) + ",0.5\n";
+  }
+  manual_seed(0);
+  const auto training_rows = randperm(300).narrow(0, 0, 240).to_vector<int64_t>();
+  const auto encoder =
+      data::Encoder::fit(table_of(text).select(training_rows), {"ticket", "level"});
+  REQUIRE(encoder.features().size() == 1);
+  CHECK(encoder.features()[0].name == "level");
 }
 
 TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
