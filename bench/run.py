@@ -44,7 +44,7 @@ WORKLOADS = {
 NARROW_WORKLOADS = {
     spec: f"{spec}:tanh:mse:adam:float32"
     for spec in ["16-48-48-3:16384", "3-64-64-64-1:4096", "8-16-16-4:2048"]
-}
+} | {"24-64-64-10:8192, a classifier": "24-64-64-10:8192:tanh:cross_entropy:adam:float32"}
 MODELS = [  # wick_models.cpp has the notation
     "cnn:128",
     "resnet:32:3:32:32",

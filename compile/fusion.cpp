@@ -5,13 +5,13 @@
 // Three things must hold:
 //
 //   order    one of the two can move past every task between them (`conflict`)
-//   meaning  a single program can do the work of both (splice.hpp)
+//   meaning  a single program can do the work of both (program_fusion.hpp)
 //   memory   the move does not raise the peak (liveness.hpp)
 #include <algorithm>
 #include <optional>
 
 #include "liveness.hpp"
-#include "splice.hpp"
+#include "program_fusion.hpp"
 
 namespace wick::compiler {
 
@@ -51,7 +51,7 @@ class Fuser {
 
   bool may_consume(const Task& task) const {
     return !task.is_in_run &&
-           (task.head.opcode == Opcode::elementwise || (fuses_sums_ && has_totals(task)));
+           (task.head.opcode == Opcode::elementwise || (fuses_sums_ && has_reduction(task)));
   }
 
   void count_reads(const Task& task, int change) {
@@ -112,7 +112,7 @@ class Fuser {
       return graph_.slots[slot].is_held || readers_[slot] > 0;
     };
     const std::optional<Task> fused =
-        (fuses_sums_ ? splice_with_totals : splice)(producer, consumer, is_needed, graph_);
+        (fuses_sums_ ? fuse_with_reduction : fuse_tasks)(producer, consumer, is_needed, graph_);
     const size_t place = moves_up ? first : second;
     if (!fused || !liveness_.try_merge(first, second, *fused, place)) {
       count_reads(producer, 1);

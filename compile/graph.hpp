@@ -6,7 +6,7 @@
 //
 //   remove_dead_work   drops whatever nobody will ever read
 //   fuse               merges elementwise work into the instruction that feeds it
-//   find_row_runs      gathers the tasks that can take the batch a band of rows at a time
+//   find_tiled_runs    gathers the tasks that can take the batch a tile of rows at a time
 //   fuse_sums          merges sums with the elementwise work before and after them
 //   place_temporaries  gives every value that the user does not hold a place in one arena
 #pragma once
@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "encoding.hpp"
-#include "row_run.hpp"
+#include "tiled_run.hpp"
 
 namespace wick::compiler {
 
@@ -51,8 +51,8 @@ void fuse(Graph& graph);              //
 void fuse_sums(Graph& graph);         // it leaves the tasks of runs alone, but may move them
 
 // Reorders the tasks so that those of each run are together. `local` is left for the plan to fill.
-std::vector<RowRun> find_row_runs(Graph& graph, const Backend& backend);  // row_runs.cpp
-void locate(std::span<RowRun> runs, const Graph& graph);  // sets `first`, if the tasks have moved
+std::vector<TiledRun> find_tiled_runs(Graph& graph, const Backend& backend);  // batch_tiling.cpp
+void locate(std::span<TiledRun> runs, const Graph& graph);  // sets `first`, if the tasks have moved
 
 // The first and last task to use a slot.
 struct Life {
@@ -66,7 +66,7 @@ struct Life {
 // Where a temporary lives: in the arena, or in a result's memory before that result is written.
 struct Placement {
   static constexpr int kArena = -1;
-  static constexpr int kBand = -2;  // nowhere: it is local to a RowRun
+  static constexpr int kTile = -2;  // nowhere: it is local to a TiledRun
   int host = kArena;
   int64_t offset = 0;
 
@@ -83,7 +83,8 @@ struct MemoryPlan {
 };
 
 // memory.cpp. `eager_peak` is the most that eager mode would hold.
-MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, int64_t eager_peak);
+MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
+                             int64_t eager_peak);
 MemoryPlan without_arena(const Graph& graph);
 
 }  // namespace wick::compiler

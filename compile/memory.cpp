@@ -47,10 +47,10 @@ class Pile {
   std::vector<Rectangle> rectangles_;  // from the lowest up
 };
 
-// A run's last task works on the first band before its first task works on the second. So all its
+// A run's last task works on the first tile before its first task works on the second. So all its
 // slots are alive from its start to its end. Those that only pass rows from task to task need no
 // place at all.
-void allow_for_bands(const Graph& graph, const RowRun& run, std::vector<Life>& lives,
+void allow_for_tiles(const Graph& graph, const TiledRun& run, std::vector<Life>& lives,
                      MemoryPlan& plan) {
   const Life whole{run.first, run.end() - 1};
   for (size_t i = run.first; i < run.end(); ++i) {
@@ -58,8 +58,8 @@ void allow_for_bands(const Graph& graph, const RowRun& run, std::vector<Life>& l
     for (size_t k = 0; k < task.outputs.size(); ++k) {
       const int slot = task.outputs[k].slot;
       const bool is_local = graph.slots[slot].is_temporary() && lives[slot].last <= whole.last &&
-                            run.row_dims[i - run.first][k] != RowRun::kSummed;
-      if (is_local) plan.placements[slot].host = Placement::kBand;
+                            run.row_dims[i - run.first][k] != TiledRun::kSummed;
+      if (is_local) plan.placements[slot].host = Placement::kTile;
     }
   }
   for (size_t i = run.first; i < run.end(); ++i) {
@@ -79,18 +79,19 @@ MemoryPlan without_arena(const Graph& graph) {
   return {.placements = std::vector<Placement>(graph.slots.size()), .has_arena = false};
 }
 
-MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, int64_t eager_peak) {
+MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
+                             int64_t eager_peak) {
   MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
   std::vector<Life> lives = Liveness(graph).lives();
-  for (const RowRun& run : runs) allow_for_bands(graph, run, lives, plan);
+  for (const TiledRun& run : runs) allow_for_tiles(graph, run, lives, plan);
 
   std::vector<int> temporaries;
   std::vector<int> results;
-  int64_t in_bands = 0;  // bytes, if they existed whole
+  int64_t in_tiles = 0;  // bytes, if they existed whole
   for (size_t slot = 0; slot < graph.slots.size(); ++slot) {
     if (!lives[slot].is_used() || !graph.slots[slot].is_new) continue;
-    if (plan.placements[slot].host == Placement::kBand) {
-      in_bands += graph.slots[slot].bytes;
+    if (plan.placements[slot].host == Placement::kTile) {
+      in_tiles += graph.slots[slot].bytes;
       continue;
     }
     (graph.slots[slot].is_held ? results : temporaries).push_back(static_cast<int>(slot));
@@ -127,8 +128,8 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const RowRun> runs, i
 
   // A GPU's plan needs fixed addresses. On the CPU, an allocation is next to nothing beside the
   // work on a tensor big enough for its memory to matter.
-  constexpr int64_t kHeldByBands = 1 << 20;  // roughly, however many rows there are
-  int64_t peak = allocated(plan.arena_bytes) + std::min(in_bands, kHeldByBands);
+  constexpr int64_t kHeldByTiles = 1 << 20;  // roughly, however many rows there are
+  int64_t peak = allocated(plan.arena_bytes) + std::min(in_tiles, kHeldByTiles);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
   if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {
     return without_arena(graph);

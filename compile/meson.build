@@ -5,4 +5,4 @@ plans_dep = declare_dependency(include_directories: '.', dependencies: compile_d
 
 parts += {'compile': {'dependencies': compile_dep, 'sources': files(
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
-  'row_runs.cpp', 'splice.cpp', 'splice_totals.cpp')}}
+  'batch_tiling.cpp', 'program_fusion.cpp', 'reduction_fusion.cpp')}}

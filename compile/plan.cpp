@@ -3,12 +3,12 @@
 // The same things go by three sets of names, from the most general to the most particular:
 //
 //   in the graph   a task          reads and writes  slots, which are only numbers
-//   in the plan    an instruction  reads and writes  stand-ins: storages with no memory of their
-//   own in one call    the recording   binds each slot to a storage of the user's tensors
+//   in the plan    an instruction  reads and writes  placeholders: storages that own no memory
+//   in one call    the recording   binds each slot to a storage of the user's tensors
 //
 // The constructor goes from the first to the second, once. On every call, `reserve` lends each
-// stand-in the memory of the storage that it stands for, or a place in the arena, and `launch` runs
-// the instructions. All the other functions are for when something fails.
+// placeholder the memory of the storage that it stands for, or a place in the arena, and `launch`
+// runs the instructions. All the other functions are for when something fails.
 #include "plan.hpp"
 
 #include <algorithm>
@@ -89,7 +89,8 @@ Plan::Plan(const Recording& recording, Purpose purpose)
     : structure_(recording.structure().begin(), recording.structure().end()),
       graph_(recording.to_graph()),
       backend_(recording.backend()),
-      stand_ins_(graph_.slots.size()),
+      is_frozen_(purpose == Purpose::frozen),
+      placeholders_(graph_.slots.size()),
       scalars_(recording.scalars().begin(), recording.scalars().end()) {
   if (purpose != Purpose::shown) {
     optimize_graph(purpose);
@@ -97,7 +98,7 @@ Plan::Plan(const Recording& recording, Purpose purpose)
     memory_ = without_arena(graph_);
   }
 
-  const auto view_for = [this](const Value& value) { return stand_in_for(value); };
+  const auto view_for = [this](const Value& value) { return placeholder_for(value); };
   for (size_t i = 0; i < graph_.tasks.size(); ++i) {
     const Task& task = graph_.tasks[i];
     if (task.head.opcode == Opcode::depend) continue;
@@ -106,17 +107,19 @@ Plan::Plan(const Recording& recording, Purpose purpose)
     if (detail::modes.validate) validate(instructions_.back());
   }
 
-  for (RowRun& run : runs_) translate_for_backend(run);
+  for (TiledRun& run : runs_) translate_for_backend(run);
 }
 
-// A run was found in terms of tasks and slots, but a backend sees only instructions and stand-ins.
-// So list the stand-ins that only the run uses, and count its start in instructions.
-void Plan::translate_for_backend(RowRun& run) const {
+// A run was found in terms of tasks and slots, but a backend sees only instructions and
+// placeholders. So list the placeholders that only the run uses, and count its start in
+// instructions.
+void Plan::translate_for_backend(TiledRun& run) const {
   for (size_t i = run.first; i < run.end(); ++i) {
     for (const Value& y : graph_.tasks[i].outputs) {
-      Storage* stand_in = stand_ins_[y.slot].get();
-      const bool is_local = memory_.placements[y.slot].host == Placement::kBand;
-      if (is_local && std::ranges::count(run.local, stand_in) == 0) run.local.push_back(stand_in);
+      Storage* placeholder = placeholders_[y.slot].get();
+      const bool is_local = memory_.placements[y.slot].host == Placement::kTile;
+      if (is_local && std::ranges::count(run.local, placeholder) == 0)
+        run.local.push_back(placeholder);
     }
   }
   run.first = std::ranges::lower_bound(task_of_, run.first) - task_of_.begin();
@@ -128,7 +131,7 @@ void Plan::optimize_graph(Purpose purpose) {
   fuse(graph_);
   const int64_t eager_peak = purpose == Purpose::frozen ? INT64_MAX : Liveness(graph_).peak();
   std::vector<Task> in_order = graph_.tasks;
-  runs_ = find_row_runs(graph_, backend_);
+  runs_ = find_tiled_runs(graph_, backend_);
   if (backend_.accepts(Opcode::map_reduce)) {
     fuse_sums(graph_);
     locate(runs_, graph_);
@@ -136,26 +139,28 @@ void Plan::optimize_graph(Purpose purpose) {
   memory_ = place_temporaries(graph_, runs_, eager_peak);
   if (memory_.has_arena || runs_.empty()) return;
 
-  // The tasks of a run take turns on each band, so whatever any of them uses is alive for the whole
+  // The tasks of a run take turns on each tile, so whatever any of them uses is alive for the whole
   // run. Here that came to more memory than eager mode ever holds. Try again without runs.
   graph_.tasks = std::move(in_order);
   runs_.clear();
   memory_ = place_temporaries(graph_, {}, eager_peak);
 }
 
-// The view that the plan's instructions use for `value`. Each slot gets one stand-in, except that a
-// temporary which borrows a result's memory (memory.cpp) is a view of that result's stand-in.
-View Plan::stand_in_for(const Value& value) {
+// The view that the plan's instructions use for `value`. Each slot gets one placeholder, except
+// that a temporary which borrows a result's memory (memory.cpp) is a view of that result's
+// placeholder.
+View Plan::placeholder_for(const Value& value) {
   int slot = value.slot;
   Layout layout = value.layout;
   if (const Placement& place = memory_.placements[slot]; place.is_borrowed()) {
     slot = place.host;
     layout.offset += place.offset / size_of(value.dtype);
   }
-  if (!stand_ins_[slot]) {
-    stand_ins_[slot] = std::make_shared<Storage>(graph_.device, graph_.slots[slot].bytes, backend_);
+  if (!placeholders_[slot]) {
+    placeholders_[slot] =
+        std::make_shared<Storage>(graph_.device, graph_.slots[slot].bytes, backend_);
   }
-  return {stand_ins_[slot], value.dtype, layout};
+  return {placeholders_[slot], value.dtype, layout};
 }
 
 bool Plan::fits(const Recording& recording) const {
@@ -165,41 +170,42 @@ bool Plan::fits(const Recording& recording) const {
 
 std::vector<std::string> Plan::listing() const {
   std::vector<const Storage*> names;  // slot i is called s<i>, before fusion and after
-  names.reserve(stand_ins_.size());
-  for (const auto& stand_in : stand_ins_) names.push_back(stand_in.get());
+  names.reserve(placeholders_.size());
+  for (const auto& placeholder : placeholders_) names.push_back(placeholder.get());
   std::vector<std::string> lines;
   lines.reserve(instructions_.size());
   for (const Instruction& instruction : instructions_) {
     lines.push_back(to_string(instruction, names));
   }
-  for (const RowRun& run : runs_) {
-    for (size_t i = run.first; i < run.end(); ++i) lines[i] += " in bands";
+  for (const TiledRun& run : runs_) {
+    for (size_t i = run.first; i < run.end(); ++i) lines[i] += " in tiles";
   }
   return lines;
 }
 
-// Points every stand-in at its memory for this call, and has the backend prepare the instructions
-// if it has not yet. A plan with no arena needs neither, since it runs on the call's own storages.
+// Points every placeholder at its memory for this call, and has the backend prepare the
+// instructions if it has not yet. A plan with no arena needs neither, since it runs on the call's
+// own storages.
 void Plan::reserve(const Recording& recording, std::byte* arena) {
   if (!memory_.has_arena) return;
-  for (int slot = 0; slot < std::ssize(stand_ins_); ++slot) {
-    if (!stand_ins_[slot] || memory_.placements[slot].host == Placement::kBand) continue;
-    stand_ins_[slot]->borrow(graph_.slots[slot].is_temporary()
-                                 ? arena + memory_.placements[slot].offset
-                                 : storage_of(slot, recording).memory() +
-                                       start_of(slot, graph_, recording));
+  for (int slot = 0; slot < std::ssize(placeholders_); ++slot) {
+    if (!placeholders_[slot] || memory_.placements[slot].host == Placement::kTile) continue;
+    placeholders_[slot]->borrow(graph_.slots[slot].is_temporary()
+                                    ? arena + memory_.placements[slot].offset
+                                    : storage_of(slot, recording).memory() +
+                                          start_of(slot, graph_, recording));
   }
 
-  // The backend is told which stand-ins may have another address at the next launch. On the CPU all
-  // may, since each call gets a new arena. A GPU keeps its arena, and builds the temporaries'
+  // The backend is told which placeholders may have another address at the next launch. On the CPU
+  // all may, since each call gets a new arena. A GPU keeps its arena, and builds the temporaries'
   // addresses into the executable. So if that arena has been replaced, the executable must be too.
   const bool arena_moves = graph_.device.is_cpu();
   const std::byte* previous = std::exchange(arena_, arena);
   if (!executable_ || (arena != previous && !arena_moves)) {
     std::vector<Storage*> moving;
-    for (size_t i = 0; i < stand_ins_.size(); ++i) {
-      if (stand_ins_[i] && (arena_moves || !graph_.slots[i].is_temporary())) {
-        moving.push_back(stand_ins_[i].get());
+    for (size_t i = 0; i < placeholders_.size() && !is_frozen_; ++i) {
+      if (placeholders_[i] && (arena_moves || !graph_.slots[i].is_temporary())) {
+        moving.push_back(placeholders_[i].get());
       }
     }
     executable_ = nullptr;  // first, so that a `prepare` that throws leaves no stale one behind
@@ -207,22 +213,23 @@ void Plan::reserve(const Recording& recording, std::byte* arena) {
   }
 }
 
-bool Plan::launch(const Recording& recording, Doubt doubt) {
+bool Plan::launch(const Recording& recording, PendingErrors pending) {
   if (!memory_.has_arena || instructions_.empty()) return run_in_turn(graph_, recording);
+  if (!executable_) return resume(recording, {0, std::nullopt});
   std::ranges::copy(recording.scalars(), scalars_.begin());
   std::optional<Executable::Interruption> interruption;
   try {
-    doubt |= executable_->launch();
+    pending |= executable_->launch();
   } catch (const Executable::Interruption& thrown) {
     interruption = thrown;
   }
 
-  // A GPU may find out only later that a label was bad, so the results are in doubt until then
-  // (failure.hpp). The backend saw only stand-ins. The doubt belongs on the user's storages.
-  for (size_t i = 0; doubt && i < graph_.tasks.size(); ++i) {
+  // A GPU may find out only later that a label was bad, so the results are unchecked until then
+  // (failure.hpp). The backend saw only placeholders, so mark the user's storages here.
+  for (size_t i = 0; pending && i < graph_.tasks.size(); ++i) {
     for (const Value& output : graph_.tasks[i].outputs) {
       if (graph_.slots[output.slot].is_temporary()) continue;
-      backend_.failures()->note_written(storage_of(output.slot, recording), doubt, false);
+      backend_.failures()->note_written(storage_of(output.slot, recording), pending, false);
     }
   }
   return !interruption || resume(recording, *interruption);
@@ -235,7 +242,7 @@ bool Plan::launch(const Recording& recording, Doubt doubt) {
 bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
   for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
     const Placement& place = memory_.placements[slot];
-    if (!graph_.slots[slot].is_temporary() || place.host == Placement::kBand) continue;
+    if (!graph_.slots[slot].is_temporary() || place.host == Placement::kTile) continue;
     std::byte* base =
         place.host == Placement::kArena ? arena_ : storage_of(place.host, recording).memory();
     storage_of(slot, recording).borrow(base + place.offset);

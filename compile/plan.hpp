@@ -1,7 +1,7 @@
 // Plan: a graph turned back into instructions, ready to be launched again and again.
 //
-// Its instructions point to stand-in storages and scalars of its own. To launch it is to aim the
-// stand-ins at this call's memory, copy in this call's numbers, and tell the backend to go.
+// Its instructions point to placeholder storages and scalars of its own. To launch it is to aim the
+// placeholders at this call's memory, copy in this call's numbers, and tell the backend to go.
 //
 // That is the fast way, and it needs all the memory at the start, and inputs that have not failed.
 // The other way, `run_in_turn`, takes one instruction at a time on the call's own storages. It does
@@ -41,25 +41,26 @@ class Plan {
   // `reserve` finds all the memory that can be found in advance. If it throws, nothing has run.
   void reserve(const Recording& recording, std::byte* arena);
 
-  // The results inherit `doubt`. Returns whether every instruction ran.
-  bool launch(const Recording& recording, Doubt doubt);
+  // The results inherit `pending`. Returns whether every instruction ran.
+  bool launch(const Recording& recording, PendingErrors pending);
 
   // After `reserve`, for a caller whose addresses and scalars never change.
   Executable& executable() const { return *executable_; }
 
  private:
   void optimize_graph(Purpose purpose);
-  void translate_for_backend(RowRun& run) const;
-  View stand_in_for(const Value& value);
+  void translate_for_backend(TiledRun& run) const;
+  View placeholder_for(const Value& value);
   bool resume(const Recording& recording, const Executable::Interruption& interruption);
 
   std::vector<int64_t> structure_;
   Graph graph_;
   Backend& backend_;  // that of the queued storages: on a server, one client's share
+  bool is_frozen_;
   MemoryPlan memory_;
-  std::vector<RowRun> runs_;
+  std::vector<TiledRun> runs_;
 
-  std::vector<std::shared_ptr<Storage>> stand_ins_;  // by slot; null if no instruction uses it
+  std::vector<std::shared_ptr<Storage>> placeholders_;  // by slot; null if no instruction uses it
   std::vector<Scalar> scalars_;
   std::deque<encoding::Bound> operands_;
   std::vector<Instruction> instructions_;

@@ -128,11 +128,11 @@ class PlanQueue final : public Queue {
   bool launch() {
     recording_.seal();
     const TraceSpan section = Tracer::section("plan");
-    Doubt doubt;
+    PendingErrors pending;
     for (const compiler::Recording::Binding& binding : recording_.bindings()) {
       if (!binding.storage->is_marked()) continue;
       // Unfused, a failed input spoils only what really depends on it.
-      if (recording_.backend().failures()->obstacle(*binding.storage, doubt)) {
+      if (recording_.backend().failures()->failure_of(*binding.storage, pending)) {
         return run_in_turn(recording_.to_graph(), recording_);
       }
     }
@@ -147,7 +147,7 @@ class PlanQueue final : public Queue {
       compiler::skip_all(recording_, Failure::from(std::current_exception()));
       return false;
     }
-    const bool all_ran = plan->launch(recording_, doubt);
+    const bool all_ran = plan->launch(recording_, pending);
     if (recording_.device().is_cpu()) arena_.reset();
     return all_ran;
   }

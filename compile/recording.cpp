@@ -28,7 +28,7 @@ size_t Recording::position(const Storage* storage) const {
 }
 
 int Recording::slot_of(const View& view) {
-  if (2 * bindings_.size() >= table_.size()) {
+  if (8 * bindings_.size() >= table_.size()) {  // so sparse that a search seldom takes two looks
     table_.assign(std::max<size_t>(2 * table_.size(), 128), -1);
     for (size_t slot = 0; slot < bindings_.size(); ++slot) {
       table_[position(bindings_[slot].storage.get())] = static_cast<int>(slot);

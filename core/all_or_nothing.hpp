@@ -14,7 +14,11 @@ namespace wick {
 
 class AllOrNothing {
  public:
+  // What the op in progress has made so far, such as an optimizer's new state, counts from here on
+  // as older than the op. So it keeps its values if the updates are skipped, where a result would
+  // be lost.
   explicit AllOrNothing(size_t expected) {
+    detail::modes.op_call = 0;
     targets_.reserve(expected);
     sources_.reserve(expected);
   }
@@ -46,5 +50,10 @@ class AllOrNothing {
   detail::PooledVector<Argument> sources_;
   Device device_;
 };
+
+// What became of a target since this was last asked. An optimizer needs it to count its steps.
+inline SkippedUpdates take_skipped_updates(const View& target) {
+  return target.storage->backend().take_skipped_updates(*target.storage);
+}
 
 }  // namespace wick

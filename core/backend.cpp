@@ -17,7 +17,7 @@ bool any_is_marked(std::span<const Argument> operands) {
   });
 }
 
-// What stands in the way of an instruction, if anything, and the doubt that its results inherit.
+// The failure of an instruction's input, if any, and the pending errors that its results inherit.
 struct Inputs {
   explicit Inputs(const Instruction& instruction) {
     look_at(instruction.inputs);
@@ -28,81 +28,57 @@ struct Inputs {
     for (const Argument& x : operands) {
       if (x.view == nullptr || !x.view->storage->is_marked()) continue;
       Storage& storage = *x.view->storage;
-      std::optional<Failure> found = storage.backend().failures()->obstacle(storage, doubt);
-      if (obstacle || !found) continue;
-      obstacle = std::move(found);
+      std::optional<Failure> found = storage.backend().failures()->failure_of(storage, pending);
+      if (failure || !found) continue;
+      failure = std::move(found);
       failed_input = &storage;
     }
   }
 
-  std::optional<Failure> obstacle;
+  std::optional<Failure> failure;
   Storage* failed_input = nullptr;
-  Doubt doubt;
+  PendingErrors pending;
 };
 
-void run_and_note(const Instruction& instruction, Doubt doubt) {
+void run_and_note(const Instruction& instruction, PendingErrors pending) {
   const Storage& first = *instruction.output().storage;
   Backend& backend = first.backend();
   // `depend` has no kernel, and `Inputs` has already looked at its operands. But the failures of a
   // remote storage are noted on its server, so there it has to be sent.
   if (instruction.opcode != Opcode::depend || first.device().is_remote())
-    doubt |= backend.run(instruction);
-  if (!doubt && !any_is_marked(instruction.outputs)) return;
+    pending |= backend.run(instruction);
+  if (!pending && !any_is_marked(instruction.outputs)) return;
 
   // An output never overlaps itself, so one with as many bytes as its storage replaces them all.
   const bool replaces = !info(instruction.opcode).has(OpcodeInfo::kReadsOutputs);
   for (const Argument& output : instruction.outputs) {
     const auto& [storage, dtype, layout] = *output.view;
     const bool is_whole = replaces && layout.numel() * size_of(dtype) == storage->bytes();
-    backend.failures()->note_written(*storage, doubt, is_whole);
+    backend.failures()->note_written(*storage, pending, is_whole);
   }
 }
 
 // A weight whose update is skipped still has its old values. The result of `cat` with one piece
 // skipped has a hole, and nothing can be made of it.
-Failure skip(const Instruction& instruction, const Failure& cause, Doubt of_inputs) {
+Failure skip(const Instruction& instruction, const Failure& cause, PendingErrors of_inputs) {
   FailureLog& log = *instruction.output().storage->backend().failures();
-  Doubt doubt = log.add(cause);
-  doubt |= of_inputs;
+  PendingErrors pending = log.add(cause);
+  pending |= of_inputs;
   for (const Argument& output : instruction.outputs) {
     Storage& storage = *output.view->storage;
     if (instruction.in_place && storage.has_memory()) {
-      log.note_written(storage, doubt, /*is_whole=*/false);
+      log.note_written(storage, pending, /*is_whole=*/false);
     } else {
-      log.note_lost(storage, doubt, cause);
+      log.note_lost(storage, pending, cause);
     }
     if (instruction.opcode == Opcode::depend) log.note_skipped_step(storage);
   }
   return cause;
 }
 
-class InstructionLoop final : public Executable {
- public:
-  InstructionLoop(Backend& backend, std::span<const Instruction> instructions)
-      : backend_(backend), instructions_(instructions) {}
-
-  Doubt launch() override {
-    Doubt doubt;
-    for (size_t i = 0; i < instructions_.size(); ++i) {
-      attempt(i, instructions_[i], [&] { doubt |= backend_.run(instructions_[i]); });
-    }
-    return doubt;
-  }
-
- private:
-  Backend& backend_;
-  std::span<const Instruction> instructions_;
-};
-
 }  // namespace
 
-std::unique_ptr<Executable> Backend::prepare(std::span<const Instruction> instructions,
-                                             std::span<Storage* const> /*moving*/,
-                                             std::span<const RowRun> /*runs*/) {
-  return std::make_unique<InstructionLoop>(*this, instructions);
-}
-
-void dispatch(Instruction instruction) {
+void dispatch(Instruction&& instruction) {
   const View& first = instruction.output();
   if (first.layout.numel() == 0) return;
 
@@ -120,15 +96,15 @@ void dispatch(Instruction instruction) {
 
 void run_now(const Instruction& instruction) {
   const Inputs inputs(instruction);
-  if (inputs.obstacle) inputs.failed_input->backend().failures()->report(inputs.failed_input);
-  run_and_note(instruction, inputs.doubt);
+  if (inputs.failure) inputs.failed_input->backend().failures()->report(inputs.failed_input);
+  run_and_note(instruction, inputs.pending);
 }
 
 std::optional<Failure> run_or_skip(const Instruction& instruction,
                                    const std::optional<Failure>& refusal) {
   const Inputs inputs(instruction);
-  if (inputs.obstacle) return skip(instruction, *inputs.obstacle, inputs.doubt);
-  if (refusal) return skip(instruction, *refusal, inputs.doubt);
+  if (inputs.failure) return skip(instruction, *inputs.failure, inputs.pending);
+  if (refusal) return skip(instruction, *refusal, inputs.pending);
 
   // A run that fails may have given some outputs memory, which `skip` would take for old values.
   std::vector<Storage*> blank;
@@ -138,11 +114,11 @@ std::optional<Failure> run_or_skip(const Instruction& instruction,
   }
   try {
     const ErrorOrigin origin(instruction.origin);
-    run_and_note(instruction, inputs.doubt);
+    run_and_note(instruction, inputs.pending);
     return std::nullopt;
   } catch (const std::exception&) {
     for (Storage* storage : blank) storage->release();
-    return skip(instruction, Failure::from(std::current_exception()), inputs.doubt);
+    return skip(instruction, Failure::from(std::current_exception()), inputs.pending);
   }
 }
 

@@ -10,34 +10,24 @@
 #include "check.hpp"
 #include "failure.hpp"
 #include "instruction.hpp"
-#include "row_run.hpp"
+#include "tiled_run.hpp"
 
 namespace wick {
 
 // Instructions made ready to run many times.
 class Executable {
  public:
-  // Thrown when an instruction fails. All before it have run, and none after it.
+  // Thrown when a launch stops early. All instructions before `position` have run, and none after
+  // it. Without a failure, the one at `position` has still to run too.
   struct Interruption {
     size_t position;
-    Failure failure;
+    std::optional<Failure> failure;
   };
 
   virtual ~Executable() = default;
 
   // Runs them with the addresses and scalars that their operands have now. Returns as Backend::run.
-  virtual Doubt launch() = 0;
-
- protected:
-  // Calls `work`, which runs the instruction at `position`, and turns its error into an
-  // Interruption.
-  template <class Work>
-  static void attempt(size_t position, const Instruction& instruction, const Work& work) try {
-    const ErrorOrigin origin(instruction.origin);
-    work();
-  } catch (const std::exception&) {
-    throw Interruption{position, Failure::from(std::current_exception())};
-  }
+  virtual PendingErrors launch() = 0;
 };
 
 class Backend {
@@ -57,10 +47,10 @@ class Backend {
   virtual void upload(const View& to, const void* from) = 0;
   virtual void download(void* to, const View& from) = 0;
 
-  // A backend that finishes the work before it returns throws any Fault, and returns no doubt. One
-  // that will learn of a Fault only later opens a check in the storages' FailureLog, returns that,
-  // and closes it by the end of the next `download` or `synchronize`.
-  virtual Doubt run(const Instruction& instruction) = 0;
+  // A backend that finishes the work before it returns throws any Fault, and leaves none pending.
+  // One that will learn of a Fault only later opens a check in the storages' FailureLog, returns
+  // that, and closes it by the end of the next `download` or `synchronize`.
+  virtual PendingErrors run(const Instruction& instruction) = 0;
   virtual void synchronize() = 0;
 
   // ---- What a backend may add, to be faster ----
@@ -70,12 +60,17 @@ class Backend {
 
   // The instructions, and all they point to, outlive the result. Between launches their scalars
   // and the addresses of their storages may change, and nothing else. Storages that are not in
-  // `moving` keep their address, and some of those share memory at different times.
-  // By default a launch is a plain loop over `run`. There are no `runs` unless it gives a filter.
+  // `moving` keep their address, and some of those share memory at different times. If none
+  // moves, the plan is frozen, and on the CPU its scalars stay too. If the result
+  // is null, as by default, the plan calls `run` for each instruction.
+  virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> /*instructions*/,
+                                              std::span<Storage* const> /*moving*/,
+                                              std::span<const TiledRun> /*runs*/) {
+    return nullptr;
+  }
+
+  // `prepare` is given no `runs` unless this gives a filter.
   virtual RunFilter run_filter(int64_t /*rows*/) const { return nullptr; }
-  virtual std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
-                                              std::span<Storage* const> moving,
-                                              std::span<const RowRun> runs);
 
   // How much scratch memory an op that works a piece at a time should give to each piece. A CPU is
   // fastest when a piece fits in its caches; a GPU needs larger pieces to keep all its cores busy.
@@ -89,7 +84,9 @@ class Backend {
   virtual bool launch_deferred() { return false; }  // whether there was anything to launch
 
   // Failures are noted there too. `download` and `synchronize` then throw as `report` would.
-  virtual Damage take_damage(Storage& storage) { return failures_->take_damage(storage); }
+  virtual SkippedUpdates take_skipped_updates(Storage& storage) {
+    return failures_->take_skipped_updates(storage);
+  }
 
   // ---- The same for all ----
 
@@ -123,7 +120,7 @@ class Queue {
 };
 
 // Runs an instruction, or queues it under `compile`. One with an empty result is dropped.
-void dispatch(Instruction instruction);
+void dispatch(Instruction&& instruction);
 
 // For a caller that is there to catch: it throws if the instruction fails or an input has failed.
 void run_now(const Instruction& instruction);

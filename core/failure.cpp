@@ -4,11 +4,11 @@
 //
 //   add            The failure gets a number, say 7, and an entry in the log.
 //   note_lost      The loss was not computed. Its storage keeps the error.
-//   obstacle       Each later instruction asks about its inputs, finds the error, and is skipped.
-//   note_written   A weight whose update was skipped is in doubt: its Doubt now covers 7.
+//   failure_of     Each later instruction asks about its inputs, finds the error, and is skipped.
+//   note_written   A weight whose update was skipped is unchecked: its PendingErrors cover 7.
 //   report         The program reads something. The entry leaves the log, and is thrown.
 //
-// After that the weight's Doubt covers no entry, so the weight can be used again.
+// After that the weight's PendingErrors covers no entry, so the weight can be used again.
 #include "failure.hpp"
 
 #include <cstdio>
@@ -27,8 +27,8 @@ constexpr size_t kMostUnreported = 1024;
 constexpr const char* kNoHostMemory = "the host is out of memory.";
 constexpr std::string_view kNeverComputed = "a tensor was never computed, after this error: ";
 
-// The Doubt that covers just one failure or check.
-Doubt doubt_about(int64_t thread, int64_t number) {
+// The PendingErrors that covers just one failure or check.
+PendingErrors pending_for(int64_t thread, int64_t number) {
   return {uint64_t{1} << static_cast<uint64_t>(thread) % 64, number, number};
 }
 
@@ -83,8 +83,8 @@ void FailureLog::insert(const Entry& entry, bool may_merge) {
   has_unreported_ = true;
 }
 
-// The log has no list of the storages that are in doubt, so `report` cannot clear them. Instead
-// each is brought up to date here, whenever it is looked at. Its doubt ends once every check that
+// The log has no list of the storages that are unchecked, so `report` cannot clear them. Instead
+// each is brought up to date here, whenever it is looked at. Its mark ends once every check that
 // it covers has its verdict, and every failure that it covers has been thrown.
 Condition& FailureLog::refreshed_condition(Storage& storage) {
   Condition& condition = storage.condition();
@@ -92,49 +92,51 @@ Condition& FailureLog::refreshed_condition(Storage& storage) {
     condition.loss = {Failure::Type::out_of_memory,
                       std::string(kNeverComputed).append(kNoHostMemory)};
   }
-  const bool awaits_verdict = open_checks_ > 0 && oldest_open_ <= condition.doubt.newest;
-  const auto is_covered = [&](const Entry& entry) { return entry.numbers.meets(condition.doubt); };
-  if (!awaits_verdict && std::ranges::none_of(unreported_, is_covered)) condition.doubt = {};
-  storage.set_marked(condition.loss || condition.doubt || condition.skipped_steps > 0);
+  const bool awaits_verdict = open_checks_ > 0 && oldest_open_ <= condition.pending.newest;
+  const auto is_covered = [&](const Entry& entry) {
+    return entry.numbers.meets(condition.pending);
+  };
+  if (!awaits_verdict && std::ranges::none_of(unreported_, is_covered)) condition.pending = {};
+  storage.set_marked(condition.loss || condition.pending || condition.skipped_steps > 0);
   return condition;
 }
 
-std::optional<Failure> FailureLog::obstacle(Storage& storage, Doubt& doubt) {
+std::optional<Failure> FailureLog::failure_of(Storage& storage, PendingErrors& pending) {
   if (!storage.is_marked()) return std::nullopt;
   const std::lock_guard lock(mutex_);
   const Condition& condition = refreshed_condition(storage);
-  doubt |= condition.doubt;
+  pending |= condition.pending;
   for (const Entry& entry : unreported_) {
-    if (entry.numbers.meets(condition.doubt)) return entry.failure;
+    if (entry.numbers.meets(condition.pending)) return entry.failure;
   }
   return condition.loss;
 }
 
-Doubt FailureLog::add(const Failure& failure) {
+PendingErrors FailureLog::add(const Failure& failure) {
   const std::lock_guard lock(mutex_);
-  const Doubt numbers = doubt_about(thread_number(), ++last_number_);
+  const PendingErrors numbers = pending_for(thread_number(), ++last_number_);
   insert({thread_number(), numbers, failure}, /*may_merge=*/true);
   return numbers;
 }
 
-// New values in all of a storage make its past irrelevant. A write to a part can only add doubt.
-void FailureLog::note_written(Storage& storage, Doubt doubt, bool is_whole) {
-  if (!doubt && !storage.is_marked()) return;
+// New values in all of a storage make its past irrelevant. A write to a part only adds to it.
+void FailureLog::note_written(Storage& storage, PendingErrors pending, bool is_whole) {
+  if (!pending && !storage.is_marked()) return;
   const std::lock_guard lock(mutex_);
   Condition& condition = refreshed_condition(storage);
   if (is_whole) {
     condition.loss.reset();
     condition.is_withheld = false;
-    condition.doubt = {};
+    condition.pending = {};
   }
-  condition.doubt |= doubt;
+  condition.pending |= pending;
   refreshed_condition(storage);
 }
 
-void FailureLog::note_lost(Storage& storage, Doubt doubt, const Failure& cause) {
+void FailureLog::note_lost(Storage& storage, PendingErrors pending, const Failure& cause) {
   const std::lock_guard lock(mutex_);
   Condition& condition = storage.condition();
-  condition.doubt |= doubt;
+  condition.pending |= pending;
   condition.loss = cause;
   condition.is_withheld = false;
   if (!cause.message.starts_with(kNeverComputed)) condition.loss->message.insert(0, kNeverComputed);
@@ -154,23 +156,23 @@ void FailureLog::note_skipped_step(Storage& storage) {
   storage.set_marked(true);
 }
 
-Damage FailureLog::take_damage(Storage& storage) {
+SkippedUpdates FailureLog::take_skipped_updates(Storage& storage) {
   if (!storage.is_marked()) return {};
   const std::lock_guard lock(mutex_);
   Condition& condition = refreshed_condition(storage);
   return {condition.loss && !condition.is_withheld, std::exchange(condition.skipped_steps, 0)};
 }
 
-Doubt FailureLog::open_check() {
+PendingErrors FailureLog::open_check() {
   const std::lock_guard lock(mutex_);
   ++last_number_;
   if (open_checks_++ == 0) oldest_open_ = last_number_;
-  return doubt_about(thread_number(), last_number_);
+  return pending_for(thread_number(), last_number_);
 }
 
 void FailureLog::close_check(int64_t number, int64_t thread, const std::optional<Failure>& fault) {
   const std::lock_guard lock(mutex_);
-  if (fault) insert({thread, doubt_about(thread, number), *fault}, /*may_merge=*/false);
+  if (fault) insert({thread, pending_for(thread, number), *fault}, /*may_merge=*/false);
   --open_checks_;
 }
 
@@ -183,7 +185,7 @@ void FailureLog::report(Storage* storage) {
   const std::lock_guard lock(mutex_);
   const Condition condition = is_marked ? refreshed_condition(*storage) : Condition();
   const auto is_due = [&](const Entry& entry) {
-    return entry.thread == thread_number() || entry.numbers.meets(condition.doubt);
+    return entry.thread == thread_number() || entry.numbers.meets(condition.pending);
   };
   const auto first = std::ranges::find_if(unreported_, is_due);
   const std::optional<Failure> failure =

@@ -11,12 +11,12 @@
 //
 //   lost        Its values were never computed, like the loss and the gradients above. Every read
 //               throws, on any thread, until one write replaces all of it.
-//   in doubt    Its values are numbers, but depend on work that has failed, or may yet. The weights
-//               are in doubt, since their update was skipped. So is all that a GPU computes from
+//   unchecked   Its values are numbers, but depend on work that has failed, or may yet. The weights
+//               are unchecked, since their update was skipped. So is all that a GPU computes from
 //               labels or indices whose check has not finished. A read throws until the failure
 //               has been *reported*, which means thrown once.
 //
-// Work with a lost input is skipped, and so is work with an input in doubt once its failure is
+// Work with a lost input is skipped, and so is work with an input unchecked once its failure is
 // known. Training therefore stands still from the bad step until the program has seen the error,
 // as it would have in eager mode. The thread that asked for the failed work also gets the error at
 // its next read of anything on that device. An error that nobody reads is printed at exit.
@@ -51,17 +51,17 @@ struct Failure {
 
 // Which failures a storage's values may depend on. Failures and unfinished checks are numbered as
 // they come, and {.threads = 0b100, .oldest = 5, .newest = 7} means "those of thread 2 that are
-// numbered 5 to 7". A result's doubt is the least that covers its inputs'. It may then cover a
+// numbered 5 to 7". A result has the least range that covers its inputs'. It may then cover a
 // failure between two checks that it does depend on, but it stays three words, however long a
 // program runs without a read.
-struct Doubt {
+struct PendingErrors {
   explicit operator bool() const { return threads != 0; }
-  void operator|=(const Doubt& other) {
+  void operator|=(const PendingErrors& other) {
     threads |= other.threads;
     oldest = std::min(oldest, other.oldest);
     newest = std::max(newest, other.newest);
   }
-  bool meets(const Doubt& other) const {
+  bool meets(const PendingErrors& other) const {
     return (threads & other.threads) != 0 && oldest <= other.newest && other.oldest <= newest;
   }
 
@@ -71,16 +71,16 @@ struct Doubt {
 };
 
 // What an optimizer has to know of its tensors, to go on after steps that were skipped.
-struct Damage {
+struct SkippedUpdates {
   bool is_lost = false;
-  std::int64_t skipped_steps = 0;  // `depend` instructions, with this storage among their outputs
+  std::int64_t count = 0;  // of `depend` instructions, with this storage among their outputs
 };
 
-// What a storage carries while it is lost or in doubt. Nearly all storages have no Condition.
+// What a storage carries while it is lost or unchecked. Nearly all storages have no Condition.
 struct Condition {
   std::optional<Failure> loss;
   bool is_withheld = false;  // nothing failed, but `freeze` forbids a read; `loss` says why
-  Doubt doubt;
+  PendingErrors pending;
   std::int64_t skipped_steps = 0;
 };
 
@@ -94,23 +94,24 @@ class FailureLog {
   // ---- Work ----
 
   // The failure that keeps an instruction from reading `storage` now, if there is one. The
-  // storage's doubt is added to `doubt`, for the instruction's results to inherit.
-  std::optional<Failure> obstacle(Storage& storage, Doubt& doubt);
+  // storage's own range is added to `pending`, for the instruction's results to inherit.
+  std::optional<Failure> failure_of(Storage& storage, PendingErrors& pending);
 
-  // Logs a failure of work that this thread asked for, and returns the Doubt that covers it.
-  Doubt add(const Failure& failure);
+  // Logs a failure of work that this thread asked for, and returns the PendingErrors that covers
+  // it.
+  PendingErrors add(const Failure& failure);
 
-  void note_written(Storage& storage, Doubt doubt, bool is_whole);
-  void note_lost(Storage& storage, Doubt doubt, const Failure& cause);
+  void note_written(Storage& storage, PendingErrors pending, bool is_whole);
+  void note_lost(Storage& storage, PendingErrors pending, const Failure& cause);
   void note_withheld(Storage& storage, const Failure& reason);  // by `freeze`
   void note_skipped_step(Storage& storage);
-  Damage take_damage(Storage& storage);  // the count starts again from 0
+  SkippedUpdates take_skipped_updates(Storage& storage);  // the count starts again from 0
 
   // ---- Checks that finish late ----
 
   // A GPU checks labels while the host goes on. Its backend opens a check when it launches such a
   // kernel, and closes it once it has read the result, with the fault if there was one.
-  Doubt open_check();
+  PendingErrors open_check();
   void close_check(std::int64_t number, std::int64_t thread, const std::optional<Failure>& fault);
 
   // ---- Reports ----
@@ -123,7 +124,7 @@ class FailureLog {
  private:
   struct Entry {
     std::int64_t thread;
-    Doubt numbers;  // a storage whose doubt meets these is spoilt by this failure
+    PendingErrors numbers;  // a storage whose range meets these is spoilt by this failure
     Failure failure;
   };
 

@@ -35,7 +35,7 @@ struct Instruction {
   std::span<const Argument> inputs{};
   const Program* program = nullptr;
   DType compute = DType::float32;  // of the program
-  bool tf32 = false;               // its products may use TF32
+  bool tf32 = false;               // its matmuls may use TF32
 
   // `dispatch` sets these two, for errors that come late (failure.hpp).
   const char* origin = nullptr;  // the op that the user called

@@ -3,7 +3,7 @@ public_headers += core_public
 core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: [fmt, threads])
 
 parts += {'core': {'dependencies': core_dep, 'sources': files(
-  'backend.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
+  'backend.cpp', 'bytecode.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
   'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'opcodes/signature.cpp',
   'opcodes/validate.cpp', 'opcodes/window.cpp', 'pool.cpp', 'program.cpp', 'start_thread.cpp',
   'storage.cpp',

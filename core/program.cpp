@@ -22,10 +22,6 @@ int find_or_append(std::vector<Step>& steps, const Step& step) {
   return static_cast<int>(steps.size()) - 1;
 }
 
-std::span<const int> arguments(const Step& step) {
-  return std::span(step.args).first(info(step.op).arity);
-}
-
 std::atomic<uint64_t> next_program_id = 1;
 
 }  // namespace
@@ -61,21 +57,22 @@ Program::Program(std::vector<Step> steps, std::vector<int> outputs)
     const Step& step = steps_[i];
     const bool known =
         step.op != ScalarOp::input && static_cast<size_t>(step.op) < kScalarOps.size();
-    if (!known || !all_before(arguments(step), i)) {
+    if (!known || !all_before(step.arguments(), i)) {
       fail<ValueError>("step {} of a program is malformed.", i);
     }
   }
   if (!all_before(outputs_, count)) fail<ValueError>("an output of a program is no step.");
 
   drop_unused_steps();
-  assign_registers();
+  bytecode_ = Bytecode(*this);
   for (const Step& step : steps_) {
     domain_ &= info(step.op).domain;
-    if (!is_total(step.op)) continue;
+    if (!is_reduction(step.op)) continue;
     if (step.dims == 0 || (reduced_dims_ != 0 && step.dims != reduced_dims_)) {
-      fail<ValueError>("the totals of a program must all be over the same dimensions.");
+      fail<ValueError>("the reductions of a program must all be over the same dimensions.");
     }
     reduced_dims_ = step.dims;
+    ++reductions_;
   }
 }
 
@@ -84,7 +81,7 @@ void Program::drop_unused_steps() {
   std::vector<bool> used(steps_.size());
   for (const int output : outputs_) used[output] = true;
   for (size_t i = steps_.size(); i-- > 0;) {
-    for (const int arg : arguments(steps_[i])) used[arg] = used[arg] || used[i];
+    for (const int arg : steps_[i].arguments()) used[arg] = used[arg] || used[i];
   }
 
   std::vector<Step> kept;
@@ -102,27 +99,6 @@ void Program::drop_unused_steps() {
   steps_ = std::move(kept);
 }
 
-// Linear scan: each value takes the first register whose occupant has been read for the last
-// time. Inputs and constants keep theirs, so that a backend can fill them just once.
-void Program::assign_registers() {
-  const int count = static_cast<int>(steps_.size());
-  last_uses_.assign(count, -1);
-  for (int i = 0; i < count; ++i) {
-    for (const int arg : arguments(steps_[i])) last_uses_[arg] = i;
-  }
-  for (const int output : outputs_) last_uses_[output] = count;
-
-  std::vector<int> busy_until;
-  for (int i = 0; i < count; ++i) {
-    const bool is_fixed = info(steps_[i].op).arity == 0;
-    auto free = std::find_if(busy_until.begin(), busy_until.end(),
-                             [&](int until) { return !is_fixed && until < i; });
-    if (free == busy_until.end()) free = busy_until.insert(free, 0);
-    *free = is_fixed ? count : last_uses_[i];
-    registers_.push_back(static_cast<int>(free - busy_until.begin()));
-  }
-}
-
 Program Program::from_results(std::vector<Step>& steps, std::span<const Expr> results) {
   std::vector<int> outputs;
   for (const Expr& result : results) outputs.push_back(result.index_in(steps));
@@ -137,7 +113,7 @@ std::vector<Expr> Program::operator()(std::span<const Expr> inputs) const {
   std::vector<Expr> values(inputs.begin(), inputs.end());
   for (const Step& step : steps().subspan(inputs_)) {
     std::vector<Expr> args;
-    for (const int arg : arguments(step)) args.push_back(values[arg]);
+    for (const int arg : step.arguments()) args.push_back(values[arg]);
     values.push_back(args.empty() ? Expr(step.constant) : Expr::apply(step.op, args, step.dims));
   }
   std::vector<Expr> results;
@@ -152,7 +128,7 @@ std::string to_string(const Program& program) {
   std::vector<int> reads(steps.size());
   for (const int output : program.outputs()) ++reads[output];
   for (const Step& step : steps) {
-    for (const int arg : arguments(step)) ++reads[arg];
+    for (const int arg : step.arguments()) ++reads[arg];
   }
 
   std::vector<std::string> texts;
@@ -168,7 +144,7 @@ std::string to_string(const Program& program) {
     } else if (steps[i].op == ScalarOp::constant) {
       texts.push_back(fmt::format("{:g}", steps[i].constant));
     } else {
-      texts.push_back(fmt::format("{}({})", info(steps[i].op).name, list(arguments(steps[i]))));
+      texts.push_back(fmt::format("{}({})", info(steps[i].op).name, list(steps[i].arguments())));
       if (reads[i] > 1) {
         definitions += fmt::format("t{} = {}; ", i, texts[i]);
         texts[i] = fmt::format("t{}", i);

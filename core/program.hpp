@@ -21,6 +21,8 @@
 #include <vector>
 #include <wick/dtype.hpp>
 
+#include "bytecode.hpp"
+
 namespace wick {
 
 // Each row is a function in scalar_math.hpp: its name, how many arguments it takes, and which
@@ -75,15 +77,15 @@ enum class ScalarOp : std::uint8_t {
   WICK_SCALAR_OPS(WICK_ROW)
 #undef WICK_ROW
 
-  // Totals. Each reduces its argument over some dimensions, and every element along those gets the
-  // result. With them, x / sum(x) is one program. Only `map_reduce` can run it (opcodes.inc).
+  // Reductions. Each reduces its argument over some dimensions, and every element along those gets
+  // the result. With them, x / sum(x) is one program. Only `map_reduce` can run it (opcodes.inc).
   sum_over,
   mean_over,
   max_over,
   variance_over,
 };
 
-constexpr bool is_total(ScalarOp op) { return op >= ScalarOp::sum_over; }
+constexpr bool is_reduction(ScalarOp op) { return op >= ScalarOp::sum_over; }
 
 // A row of that table, as data. `domain` has a bit for each Kind that the function exists for.
 struct ScalarOpInfo {
@@ -127,7 +129,9 @@ struct Step {
   ScalarOp op = ScalarOp::input;
   std::array<int, 3> args{};  // earlier steps
   double constant = 0;
-  DimSet dims = 0;  // of a total
+  DimSet dims = 0;  // of a reduction
+
+  std::span<const int> arguments() const { return std::span(args).first(info(op).arity); }
 };
 
 // A value inside a formula that is being turned into a Program.
@@ -236,7 +240,7 @@ class Program {
 
   static const Program& identity();  // copies, converts and fills
 
-  // This program's outputs, had it been given `inputs`: the way to splice it into another.
+  // This program's outputs, had it been given `inputs`: the way to fuse it into another.
   std::vector<Expr> operator()(std::span<const Expr> inputs) const;
 
   int inputs() const { return inputs_; }
@@ -245,27 +249,28 @@ class Program {
   bool accepts(DType compute) const {
     return (domain_ >> static_cast<int>(kind_of(compute)) & 1) != 0;
   }
+  // A backend may give each reduction's result back to the program as one more input.
+  bool has_room_for_reductions() const {
+    return inputs_ + reductions_ <= kMaxInputs && reductions_ <= kMaxOutputs;
+  }
   bool is_identity() const { return inputs_ == 1 && steps_.size() == 1 && outputs_.size() == 1; }
-  DimSet reduced_dims() const { return reduced_dims_; }  // the same for all totals; 0 without any
+  DimSet reduced_dims() const {
+    return reduced_dims_;
+  }  // the same for all reductions; 0 without any
+  int reductions() const { return reductions_; }
   uint64_t id() const { return id_; }  // no other program has it, so caches can key on it
-
-  // The last step that reads step i; steps().size() if it is an output.
-  int last_use(int i) const { return last_uses_[i]; }
-
-  // Values that are never alive together share a register.
-  int register_of(int i) const { return registers_[i]; }
+  const Bytecode& bytecode() const { return bytecode_; }
 
  private:
   void drop_unused_steps();
-  void assign_registers();
 
   std::vector<Step> steps_;
   std::vector<int> outputs_;
-  std::vector<int> last_uses_;
-  std::vector<int> registers_;
+  Bytecode bytecode_;
   int inputs_ = 0;
   int domain_ = ScalarOpInfo::kAny;
   DimSet reduced_dims_ = 0;
+  int reductions_ = 0;
   uint64_t id_;
 };
 

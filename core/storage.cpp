@@ -53,6 +53,16 @@ bool View::may_overlap(const View& other) const {
   const bool shared = storage == other.storage;
   if (!shared && !(storage->is_exposed() && other.storage->is_exposed())) return false;
 
+  // Two slices of one tensor may interleave, as its left and right halves do. Stacked, they make
+  // one layout with one more dimension, and that can be tested for overlapping itself.
+  if (shared && dtype == other.dtype && layout.rank() < kMaxRank && shape() == other.shape() &&
+      layout.strides == other.layout.strides) {
+    Layout both = layout;
+    both.shape.push_back(2);
+    both.strides.push_back(other.layout.offset - layout.offset);
+    if (!both.overlaps_itself()) return false;
+  }
+
   const auto byte_range = [shared](const View& view) {
     const int64_t start = shared ? 0 : reinterpret_cast<std::intptr_t>(view.storage->memory());
     const auto [begin, end] = view.layout.extent();

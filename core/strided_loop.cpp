@@ -1,6 +1,7 @@
 // Drops, sorts and merges loops. strided_loop.hpp has the idea.
 #include "strided_loop.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace wick {
@@ -16,7 +17,8 @@ int64_t broadcast_stride(const Layout& layout, int64_t d, int64_t rank) {
 }  // namespace
 
 StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> layouts,
-                         Order order) {
+                         Order order)
+    : operands(static_cast<int>(layouts.size())) {
   const int64_t full_rank = full_shape.size();
   const auto spacing = [&](int64_t d) {
     return std::abs(broadcast_stride(*layouts[0], d, full_rank));
@@ -55,6 +57,18 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
     shape[rank++] = 1;
     for (size_t k = 0; k < layouts.size(); ++k) strides[k][0] = 1;
   }
+}
+
+// Of the long loops it takes the innermost, whose elements lie closest together.
+void StridedLoop::avoid_short_rows() {
+  if (row_length() >= 8) return;
+  int chosen = rank - 1;
+  for (int d = rank - 2; d >= 0 && shape[chosen] < 32; --d) {
+    if (shape[d] > shape[chosen]) chosen = d;
+  }
+  const auto move_inward = [&](int64_t* x) { std::rotate(x + chosen, x + chosen + 1, x + rank); };
+  move_inward(shape);
+  std::for_each_n(strides, operands, move_inward);
 }
 
 ReductionLoops reduction_loops(const Layout& output, const Layout& input) {

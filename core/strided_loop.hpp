@@ -18,7 +18,7 @@
 namespace wick {
 
 struct StridedLoop {
-  static constexpr int kMaxOperands = 24;
+  static constexpr int kMaxOperands = 25;
 
   enum class Order : std::uint8_t {
     logical,  // visit elements in row-major order
@@ -41,6 +41,10 @@ struct StridedLoop {
   }
   int64_t offset(int operand, int64_t index) const { return offset(operand, index, rank); }
 
+  // A kernel pays for starting each row, and a row of 2 or 3 elements fills no vector. If the
+  // innermost loop is that short, this moves a longer one inside it.
+  void avoid_short_rows();
+
   // The innermost loop is a "row".
   int64_t row_length() const { return shape[rank - 1]; }
   int64_t rows() const { return numel == 0 ? 0 : numel / row_length(); }
@@ -48,6 +52,7 @@ struct StridedLoop {
   int64_t step(int operand) const { return strides[operand][rank - 1]; }
 
   int rank = 0;  // at least 1; the outermost loop comes first
+  int operands;
   int64_t numel = 1;
   int64_t shape[kMaxRank];
   int64_t strides[kMaxOperands][kMaxRank];

@@ -7,45 +7,12 @@
 #include <cstring>
 
 #include "float_mode.hpp"
-#include "level.hpp"
+#include "kernel_list.hpp"
 #include "memory.hpp"
 
 namespace wick {
 
 namespace {
-
-// A plan on the CPU: its instructions in turn, except that each RowRun goes in bands.
-class Launcher final : public Executable {
- public:
-  Launcher(const cpu::Level& level, std::span<const Instruction> instructions,
-           std::span<const RowRun> runs)
-      : instructions_(instructions) {
-    for (size_t i = 0; i < instructions.size();) {
-      const Instruction& instruction = instructions[i];
-      Backend& backend = instruction.output().storage->backend();
-      if (!runs.empty() && runs.front().first == i) {
-        const RowRun& run = runs.front();
-        steps_.emplace_back(i, level.prepare_bands(instructions.subspan(i, run.end() - i), run));
-        i = run.end();
-        runs = runs.subspan(1);
-      } else if (&backend == &cpu_backend()) {
-        steps_.emplace_back(i++, level.prepare(instruction));
-      } else {  // on a server it is one client's, which must get its chance to refuse
-        steps_.emplace_back(i++, [&backend, &instruction] { backend.run(instruction); });
-      }
-    }
-  }
-
-  Doubt launch() override {
-    const cpu::FloatMode no_traps;
-    for (const auto& [position, step] : steps_) attempt(position, instructions_[position], step);
-    return {};
-  }
-
- private:
-  std::span<const Instruction> instructions_;
-  std::vector<std::pair<size_t, cpu::Prepared>> steps_;  // each with its first instruction
-};
 
 class CpuBackend final : public Backend {
  public:
@@ -71,24 +38,24 @@ class CpuBackend final : public Backend {
   }
   void synchronize() override {}
 
-  bool accepts(Opcode fused) const override { return level_.accepts(fused); }
+  bool accepts(Opcode fused) const override { return target_.accepts(fused); }
 
-  Doubt run(const Instruction& instruction) override {
+  PendingErrors run(const Instruction& instruction) override {
     const cpu::FloatMode no_traps;
-    level_.run(instruction);
+    target_.run(cpu::Context::of_this_thread(), instruction);
     return {};
   }
 
-  RunFilter run_filter(int64_t rows) const override { return level_.filter_for_bands(rows); }
+  RunFilter run_filter(int64_t rows) const override { return target_.filter_for_tiles(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
-                                      std::span<Storage* const> /*moving*/,
-                                      std::span<const RowRun> runs) override {
-    const cpu::FloatMode no_traps;  // preparing converts scalars
-    return std::make_unique<Launcher>(level_, instructions, runs);
+                                      std::span<Storage* const> moving,
+                                      std::span<const TiledRun> runs) override {
+    return std::make_unique<cpu::KernelList>(target_, instructions, runs,
+                                             /*is_frozen=*/moving.empty());
   }
 
  private:
-  const cpu::Level& level_ = cpu::best_level();
+  const cpu::IsaTarget& target_ = cpu::best_target();
 };
 
 }  // namespace

@@ -12,7 +12,6 @@
 #include <wick/error.hpp>
 
 #include "caching_allocator.hpp"
-#include "workspace.hpp"
 
 namespace wick::cpu {
 
@@ -218,13 +217,11 @@ void start_own_cache() {
 }  // namespace
 
 std::byte* allocate(int64_t bytes) {
-  if (Workspace* workspace = Workspace::current()) return workspace->allocate(bytes);
   if (own_cache == nullptr && !has_ended) start_own_cache();
   return Memory::get().allocate(own_cache, CachingAllocator::size_class(bytes));
 }
 
 void release(std::byte* block, int64_t bytes) noexcept {
-  if (Workspace* workspace = Workspace::current()) return workspace->release(block, bytes);
   Memory::get().release(own_cache, block, CachingAllocator::size_class(bytes));
 }
 

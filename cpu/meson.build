@@ -26,19 +26,18 @@ cpu_dep = declare_dependency(include_directories: '.', dependencies: [core_dep, 
 kernels_dep = declare_dependency(include_directories: 'kernels', dependencies: [cpu_dep, eigen])
 
 kernel_sources = files(
-  'kernels/attention/attention.cpp', 'kernels/bands.cpp', 'kernels/convolution/bilinear.cpp',
+  'kernels/attention/attention.cpp', 'kernels/batch_tiles.cpp', 'kernels/convolution/bilinear.cpp',
   'kernels/convolution/convolution.cpp', 'kernels/convolution/depthwise.cpp',
-  'kernels/convolution/pooling.cpp', 'kernels/elementwise/copy.cpp',
-  'kernels/elementwise/elementwise.cpp', 'kernels/elementwise/generate.cpp',
-  'kernels/elementwise/narrow_step.cpp', 'kernels/elementwise/short_program.cpp',
-  'kernels/elementwise/tile_machine.cpp', 'kernels/entry.cpp', 'kernels/fused.cpp',
-  'kernels/indexing/indexing.cpp', 'kernels/indexing/sort.cpp', 'kernels/indexing/topk.cpp',
-  'kernels/indexing/unsorted.cpp', 'kernels/loops/elements.cpp',
-  'kernels/matmul/eigen_product.cpp', 'kernels/matmul/gemm.cpp', 'kernels/matmul/matmul.cpp',
-  'kernels/norms/batch_norm.cpp', 'kernels/norms/layer_norm.cpp', 'kernels/reductions/reduce.cpp',
+  'kernels/convolution/pooling.cpp', 'kernels/elementwise/elementwise.cpp',
+  'kernels/elementwise/generate.cpp', 'kernels/elementwise/interpreter.cpp', 'kernels/entry.cpp',
+  'kernels/fused.cpp', 'kernels/indexing/indexing.cpp', 'kernels/indexing/nonzero.cpp',
+  'kernels/indexing/scatter.cpp', 'kernels/indexing/sort.cpp', 'kernels/indexing/topk.cpp',
+  'kernels/loops/elements.cpp', 'kernels/matmul/gemm.cpp', 'kernels/matmul/gemv.cpp',
+  'kernels/matmul/matmul.cpp', 'kernels/reductions/layer_norm.cpp',
+  'kernels/reductions/map_reduce.cpp', 'kernels/reductions/reduce.cpp',
   'kernels/reductions/rows.cpp', 'kernels/reductions/softmax.cpp')
 
-# Only the kernels are built for a particular processor, once for each level (level.hpp).
+# Only the kernels are built for a particular processor, once for each level (isa_target.hpp).
 levels = [get_option('cpu_target')]
 if levels == ['any']
   is_x86_64 = host_machine.cpu_family() == 'x86_64'
@@ -102,14 +101,15 @@ foreach level : levels
 endforeach
 
 # The library has every level. `./run EXAMPLE` links just the one that it will use.
-every_level = static_library('wick-levels', 'level.cpp', level_objects, objects: plain_level,
+every_level = static_library('wick-levels', 'isa_target.cpp', level_objects, objects: plain_level,
   cpp_args: '-DWICK_LEVELS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
 one_level = every_level
 if local_level != {}
-  one_level = static_library('wick-local-level', 'level.cpp', kwargs: local_level,
+  one_level = static_library('wick-local-level', 'isa_target.cpp', kwargs: local_level,
     dependencies: cpu_dep, override_options: 'unity=off', build_by_default: false)
 endif
 
 parts += {'cpu': {'dependencies': cpu_dep, 'sources': files(
-  'backend.cpp', 'memory.cpp', 'parallel.cpp', 'thread_count.cpp', 'workspace.cpp'),
+  'backend.cpp', 'context.cpp', 'kernel_list.cpp', 'memory.cpp', 'parallel.cpp', 'passes.cpp',
+  'thread_count.cpp'),
   'cpp_args': meson.is_subproject() ? ['-O3'] : []}}

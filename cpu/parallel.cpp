@@ -39,6 +39,7 @@ constexpr std::chrono::microseconds kPollingTime{200};
 
 template <class Condition>
 bool poll(const Condition& holds, void (*between_looks)()) {
+  if (holds()) return true;
   const auto deadline = std::chrono::steady_clock::now() + kPollingTime;
   while (!holds()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
@@ -58,7 +59,9 @@ void relax() {
 }
 
 struct Job {
-  void run_piece(int64_t i) const { (*body)(count* i / pieces, count * (i + 1) / pieces); }
+  void run_piece(int64_t i) const {
+    (*body)(Context::of_this_thread(), count* i / pieces, count * (i + 1) / pieces);
+  }
 
   const RangeBody* body;
   int64_t count;
@@ -71,19 +74,19 @@ class Team {
  public:
   ~Team() {
     is_closing_ = true;
-    for (Seat& seat : seats_) seat.sleeper.wake();
-    for (Seat& seat : seats_) {
-      if (seat.worker.joinable()) seat.worker.join();
+    for (Slot& slot : slots_) slot.sleeper.wake();
+    for (Slot& slot : slots_) {
+      if (slot.worker.joinable()) slot.worker.join();
     }
   }
 
   void grow_to(int64_t size) {
-    for (int64_t i = std::ssize(seats_); i < size; ++i) {
-      Seat& seat = seats_.emplace_back();
+    for (int64_t i = std::ssize(slots_); i < size; ++i) {
+      Slot& slot = slots_.emplace_back();
       try {
-        if (i > 0) seat.worker = start_thread([this, &seat, i](const auto&) { serve(seat, i); });
+        if (i > 0) slot.worker = start_thread([this, &slot, i](const auto&) { serve(slot, i); });
       } catch (const std::system_error&) {
-        // The system allows no more threads. The others will claim this seat's pieces.
+        // The system allows no more threads. The others will claim this slot's pieces.
       }
     }
   }
@@ -93,14 +96,14 @@ class Team {
     std::fegetenv(&float_mode_);
     unfinished_ = job.pieces;
     for (int64_t i = 1; i < job.pieces; ++i) {
-      seats_[i].is_open = true;
-      seats_[i].sleeper.wake();
+      slots_[i].is_open = true;
+      slots_[i].sleeper.wake();
     }
 
     run_piece(0);
     int64_t done = 1;
     for (int64_t i = 1; i < job.pieces; ++i) {
-      if (!seats_[i].claim()) continue;
+      if (!slots_[i].claim()) continue;
       run_piece(i);
       ++done;
     }
@@ -115,9 +118,9 @@ class Team {
   }
 
  private:
-  // Piece i of each job, and the thread that tries it first. Seat 0 is the caller's. Each has a
-  // cache line to itself, or a write to one seat would disturb the thread that polls the next.
-  struct alignas(64) Seat {
+  // Piece i of each job, and the thread that tries it first. Slot 0 is the caller's. Each has a
+  // cache line to itself, or a write to one slot would disturb the thread that polls the next.
+  struct alignas(64) Slot {
     bool claim() { return is_open && is_open.exchange(false); }
 
     std::atomic<bool> is_open = false;  // the piece is waiting to be claimed
@@ -126,16 +129,19 @@ class Team {
     std::jthread worker;
   };
 
-  void serve(Seat& seat, int64_t index) {
+  void serve(Slot& slot, int64_t index) {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "wick-worker");
 #endif
     detail::modes.works_alone = true;
-    const auto is_wanted = [&] { return seat.is_open || is_closing_; };
+    const auto is_wanted = [&] { return slot.is_open || is_closing_; };
     while (!is_closing_) {
-      // An idle worker yields between looks, so it keeps no other thread from the core.
-      if (!poll(is_wanted, std::this_thread::yield)) seat.sleeper.sleep_unless(is_wanted);
-      if (seat.claim()) run_from(index);
+      // A yield is a system call, and would delay the start of an op that follows at once. After a
+      // few microseconds the worker yields between looks, so it keeps no other thread from the
+      // core.
+      for (int look = 0; look < 256 && !is_wanted(); ++look) relax();
+      if (!poll(is_wanted, std::this_thread::yield)) slot.sleeper.sleep_unless(is_wanted);
+      if (slot.claim()) run_from(index);
     }
   }
 
@@ -148,7 +154,7 @@ class Team {
     int64_t next = first;
     do {
       run_piece(next++);
-    } while (next < job_.pieces && seats_[next].claim());
+    } while (next < job_.pieces && slots_[next].claim());
     const int64_t left = unfinished_ -= next - first;
     if (left == 0) caller_.wake();
   }
@@ -157,7 +163,7 @@ class Team {
     try {
       job_.run_piece(i);
     } catch (...) {
-      seats_[i].error = std::current_exception();
+      slots_[i].error = std::current_exception();
       has_failed_ = true;
     }
   }
@@ -166,14 +172,14 @@ class Team {
   [[noreturn]] void throw_first_error() {
     has_failed_ = false;
     std::exception_ptr first;
-    for (Seat& seat : seats_) {
-      const std::exception_ptr error = std::exchange(seat.error, nullptr);
+    for (Slot& slot : slots_) {
+      const std::exception_ptr error = std::exchange(slot.error, nullptr);
       if (!first) first = error;
     }
     std::rethrow_exception(first);
   }
 
-  std::deque<Seat> seats_;  // a deque never moves its elements, so a worker can keep a reference
+  std::deque<Slot> slots_;  // a deque never moves its elements, so a worker can keep a reference
   std::atomic<bool> is_closing_ = false;
   std::atomic<bool> has_failed_ = false;
   alignas(64) Job job_{};

@@ -9,7 +9,7 @@
 #include <wick/device.hpp>
 #include <wick/dims.hpp>
 
-#include "workspace.hpp"
+#include "context.hpp"
 
 namespace wick::cpu {
 
@@ -23,29 +23,43 @@ constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
 }
 
 // How many threads `work` can keep busy. Its unit is one cheap operation on one element.
-inline int64_t threads_for(int64_t work) {
+inline int64_t threads_for(const Context& context, int64_t work) {
   constexpr int64_t kWorthAThread = 24576;
-  if (work < 2 * kWorthAThread || Workspace::current() != nullptr) return 1;
+  if (work < 2 * kWorthAThread || context.is_real_time()) return 1;
   return std::min<int64_t>(work / kWorthAThread, get_num_threads());
 }
 
-using RangeBody = std::function<void(int64_t begin, int64_t end)>;
+// The body of a parallel loop is given the context of the thread that runs it. A body with no use
+// for one may leave that parameter out.
+using RangeBody = std::function<void(Context& context, int64_t begin, int64_t end)>;
 
-// Cuts 0..count into `pieces` even ranges, and calls body(begin, end) once on each. One thread may
-// run several ranges in turn, so a range must never wait for another. If any throw, the caller gets
+void run_in_threads(int64_t count, int64_t pieces,
+                    const RangeBody& body);  // for the function below
+
+// Cuts 0..count into `pieces` even ranges, and calls the body once on each. One thread may run
+// several ranges in turn, so a range must never wait for another. If any throw, the caller gets
 // the exception of the first.
-void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body);
-
-// Calls body(begin, end) on ranges that together cover 0..count, as many as the work is worth.
-// The ranges depend only on the arguments and get_num_threads(), never on timing.
 template <class Body>
-void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
-  const int64_t threads = std::min(threads_for(count * work_per_item), count);
-  if (threads > 1) {
-    run_in_threads(count, threads, std::cref(body));
+void parallel_pieces(Context& context, int64_t count, int64_t pieces, const Body& body) {
+  const auto run = [&body](Context& own, int64_t begin, int64_t end) {
+    if constexpr (std::is_invocable_v<Body, int64_t, int64_t>) {
+      body(begin, end);
+    } else {
+      body(own, begin, end);
+    }
+  };
+  if (std::min(pieces, count) > 1) {
+    run_in_threads(count, std::min(pieces, count), run);
   } else if (count > 0) {
-    body(0, count);
+    run(context, 0, count);
   }
+}
+
+// The same, with as many pieces as the work is worth. The ranges depend only on the arguments and
+// get_num_threads(), never on timing.
+template <class Body>
+void parallel_for(Context& context, int64_t count, int64_t work_per_item, const Body& body) {
+  parallel_pieces(context, count, threads_for(context, count * work_per_item), body);
 }
 
 }  // namespace wick::cpu

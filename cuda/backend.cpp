@@ -47,11 +47,11 @@ class CudaBackend final : public Backend {
     gpu_.wait();
   }
 
-  Doubt run(const Instruction& instruction) override {
+  PendingErrors run(const Instruction& instruction) override {
     const Gpu::Lock lock(gpu_);
-    const Doubt doubt = gpu_.watch({&instruction, 1});
+    const PendingErrors pending = gpu_.watch({&instruction, 1});
     lower(instruction, gpu_);
-    return doubt;
+    return pending;
   }
 
   bool accepts(Opcode fused) const override { return fused_lowering(fused) != nullptr; }
@@ -64,7 +64,7 @@ class CudaBackend final : public Backend {
   RunFilter run_filter(int64_t rows) const override { return filter_for_bands(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,
-                                      std::span<const RowRun> runs) override {
+                                      std::span<const TiledRun> runs) override {
     return make_graph(gpu_, instructions, moving, runs);
   }
 

@@ -61,6 +61,6 @@ parts += {'cuda': {'dependencies': [cuda_dep, dl], 'cpp_args': cuda_args, 'sourc
   'backend.cpp', 'blas/blas.cpp', 'blas/gemm.cpp', 'graph/dependencies.cpp', 'graph/graph.cpp',
   'graph/unit.cpp', 'lower/attention.cpp', 'lower/blas.cpp', 'lower/geometry.cpp',
   'lower/launch.cpp', 'lower/lower.cpp', 'lower/map_reduce.cpp', 'lower/matmul.cpp',
-  'lower/norms.cpp', 'lower/reduce.cpp', 'lower/rows.cpp', 'lower/run.cpp', 'lower/windows.cpp',
+  'lower/reduce.cpp', 'lower/rows.cpp', 'lower/run.cpp', 'lower/windows.cpp',
   'runtime/faults.cpp', 'runtime/gpu.cpp', 'runtime/jit.cpp', 'runtime/libraries.cpp',
   'runtime/staging.cpp')}}

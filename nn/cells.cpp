@@ -10,25 +10,33 @@ namespace wick::nn {
 
 namespace {
 
-// `fused` (ops/pointwise.hpp), for a formula with several results. Its operands have one shape.
+// `fused` (ops/pointwise.hpp), for a formula with several results. Its operands are matrices of one
+// shape. The results come in `groups`, each of which lies side by side in one tensor.
 template <class Formula, class... Operands>
-std::vector<Tensor> several(Formula formula, const Operands&... operands) {
+std::vector<Tensor> several(std::initializer_list<int64_t> groups, Formula formula,
+                            const Operands&... operands) {
+  std::vector<Tensor> joined;
   if ((detail::is_tracked(operands) || ...)) {
     const auto results = formula(operands...);
-    return {results.begin(), results.end()};
+    for (auto next = results.begin(); const int64_t count : groups) {
+      joined.push_back(cat(std::vector<Tensor>(next, next + count), 1));
+      next += count;
+    }
+    return joined;
   }
-  const Program& program = Program::cached<sizeof...(Operands)>(formula);
   const std::array inputs = {argument(operands)...};
   const DType dtype = result_type(inputs);
-  const Device device = common_device(inputs);
-  std::vector<Tensor> results(program.outputs().size());
-  detail::PooledVector<Argument> outputs;
-  for (Tensor& y : results) {
-    y = make_tensor(inputs[0].view->shape(), dtype, device);
-    outputs.push_back(argument(y));
+  const Dims& shape = inputs[0].view->shape();
+  detail::PooledVector<View> places;
+  for (const int64_t count : groups) {
+    const View& y = view_of(joined.emplace_back(
+        make_tensor({shape[0], count * shape[1]}, dtype, common_device(inputs))));
+    for (int64_t i = 0; i < count; ++i)
+      places.push_back(y.with({shape, y.layout.strides, i * shape[1]}));
   }
-  map_into(program, dtype, outputs, inputs);
-  return results;
+  map_into(Program::cached<sizeof...(Operands)>(formula), dtype,
+           detail::PooledVector<Argument>(places.begin(), places.end()), inputs);
+  return joined;
 }
 
 // The dy * s (1 - s) of a gate s = sigmoid(z).
@@ -60,13 +68,12 @@ LSTMState lstm_gates(const Tensor& z, const Tensor& c) {
                         through_gate(dh * shown, o), d * f};
     };
     const std::vector<Tensor> parts = z.chunk(4, 1);
-    const std::vector<Tensor> d = several(backward, context.grad_output(0), context.grad_output(1),
-                                          parts[0], parts[1], parts[2], parts[3], c);
-    return std::vector{cat({d[0], d[1], d[2], d[3]}, 1), d[4]};
+    return several({4, 1}, backward, context.grad_output(0), context.grad_output(1), parts[0],
+                   parts[1], parts[2], parts[3], c);
   };
   const std::vector<Tensor> parts = z.detach().chunk(4, 1);
   const std::vector<Tensor> next =
-      op.record(several(forward, parts[0], parts[1], parts[2], parts[3], c.detach()),
+      op.record(several({1, 1}, forward, parts[0], parts[1], parts[2], parts[3], c.detach()),
                 wrt_all({z, c}, rule, z, c));
   return {next[0], next[1]};
 }
@@ -89,17 +96,18 @@ Tensor gru_gates(const Tensor& from_x, const Tensor& from_h, const Tensor& h) {
       const auto u = (xu + hu).sigmoid();
       const auto n = (xn + r * hn).tanh();
       const auto d = dy * (1 - u) * (1 - n * n);  // with respect to what is inside the tanh
-      return std::array{through_gate(d * hn, r), through_gate(dy * (old - n), u), d, d * r, dy * u};
+      const auto dr = through_gate(d * hn, r);
+      const auto du = through_gate(dy * (old - n), u);
+      return std::array{dr, du, d, dr, du, d * r, dy * u};
     };
     const std::vector<Tensor> a = from_x.chunk(3, 1);
     const std::vector<Tensor> b = from_h.chunk(3, 1);
-    const std::vector<Tensor> d =
-        several(backward, context.grad_output(), a[0], a[1], a[2], b[0], b[1], b[2], h);
-    return std::vector{cat({d[0], d[1], d[2]}, 1), cat({d[0], d[1], d[3]}, 1), d[4]};
+    return several({3, 3, 1}, backward, context.grad_output(), a[0], a[1], a[2], b[0], b[1], b[2],
+                   h);
   };
   const std::vector<Tensor> a = from_x.detach().chunk(3, 1);
   const std::vector<Tensor> b = from_h.detach().chunk(3, 1);
-  return op.record(several(forward, a[0], a[1], a[2], b[0], b[1], b[2], h.detach())[0],
+  return op.record(several({1}, forward, a[0], a[1], a[2], b[0], b[1], b[2], h.detach())[0],
                    wrt_all({from_x, from_h, h}, rule, from_x, from_h, h));
 }
 

@@ -18,7 +18,6 @@
 #include <wick/resample.hpp>
 
 #include "backend.hpp"
-#include "default_init.hpp"
 #include "fused.hpp"
 #include "matmul.hpp"
 #include "opcodes/window.hpp"
@@ -298,34 +297,6 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   };
   const Tensor y = convolution.input_gradient(wide(dy), wide(w));
   return op.result((y + bias.view({outputs, 1, 1})).to(dy.dtype()));
-}
-
-Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
-               const Conv2dOptions& options)
-    : weight(add_parameter(
-          "weight", initial_kernels(out_channels, in_channels, as_dims(kernel), options.groups))),
-      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
-      options_(options) {}
-
-std::string Conv2d::extra_repr() const {
-  return fmt::format(
-      "{}, {}, kernel_size={}, stride={}, padding={}, dilation={}, groups={}, bias={}",
-      weight.size(1) * options_.groups, weight.size(0), weight.shape().last(2),
-      as_dims(options_.stride), as_dims(options_.padding), as_dims(options_.dilation),
-      options_.groups, bias.defined());
-}
-
-ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
-                                 const ConvTranspose2dOptions& options)
-    : weight(add_parameter(
-          "weight", initial_kernels(in_channels, out_channels, as_dims(kernel), options.groups))),
-      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
-      options_(options) {}
-
-std::string ConvTranspose2d::extra_repr() const {
-  return fmt::format("{}, {}, kernel_size={}, stride={}, padding={}", weight.size(0),
-                     weight.size(1) * options_.groups, weight.shape().last(2),
-                     as_dims(options_.stride), as_dims(options_.padding));
 }
 
 }  // namespace wick::nn

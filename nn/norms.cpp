@@ -1,18 +1,10 @@
-// Normalisation. Layer, RMS and batch norm are one computation over different dimensions:
-//
-//   c = x - mean(x)            (RMS norm skips this: c = x)
-//   r = 1 / sqrt(mean(c^2) + eps)
-//   y = c r weight + bias
-//
-// Each is a fused op. Its definition comes first, and then the way to its kernels, which are in
-// cpu/kernels/norms/layer_norm.cpp, cpu/kernels/norms/batch_norm.cpp and cuda/lower/norms.cpp.
-#include <algorithm>
+// Layer, RMS and group norm, which treat each sample by itself. norms.hpp has the idea.
+#include "norms.hpp"
+
 #include <limits>
 #include <wick/functional.hpp>
 
-#include "fused_layer.hpp"
 #include "reduce.hpp"
-#include "write.hpp"
 
 namespace wick::nn {
 
@@ -42,159 +34,104 @@ Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
   return op.record(c.detach() * r, wrt(c, rule, saved_result, c, r));
 }
 
-Tensor affine(Tensor y, const Tensor& weight, const Tensor& bias) {
-  if (weight.defined()) y = y * weight;
-  return bias.defined() ? y + bias : y;
-}
+// Each row has its moments over the dimensions kRow, and shares the weight along kShared.
+template <DimSet kRow, DimSet kShared, bool kCenters>
+struct NormFormulas {
+  struct Row {
+    Row(Expr x, Expr origin, Expr eps)
+        : offset(kCenters ? (x - origin).mean_over(kRow) : 0),
+          c(kCenters ? x - origin - offset : x),
+          r(1 / ((c * c).mean_over(kRow) + eps).sqrt()) {}
 
-// Layer norm over the last `rank` dimensions, or RMS norm unless it `centers`.
-Tensor plain_layer_norm(const Tensor& x, int64_t rank, const Tensor& weight, const Tensor& bias,
-                        double eps, bool centers) {
-  const Dims dims = x.all_dims().last(rank);
-  const Tensor c = centers ? centered(widened(x), dims) : widened(x);
-  return narrowed(affine(scaled_to_unit(c, dims, eps), weight, bias), x.dtype());
-}
+    Expr offset;
+    Expr c;
+    Expr r;
+  };
 
-// The mean and the variance of each channel. The variance of a batch divides by its count.
-struct Moments {
-  Tensor mean;
-  Tensor variance;
-  Tensor remainder{};  // from the kernel: what the mean lost when it was rounded
+  static void forward(const Tensor& y, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                      Scalar eps) {
+    const auto formula = [](Expr values, Expr origin, Expr w, Expr epsilon, Expr b) {
+      const Row row(values, origin, epsilon);
+      return row.c * row.r * w + b;
+    };
+    const Scalar zero = 0;
+    map_into(Program::cached<5>(formula), x.dtype(), {{argument(y)}},
+             {{view_of(x), origins_of(view_of(x), kRow), view_of(weight), eps,
+               bias.defined() ? argument(bias) : zero}});
+  }
+
+  // dx needs sums along the rows, and the weights' gradients need sums across them. The first
+  // instruction leaves the second each row's offset and r. With g = dy weight and u = c r,
+  //
+  //   dx = r (g - mean(g) - u mean(g u))        dweight = sum(dy u)        dbias = sum(dy)
+  static void backward(const std::vector<Tensor>& gradients, const Tensor& dy, const Tensor& x,
+                       const Tensor& weight, Scalar eps) {
+    const auto along_rows = [](Expr values, Expr origin, Expr w, Expr epsilon, Expr d) {
+      const auto [offset, c, r] = Row(values, origin, epsilon);
+      const Expr g = d * w;
+      const Expr parallel = (g * c).mean_over(kRow) * r;
+      return std::array{r * ((kCenters ? g - g.mean_over(kRow) : g) - c * r * parallel), offset, r};
+    };
+    const auto across_rows = [](Expr values, Expr origin, Expr offset, Expr r, Expr d) {
+      const Expr u = (kCenters ? values - origin - offset : values) * r;
+      return std::array{weigh(d, u).sum_over(kShared), d.sum_over(kShared)};
+    };
+    const View origins = origins_of(view_of(x), kRow);
+    const Tensor offsets = make_tensor(origins.shape(), compute_type(x.dtype()), x.device());
+    const Tensor factors = empty_like(offsets);
+    map_into(Program::cached<5>(along_rows), x.dtype(),
+             {{view_of(gradients[0]), view_of(offsets), view_of(factors)}},
+             {{view_of(x), origins, view_of(weight), eps, view_of(dy)}});
+    map_into(Program::cached<5>(across_rows), x.dtype(),
+             {{with_rank_of(gradients[1], x), with_rank_of(gradients[2], x)}},
+             {{view_of(x), origins, view_of(offsets), view_of(factors), view_of(dy)}});
+  }
 };
 
-Dims dims_but_channels(const Tensor& x) {
-  Dims dims = x.all_dims();
-  dims.erase(1);
-  return dims;
-}
-
-// Outside training it uses `moments`. In training it uses x's own, which replace any that are
-// defined.
-Tensor plain_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
-                        bool training, Moments& moments) {
-  Tensor unit;
-  if (training) {
-    const Dims dims = dims_but_channels(x);
-    const Tensor c = centered(widened(x), dims);
-    unit = scaled_to_unit(c, dims, eps);
-    const NoGradGuard no_grad;
-    if (moments.mean.defined()) moments.mean = widened(x).mean(dims);
-    if (moments.variance.defined()) moments.variance = c.square().mean(dims);
-  } else {
-    unit = (widened(x) - per_channel(moments.mean, x)) *
-           per_channel((widened(moments.variance) + eps).rsqrt(), x);
-  }
-  return affine(unit, per_channel(weight, x), per_channel(bias, x));
-}
-
-// ---- The way to the kernels ----
-
-// `others` have an element for each of x's `features`, or are undefined.
-bool suits_kernel(Opcode opcode, const Tensor& x, int64_t features,
-                  std::initializer_list<Tensor> others) {
-  const auto suits = [&](const Tensor& other) {
-    return !other.defined() || (is_floating(other.dtype()) && other.device() == x.device());
-  };
-  return x.numel() > 0 && features <= kMostNormFeatures && std::ranges::all_of(others, suits) &&
-         has_kernel(opcode, x);
-}
-
-Tensor given_or(double value, const Tensor& given, int64_t features, const Tensor& x) {
-  return given.defined() ? given : full({features}, value, options_of(x));
-}
-
-Tensor new_per_feature(int64_t features, const Tensor& x) {
-  return make_tensor({features}, compute_type(x.dtype()), x.device());
-}
-
-// No gradient depends on the bias's value, so it is not saved, and a rule uses zeros instead.
-Tensor stand_in_bias(const Tensor& x, const Tensor& weight) {
-  return zeros_like(weight, {.dtype = compute_type(x.dtype()), .requires_grad = true});
-}
-
-// Along the last dimension. Only the bias may be undefined.
-Tensor layer_norm_by_kernel(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
-                            bool centers) {
-  const Op op(centers ? "layer_norm" : "rms_norm", x, weight, bias);
+// Layer norm is in every block of a transformer, on rows so short that an interpreter's overhead
+// shows. So a backend may have a kernel for it by hand, as the CPU does.
+template <DimSet kRow, DimSet kShared, bool kCenters>
+Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  using Formulas = NormFormulas<kRow, kShared, kCenters>;
+  const Op op(name, x, weight, bias);
+  const bool by_hand =
+      kRow == kLastDim && x.size(-1) <= kMostNormFeatures && has_kernel(Opcode::layer_norm, x);
   const Tensor y = make_tensor(x.shape(), accumulated_type(x.dtype()), x.device());
-  emit_fused(Opcode::layer_norm, {view_of(y)},
-             {view_of(x), view_of(weight), Scalar(eps), Scalar(centers)}, bias);
+  if (by_hand) {
+    emit_fused(Opcode::layer_norm, {view_of(y)},
+               {view_of(x), view_of(weight), Scalar(eps), Scalar(kCenters)}, bias);
+  } else {
+    Formulas::forward(y, x, weight, bias, eps);
+  }
 
-  const auto rule = [eps, centers](const BackwardContext& context, const Tensor& x,
-                                   const Tensor& weight) {
+  const auto backward = [eps, by_hand](const BackwardContext& context, const Tensor& x,
+                                       const Tensor& weight) {
     if (is_grad_enabled()) {
-      const Tensor bias = stand_in_bias(x, weight);
-      return recorded_gradients(context, {x, weight, bias}, [&](const std::vector<Tensor>& in) {
-        return plain_layer_norm(widened(in[0]), 1, in[1], in[2], eps, centers);
-      });
+      return recorded_gradients(context, {x, weight, placeholder_bias(weight, x)},
+                                [&](const std::vector<Tensor>& in) {
+                                  return plain_norm(in[0], x.all_dims().last(std::popcount(kRow)),
+                                                    in[1], in[2], eps, kCenters);
+                                });
     }
     const Tensor dy = context.grad_output();
-    const Tensor dx = make_tensor(x.shape(), x.dtype(), x.device());
-    const Tensor dweight = new_per_feature(x.size(-1), x);
-    const Tensor dbias = new_per_feature(x.size(-1), x);
-    emit_fused(Opcode::layer_norm_backward, {view_of(dx), view_of(dweight), view_of(dbias)},
-               {view_of(x), view_of(weight), Scalar(eps), Scalar(centers), view_of(dy)});
-    return std::vector{dx, dweight, dbias};
-  };
-  return op.record(y, wrt_all({x, weight, bias}, rule, x, weight));
-}
-
-// A contiguous x as [batch, channels, length].
-View as_channels(const Tensor& x) {
-  const int64_t length = x.shape().last(x.dim() - 2).product();
-  Layout layout = Layout::contiguous({x.size(0), x.size(1), length});
-  layout.offset = layout_of(x).offset;
-  return view_of(x).with(layout);
-}
-
-// x is contiguous, and float32 or float64. In training, `moments` are replaced by its own.
-Tensor batch_norm_by_kernel(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps,
-                            bool training, Moments& moments) {
-  const Op op("batch_norm", x, weight, bias);
-  const Tensor y = make_tensor(x.shape(), x.dtype(), x.device());
-  if (training) {
-    const int64_t channels = x.size(1);
-    moments = {new_per_feature(channels, x), new_per_feature(channels, x),
-               new_per_feature(channels, x)};
-    emit_fused(Opcode::batch_norm_training,
-               {as_channels(y), view_of(moments.mean), view_of(moments.variance),
-                view_of(moments.remainder)},
-               {as_channels(x), view_of(weight), view_of(bias), Scalar(eps)});
-  } else {
-    emit_fused(Opcode::batch_norm, {as_channels(y)},
-               {as_channels(x), view_of(weight), view_of(bias), Scalar(eps), view_of(moments.mean),
-                view_of(moments.variance)});
-  }
-
-  const auto rule = [eps, training](const BackwardContext& context, const Tensor& x,
-                                    const Tensor& weight, const Tensor& mean,
-                                    const Tensor& variance, const Tensor& remainder) {
-    if (is_grad_enabled()) {
-      const Tensor bias = stand_in_bias(x, weight);
-      return recorded_gradients(context, {x, weight, bias}, [&](const std::vector<Tensor>& in) {
-        Moments moments{mean, variance};
-        return plain_batch_norm(in[0], in[1], in[2], eps, training, moments);
-      });
+    std::vector d = {make_tensor(x.shape(), x.dtype(), x.device()), new_wide(weight, x),
+                     new_wide(weight, x)};
+    if (by_hand) {
+      emit_fused(Opcode::layer_norm_backward, {view_of(d[0]), view_of(d[1]), view_of(d[2])},
+                 {view_of(x), view_of(weight), Scalar(eps), Scalar(kCenters), view_of(dy)});
+    } else {
+      Formulas::backward(d, dy, x, weight, eps);
     }
-    const Tensor dy = context.grad_output().contiguous();
-    const Tensor dx = make_tensor(x.shape(), x.dtype(), x.device());
-    const Tensor dweight = new_per_feature(x.size(1), x);
-    const Tensor dbias = new_per_feature(x.size(1), x);
-    emit_fused(Opcode::batch_norm_backward, {as_channels(dx), view_of(dweight), view_of(dbias)},
-               {as_channels(x), view_of(weight), as_channels(dy), Scalar(eps), Scalar(training),
-                view_of(mean), view_of(variance)},
-               remainder);
-    return std::vector{dx, dweight, dbias};
+    return d;
   };
-  return op.record(y, wrt_all({x, weight, bias}, rule, x, weight, moments.mean, moments.variance,
-                              moments.remainder));
+  return op.record(y, wrt_all({x, weight, bias}, backward, x, weight));
 }
 
-// ---- Checks, and the choice between the two ----
-
-// Layer norm, or RMS norm unless it `centers`.
+// Layer norm, or RMS norm unless it centers.
+template <bool kCenters>
 Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weight,
-                          const Tensor& bias, double eps, bool centers) {
+                          const Tensor& bias, double eps) {
   require_floating(x);
   if (shape.empty() || shape.size() > x.dim() || x.shape().last(shape.size()) != shape) {
     fail<ShapeError>("the input {} does not end in the shape to normalise, {}.", x.shape(), shape);
@@ -202,85 +139,31 @@ Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weig
   require_shape("weight", weight, shape);
   require_shape("bias", bias, shape);
   const int64_t rank = shape.size();
-  const int64_t features = shape.product();
-  if (!suits_kernel(Opcode::layer_norm, x, features, {weight, bias})) {
-    return plain_layer_norm(x, rank, weight, bias, eps, centers);
+  if (!suits_formula(x, {weight, bias})) {
+    return narrowed(plain_norm(x, x.all_dims().last(rank), weight, bias, eps, kCenters), x.dtype());
   }
   const auto as_rows = [rank](const Tensor& t) {
     return rank > 1 && t.defined() ? t.flatten(-rank) : t;
   };
-  const Tensor y = layer_norm_by_kernel(as_rows(x), given_or(1, as_rows(weight), features, x),
-                                        as_rows(bias), eps, centers);
+  const Tensor y = fused_norm<kLastDim, kAllButLast, kCenters>(
+      kCenters ? "layer_norm" : "rms_norm", as_rows(x),
+      ones_unless_given(as_rows(weight), shape.product(), x), as_rows(bias), eps);
   return rank > 1 ? y.view(x.shape()) : y;
-}
-
-// running = (1 - momentum) running + momentum batch. Usually one instruction updates both.
-void update_running(const BatchNormArguments& arguments, const Moments& batch, int64_t count) {
-  const NoGradGuard no_grad;
-  const Tensor& mean = arguments.running_mean;
-  const Tensor& variance = arguments.running_var;
-  const Operand keep = 1 - arguments.momentum;
-  const Operand mean_share = arguments.momentum;
-  // The batch is a sample, so the estimate for later use divides by n - 1.
-  const auto n = static_cast<double>(count);
-  const Operand variance_share = arguments.momentum * n / (n - 1);
-
-  static constexpr auto blend = [](auto old, auto kept, auto fresh, auto share) {
-    return kept * old + share * fresh;
-  };
-  const auto is_plain = [&](const Tensor& running) {
-    return running.defined() && running.dtype() == batch.mean.dtype();
-  };
-  if (is_plain(mean) && is_plain(variance) && !view_of(mean).may_overlap(view_of(variance))) {
-    const auto both = [](Expr m, Expr v, Expr new_m, Expr new_v, Expr kept, Expr a, Expr b) {
-      return std::array{blend(m, kept, new_m, a), blend(v, kept, new_v, b)};
-    };
-    begin_write(mean);
-    begin_write(variance);
-    return map_into(Program::cached<7>(both), mean.dtype(),
-                    std::array{argument(mean), argument(variance)},
-                    std::array{argument(mean), argument(variance), argument(batch.mean),
-                               argument(batch.variance), argument(keep), argument(mean_share),
-                               argument(variance_share)});
-  }
-  if (mean.defined()) mean.copy_(fused(blend)(mean, keep, batch.mean, mean_share));
-  if (variance.defined()) {
-    variance.copy_(fused(blend)(variance, keep, batch.variance, variance_share));
-  }
-}
-
-// x is float32 or float64, and has `count` elements in each channel.
-Tensor fused_batch_norm(const Tensor& x, const BatchNormArguments& arguments, int64_t count) {
-  const auto& [running_mean, running_var, weight, bias, training, momentum, eps] = arguments;
-  const int64_t channels = x.size(1);
-  if (!x.is_contiguous()) {
-    // An image with its channels last in memory is a matrix [pixels, channels], and stays so.
-    if (x.dim() != 4 || !layout_of(x).permuted({0, 2, 3, 1}).is_contiguous()) {
-      return fused_batch_norm(x.contiguous(), arguments, count);
-    }
-    const Tensor pixels = x.permute({0, 2, 3, 1});
-    const Tensor y = fused_batch_norm(pixels.view({count, channels}), arguments, count);
-    return y.view(pixels.shape()).permute({0, 3, 1, 2});
-  }
-
-  Moments moments{running_mean, running_var};
-  const bool is_tracked =
-      detail::is_tracked(x) || detail::is_tracked(weight) || detail::is_tracked(bias);
-  if (!training && is_tracked) {
-    moments = {running_mean.clone(), running_var.clone()};  // training may yet change the originals
-  }
-  Tensor y = batch_norm_by_kernel(x, given_or(1, weight, channels, x),
-                                  given_or(0, bias, channels, x), eps, training, moments);
-  if (training) update_running(arguments, moments, count);
-  return y;
 }
 
 }  // namespace
 
+Tensor plain_norm(const Tensor& x, const Dims& dims, const Tensor& weight, const Tensor& bias,
+                  double eps, bool centers) {
+  Tensor y = scaled_to_unit(centers ? centered(widened(x), dims) : widened(x), dims, eps);
+  if (weight.defined()) y = y * weight;
+  return bias.defined() ? y + bias : y;
+}
+
 Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Op op("layer_norm", x, weight, bias);
-  return op.result(normalize_trailing(x, shape, weight, bias, eps, /*centers=*/true));
+  return op.result(normalize_trailing<true>(x, shape, weight, bias, eps));
 }
 
 Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
@@ -288,42 +171,31 @@ Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
   const Op op("rms_norm", x, weight);
   const double epsilon = x.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon()
                                                      : std::numeric_limits<float>::epsilon();
-  return op.result(
-      normalize_trailing(x, shape, weight, {}, eps.value_or(epsilon), /*centers=*/false));
+  return op.result(normalize_trailing<false>(x, shape, weight, {}, eps.value_or(epsilon)));
 }
 
-Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments) {
-  const auto& [running_mean, running_var, weight, bias, training, momentum, eps] = arguments;
-  const Op op("batch_norm", x, weight, bias);
+// Seen as [batch, groups, channels in a group, length], it is layer norm over the last two
+// dimensions, with a weight for each channel.
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  const Op op("group_norm", x, weight, bias);
   require_floating(x);
-  if (x.shape() == Dims{0}) return op.result(x.clone());  // an empty list passes, as in PyTorch
-  if (x.dim() < 2) fail<ShapeError>("the input must be [batch, channels, ...], not {}.", x.shape());
-  const int64_t channels = x.size(1);
-  require_shape("running mean", running_mean, channels);
-  require_shape("running variance", running_var, channels);
-  require_shape("weight", weight, channels);
-  require_shape("bias", bias, channels);
-  for (const Tensor& other : {running_mean, running_var, weight, bias}) {
-    if (other.defined()) common_device(std::array{argument(x), argument(other)});
+  if (x.dim() < 2 || x.shape().last(x.dim() - 1).product() == 0 || num_groups < 1 ||
+      x.size(1) % num_groups != 0) {
+    fail<ShapeError>("{} is not [batch, channels, ...] with channels for {} equal groups.",
+                     x.shape(), num_groups);
   }
-
-  const int64_t count = ReducedShape(x, dims_but_channels(x), true).count;
-  if (training && count == 1) {
-    fail<ShapeError>("training needs more than one value in each channel of {}.", x.shape());
-  }
-  if (!training && (!running_mean.defined() || !running_var.defined())) {
-    fail<ValueError>("outside training it needs a running mean and variance.");
-  }
-
-  // The kernel gives no gradient with respect to the running moments.
-  if (suits_kernel(Opcode::batch_norm, x, channels, {running_mean, running_var, weight, bias}) &&
-      !detail::is_tracked(running_mean) && !detail::is_tracked(running_var)) {
-    return op.result(narrowed(fused_batch_norm(widened(x), arguments, count), x.dtype()));
-  }
-  Moments moments{running_mean, running_var};
-  const Tensor y = plain_batch_norm(x, weight, bias, eps, training, moments);
-  if (training && count > 0) update_running(arguments, moments, count);
-  return op.result(narrowed(y, x.dtype()));
+  require_shape("weight", weight, x.size(1));
+  require_shape("bias", bias, x.size(1));
+  const Dims each{num_groups, x.size(1) / num_groups, 1};
+  const Tensor groups =
+      x.reshape({x.size(0), each[0], each[1], x.shape().last(x.dim() - 2).product()});
+  const Tensor w = ones_unless_given(weight, each, x).reshape(each);
+  const Tensor b = bias.defined() ? bias.reshape(each) : bias;
+  const Tensor y = suits_formula(x, {w, b})
+                       ? fused_norm<0b0011, 0b1001, true>("group_norm", groups, w, b, eps)
+                       : narrowed(plain_norm(groups, {2, 3}, w, b, eps), x.dtype());
+  return op.result(y.reshape(x.shape()));
 }
 
 }  // namespace wick::nn

@@ -3,7 +3,7 @@
 //
 // Each step projects its input and its h, and hands both to the gates (cells.hpp). Only h has to
 // wait for the step before. So the inputs of all the steps are projected first, in one tall
-// product.
+// matmul. Going back, the gradient of h's weight need not wait either: see `Recurrence`.
 #include <algorithm>
 #include <wick/functional.hpp>
 
@@ -23,6 +23,55 @@ void require_nonlinearity_fits(CellKind kind, const RNNOptions& options) {
   if (kind == CellKind::plain || options.nonlinearity == Nonlinearity::tanh) return;
   fail<ValueError>("an LSTM or a GRU has no choice of nonlinearity: only a plain RNN has.");
 }
+
+// addend[t] + h w' for each step t of a sequence.
+//
+// The gradient of w is the sum of dz[t]' h[t] over the steps. Taken a step at a time, each is a
+// matmul as shallow as the batch, and an addition as large as w. But the sum is one tall matmul of
+// all the dz and all the h. The tape gathers the dz anyway, as the addends' gradient, so the node
+// that receives that gives w's too. To that node the h are constants, so under `create_graph` each
+// step gives its own part instead.
+class Recurrence {
+ public:
+  Recurrence(const Tensor& addends, const Tensor& weight) : weight_(autocast(weight)) {
+    // A GEMM packs w' anew at every step, and that is quicker from a copy that is transposed
+    // already.
+    transposed_ = weight_.detach().t();
+    if (addends.size(0) >= 4 && addends.size(1) > 1) transposed_ = transposed_.contiguous();
+
+    const Op op("matmul", addends, weight_);
+    states_ = empty({addends.size(0), addends.size(1), weight.size(1)}, options_of(weight_));
+    const auto by_weight = [](const Tensor& dz, const Tensor& h) {
+      if (is_grad_enabled()) return Tensor();
+      return product(dz.flatten(0, 1).to(h.dtype()), h.flatten(0, 1), {.a = true});
+    };
+    addends_ =
+        op.record(addends.detach(), wrt(addends, kUnchanged), wrt(weight_, by_weight, states_))
+            .unbind();
+  }
+
+  Tensor operator()(int64_t t, const Tensor& state) const {
+    const Tensor h = autocast(state);
+    const Op op("matmul", h, weight_, addends_[t]);
+    if (detail::is_tracked(weight_)) {  // with no new version, since the tape has already saved it
+      map_into(Program::identity(), states_.dtype(), std::array{argument(states_[t])},
+               std::array{argument(h)});
+    }
+    const auto by_h = [](const Tensor& dz, const Tensor& w) { return product(dz, w, {}); };
+    const auto by_weight = [](const Tensor& dz, const Tensor& x) {
+      return is_grad_enabled() ? product(dz, x, {.a = true}) : Tensor();
+    };
+    return op.record(product(h.detach(), transposed_, {}, addends_[t].detach()),
+                     wrt(h, by_h, weight_), wrt(weight_, by_weight, h),
+                     wrt(addends_[t], kUnchanged));
+  }
+
+ private:
+  Tensor weight_;
+  Tensor transposed_;
+  Tensor states_;  // the h that each step starts from
+  std::vector<Tensor> addends_;
+};
 
 // One direction of one layer. Here every kind has an LSTMState, whose c only an LSTM uses.
 class Cell {
@@ -64,9 +113,20 @@ class Cell {
   Tensor project(const Tensor& x) const { return linear(x, weight_ih_, bias_ih_); }
 
   LSTMState step(const Tensor& from_x, const LSTMState& state) const {
-    if (kind_ == CellKind::gru)
-      return {gru_gates(from_x, linear(state.h, weight_hh_, bias_hh_), state.h)};
-    const Tensor z = product(state.h, weight_hh_, {.b = true}, from_x);
+    const Tensor& addend = kind_ == CellKind::gru ? bias_hh_ : from_x;
+    return gates(from_x, product(state.h, weight_hh_, {.b = true}, addend), state);
+  }
+
+  // from_x is [length, batch, features].
+  Recurrence recurrence(const Tensor& from_x) const {
+    if (kind_ != CellKind::gru) return {from_x, weight_hh_};
+    const Tensor bias = bias_hh_.defined() ? bias_hh_ : zeros({}, options_of(from_x));
+    return {bias.expand(from_x.shape()), weight_hh_};
+  }
+
+  // z is h's projection. Except in a GRU, it has the input's added to it.
+  LSTMState gates(const Tensor& from_x, const Tensor& z, const LSTMState& state) const {
+    if (kind_ == CellKind::gru) return {gru_gates(from_x, z, state.h)};
     if (kind_ == CellKind::lstm) return lstm_gates(z, state.c);
     return {nonlinearity_ == Nonlinearity::relu ? z.relu() : z.tanh()};
   }
@@ -116,11 +176,13 @@ Tensor real_steps(const Tensor& x, const Tensor& lengths) {
 // going forward it ends as it was after the last real step, and in reverse it starts at that step.
 LSTMResult along_sequence(const Cell& cell, const Tensor& x, LSTMState state, bool is_reversed,
                           const Tensor& is_real) {
-  const std::vector<Tensor> from_x = cell.project(x).unbind();
+  const Tensor projected = cell.project(x);
+  const std::vector<Tensor> from_x = projected.unbind();
+  const Recurrence from_h = cell.recurrence(projected);
   std::vector<Tensor> outputs(from_x.size());
   for (size_t i = 0; i < from_x.size(); ++i) {
     const size_t t = is_reversed ? from_x.size() - 1 - i : i;
-    LSTMState next = cell.step(from_x[t], state);
+    LSTMState next = cell.gates(from_x[t], from_h(t, state.h), state);
     if (is_real.defined()) {
       next.h = where(is_real[t], next.h, state.h);
       if (next.c.defined()) next.c = where(is_real[t], next.c, state.c);

@@ -2,7 +2,7 @@
 // its 2d kin between an unsqueeze and a squeeze, which are views.
 #include <wick/convolution.hpp>
 
-#include "default_init.hpp"
+#include "check.hpp"
 
 namespace wick::nn {
 
@@ -68,30 +68,6 @@ Tensor max_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options)
 Tensor avg_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options) {
   const Op op("avg_pool1d", x);
   return op.result(avg_pool2d(as_images(x), {1, kernel}, as_2d(kernel, options)).squeeze(-2));
-}
-
-Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-               const Conv1dOptions& options)
-    : weight(add_parameter("weight",
-                           initial_kernels(out_channels, in_channels, kernel, options.groups))),
-      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
-      options_(options) {}
-
-std::string Conv1d::extra_repr() const {
-  return fmt::format("{}, {}, {}", weight.size(1) * options_.groups, weight.size(0),
-                     describe(weight.size(2), options_.stride, options_.padding));
-}
-
-ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-                                 const ConvTranspose1dOptions& options)
-    : weight(add_parameter("weight",
-                           initial_kernels(in_channels, out_channels, kernel, options.groups))),
-      bias(add_parameter("bias", initial_bias(options.bias, out_channels, weight))),
-      options_(options) {}
-
-std::string ConvTranspose1d::extra_repr() const {
-  return fmt::format("{}, {}, {}", weight.size(0), weight.size(1) * options_.groups,
-                     describe(weight.size(2), options_.stride, options_.padding));
 }
 
 MaxPool1d::MaxPool1d(int64_t kernel, const Pool1dOptions& options)

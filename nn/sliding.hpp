@@ -42,6 +42,7 @@ inline Dims resized(Dims shape, Size2d size) {
   return shape;
 }
 
+inline Dims as_dims(int64_t size) { return size; }
 inline Dims as_dims(Size2d size) { return {size.height, size.width}; }
 void require_images(const Dims& shape);
 

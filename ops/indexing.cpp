@@ -53,24 +53,22 @@ Dims with_length(Dims shape, int64_t dim, int64_t length) {
 // A backend may be able to do without. The sort is still the better way where one index moves a
 // whole row, since it then costs next to nothing. So it is for a few sums into a long x, all of
 // which the other kernel would copy to a wider type.
-void scatter_into(Opcode opcode, const Tensor& x, int64_t dim, const Tensor& index,
+void scatter_into(bool adds, const Tensor& x, int64_t dim, const Tensor& index,
                   const Tensor& source) {
   if (source.numel() == 0) return;
-  const bool adds = opcode == Opcode::scatter_add;
-  const Opcode in_turn = adds ? Opcode::scatter_add_in_turn : Opcode::scatter_in_turn;
   const auto width = [dim](const Tensor& t) {
     return t.dim() == 0 ? 1 : t.shape().last(t.dim() - 1 - dim).product();
   };
   const bool moves_rows = width(source) >= 16 * width(index);
   const bool is_sparse = adds && 16 * row_length(source, dim) < row_length(x, dim);
-  if (!moves_rows && !is_sparse && has_kernel(in_turn, x)) {
-    return emit(in_turn, rows_of(x, dim),
-                {rows_of(source, dim), rows_of(index.expand(source.shape()), dim)});
+  if (!moves_rows && !is_sparse && has_kernel(Opcode::scatter_unsorted, x)) {
+    return emit(Opcode::scatter_unsorted, rows_of(x, dim),
+                {rows_of(source, dim), rows_of(index.expand(source.shape()), dim), Scalar(adds)});
   }
   const auto [sorted, order] = index.sort(dim);
-  emit(opcode, rows_of(x, dim),
+  emit(Opcode::scatter, rows_of(x, dim),
        {rows_of(source, dim), rows_of(sorted.expand(source.shape()), dim),
-        rows_of(order.expand(source.shape()), dim)});
+        rows_of(order.expand(source.shape()), dim), Scalar(adds)});
 }
 
 Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
@@ -91,7 +89,7 @@ Tensor pick(const Tensor& x, int64_t dim, const Tensor& index) {
 Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const Op op("scatter_add", x, index, source);
   const Tensor y = x.detach().clone();
-  scatter_into(Opcode::scatter_add, y, dim, index, source);
+  scatter_into(/*adds=*/true, y, dim, index, source);
   const auto by_source = [dim](const Tensor& dy, const Tensor& places) {
     return pick(dy, dim, places);
   };
@@ -107,7 +105,7 @@ Tensor spread(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& s
 Tensor overwritten(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const Op op("scatter", x, index, source);
   const Tensor y = x.detach().clone();
-  scatter_into(Opcode::scatter, y, dim, index, source);
+  scatter_into(/*adds=*/false, y, dim, index, source);
   const auto by_x = [dim, shape = source.shape()](const Tensor& dy, const Tensor& places) {
     return overwritten(dy, dim, places, zeros({}, options_of(dy)).expand(shape));
   };
@@ -116,7 +114,7 @@ Tensor overwritten(const Tensor& x, int64_t dim, const Tensor& index, const Tens
     const TensorOptions narrowest{count <= INT32_MAX ? DType::int32 : DType::int64, dy.device()};
     const Tensor turns = lying_along(places, dim, arange(count, narrowest));
     const Tensor last_turn = zeros(with_length(places.shape(), dim, dy.size(dim)), narrowest);
-    scatter_into(Opcode::scatter, last_turn, dim, places, turns.expand(places.shape()));
+    scatter_into(/*adds=*/false, last_turn, dim, places, turns.expand(places.shape()));
     return where(pick(last_turn, dim, places) == turns, pick(dy, dim, places), 0);
   };
   return op.record(y, wrt(x, by_x, index), wrt(source, by_source, index));
@@ -174,8 +172,8 @@ Tensor true_indices(const Tensor& mask) {
   const auto count = mask.sum().item<int64_t>();
   Tensor indices = make_tensor({count, mask.dim()}, DType::int64, mask.device());
   if (indices.numel() == 0) return indices;
-  if (has_kernel(Opcode::true_places, mask)) {
-    emit(Opcode::true_places, view_of(indices), {view_of(mask)});
+  if (has_kernel(Opcode::nonzero, mask)) {
+    emit(Opcode::nonzero, view_of(indices), {view_of(mask)});
     return indices;
   }
   Tensor places = mask.flatten().sort(0, /*descending=*/true).indices.narrow(0, 0, count);
@@ -188,7 +186,7 @@ Tensor true_indices(const Tensor& mask) {
   return stack(digits, 1);
 }
 
-Tensor true_places(const Tensor& mask) { return true_indices(mask.flatten()).squeeze(1); }
+Tensor flat_nonzero(const Tensor& mask) { return true_indices(mask.flatten()).squeeze(1); }
 
 // x with the dimensions that `mask` covers merged into one.
 Tensor rows_under(const Tensor& x, const Tensor& mask) {
@@ -262,7 +260,7 @@ const Tensor Tensor::operator[](const Tensor& index) const {
   const Op op("index", *this, index);
   if (index.dtype() == DType::bool_) {
     const Tensor rows = rows_under(*this, index);
-    return op.result(pick(rows, 0, lying_along(rows, 0, true_places(index))));
+    return op.result(pick(rows, 0, lying_along(rows, 0, flat_nonzero(index))));
   }
   const Dims result = picked_shape(*this, index);
   const Tensor places = checked_index(*this, 0, index, /*may_wrap=*/true).flatten();
@@ -280,7 +278,7 @@ Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accum
       return op.result(masked_fill_(mask, values.scalar()));
     }
     const Tensor rows = rows_under(clone(), index);
-    return op.result(copy_(rows.index_put_(true_places(index), values, accumulate).view(shape())));
+    return op.result(copy_(rows.index_put_(flat_nonzero(index), values, accumulate).view(shape())));
   }
   const Dims picked = picked_shape(*this, index);
   const Tensor given = values.is_tensor() ? values.tensor().to(dtype())
@@ -296,7 +294,7 @@ Tensor Tensor::index_put_(const Tensor& index, const Operand& values, bool accum
   }
   const Operand safe = apart_from(*this, source, /*elementwise=*/false);
   begin_write(*this);
-  scatter_into(accumulate ? Opcode::scatter_add : Opcode::scatter, *this, 0, places, safe.tensor());
+  scatter_into(accumulate, *this, 0, places, safe.tensor());
   return op.result(*this);
 }
 

@@ -104,7 +104,7 @@ Tensor map(const Program& program, DType math, DType result, Arguments operands)
 }
 
 void map_into(const Program& program, DType math, Arguments results, Arguments operands) {
-  dispatch({.opcode = Opcode::elementwise,
+  dispatch({.opcode = program.reductions() > 0 ? Opcode::map_reduce : Opcode::elementwise,
             .outputs = results,
             .inputs = operands,
             .program = &program,

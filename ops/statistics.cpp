@@ -3,6 +3,7 @@
 // What they add is care with numbers. Squares are taken in float64, where they do not overflow, and
 // where a result sits on a kink or is infinite, `where` steers the gradient around the operation
 // that would be NaN.
+#include <algorithm>
 #include <cmath>
 
 #include "fused.hpp"
@@ -29,20 +30,36 @@ Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
 
 }  // namespace
 
-// The kernel needs no copy of x in float64, nor one of the squares. (x^2)' = 2x.
+// The formula needs no copy of x in float64, nor one of the squares. (x^2)' = 2x.
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
-  if (!has_kernel(Opcode::sum_of_squares, x)) {
+  const ReducedShape reduction(x, dims, keepdim);
+  if (x.numel() == 0 || reduction.count == 1 || !has_kernel(Opcode::map_reduce, x)) {
     return x.to(DType::float64).square().sum(dims, keepdim);
   }
   const Op op("sum_of_squares", x);
-  const ReducedShape reduction(x, dims, keepdim);
+  // A view puts the reduced dimensions last, so that there is one formula for each count of them.
+  Dims order = x.all_dims();
+  const auto reduced = std::ranges::stable_partition(
+      order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
+  static const auto& formulas = *[] {
+    auto* all = new std::vector<Program>;
+    for (int count = 1; count <= kMaxRank; ++count) {
+      all->push_back(
+          Program::of<1>([count](Expr v) { return (v * v).sum_over((1 << count) - 1); }));
+    }
+    return all;
+  }();
+  const Tensor y = make_tensor(reduction.result, DType::float64, x.device());
+  map_into(formulas[reduced.size() - 1], DType::float64,
+           {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
+           {{view_of(x).with(layout_of(x).permuted(order))}});
   const auto rule = [reduction](const Tensor& dy, const Tensor& input) {
     const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
     const Tensor g = reduction.unreduced(dy);
     if (is_grad_enabled()) return formula(g, input.to(DType::float64));
     return evaluate(formula, DType::float64, input.dtype(), g, input);
   };
-  return op.record(reduce(Opcode::sum_of_squares, x, reduction, DType::float64), wrt(x, rule, x));
+  return op.record(y, wrt(x, rule, x));
 }
 
 // The mean of numbers near 10000 is only good to about 0.001, which may be more than their

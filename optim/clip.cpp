@@ -30,19 +30,19 @@ std::vector<Tensor> gradients_of(const Parameters& parameters, double limit) {
 // The squares are summed in float64: it is just the gradients that most need clipping whose squares
 // overflow float32. This is a fused op. On a GPU, its definition would cost launches for each
 // tensor.
-Tensor total_of_squares(const std::vector<Tensor>& xs) {
+Tensor squared_norm(const std::vector<Tensor>& xs) {
   const Tensor& first = xs[0];
   const auto is_plain = [&](const Tensor& x) {
     return x.dtype() == compute_type(first.dtype()) && x.device() == first.device() &&
            x.is_contiguous();
   };
-  if (has_kernel(Opcode::total_of_squares, first) && std::ranges::all_of(xs, is_plain) &&
+  if (has_kernel(Opcode::sum_of_squares, first) && std::ranges::all_of(xs, is_plain) &&
       std::ssize(xs) <= encoding::kMostOperands) {
     Tensor total = make_tensor({}, DType::float64, first.device());
     std::vector<Argument> inputs;
     inputs.reserve(xs.size());
     for (const Tensor& x : xs) inputs.push_back(argument(x));
-    dispatch({Opcode::total_of_squares, std::array{argument(total)}, inputs});
+    dispatch({Opcode::sum_of_squares, std::array{argument(total)}, inputs});
     return total;
   }
   Tensor total = zeros({}, {DType::float64, first.device()});
@@ -77,7 +77,7 @@ Tensor clip_grad_norm_(const Parameters& parameters, double max_norm) {
 
   DType dtype = gradients[0].dtype();
   for (const Tensor& g : gradients) dtype = promote_types(dtype, g.dtype());
-  const Tensor squares = total_of_squares(gradients);
+  const Tensor squares = squared_norm(gradients);
   const Tensor norm = make_tensor({}, dtype, squares.device());
   const Tensor scale = make_tensor({}, compute_type(dtype), squares.device());
   const auto formula = [](Expr total, Expr limit) {

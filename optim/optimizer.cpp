@@ -51,17 +51,13 @@ bool takes_part(const Entry& entry) {
 // skipped (core/failure.hpp). Left in the count, it would upset Adam's correction for its first
 // steps. And state that was to be made in that step has no values at all, so it is made again.
 void forget_skipped_steps(const Entry& entry) {
-  const auto damage_of = [](const Tensor& x) {
-    Storage& storage = *view_of(x).storage;
-    return storage.backend().take_damage(storage);
-  };
   // The state's count is the better one, since another optimizer may have the parameter too.
-  int64_t skipped = damage_of(entry.parameter).skipped_steps;
+  int64_t skipped = take_skipped_updates(view_of(entry.parameter)).count;
   bool is_lost = false;
   for (const Tensor& x : entry.state) {
-    const Damage damage = damage_of(x);
-    skipped = damage.skipped_steps;
-    is_lost = is_lost || damage.is_lost;
+    const SkippedUpdates updates = take_skipped_updates(view_of(x));
+    skipped = updates.count;
+    is_lost = is_lost || updates.is_lost;
   }
   // A copy that failed had values from earlier steps, and zeros would silently start over. So it
   // stays lost, and every step is an error until the state is loaded again.
@@ -210,9 +206,6 @@ void Optimizer::step() {
       if (takes_part(entry)) prepare_state(entry, group.state_names.size());
     }
   }
-  // These two lines matter only if a gradient turns out to be bad later on (core/failure.hpp). Then
-  // the whole update is skipped, and new state keeps its zeros, where an op's result would be lost.
-  detail::modes.op_call = 0;
   if (!groups_.empty()) all_or_nothing(groups_);
 
   for (size_t g = 0; g < groups_.size(); ++g) {

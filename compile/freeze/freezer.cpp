@@ -5,7 +5,7 @@
 //
 // A recorded instruction never mentions the user's storages. In place of a variable's it has a
 // *twin*, a storage of the same size that belongs to the plan. In place of a constant it has a copy
-// of the values as they are at that moment. For a product that copy is row-major, which for a
+// of the values as they are at that moment. For a matmul that copy is row-major, which for a
 // weight that is read transposed is all the packing that it needs.
 //
 // A variable's own storage never gets values, so it is marked as withheld (core/failure.hpp). That
@@ -16,7 +16,9 @@
 #include <numeric>
 #include <set>
 
+#include "float_mode.hpp"
 #include "frozen.hpp"
+#include "kernel_list.hpp"
 #include "plan.hpp"
 
 namespace wick {
@@ -27,7 +29,7 @@ using compiler::Plan;
 using compiler::Recording;
 
 std::shared_ptr<Storage> new_storage(int64_t bytes) {
-  return std::make_shared<Storage>(Device::cpu(), bytes, real_time_backend());
+  return std::make_shared<Storage>(Device::cpu(), bytes);
 }
 
 View new_view(const Dims& shape, DType dtype) {
@@ -104,8 +106,13 @@ class OnePlan final : public FrozenPlan {
     plan_.emplace(own_, Plan::Purpose::frozen);
     arena_ = new_storage(plan_->arena_bytes());
     plan_->reserve(own_, arena_->memory());
-    executable_ = &plan_->executable();
-    // It has been rehearsed by now, and may have written to its inputs.
+    kernels_ = &static_cast<const cpu::KernelList&>(plan_->executable());
+    // The first run shows how much scratch memory the kernels take. The second touches every page,
+    // so that the system need not find one later. Either may write to the inputs.
+    run_kernels();
+    context_.reserve_peak();
+    run_kernels();
+    context_.take_fault();
     for (size_t i = 0; i < inputs.size(); ++i) {
       std::memcpy(inputs[i].data(), its_inputs[i].data(), inputs[i].storage->bytes());
     }
@@ -136,19 +143,28 @@ class OnePlan final : public FrozenPlan {
            std::ranges::equal(a.bindings(), b.bindings(), {}, values, values);
   }
 
-  bool run() noexcept override { return executable_ == nullptr || !executable_->launch(); }
+  bool run() noexcept override {
+    if (kernels_ != nullptr) run_kernels();
+    return !context_.take_fault();
+  }
 
   // The values that variables start with. Parts of those may never have been written, as in a `cat`
   // of a constant and an input, so they can differ between two calls that do the same.
   std::set<const Storage*> starts;
 
  private:
+  void run_kernels() {
+    const cpu::FloatMode mode(cpu::FloatMode::Subnormals::flushed);
+    kernels_->run(context_);
+  }
+
   std::shared_ptr<const Recording> recording_;
   std::vector<View> recorded_;  // the inputs and then the outputs, as they are in the recording
   Recording own_;               // the same, with this plan's buffers in their place
   std::shared_ptr<Storage> arena_;
   std::optional<Plan> plan_;
-  Executable* executable_ = nullptr;
+  const cpu::KernelList* kernels_ = nullptr;
+  cpu::Context context_ = cpu::Context::real_time();
 };
 
 class FoldingFreezer final : public Freezer {
@@ -313,9 +329,9 @@ class FoldingFreezer final : public Freezer {
       for (const Argument& y : instruction.outputs) prepare_to_write(*y.view);
     }
     // A matrix times a column is best read column by column.
-    const bool is_product = instruction.opcode == Opcode::matmul;
+    const bool is_matmul = instruction.opcode == Opcode::matmul;
     const Dims& shape = instruction.output().shape();
-    const bool is_by_columns = is_product && shape.size() == 2 && shape[1] == 1;
+    const bool is_by_columns = is_matmul && shape.size() == 2 && shape[1] == 1;
     const auto transposed = [](const View& x) { return x.with(x.layout.transposed(0, 1)); };
 
     std::vector<View> views(outputs + instruction.inputs.size());
@@ -324,7 +340,7 @@ class FoldingFreezer final : public Freezer {
       const Argument& x = instruction.operand(i);
       if (x.view != nullptr) {
         views[i] = is_by_columns && i == outputs ? transposed(recorded(transposed(*x.view), true))
-                                                 : recorded(*x.view, is_product);
+                                                 : recorded(*x.view, is_matmul);
       }
       operands.push_back(x.view != nullptr ? views[i] : x);
     }

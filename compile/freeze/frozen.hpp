@@ -2,7 +2,9 @@
 //
 //   freeze.cpp      calls the user's function, with a Freezer for its queue
 //   freezer.cpp     folds constants, records the rest, and makes one plan of it
-//   real_time.cpp   prepares that plan to run with no allocation, lock or system call
+//
+// The plan is an ordinary list of the CPU's kernels. It runs with no allocation, lock or system
+// call because it is given a real-time context (cpu/context.hpp).
 #pragma once
 
 #include "backend.hpp"
@@ -33,9 +35,5 @@ class Freezer : public Queue {
 // Whether a storage is one that the function made itself.
 using IsOwn = std::function<bool(const Storage&)>;
 std::unique_ptr<Freezer> make_freezer(IsOwn is_own);
-
-// The CPU, for plans whose addresses and scalars never change. Throwing would allocate, so after a
-// bad index a launch returns a Doubt that is not empty (failure.hpp).
-Backend& real_time_backend();
 
 }  // namespace wick

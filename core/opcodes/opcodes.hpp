@@ -30,7 +30,7 @@ struct OpcodeInfo {
     range,
     convolution,
     pooling,
-    total_of_squares,
+    sum_of_squares,
     map_reduce,
     depend
   };

@@ -51,12 +51,10 @@ WICK_OPCODE(gather, "y:Any[*m] <- x:Any[*k], index:int64[*m]", operands, kByRows
 
 // y[..., index[..., i]] = or += source[..., order[..., i]], where `index` and `order` come from
 // sorting the user's index. Equal indices are then neighbours, so one thread can settle them all,
-// in a fixed order and without atomics: `scatter` keeps the last, and `scatter_add` sums in a wider
+// in a fixed order and without atomics: it keeps the last, or if it `adds`, sums them in a wider
 // type. An index that is out of range is skipped.
-WICK_OPCODE(scatter,     "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[*m]", operands,
-            kByRows | kReadsOutputs)
-WICK_OPCODE(scatter_add, "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[*m]", operands,
-            kByRows | kReadsOutputs)
+WICK_OPCODE(scatter, "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[*m], adds:int",
+            operands, kByRows | kReadsOutputs)
 
 // Matrix multiplication. The batch sizes of a and b broadcast. With a program, the "epilogue", it
 // is  ys = program(a b, more inputs...)  as in `elementwise`.
@@ -95,18 +93,13 @@ WICK_OPCODE(cross_entropy,
 // The first m of the indices that sort_descending would give, or sort_ascending. Past n, -1.
 WICK_OPCODE(topk, "order:int64[*m] <- x:real[*n], largest:int", operands, kFused | kByRows)
 
-// `scatter` and `scatter_add` for an index that has not been sorted, with the same results.
-WICK_OPCODE(scatter_in_turn,     "y:Any[*n] <- source:Any[*m], index:int64[*m]", operands,
-            kFused | kByRows | kReadsOutputs)
-WICK_OPCODE(scatter_add_in_turn, "y:Any[*n] <- source:Any[*m], index:int64[*m]", operands,
+// `scatter` for an index that has not been sorted, with the same results.
+WICK_OPCODE(scatter_unsorted, "y:Any[*n] <- source:Any[*m], index:int64[*m], adds:int", operands,
             kFused | kByRows | kReadsOutputs)
 
 // The first m places at which a mask of bools is true, each as its last r indices. If there are
 // fewer, the rest are -1.
-WICK_OPCODE(true_places, "places:int64[mr]! <- mask:real[*n]", operands, kFused)
-
-// `sum` of the squares of x, which are taken in float64.
-WICK_OPCODE(sum_of_squares, "y <- x", reduction, kFused)
+WICK_OPCODE(nonzero, "places:int64[mr]! <- mask:real[*n]", operands, kFused)
 
 // Convolution, and its gradients with respect to x and to w. There are c / i groups. The scalars
 // are the stride, the padding and the dilation, each down and then across. These rows and those of
@@ -153,8 +146,8 @@ WICK_OPCODE(attention_backward,
             "scale:number, is_causal:int, confines_nan:int, mask:real[*mn]?",
             attention, kFused)
 
-// Layer norm along each row, or RMS norm unless it `centers`. The check of these rows and the next
-// three is that of `operands`, and that c is at most kMostNormFeatures.
+// Layer norm along each row, or RMS norm unless it `centers`. The check of these rows is that of
+// `operands`, and that c is at most kMostNormFeatures.
 WICK_OPCODE(layer_norm,
             "y:float[*c]! <- "
             "x:float[*c], weight:float[c], eps:number, centers:int, bias:float[c]?",
@@ -164,31 +157,14 @@ WICK_OPCODE(layer_norm_backward,
             "x:float[*c], weight:float[c], eps:number, centers:int, dy:float[*c]",
             norm, kFused)
 
-// Batch norm of c channels: by the moments of x, which it gives too, or by moments that it is given.
-// A channel's mean is `mean` + `remainder`, the part that rounding lost, and its variance divides
-// by n l. With `is_training`, dx allows for their depending on x.
-WICK_OPCODE(batch_norm_training,
-            "y:Wide[ncl]!, mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- "
-            "x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number",
-            norm, kFused)
-WICK_OPCODE(batch_norm,
-            "y:Wide[ncl]! <- x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number, "
-            "mean:float[c], variance:float[c]",
-            norm, kFused)
-WICK_OPCODE(batch_norm_backward,
-            "dx:Wide[ncl]!, dweight:Wide[c]!, dbias:Wide[c]! <- "
-            "x:Wide[ncl]!, weight:float[c], dy:Wide[ncl]!, eps:number, is_training:int, "
-            "mean:float[c], variance:float[c], remainder:float[c]?",
-            norm, kFused)
-
 // The sum of the squares of all the elements of all the xs, which are contiguous and all float32 or
 // all float64. y is 0-dim and float64.
-WICK_OPCODE(total_of_squares, "y <- xs", total_of_squares, kFused)
+WICK_OPCODE(sum_of_squares, "y <- xs", sum_of_squares, kFused)
 
-// `elementwise` for a program with totals (program.hpp). Its shape is that of all the views,
+// `elementwise` for a program with reductions (program.hpp). Its shape is that of all the views,
 // broadcast together. An output has that shape, or a size of 1 in each reduced dimension, and then
-// gets the first of the results along those. No op emits it: `compile` makes it, of a sum and the
-// elementwise work before and after that.
+// gets the first of the results along those. The norms emit it, and `compile` makes it of a sum and
+// the elementwise work before and after that.
 WICK_OPCODE(map_reduce, "ys <- xs", map_reduce, kFused)
 
 // A first-order linear recurrence: y[i] = a[i] (y[i - 1] + b[i]), where y[-1] is `start`.
@@ -200,14 +176,3 @@ WICK_OPCODE(bilinear, "y:Wide[*pq]! <- x:Wide[*hw]!, align_corners:int, factor:n
             kFused)
 WICK_OPCODE(bilinear_input, "dx:Wide[*hw]! <- dy:Wide[*pq]!, align_corners:int, factor:number",
             operands, kFused)
-
-// Group norm: batch norm in training, in which each run of `pool` channels shares its moments.
-WICK_OPCODE(group_norm,
-            "y:Wide[ncl]!, mean:Wide[c]!, variance:Wide[c]!, remainder:Wide[c]! <- "
-            "x:Wide[ncl]!, weight:float[c], bias:float[c], eps:number, pool:int",
-            norm, kFused)
-WICK_OPCODE(group_norm_backward,
-            "dx:Wide[ncl]!, dweight:Wide[c]!, dbias:Wide[c]! <- "
-            "x:Wide[ncl]!, weight:float[c], dy:Wide[ncl]!, eps:number, pool:int, "
-            "mean:float[c], variance:float[c], remainder:float[c]",
-            norm, kFused)

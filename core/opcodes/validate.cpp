@@ -91,7 +91,7 @@ class Validator {
                 compute_type(in_.compute) == in_.compute && in_.program->accepts(in_.compute),
             "the program does not exist for its compute type");
     require((in_.program->reduced_dims() != 0) == (in_.opcode == Opcode::map_reduce),
-            "only a map_reduce has totals, and it needs one");
+            "only a map_reduce has reductions, and it needs one");
   }
 
   // `inputs` feed the program, after `implicit` values that are no operand.
@@ -159,7 +159,7 @@ class Validator {
     } else {
       check_map(in_.inputs.subspan(2), 1);
       require(in_.compute == compute_type(in_.input().dtype),
-              "the compute type is not the product's");
+              "the compute type is not the matmul's");
     }
     const Dims& a = in_.input(0).shape();
     const Dims& b = in_.input(1).shape();
@@ -223,7 +223,7 @@ class Validator {
     require(in_.input(1).layout.numel() <= kMostNormFeatures, "there are too many features");
   }
 
-  void check_total_of_squares() const {
+  void check_sum_of_squares() const {
     require(!in_.inputs.empty(), "it has no input");
     require_operands(in_.inputs.size(), 0);
     require(in_.output().dtype == DType::float64 && in_.output().shape().empty(),
@@ -241,6 +241,7 @@ class Validator {
     require(in_.outputs.size() == in_.program->outputs().size() &&
                 std::cmp_equal(in_.inputs.size(), in_.program->inputs()),
             "the operands do not match the program");
+    require(in_.program->has_room_for_reductions(), "it has too many reductions");
     const Dims shape = in_.broadcast_shape();
     check_shape(shape);
     const auto spans_it = [&](const Argument& x) {
@@ -278,8 +279,8 @@ class Validator {
         return check_attention();
       case Check::norm:
         return check_norm();
-      case Check::total_of_squares:
-        return check_total_of_squares();
+      case Check::sum_of_squares:
+        return check_sum_of_squares();
       case Check::map_reduce:
         return check_map_reduce();
       case Check::range:

@@ -2,24 +2,23 @@
 //
 // A short kernel can be written here. A long one has a file of its own.
 #include "kernels.hpp"
-#include "loops/rectangles.hpp"
+#include "loops/loops_2d.hpp"
 
 namespace wick::cpu {
 
-void run_softmax(const Instruction& instruction);              // softmax.cpp
-void run_cross_entropy(const Instruction& instruction);        //
-void run_topk(const Instruction& instruction);                 // topk.cpp
-void run_scatter_in_turn(const Instruction& instruction);      // unsorted.cpp
-void run_scatter_add_in_turn(const Instruction& instruction);  //
-void run_true_places(const Instruction& instruction);          //
-void run_recurrence(const Instruction& instruction);           // rows.cpp
-void run_convolution(const Instruction& instruction);          // convolution.cpp
-void run_pooling(const Instruction& instruction);              // pooling.cpp
-void run_bilinear(const Instruction& instruction);             // bilinear.cpp
-void run_attention(const Instruction& instruction);            // attention.cpp
-void run_layer_norm(const Instruction& instruction);           // layer_norm.cpp
-void run_layer_norm_backward(const Instruction& instruction);  //
-void run_batch_norm(const Instruction& instruction);           // batch_norm.cpp
+void run_softmax(Context& context, const Instruction& instruction);              // softmax.cpp
+void run_cross_entropy(Context& context, const Instruction& instruction);        //
+void run_topk(Context& context, const Instruction& instruction);                 // topk.cpp
+void run_scatter_unsorted(Context& context, const Instruction& instruction);     // scatter.cpp
+void run_nonzero(Context& context, const Instruction& instruction);              // nonzero.cpp
+void run_recurrence(Context& context, const Instruction& instruction);           // rows.cpp
+void run_convolution(Context& context, const Instruction& instruction);          // convolution.cpp
+void run_pooling(Context& context, const Instruction& instruction);              // pooling.cpp
+void run_bilinear(Context& context, const Instruction& instruction);             // bilinear.cpp
+void run_attention(Context& context, const Instruction& instruction);            // attention.cpp
+void run_layer_norm(Context& context, const Instruction& instruction);           // layer_norm.cpp
+void run_layer_norm_backward(Context& context, const Instruction& instruction);  //
+void run_map_reduce(Context& context, const Instruction& instruction);           // map_reduce.cpp
 
 Kernel fused_kernel(Opcode opcode) {
   switch (opcode) {
@@ -30,16 +29,12 @@ Kernel fused_kernel(Opcode opcode) {
       return run_cross_entropy;
     case Opcode::topk:
       return run_topk;
-    case Opcode::scatter_in_turn:
-      return run_scatter_in_turn;
-    case Opcode::scatter_add_in_turn:
-      return run_scatter_add_in_turn;
-    case Opcode::true_places:
-      return run_true_places;
+    case Opcode::scatter_unsorted:
+      return run_scatter_unsorted;
+    case Opcode::nonzero:
+      return run_nonzero;
     case Opcode::recurrence:
       return run_recurrence;
-    case Opcode::sum_of_squares:
-      return run_reduction;
     case Opcode::conv2d:
     case Opcode::conv2d_input:
     case Opcode::conv2d_weight:
@@ -59,12 +54,8 @@ Kernel fused_kernel(Opcode opcode) {
       return run_layer_norm;
     case Opcode::layer_norm_backward:
       return run_layer_norm_backward;
-    case Opcode::batch_norm_training:
-    case Opcode::batch_norm:
-    case Opcode::batch_norm_backward:
-    case Opcode::group_norm:
-    case Opcode::group_norm_backward:
-      return run_batch_norm;
+    case Opcode::map_reduce:
+      return run_map_reduce;
     default:
       return nullptr;
   }

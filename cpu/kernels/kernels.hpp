@@ -2,37 +2,39 @@
 // what each must do.
 #pragma once
 
-#include "level.hpp"
+#include "isa_target.hpp"
 
 namespace wick::cpu {
 
-void run_kernel(const Instruction& instruction);  // entry.cpp; it picks among the rest
+void run_kernel(Context& context,
+                const Instruction& instruction);  // entry.cpp; it picks among the rest
 
-void run_elementwise(const Instruction& instruction);               // elementwise.cpp
-void run_foreach(const Instruction& instruction);                   //
-void run_copy(const View& to, const View& from);                    // copy.cpp
-void run_fill(const View& to, const Scalar& value, DType compute);  //
-void run_reduction(const Instruction& instruction);                 // reduce.cpp
-void run_arg_extreme(const Instruction& instruction);               // rows.cpp
-void run_cumsum(const Instruction& instruction);                    //
-void run_sort(const Instruction& instruction);                      // sort.cpp
-void run_gather(const Instruction& instruction);                    // indexing.cpp
-void run_scatter(const Instruction& instruction);                   //
-void run_check(const Instruction& instruction);                     //
-void run_matmul(const Instruction& instruction);                    // matmul.cpp
-void run_generator(const Instruction& instruction);                 // generate.cpp
+void run_elementwise(Context& context, const Instruction& instruction);  // elementwise.cpp
+void run_foreach(Context& context, const Instruction& instruction);      //
+void run_reduction(Context& context, const Instruction& instruction);    // reduce.cpp
+void run_arg_extreme(Context& context, const Instruction& instruction);  // rows.cpp
+void run_cumsum(Context& context, const Instruction& instruction);       //
+void run_sort(Context& context, const Instruction& instruction);         // sort.cpp
+void run_gather(Context& context, const Instruction& instruction);       // indexing.cpp
+void run_scatter(Context& context, const Instruction& instruction);      //
+void run_check(Context& context, const Instruction& instruction);        //
+void run_matmul(Context& context, const Instruction& instruction);       // matmul.cpp
+void run_generator(Context& context, const Instruction& instruction);    // generate.cpp
 
 // These give null where there is nothing to gain.
-Prepared prepare_elementwise(const Instruction& instruction);
+Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen);
 Prepared prepare_reduction(const Instruction& instruction);
-Prepared prepare_matmul(const Instruction& instruction);
-Prepared prepare_short(const Instruction& instruction);  // short_program.cpp
+Prepared prepare_matmul(const Instruction& instruction, bool is_frozen);
+
+RunFilter filter_for_tiles(int64_t rows);  // batch_tiles.cpp
+Prepared prepare_tiles(std::span<const Instruction> instructions, const TiledRun& run);
+
+// How many rows of a `cross_entropy` count towards its mean. It reports any bad label.
+int64_t count_labels(Context& context, const Instruction& loss);  // softmax.cpp
 
 const char* missing_extension();  // processor.cpp
 
-void report(const Fault& fault);  // it throws, except in a frozen plan
-
-using Kernel = void (*)(const Instruction& instruction);
+using Kernel = void (*)(Context& context, const Instruction& instruction);
 Kernel fused_kernel(Opcode opcode);  // fused.cpp; null if the CPU has none
 
 }  // namespace wick::cpu

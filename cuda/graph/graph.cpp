@@ -25,10 +25,10 @@ namespace {
 class Graph final : public Executable {
  public:
   Graph(Gpu& gpu, std::span<const Instruction> instructions, std::span<Storage* const> moving,
-        std::span<const RowRun> runs)
+        std::span<const TiledRun> runs)
       : gpu_(gpu), instructions_(instructions), storages_(moving.begin(), moving.end()) {
     for (size_t i = 0; i < instructions.size(); i += units_.back().instructions().size()) {
-      const auto run = std::ranges::find(runs, i, &RowRun::first);
+      const auto run = std::ranges::find(runs, i, &TiledRun::first);
       units_.emplace_back(instructions.subspan(i), run != runs.end() ? &*run : nullptr);
     }
     for (const Unit& unit : units_) lowered_.emplace_back(unit, gpu, shared_);
@@ -43,23 +43,23 @@ class Graph final : public Executable {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  Doubt launch() override {
+  PendingErrors launch() override {
     size_t launched = 0;
     try {
       const Gpu::Lock lock(gpu_);
-      const Doubt doubt = gpu_.watch(instructions_);
+      const PendingErrors pending = gpu_.watch(instructions_);
       note_addresses();
       if (std::exchange(has_run_, true) && update()) {
         gpu_.with_room("launch a graph",
                        [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
-        return doubt;
+        return pending;
       }
       for (const Unit& unit : units_) {
         const ErrorOrigin origin(instructions_[launched].origin);
         unit.lower(gpu_);
         launched += unit.instructions().size();
       }
-      return doubt;
+      return pending;
     } catch (const std::exception&) {
       throw Interruption{launched, Failure::from(std::current_exception())};
     }
@@ -204,7 +204,7 @@ class Graph final : public Executable {
 
 std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
                                        std::span<Storage* const> moving,
-                                       std::span<const RowRun> runs) {
+                                       std::span<const TiledRun> runs) {
   return std::make_unique<Graph>(gpu, instructions, moving, runs);
 }
 

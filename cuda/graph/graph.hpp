@@ -8,6 +8,6 @@ namespace wick::cuda {
 
 std::unique_ptr<Executable> make_graph(Gpu& gpu, std::span<const Instruction> instructions,
                                        std::span<Storage* const> moving,
-                                       std::span<const RowRun> runs);
+                                       std::span<const TiledRun> runs);
 
 }  // namespace wick::cuda

@@ -16,7 +16,7 @@ constexpr int64_t kLargeScratch = 1 << 20;
 
 }  // namespace
 
-Unit::Unit(std::span<const Instruction> instructions, const RowRun* run)
+Unit::Unit(std::span<const Instruction> instructions, const TiledRun* run)
     : instructions_(instructions.first(run != nullptr ? run->row_dims.size() : 1)) {
   if (run == nullptr) return;
   local_ = run->local;

@@ -12,11 +12,11 @@
 
 namespace wick::cuda {
 
-// What is lowered as one: an instruction, or a whole RowRun.
+// What is lowered as one: an instruction, or a whole TiledRun.
 class Unit {
  public:
   // The first of `instructions`, or if there is a run, as many as that has.
-  Unit(std::span<const Instruction> instructions, const RowRun* run);
+  Unit(std::span<const Instruction> instructions, const TiledRun* run);
 
   std::span<const Instruction> instructions() const { return instructions_; }
   std::span<Storage* const> local() const { return local_; }  // these have no memory

@@ -1,5 +1,5 @@
-// A whole RowRun (core/row_run.hpp) in one kernel: forward through every layer of a narrow MLP, the
-// loss, and back again. The idea is that of tiny-cuda-nn (Müller and others, 2021).
+// A whole TiledRun (core/tiled_run.hpp) in one kernel: forward through every layer of a narrow MLP,
+// the loss, and back again. The idea is that of tiny-cuda-nn (Müller and others, 2021).
 //
 // The obvious way is a launch for each product. For a narrow layer, the launch takes longer than
 // the arithmetic, and on a large batch so does writing each activation out and reading it back.

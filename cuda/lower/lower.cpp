@@ -192,8 +192,8 @@ LowerFunction fused_lowering(Opcode opcode) {
       return lower_cross_entropy;
     case Opcode::topk:
       return lower_topk;
-    case Opcode::total_of_squares:
-      return lower_total_of_squares;
+    case Opcode::sum_of_squares:
+      return lower_sum_of_squares;
     case Opcode::map_reduce:
       return lower_map_reduce;
     case Opcode::conv2d:
@@ -208,12 +208,6 @@ LowerFunction fused_lowering(Opcode opcode) {
     case Opcode::attention:
     case Opcode::attention_backward:
       return lower_attention;
-    case Opcode::layer_norm:
-    case Opcode::layer_norm_backward:
-    case Opcode::batch_norm_training:
-    case Opcode::batch_norm:
-    case Opcode::batch_norm_backward:
-      return lower_norm;
     default:
       return nullptr;
   }
@@ -241,7 +235,6 @@ void lower(const Instruction& instruction, Target& target) {
     case Opcode::gather:
       return lower_gather(instruction, target);
     case Opcode::scatter:
-    case Opcode::scatter_add:
       return lower_scatter(instruction, target);
     case Opcode::matmul:
       return lower_matmul(instruction, target);

@@ -54,7 +54,7 @@ void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target
 }
 
 // The table of tensors travels as parameters, as that of `foreach` does.
-void lower_total_of_squares(const Instruction& instruction, Target& target) {
+void lower_sum_of_squares(const Instruction& instruction, Target& target) {
   constexpr size_t kCapacity = 160;
   constexpr int64_t kMostBlocks = 1024;
   const DType dtype = instruction.input().dtype;

@@ -127,7 +127,7 @@ void lower_scatter(const Instruction& instruction, Target& target) {
   Layout walk = y.layout;  // the source may be broadcast, so y is the better guide to memory
   walk.shape = source.shape();
 
-  KernelCall call("rows.cuh", "Scatter", instruction.opcode == Opcode::scatter_add,
+  KernelCall call("rows.cuh", "Scatter", instruction.scalar(3).integer() != 0,
                   compute_type(y.dtype), y.dtype);
   call.add(y.data(), source.data(), index.data(), order.data());
   add_elements(call, walk, {&y, &source, &index, &order});

@@ -35,7 +35,7 @@ class Budget {
  public:
   bool operator()(const encoding::Task& task, std::span<const int> row_dims) {
     const Opcode opcode = task.head.opcode;
-    const bool is_sum = row_dims[0] == RowRun::kSummed;
+    const bool is_sum = row_dims[0] == TiledRun::kSummed;
     const bool is_layer = opcode == Opcode::matmul && !is_sum;
     // Other kernels are as good at what comes before the first layer.
     if (slots_ == 0 && !is_layer) return false;
@@ -126,7 +126,7 @@ RunFilter filter_for_bands(int64_t rows) { return rows > 0 ? RunFilter(Budget())
 // Writes the stages as C++, and notes the slots that they name.
 class BandsKernel::Writer {
  public:
-  Writer(BandsKernel& kernel, std::span<const Instruction> instructions, const RowRun& run)
+  Writer(BandsKernel& kernel, std::span<const Instruction> instructions, const TiledRun& run)
       : kernel_(kernel), instructions_(instructions), run_(run) {}
 
   void write() {
@@ -265,12 +265,12 @@ class BandsKernel::Writer {
 
   BandsKernel& kernel_;
   std::span<const Instruction> instructions_;
-  const RowRun& run_;
+  const TiledRun& run_;
   std::map<const Storage*, Tile> tiles_;
   std::string formulas_;
 };
 
-BandsKernel::BandsKernel(std::span<const Instruction> instructions, const RowRun& run)
+BandsKernel::BandsKernel(std::span<const Instruction> instructions, const TiledRun& run)
     : rows_(run.rows), dtype_(instructions[0].input().dtype) {
   Writer(*this, instructions, run).write();
 }

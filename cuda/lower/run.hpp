@@ -1,8 +1,8 @@
-// Lowering a RowRun (core/row_run.hpp) to the one kernel of kernels/bands.cuh.
+// Lowering a TiledRun (core/tiled_run.hpp) to the one kernel of kernels/bands.cuh.
 #pragma once
 
 #include "launch.hpp"
-#include "row_run.hpp"
+#include "tiled_run.hpp"
 
 namespace wick::cuda {
 
@@ -13,7 +13,7 @@ RunFilter filter_for_bands(int64_t rows);
 // that, `lower` only fills in the addresses and scalars.
 class BandsKernel {
  public:
-  BandsKernel(std::span<const Instruction> instructions, const RowRun& run);  // both outlive it
+  BandsKernel(std::span<const Instruction> instructions, const TiledRun& run);  // both outlive it
   void lower(Target& target) const;
 
  private:

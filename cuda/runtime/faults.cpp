@@ -23,11 +23,11 @@ std::optional<Failure> failure_in(const FaultRecord& record) {
 
 }  // namespace
 
-Doubt Faults::open(const std::shared_ptr<FailureLog>& log) {
+PendingErrors Faults::open(const std::shared_ptr<FailureLog>& log) {
   checks_.push_back({log, thread_number(), 0});
-  const Doubt doubt = log->open_check();
-  checks_.back().number = doubt.newest;
-  return doubt;
+  const PendingErrors pending = log->open_check();
+  checks_.back().number = pending.newest;
+  return pending;
 }
 
 void Faults::close_all() {

@@ -3,7 +3,7 @@
 // With one record for the whole GPU, whichever thread waited next would get the error, and the
 // thread that caused it would read its spoilt result as if all were well. So each launch that
 // checks values, an instruction or a whole plan, has a record of its own. It is open until the next
-// wait by any thread, and what is computed meanwhile from the checked values is in doubt
+// wait by any thread, and what is computed meanwhile from the checked values is unchecked
 // (core/failure.hpp).
 #pragma once
 
@@ -25,7 +25,7 @@ class Faults {
   bool any_is_open() const { return !checks_.empty(); }
   bool is_full() const { return checks_.size() == kRecords; }
 
-  Doubt open(const std::shared_ptr<FailureLog>& log);
+  PendingErrors open(const std::shared_ptr<FailureLog>& log);
   FaultRecord* record() const { return records_ + (any_is_open() ? checks_.size() - 1 : 0); }
   void close_all();  // the stream must be idle
 

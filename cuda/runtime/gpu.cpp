@@ -167,7 +167,7 @@ CUgraph Gpu::capture(const GemmCall& call) {
   return graph;
 }
 
-Doubt Gpu::watch(std::span<const Instruction> instructions) {
+PendingErrors Gpu::watch(std::span<const Instruction> instructions) {
   const auto may_fault = [](const Instruction& x) {
     return info(x.opcode).has(OpcodeInfo::kMayFault);
   };

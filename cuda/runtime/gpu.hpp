@@ -58,7 +58,7 @@ class Gpu final : public Target {
   CUgraph capture(const GemmCall& call);                  // null if refused; the caller destroys it
 
   // To be called before this thread launches instructions. If one may fault, it opens a check.
-  Doubt watch(std::span<const Instruction> instructions);
+  PendingErrors watch(std::span<const Instruction> instructions);
 
   // Waits for the stream, and hands the faults that kernels have recorded to their logs.
   void wait();

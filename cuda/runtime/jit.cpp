@@ -43,7 +43,7 @@ std::string description_of_totals(const Program& program) {
   if (walks.empty()) return "";
   std::vector<int> kinds;
   for (const Step& step : program.steps()) {
-    if (!is_total(step.op)) continue;
+    if (!is_reduction(step.op)) continue;
     kinds.push_back(static_cast<int>(step.op) - static_cast<int>(ScalarOp::sum_over));
   }
   return fmt::format(R"(  static constexpr int kTotals = {};
@@ -88,7 +88,7 @@ std::vector<int> walks_of_totals(const Program& program) {
   for (const Step& step : program.steps()) {
     int count = 0;
     for (int k = 0; k < info(step.op).arity; ++k) count = std::max(count, needed[step.args[k]]);
-    if (is_total(step.op)) walks.push_back(count++);
+    if (is_reduction(step.op)) walks.push_back(count++);
     needed.push_back(count);
   }
   return walks;
@@ -100,7 +100,7 @@ std::string formula_of(const Program& program, std::string_view name) {
   int totals = 0;
   for (size_t s = 0; s < program.steps().size(); ++s) {
     const Step& step = program.steps()[s];
-    if (is_total(step.op)) {
+    if (is_reduction(step.op)) {
       body += fmt::format("    terms[{0}] = v{1};\n    const T v{2} = totals[{0}];\n", totals++,
                           step.args[0], s);
     } else {

@@ -84,7 +84,7 @@ class Client final : public Backend {
   void release(std::byte* memory, int64_t /*bytes*/) noexcept override {
     if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
-    damage_.erase(std::bit_cast<int64_t>(memory));
+    skipped_.erase(std::bit_cast<int64_t>(memory));
     try_to_send(message_.start(Request::release).integer(std::bit_cast<int64_t>(memory)));
   }
 
@@ -110,7 +110,7 @@ class Client final : public Backend {
     }
   }
 
-  Doubt run(const Instruction& instruction) override {
+  PendingErrors run(const Instruction& instruction) override {
     send(Request::run, instruction);
     return {};
   }
@@ -127,22 +127,22 @@ class Client final : public Backend {
 
   // Work is skipped until its error has been reported. So only after an error is there news to ask
   // for, and an ordinary step costs no round trip.
-  Damage take_damage(Storage& storage) override {
-    if (!may_have_damage_ || !storage.has_memory()) return {};
+  SkippedUpdates take_skipped_updates(Storage& storage) override {
+    if (!may_have_skipped_ || !storage.has_memory()) return {};
     const auto lock = lock_or_fail();
-    while (std::exchange(must_fetch_damage_, false)) {
-      ask(message_.start(Request::damage));
+    while (std::exchange(must_fetch_skipped_, false)) {
+      ask(message_.start(Request::skipped));
       int64_t listed = 0;
       for (Reader list = next_reply(); !list.empty(); ++listed) {
-        Damage& damage = damage_[list.integer()];
-        damage.is_lost = list.integer() != 0;
-        damage.skipped_steps += list.integer();
+        SkippedUpdates& skipped = skipped_[list.integer()];
+        skipped.is_lost = list.integer() != 0;
+        skipped.count += list.integer();
       }
-      must_fetch_damage_ = listed == kLongestList;
+      must_fetch_skipped_ = listed == kLongestList;
     }
-    const auto found = damage_.extract(id_of(storage));
-    may_have_damage_ = !damage_.empty();
-    return found.empty() ? Damage() : found.mapped();
+    const auto found = skipped_.extract(id_of(storage));
+    may_have_skipped_ = !skipped_.empty();
+    return found.empty() ? SkippedUpdates() : found.mapped();
   }
 
   void synchronize() override {
@@ -231,8 +231,8 @@ class Client final : public Backend {
     }
     Reader reply = replies_.message();
     if (reply.choice(Reply::failed, "kind of reply") == Reply::ok) return reply;
-    must_fetch_damage_ = true;
-    may_have_damage_ = true;
+    must_fetch_skipped_ = true;
+    may_have_skipped_ = true;
     located(reply.failure()).raise();
   }
 
@@ -268,9 +268,9 @@ class Client final : public Backend {
   std::optional<std::chrono::seconds> reply_timeout_;
   std::bitset<kOpcodes.size()> accepted_;
 
-  bool must_fetch_damage_ = false;              // an error has come since it was last fetched
-  std::unordered_map<int64_t, Damage> damage_;  // by id, until an optimizer takes it
-  std::atomic<bool> may_have_damage_ = false;   // either of those; it is read without the mutex
+  bool must_fetch_skipped_ = false;  // an error has come since it was last fetched
+  std::unordered_map<int64_t, SkippedUpdates> skipped_;  // by id, until an optimizer takes it
+  std::atomic<bool> may_have_skipped_ = false;  // either of those; it is read without the mutex
 };
 
 }  // namespace remote

@@ -135,8 +135,8 @@ void Interpreter::serve_query(Request request, Reader& message) try {
         reply_.text(accepts(opcode) ? description_of(opcode) : "");
       }
       break;
-    case Request::damage:
-      list_damage();
+    case Request::skipped:
+      list_skipped();
       break;
     case Request::unreported:
       tenant_.synchronize();
@@ -155,12 +155,12 @@ bool Interpreter::accepts(Opcode opcode) const {
   return !info(opcode).has(OpcodeInfo::kFused) || (detail::modes.fused && tenant_.accepts(opcode));
 }
 
-void Interpreter::list_damage() {
+void Interpreter::list_skipped() {
   int64_t listed = 0;
   for (const auto& [id, storage] : storages_) {
-    const Damage damage = tenant_.take_damage(*storage);
-    if (damage.skipped_steps == 0) continue;
-    reply_.integer(id).integer(damage.is_lost ? 1 : 0).integer(damage.skipped_steps);
+    const SkippedUpdates skipped = tenant_.take_skipped_updates(*storage);
+    if (skipped.count == 0) continue;
+    reply_.integer(id).integer(skipped.is_lost ? 1 : 0).integer(skipped.count);
     if (++listed == kLongestList) return;
   }
 }

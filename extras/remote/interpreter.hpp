@@ -43,7 +43,7 @@ class Interpreter {
   void execute(Reader& message, bool queued);
   void enqueue(const Instruction& instruction);
   void launch();
-  void list_damage();
+  void list_skipped();
   void answer(ByteSpan data = {});
 
   bool accepts(Opcode opcode) const;

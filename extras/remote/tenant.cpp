@@ -34,7 +34,7 @@ std::byte* Tenant::allocate(int64_t bytes) {
   return cache_.allocate(bytes);
 }
 
-Doubt Tenant::run(const Instruction& instruction) {
+PendingErrors Tenant::run(const Instruction& instruction) {
   if (!is_connected()) fail<DeviceError>("the client has gone.");
   return device_.run(instruction);
 }

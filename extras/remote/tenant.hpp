@@ -49,13 +49,13 @@ class Tenant final : public Backend {
   RunFilter run_filter(int64_t rows) const override { return device_.run_filter(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,
-                                      std::span<const RowRun> runs) override {
+                                      std::span<const TiledRun> runs) override {
     return device_.prepare(instructions, moving, runs);
   }
 
   // It throws once the client has gone. A plan on the CPU may run for minutes, but comes through
   // here for each instruction.
-  Doubt run(const Instruction& instruction) override;
+  PendingErrors run(const Instruction& instruction) override;
   bool is_connected() const { return is_connected_(); }
 
   // Work that is queued on a GPU cannot be taken back. So tenants use it in turns, and each waits

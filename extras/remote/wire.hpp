@@ -21,7 +21,7 @@ namespace wick::remote {
 
 static_assert(std::endian::native == std::endian::little, "elements travel as they lie in memory");
 
-inline constexpr std::uint32_t kVersion = 2;
+inline constexpr std::uint32_t kVersion = 3;
 inline constexpr size_t kLengthBytes = 4;
 inline constexpr size_t kMaxFrame = 1 << 20;
 inline constexpr int64_t kChunk = 256 << 10;  // a large copy goes in pieces of this size
@@ -42,7 +42,7 @@ enum class Request : std::uint8_t {
   ping,
   stats,
   opcodes,     // for each: its description if the server accepts it, or else an empty text
-  damage,      // for each storage that has missed a step: its id, whether it is lost, how many
+  skipped,     // for each storage that has missed a step: its id, whether it is lost, how many
   unreported,  // the failures that no thread has been told of
 };
 

@@ -1,4 +1,4 @@
-// A compiled step on a batch of many rows goes in bands, and gives what eager mode gives.
+// A compiled step on a batch of many rows goes in tiles, and gives what eager mode gives.
 #include <random>
 #include <sstream>
 
@@ -37,7 +37,7 @@ void random_op(std::vector<Tensor>& pool, const Tensor& w, std::mt19937_64& rand
 
 }  // namespace
 
-TEST_CASE("an MLP trains in bands as it does in eager mode, and repeats bit for bit") {
+TEST_CASE("an MLP trains in tiles as it does in eager mode, and repeats bit for bit") {
   const int64_t rows = GENERATE(128, 333, 1500);
   const bool is_regression = GENERATE(false, true);
   const auto train = [&](bool compiled) {
@@ -61,7 +61,7 @@ TEST_CASE("an MLP trains in bands as it does in eager mode, and repeats bit for 
     const Trace trace;
     results.push_back(step(data[2]).flatten());
     if (compiled && is_regression && current_device().is_cpu()) {
-      CHECK_THAT((std::ostringstream() << trace).str(), Mentions("in bands"));
+      CHECK_THAT((std::ostringstream() << trace).str(), Mentions("in tiles"));
     }
     for (const Tensor& p : net.parameters()) results.push_back(p.flatten());
     return cat(results);
@@ -71,8 +71,40 @@ TEST_CASE("an MLP trains in bands as it does in eager mode, and repeats bit for 
   CHECK_THAT(compiled, Equals(train(true)));
 }
 
+TEST_CASE("a bad label in a late tile spares the results before the loss, and the weights") {
+  manual_seed(0);
+  nn::Sequential net{nn::Linear(5, 16), nn::Tanh(), nn::Linear(16, 3)};
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  const Tensor x = randn({3000, 5});
+  const Tensor labels = randint(0, 3, {3000});
+  labels.narrow(0, 0, 1000).fill_(-100);  // ignored, so that tiles count different numbers of rows
+  Tensor logits;
+  const auto step = compile([&] {
+    sgd.zero_grad();
+    logits = net(x);
+    const Tensor loss = nn::cross_entropy(logits, labels);
+    loss.backward();
+    sgd.step();
+    return loss;
+  });
+  const Tensor expected_loss = nn::cross_entropy(net(x), labels).detach();
+  {
+    const Trace trace;
+    CHECK_THAT(step(), AllClose(expected_loss, 1e-5));
+    CHECK_THAT((std::ostringstream() << trace).str(), Mentions("-100, true, 0, true in tiles"));
+  }
+
+  const Tensor expected = net(x).detach();
+  labels[2990].fill_(3);
+  CHECK_THROWS_WITH(step().item<float>(), Mentions("cross_entropy", "label 3"));
+  if (current_device().is_cpu()) {  // a GPU finds the label late, and takes the step without it
+    CHECK_THAT(logits, AllClose(expected, 1e-5));
+    CHECK_THAT(net(x), Equals(expected));
+  }
+}
+
 TEST_CASE("random programs on many rows agree with eager mode") {
-  // Only the CPU makes bands, and a GPU's emulator would take minutes over these kernels.
+  // Only the CPU tiles these, and a GPU's emulator would take minutes over these kernels.
   const uint64_t programs = current_device().is_cpu() ? 300 : 5;
   for (uint64_t seed = 0; seed < programs; ++seed) {
     CAPTURE(seed);
@@ -91,7 +123,7 @@ TEST_CASE("random programs on many rows agree with eager mode") {
   }
 }
 
-TEST_CASE("in bands, activations never exist whole") {
+TEST_CASE("in tiles, activations never exist whole") {
   const DeviceGuard guard(Device::cpu());
   nn::Sequential net{nn::Linear(2, 64), nn::Tanh(), nn::Linear(64, 64), nn::Tanh(),
                      nn::Linear(64, 1)};

@@ -241,8 +241,10 @@ TEST_CASE("bias, activations and their gradients end up in the products") {
   step();
   const Trace trace;
   step();
-  // Three products forward and five back, three bias sums, the loss, its gradient, and Adam.
-  CHECK(step.stats().launched == 14);
+  // Three products forward and five back, three bias sums, the loss, its gradient, and Adam. On
+  // the CPU, the last bias's sum fuses with the loss's gradient. A GPU takes them all in one
+  // kernel.
+  CHECK(step.stats().launched == (current_device().is_cpu() ? 13 : 14));
   CHECK(step.stats().queued == 20);
   std::ostringstream text;
   text << trace;
@@ -264,7 +266,8 @@ TEST_CASE("peak memory is no more than eager mode's, and stays bounded as shapes
     step(x);
     if (compiled) step = compile(step);
     reset_peak_memory();
-    for (int i = 0; i < 50; ++i) step(x.narrow(0, 0, batch_size(i)));
+    const int steps = batch_size(1) == batch_size(0) ? 3 : 50;  // more sizes than plans are kept
+    for (int i = 0; i < steps; ++i) step(x.narrow(0, 0, batch_size(i)));
     return memory_stats().peak_bytes;
   };
   // A GPU's plans also hold workspaces and staging buffers.

@@ -1,7 +1,11 @@
 // The CPU's kernels against plain loops, at sizes on both sides of a vector, a tile and the point
 // where threads share the work.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
+#include <complex>
 #include <numbers>
 #include <numeric>
 #include <sstream>
@@ -457,12 +461,12 @@ TEST_CASE("a scatter gives the same bits whether or not it sorts its index") {
     const Tensor source = (9 * randn(shape)).to(dtype);
     for (const int64_t dim : {0, 1}) {
       const Tensor index = randint(0, shape[dim], shape);
-      check_against_definition("scatter_add_in_turn",
+      check_against_definition("scatter_unsorted",
                                [&] { return x.scatter_add(dim, index, source); });
     }
     const Tensor rows = randint(0, shape[0], {shape[0]});
     const int64_t width = std::min<int64_t>(shape[1], 15);
-    check_against_definition("scatter_in_turn", [&] {
+    check_against_definition("scatter_unsorted", [&] {
       Tensor y = x.clone();
       y.narrow(1, 0, width).index_put_(rows, source.narrow(1, 0, width));
       return y;
@@ -476,7 +480,7 @@ TEST_CASE("a mask picks the places that a sort of it would") {
     for (const double share : {0.01, 0.5, 1.0}) {
       const Tensor mask = (rand({length, 2}) < share).select(1, 1);
       mask[-1] = true;
-      check_against_definition("true_places", [&] { return arange(length)[mask]; });
+      check_against_definition("nonzero", [&] { return arange(length)[mask]; });
     }
   }
   CHECK(ones({5, 2})[zeros({5}, {DType::bool_})].shape() == Dims{0, 2});
@@ -494,7 +498,7 @@ TEST_CASE("norms and variances agree with their definitions, in two orders of de
         const Tensor again = grad(y.sum(), {x}, {.create_graph = true})[0];
         return cat({y.flatten(), first.flatten(), grad(again.pow(3).sum(), {x})[0].flatten()});
       };
-      check_against_definition("sum_of_squares", with_derivatives, 1e-6);
+      check_against_definition("map_reduce", with_derivatives, 1e-6);
     }
   }
 }
@@ -519,4 +523,98 @@ TEST_CASE("of several bad indices the first is reported, on any number of thread
   index[first] = 777;
   index[-1] = -888;
   CHECK_THROWS_WITH(ones({5}).index_select(0, index), Mentions("777"));
+}
+
+TEST_CASE("a row that ends in part of a vector touches no memory past its end") {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  auto* memory = static_cast<std::byte*>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  REQUIRE(mprotect(memory + page, page, PROT_NONE) == 0);
+  for (int64_t n = 1; n <= 200; ++n) {
+    CAPTURE(n);
+    const Tensor x = from_blob(reinterpret_cast<float*>(memory + page) - 3 * n, {3, n});
+    x.copy_(arange(3 * n).view({3, n}) % 5);
+    const Tensor copy = x.clone();
+    x.mul_(x);
+    CHECK_THAT(x, Equals(copy * copy));
+    CHECK_THAT(matmul(ones({3}), x), Equals(x.sum(0)));
+    CHECK_THAT(matmul(x, ones({n})), Equals(x.sum(1)));
+    CHECK_THAT(matmul(ones({9, 3}), x)[8], Equals(x.sum(0)));
+  }
+  munmap(memory, 2 * page);
+}
+
+TEST_CASE("a matmul of any dtype, shape and layout is the sum of its products") {
+  manual_seed(0);
+  const DType dtype = GENERATE(DType::float32, DType::float64, DType::bfloat16, DType::float16,
+                               DType::int32, DType::complex64);
+  const auto [m, k, n] = GENERATE(table<int64_t, int64_t, int64_t>({{1, 5000, 21},
+                                                                    {1, 130, 700},
+                                                                    {700, 3, 1},
+                                                                    {1, 9000, 1},
+                                                                    {7, 1, 19},
+                                                                    {400, 9, 530},
+                                                                    {13, 1100, 70},
+                                                                    {150, 40, 131}}));
+  // Small whole numbers are exact in every dtype, so only the result is rounded.
+  const auto operand = [&](int64_t rows, int64_t columns, int layout) {
+    const Tensor wide =
+        randint(-2, 3, layout == 1 ? Dims{columns, rows} : Dims{rows, columns, layout + 1})
+            .to(dtype);
+    const Tensor x = layout == 1 ? wide.t() : wide.select(2, 0);
+    return is_complex(dtype) ? x.mul_(std::complex<double>(1, 2)) : x;
+  };
+  for (const int layout : {0, 1, 2}) {
+    CAPTURE(dtype, m, k, n, layout);
+    const Tensor a = operand(m, k, layout);
+    const Tensor b = operand(k, n, (layout + m) % 3);
+    const DType wide = is_complex(dtype) ? dtype : DType::float32;
+    const Tensor expected = (a.to(wide).unsqueeze(2) * b.to(wide)).sum(1);
+    CHECK_THAT(matmul(a, b), Equals(expected.to(dtype)));
+  }
+}
+
+TEST_CASE("broadcasts and sums over short dimensions agree with a loop over each element") {
+  manual_seed(0);
+  const Dims shape = GENERATE(Dims{3000, 4, 2}, Dims{70, 64, 3}, Dims{2, 1500, 3}, Dims{5, 7, 3});
+  const Tensor a = randint(-9, 10, {shape[0], 1, shape[2]}).to(DType::float32);
+  const Tensor b = randint(-9, 10, {shape[0], shape[1], 1}).to(DType::float32);
+  const auto [left, right] = std::pair(a.to_vector<float>(), b.to_vector<float>());
+  const Tensor y = a * b;
+  std::vector<float> products;
+  for (int64_t i = 0; i < y.numel(); ++i) {
+    products.push_back(left[i / shape[2] / shape[1] * shape[2] + i % shape[2]] *
+                       right[i / shape[2]]);
+  }
+  CHECK_THAT(y, Equals(from_vector(products, shape)));
+  for (const Dims& dims : {Dims{0}, Dims{1}, Dims{2}, Dims{0, 1}, Dims{0, 2}}) {
+    const Tensor sums = y.sum(dims, true);
+    std::vector<float> expected(sums.numel());
+    for (int64_t i = 0; i < y.numel(); ++i) {
+      const auto kept = [&](int64_t d, int64_t index) { return index % shape[d] % sums.size(d); };
+      expected[(kept(0, i / shape[2] / shape[1]) * sums.size(1) + kept(1, i / shape[2])) *
+                   sums.size(2) +
+               kept(2, i)] += products[i];
+    }
+    CHECK_THAT(sums, Equals(from_vector(expected, sums.shape())));
+  }
+}
+
+TEST_CASE("a norm of the user's own is one instruction under compile, over any dimensions") {
+  manual_seed(0);
+  const Dims shape =
+      GENERATE(Dims{3, 5, 7}, Dims{2, 9000, 3}, Dims{40, 3, 700}, Dims{1, 2, 50'000});
+  const Dims dims = GENERATE(Dims{2}, Dims{1}, Dims{0, 2}, Dims{0, 1}, Dims{0, 1, 2});
+  const int threads_before = get_num_threads();
+  set_num_threads(GENERATE(1, 3));
+  const auto norm = [&](const Tensor& x) {
+    const Tensor c = x - x.mean(dims, true);
+    return c / ((c * c).mean(dims, true) + 1e-3).sqrt();
+  };
+  const auto compiled = compile(norm);
+  const Tensor x = randn(shape);
+  CAPTURE(shape, dims);
+  CHECK_THAT(compiled(x), AllClose(norm(x), 2e-5));
+  CHECK(compiled.stats().launched == 1);
+  set_num_threads(threads_before);
 }

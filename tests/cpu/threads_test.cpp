@@ -55,7 +55,7 @@ bool eventually(const Condition& holds) {
 // thread can take two.
 void on_each_of(int threads, const std::function<void(int64_t)>& work) {
   std::latch all_claimed(threads);
-  cpu::run_in_threads(threads, threads, [&](int64_t i, int64_t) {
+  cpu::run_in_threads(threads, threads, [&](cpu::Context&, int64_t i, int64_t) {
     all_claimed.arrive_and_wait();
     work(i);
   });
@@ -142,8 +142,9 @@ TEST_CASE("a loop is cut in the same places each time, and each piece runs once"
   for (int round = 0; round < 300; ++round) {
     const int64_t pieces = 1 + round * 7 % get_num_threads();
     std::vector<int64_t> lengths(pieces);
-    cpu::run_in_threads(10 * pieces, pieces,
-                        [&](int64_t begin, int64_t end) { lengths[begin / 10] += end - begin; });
+    cpu::run_in_threads(10 * pieces, pieces, [&](cpu::Context&, int64_t begin, int64_t end) {
+      lengths[begin / 10] += end - begin;
+    });
     REQUIRE(lengths == std::vector<int64_t>(pieces, 10));
   }
 }
@@ -207,7 +208,7 @@ TEST_CASE("a loop inside a piece runs on that piece's thread") {
   std::vector<int64_t> covered(3);
   on_each_of(3, [&](int64_t i) {
     const std::thread::id outer = std::this_thread::get_id();
-    cpu::run_in_threads(100, 4, [&](int64_t begin, int64_t end) {
+    cpu::run_in_threads(100, 4, [&](cpu::Context&, int64_t begin, int64_t end) {
       if (std::this_thread::get_id() == outer) covered[i] += end - begin;
     });
   });

@@ -43,7 +43,7 @@ Tensors every_scalar_op(DType dtype) {
   for (size_t i = 0; i < kScalarOps.size(); ++i) {
     const ScalarOpInfo& row = kScalarOps[i];
     const auto op = static_cast<ScalarOp>(i);
-    if (row.arity == 0 || is_total(op) || !row.accepts(kind_of(dtype))) continue;
+    if (row.arity == 0 || is_reduction(op) || !row.accepts(kind_of(dtype))) continue;
     if (row.arity == 1) total = total + Expr::apply(op, {a});
     if (row.arity == 2) total = total + Expr::apply(op, {a, b});
     if (row.arity == 3) total = total + Expr::apply(op, {a, b, a});
@@ -190,7 +190,7 @@ std::vector<Case> cases() {
          const Tensor y = nn::conv2d(x, w, {}, {.padding = 1, .groups = 2});
          return grad(nn::avg_pool2d(nn::max_pool2d(y, 2), 2).sum(), {x, w});
        }},
-      {"a norm", [] { return Tensors{nn::layer_norm(draw({5, 70}), 70)}; }},
+      {"a norm", [] { return Tensors{nn::group_norm(draw({5, 70}), 2)}; }},
       {"a transposing copy", [] { return Tensors{draw({40, 20}).transpose().contiguous()}; }},
       {"fills",
        [] {

@@ -96,7 +96,7 @@ TEST_CASE("one kernel takes a drawn MLP forward and backward", "[.gpu]") {
   CAPTURE(seed);
   const std::string plan = check_against_cpu(step, inputs, 1e-5);
   CAPTURE(plan);
-  CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
+  CHECK(count_of(plan, "in tiles") == count_of(plan, "<-"));
 }
 
 TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]") {
@@ -111,7 +111,7 @@ TEST_CASE("the 1 / n of a mean's gradient needs no launch of its own", "[.gpu]")
   const std::string plan =
       check_against_cpu(step, {randn({40, 5}), randn({1, 5}), rand({40, 1}), randn({5, 5})}, 1e-5);
   CAPTURE(plan);
-  CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
+  CHECK(count_of(plan, "in tiles") == count_of(plan, "<-"));
 }
 
 TEST_CASE("an MLP stays one kernel whichever usual way it ends", "[.gpu]") {
@@ -135,7 +135,7 @@ TEST_CASE("an MLP stays one kernel whichever usual way it ends", "[.gpu]") {
   inputs[4][1] = -100;
   const std::string plan = check_against_cpu(step, inputs, 1e-5);
   CAPTURE(ending, rows, plan);
-  CHECK(count_of(plan, "in bands") == count_of(plan, "<-"));
+  CHECK(count_of(plan, "in tiles") == count_of(plan, "<-"));
 }
 
 TEST_CASE("a sum of a whole matrix is not taken for a row of a batch of one", "[.gpu]") {
@@ -147,7 +147,7 @@ TEST_CASE("a sum of a whole matrix is not taken for a row of a batch of one", "[
   check_against_cpu(step, {ones({1, 4}), ones({4, 3}), arange(64.0 * 64).view({64, 64})}, 1e-6);
 }
 
-TEST_CASE("a bad probability in bands is an error", "[.gpu]") {
+TEST_CASE("a bad probability in tiles is an error", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor w = full({1, 2}, 0.25);
   const auto loss = compile([&](const Tensor& x) {
@@ -176,7 +176,7 @@ TEST_CASE("a function on a GPU is frozen without the kernels that only a GPU has
   CHECK_THAT(frozen.get_output(0), AllClose(tensor({0.6, 0.8}), 1e-5));
 }
 
-TEST_CASE("a bad label in bands is an error, and adds nothing", "[.gpu]") {
+TEST_CASE("a bad label in tiles is an error, and adds nothing", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor w = ones({3, 2});
   const auto loss = compile([&](const Tensor& labels) {

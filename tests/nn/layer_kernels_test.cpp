@@ -77,9 +77,8 @@ TEST_CASE("attention and the norms use their kernels where a backend has them") 
   with_gradients(layer_norm_of, x);
   with_gradients(batch_norm_of, x);
   const std::string text = (std::ostringstream() << trace).str();
-  for (const Opcode opcode :
-       {Opcode::attention, Opcode::attention_backward, Opcode::layer_norm,
-        Opcode::layer_norm_backward, Opcode::batch_norm_training, Opcode::batch_norm_backward}) {
+  for (const Opcode opcode : {Opcode::attention, Opcode::attention_backward, Opcode::layer_norm,
+                              Opcode::layer_norm_backward, Opcode::map_reduce}) {
     const std::string instruction = std::string(info(opcode).name) + " s";
     CAPTURE(instruction);
     CHECK(backend_for(Device::cpu()).accepts(opcode));

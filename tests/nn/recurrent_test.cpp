@@ -1,4 +1,6 @@
 // Recurrent layers give what their equations do, a step at a time.
+#include <sstream>
+
 #include "testing.hpp"
 
 TEST_CASE("an LSTM is its equations, step by step") {
@@ -104,4 +106,27 @@ TEST_CASE("each padded sequence gives the results and gradients that it gives al
   const std::vector<Tensor> found = grad(output.sum() + state.c.sum(), lstm.parameters());
   const std::vector<Tensor> wanted = grad(loss, lstm.parameters());
   for (size_t i = 0; i < wanted.size(); ++i) CHECK_THAT(found[i], AllClose(wanted[i], 1e-5));
+}
+
+TEST_CASE("a recurrent weight's gradient is one matmul, and has a derivative of its own") {
+  manual_seed(0);
+  const int64_t parts = GENERATE(1, 3, 4);  // of a plain RNN, a GRU and an LSTM
+  const TensorFunction layer = [parts](const std::vector<Tensor>& in) {
+    const std::vector<Tensor> weights(in.begin() + 1, in.end());
+    if (parts == 4) return nn::lstm(in[0], {}, weights).output;
+    return (parts == 3 ? nn::gru(in[0], {}, weights) : nn::rnn(in[0], {}, weights)).output;
+  };
+  std::vector<Tensor> inputs;
+  for (const Dims& shape :
+       {Dims{5, 2, 1}, Dims{2 * parts, 1}, Dims{2 * parts, 2}, Dims{2 * parts}, Dims{2 * parts}}) {
+    inputs.push_back(randn(shape, {.dtype = DType::float64, .requires_grad = true}));
+  }
+  const Tensor loss = layer(inputs).sum();
+  {
+    const Trace trace({.instructions = true});
+    grad(loss, {inputs[2]});
+    CHECK_THAT((std::ostringstream() << trace).str(), Mentions("float64[10, 2]"));  // all the h
+  }
+  CHECK(gradcheck(layer, inputs));
+  CHECK(gradgradcheck(layer, inputs));
 }

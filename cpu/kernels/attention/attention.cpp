@@ -21,7 +21,6 @@
 #include "attention_scores.hpp"
 #include "kernels.hpp"
 #include "loops/fold.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -32,11 +31,11 @@ namespace {
 // How the threads divide the work. With few heads, each is cut into `shares`, which take its bands
 // in turn: under a causal mask the later queries have far more to do, so halves would be unfair.
 struct Split {
-  explicit Split(const Problem& problem) {
+  Split(const Context& context, const Problem& problem) {
     const int64_t work_per_query = std::min<int64_t>(problem.keys, 4096) *
                                    (4 + (problem.key_features + problem.value_features) / 16);
     const int64_t panels = ceil_div(problem.queries, kPanel);
-    threads = std::min(threads_for(problem.heads * problem.queries * work_per_query),
+    threads = std::min(threads_for(context, problem.heads * problem.queries * work_per_query),
                        problem.heads * panels);
     if (problem.heads < 4 * threads) {
       shares = std::min(threads / std::gcd(threads, problem.heads), panels);
@@ -45,13 +44,13 @@ struct Split {
     tasks = problem.heads * shares;
   }
 
-  // Calls body(head, share) for each of both.
-  template <class Body>
-  void run(const Body& body) const {
-    const auto run_tasks = [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) body(task / shares, task % shares);
-    };
-    threads > 1 ? run_in_threads(tasks, threads, std::cref(run_tasks)) : run_tasks(0, tasks);
+  // Calls body(pass, head, share) for each of both. A thread's Pass is its working memory.
+  template <class Pass, class Body>
+  void run(Context& caller, const Body& body) const {
+    parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
+      const Scratch<Pass> pass(context, 1);
+      for (int64_t task = begin; task < end; ++task) body(pass[0], task / shares, task % shares);
+    });
   }
 
   // Cuts `all` into parts of `size`, and calls visit(part) on those that belong to a share.
@@ -65,12 +64,6 @@ struct Split {
   int64_t band = kBand;
   int64_t tasks;
 };
-
-// c += a b
-template <class T>
-void add_product(const Product<T>& product) {
-  blocked_product(product, {}, /*accumulate=*/true);
-}
 
 // A query that sees nothing has a total of 0, and its weights are all 0.
 template <class T>
@@ -93,8 +86,8 @@ struct Forward {
       scores.for_each_tile(keys.part(first, kBlock), [&](const Tile& tile) {
         for (int64_t i = 0; i < tile.queries; i += kLanes) exponentiate(tile, i, first > 0);
         const Matrix<const T> weights{scores.values[0], 1, kPanel};
-        add_product<T>({weights, scores.v.to_read(0), y.to_write(tile.first), tile.queries,
-                        tile.keys, problem.value_features});
+        multiply_tiles<T>(weights, scores.v.to_read(0), y.to_write(tile.first), tile.queries,
+                          tile.keys, problem.value_features, /*accumulate=*/true);
       });
     }
     for (int64_t i = 0; i < band.count; ++i) {
@@ -108,13 +101,12 @@ struct Forward {
   // Turns the scores of kLanes queries into e^(score - top), and brings their sums up to date.
   void exponentiate(const Tile& tile, int64_t lane, bool has_sums) {
     const int64_t first = tile.first + lane;
-    const auto scores_of = [&](int64_t key) {
-      return Eigen::Map<Lanes<T>>(&scores.values[key][lane]);
-    };
-    Lanes<T> largest = lanes_at(top + first);
+    using Queries = Eigen::Array<T, kLanes, 1>;
+    const auto scores_of = [&](int64_t key) { return Queries::Map(&scores.values[key][lane]); };
+    Queries largest = Queries::Map(top + first);
     for (int64_t j = 0; j < tile.keys; ++j) largest = largest.max(scores_of(j));
 
-    Lanes<T> sum = Lanes<T>::Zero();
+    Queries sum = Queries::Zero();
     for (int64_t j = 0; j < tile.keys; ++j) {
       T* row = &scores.values[j][lane];
 #pragma omp simd
@@ -217,7 +209,8 @@ class Backward {
     const int64_t f = problem.key_features;
     const int64_t g = problem.value_features;
     const Matrix<const T> dy_panel{dy_panels_ + first * g, kPanel, 1};
-    blocked_product<T>({scores.v.to_read(0), dy_panel, {ds_[0], kPanel, 1}, keys, g, lanes}, {});
+    multiply_tiles<T>(scores.v.to_read(0), dy_panel, Matrix<T>{ds_[0], kPanel, 1}, keys, g, lanes,
+                      false);
 
     const auto scale = static_cast<T>(problem.scale);
     const T* top = forward_.top + first;
@@ -236,9 +229,12 @@ class Backward {
 
     const Matrix<const T> weights{scores.values[0], kPanel, 1};
     const Matrix<const T> ds{ds_[0], kPanel, 1};
-    add_product<T>({weights, dy_.to_read(first), dv_.to_write(0), keys, queries, g});
-    add_product<T>({ds, scores.q.to_read(first), dk_.to_write(0), keys, queries, f});
-    add_product<T>({ds.transposed(), scores.k.to_read(0), dq_.to_write(first), queries, keys, f});
+    multiply_tiles<T>(weights, dy_.to_read(first), dv_.to_write(0), keys, queries, g,
+                      /*accumulate=*/true);
+    multiply_tiles<T>(ds, scores.q.to_read(first), dk_.to_write(0), keys, queries, f,
+                      /*accumulate=*/true);
+    multiply_tiles<T>(ds.transposed(), scores.k.to_read(0), dq_.to_write(first), queries, keys, f,
+                      /*accumulate=*/true);
   }
 
   Forward<T> forward_;
@@ -253,11 +249,10 @@ class Backward {
 };
 
 template <class T>
-void run_forward(const Instruction& instruction) {
+void run_forward(Context& context, const Instruction& instruction) {
   const Problem problem(instruction, 3);
-  const Split split(problem);
-  split.run([&](int64_t head, int64_t share) {
-    auto& forward = thread_scratch<Forward<T>>();
+  const Split split(context, problem);
+  split.run<Forward<T>>(context, [&](Forward<T>& forward, int64_t head, int64_t share) {
     split.for_each_part({0, problem.queries}, split.band, share, [&](Range band) {
       forward.attend(problem, head, band);
       forward.store_results(instruction, head, band);
@@ -269,12 +264,11 @@ void run_forward(const Instruction& instruction) {
 // the keys are dealt into shares too, and in round r, share s of the queries meets share s + r of
 // the keys. No two tasks of a round touch the same row, and each sum has a fixed order.
 template <class T>
-void run_backward(const Instruction& instruction) {
+void run_backward(Context& context, const Instruction& instruction) {
   const Problem problem(instruction, 7);
-  const Split split(problem);
+  const Split split(context, problem);
   for (int64_t round = 0; round < split.shares; ++round) {
-    split.run([&](int64_t head, int64_t share) {
-      auto& backward = thread_scratch<Backward<T>>();
+    split.run<Backward<T>>(context, [&](Backward<T>& backward, int64_t head, int64_t share) {
       if (round == 0) {
         split.for_each_part({0, problem.keys}, kBlock, share, [&](Range block) {
           backward.clear_gradients(instruction, 1, head, block);
@@ -294,10 +288,10 @@ void run_backward(const Instruction& instruction) {
 
 }  // namespace attention
 
-void run_attention(const Instruction& instruction) {
+void run_attention(Context& context, const Instruction& instruction) {
   with_float_type(instruction.output().dtype, [&]<class T>(T) {
-    instruction.opcode == Opcode::attention ? attention::run_forward<T>(instruction)
-                                            : attention::run_backward<T>(instruction);
+    instruction.opcode == Opcode::attention ? attention::run_forward<T>(context, instruction)
+                                            : attention::run_backward<T>(context, instruction);
   });
 }
 

@@ -1,7 +1,7 @@
 // Attention's scores, scale q k' + mask, a tile at a time. Both passes of attention.cpp use them.
 //
 // A *band* of queries is copied to scratch memory, and the keys and values then pass by it in
-// *blocks*. The copies are small beside the products, whatever the operands' strides, and they are
+// *blocks*. The copies are small beside the matmuls, whatever the operands' strides, and they are
 // where a NaN behind a mask is made harmless. A tile is one block against one *panel* of the band:
 //
 //                    band
@@ -20,13 +20,14 @@
 #include "loops/elements.hpp"
 #include "loops/packets.hpp"
 #include "math/lanes.hpp"
-#include "matmul/gemm.hpp"
+#include "matmul/micro_kernel.hpp"
 #include "parallel.hpp"
-#include "workspace.hpp"
 
 namespace wick::cpu::attention {
 
-// A float32 tile is 16 KiB, which `blocked_product` reads from the L1 cache without packing it.
+inline constexpr int kLanes = 16;  // queries that the softmax takes side by side
+
+// A float32 tile is 16 KiB, so it stays in the L1 cache and needs no packing.
 inline constexpr int64_t kPanel = 64;
 inline constexpr int64_t kBlock = 64;
 inline constexpr int64_t kBand = 4 * kPanel;
@@ -210,8 +211,7 @@ class Scores {
     const bool is_masked = problem_->mask != nullptr || is_on_diagonal;
     if (is_masked) {
       take_addends(tile, first_query, first_key);
-      // A rehearsal must find what the product needs, whatever its example's mask hides.
-      if (!note_what_is_seen(tile) && !Workspace::is_rehearsing()) return false;
+      if (!note_what_is_seen(tile)) return false;
     } else {
       std::fill_n(last_seen_ + tile.first, tile.queries, T{0});
       std::fill_n(is_seen_, tile.keys, true);
@@ -223,8 +223,8 @@ class Scores {
     const int64_t features = problem_->key_features;
     const int64_t lanes = tile.lanes();
     const Matrix<const T> panel{q_panels_ + tile.first * features, kPanel, 1};
-    blocked_product<T>({k.to_read(0), panel, {values[0], kPanel, 1}, tile.keys, features, lanes},
-                       {});
+    multiply_tiles<T>(k.to_read(0), panel, Matrix<T>{values[0], kPanel, 1}, tile.keys, features,
+                      lanes, false);
     // A hidden score is replaced and not added to, since it may be +inf or NaN.
     for (int64_t j = 0; j < tile.keys && is_masked; ++j) {
 #pragma omp simd
@@ -240,7 +240,7 @@ class Scores {
   void take_addends(const Tile& tile, int64_t first_query, int64_t first_key) {
     const int64_t lanes = tile.lanes();
     if (const View* mask = problem_->mask) {
-      T* rows = values[0];  // free until the product
+      T* rows = values[0];  // free until the matmul
       const int64_t count = tile.queries * tile.keys;
       load(rows, head_of(*mask, head_).at(first_query, first_key), tile.keys, tile.queries);
       if (mask->dtype == DType::bool_) {
@@ -274,7 +274,7 @@ class Scores {
     return sees_any;
   }
 
-  // A hidden key has a weight of 0, but 0 times NaN is NaN, so the products must not meet key j or
+  // A hidden key has a weight of 0, but 0 times NaN is NaN, so the matmuls must not meet key j or
   // its value as they are. Unless NaN is to be confined, all queries see a key or none does, and
   // one that all see is left to spread.
   void confine_nan(const Tile& tile, int64_t j, bool is_masked) {

@@ -10,7 +10,6 @@
 #include "loops/elements.hpp"
 #include "opcodes/window.hpp"
 #include "parallel.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -31,33 +30,33 @@ struct Between {
 };
 
 template <class T>
-ScratchVector<Between<T>> places_of(int64_t inputs, int64_t outputs,
-                                    const Instruction& instruction) {
+void find_places(std::span<Between<T>> places, int64_t inputs, const Instruction& instruction) {
+  const int64_t outputs = std::ssize(places);
   const Stretch stretch(inputs, outputs, instruction.scalar(1).integer() != 0,
                         instruction.scalar(2).real());
-  ScratchVector<Between<T>> places(outputs);
   for (int64_t i = 0; i < outputs; ++i) {
     const double place = std::clamp<double>(stretch.first + i * stretch.step, 0, inputs - 1);
     const auto low = static_cast<int64_t>(place);
     places[i] = {low, place > low ? low + 1 : low, static_cast<T>(place - low)};
   }
-  return places;
 }
 
 // Going back, x and y stand for their gradients.
 template <class T>
-void resize(const Instruction& instruction) {
+void resize(Context& context, const Instruction& instruction) {
   const bool is_forward = instruction.opcode == Opcode::bilinear;
   const View& x = is_forward ? instruction.input() : instruction.output();
   const View& y = is_forward ? instruction.output() : instruction.input();
   const Dims from = x.shape().last(2);
   const Dims to = y.shape().last(2);
-  const auto down = places_of<T>(from[0], to[0], instruction);
-  const auto across = places_of<T>(from[1], to[1], instruction);
+  const Scratch<Between<T>> down(context, to[0]);
+  const Scratch<Between<T>> across(context, to[1]);
+  find_places(down, from[0], instruction);
+  find_places(across, from[1], instruction);
   const int64_t width = from[1];
-  parallel_for(y.layout.numel() / to.product(), 4 * to.product() + from.product(),
-               [&](int64_t begin, int64_t end) {
-                 ScratchVector<T> row(width);
+  parallel_for(context, y.layout.numel() / to.product(), 4 * to.product() + from.product(),
+               [&](Context& own, int64_t begin, int64_t end) {
+                 const Scratch<T> row(own, width);
                  T* out = reinterpret_cast<T*>(y.data()) + begin * to.product();
                  for (int64_t plane = begin; plane < end; ++plane) {
                    T* in = reinterpret_cast<T*>(x.data()) + plane * from.product();
@@ -82,8 +81,8 @@ void resize(const Instruction& instruction) {
 
 }  // namespace
 
-void run_bilinear(const Instruction& instruction) {
-  with_float_type(instruction.input().dtype, [&]<class T>(T) { resize<T>(instruction); });
+void run_bilinear(Context& context, const Instruction& instruction) {
+  with_float_type(instruction.input().dtype, [&]<class T>(T) { resize<T>(context, instruction); });
 }
 
 }  // namespace wick::cpu

@@ -1,19 +1,18 @@
-// Convolution and its two gradients, each as matrix products on one region of outputs at a time.
+// Convolution and its two gradients, each as matmuls on one region of outputs at a time.
 //
-// nn/convolution.cpp derives the three products. Here the matrix of columns is never more than one
-// block of strips (columns.hpp), and it takes each place in the product c = a b in turn:
+// nn/convolution.cpp derives the three matmuls. Here the matrix of columns is never more than one
+// block of strips (im2col.hpp), and it takes each place in the matmul c = a b in turn:
 //
 //   c                 a          b
 //   y             =   w          columns
 //   dw'           =   columns    dy'
 //   d(columns)    =   w'         dy
 //
-// In the last, rows of c overlap in the strips, so the product itself does part of the adding up
+// In the last, rows of c overlap in the strips, so the matmul itself does part of the adding up
 // that turns d(columns) into dx. A group of channels is a convolution of its own.
-#include "columns.hpp"
 #include "depthwise.hpp"
+#include "im2col.hpp"
 #include "loops/elements.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -42,8 +41,9 @@ Regions regions_of(int64_t images, const Window& window, int64_t most) {
 template <class T>
 class Convolver {
  public:
-  explicit Convolver(const WindowOperands& operands)
-      : x_(elements_of<T>(*operands.x)),
+  Convolver(Context& context, const WindowOperands& operands)
+      : context_(context),
+        x_(elements_of<T>(*operands.x)),
         w_(elements_of<T>(*operands.w)),
         y_(elements_of<T>(*operands.y)),
         window_(simplified(operands.window)),
@@ -56,7 +56,8 @@ class Convolver {
         regions_(regions_of(operands.x->shape()[0], window_, kMostColumns)) {
     // A multiply-add in a tile is counted as a sixteenth of an elementwise op, as for matmul.
     const double work = static_cast<double>(operands.y->layout.numel()) * (depth_ / 16.0 + 1);
-    threads_ = threads_for(std::min<double>(work, kMaxElements) + operands.x->layout.numel());
+    threads_ =
+        threads_for(context, std::min<double>(work, kMaxElements) + operands.x->layout.numel());
   }
 
   // A task is some output channels of one region.
@@ -65,10 +66,10 @@ class Convolver {
     const int64_t share = ceil_div(outputs_, parts_for_balance(tasks, threads_));
     const int64_t size = even_piece(share, kMostChannels);
     const int64_t parts = ceil_div(outputs_, size);
-    share_tasks(tasks * parts, threads_, [&](int64_t task) {
+    share_tasks<Room>(context_, tasks * parts, threads_, [&](Room& workspace, int64_t task) {
       const int64_t group = task / parts % groups_;
-      output_block(regions_[task / parts / groups_], group, channels_of(group, size, task % parts),
-                   bias);
+      output_block(workspace, regions_[task / parts / groups_], group,
+                   channels_of(group, size, task % parts), bias);
     });
   }
 
@@ -77,7 +78,7 @@ class Convolver {
     const int64_t tasks = regions_.along(0) * groups_;
     const int64_t size = ceil_div(inputs_, parts_for_balance(tasks, threads_));
     const int64_t parts = ceil_div(inputs_, size);
-    share_tasks(tasks * parts, threads_, [&](int64_t task) {
+    share_tasks<Room>(context_, tasks * parts, threads_, [&](Room& workspace, int64_t task) {
       const int64_t group = task / parts % groups_;
       const Range inputs = piece_of(inputs_, size, task % parts);
       const Range regions{task / parts / groups_ * regions_.per_image(), regions_.per_image()};
@@ -87,7 +88,7 @@ class Convolver {
                     inputs.count * window_.pixels(), T{0});
       }
       for (int64_t r = regions.first; r < regions.end(); ++r) {
-        add_input_gradient(regions_[r], group, inputs);
+        add_input_gradient(workspace, regions_[r], group, inputs);
       }
     });
   }
@@ -98,28 +99,28 @@ class Convolver {
     const int64_t width = block_depth(depth_);
     const int64_t down = ceil_div(outputs_, height);
     const int64_t across = ceil_div(depth_, width);
-    const auto sum_block = [&](T* dw, int64_t block, Range regions) {
+    const auto sum_block = [&](Room& workspace, T* dw, int64_t block, Range regions) {
       const int64_t group = block / across / down;
       const Range channels = channels_of(group, height, block / across % down);
       const Range taps = piece_of(depth_, width, block % across);
-      weight_gradient_block({dw + channels.first * depth_ + taps.first, depth_, 1}, regions, group,
-                            channels, taps);
+      weight_gradient_block(workspace, {dw + channels.first * depth_ + taps.first, depth_, 1},
+                            regions, group, channels, taps);
     };
-    sum_over_regions(std::span(w_, groups_ * outputs_ * depth_), groups_ * down * across,
-                     regions_.count(), threads_, sum_block);
+    sum_over_regions<Room>(context_, std::span(w_, groups_ * outputs_ * depth_),
+                           groups_ * down * across, regions_.count(), threads_, sum_block);
   }
 
  private:
   static constexpr int64_t kLanes = kPacketSize<T>;
   static constexpr int64_t kMostChannels = 256;  // of the output, in one block
-  static constexpr int64_t kMostDepth = Columns<T>::kMostRows;
-  static constexpr int64_t kMostColumns = Columns<T>::kMostColumns;
+  static constexpr int64_t kMostDepth = Im2col<T>::kMostRows;
+  static constexpr int64_t kMostColumns = Im2col<T>::kMostColumns;
   // Rows in the workspace are an odd number of cache lines apart, like strips.
-  static constexpr int64_t kYStride = kMostColumns + Columns<T>::kCacheLine;
-  static constexpr int64_t kWStride = kMostDepth + Columns<T>::kCacheLine;
+  static constexpr int64_t kYStride = kMostColumns + Im2col<T>::kCacheLine;
+  static constexpr int64_t kWStride = kMostDepth + Im2col<T>::kCacheLine;
 
   struct Room {
-    Columns<T> columns;
+    Im2col<T> columns;
     alignas(64) T y[kMostChannels * kYStride];  // a block of y or dy, in the order of the columns
     alignas(64) T w[kMostChannels * kWStride];  // a block of w or dw'
     alignas(64) T panel[kMostColumns * kTileColumns<T>];  // some channels of dy'
@@ -178,8 +179,8 @@ class Convolver {
     return {workspace.y, kYStride, 1};
   }
 
-  void output_block(const Region& region, int64_t group, Range channels, const T* bias) const {
-    Room& workspace = thread_scratch<Room>();
+  void output_block(Room& workspace, const Region& region, int64_t group, Range channels,
+                    const T* bias) const {
     const bool in_place = is_one_stretch(region);
     const Matrix<T> y =
         in_place ? Matrix<T>{y_at(region.images.first, channels.first, region), plane_, 1}
@@ -201,8 +202,8 @@ class Convolver {
                      [](const T* from, T* to, int64_t count) { copy_row(to, from, count); });
   }
 
-  void add_input_gradient(const Region& region, int64_t group, Range inputs) const {
-    Room& workspace = thread_scratch<Room>();
+  void add_input_gradient(Room& workspace, const Region& region, int64_t group,
+                          Range inputs) const {
     const Range rows{inputs.first * window_.taps(), inputs.count * window_.taps()};
     const int64_t depth = block_depth(rows.count);
     const int64_t height = even_piece(outputs_, kMostChannels);
@@ -211,7 +212,7 @@ class Convolver {
       const Matrix<const T> dy = load_dy(workspace, region, channels);
       for (int64_t p = rows.first; p < rows.end(); p += depth) {
         const Range taps{p, std::min(depth, rows.end() - p)};
-        // The product reads w down its columns, where rows far apart would evict one another.
+        // The matmul reads w down its columns, where rows far apart would evict one another.
         for (int64_t i = 0; i < channels.count; ++i) {
           copy_row(workspace.w + i * kWStride, w_ + (channels.first + i) * depth_ + p, taps.count);
         }
@@ -224,9 +225,8 @@ class Convolver {
     }
   }
 
-  void weight_gradient_block(Matrix<T> dw, Range regions, int64_t group, Range channels,
-                             Range taps) const {
-    Room& workspace = thread_scratch<Room>();
+  void weight_gradient_block(Room& workspace, Matrix<T> dw, Range regions, int64_t group,
+                             Range channels, Range taps) const {
     const Matrix<T> sums{workspace.w, round_up(channels.count, kLanes), 1};  // dw'
     std::fill_n(sums.data, taps.count * sums.row_stride, T{0});
     for (int64_t r = regions.first; r < regions.end(); ++r) {
@@ -266,6 +266,7 @@ class Convolver {
 
   using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
 
+  Context& context_;  // the caller's
   // One of these three is the result, and the others are only read. Each may be a gradient.
   T* x_;
   T* w_;
@@ -283,12 +284,12 @@ class Convolver {
 
 }  // namespace
 
-void run_convolution(const Instruction& instruction) {
+void run_convolution(Context& context, const Instruction& instruction) {
   const WindowOperands operands(instruction);
   const View* bias = instruction.inputs.back().view;
-  if (suits_depthwise(operands)) return run_depthwise(instruction.opcode, operands, bias);
+  if (suits_depthwise(operands)) return run_depthwise(context, instruction.opcode, operands, bias);
   with_float_type(operands.x->dtype, [&]<class T>(T) {
-    const Convolver<T> convolver(operands);
+    const Convolver<T> convolver(context, operands);
     if (instruction.opcode == Opcode::conv2d_input) return convolver.input_gradient();
     if (instruction.opcode == Opcode::conv2d_weight) return convolver.weight_gradient();
     convolver.output(bias != nullptr ? elements_of<T>(*bias) : nullptr);

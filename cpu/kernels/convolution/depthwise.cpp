@@ -1,6 +1,6 @@
-// Depthwise convolution and its two gradients, on stacks of channels (plane_stack.hpp).
+// Depthwise convolution and its two gradients, on stacks of channels (channel_block.hpp).
 //
-// As a matrix product, each channel would be a single row times its own columns. Nothing would be
+// As a matmul, each channel would be a single row times its own columns. Nothing would be
 // used twice, and the time would go on copying. Here the lanes of a vector are different channels,
 // and the loops are the formulas themselves:
 //
@@ -9,9 +9,8 @@
 //   dw[tap] = sum over outputs of  dy[output] x[output, tap]
 #include "depthwise.hpp"
 
+#include "channel_block.hpp"
 #include "loops/elements.hpp"
-#include "plane_stack.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -20,63 +19,66 @@ namespace {
 template <class T>
 class Depthwise {
  public:
-  Depthwise(T* x, T* w, T* y, int64_t images, int64_t channels, const Window& window)
-      : x_(x),
+  Depthwise(Context& context, T* x, T* w, T* y, int64_t images, int64_t channels,
+            const Window& window)
+      : context_(context),
+        x_(x),
         w_(w),
         y_(y),
         window_(window),
         channels_(channels),
         stacks_(ceil_div(channels, Stack::kLanes)),
         regions_(Stack::regions_of(images, window)),
-        threads_(Stack::threads_for_planes(images * channels, window)) {}
+        threads_(Stack::threads_for_planes(context, images * channels, window)) {}
 
   void output(T* bias) const {
-    share_tasks(regions_.count() * stacks_, threads_, [&](int64_t task) {
-      // Tasks go through memory in order: images, then stacks, then the regions of a plane.
-      const int64_t per_image = regions_.per_image();
-      const int64_t index = task / per_image % stacks_;
-      const Region region = regions_[task / per_image / stacks_ * per_image + task % per_image];
-      Room& work = thread_scratch<Room>();
-      Vector start = simd::pset1<Vector>(0);
-      if (bias != nullptr) {
-        Stack::load_whole(work.w, planes(bias, 1, index));
-        start = work.w[0];
-      }
-      Stack::load_whole(work.w, planes(w_, window_.taps(), index));
-      work.stack.arrange(window_, region);
-      work.stack.load_pixels(x_planes(region, index), 0);
-      work.stack.template fold<Stack::kAtOnce>(
-          [&](int64_t) { return start; },
-          [&](Vector& sum, Vector x, int64_t tap) { sum = simd::pmadd(work.w[tap], x, sum); },
-          [&](int64_t output, Vector sum) { work.y[output] = sum; });
-      work.stack.store_outputs(y_planes(region, index), work.y);
-    });
+    share_tasks<Room>(
+        context_, regions_.count() * stacks_, threads_, [&](Room& work, int64_t task) {
+          // Tasks go through memory in order: images, then stacks, then the regions of a plane.
+          const int64_t per_image = regions_.per_image();
+          const int64_t index = task / per_image % stacks_;
+          const Region region = regions_[task / per_image / stacks_ * per_image + task % per_image];
+          Vector start = simd::pset1<Vector>(0);
+          if (bias != nullptr) {
+            Stack::load_whole(work.w, planes(bias, 1, index));
+            start = work.w[0];
+          }
+          Stack::load_whole(work.w, planes(w_, window_.taps(), index));
+          work.stack.arrange(window_, region);
+          work.stack.load_pixels(x_planes(region, index), 0);
+          work.stack.template fold<Stack::kAtOnce>(
+              [&](int64_t) { return start; },
+              [&](Vector& sum, Vector x, int64_t tap) { sum = simd::pmadd(work.w[tap], x, sum); },
+              [&](int64_t output, Vector sum) { work.y[output] = sum; });
+          work.stack.store_outputs(y_planes(region, index), work.y);
+        });
   }
 
   void input_gradient() const {
-    if (is_reversible()) return convolve_in_reverse();
+    const Scratch<T> reversed_w(context_, channels_ * window_.taps());
+    if (is_reversible()) return convolve_in_reverse(reversed_w);
     // Neighbouring regions add to the same pixels, so a task is a stack of whole planes.
-    share_tasks(regions_.along(0) * stacks_, threads_, [&](int64_t task) {
-      const int64_t index = task % stacks_;
-      const Range regions{task / stacks_ * regions_.per_image(), regions_.per_image()};
-      const Planes<T> dx = x_planes(regions_[regions.first], index);
-      dx.clear();
-      Room& work = thread_scratch<Room>();
-      Stack::load_whole(work.w, planes(w_, window_.taps(), index));
-      for (int64_t r = regions.first; r < regions.end(); ++r) {
-        const Region region = regions_[r];
-        work.stack.arrange(window_, region);
-        work.stack.load_outputs(work.y, y_planes(region, index));
-        work.stack.spread(
-            [&](int64_t output, int64_t tap) { return simd::pmul(work.w[tap], work.y[output]); });
-        work.stack.add_pixels_to(dx);
-      }
-    });
+    share_tasks<Room>(
+        context_, regions_.along(0) * stacks_, threads_, [&](Room& work, int64_t task) {
+          const int64_t index = task % stacks_;
+          const Range regions{task / stacks_ * regions_.per_image(), regions_.per_image()};
+          const Planes<T> dx = x_planes(regions_[regions.first], index);
+          dx.clear();
+          Stack::load_whole(work.w, planes(w_, window_.taps(), index));
+          for (int64_t r = regions.first; r < regions.end(); ++r) {
+            const Region region = regions_[r];
+            work.stack.arrange(window_, region);
+            work.stack.load_outputs(work.y, y_planes(region, index));
+            work.stack.spread([&](int64_t output, int64_t tap) {
+              return simd::pmul(work.w[tap], work.y[output]);
+            });
+            work.stack.add_pixels_to(dx);
+          }
+        });
   }
 
   void weight_gradient() const {
-    const auto sum_stack = [&](T* dw, int64_t index, Range regions) {
-      Room& work = thread_scratch<Room>();
+    const auto sum_stack = [&](Room& work, T* dw, int64_t index, Range regions) {
       std::fill_n(work.w.values, window_.taps(), simd::pset1<Vector>(0));
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
@@ -89,12 +91,12 @@ class Depthwise {
       }
       Stack::store_whole(planes(dw, window_.taps(), index), work.w);
     };
-    sum_over_regions(std::span(w_, channels_ * window_.taps()), stacks_, regions_.count(), threads_,
-                     sum_stack);
+    sum_over_regions<Room>(context_, std::span(w_, channels_ * window_.taps()), stacks_,
+                           regions_.count(), threads_, sum_stack);
   }
 
  private:
-  using Stack = PlaneStack<T>;
+  using Stack = ChannelBlock<T>;
   using Vector = Packet<T>;
 
   struct Room {
@@ -114,8 +116,7 @@ class Depthwise {
            Eigen::ArrayX<T>::Map(w_, channels_ * window_.taps()).allFinite();
   }
 
-  void convolve_in_reverse() const {
-    ScratchVector<T> w(channels_ * window_.taps());
+  void convolve_in_reverse(std::span<T> w) const {
     for (int64_t first = 0; first < std::ssize(w); first += window_.taps()) {
       std::reverse_copy(w_ + first, w_ + first + window_.taps(), &w[first]);
     }
@@ -123,7 +124,7 @@ class Depthwise {
       return {axis.outputs(), axis.taps, 1, axis.reach() - 1 - axis.padding, axis.dilation};
     };
     const Window window{reversed(window_.down), reversed(window_.across)};
-    Depthwise(y_, w.data(), x_, regions_.whole[0], channels_, window).output(nullptr);
+    Depthwise(context_, y_, w.data(), x_, regions_.whole[0], channels_, window).output(nullptr);
   }
 
   // The sum of dy[output] x[output, tap] over a run. Four partial sums need not wait for each
@@ -154,6 +155,7 @@ class Depthwise {
     return planes(y_ + region.images.first * channels_ * size, size, index);
   }
 
+  Context& context_;  // the caller's
   // One of these three is the result, and the others are only read. Each may be a gradient.
   T* x_;
   T* w_;
@@ -169,16 +171,17 @@ class Depthwise {
 
 bool suits_depthwise(const WindowOperands& operands) {
   // A window of a quarter of the stack leaves room for enough outputs to repay the transposes.
-  constexpr int64_t kMostReach = PlaneStack<float>::kMostPixels / 4;
+  constexpr int64_t kMostReach = ChannelBlock<float>::kMostPixels / 4;
   const auto& [down, across] = operands.window;
   const int64_t channels = operands.x->shape()[1];
   return operands.w->shape().first(2) == Dims{channels, 1} && 2 * channels >= kPacketSize<float> &&
          down.reach() <= kMostReach / across.reach();
 }
 
-void run_depthwise(Opcode opcode, const WindowOperands& operands, const View* bias) {
+void run_depthwise(Context& context, Opcode opcode, const WindowOperands& operands,
+                   const View* bias) {
   with_float_type(operands.x->dtype, [&]<class T>(T) {
-    const Depthwise<T> depthwise(elements_of<T>(*operands.x), elements_of<T>(*operands.w),
+    const Depthwise<T> depthwise(context, elements_of<T>(*operands.x), elements_of<T>(*operands.w),
                                  elements_of<T>(*operands.y), operands.x->shape()[0],
                                  operands.x->shape()[1], operands.window);
     if (opcode == Opcode::conv2d_input) return depthwise.input_gradient();

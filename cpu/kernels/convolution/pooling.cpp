@@ -1,27 +1,26 @@
-// Max and average pooling and their gradients, on stacks of planes (plane_stack.hpp).
+// Max and average pooling and their gradients, on stacks of planes (channel_block.hpp).
 //
 // Every plane is pooled in the same way, so a stack may run on from one image into the next.
 #include <limits>
 
+#include "channel_block.hpp"
 #include "loops/elements.hpp"
-#include "plane_stack.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
 namespace {
 
 // One large plane would use one lane. But if the rows of windows cover it exactly, without overlap,
-// then a band of those rows can count as a plane of its own.
-Window in_bands(const WindowOperands& operands) {
+// then a slice of those rows can count as a plane of its own.
+Window in_slices(const WindowOperands& operands) {
   constexpr int64_t kEnoughPlanes = 64;
   Window window = operands.window;
   Axis& down = window.down;
   if (down.stride != down.taps || down.padding > 0 || down.pixels % down.taps != 0) return window;
   const int64_t planes = operands.x->layout.numel() / window.pixels();
-  int64_t bands = std::min(ceil_div(kEnoughPlanes, planes), down.outputs());
-  while (down.outputs() % bands != 0) --bands;
-  down.pixels /= bands;
+  int64_t slices = std::min(ceil_div(kEnoughPlanes, planes), down.outputs());
+  while (down.outputs() % slices != 0) --slices;
+  down.pixels /= slices;
   return window;
 }
 
@@ -29,14 +28,15 @@ template <class T>
 class Pooling {
  public:
   // `winner` is null for a mean, and may be for a maximum.
-  Pooling(const WindowOperands& operands, const View* winner)
-      : x_(elements_of<T>(*operands.x)),
+  Pooling(Context& context, const WindowOperands& operands, const View* winner)
+      : context_(context),
+        x_(elements_of<T>(*operands.x)),
         y_(elements_of<T>(*operands.y)),
         winner_(winner != nullptr ? elements_of<T>(*winner) : nullptr),
-        window_(in_bands(operands)),
+        window_(in_slices(operands)),
         planes_(operands.x->layout.numel() / window_.pixels()),
         regions_(Stack::regions_of(ceil_div(planes_, Stack::kLanes), window_)),
-        threads_(Stack::threads_for_planes(planes_, window_)) {}
+        threads_(Stack::threads_for_planes(context, planes_, window_)) {}
 
   void mean() const {
     const Vector taps = all(window_.taps());
@@ -51,11 +51,10 @@ class Pooling {
   // Neighbouring regions add to the same pixels, so a task is a stack of whole planes.
   void mean_gradient() const {
     const Vector taps = all(window_.taps());
-    share_tasks(regions_.along(0), threads_, [&](int64_t task) {
+    share_tasks<Room>(context_, regions_.along(0), threads_, [&](Room& work, int64_t task) {
       const Range regions{task * regions_.per_image(), regions_.per_image()};
       const Planes<T> dx = planes(x_, window_.pixels(), regions_[regions.first]);
       dx.clear();
-      Room& work = thread_scratch<Room>();
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
         work.stack.arrange(window_, region);
@@ -78,16 +77,17 @@ class Pooling {
 
   // Each dy goes to a single pixel, which is too little work to repay a stack's transposes.
   void maximum_gradient() const {
-    ScratchVector<Position> taps;
-    taps.reserve(window_.taps());
+    const Scratch<Position> taps(context_, window_.taps());
     for (int64_t tap = 0; tap < window_.taps(); ++tap) {
-      taps.push_back({tap / window_.across.taps, tap % window_.across.taps});
+      taps[tap] = {tap / window_.across.taps, tap % window_.across.taps};
     }
-    share_tasks(planes_, threads_, [&](int64_t plane) { send_to_winners(plane, taps); });
+    parallel_pieces(context_, planes_, threads_, [&](int64_t begin, int64_t end) {
+      for (int64_t plane = begin; plane < end; ++plane) send_to_winners(plane, taps);
+    });
   }
 
  private:
-  using Stack = PlaneStack<T>;
+  using Stack = ChannelBlock<T>;
   using Vector = Packet<T>;
   static constexpr T kLowest = -std::numeric_limits<T>::infinity();
 
@@ -139,9 +139,8 @@ class Pooling {
 
   // pool(workspace, region) turns the pixels of the stack into y.
   void forward(T padding, const auto& pool) const {
-    share_tasks(regions_.count(), threads_, [&](int64_t task) {
+    share_tasks<Room>(context_, regions_.count(), threads_, [&](Room& work, int64_t task) {
       const Region region = regions_[task];
-      Room& work = thread_scratch<Room>();
       work.stack.arrange(window_, region);
       work.stack.load_pixels(planes(x_, window_.pixels(), region), padding);
       pool(work, region);
@@ -177,8 +176,9 @@ class Pooling {
     return {data + stack.first * size, stack.count, size};
   }
 
-  T* x_;  // or dx
-  T* y_;  // or dy
+  Context& context_;  // the caller's
+  T* x_;              // or dx
+  T* y_;              // or dy
   T* winner_;
   Window window_;
   int64_t planes_;
@@ -188,12 +188,12 @@ class Pooling {
 
 }  // namespace
 
-void run_pooling(const Instruction& instruction) {
+void run_pooling(Context& context, const Instruction& instruction) {
   const WindowOperands operands(instruction);
   const View* winner =
       instruction.outputs.size() == 2 ? &instruction.output(1) : instruction.inputs.back().view;
   with_float_type(operands.x->dtype, [&]<class T>(T) {
-    const Pooling<T> pooling(operands, winner);
+    const Pooling<T> pooling(context, operands, winner);
     if (instruction.opcode == Opcode::max_pool2d) return pooling.maximum();
     if (instruction.opcode == Opcode::max_pool2d_input) return pooling.maximum_gradient();
     instruction.opcode == Opcode::avg_pool2d ? pooling.mean() : pooling.mean_gradient();

@@ -8,7 +8,6 @@
 
 #include "opcodes/window.hpp"
 #include "parallel.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -64,31 +63,30 @@ inline int64_t parts_for_balance(int64_t tasks, int64_t threads) {
   return std::min(threads / std::gcd(threads, tasks), ceil_div(8 * threads, tasks));
 }
 
-// Calls body(task) for each of 0..tasks.
-template <class Body>
-void share_tasks(int64_t tasks, int64_t threads, const Body& body) {
-  const auto run = [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) body(task);
-  };
-  threads = std::min(threads, tasks);
-  threads > 1 ? run_in_threads(tasks, threads, std::cref(run)) : run(0, tasks);
+// Calls body(room, task) for each of 0..tasks. A thread's Room is its working memory.
+template <class Room, class Body>
+void share_tasks(Context& caller, int64_t tasks, int64_t threads, const Body& body) {
+  parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
+    const Scratch<Room> room(context, 1);
+    for (int64_t task = begin; task < end; ++task) body(room[0], task);
+  });
 }
 
-// A weight's gradient is a sum over all regions. body(sums, block, regions) writes one block of it
-// to `sums`, as far as those regions go.
+// A weight's gradient is a sum over all regions. body(room, sums, block, regions) writes one block
+// of it to `sums`, as far as those regions go.
 //
 // Threads take different blocks if there are enough. Otherwise the weight is small, so they also
 // take different regions, each into its own copy of the weight. The copies are added in order.
-template <class T, class Body>
-void sum_over_regions(std::span<T> dw, int64_t blocks, int64_t regions, int64_t threads,
-                      const Body& body) {
+template <class Room, class T, class Body>
+void sum_over_regions(Context& context, std::span<T> dw, int64_t blocks, int64_t regions,
+                      int64_t threads, const Body& body) {
   const int64_t parts = std::min(parts_for_balance(blocks, threads), regions);
-  ScratchVector<T> copies((parts - 1) * dw.size());
+  const Scratch<T> copies(context, (parts - 1) * dw.size());
   const auto copy = [&](int64_t part) { return copies.data() + (part - 1) * dw.size(); };
-  share_tasks(parts * blocks, threads, [&](int64_t task) {
+  share_tasks<Room>(context, parts * blocks, threads, [&](Room& room, int64_t task) {
     const int64_t part = task / blocks;
     const int64_t first = regions * part / parts;
-    body(part == 0 ? dw.data() : copy(part), task % blocks,
+    body(room, part == 0 ? dw.data() : copy(part), task % blocks,
          Range{first, regions * (part + 1) / parts - first});
   });
   for (int64_t part = 1; part < parts; ++part) {

@@ -34,13 +34,13 @@ struct Batch {
 
 // draw(batch, values) turns a batch into its elements.
 template <class T, class Draw>
-void fill_random(const Instruction& instruction, const Draw& draw) {
+void fill_random(Context& context, const Instruction& instruction, const Draw& draw) {
   constexpr int64_t kCount = kBatch * philox::kLanes<T>;
   T* y = reinterpret_cast<T*>(instruction.output().data());
   const int64_t count = instruction.output().layout.numel();
   const auto seed = static_cast<uint64_t>(instruction.scalar(0).integer());
   const auto offset = static_cast<uint64_t>(instruction.scalar(1).integer());
-  parallel_for(ceil_div(count, kCount), 50 * kBatch, [&](int64_t begin, int64_t end) {
+  parallel_for(context, ceil_div(count, kCount), 50 * kBatch, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       T values[kCount];
       draw(Batch(seed, offset + static_cast<uint64_t>(i) * kBatch), values);
@@ -89,21 +89,21 @@ void draw_integers(const Batch& batch, int64_t* values, uint64_t range) {
 
 }  // namespace
 
-void run_generator(const Instruction& instruction) {
+void run_generator(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   if (instruction.opcode == Opcode::iota) {
     auto* counts = reinterpret_cast<int64_t*>(y.data());
-    parallel_for(y.layout.numel(), 1, [counts](int64_t begin, int64_t end) {
+    parallel_for(context, y.layout.numel(), 1, [counts](int64_t begin, int64_t end) {
       std::iota(counts + begin, counts + end, begin);
     });
   } else if (instruction.opcode == Opcode::integers) {
     const auto range = static_cast<uint64_t>(instruction.scalar(2).integer());
-    fill_random<int64_t>(instruction, [range](const Batch& batch, int64_t* values) {
+    fill_random<int64_t>(context, instruction, [range](const Batch& batch, int64_t* values) {
       draw_integers(batch, values, range);
     });
   } else {
     with_float_type(y.dtype, [&]<class T>(T) {
-      fill_random<T>(instruction,
+      fill_random<T>(context, instruction,
                      instruction.opcode == Opcode::uniform ? draw_uniform<T> : draw_normal<T>);
     });
   }

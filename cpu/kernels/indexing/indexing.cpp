@@ -7,9 +7,8 @@
 #include <cstring>
 
 #include "kernels.hpp"
+#include "loops/loops_2d.hpp"
 #include "loops/packets.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -44,9 +43,10 @@ void gather_row(Block to, Block from, Block index, int64_t columns, int64_t leng
 // Padding an image gives every row one index, which is mostly runs such as 7, 8, 9. Each run is a
 // plain copy. Returns false, having done nothing, unless the index is like that.
 template <class T>
-bool gather_runs(Block to, Block from, Block index, const Rectangle& part, int64_t length) {
+bool gather_runs(Context& context, Block to, Block from, Block index, const Loop2d& part,
+                 int64_t length) {
   if (index.row_stride != 0 || to.stride != 1 || from.stride != 0 || part.rows < 8) return false;
-  ScratchVector<int64_t> starts(part.columns / 6 + 1);
+  const Scratch<int64_t> starts(context, part.columns / 6 + 1);
   int64_t runs = 0;
   for (int64_t j = 0; j < part.columns; ++j) {
     if (!is_within(index_at(index, j), length)) return false;
@@ -99,18 +99,19 @@ void settle(bool adds, const Block& y, const Block& source, const Block& order, 
 
 }  // namespace
 
-void run_gather(const Instruction& instruction) {
+void run_gather(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input(0);
   const View& index = instruction.input(1);
   const Layout still = standing_still(x.layout);
   const StridedLoop loop(y.shape(), {&y.layout, &still, &index.layout}, StridedLoop::Order::memory);
   with_type_of_size(size_of(y.dtype), [&]<class T>(T) {
-    for_each_rectangle(loop, 1, [&](const Rectangle& part) {
+    for_each_loop_2d(context, loop, 1, [&](Context& own, const Loop2d& part) {
       const Block to = block_of(y, loop, 0, part);
       const Block from = block_of(x, loop, 1, part);
       const Block places = block_of(index, loop, 2, part);
-      if (x.layout.strides.back() == 1 && gather_runs<T>(to, from, places, part, x.shape().back()))
+      if (x.layout.strides.back() == 1 &&
+          gather_runs<T>(own, to, from, places, part, x.shape().back()))
         return;
       for (int64_t row = 0; row < part.rows; ++row) {
         gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns,
@@ -120,7 +121,7 @@ void run_gather(const Instruction& instruction) {
   });
 }
 
-void run_scatter(const Instruction& instruction) {
+void run_scatter(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& source = instruction.input(0);
   const View& index = instruction.input(1);
@@ -129,14 +130,14 @@ void run_scatter(const Instruction& instruction) {
   const StridedLoop rows(rows_of_y.shape, {&y.layout, &source.layout, &index.layout, &order.layout},
                          StridedLoop::Order::memory);
   const int64_t count = source.shape().back();
-  const bool adds = instruction.opcode == Opcode::scatter_add;
+  const bool adds = instruction.scalar(3).integer() != 0;
   // Neighbouring rows are settled together if they share their index and order.
   const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? rows.row_length() : 1;
   const int64_t strips_per_row = rows.row_length() / width;
 
   // Of the positions begin..end in one strip, settles the runs of equal indices that start there.
   const auto settle_runs = [&]<class T>(T, int64_t strip, int64_t begin, int64_t end) {
-    const Rectangle part{strip / strips_per_row, strip % strips_per_row, 1, width};
+    const Loop2d part{strip / strips_per_row, strip % strips_per_row, 1, width};
     const Block to = strip_of(y, rows, 0, part);
     const Block from = strip_of(source, rows, 1, part);
     const Block targets = strip_of(index, rows, 2, part).transposed();
@@ -157,16 +158,17 @@ void run_scatter(const Instruction& instruction) {
     }
   };
   with_compute_type(y.dtype, [&](auto type) {
-    parallel_for(source.layout.numel() / width, 2 * width + 16, [&](int64_t begin, int64_t end) {
-      for (int64_t strip = begin / count; strip * count < end; ++strip) {
-        settle_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
-                    std::min(end - strip * count, count));
-      }
-    });
+    parallel_for(context, source.layout.numel() / width, 2 * width + 16,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t strip = begin / count; strip * count < end; ++strip) {
+                     settle_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
+                                 std::min(end - strip * count, count));
+                   }
+                 });
   });
 }
 
-void run_check(const Instruction& instruction) {
+void run_check(Context& context, const Instruction& instruction) {
   const View& x = instruction.input();
   const StridedLoop loop(x.shape(), {&x.layout}, StridedLoop::Order::logical);
   with_real_type(x.dtype, [&]<class T>(T) {
@@ -176,22 +178,24 @@ void run_check(const Instruction& instruction) {
     const int64_t length = loop.row_length();
     const int64_t stretches = ceil_div(length, kStretch);
     // Of several threads' faults, the caller gets the one that comes first (parallel.hpp).
-    parallel_for(
-        loop.rows() * stretches, std::min(length, kStretch), [&](int64_t begin, int64_t end) {
-          T buffer[kStretch];
-          for (int64_t i = begin; i < end; ++i) {
-            const int64_t column = i % stretches * kStretch;
-            const int64_t count = std::min(kStretch, length - column);
-            const T* values =
-                fetch(buffer, block_of(x, loop, 0, {i / stretches, column, 1, count}), count);
-            // A loop that may stop early does not vectorise, so count first and search only then.
-            std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
-            for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
-            if (bad == 0) continue;
-            return report({instruction.opcode, *std::find_if(values, values + count, is_bad),
-                           instruction.scalar(1), instruction.scalar(2)});
-          }
-        });
+    parallel_for(context, loop.rows() * stretches, std::min(length, kStretch),
+                 [&](int64_t begin, int64_t end) {
+                   T buffer[kStretch];
+                   for (int64_t i = begin; i < end; ++i) {
+                     const int64_t column = i % stretches * kStretch;
+                     const int64_t count = std::min(kStretch, length - column);
+                     const T* values = fetch(
+                         buffer, block_of(x, loop, 0, {i / stretches, column, 1, count}), count);
+                     // A loop that may stop early does not vectorise, so count first and search
+                     // only then.
+                     std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
+                     for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
+                     if (bad == 0) continue;
+                     return context.report({instruction.opcode,
+                                            *std::find_if(values, values + count, is_bad),
+                                            instruction.scalar(1), instruction.scalar(2)});
+                   }
+                 });
   });
 }
 

@@ -13,8 +13,7 @@
 #include <numeric>
 
 #include "kernels.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
+#include "loops/loops_2d.hpp"
 #include "sort_keys.hpp"
 
 namespace wick::cpu {
@@ -36,7 +35,7 @@ constexpr int kMostBits = 11;  // with more buckets, their ends would not all st
 constexpr int64_t kWork = 32;  // for each item, in the units of parallel.hpp
 
 // `spare` has room for as many items.
-void radix_sort(Item* items, Item* spare, int64_t count) {
+void radix_sort(Context& context, Item* items, Item* spare, int64_t count) {
   if (count <= kFew) return insertion_sort(items, items, count);
   uint64_t lowest = items[0].key;
   uint64_t highest = lowest;
@@ -53,7 +52,7 @@ void radix_sort(Item* items, Item* spare, int64_t count) {
   const auto buckets = static_cast<int64_t>((highest - lowest) >> shift) + 1;
 
   // ends[b] is bucket b's size, then where it starts, and once it has been filled, where it ends.
-  const Buffer<int64_t> memory(buckets);
+  const Scratch<int64_t> memory(context, buckets);
   int64_t* ends = memory.data();
   std::fill_n(ends, buckets, 0);
   for (const Item& item : std::span(items, count)) ++ends[bucket_of(item)];
@@ -61,13 +60,13 @@ void radix_sort(Item* items, Item* spare, int64_t count) {
   for (const Item& item : std::span(items, count)) spare[ends[bucket_of(item)]++] = item;
 
   // Each thread takes the buckets that end in its share of the items.
-  parallel_for(count, kWork, [&](int64_t begin, int64_t end) {
+  parallel_for(context, count, kWork, [&](Context& own, int64_t begin, int64_t end) {
     const int64_t* bucket = std::upper_bound(ends, ends + buckets, begin);
     const int64_t first = bucket == ends ? 0 : bucket[-1];
     int64_t start = first;
     for (; bucket < ends + buckets && *bucket <= end; start = *bucket++) {
       const int64_t size = *bucket - start;
-      if (size > kFew && shift > 0) radix_sort(spare + start, items + start, size);
+      if (size > kFew && shift > 0) radix_sort(own, spare + start, items + start, size);
     }
     insertion_sort(items + first, spare + first, start - first);
   });
@@ -77,18 +76,25 @@ void radix_sort(Item* items, Item* spare, int64_t count) {
 template <class T>
 class RowSorter {
  public:
-  RowSorter(int64_t length, bool descending)
-      : length_(length), descending_(descending), values_(length), items_(2 * length) {}
+  RowSorter(Context& context, int64_t length, bool descending)
+      : length_(length),
+        descending_(descending),
+        values_(context, length),
+        items_(context, 2 * length) {
+    // How deep the sort goes depends on the values, so ask once for the most that it can take
+    // (context.hpp). Each level settles at least 5 of a key's 64 bits.
+    const Scratch<int64_t> deepest(context, 13 * ((1 << kMostBits) + 8));
+  }
 
   // Sorts a row's items, and returns its values as they were.
-  const T* sort(const Block& row) const {
+  const T* sort(Context& context, const Block& row) const {
     const T* x = fetch(values_.data(), row, length_);
     Item* items = items_.data();
-    parallel_for(length_, 2, [=, descending = descending_](int64_t begin, int64_t end) {
+    parallel_for(context, length_, 2, [=, descending = descending_](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) items[i] = {key_of(x[i], descending), i};
     });
     if (!std::ranges::is_sorted(items, items + length_, {}, &Item::key)) {
-      radix_sort(items, items + length_, length_);
+      radix_sort(context, items, items + length_, length_);
     }
     return x;
   }
@@ -98,13 +104,14 @@ class RowSorter {
  private:
   int64_t length_;
   bool descending_;
-  Buffer<T> values_;
-  Buffer<Item> items_;  // and as many spare ones
+  Scratch<T> values_;
+  Scratch<Item> items_;  // and as many spare ones
 };
 
 template <class T>
-void write_sorted(Block sorted, Block places, const T* x, const Item* items, int64_t length) {
-  parallel_for(length, 4, [=](int64_t begin, int64_t end) {
+void write_sorted(Context& context, Block sorted, Block places, const T* x, const Item* items,
+                  int64_t length) {
+  parallel_for(context, length, 4, [=](int64_t begin, int64_t end) {
     T values[kStretch];
     for (int64_t start = begin; start < end; start += kStretch) {
       const int64_t count = std::min(kStretch, end - start);
@@ -119,21 +126,22 @@ void write_sorted(Block sorted, Block places, const T* x, const Item* items, int
 
 }  // namespace
 
-void run_sort(const Instruction& instruction) {
+void run_sort(Context& context, const Instruction& instruction) {
   const View& sorted = instruction.output(0);
   const View& indices = instruction.output(1);
   const View& x = instruction.input();
   const StridedLoop rows = loop_over_strips({&x.layout, &sorted.layout, &indices.layout});
   const int64_t length = x.shape().back();
   with_real_type(x.dtype, [&]<class T>(T) {
-    parallel_for(rows.numel, kWork * length, [&](int64_t begin, int64_t end) {
-      const RowSorter<T> sorter(length, instruction.opcode == Opcode::sort_descending);
-      for (int64_t row = begin; row < end; ++row) {
-        const T* values = sorter.sort(row_of(x, rows, 0, row));
-        write_sorted(row_of(sorted, rows, 1, row), row_of(indices, rows, 2, row), values,
-                     sorter.items(), length);
-      }
-    });
+    parallel_for(
+        context, rows.numel, kWork * length, [&](Context& own, int64_t begin, int64_t end) {
+          const RowSorter<T> sorter(own, length, instruction.opcode == Opcode::sort_descending);
+          for (int64_t row = begin; row < end; ++row) {
+            const T* values = sorter.sort(own, row_of(x, rows, 0, row));
+            write_sorted(own, row_of(sorted, rows, 1, row), row_of(indices, rows, 2, row), values,
+                         sorter.items(), length);
+          }
+        });
   });
 }
 

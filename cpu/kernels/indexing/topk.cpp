@@ -5,8 +5,7 @@
 // which vectors do. Of equal values the earlier wins, as in a stable sort.
 
 #include "kernels.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
+#include "loops/loops_2d.hpp"
 #include "sort_keys.hpp"
 
 namespace wick::cpu {
@@ -30,13 +29,13 @@ int64_t skip_losers(const T* x, int64_t i, int64_t count, T bar) {
   return i;
 }
 
-// Leaves the first k items of the sorted row in `best`.
+// Fills `best` with the first items of the sorted row.
 template <bool kLargest, class T>
-void select_best(ScratchVector<Item>& best, int64_t k, const Block& row, int64_t length) {
+void select_best(std::span<Item> best, const Block& row, int64_t length) {
   const auto goes_before = [](const Item& a, const Item& b) {
     return a.key < b.key || (a.key == b.key && a.place < b.place);
   };
-  best.clear();
+  const int64_t k = std::ssize(best);
   T bar{};  // the value on top of the heap
   for_each_stretch<T>(row, length, [&](const T* x, int64_t count, int64_t start) {
     for (int64_t i = 0; i < count;) {
@@ -46,10 +45,10 @@ void select_best(ScratchVector<Item>& best, int64_t k, const Block& row, int64_t
         if (item.place >= k) {
           if (item.key >= best.front().key) continue;
           std::ranges::pop_heap(best, goes_before);
-          best.pop_back();
         }
-        best.push_back(item);
-        std::ranges::push_heap(best, goes_before);
+        const std::span heap = best.first(std::min(item.place + 1, k));
+        heap.back() = item;
+        std::ranges::push_heap(heap, goes_before);
       }
       load(&bar, row.at(0, best.front().place), 1);
     }
@@ -59,7 +58,7 @@ void select_best(ScratchVector<Item>& best, int64_t k, const Block& row, int64_t
 
 }  // namespace
 
-void run_topk(const Instruction& instruction) {
+void run_topk(Context& context, const Instruction& instruction) {
   const View& indices = instruction.output();
   const View& x = instruction.input();
   const bool largest = instruction.scalar(1).integer() != 0;
@@ -67,16 +66,17 @@ void run_topk(const Instruction& instruction) {
   const int64_t length = x.shape().back();
   const int64_t k = indices.shape().back();
   with_real_type(x.dtype, [&]<class T>(T) {
-    parallel_for(rows.numel, 2 * length + 128 * k, [&](int64_t begin, int64_t end) {
-      ScratchVector<Item> best;
-      best.reserve(std::min(k, length));
-      for (int64_t row = begin; row < end; ++row) {
-        const auto select = largest ? select_best<true, T> : select_best<false, T>;
-        select(best, k, row_of(x, rows, 0, row), length);
-        const Block places = row_of(indices, rows, 1, row);
-        for (int64_t i = 0; i < k; ++i) index_at(places, i) = i < length ? best[i].place : -1;
-      }
-    });
+    parallel_for(context, rows.numel, 2 * length + 128 * k,
+                 [&](Context& own, int64_t begin, int64_t end) {
+                   const Scratch<Item> best(own, std::min(k, length));
+                   for (int64_t row = begin; row < end; ++row) {
+                     const auto select = largest ? select_best<true, T> : select_best<false, T>;
+                     select(best, row_of(x, rows, 0, row), length);
+                     const Block places = row_of(indices, rows, 1, row);
+                     for (int64_t i = 0; i < k; ++i)
+                       index_at(places, i) = i < length ? best[i].place : -1;
+                   }
+                 });
   });
 }
 

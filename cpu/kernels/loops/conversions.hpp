@@ -23,7 +23,9 @@ inline std::uint16_t bfloat16_bits(float x) {
 
 template <class To, class From>
 To cast(const From& x) {
-  if constexpr (std::is_same_v<From, BFloat16>) {
+  if constexpr (std::is_same_v<To, From>) {
+    return x;
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
     return scalar::convert<To>(std::bit_cast<float>(static_cast<std::uint32_t>(x) << 16));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
     return BFloat16{bfloat16_bits(scalar::convert<float>(x))};
@@ -126,7 +128,11 @@ int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* fr
 #if defined(__AVX2__) && defined(__F16C__)
   if constexpr ((kIsHalf<From> && std::is_same_v<To, float>) ||
                 (kIsHalf<To> && std::is_same_v<From, float>)) {
-    for (; i + 16 <= count; i += 16) convert_sixteen(to + i, from + i);
+    for (; i + 16 <= count; i += 16) {
+      // A caller converts one tile and then computes, so the next tile can be on its way.
+      if constexpr (kIsHalf<From>) __builtin_prefetch(from + i + 1024);
+      convert_sixteen(to + i, from + i);
+    }
   }
 #endif
   if constexpr (kGoesThroughInt32<To, From>) {
@@ -140,9 +146,7 @@ int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* fr
 template <class To, class From>
 void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    if constexpr (std::is_same_v<To, From> && scalar::kIsFloat<To>) {
-      return copy_row(to, from, count);
-    }
+    if constexpr (std::is_same_v<To, From>) return copy_row(to, from, count);
     const int64_t done = convert_vectors(to, from, count);
 #pragma omp simd
     for (int64_t i = done; i < count; ++i) to[i] = cast<To>(from[i]);

@@ -87,11 +87,15 @@ inline bool is_within(int64_t i, int64_t length) {
   return static_cast<uint64_t>(i) < static_cast<uint64_t>(length);
 }
 
-// The buffer's rows follow one another without gaps. T is a compute type, uint8_t or int32_t.
+// The buffer's rows follow one another without gaps, unless a `pitch` says how far apart they are.
+// T is a compute type, uint8_t or int32_t.
 template <class T>
-void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1);
+void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1, int64_t pitch = 0);
 template <class T>
-void store(const Block& to, const T* buffer, int64_t columns, int64_t rows = 1);
+void store(const Block& to, const T* buffer, int64_t columns, int64_t rows = 1, int64_t pitch = 0);
+
+// Between blocks of one dtype. Only the size of an element matters, and every bit is kept.
+void copy_block(const Block& to, const Block& from, int64_t columns, int64_t rows);
 
 template <class T>
 const T* fetch(T* buffer, const Block& from, int64_t count) {

@@ -4,9 +4,12 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <wick/dims.hpp>
+
+#include "scalar_math.hpp"
 
 namespace wick::cpu {
 
@@ -18,6 +21,25 @@ using Packet = typename simd::packet_traits<T>::type;
 
 template <class T>
 inline constexpr int64_t kPacketSize = simd::packet_traits<T>::size;
+
+// Eigen's name for a compute type. Integers are unsigned there, so that overflow wraps.
+template <class T>
+struct ForEigen : std::conditional<std::is_integral_v<T>, uint64_t, T> {};
+template <class T>
+struct ForEigen<scalar::Complex<T>> : std::type_identity<std::complex<T>> {};
+
+// A register's worth of bytes, whatever type its lanes have.
+using Vector = float __attribute__((vector_size(std::max<size_t>(sizeof(Packet<float>), 16))));
+
+template <class T>
+inline constexpr int kLanesOf = sizeof(Vector) / sizeof(T);
+
+inline Vector load_vector(const void* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+inline void store_vector(void* to, Vector vector) { std::memcpy(to, &vector, sizeof vector); }
 
 // Whether a comparison held in any lane.
 // Eigen 3.4 has a quick test for floats alone, so doubles are looked at as pairs of those.
@@ -44,7 +66,39 @@ template <class T, int64_t kChunk = 64 / sizeof(T)>
   }
 }
 
-// to[i] += from[i], in the same way. The last vector's sum is taken first, so that where it
+// The first `count` lanes, and zeros in the rest. A row's end may be that of its memory, so the
+// other lanes must not be touched. Recent processors have *masked* loads and stores for this.
+template <class T>
+Vector load_partial(const T* from, int64_t count) {
+#ifdef __AVX512BW__
+  return std::bit_cast<Vector>(_mm512_maskz_loadu_epi8(_bzhi_u64(~0ULL, count * sizeof(T)), from));
+#else
+#ifdef __AVX2__
+  if constexpr (sizeof(T) >= 4) {
+    const __m256i words = _mm256_set1_epi32(static_cast<int>(count * sizeof(T) / 4));
+    const __m256i mask = _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return _mm256_maskload_ps(reinterpret_cast<const float*>(from), mask);
+  }
+#endif
+  if (count == kLanesOf<T>) return load_vector(from);
+  std::array<T, kLanesOf<T>> lanes;
+  for (int i = 0; i < kLanesOf<T>; ++i) lanes[i] = i < count ? from[i] : T{};
+  return std::bit_cast<Vector>(lanes);
+#endif
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store_partial(T* to, Vector vector, int64_t count) {
+#ifdef __AVX512BW__
+  _mm512_mask_storeu_epi8(to, _bzhi_u64(~0ULL, count * sizeof(T)), std::bit_cast<__m512i>(vector));
+#else
+  T lanes[kLanesOf<T>];
+  store_vector(lanes, vector);
+  copy_row<T, std::max(kLanesOf<T> / 2, 1)>(to, lanes, count);
+#endif
+}
+
+// to[i] += from[i], as copy_row does it. The last vector's sum is taken first, so that where it
 // overlaps the one before, nothing is added twice.
 template <class T, int64_t kChunk = kPacketSize<T>>
 [[gnu::always_inline]] inline void add_row(T* to, const T* from, int64_t count) {
@@ -72,17 +126,21 @@ void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_strid
     }
     return;
   }
-  // The last square in each direction steps back to fit, and copies some elements again.
-  for (int64_t column = 0; column < columns; column += kSide) {
-    for (int64_t row = 0; row < rows; row += kSide) {
-      const int64_t i = std::min(row, rows - kSide);
-      const int64_t j = std::min(column, columns - kSide);
-      simd::PacketBlock<Packet<T>, kSide> square;
-      for (int k = 0; k < kSide; ++k) {
-        square.packet[k] = simd::ploadu<Packet<T>>(from + (j + k) * from_stride + i);
+  // Filling only 64 rows at once keeps their half-written lines in the cache. The last square in
+  // each direction steps back to fit, and copies some elements again.
+  for (int64_t top = 0; top < rows; top += 64) {
+    for (int64_t column = 0; column < columns; column += kSide) {
+      for (int64_t row = top; row < std::min(top + 64, rows); row += kSide) {
+        const int64_t i = std::min(row, rows - kSide);
+        const int64_t j = std::min(column, columns - kSide);
+        simd::PacketBlock<Packet<T>, kSide> square;
+        for (int k = 0; k < kSide; ++k) {
+          square.packet[k] = simd::ploadu<Packet<T>>(from + (j + k) * from_stride + i);
+        }
+        simd::ptranspose(square);
+        for (int k = 0; k < kSide; ++k)
+          simd::pstoreu(to + (i + k) * to_stride + j, square.packet[k]);
       }
-      simd::ptranspose(square);
-      for (int k = 0; k < kSide; ++k) simd::pstoreu(to + (i + k) * to_stride + j, square.packet[k]);
     }
   }
 }

@@ -5,27 +5,24 @@
 #pragma once
 
 #include "parallel.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
-// Like parallel_for, but body(begin, end, sums) adds to `width` sums, whose totals are returned.
+// Like parallel_for, but body(context, begin, end, sums) adds to its own copy of `totals`, from 0.
 template <class Body>
-ScratchVector<double> parallel_sums(int64_t count, int64_t work_per_item, int64_t width,
-                                    const Body& body) {
-  const int64_t work = count * work_per_item;
-  const int64_t pieces = std::min(threads_for(work), count);
-  ScratchVector<ScratchVector<double>> parts(pieces);
-  parallel_for(pieces, ceil_div(work, pieces), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      parts[i].resize(width);
-      body(count * i / pieces, count * (i + 1) / pieces, parts[i].data());
-    }
+void parallel_sums(Context& caller, int64_t count, int64_t work_per_item, std::span<double> totals,
+                   const Body& body) {
+  const int64_t pieces = std::min(threads_for(caller, count * work_per_item), count);
+  const int64_t pitch = round_up(std::ssize(totals), 8);  // so that no two share a cache line
+  const Scratch<double> parts(caller, pieces * pitch);
+  parallel_pieces(caller, pieces, pieces, [&](Context& context, int64_t i, int64_t) {
+    std::fill_n(&parts[i * pitch], pitch, 0);
+    body(context, count * i / pieces, count * (i + 1) / pieces, &parts[i * pitch]);
   });
-  for (int64_t i = 1; i < pieces; ++i) {
-    for (int64_t j = 0; j < width; ++j) parts[0][j] += parts[i][j];
+  std::ranges::fill(totals, 0);
+  for (int64_t i = 0; i < pieces; ++i) {
+    for (size_t j = 0; j < totals.size(); ++j) totals[j] += parts[i * pitch + j];
   }
-  return std::move(parts[0]);
 }
 
 }  // namespace wick::cpu

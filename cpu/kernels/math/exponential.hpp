@@ -5,7 +5,7 @@
 //   e^x = 2^n e^r,   where r = x - n ln 2 is within ±0.35.
 //
 // Taylor's series gives e^r, and multiplying by 2^n is adding n to the exponent's bits.
-// Eigen 3.4's exp has the same idea, but takes twice as long and gives a tiny number for e^-inf.
+// Eigen 3.4's exp has the same idea, but overflows too soon, and in double e^-inf is not 0.
 #pragma once
 
 #include <numbers>

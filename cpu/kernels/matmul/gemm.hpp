@@ -1,42 +1,29 @@
-// One matrix product on one thread: c = a b.
+// Matrix multiplication, c = a b. As in a BLAS, GEMM is the general case, and GEMV the one in which
+// an operand is a vector. The operands may have any strides and dtypes, and T is their compute
+// type.
 #pragma once
 
 #include <functional>
-#include <wick/dims.hpp>
+
+#include "isa_target.hpp"
+#include "loops/elements.hpp"
 
 namespace wick::cpu {
-
-template <class T>
-struct Matrix {
-  T* data;
-  int64_t row_stride;
-  int64_t column_stride;
-
-  T& operator()(int64_t i, int64_t j) const { return data[i * row_stride + j * column_stride]; }
-  Matrix from(int64_t i, int64_t j) const { return {&(*this)(i, j), row_stride, column_stride}; }
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
-};
-
-// [m, k] by [k, n], with none of them 0. a and b have any strides; the rows of c are contiguous.
-template <class T>
-struct Product {
-  Matrix<const T> a;
-  Matrix<const T> b;
-  Matrix<T> c;
-  int64_t m;
-  int64_t k;
-  int64_t n;
-};
 
 // Told of each part of c as soon as it is complete, while it is still in the cache.
 using Finished = std::function<void(int64_t row, int64_t column, int64_t rows, int64_t columns)>;
 
-// For float and double (gemm.cpp). With `accumulate` it is c += a b.
+// [m, k] by [k, n], on one thread, with none of the sizes 0. c is of type T, with contiguous rows.
 template <class T>
-void blocked_product(const Product<T>& product, const Finished& finished, bool accumulate = false);
+void gemm(Context& context, const Block& a, const Block& b, const Block& c, int64_t m, int64_t k,
+          int64_t n, const Finished& finished);
 
-// For every compute type (eigen_product.cpp).
+// y[j] = the sum of x[p] w[p, j], for w [k, n], in float or double. It may use several threads.
 template <class T>
-void eigen_product(const Product<T>& product);
+void gemv(Context& context, T* y, const Block& x, const Block& w, int64_t k, int64_t n);
+
+// The same for a frozen plan, with x and w of type T: the kernel is chosen now.
+template <class T>
+Prepared bind_gemv(T* y, const Block& x, const Block& w, int64_t k, int64_t n);
 
 }  // namespace wick::cpu

@@ -12,14 +12,13 @@
 
 #include "kernels.hpp"
 #include "loops/fold.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
+#include "loops/loops_2d.hpp"
 
 namespace wick::cpu {
 
 namespace {
 
-// kOp is one of sum, sum_of_squares, prod, max and min.
+// kOp is one of sum, prod, max and min.
 template <class T, Opcode kOp>
 class Reducer {
  public:
@@ -28,21 +27,27 @@ class Reducer {
         x_(instruction.input()),
         loops_(reduction_loops(y_.layout, x_.layout)),
         is_mean_(instruction.opcode == Opcode::mean) {
-    const bool kept_is_inner = std::abs(loops_.kept.step(1)) < std::abs(loops_.reduced.step(0));
+    auto& [kept, reduced] = loops_;
+    const bool is_matrix = reduced.step(0) == kept.row_length() * kept.step(1) &&
+                           reduced.row_length() >= 2 * kStackedRows;
+    if (!is_matrix) kept.avoid_short_rows();
+    reduced.avoid_short_rows();
+    const bool kept_is_inner = std::abs(kept.step(1)) < std::abs(reduced.step(0));
     // A very short run cannot repay the cost of starting on it.
-    const bool runs_are_short = loops_.reduced.row_length() < 8;
-    by_rows_ = loops_.reduced.numel == 1 ||
-               ((kept_is_inner || runs_are_short) && loops_.kept.row_length() >= 8);
+    const bool runs_are_short = reduced.row_length() < 8;
+    by_rows_ = reduced.numel == 1 || ((kept_is_inner || runs_are_short) &&
+                                      (kept.row_length() >= 8 || (is_matrix && kept.numel > 1)));
     strip_width_ = by_rows_ ? kStretch : 16;
+    kept_rows_ = kept.rows();
     strips_per_row_ = ceil_div(loops_.kept.row_length(), strip_width_);
   }
 
-  void operator()() const {
-    const int64_t strips = loops_.kept.rows() * strips_per_row_;
+  void operator()(Context& context) const {
+    const int64_t strips = kept_rows_ * strips_per_row_;
     const int64_t count = loops_.reduced.numel;
-    const int64_t threads = threads_for(x_.layout.numel());
-    if (threads > 1 && strips < 4 * threads) return run_split(strips, threads);
-    parallel_for(strips, x_.layout.numel() / strips + 16, [&](int64_t begin, int64_t end) {
+    const int64_t threads = threads_for(context, x_.layout.numel());
+    if (threads > 1 && strips < 4 * threads) return run_split(context, strips, threads);
+    parallel_for(context, strips, x_.layout.numel() / strips + 16, [&](int64_t begin, int64_t end) {
       Total totals[kStretch];
       for (int64_t i = begin; i < end; ++i) {
         const Strip outputs = strip(i);
@@ -54,6 +59,7 @@ class Reducer {
 
  private:
   using Total = Wide<T>;
+  static constexpr int64_t kStackedRows = 16;
 
   // Neighbouring outputs that are worked on together, and where their inputs start.
   struct Strip {
@@ -63,13 +69,11 @@ class Reducer {
   };
 
   static constexpr auto combine = []<class U>(U a, U b) {
-    if constexpr (kOp == Opcode::sum || kOp == Opcode::sum_of_squares) return scalar::add(a, b);
+    if constexpr (kOp == Opcode::sum) return scalar::add(a, b);
     if constexpr (kOp == Opcode::prod) return scalar::mul(a, b);
     if constexpr (kOp == Opcode::max) return extreme<true>(a, b);
     if constexpr (kOp == Opcode::min) return extreme<false>(a, b);
   };
-
-  static T term(T x) { return kOp == Opcode::sum_of_squares ? scalar::mul(x, x) : x; }
 
   static T neutral() {
     using Limits = std::numeric_limits<T>;
@@ -83,21 +87,27 @@ class Reducer {
   }
 
   Strip strip(int64_t index) const {
-    const int64_t column = index % strips_per_row_ * strip_width_;
+    // Rows of outputs that interleave in memory go to one thread, which takes them in turn.
+    const int64_t rows = kept_rows_;
+    const bool interleave = rows < 8 && loops_.kept.step(0) != 1;
+    const auto [row, place] = interleave
+                                  ? std::pair(index % rows, index / rows)
+                                  : std::pair(index / strips_per_row_, index % strips_per_row_);
+    const int64_t column = place * strip_width_;
     const int64_t width = std::min(strip_width_, loops_.kept.row_length() - column);
-    const Rectangle part{index / strips_per_row_, column, 1, width};
+    const Loop2d part{row, column, 1, width};
     return {block_of(y_, loops_.kept, 0, part), block_of(x_, loops_.kept, 1, part), width};
   }
 
   // With too few outputs to go round, each thread takes a share of every output's inputs.
-  void run_split(int64_t strips, int64_t shares) const {
+  void run_split(Context& context, int64_t strips, int64_t shares) const {
     const int64_t count = loops_.reduced.numel;
     const int64_t width = strip(0).width;
-    ScratchVector<Total> partial(shares * strips * width);
+    const Scratch<Total> partial(context, shares * strips * width);
     const auto totals = [&](int64_t share, int64_t i) {
       return &partial[(share * strips + i) * width];
     };
-    run_in_threads(shares, shares, [&](int64_t share, int64_t) {
+    parallel_pieces(context, shares, shares, [&](int64_t share, int64_t) {
       for (int64_t i = 0; i < strips; ++i) {
         accumulate(strip(i), count * share / shares, count * (share + 1) / shares,
                    totals(share, i));
@@ -140,21 +150,6 @@ class Reducer {
       }
       return;
     }
-    if constexpr (kOp == Opcode::sum_of_squares) {
-      if (run.dtype == DType::float32 &&
-          run.stride == 1) {  // widened in registers, not in a buffer
-        const auto* x = reinterpret_cast<const float*>(run.data);
-        double lanes[16] = {};
-        int64_t i = 0;
-        for (; i + 16 <= length; i += 16) {
-#pragma omp simd
-          for (int k = 0; k < 16; ++k) lanes[k] += term(x[i + k]);
-        }
-        for (; i < length; ++i) total += term(x[i]);
-        total += sum_of(lanes, 16);
-        return;
-      }
-    }
     for_each_stretch<T>(run, length, [&](const T* x, int64_t count, int64_t) {
       total = combine(total, scalar::convert<Total>(subtotal(x, count)));
     });
@@ -163,9 +158,6 @@ class Reducer {
   // The same idea as fold.hpp, for any type and operation, with the compiler to vectorise it.
   static T subtotal(const T* x, int64_t count) {
     if constexpr (kOp == Opcode::sum && scalar::kIsFloat<T>) return sum_of(x, count);
-    if constexpr (kOp == Opcode::sum_of_squares) {
-      return Eigen::Map<const Eigen::Array<T, Eigen::Dynamic, 1>>(x, count).square().sum();
-    }
     if constexpr (kOp == Opcode::prod && scalar::kIsFloat<T>) return product_of(x, count);
     if constexpr ((kOp == Opcode::max || kOp == Opcode::min) && scalar::kIsFloat<T>) {
       return extreme_of < kOp == Opcode::max > (x, count);
@@ -182,7 +174,20 @@ class Reducer {
     return std::accumulate(x + i, x + count, whole, combine);
   }
 
+  // A narrow row fills no vector, as in the gradient of a last layer's bias. But if the rows follow
+  // one another, a stack of 16 is one wide row, whose subtotals are folded back at the end.
   static void add_rows(const Block& block, int64_t rows, int64_t width, Total* totals) {
+    const bool can_stack =
+        width * kStackedRows < kStretch && block.row_stride == width * block.stride;
+    const int64_t stacks = can_stack ? rows / kStackedRows : 0;
+    add_wide_rows({block.data, block.dtype, block.stride, kStackedRows * block.row_stride}, stacks,
+                  kStackedRows * width, totals, width);
+    add_wide_rows(block.at(stacks * kStackedRows, 0), rows - stacks * kStackedRows, width, totals,
+                  width);
+  }
+
+  static void add_wide_rows(const Block& block, int64_t rows, int64_t width, Total* totals,
+                            int64_t outputs) {
     constexpr int64_t kShortRun = 32;
     T buffer[kStretch];
     T subtotals[kStretch];
@@ -207,9 +212,13 @@ class Reducer {
       for (; row < end; ++row) {
         const T* x = fetch(buffer, block.at(row, 0), width);
 #pragma omp simd
-        for (int64_t j = 0; j < width; ++j) subtotals[j] = combine(subtotals[j], term(x[j]));
+        for (int64_t j = 0; j < width; ++j) subtotals[j] = combine(subtotals[j], x[j]);
       }
-      for (int64_t j = 0; j < width; ++j) {
+      for (int64_t j = 0; j < outputs && outputs < width; ++j) {
+        for (int64_t i = 1; i < kStackedRows; ++i)
+          subtotals[j] = combine(subtotals[j], subtotals[i * outputs + j]);
+      }
+      for (int64_t j = 0; j < outputs; ++j) {
         totals[j] = combine(totals[j], scalar::convert<Total>(subtotals[j]));
       }
     }
@@ -230,6 +239,7 @@ class Reducer {
   bool by_rows_;
   int64_t strip_width_;
   int64_t strips_per_row_;
+  int64_t kept_rows_;
 };
 
 // Calls use(reducer), with the one for the instruction.
@@ -241,8 +251,6 @@ void with_reducer(const Instruction& in, const Use& use) {
       return with_real_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::max>(in)); });
     case Opcode::min:
       return with_real_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::min>(in)); });
-    case Opcode::sum_of_squares:
-      return use(Reducer<double, Opcode::sum_of_squares>(in));
     case Opcode::prod:
       return with_compute_type(dtype, [&]<class T>(T) { use(Reducer<T, Opcode::prod>(in)); });
     default:
@@ -252,8 +260,8 @@ void with_reducer(const Instruction& in, const Use& use) {
 
 }  // namespace
 
-void run_reduction(const Instruction& instruction) {
-  with_reducer(instruction, [](const auto& reducer) { reducer(); });
+void run_reduction(Context& context, const Instruction& instruction) {
+  with_reducer(instruction, [&](const auto& reducer) { reducer(context); });
 }
 
 Prepared prepare_reduction(const Instruction& instruction) {

@@ -1,8 +1,8 @@
 // Searching, running sums and running products, along rows, or across strips of them
-// (rectangles.hpp).
+// (loops_2d.hpp).
 #include "kernels.hpp"
 #include "loops/fold.hpp"
-#include "loops/rectangles.hpp"
+#include "loops/loops_2d.hpp"
 
 namespace wick::cpu {
 
@@ -64,22 +64,22 @@ void search_strip(const Block& y, const Block& x, int64_t width, int64_t length)
       best[j] = extreme<kLargest>(best[j], values[j]);
     }
   }
-  store(y, places, width);
+  for (int64_t j = 0; j < width; ++j) index_at(y, j) = places[j];
 }
 
 template <bool kLargest, class T>
-void search(const View& y, const View& x) {
+void search(Context& context, const View& y, const View& x) {
   const StridedLoop rows = loop_over_strips({&x.layout, &y.layout});
   const int64_t length = x.shape().back();
   // Short rows, such as a classifier's scores, are too short for a fold.
   const bool are_short = length < 16 && rows.row_length() >= 8;
   if ((are_short || lies_in_strips(x, rows)) && std::in_range<std::int32_t>(length)) {
-    return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
+    return for_each_strip(context, rows, kStretch, 2 * length, [&](Context&, const Loop2d& strip) {
       search_strip<kLargest, T>(strip_of(y, rows, 1, strip), strip_of(x, rows, 0, strip),
                                 strip.columns, length);
     });
   }
-  parallel_for(rows.numel, 2 * length, [&](int64_t begin, int64_t end) {
+  parallel_for(context, rows.numel, 2 * length, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t place = search_row<kLargest, T>(row_of(x, rows, 0, row), length);
       store(row_of(y, rows, 1, row), &place, 1);
@@ -150,27 +150,29 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
 
 }  // namespace
 
-void run_arg_extreme(const Instruction& instruction) {
+void run_arg_extreme(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
   with_real_type(x.dtype, [&]<class T>(T) {
-    instruction.opcode == Opcode::argmax ? search<true, T>(y, x) : search<false, T>(y, x);
+    instruction.opcode == Opcode::argmax ? search<true, T>(context, y, x)
+                                         : search<false, T>(context, y, x);
   });
 }
 
-void run_cumsum(const Instruction& instruction) {
+void run_cumsum(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
   const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
   const int64_t length = x.shape().back();
   with_compute_type(y.dtype, [&]<class T>(T) {
     if (lies_in_strips(y, rows)) {
-      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
-        add_up_strip<T>(strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip), strip.columns,
-                        length);
-      });
+      return for_each_strip(context, rows, kStretch, 2 * length,
+                            [&](Context&, const Loop2d& strip) {
+                              add_up_strip<T>(strip_of(y, rows, 0, strip),
+                                              strip_of(x, rows, 1, strip), strip.columns, length);
+                            });
     }
-    parallel_for(rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
+    parallel_for(context, rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         add_up_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
       }
@@ -178,7 +180,7 @@ void run_cumsum(const Instruction& instruction) {
   });
 }
 
-void run_recurrence(const Instruction& instruction) {
+void run_recurrence(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& a = instruction.input(0);
   const View& b = instruction.input(1);
@@ -194,12 +196,14 @@ void run_recurrence(const Instruction& instruction) {
     const bool has_terms =
         first_term != 0 || std::ranges::count(b.layout.strides, 0) < b.layout.rank();
     if (lies_in_strips(y, rows)) {
-      return for_each_strip(rows, kStretch, 2 * length, [&](const Rectangle& strip) {
-        (has_terms ? recur<true, true, T> : recur<true, false, T>)(blocks(strip_of, strip),
-                                                                   strip.columns, length, start);
-      });
+      return for_each_strip(
+          context, rows, kStretch, 2 * length, [&](Context&, const Loop2d& strip) {
+            (has_terms ? recur<true, true, T> : recur<true, false, T>)(blocks(strip_of, strip),
+                                                                       strip.columns, length,
+                                                                       start);
+          });
     }
-    parallel_for(rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
+    parallel_for(context, rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         (has_terms ? recur<false, true, T> : recur<false, false, T>)(blocks(row_of, row), 1, length,
                                                                      start);

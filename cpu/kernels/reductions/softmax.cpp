@@ -4,183 +4,235 @@
 //
 // where m is the row's maximum and s the sum of e^(x - m). Subtracting m changes nothing in exact
 // arithmetic, but it keeps every exponential within (0, 1]. As separate ops this is five passes
-// through memory; here a row is read once, and the rest happens in the cache.
+// through memory; here a few rows are read once, and the rest happens in the cache.
 #include <numeric>
-#include <optional>
 
 #include "kernels.hpp"
 #include "loops/fold.hpp"
-#include "loops/rectangles.hpp"
+#include "loops/loops_2d.hpp"
 #include "math/lanes.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
 namespace {
 
 constexpr int64_t kSoftmaxWork = 8;  // for each element
+constexpr int64_t kStripWidth = 64;
 
+// A few rows are taken together, as a strip (loops_2d.hpp), so that each pass over them has
+// enough independent work. Vectors run along a row if it is long and contiguous. Otherwise they run
+// across the strip, with a lane for each row. A classifier's few scores are the usual case of that.
+bool goes_across(const Block& strip, int64_t length) {
+  return length < 32 || (std::abs(strip.stride) < std::abs(strip.row_stride) && strip.stride != 0);
+}
+int64_t strip_width(const Block& strip, int64_t length) {
+  return goes_across(strip, length) ? kStripWidth
+                                    : std::clamp<int64_t>(1024 / length, 1, kStripWidth);
+}
+
+// A strip in scratch memory, as lines of whole vectors. at(i, j) is position i of row j.
 template <class T>
-class Row {
+class Softmax {
  public:
-  explicit Row(int64_t length)
-      : length_(length), shifted_(round_up(length, kLanes)), exponentials_(shifted_.size()) {}
-
-  // Takes in a row, and returns s. A NaN in it, or a maximum of ±inf, makes s NaN.
-  double take(const Block& row) {
-    T* shifted = shifted_.data();
-    const T* x = fetch(shifted, row, length_);
-    const T top = largest_of(x, length_);
-#pragma omp simd
-    for (int64_t i = 0; i < length_; ++i) shifted[i] = x[i] - top;
-
-    double sum = 0;
-    for (int64_t start = 0; start < length_; start += kStretch) {
-      const int64_t count = std::min(kStretch, length_ - start);
-      T* exponentials = &exponentials_[start];
-      for (int64_t i = 0; i < count; i += kLanes) exp_lanes(exponentials + i, shifted + start + i);
-      sum += sum_of(exponentials, count);
+  Softmax(Context& context, const Block& x, int64_t length, int64_t width, bool is_across)
+      : length_(length),
+        width_(width),
+        is_across_(is_across && width >= 4),
+        lines_(is_across_ ? length : width),
+        pitch_(round_up(is_across_ ? width : length, kLanesOf<T>)),
+        memory_(context, 2 * lines_ * pitch_) {
+    // The spare lanes must not win a maximum, nor add to a sum.
+    for (int64_t line = 1; line <= lines_; ++line) {
+      std::fill_n(shifted() + line * pitch_ - kLanesOf<T>, kLanesOf<T>,
+                  is_across_ ? 0 : -kInfinity<T>);
     }
-    return sum;
+    load(shifted(), is_across_ ? x : x.transposed(), is_across_ ? width : length, lines_, pitch_);
   }
 
-  T* shifted() { return shifted_.data(); }
+  T* shifted() const { return memory_.data(); }                         // x - m
+  T* exponentials() const { return memory_.data() + lines_ * pitch_; }  // of that
+  int64_t at(int64_t i, int64_t j) const { return is_across_ ? i * pitch_ + j : j * pitch_ + i; }
 
-  T* scaled_exponentials(double factor) {
-    for (T& value : exponentials_) value *= static_cast<T>(factor);
-    return exponentials_.data();
+  // Finds each row's s. A NaN in a row, or a maximum of ±inf, makes that NaN.
+  void exponentiate(double* sums) {
+    T tops[kStripWidth];
+    if (is_across_) {
+      std::copy_n(shifted(), pitch_, tops);
+      for_each([&, x = shifted()](int64_t k, int64_t j) { tops[j] = std::max(tops[j], x[k]); });
+    }
+    for (int64_t j = 0; j < width_ && !is_across_; ++j)
+      tops[j] = largest_of(shifted() + at(0, j), pitch_);
+    for_each([&, x = shifted(), y = exponentials()](int64_t k, int64_t j) {
+      y[k] = exponential(x[k] -= tops[j]);
+    });
+    add_up(exponentials(), pitch_, sums);
+  }
+
+  // The sum of each row of `values`. `count` is the length, or the pitch if the spare lanes are 0.
+  void add_up(const T* values, int64_t count, double* sums) const {
+    std::fill_n(sums, kStripWidth, 0);
+    if (is_across_) return for_each([=](int64_t k, int64_t j) { sums[j] += values[k]; });
+    for (int64_t j = 0; j < width_; ++j) {
+      for (int64_t i = 0; i < count; i += kStretch)
+        sums[j] += sum_of(values + at(i, j), std::min(kStretch, count - i));
+    }
+  }
+
+  // Calls visit(at(i, j), j) for every element, and for the spare lanes.
+  template <class Visit>
+  [[gnu::flatten]] void for_each(Visit visit) const {
+    const int64_t pitch = pitch_;
+    for (int64_t line = 0; line < lines_; ++line) {
+      if (is_across_) {
+#pragma omp simd
+        for (int64_t j = 0; j < pitch; ++j) visit(line * pitch + j, j);
+      } else {
+#pragma omp simd
+        for (int64_t i = 0; i < pitch; ++i) visit(line * pitch + i, line);
+      }
+    }
+  }
+
+  void write(const Block& y, const T* values) const {
+    store(is_across_ ? y : y.transposed(), values, is_across_ ? width_ : length_, lines_, pitch_);
   }
 
  private:
   int64_t length_;
-  ScratchVector<T> shifted_;  // both are padded to whole groups of lanes
-  ScratchVector<T> exponentials_;
+  int64_t width_;
+  bool is_across_;
+  int64_t lines_;
+  int64_t pitch_;
+  Scratch<T> memory_;
 };
 
-constexpr int64_t kStripWidth = 4 * kLanes;
-
-// The same sums for a strip of rows (rectangles.hpp), with a lane for each row.
 template <class T>
-void softmax_of_strip(const Block& y, const Block& x, int64_t width, int64_t length, bool is_log) {
-  const int64_t padded = round_up(width, kLanes);
-  const Buffer<T> panel(length * padded);
-  const auto at = [&](int64_t i) { return panel.data() + i * padded; };
-  T tops[kStripWidth];
-  std::fill_n(tops, padded, -kInfinity<T>);
-  for (int64_t i = 0; i < length; ++i) {
-    T* values = at(i);
-    std::fill_n(values + padded - kLanes, kLanes, T{0});
-    load(values, x.at(i, 0), width);
-    for (int64_t j = 0; j < padded; ++j) tops[j] = std::max(tops[j], values[j]);
-  }
+void softmax_of_strip(Context& context, const Block& y, const Block& x, int64_t width,
+                      int64_t length, bool is_log) {
+  Softmax<T> rows(context, x, length, width, goes_across(y, length));
+  double sums[kStripWidth];
+  rows.exponentiate(sums);
+  T scales[kStripWidth] = {};
+  for (int64_t j = 0; j < width; ++j) scales[j] = is_log ? logarithm(sums[j]) : 1 / sums[j];
+  T* values = is_log ? rows.shifted() : rows.exponentials();
+  rows.for_each([&](int64_t k, int64_t j) {
+    values[k] = is_log ? values[k] - scales[j] : values[k] * scales[j];
+  });
+  rows.write(y, values);
+}
 
-  double sums[kStripWidth] = {};
-  for (int64_t i = 0; i < length; ++i) {
-    T* values = at(i);
-    T spare[kStripWidth];
-    T* exponentials = is_log ? spare : values;
-    for (int64_t j = 0; j < padded; ++j) values[j] -= tops[j];
-    for (int64_t j = 0; j < padded; j += kLanes) exp_lanes(exponentials + j, values + j);
-    for (int64_t j = 0; j < padded; ++j) sums[j] += exponentials[j];
-  }
+Block labels_of(const Instruction& loss) {
+  const View& labels = loss.input(1);
+  return {labels.data(), labels.dtype, labels.layout.strides[0]};
+}
 
-  T scales[kStripWidth];
-  for (int64_t j = 0; j < padded; ++j) scales[j] = is_log ? std::log(sums[j]) : 1 / sums[j];
-  for (int64_t i = 0; i < length; ++i) {
-    T* values = at(i);
-    for (int64_t j = 0; j < padded; ++j) {
-      values[j] = is_log ? values[j] - scales[j] : values[j] * scales[j];
+// Whether a row counts: its label is a class, and is not the one to be ignored.
+auto label_test(const Instruction& loss) {
+  return [classes = loss.input().shape()[1], ignored = loss.scalar(2).integer()](int64_t label) {
+    return (label != ignored) & is_within(label, classes);
+  };
+}
+
+// Returns the sum of the losses of some rows, and writes their gradient times `scale`.
+// nn/class_losses.cpp derives both. The exponentials are at hand, so the backward pass costs almost
+// nothing if it is done now.
+template <class T>
+double loss_of_strip(Context& context, const Instruction& in, const Block& scores, int64_t first,
+                     int64_t width, double scale) {
+  const int64_t classes = in.input().shape()[1];
+  const double for_label = 1 - in.scalar(4).real();
+  const double for_each = in.scalar(4).real() / static_cast<double>(classes);
+  const bool are_logits = in.scalar(5).integer() != 0;
+  const Block labels = labels_of(in).at(0, first);
+  const auto counts = label_test(in);
+
+  Softmax<T> rows(context, scores.at(0, first), classes, width, goes_across(scores, classes));
+  double sums[kStripWidth];
+  double losses[kStripWidth];
+  T factors[kStripWidth] = {};  // from an exponential to its part of the gradient
+  if (are_logits) rows.exponentiate(sums);
+  for (int64_t j = 0; j < width; ++j) {
+    losses[j] = are_logits ? logarithm(sums[j]) : 0;
+    factors[j] = are_logits ? scale / sums[j] : 0;
+  }
+  if (for_each != 0) rows.add_up(rows.shifted(), classes, sums);
+  T* gradient = rows.exponentials();
+  const auto share = static_cast<T>(for_each * scale);
+  rows.for_each([&](int64_t k, int64_t j) {
+    gradient[k] = (are_logits ? gradient[k] * factors[j] : 0) - share;
+  });
+
+  double total = 0;
+  for (int64_t j = 0; j < width; ++j) {
+    if (const int64_t label = index_at(labels, j); counts(label)) {
+      if (for_each != 0) losses[j] -= for_each * sums[j];
+      total += losses[j] - scalar::weigh<double>(for_label, rows.shifted()[rows.at(label, j)]);
+      gradient[rows.at(label, j)] -= static_cast<T>(for_label * scale);
+    } else {
+      for (int64_t i = 0; i < classes; ++i) gradient[rows.at(i, j)] = 0;
     }
-    store(y.at(i, 0), values, width);
   }
+  if (in.outputs.size() > 1) {
+    rows.write(Block{in.output(1).data(), in.output(1).dtype, classes, 1}.at(0, first), gradient);
+  }
+  return total;
 }
 
 }  // namespace
 
-void run_softmax(const Instruction& instruction) {
+void run_softmax(Context& caller, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
   const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
   const int64_t length = x.shape().back();
+  const int64_t width = strip_width(strip_of(y, rows, 0, {}), length);
   with_float_type(x.dtype, [&]<class T>(T) {
-    if (lies_in_strips(y, rows)) {
-      return for_each_strip(rows, kStripWidth, kSoftmaxWork * length, [&](const Rectangle& strip) {
-        softmax_of_strip<T>(strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip), strip.columns,
-                            length, instruction.opcode == Opcode::log_softmax);
-      });
-    }
-    parallel_for(rows.numel, kSoftmaxWork * length, [&](int64_t begin, int64_t end) {
-      Row<T> row(length);
-      for (int64_t i = begin; i < end; ++i) {
-        const double sum = row.take(row_of(x, rows, 1, i));
-        if (instruction.opcode == Opcode::softmax) {
-          store(row_of(y, rows, 0, i), row.scaled_exponentials(1 / sum), length);
-        } else {
-          const auto log_sum = static_cast<T>(std::log(sum));
-          for (T& value : std::span(row.shifted(), length)) value -= log_sum;
-          store(row_of(y, rows, 0, i), row.shifted(), length);
-        }
-      }
-    });
+    for_each_strip(
+        caller, rows, width, kSoftmaxWork * length, [&](Context& context, const Loop2d& strip) {
+          softmax_of_strip<T>(context, strip_of(y, rows, 0, strip), strip_of(x, rows, 1, strip),
+                              strip.columns, length, instruction.opcode == Opcode::log_softmax);
+        });
   });
 }
 
-// nn/class_losses.cpp derives the loss and its gradient, here called the slope. The exponentials
-// are at hand, so the backward pass costs almost nothing if it is done now.
-void run_cross_entropy(const Instruction& instruction) {
-  const View& x = instruction.input(0);
-  const int64_t rows = x.shape()[0];
-  const int64_t classes = x.shape()[1];
-  const Block scores{x.data(), x.dtype, x.layout.strides[1], x.layout.strides[0]};
-  const double for_label = 1 - instruction.scalar(4).real();
-  const double for_each = instruction.scalar(4).real() / static_cast<double>(classes);
-  const bool are_logits = instruction.scalar(5).integer() != 0;
-
-  ScratchVector<int64_t> labels(rows);
-  const View& given = instruction.input(1);
-  load(labels.data(), {given.data(), given.dtype, given.layout.strides[0]}, rows);
-  constexpr int64_t kSkipped = -1;
-  std::optional<int64_t> bad_label;
+int64_t count_labels(Context& context, const Instruction& loss) {
+  const auto counts = label_test(loss);
+  const int64_t ignored = loss.scalar(2).integer();
   int64_t counted = 0;
-  for (int64_t& label : labels) {
-    const bool is_ignored = label == instruction.scalar(2).integer();
-    const bool is_bad = !is_ignored && (label < 0 || label >= classes);
-    if (is_bad && !bad_label) bad_label = label;
-    if (is_ignored || is_bad) label = kSkipped;
-    counted += label != kSkipped ? 1 : 0;
-  }
-  const double scale = instruction.scalar(3).integer() != 0 ? 1 / static_cast<double>(counted) : 1;
+  for_each_stretch<int64_t>(
+      labels_of(loss), loss.input(1).shape()[0], [&](const int64_t* labels, int64_t size, int64_t) {
+        const int64_t good = std::count_if(labels, labels + size, counts);
+        counted += good;
+        if (good == size || good + std::count(labels, labels + size, ignored) == size) return;
+        const auto is_bad = [&](int64_t label) { return !counts(label) && label != ignored; };
+        context.report({Opcode::check_label, *std::find_if(labels, labels + size, is_bad), 0,
+                        loss.input().shape()[1] - 1});
+      });
+  return counted;
+}
 
-  ScratchVector<double> losses(rows);
+// A tile of a batch is given the count for the whole batch, as one more input (batch_tiles.cpp).
+void run_cross_entropy(Context& caller, const Instruction& in) {
+  const View& x = in.input();
+  const int64_t rows = x.shape()[0];
+  const Block scores{x.data(), x.dtype, x.layout.strides[0], x.layout.strides[1]};  // as one strip
+  const int64_t counted = in.inputs.size() > 6 ? in.scalar(6).integer() : count_labels(caller, in);
+  const double scale = in.scalar(3).integer() != 0 ? 1 / static_cast<double>(counted) : 1;
+
+  // Each strip has a sum of its own, so the number of threads changes no bit.
+  const int64_t width = strip_width(scores, x.shape()[1]);
+  const Scratch<double> losses(caller, ceil_div(rows, width));
   with_float_type(x.dtype, [&]<class T>(T) {
-    parallel_for(rows, kSoftmaxWork * classes, [&](int64_t begin, int64_t end) {
-      Row<T> row(classes);
-      for (int64_t i = begin; i < end; ++i) {
-        T* values = row.shifted();
-        T* slope = values;
-        if (labels[i] == kSkipped) {
-          std::fill_n(slope, classes, T{0});
-        } else {
-          if (!are_logits) load(values, scores.at(i, 0), classes);
-          const double sum = are_logits ? row.take(scores.at(i, 0)) : 1;
-          losses[i] = std::log(sum) - scalar::weigh<double>(for_label, values[labels[i]]);
-          if (for_each != 0) losses[i] -= for_each * sum_of(values, classes);
-
-          if (!are_logits) std::fill_n(slope, classes, T{0});
-          if (are_logits) slope = row.scaled_exponentials(scale / sum);
-          const auto share = static_cast<T>(for_each * scale);
-          for (int64_t c = 0; for_each != 0 && c < classes; ++c) slope[c] -= share;
-          slope[labels[i]] -= static_cast<T>(for_label * scale);
-        }
-        if (instruction.outputs.size() < 2) continue;
-        const View& slopes = instruction.output(1);
-        store(Block{slopes.data(), slopes.dtype, 1, classes}.at(i, 0), slope, classes);
-      }
-    });
+    parallel_for(caller, std::ssize(losses), kSoftmaxWork * width * x.shape()[1],
+                 [&](Context& context, int64_t begin, int64_t end) {
+                   for (int64_t i = begin; i < end; ++i) {
+                     losses[i] = loss_of_strip<T>(context, in, scores, i * width,
+                                                  std::min(width, rows - i * width), scale);
+                   }
+                 });
   });
   const double loss = scale * std::accumulate(losses.begin(), losses.end(), 0.0);
-  store({instruction.output().data(), instruction.output().dtype, 1}, &loss, 1);
-  if (bad_label) report({Opcode::check_label, *bad_label, 0, classes - 1});
+  store({in.output().data(), in.output().dtype, 1}, &loss, 1);
 }
 
 }  // namespace wick::cpu

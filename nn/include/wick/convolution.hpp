@@ -61,38 +61,32 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options =
 // channel.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output);
 
-// `conv2d` with its weight and bias.
-class Conv2d : public Module {
+// What the four convolution modules share: the function kApply, with its weight and bias.
+template <class Options, auto kApply>
+class ConvolutionOf : public Module {
  public:
-  Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
-         const Conv2dOptions& options = {});
+  ConvolutionOf(int64_t in_channels, int64_t out_channels, decltype(Options::stride) kernel,
+                const Options& options = {});
 
   Tensor& weight;
   Tensor& bias;
 
  protected:
-  Tensor forward(const Tensor& x) override { return conv2d(x, weight, bias, options_); }
+  Tensor forward(const Tensor& x) override { return kApply(x, weight, bias, options_); }
   std::string extra_repr() const override;
 
  private:
-  Conv2dOptions options_;
+  Options options_;
 };
 
-// `conv_transpose2d` with its weight and bias.
-class ConvTranspose2d : public Module {
- public:
-  ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
-                  const ConvTranspose2dOptions& options = {});
+// `conv2d` with its weight and bias: Conv2d(in_channels, out_channels, kernel, options).
+struct Conv2d : ConvolutionOf<Conv2dOptions, conv2d> {
+  using ConvolutionOf::ConvolutionOf;
+};
 
-  Tensor& weight;
-  Tensor& bias;
-
- protected:
-  Tensor forward(const Tensor& x) override { return conv_transpose2d(x, weight, bias, options_); }
-  std::string extra_repr() const override;
-
- private:
-  ConvTranspose2dOptions options_;
+// The same for `conv_transpose2d`.
+struct ConvTranspose2d : ConvolutionOf<ConvTranspose2dOptions, conv_transpose2d> {
+  using ConvolutionOf::ConvolutionOf;
 };
 
 // The pooling functions as modules.
@@ -147,38 +141,14 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bia
 Tensor max_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
 Tensor avg_pool1d(const Tensor& x, int64_t kernel, const Pool1dOptions& options = {});
 
-// `conv1d` with its weight and bias.
-class Conv1d : public Module {
- public:
-  Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-         const Conv1dOptions& options = {});
-
-  Tensor& weight;
-  Tensor& bias;
-
- protected:
-  Tensor forward(const Tensor& x) override { return conv1d(x, weight, bias, options_); }
-  std::string extra_repr() const override;
-
- private:
-  Conv1dOptions options_;
+// `conv1d` with its weight and bias: Conv1d(in_channels, out_channels, kernel, options).
+struct Conv1d : ConvolutionOf<Conv1dOptions, conv1d> {
+  using ConvolutionOf::ConvolutionOf;
 };
 
-// `conv_transpose1d` with its weight and bias.
-class ConvTranspose1d : public Module {
- public:
-  ConvTranspose1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-                  const ConvTranspose1dOptions& options = {});
-
-  Tensor& weight;
-  Tensor& bias;
-
- protected:
-  Tensor forward(const Tensor& x) override { return conv_transpose1d(x, weight, bias, options_); }
-  std::string extra_repr() const override;
-
- private:
-  ConvTranspose1dOptions options_;
+// The same for `conv_transpose1d`.
+struct ConvTranspose1d : ConvolutionOf<ConvTranspose1dOptions, conv_transpose1d> {
+  using ConvolutionOf::ConvolutionOf;
 };
 
 // The pooling functions as modules.

@@ -197,7 +197,7 @@ TEST_CASE("a peer that is silent, or speaks something else, is dropped") {
   }
   SECTION("the version of Wick 0.1.0") {
     peer.greet(1);
-    reason = "it speaks version 1 of the protocol, and this build version 2";
+    reason = "it speaks version 1 of the protocol, and this build version 3";
   }
   SECTION("a frame past the limit") {
     peer.greet();

@@ -1,11 +1,11 @@
-// Splicing: one task that does the work of a producer and then of its consumer.
+// Fusing: one task that does the work of a producer and then of its consumer.
 //
 //   t = x w' + b          becomes         h = max(x w' + b, 0)
 //   h = max(t, 0)
 //
 // Both an elementwise instruction and a matmul carry a Program, so there is just one rewrite: run
 // the producer's program on Exprs, and hand its results to the consumer's. Bias, activations and
-// their gradients all end up in the products that way, with no pattern for any of them. A value
+// their gradients all end up in the matmuls that way, with no pattern for any of them. A value
 // that nobody else reads, like t, is then never stored at all.
 #pragma once
 
@@ -18,14 +18,14 @@ namespace wick::compiler {
 
 // `consumer` is elementwise, and `is_needed` says whether any other code will look at a slot. The
 // new program is kept in `graph`. Gives nothing if one task cannot do what the two do.
-std::optional<Task> splice(const Task& producer, const Task& consumer,
-                           const std::function<bool(int slot)>& is_needed, Graph& graph);
+std::optional<Task> fuse_tasks(const Task& producer, const Task& consumer,
+                               const std::function<bool(int slot)>& is_needed, Graph& graph);
 
-// The same where one of the two is a sum or a mean, or both are (splice_totals.cpp).
-std::optional<Task> splice_with_totals(const Task& producer, const Task& consumer,
-                                       const std::function<bool(int slot)>& is_needed,
-                                       Graph& graph);
-bool has_totals(const Task& task);
+// The same where one of the two is a sum or a mean, or both are (reduction_fusion.cpp).
+std::optional<Task> fuse_with_reduction(const Task& producer, const Task& consumer,
+                                        const std::function<bool(int slot)>& is_needed,
+                                        Graph& graph);
+bool has_reduction(const Task& task);
 
 // An elementwise task means the same under any shape that all its operands can be viewed as.
 std::optional<Task> reshaped(Task task, const Dims& shape);

@@ -1,14 +1,14 @@
-// RowRun: instructions in a row that a backend may take a band of the batch at a time.
+// TiledRun: instructions in a row that a backend may take a tile of the batch at a time.
 //
 // In an MLP, row i of every activation and of every gradient depends only on row i of the batch.
 // Only the loss and the weights' gradients mix rows, and those are sums over them:
 //
-//   h  = tanh(x w)      by rows          for each band of rows:
+//   h  = tanh(x w)      by rows          for each tile of rows:
 //   dh = ...            by rows              h, dh for just those rows
 //   dw = x' dh          a sum                dw += x' dh
 //
-// So a band can go forward and backward through all the layers while it is in the cache, and h and
-// dh never exist whole. `compile` finds such runs (compile/row_runs.cpp).
+// So a tile can go forward and backward through all the layers while it is in the cache, and h and
+// dh never exist whole. `compile` finds such runs (compile/batch_tiling.cpp).
 #pragma once
 
 #include <functional>
@@ -18,10 +18,10 @@
 
 namespace wick {
 
-struct RowRun {
+struct TiledRun {
   // In place of a dimension that counts the rows, an operand may be one of these.
-  static constexpr int kShared = -1;  // an input that every band reads whole, or a scalar
-  static constexpr int kSummed = -2;  // a contiguous float32 or float64 output: the bands' sum
+  static constexpr int kShared = -1;  // an input that every tile reads whole, or a scalar
+  static constexpr int kSummed = -2;  // a contiguous float32 or float64 output: the tiles' sum
 
   size_t first = 0;  // among the plan's instructions
   int64_t rows = 0;
@@ -30,7 +30,7 @@ struct RowRun {
   std::vector<std::vector<int>> row_dims{};
 
   // Storages that nothing outside the run uses. The plan gives them no memory: the backend needs
-  // only one band of each. Their rows follow one another, `bytes() / rows` apart.
+  // only one tile of each. Their rows follow one another, `bytes() / rows` apart.
   std::vector<Storage*> local{};
 
   size_t end() const { return first + row_dims.size(); }

@@ -1,26 +1,26 @@
-// Splicing a sum with the elementwise work before and after it, into one `map_reduce`.
+// Fusing a sum with the elementwise work before and after it, into one `map_reduce`.
 //
 // The backward pass of softmax is three tasks, and crosses memory three times:
 //
 //   t = dy y       s = sum(t, last dim)       dx = t - s y
 //
 // But imagine s broadcast back along the row. Then the sum is one more function of each element,
-// `sum_over` (program.hpp), all three tasks have one shape, and plain splicing joins them:
+// `sum_over` (program.hpp), all three tasks have one shape, and plain fusion joins them:
 //
 //   dx = dy y - sum_over(dy y) y
 //
-// So this file rewrites both tasks as elementwise ones, splices those, and calls the result a
+// So this file rewrites both tasks as elementwise ones, fuses those, and calls the result a
 // `map_reduce`.
 #include <algorithm>
 
-#include "splice.hpp"
+#include "program_fusion.hpp"
 
 namespace wick::compiler {
 
 namespace {
 
-// A *total* is a sum or a mean. This is the shape that a task with totals goes over, and which of
-// its dimensions are reduced: for the row sums of a [5, 3], it is [5, 3] and the last dimension.
+// The reductions here are sums and means. This is the shape that such a task goes over, and which
+// of its dimensions are reduced: for the row sums of a [5, 3], it is [5, 3] and the last dimension.
 struct Extent {
   Dims shape;
   DimSet reduced = 0;
@@ -41,21 +41,21 @@ Extent extent_of(const Task& task) {
 }
 
 // The task as an elementwise one over the whole extent. An output that has one element for each
-// total then has a stride of 0 in the reduced dimensions.
+// reduction then has a stride of 0 in the reduced dimensions.
 std::optional<Task> spread(Task task, const Extent& extent, Graph& graph) {
   if (task.head.opcode == Opcode::elementwise) {
     std::optional<Task> aligned = reshaped(task, extent.shape);
     if (!aligned) aligned = reshaped(task, without_dims(extent.shape, extent.reduced));
     if (!aligned) return std::nullopt;
     task = *aligned;
-  } else if (!has_totals(task) || extent_of(task) != extent) {
+  } else if (!has_reduction(task) || extent_of(task) != extent) {
     return std::nullopt;
   } else if (task.head.opcode != Opcode::map_reduce) {
-    const auto total = [&](Expr x) {
+    const auto reduction = [&](Expr x) {
       const bool is_sum = task.head.opcode == Opcode::sum;
       return is_sum ? x.sum_over(extent.reduced) : x.mean_over(extent.reduced);
     };
-    graph.programs.push_back(std::make_unique<Program>(Program::of<1>(total)));
+    graph.programs.push_back(std::make_unique<Program>(Program::of<1>(reduction)));
     task.head.program = graph.programs.back().get();
     task.head.compute = compute_type(task.inputs[0].dtype);
   }
@@ -70,7 +70,7 @@ std::optional<Task> spread(Task task, const Extent& extent, Graph& graph) {
 
 }  // namespace
 
-bool has_totals(const Task& task) {
+bool has_reduction(const Task& task) {
   const Opcode opcode = task.head.opcode;
   if (opcode != Opcode::sum && opcode != Opcode::mean) return opcode == Opcode::map_reduce;
   const Value& x = task.inputs[0];
@@ -79,16 +79,17 @@ bool has_totals(const Task& task) {
          x.layout.numel() > y.layout.numel();
 }
 
-std::optional<Task> splice_with_totals(const Task& producer, const Task& consumer,
-                                       const std::function<bool(int slot)>& is_needed,
-                                       Graph& graph) {
-  if (!has_totals(producer) && !has_totals(consumer)) return std::nullopt;
-  const Extent extent = extent_of(has_totals(producer) ? producer : consumer);
+std::optional<Task> fuse_with_reduction(const Task& producer, const Task& consumer,
+                                        const std::function<bool(int slot)>& is_needed,
+                                        Graph& graph) {
+  if (!has_reduction(producer) && !has_reduction(consumer)) return std::nullopt;
+  const Extent extent = extent_of(has_reduction(producer) ? producer : consumer);
   const std::optional<Task> first = spread(producer, extent, graph);
   const std::optional<Task> second = spread(consumer, extent, graph);
   std::optional<Task> task =
-      first && second ? splice(*first, *second, is_needed, graph) : std::nullopt;
-  if (!task || task->head.program->reduced_dims() == 0 ||
+      first && second ? fuse_tasks(*first, *second, is_needed, graph) : std::nullopt;
+  if (!task || task->head.program->reductions() == 0 ||
+      !task->head.program->has_room_for_reductions() ||
       !task->head.program->accepts(task->head.compute)) {
     return std::nullopt;
   }
@@ -101,7 +102,7 @@ std::optional<Task> splice_with_totals(const Task& producer, const Task& consume
     // An input such as one number for each row is read by many threads. If one of them overwrote
     // it, the others might see the new value. So no output may be an input.
     if (mentions(task->inputs, y.slot)) return std::nullopt;
-    // Undo `spread`: an output with one element for each total gets its size of 1 back.
+    // Undo `spread`: an output with one element for each reduction gets its size of 1 back.
     for (int64_t d = 0; d < y.layout.rank(); ++d) {
       if (y.layout.strides[d] == 0) y.layout.shape[d] = 1;
     }

@@ -11,15 +11,15 @@
 
 namespace wick::cpu {
 
-struct Rectangle {
+struct Loop2d {
   int64_t first_row;  // counting through all the loops but the innermost
   int64_t first_column;
   int64_t rows;
   int64_t columns;
 };
 
-inline Block block_of(const View& view, const StridedLoop& loop, int operand,
-                      const Rectangle& part) {
+[[gnu::always_inline]] inline Block block_of(const View& view, const StridedLoop& loop, int operand,
+                                             const Loop2d& part) {
   const int64_t offset =
       loop.row_offset(operand, part.first_row) + part.first_column * loop.step(operand);
   return {view.data() + offset * size_of(view.dtype), view.dtype, loop.step(operand),
@@ -52,53 +52,66 @@ inline bool lies_in_strips(const View& x, const StridedLoop& rows) {
 }
 
 // A strip as a block, in which at(i, j) is position i along the strip's row j.
-inline Block strip_of(const View& view, const StridedLoop& rows, int operand,
-                      const Rectangle& strip) {
+inline Block strip_of(const View& view, const StridedLoop& rows, int operand, const Loop2d& strip) {
   Block block = block_of(view, rows, operand, strip);
   block.row_stride = view.layout.strides.back();
   return block;
 }
 
-// Calls body(strip) on strips of up to `width` rows. Threads part at whole cache lines.
+// Calls body(context, strip) on strips of up to `width` rows. Threads part at whole cache lines.
 template <class Body>
-void for_each_strip(const StridedLoop& rows, int64_t width, int64_t work_per_row,
+void for_each_strip(Context& caller, const StridedLoop& rows, int64_t width, int64_t work_per_row,
                     const Body& body) {
   const int64_t unit = std::min<int64_t>({width, 16, rows.row_length()});
   const int64_t units = ceil_div(rows.row_length(), unit);
-  parallel_for(rows.rows() * units, unit * work_per_row, [&](int64_t begin, int64_t end) {
-    while (begin < end) {
-      const int64_t column = begin % units * unit;
-      const int64_t taken = std::min({end - begin, units - begin % units, width / unit});
-      body(Rectangle{begin / units, column, 1, std::min(taken * unit, rows.row_length() - column)});
-      begin += taken;
-    }
-  });
+  parallel_for(caller, rows.rows() * units, unit * work_per_row,
+               [&](Context& context, int64_t begin, int64_t end) {
+                 while (begin < end) {
+                   const int64_t column = begin % units * unit;
+                   const int64_t taken =
+                       std::min({end - begin, units - begin % units, width / unit});
+                   body(context, Loop2d{begin / units, column, 1,
+                                        std::min(taken * unit, rows.row_length() - column)});
+                   begin += taken;
+                 }
+               });
 }
 
+// Calls body(context, rectangle) on rectangles that cover the loop.
 template <class Body>
-void for_each_rectangle(const StridedLoop& loop, int64_t work_per_element, const Body& body) {
-  const int64_t rows = loop.rows();
+void for_each_loop_2d(Context& caller, const StridedLoop& loop, int64_t work_per_element,
+                      const Body& body) {
   const int64_t columns = loop.row_length();
+  const int64_t rows = loop.rank > 1 ? loop.rows() : 1;
   const int64_t height = loop.rank > 1 ? loop.shape[loop.rank - 2] : 1;
-  const auto cover = [&](int64_t row, int64_t end_row, int64_t column, int64_t end_column) {
+  const auto cover = [&](Context& context, int64_t row, int64_t end_row, int64_t column,
+                         int64_t end_column) {
     while (row < end_row) {
       const int64_t count =
           loop.rank > 2 ? std::min(end_row - row, height - row % height) : end_row - row;
-      body(Rectangle{row, column, count, end_column - column});
+      body(context, Loop2d{row, column, count, end_column - column});
       row += count;
     }
   };
 
-  // A few long rows are shared out by columns, in pieces that keep to whole cache lines.
-  constexpr int64_t kPiece = 64;
-  if (rows < 16 && columns >= 16 * kPiece) {
-    parallel_for(ceil_div(columns, kPiece), rows * kPiece * work_per_element,
-                 [&](int64_t begin, int64_t end) {
-                   cover(0, rows, begin * kPiece, std::min(end * kPiece, columns));
+  // A few long rows are shared out by columns, in pieces that keep to whole cache lines. So are
+  // rows that interleave in memory, and there all the rows take a piece while it is in the cache.
+  constexpr int64_t kPiece = 128;
+  const bool interleave = loop.rank > 2 && std::abs(loop.strides[0][0]) < std::abs(loop.step(0));
+  if ((rows < 16 || interleave) && columns >= 8 * kPiece) {
+    parallel_for(caller, ceil_div(columns, kPiece), rows * kPiece * work_per_element,
+                 [&](Context& context, int64_t begin, int64_t end) {
+                   for (const int64_t step = interleave ? 4 : end - begin; begin < end;
+                        begin += step) {
+                     cover(context, 0, rows, begin * kPiece,
+                           std::min(std::min(begin + step, end) * kPiece, columns));
+                   }
                  });
   } else {
-    parallel_for(rows, columns * work_per_element,
-                 [&](int64_t begin, int64_t end) { cover(begin, end, 0, columns); });
+    parallel_for(caller, rows, columns * work_per_element,
+                 [&](Context& context, int64_t begin, int64_t end) {
+                   cover(context, begin, end, 0, columns);
+                 });
   }
 }
 

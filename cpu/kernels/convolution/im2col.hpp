@@ -12,16 +12,16 @@
 //
 // So only one *strip* is copied for each column of the kernel, and a list says where in the strips
 // each row of the matrix starts. Padding, stride and dilation all end here: what is left is a plain
-// matrix product. If a region has several images, a line of a strip has that line of each in turn.
+// matmul. If a region has several images, a line of a strip has that line of each in turn.
 #pragma once
 
-#include "matmul/register_tile.hpp"
+#include "matmul/micro_kernel.hpp"
 #include "regions.hpp"
 
 namespace wick::cpu {
 
 template <class T>
-class Columns {
+class Im2col {
  public:
   static constexpr int64_t kMostRows = 288;
   static constexpr int64_t kMostColumns = 2048 / sizeof(T);

@@ -32,7 +32,7 @@ struct Planes {
 };
 
 template <class T>
-class PlaneStack {
+class ChannelBlock {
  public:
   using Vector = Packet<T>;
   static constexpr int64_t kLanes = kPacketSize<T>;
@@ -60,8 +60,9 @@ class PlaneStack {
     return {{stacks, down.outputs(), across.outputs()}, {1, rows, columns}};
   }
 
-  static int64_t threads_for_planes(int64_t planes, const Window& window) {
-    return threads_for(planes * (window.pixels() + window.outputs() * ceil_div(window.taps(), 4)));
+  static int64_t threads_for_planes(const Context& context, int64_t planes, const Window& window) {
+    return threads_for(context,
+                       planes * (window.pixels() + window.outputs() * ceil_div(window.taps(), 4)));
   }
 
   // Makes this the stack for that region's rows and columns. Small planes are one region each, so

@@ -1,26 +1,41 @@
-// The innermost loop of every matrix product and convolution: one tile of c = a b, in registers.
+// The GEMM micro-kernel, the innermost loop of every matmul, convolution and attention: one tile of
+// c = a b, in registers.
 //
 // gemm.cpp says why a tile is fast. The loop asks little of its operands, only that a(i, j) is an
 // element and that the rows of b and c are contiguous. So besides a Matrix, any of the three may be
-// ListedRows, which is how a convolution's matrix of columns gets in without being written out.
+// ListedRows, which is how a convolution's im2col matrix gets in without being written out.
 #pragma once
 
 #include <array>
 
-#include "gemm.hpp"
 #include "loops/packets.hpp"
 #include "parallel.hpp"
 
 namespace wick::cpu {
 
 #if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-inline constexpr int kTileVectors = 4;  // of 32 registers
+inline constexpr int kRegisters = 32;
 #else
-inline constexpr int kTileVectors = 2;  // of 16
+inline constexpr int kRegisters = 16;
 #endif
+
+// Integer and complex multiplications need registers for their own work.
+template <class T>
+inline constexpr int kTileVectors = std::is_floating_point_v<T> ? kRegisters / 8 : 2;
 inline constexpr int kTileRows = 6;
 template <class T>
-inline constexpr int64_t kTileColumns = kTileVectors * kPacketSize<T>;
+inline constexpr int64_t kTileColumns = kTileVectors<T> * kPacketSize<T>;
+
+template <class T>
+struct Matrix {
+  T* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  T& operator()(int64_t i, int64_t j) const { return data[i * row_stride + j * column_stride]; }
+  Matrix from(int64_t i, int64_t j) const { return {&(*this)(i, j), row_stride, column_stride}; }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
 
 // A matrix whose rows are contiguous, but start wherever a list says. They may overlap.
 template <class T>
@@ -101,15 +116,15 @@ void multiply_tile_of_size(const AnyTile& tile) {
 // There is a version for each smaller tile too, for the edges.
 template <class T, class AnyTile, int... kIndex>
 constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{
-      multiply_tile_of_size<T, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1, AnyTile>...};
+  return std::array{multiply_tile_of_size<T, kIndex / kTileVectors<T> + 1,
+                                          kIndex % kTileVectors<T> + 1, AnyTile>...};
 }
 
 template <class T, class AnyTile>
 void multiply_tile(const AnyTile& tile, int64_t rows) {
   static constexpr auto kKernels =
-      tile_kernels<T, AnyTile>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  kKernels[(rows - 1) * kTileVectors + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
+      tile_kernels<T, AnyTile>(std::make_integer_sequence<int, kTileRows * kTileVectors<T>>());
+  kKernels[(rows - 1) * kTileVectors<T> + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
 }
 
 // How many of the rows that are left the next tile takes. One of only 1 or 2 rows has too few sums

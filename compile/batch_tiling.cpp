@@ -1,4 +1,4 @@
-// Finding the runs of tasks that work row by row (core/row_run.hpp).
+// Finding the runs of tasks that work row by row (core/tiled_run.hpp).
 //
 // A run starts at any task whose result has many rows, and takes in each later task that works on
 // the same rows. Other tasks come in between, such as the scalar arithmetic on a loss. Each of
@@ -14,7 +14,7 @@
 #include <unordered_map>
 
 #include "backend.hpp"
-#include "splice.hpp"
+#include "program_fusion.hpp"
 
 namespace wick::compiler {
 
@@ -27,36 +27,36 @@ constexpr size_t kMostPassedOver = 16;
 using RowDims = std::vector<int>;
 
 // The task's RowDims if each row of its results depends only on the same row of its inputs, and
-// otherwise nothing. An input without such rows, like a bias, is read whole by every band.
+// otherwise nothing. An input without such rows, like a bias, is read whole by every tile.
 std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   const OpcodeInfo& about = info(task.head.opcode);
   const int64_t rank = task.outputs[0].layout.rank();
   const auto has_rows = [&](const Value& x) {
     return x.is_view() && x.layout.rank() == rank && rank > 0 && x.layout.shape[0] == rows;
   };
-  const bool is_product = task.head.opcode == Opcode::matmul && rank == 2;
+  const bool is_matmul = task.head.opcode == Opcode::matmul && rank == 2;
   const bool is_reduction = about.check == OpcodeInfo::Check::reduction;
   // An opcode with kByRows, such as softmax, mixes the elements along its last dimension. So its
   // first dimension is safe to cut only if it has at least two.
   const bool works_by_rows =
-      task.head.opcode == Opcode::elementwise || is_product || is_reduction ||
+      task.head.opcode == Opcode::elementwise || is_matmul || is_reduction ||
       about.check == OpcodeInfo::Check::range ||
       (about.has(OpcodeInfo::kByRows) && rank > 1 && !about.has(OpcodeInfo::kReadsOutputs));
   if (!works_by_rows || !std::ranges::all_of(task.outputs, has_rows)) return std::nullopt;
 
   // A sum of a whole matrix gives one row, which looks like the rows of a batch of one. And what a
   // check reads need not be shaped like what it marks.
-  const bool is_map = task.head.opcode == Opcode::elementwise || is_product;
+  const bool is_map = task.head.opcode == Opcode::elementwise || is_matmul;
   if (!is_map && !has_rows(task.inputs[0])) return std::nullopt;
 
   RowDims dims(task.outputs.size(), 0);
-  for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : RowRun::kShared);
+  for (const Value& x : task.inputs) dims.push_back(has_rows(x) ? 0 : TiledRun::kShared);
   // Each row of a b needs all of b, even if b happens to have as many rows as the batch.
-  if (is_product) dims[task.outputs.size() + 1] = RowRun::kShared;
+  if (is_matmul) dims[task.outputs.size() + 1] = TiledRun::kShared;
   return dims;
 }
 
-// The task's RowDims if its first result is a sum over the rows, to which each band can add its
+// The task's RowDims if its first result is a sum over the rows, to which each tile can add its
 // part. A weight's gradient, x' dy, is one: the batch is dimension 1 of x' and dimension 0 of dy.
 std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   const Opcode opcode = task.head.opcode;
@@ -69,15 +69,15 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
     return dim < shape.size() && shape[dim] == rows;
   };
   if (opcode == Opcode::matmul && y.layout.rank() == 2 && !task.head.program && has_size(1)) {
-    return RowDims{RowRun::kSummed, 1, 0};
+    return RowDims{TiledRun::kSummed, 1, 0};
   }
   if ((opcode == Opcode::sum || opcode == Opcode::mean) && has_size(0) && y.layout.shape[0] == 1) {
-    return RowDims{RowRun::kSummed, 0};
+    return RowDims{TiledRun::kSummed, 0};
   }
-  // A mean loss divides by a count of all the labels, so every band reads them whole.
+  // A mean loss divides by a count of all the labels, so every tile reads them whole.
   if (opcode == Opcode::cross_entropy && has_size(0)) {
-    RowDims dims(task.outputs.size() + task.inputs.size(), RowRun::kShared);
-    dims[0] = RowRun::kSummed;
+    RowDims dims(task.outputs.size() + task.inputs.size(), TiledRun::kShared);
+    dims[0] = TiledRun::kSummed;
     std::fill_n(dims.begin() + 1, task.outputs.size(), 0);  // any gradient, and the scores
     return dims;
   }
@@ -86,25 +86,25 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
 
 // nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work
 // on such a tensor, and a sum of all of it, are reshaped in the same way here. They then have the
-// same rows as the products around them, and can join their run. Other tasks come back unchanged.
+// same rows as the matmuls around them, and can join their run. Other tasks come back unchanged.
 Task on_matrices(const Task& task, int64_t rows) {
-  const bool is_total = info(task.head.opcode).check == OpcodeInfo::Check::reduction &&
-                        task.outputs[0].layout.numel() == 1;
-  const Dims shape = (is_total ? task.inputs : task.outputs)[0].layout.shape;
+  const bool is_whole_sum = info(task.head.opcode).check == OpcodeInfo::Check::reduction &&
+                            task.outputs[0].layout.numel() == 1;
+  const Dims shape = (is_whole_sum ? task.inputs : task.outputs)[0].layout.shape;
   if (shape.size() <= 2 || shape.product() != rows * shape.back()) return task;
   const Dims matrix{rows, shape.back()};
   if (task.head.opcode == Opcode::elementwise) return reshaped(task, matrix).value_or(task);
   const std::optional<Layout> layout =
-      is_total ? task.inputs[0].layout.reshaped(matrix) : std::nullopt;
+      is_whole_sum ? task.inputs[0].layout.reshaped(matrix) : std::nullopt;
   if (!layout) return task;
-  Task total = task;
-  total.inputs[0].layout = *layout;
-  total.outputs[0].layout = {{1, 1}, {1, 1}, task.outputs[0].layout.offset};
-  return total;
+  Task sum = task;
+  sum.inputs[0].layout = *layout;
+  sum.outputs[0].layout = {{1, 1}, {1, 1}, task.outputs[0].layout.offset};
+  return sum;
 }
 
 // Whether row i of the view lies within the i-th of `rows` equal parts of its slot. If all views of
-// a slot are like that, then different bands use different memory.
+// a slot are like that, then different tiles use different memory.
 bool keeps_rows_apart(const Value& value, int dim, int64_t rows, const Slot& slot) {
   const int64_t stride = value.layout.strides[dim];
   const auto [begin, end] = value.layout.selected(dim, 0).extent();
@@ -153,7 +153,7 @@ class RunBuilder {
     const bool is_behind = after_.is_ordered_with(task);
     for (const auto& dims : {as_rows(task, run_.rows), as_sum(task, run_.rows)}) {
       if (is_behind || !dims || !fits(task, *dims) || !filter_(task, *dims)) continue;
-      if (dims->front() == RowRun::kSummed) summed_.push_back(task.outputs[0].slot);
+      if (dims->front() == TiledRun::kSummed) summed_.push_back(task.outputs[0].slot);
       members_.add(task);
       members_.tasks.back().is_in_run = true;
       run_.row_dims.push_back(*dims);
@@ -164,7 +164,7 @@ class RunBuilder {
   }
 
   // Appends the tasks that were placed, in their new order, and returns the run among them.
-  RowRun finish(std::vector<Task>& tasks) {
+  TiledRun finish(std::vector<Task>& tasks) {
     for (const Group* group : {&before_, &members_, &after_}) {
       tasks.insert(tasks.end(), group->tasks.begin(), group->tasks.end());
     }
@@ -172,7 +172,7 @@ class RunBuilder {
   }
 
  private:
-  // Whether the task may take one band at a time, in turn with the members. Only slots that the run
+  // Whether the task may take one tile at a time, in turn with the members. Only slots that the run
   // writes can be a problem, since the rest are complete before it starts.
   bool fits(const Task& task, const RowDims& dims) const {
     for (size_t i = 0; i < dims.size(); ++i) {
@@ -189,16 +189,16 @@ class RunBuilder {
           slot.is_new && !is_used_earlier_[value.slot] && !before_.is_written.contains(value.slot);
       if (!is_fresh || (!is_first_use && !members_.writes(value.slot))) return false;
 
-      // A sum is complete only after the last band, so no other member may use its slot.
+      // A sum is complete only after the last tile, so no other member may use its slot.
       if (std::ranges::count(summed_, value.slot) > 0) return false;
-      if (dims[i] == RowRun::kSummed) {
+      if (dims[i] == TiledRun::kSummed) {
         if (!is_first_use) return false;
         continue;
       }
 
-      // Of any other slot, only the present band's rows are sure to be there. So the task may not
+      // Of any other slot, only the present tile's rows are sure to be there. So the task may not
       // read all of it, nor see it through a view that mixes the rows.
-      if (dims[i] == RowRun::kShared) return false;
+      if (dims[i] == TiledRun::kShared) return false;
       if (!keeps_rows_apart(value, dims[i], run_.rows, slot)) return false;
     }
     return true;
@@ -207,7 +207,7 @@ class RunBuilder {
   const Graph& graph_;
   const std::vector<bool>& is_used_earlier_;
   RunFilter filter_;
-  RowRun run_;
+  TiledRun run_;
   Group before_;
   Group members_;
   Group after_;
@@ -216,8 +216,8 @@ class RunBuilder {
 
 }  // namespace
 
-std::vector<RowRun> find_row_runs(Graph& graph, const Backend& backend) {
-  std::vector<RowRun> runs;
+std::vector<TiledRun> find_tiled_runs(Graph& graph, const Backend& backend) {
+  std::vector<TiledRun> runs;
   std::vector<Task> ordered;
   std::vector<bool> is_used(graph.slots.size());
   const std::vector<Task>& tasks = graph.tasks;
@@ -253,9 +253,9 @@ std::vector<RowRun> find_row_runs(Graph& graph, const Backend& backend) {
   return runs;
 }
 
-void locate(std::span<RowRun> runs, const Graph& graph) {
+void locate(std::span<TiledRun> runs, const Graph& graph) {
   size_t next = 0;
-  for (RowRun& run : runs) {
+  for (TiledRun& run : runs) {
     while (!graph.tasks[next].is_in_run) ++next;
     run.first = next;
     next = run.end();

@@ -1,4 +1,4 @@
-// Layer norm and RMS norm, a row at a time. nn/norms.cpp has the maths.
+// Layer norm and RMS norm, a row at a time. nn/norms.hpp has the maths.
 //
 // As ordinary ops, a layer norm crosses memory eight times and leaves three tensors the size of x
 // on the tape. Here a row is read once, and the rest happens in the cache. The backward pass finds
@@ -7,10 +7,9 @@
 #include <utility>
 
 #include "kernels.hpp"
+#include "loops/loops_2d.hpp"
 #include "loops/packets.hpp"
 #include "loops/parallel_sums.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
 
 namespace wick::cpu {
 
@@ -74,12 +73,12 @@ struct Standardizer {
 template <class T>
 class RowAccess {
  public:
-  explicit RowAccess(const View& view)
+  RowAccess(Context& context, const View& view)
       : view_(view),
         rows_(loop_over_rows({&view.layout})),
         length_(view.shape().back()),
         is_direct_(view.dtype == dtype_for<T>() && view.layout.strides.back() == 1),
-        copy_(is_direct_ ? 0 : length_) {}
+        copy_(context, is_direct_ ? 0 : length_) {}
 
   const T* read(int64_t row) { return fetch(copy_.data(), block(row), length_); }
 
@@ -100,21 +99,21 @@ class RowAccess {
   StridedLoop rows_;
   int64_t length_;
   bool is_direct_;
-  ScratchVector<T> copy_;
+  Scratch<T> copy_;
 };
 
 template <class T>
-void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) {
+void normalize_rows(Context& context, const Instruction& instruction, int64_t begin, int64_t end) {
   const int64_t length = instruction.input().shape().back();
   const auto eps = static_cast<T>(instruction.scalar(2).real());
   const bool centers = instruction.scalar(3).integer() != 0;
-  RowAccess<T> ys(instruction.output());
-  RowAccess<T> xs(instruction.input(0));
-  RowAccess<T> weights(instruction.input(1));
+  RowAccess<T> ys(context, instruction.output());
+  RowAccess<T> xs(context, instruction.input(0));
+  RowAccess<T> weights(context, instruction.input(1));
   const T* weight = weights.read(0);
-  ScratchVector<T> biases(length);
+  const Scratch<T> biases(context, length, 0);
   if (instruction.inputs.size() > 4) {
-    std::copy_n(RowAccess<T>(instruction.input(4)).read(0), length, biases.begin());
+    std::copy_n(RowAccess<T>(context, instruction.input(4)).read(0), length, biases.begin());
   }
   const T* bias = biases.data();
 
@@ -128,25 +127,26 @@ void normalize_rows(const Instruction& instruction, int64_t begin, int64_t end) 
 // Writes these rows of dx. Adds their parts of dweight, and after those of dbias, to `sums`.
 // With u for the standardized row and g = dy weight,  dx = factor (g - mean(g) - u mean(g u)).
 template <class T>
-void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t end, double* sums) {
+void differentiate_rows(Context& context, const Instruction& instruction, int64_t begin,
+                        int64_t end, double* sums) {
   const int64_t length = instruction.input().shape().back();
   const T share = 1 / static_cast<T>(length);
   const auto eps = static_cast<T>(instruction.scalar(2).real());
   const bool centers = instruction.scalar(3).integer() != 0;
-  RowAccess<T> dxs(instruction.output());
-  RowAccess<T> xs(instruction.input(0));
-  RowAccess<T> weights(instruction.input(1));
-  RowAccess<T> dys(instruction.input(4));
+  RowAccess<T> dxs(context, instruction.output());
+  RowAccess<T> xs(context, instruction.input(0));
+  RowAccess<T> weights(context, instruction.input(1));
+  RowAccess<T> dys(context, instruction.input(4));
   const T* weight = weights.read(0);
 
   // Sums of a few rows are quicker in T, and round little before they join those in double.
   constexpr int64_t kFewRows = 32;
-  ScratchVector<T> recent(2 * length);
+  const Scratch<T> recent(context, 2 * length, 0);
   T* dweight = recent.data();
   T* dbias = dweight + length;
   // g is stored, so that it and its mean round alike. Were dy weight - mean one fused multiply-add,
   // a row of one element would get that product's rounding error, and not a gradient of 0.
-  ScratchVector<T> weighted(length);
+  const Scratch<T> weighted(context, length);
   T* g = weighted.data();
   for (int64_t row = begin; row < end; ++row) {
     const T* x = xs.read(row);
@@ -170,24 +170,26 @@ void differentiate_rows(const Instruction& instruction, int64_t begin, int64_t e
 
 }  // namespace
 
-void run_layer_norm(const Instruction& instruction) {
+void run_layer_norm(Context& context, const Instruction& instruction) {
   const View& x = instruction.input();
   const int64_t length = x.shape().back();
   with_float_type(x.dtype, [&]<class T>(T) {
-    parallel_for(x.layout.numel() / length, kLayerNormWork * length,
-                 [&](int64_t begin, int64_t end) { normalize_rows<T>(instruction, begin, end); });
+    parallel_for(context, x.layout.numel() / length, kLayerNormWork * length,
+                 [&](Context& own, int64_t begin, int64_t end) {
+                   normalize_rows<T>(own, instruction, begin, end);
+                 });
   });
 }
 
-void run_layer_norm_backward(const Instruction& instruction) {
+void run_layer_norm_backward(Context& context, const Instruction& instruction) {
   const View& x = instruction.input();
   const int64_t length = x.shape().back();
   with_float_type(x.dtype, [&]<class T>(T) {
-    const ScratchVector<double> sums =
-        parallel_sums(x.layout.numel() / length, 2 * kLayerNormWork * length, 2 * length,
-                      [&](int64_t begin, int64_t end, double* part) {
-                        differentiate_rows<T>(instruction, begin, end, part);
-                      });
+    const Scratch<double> sums(context, 2 * length);
+    parallel_sums(context, x.layout.numel() / length, 2 * kLayerNormWork * length, sums,
+                  [&](Context& own, int64_t begin, int64_t end, double* part) {
+                    differentiate_rows<T>(own, instruction, begin, end, part);
+                  });
     for (const int64_t i : {0, 1}) {
       const View& gradient = instruction.output(1 + i);
       store({gradient.data(), gradient.dtype, 1}, &sums[i * length], length);

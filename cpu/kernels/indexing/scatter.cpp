@@ -1,18 +1,17 @@
-// Indexing that needs no sort: a scatter, and the places where a mask is true.
+// A scatter whose index has not been sorted.
 //
-// Their definitions sort, because a GPU's thousands of threads would otherwise race to write. A CPU
+// The definition sorts, because a GPU's thousands of threads would otherwise race to write. A CPU
 // thread has whole rows to itself, so it can simply take the elements in turn. That is the order
 // that a stable sort keeps, so the two agree to the last bit.
 #include "kernels.hpp"
-#include "loops/rectangles.hpp"
-#include "scratch.hpp"
+#include "loops/loops_2d.hpp"
 
 namespace wick::cpu {
 
 namespace {
 
-// A strip of rows (rectangles.hpp), of `length` in y and `count` in the source and the index.
-struct Strip {
+// A strip of rows (loops_2d.hpp), of `length` in y and `count` in the source and the index.
+struct ScatterOperands {
   Block y;
   Block source;
   Block index;
@@ -22,7 +21,7 @@ struct Strip {
 };
 
 template <class T>
-void write_in_turn(Strip s) {
+void write_in_turn(Context& /*context*/, ScatterOperands s) {
   T* y = reinterpret_cast<T*>(s.y.data);
   if (s.width == 1) {  // let the inner loop run along the one row
     s = {s.y, s.source.transposed(), s.index.transposed(), s.count, s.length, 1};
@@ -41,7 +40,9 @@ void write_in_turn(Strip s) {
 
 // The sums are kept in `totals`, a copy of the strip of y in a wider type.
 template <class T>
-void add_in_turn(Strip s, Wide<T>* totals) {
+void add_in_turn(Context& context, ScatterOperands s) {
+  const Scratch<Wide<T>> memory(context, s.width * s.length);
+  Wide<T>* totals = memory.data();
   const auto add = [&](Wide<T>& total, T term) {
     total = scalar::add(total, scalar::convert<Wide<T>>(term));
   };
@@ -72,7 +73,7 @@ void add_in_turn(Strip s, Wide<T>* totals) {
 
 // Calls body(strip) on strips of rows, or on single rows if those are contiguous.
 template <class Body>
-void for_each_scattered(const Instruction& instruction, const Body& body) {
+void for_each_scattered(Context& context, const Instruction& instruction, const Body& body) {
   const View& y = instruction.output();
   const View& source = instruction.input(0);
   const View& index = instruction.input(1);
@@ -80,57 +81,26 @@ void for_each_scattered(const Instruction& instruction, const Body& body) {
   const int64_t length = y.shape().back();
   const int64_t count = source.shape().back();
   constexpr int64_t kWidth = 32;  // the strip's totals are hit at random, and should fit a cache
-  for_each_strip(rows, lies_in_strips(y, rows) ? kWidth : 1, 4 * count, [&](const Rectangle& part) {
-    body(Strip{strip_of(y, rows, 0, part), strip_of(source, rows, 1, part),
-               strip_of(index, rows, 2, part), part.columns, length, count});
-  });
+  for_each_strip(
+      context, rows, lies_in_strips(y, rows) ? kWidth : 1, 4 * count,
+      [&](Context& own, const Loop2d& part) {
+        body(own, ScatterOperands{strip_of(y, rows, 0, part), strip_of(source, rows, 1, part),
+                                  strip_of(index, rows, 2, part), part.columns, length, count});
+      });
 }
 
 }  // namespace
 
-void run_scatter_in_turn(const Instruction& instruction) {
-  with_type_of_size(size_of(instruction.output().dtype),
-                    [&]<class T>(T) { for_each_scattered(instruction, write_in_turn<T>); });
-}
-
-void run_scatter_add_in_turn(const Instruction& instruction) {
-  with_compute_type(instruction.output().dtype, [&]<class T>(T) {
-    for_each_scattered(instruction, [](const Strip& strip) {
-      const Buffer<Wide<T>> totals(strip.width * strip.length);
-      add_in_turn<T>(strip, totals.data());
+void run_scatter_unsorted(Context& context, const Instruction& instruction) {
+  const DType dtype = instruction.output().dtype;
+  if (instruction.scalar(2).integer() != 0) {
+    with_compute_type(
+        dtype, [&]<class T>(T) { for_each_scattered(context, instruction, add_in_turn<T>); });
+  } else {
+    with_type_of_size(size_of(dtype), [&]<class T>(T) {
+      for_each_scattered(context, instruction, write_in_turn<T>);
     });
-  });
-}
-
-// A branch on each element of a random mask would be guessed wrongly half the time. So every place
-// is written down, and the count moves past it only if the mask is true there.
-void run_true_places(const Instruction& instruction) {
-  const View& mask = instruction.input();
-  const int64_t rank = instruction.output().shape()[1];
-  auto* next = reinterpret_cast<int64_t*>(instruction.output().data());
-  int64_t* end = next + instruction.output().layout.numel();
-  Dims index = Dims::filled(mask.layout.rank(), 0);  // of the row
-  const StridedLoop rows = loop_over_rows({&mask.layout});
-  for (int64_t row = 0; row < rows.numel && rank <= index.size(); ++row) {
-    const auto take = [&](const std::uint8_t* x, int64_t count, int64_t start) {
-      int64_t columns[kStretch];
-      int64_t found = 0;
-      for (int64_t i = 0; i < count; ++i) {
-        columns[found] = start + i;
-        found += x[i] != 0 ? 1 : 0;
-      }
-      found = std::min(found, (end - next) / rank);
-      for (int64_t d = 0; d + 1 < rank; ++d) {
-        const int64_t shared = index[index.size() - rank + d];
-        for (int64_t i = 0; i < found; ++i) next[i * rank + d] = shared;
-      }
-      for (int64_t i = 0; i < found; ++i) next[i * rank + rank - 1] = columns[i];
-      next += found * rank;
-    };
-    for_each_stretch<std::uint8_t>(row_of(mask, rows, 0, row), mask.shape().back(), take);
-    for (int64_t d = index.size() - 2; d >= 0 && ++index[d] == mask.shape()[d]; --d) index[d] = 0;
   }
-  std::fill(next, end, -1);
 }
 
 }  // namespace wick::cpu

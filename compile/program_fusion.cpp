@@ -1,5 +1,6 @@
-// When two tasks may become one, and how their programs are joined. splice.hpp has the idea.
-#include "splice.hpp"
+// When two tasks may become one, and how their programs are joined. program_fusion.hpp has the
+// idea.
+#include "program_fusion.hpp"
 
 #include <algorithm>
 
@@ -48,7 +49,7 @@ bool survives_storing(const Task& task, size_t k) {
     const ScalarOp op = task.head.program->steps()[task.head.program->outputs()[k]].op;
     return op == ScalarOp::eq || op == ScalarOp::ne || op == ScalarOp::lt || op == ScalarOp::le;
   }
-  // A 16-bit product is summed in float32, and rounding it later is only more accurate.
+  // A 16-bit matmul is summed in float32, and rounding it later is only more accurate.
   return is_floating(dtype) && task.head.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
 }
 
@@ -59,20 +60,20 @@ bool survives_storing(const Task& task, size_t k) {
 //   joined     y = (a + b) a    inputs a, b       steps  0: a   1: b   2: add 0 1   3: mul 2 0
 //
 // A matmul's first two inputs are its matrices. Its program never sees those, but gets an element
-// of their product as input 0.
+// of their matmul as input 0.
 class Splice {
  public:
   Splice(const Task& producer, const Task& consumer) : producer_(producer), consumer_(consumer) {}
 
   std::optional<Task> run(const std::function<bool(int)>& is_needed, Graph& graph) {
     if (!is_legal()) return std::nullopt;
-    const bool is_product = producer_.head.opcode == Opcode::matmul;
+    const bool is_matmul = producer_.head.opcode == Opcode::matmul;
     // The producer's inputs that its program reads.
-    const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_product ? 2 : 0);
+    const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_matmul ? 2 : 0);
 
     // A program's first steps are its inputs, so list those first, each once. What the producer
     // computes, like t above, is no longer an input.
-    if (is_product) inputs_.emplace_back();  // stands for the product itself
+    if (is_matmul) inputs_.emplace_back();  // stands for the matmul itself
     for (const Value& input : fed) add_input(input);
     for (const Value& input : consumer_.inputs) {
       if (!produced(input)) add_input(input);
@@ -82,7 +83,7 @@ class Splice {
     // Calling a program on Exprs appends its steps to `steps_`. Call the producer's, and then the
     // consumer's with the producer's results in the place of the inputs that they were stored in.
     std::vector<Expr> arguments;
-    if (is_product) arguments.emplace_back(steps_, 0);
+    if (is_matmul) arguments.emplace_back(steps_, 0);
     for (const Value& input : fed) arguments.push_back(read(input));
     const std::vector<Expr> first =
         producer_.head.program != nullptr ? (*producer_.head.program)(arguments) : arguments;
@@ -103,7 +104,7 @@ class Splice {
       task.outputs.push_back(output);
       results.push_back(first[k]);
     }
-    if (is_product && !put_product_first(task.outputs, results)) return std::nullopt;
+    if (is_matmul && !put_product_first(task.outputs, results)) return std::nullopt;
 
     // A result that is a bare constant has no step yet. Give it one before the steps are counted.
     for (const Expr& result : results) result.index_in(steps_);
@@ -111,8 +112,8 @@ class Splice {
         steps_.size() > Program::kMaxSteps) {
       return std::nullopt;
     }
-    task.inputs.resize(is_product ? 2 : 0);
-    task.inputs.insert(task.inputs.end(), inputs_.begin() + (is_product ? 1 : 0), inputs_.end());
+    task.inputs.resize(is_matmul ? 2 : 0);
+    task.inputs.insert(task.inputs.end(), inputs_.begin() + (is_matmul ? 1 : 0), inputs_.end());
     task.head.program =
         graph.programs
             .emplace_back(std::make_unique<Program>(Program::from_results(steps_, results)))
@@ -191,14 +192,14 @@ class Splice {
 
 }  // namespace
 
-std::optional<Task> splice(const Task& producer, const Task& consumer,
-                           const std::function<bool(int slot)>& is_needed, Graph& graph) {
+std::optional<Task> fuse_tasks(const Task& producer, const Task& consumer,
+                               const std::function<bool(int slot)>& is_needed, Graph& graph) {
   const bool takes_a_program =
       producer.head.opcode == Opcode::elementwise || producer.head.opcode == Opcode::matmul;
   if (!takes_a_program || producer.head.compute != consumer.head.compute) return std::nullopt;
   // A number that is computed from scalars, such as the 1 / n of a mean's gradient, can be computed
   // again for each element. On a GPU that costs less than a launch. Strides of 0 give the producer
-  // the consumer's shape, and then the two are spliced like any others.
+  // the consumer's shape, and then the two are fused like any others.
   const Value& first = producer.outputs[0];
   const bool is_number = producer.outputs.size() == 1 && first.layout.numel() == 1 &&
                          std::ranges::none_of(producer.inputs, &Value::is_view);
