@@ -112,6 +112,7 @@ class Writer::InstructionWriter {
       body.integer(static_cast<int64_t>(step.op));
       for (int i = 0; i < info(step.op).arity; ++i) body.integer(step.args[i]);
       if (step.op == ScalarOp::constant) body.real(step.constant);
+      if (is_reduction(step.op)) body.integer(step.dims);
     }
     body.integer(std::ssize(value->outputs()));
     for (const int output : value->outputs()) body.integer(output);
@@ -146,6 +147,7 @@ Program Reader::program() {
     step.op = choice(static_cast<ScalarOp>(kScalarOps.size() - 1), "op of a step");
     for (int i = 0; i < info(step.op).arity; ++i) step.args[i] = step_number();
     if (step.op == ScalarOp::constant) step.constant = real();
+    if (is_reduction(step.op)) step.dims = integer(1, UINT8_MAX, "set of dimensions");
   }
   std::vector<int> outputs(integer(1, Program::kMaxOutputs, "count of results"));
   for (int& output : outputs) output = step_number();

@@ -91,7 +91,9 @@ TEST_CASE("a bad label in a late tile spares the results before the loss, and th
   {
     const Trace trace;
     CHECK_THAT(step(), AllClose(expected_loss, 1e-5));
-    CHECK_THAT((std::ostringstream() << trace).str(), Mentions("-100, true, 0, true in tiles"));
+    if (!current_device().is_remote()) {  // whose plans are made on the server
+      CHECK_THAT((std::ostringstream() << trace).str(), Mentions("-100, true, 0, true in tiles"));
+    }
   }
 
   const Tensor expected = net(x).detach();

@@ -244,7 +244,7 @@ TEST_CASE("bias, activations and their gradients end up in the products") {
   // Three products forward and five back, three bias sums, the loss, its gradient, and Adam. On
   // the CPU, the last bias's sum fuses with the loss's gradient. A GPU takes them all in one
   // kernel.
-  CHECK(step.stats().launched == (current_device().is_cpu() ? 13 : 14));
+  CHECK(step.stats().launched == (current_device().is_cuda() ? 14 : 13));
   CHECK(step.stats().queued == 20);
   std::ostringstream text;
   text << trace;
