@@ -41,8 +41,8 @@ std::string last_word(std::string_view name) {
 }
 
 constexpr std::string_view kIdWords[] = {"id", "no", "nr", "key", "row", "idx", "pid", "uid"};
-constexpr std::string_view kNotIds[] = {"acid",   "paid",  "fluid", "lipid",
-                                        "liquid", "solid", "humid", "oid", "grid"};
+constexpr std::string_view kNotIds[] = {"acid",  "paid",  "fluid", "lipid", "liquid",
+                                        "solid", "humid", "oid",   "grid"};
 constexpr std::string_view kTimes[] = {"year", "month", "week", "day", "hour", "time", "age"};
 
 // Among the names are "patientid", and pandas' "Unnamed: 0", but not "uric_acid" or "uv_index".
@@ -134,7 +134,8 @@ const char* sign_of_id(const std::string& name, Encoder::Kind kind,
   const std::string word = last_word(name);
   const bool is_time =
       std::ranges::count(kTimes, word.substr(0, word.find_last_not_of('s') + 1)) > 0;
-  return !is_time && !is_only_column && are_running_numbers(rows_by_value) ? "numbers the rows" : by_name;
+  return !is_time && !is_only_column && are_running_numbers(rows_by_value) ? "numbers the rows"
+                                                                           : by_name;
 }
 
 }  // namespace wick::data
