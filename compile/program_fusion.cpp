@@ -61,9 +61,10 @@ bool survives_storing(const Task& task, size_t k) {
 //
 // A matmul's first two inputs are its matrices. Its program never sees those, but gets an element
 // of their matmul as input 0.
-class Splice {
+class ProgramFusion {
  public:
-  Splice(const Task& producer, const Task& consumer) : producer_(producer), consumer_(consumer) {}
+  ProgramFusion(const Task& producer, const Task& consumer)
+      : producer_(producer), consumer_(consumer) {}
 
   std::optional<Task> run(const std::function<bool(int)>& is_needed, Graph& graph) {
     if (!is_legal()) return std::nullopt;
@@ -212,10 +213,10 @@ std::optional<Task> fuse_tasks(const Task& producer, const Task& consumer,
     for (Value& x : reader.inputs) {
       if (x.slot == first.slot) x.layout = x.layout.broadcast_to(shape);
     }
-    return Splice(spread, reader).run(is_needed, graph);
+    return ProgramFusion(spread, reader).run(is_needed, graph);
   }
   const std::optional<Task> aligned = reshaped(consumer, producer.outputs[0].layout.shape);
-  return aligned ? Splice(producer, *aligned).run(is_needed, graph) : std::nullopt;
+  return aligned ? ProgramFusion(producer, *aligned).run(is_needed, graph) : std::nullopt;
 }
 
 }  // namespace wick::compiler

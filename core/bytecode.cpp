@@ -31,9 +31,9 @@ Bytecode::Bytecode(const Program& program) : read_later(program.outputs().size()
     return slot_of[step];
   };
   const auto store_outputs = [&](int step) {
-    for (std::uint8_t k = 0; k < outputs.size(); ++k) {
+    for (size_t k = 0; k < outputs.size(); ++k) {
       if (outputs[k] != step) continue;
-      operations.push_back({kStore, {k}});
+      operations.push_back({kStore, {static_cast<std::uint8_t>(k)}});
       written.push_back(k);
       slot_of[step] = k;  // later steps read it from there
     }

@@ -41,12 +41,17 @@ ConvolutionOf<Options, kApply>::ConvolutionOf(int64_t in_channels, int64_t out_c
 
 template <class Options, auto kApply>
 std::string ConvolutionOf<Options, kApply>::extra_repr() const {
+  // A sequence's settings are plain numbers, and an image's are pairs.
+  const auto text = [](const Dims& sizes) {
+    return sizes.size() == 1 ? std::to_string(sizes[0]) : fmt::format("{}", sizes);
+  };
   const std::array channels{weight.size(1) * options_.groups, weight.size(0)};
   return fmt::format(
       "{}, {}, kernel_size={}, stride={}, padding={}, dilation={}, groups={}, bias={}",
       channels[kIsTransposed<Options>], channels[!kIsTransposed<Options>],
-      weight.shape().last(weight.dim() - 2), as_dims(options_.stride), as_dims(options_.padding),
-      as_dims(options_.dilation), options_.groups, bias.defined());
+      text(weight.shape().last(weight.dim() - 2)), text(as_dims(options_.stride)),
+      text(as_dims(options_.padding)), text(as_dims(options_.dilation)), options_.groups,
+      bias.defined());
 }
 
 template class ConvolutionOf<Conv1dOptions, conv1d>;

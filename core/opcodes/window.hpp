@@ -17,7 +17,7 @@
 
 namespace wick {
 
-// No kernel size, stride, padding or dilation is larger, so a matmul of two cannot overflow.
+// No kernel size, stride, padding or dilation is larger, so a product of two cannot overflow.
 inline constexpr int64_t kMostWindowSetting = 1 << 24;
 
 // A pooling instruction has no more taps than this, so a kernel can hold a whole window at once.

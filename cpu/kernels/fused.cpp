@@ -6,8 +6,8 @@
 
 namespace wick::cpu {
 
-void run_softmax(Context& context, const Instruction& instruction);              // softmax.cpp
-void run_cross_entropy(Context& context, const Instruction& instruction);        //
+void run_softmax(Context& caller, const Instruction& instruction);               // softmax.cpp
+void run_cross_entropy(Context& caller, const Instruction& in);                  //
 void run_topk(Context& context, const Instruction& instruction);                 // topk.cpp
 void run_scatter_unsorted(Context& context, const Instruction& instruction);     // scatter.cpp
 void run_nonzero(Context& context, const Instruction& instruction);              // nonzero.cpp

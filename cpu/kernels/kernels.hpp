@@ -10,7 +10,7 @@ void run_kernel(Context& context,
                 const Instruction& instruction);  // entry.cpp; it picks among the rest
 
 void run_elementwise(Context& context, const Instruction& instruction);  // elementwise.cpp
-void run_foreach(Context& context, const Instruction& instruction);      //
+void run_foreach(Context& caller, const Instruction& instruction);       //
 void run_reduction(Context& context, const Instruction& instruction);    // reduce.cpp
 void run_arg_extreme(Context& context, const Instruction& instruction);  // rows.cpp
 void run_cumsum(Context& context, const Instruction& instruction);       //

@@ -189,7 +189,8 @@ class Client final : public Backend {
   void tell(Request request) {
     if (is_inherited_) return;
     const std::lock_guard lock(mutex_);
-    try_to_send(message_.start(request));
+    message_.start(request);
+    try_to_send(request == Request::launch ? message_.integer(thread_number()) : message_);
   }
 
   void send(Request request, const Instruction& instruction) {

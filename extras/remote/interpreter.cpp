@@ -13,8 +13,9 @@ namespace {
 constexpr size_t kMostStorages = 1 << 20;
 constexpr size_t kMostKept = 4096;  // programs, and names of ops
 constexpr size_t kLongestName = 256;
-constexpr size_t kLongestProgram = 1024;  // in bytes
-constexpr size_t kMostQueuedOperands = 1 << 16;
+constexpr size_t kLongestProgram = 1024;         // in bytes
+constexpr size_t kMostQueuedOperands = 1 << 16;  // in all the queues
+constexpr size_t kMostQueues = 64;
 
 // Stands for a program that is past the limits, so that the rest of its instruction is still read,
 // and its outputs can be marked as lost.
@@ -60,7 +61,7 @@ Interpreter::Interpreter(Host& host, Send send, std::function<bool()> is_connect
 Interpreter::~Interpreter() {
   storages_.clear();
   tenant_.begin_turn();
-  queueing_.reset();
+  launch_all();
   tenant_.end_turn();
 }
 
@@ -94,7 +95,7 @@ void Interpreter::serve(Reader message) {
     case Request::queue:
       return execute(message, request == Request::queue);
     case Request::launch:
-      return launch();
+      return launch(message.integer());
     case Request::reset_peak_memory:
       return tenant_.reset_peak_memory();
     case Request::empty_cache:
@@ -111,7 +112,7 @@ void Interpreter::serve(Reader message) {
 // The client is waiting, so it gets an answer whatever happens.
 void Interpreter::serve_query(Request request, Reader& message) try {
   reply_.start(Reply::ok);
-  if (request != Request::ping) launch();
+  if (request != Request::ping) launch(thread_number());
   switch (request) {
     case Request::read:
       return read(message);
@@ -139,6 +140,7 @@ void Interpreter::serve_query(Request request, Reader& message) try {
       list_skipped();
       break;
     case Request::unreported:
+      launch_all();
       tenant_.synchronize();
       for (const Failure& failure : tenant_.failures()->take_unreported()) reply_.failure(failure);
       break;
@@ -208,7 +210,8 @@ void Interpreter::write(Reader& message) {
   const int64_t offset = message.integer();
   const ByteSpan data = message.rest();
   const View to = byte_range(id, offset, std::ssize(data));
-  if (queueing_ && detail::modes.queue->holds(*to.storage)) launch();
+  const auto own = waiting_.find(thread_number());
+  if (own != waiting_.end() && own->second.queue->holds(*to.storage)) launch(thread_number());
   FailureLog& log = *tenant_.failures();
   try {
     require_within_limit(*to.storage);
@@ -239,8 +242,8 @@ void Interpreter::read(Reader& message) {
 }
 
 void Interpreter::execute(Reader& message, bool queued) {
-  // A plan's failures go to one thread, so it may not hold the work of two.
-  if (!queued || queued_operands_ > kMostQueuedOperands || queued_by_ != thread_number()) launch();
+  if (queued_operands_ > kMostQueuedOperands || waiting_.size() > kMostQueues) launch_all();
+  if (!queued) launch(thread_number());
 
   InstructionReader reader(*this, message);
   const encoding::Task task = encoding::decode(reader);
@@ -261,7 +264,7 @@ void Interpreter::execute(Reader& message, bool queued) {
   } catch (const Error&) {
     if (task.outputs.empty() || !std::ranges::all_of(task.outputs, &encoding::Value::is_view))
       throw;
-    launch();
+    launch(thread_number());
     run_or_skip(instruction, current_failure());
     return;
   }
@@ -269,17 +272,24 @@ void Interpreter::execute(Reader& message, bool queued) {
   run_or_skip(instruction);
 }
 
+// Each thread of the client has a queue of its own, as it would locally. With one for all, timing
+// would decide where a plan ends, and so what is fused, and so how its sums are rounded.
 void Interpreter::enqueue(const Instruction& instruction) {
-  if (!queueing_) queueing_.emplace(*plans_);
-  detail::modes.queue->push(instruction);
-  queued_operands_ += instruction.inputs.size() + instruction.outputs.size();
-  queued_by_ = thread_number();
+  Waiting& own = waiting_.try_emplace(thread_number(), *plans_).first->second;
+  own.queue->push(instruction);
+  const size_t operands = instruction.inputs.size() + instruction.outputs.size();
+  own.operands += operands;
+  queued_operands_ += operands;
 }
 
-void Interpreter::launch() {
-  const detail::Override<int64_t> owner(detail::modes.thread, queued_by_);
-  queueing_.reset();
-  queued_operands_ = 0;
+// A queue is launched as it is destroyed, and its failures go to its own thread.
+void Interpreter::launch(int64_t thread) {
+  const detail::Override<int64_t> owner(detail::modes.thread, thread);
+  if (const auto taken = waiting_.extract(thread)) queued_operands_ -= taken.mapped().operands;
+}
+
+void Interpreter::launch_all() {
+  while (!waiting_.empty()) launch(waiting_.begin()->first);
 }
 
 // Strides of 0 let four bytes pose as 2^48 elements. That would take days to sum, and the

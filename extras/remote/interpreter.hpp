@@ -35,6 +35,14 @@ class Interpreter {
  private:
   class InstructionReader;
 
+  struct Waiting {
+    explicit Waiting(detail::QueuePool& plans) : queueing(plans) {}
+
+    detail::Queueing queueing;
+    Queue* queue = std::exchange(detail::modes.queue, nullptr);  // the server's thread has none
+    size_t operands = 0;
+  };
+
   void serve(Reader message);
   void serve_query(Request request, Reader& message);
   void create(Reader& message);
@@ -42,7 +50,8 @@ class Interpreter {
   void read(Reader& message);
   void execute(Reader& message, bool queued);
   void enqueue(const Instruction& instruction);
-  void launch();
+  void launch(int64_t thread);
+  void launch_all();
   void list_skipped();
   void answer(ByteSpan data = {});
 
@@ -61,9 +70,8 @@ class Interpreter {
   std::set<std::string, std::less<>> names_;              // plans point to these
   std::map<std::string, Program, std::less<>> programs_;  // and these, found by their bytes
   std::shared_ptr<detail::QueuePool> plans_ = detail::make_queue_pool();
-  std::optional<detail::Queueing> queueing_;
+  std::map<int64_t, Waiting> waiting_;  // by the client's thread
   size_t queued_operands_ = 0;
-  int64_t queued_by_ = 0;  // the client's thread
   std::unordered_map<int64_t, std::shared_ptr<Storage>> storages_;
   detail::Override<bool> validate_plans_{detail::modes.validate, true};
   detail::Override<int64_t> clients_thread_{detail::modes.thread, 1};

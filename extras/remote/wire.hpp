@@ -32,7 +32,7 @@ enum class Request : std::uint8_t {
   write,    // id, offset, data
   run,      // instruction
   queue,    // instruction, to be held back until `launch`
-  launch,
+  launch,   // the thread whose queue it is
   reset_peak_memory,
   empty_cache,
   thread,  // the number of the client's thread that makes the requests from here on

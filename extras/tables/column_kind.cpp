@@ -7,8 +7,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
 #include "cell.hpp"
@@ -40,9 +40,10 @@ std::string last_word(std::string_view name) {
   return fold(name.substr(start));
 }
 
-constexpr std::string_view kIdWords[] = {"id", "no", "nr", "key", "row", "idx", "pid", "uid"};
-constexpr std::string_view kNotIds[] = {"acid",  "paid",  "fluid", "lipid", "liquid",
-                                        "solid", "humid", "oid",   "grid"};
+constexpr std::string_view kIdWords[] = {"id",  "no",  "nr",  "key", "row",
+                                         "idx", "pid", "uid", "uuid"};
+constexpr std::string_view kNotIds[] = {"acid",   "paid",  "fluid", "lipid",
+                                        "liquid", "solid", "humid", "oid"};
 constexpr std::string_view kTimes[] = {"year", "month", "week", "day", "hour", "time", "age"};
 
 // Among the names are "patientid", and pandas' "Unnamed: 0", but not "uric_acid" or "uv_index".
@@ -50,28 +51,24 @@ bool is_named_like_id(const std::string& name) {
   const std::string word = last_word(name);
   const auto ends_it = [&](std::string_view end) { return word.ends_with(end); };
   if (('_' + fold(name)).find("_id_") != name.npos) return true;
-  if (word.size() > 3 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
+  if (word.size() > 4 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
   return std::ranges::count(kIdWords, word) > 0 || name == "Unnamed: 0" || fold(name) == "index";
 }
 
-// Whether these whole numbers came from a counter, which may run either way, in steps or blocks,
-// with some missing, or with a few rows for each value. Two measurements are equal half as often as
-// they are one step apart, and a counter's values are equal less often than that. For measurements,
-// apart - 2 equal is near 0, with a variance of 2 (apart + equal). The test asks for about three
-// standard deviations, which chance gives in one column of some hundreds.
+// Whether these whole numbers came from a counter, which may run either way, in steps, in blocks,
+// and with some missing. Measurements that lay as densely would repeat: two of them are equal half
+// as often as they are one step apart. With 12 such neighbours, 6 repeats are expected, and the
+// chance of none is 1 in 400. A row may have been entered twice, so each repeat asks for 12 more.
 //
 // But an experiment's settings run in steps too. Those start at 0, or are few, as in 5, 10, 15.
-bool are_running_numbers(const std::map<int64_t, double>& rows_by_value) {
-  const int64_t low = rows_by_value.begin()->first;
+bool are_running_numbers(const std::set<int64_t>& values, size_t repeats) {
+  const int64_t low = *values.begin();
   int64_t step = 0;
-  for (const auto& [value, rows] : rows_by_value) step = std::gcd(step, value - low);
-  if (step > 1 && low <= (rows_by_value.size() < 40 ? 5 * step : 0)) return false;
-  double equal = 0, apart = 0;  // pairs of rows
-  for (const auto& [value, rows] : rows_by_value) {
-    equal += rows * (rows - 1) / 2;
-    if (rows_by_value.contains(value + step)) apart += rows * rows_by_value.at(value + step);
-  }
-  return apart - 2 * equal > std::sqrt(12 * apart + 36 * equal);
+  for (const int64_t value : values) step = std::gcd(step, value - low);
+  if (step > 1 && low <= (values.size() < 100 ? 5 * step : 0)) return false;
+  const size_t neighbours =
+      std::ranges::count_if(values, [&](int64_t x) { return values.contains(x + step); });
+  return neighbours >= 12 * (1 + repeats);
 }
 
 }  // namespace
@@ -124,18 +121,18 @@ const char* sign_of_id(const std::string& name, Encoder::Kind kind,
     const size_t once = std::ranges::count(counts, 1U, &Counts::value_type::second);
     return 2 * once > cells.size() ? "seldom repeats, like names or ids" : by_name;
   }
-  std::map<int64_t, double> rows_by_value;
+  std::set<int64_t> values;
   for (const std::string& cell : cells) {
     const std::optional<double> value = parse_number(cell, '.');
     if (!value || *value != std::floor(*value)) return nullptr;
-    ++rows_by_value[static_cast<int64_t>(std::clamp(*value, -1e18, 1e18))];
+    values.insert(static_cast<int64_t>(std::clamp(*value, -1e18, 1e18)));
   }
   // One row for each year is a table over time, and x = 1, 2, 3, ... alone is a function's graph.
   const std::string word = last_word(name);
   const bool is_time =
       std::ranges::count(kTimes, word.substr(0, word.find_last_not_of('s') + 1)) > 0;
-  return !is_time && !is_only_column && are_running_numbers(rows_by_value) ? "numbers the rows"
-                                                                           : by_name;
+  const bool is_counter = are_running_numbers(values, cells.size() - values.size());
+  return is_counter && !is_time && !is_only_column ? "numbers the rows" : by_name;
 }
 
 }  // namespace wick::data

@@ -582,6 +582,7 @@ TEST_CASE("broadcasts and sums over short dimensions agree with a loop over each
   const auto [left, right] = std::pair(a.to_vector<float>(), b.to_vector<float>());
   const Tensor y = a * b;
   std::vector<float> products;
+  products.reserve(y.numel());
   for (int64_t i = 0; i < y.numel(); ++i) {
     products.push_back(left[i / shape[2] / shape[1] * shape[2] + i % shape[2]] *
                        right[i / shape[2]]);

@@ -28,7 +28,7 @@ namespace attention {
 
 namespace {
 
-// How the threads divide the work. With few heads, each is cut into `shares`, which take its bands
+// How the threads divide the work. With few heads, each is cut into `shares`, which take its chunks
 // in turn: under a causal mask the later queries have far more to do, so halves would be unfair.
 struct Split {
   Split(const Context& context, const Problem& problem) {
@@ -40,7 +40,7 @@ struct Split {
     if (problem.heads < 4 * threads) {
       shares = std::min(threads / std::gcd(threads, problem.heads), panels);
     }
-    if (shares > 1) band = std::clamp(panels / (4 * shares) * kPanel, kPanel, kBand);
+    if (shares > 1) chunk = std::clamp(panels / (4 * shares) * kPanel, kPanel, kChunk);
     tasks = problem.heads * shares;
   }
 
@@ -61,7 +61,7 @@ struct Split {
 
   int64_t threads;
   int64_t shares = 1;
-  int64_t band = kBand;
+  int64_t chunk = kChunk;
   int64_t tasks;
 };
 
@@ -73,13 +73,13 @@ T inverse_of(T total) {
 
 template <class T>
 struct Forward {
-  // Leaves the band's results in y, top and total, with NaN not yet put back.
-  void attend(const Problem& problem, int64_t head, Range band) {
-    scores.take_band(problem, head, band);
-    y.clear(band.count, problem.value_features);
+  // Leaves the chunk's results in y, top and total, with NaN not yet put back.
+  void attend(const Problem& problem, int64_t head, Range chunk) {
+    scores.take_chunk(problem, head, chunk);
+    y.clear(chunk.count, problem.value_features);
     // Starting from -inf, a first tile with only hidden scores would give e^(-inf + inf), or NaN.
-    std::fill_n(top, round_up(band.count, kLanes), std::numeric_limits<T>::lowest());
-    std::fill_n(total, round_up(band.count, kLanes), T{0});
+    std::fill_n(top, round_up(chunk.count, kLanes), std::numeric_limits<T>::lowest());
+    std::fill_n(total, round_up(chunk.count, kLanes), T{0});
 
     const Range keys = scores.keys();
     for (int64_t first = 0; first < keys.count; first += kBlock) {
@@ -90,7 +90,7 @@ struct Forward {
                           tile.keys, problem.value_features, /*accumulate=*/true);
       });
     }
-    for (int64_t i = 0; i < band.count; ++i) {
+    for (int64_t i = 0; i < chunk.count; ++i) {
       // Scores that are all -inf, though no mask hides them, have no softmax.
       if (total[i] == 0 && scores.sees_a_key(i)) total[i] = NAN;
       const T factor = inverse_of(total[i]);
@@ -127,22 +127,22 @@ struct Forward {
     }
   }
 
-  void store_results(const Instruction& instruction, int64_t head, Range band) {
-    for (int64_t i = 0; i < band.count; ++i) {
+  void store_results(const Instruction& instruction, int64_t head, Range chunk) {
+    for (int64_t i = 0; i < chunk.count; ++i) {
       if (scores.sees_nan(i) && scores.sees_a_key(i)) std::ranges::fill(y[i], NAN);
     }
     const auto output = [&](size_t i) {
-      return head_of(instruction.output(i), head).at(band.first, 0);
+      return head_of(instruction.output(i), head).at(chunk.first, 0);
     };
     y.store_to(output(0));
-    store(output(1), top, 1, band.count);
-    store(output(2), total, 1, band.count);
+    store(output(1), top, 1, chunk.count);
+    store(output(2), total, 1, chunk.count);
   }
 
   Scores<T> scores;
-  Rows<T, kBand> y;
-  alignas(64) T top[kBand];
-  alignas(64) T total[kBand];
+  Rows<T, kChunk> y;
+  alignas(64) T top[kChunk];
+  alignas(64) T total[kChunk];
 };
 
 template <class T>
@@ -154,11 +154,11 @@ class Backward {
     dq_.store_to(head_of(gradient, head).at(rows.first, 0));
   }
 
-  // Adds what a band of queries and one share of the keys give to each other's gradients.
+  // Adds what a chunk of queries and one share of the keys give to each other's gradients.
   void add_gradients(const Instruction& instruction, const Problem& problem, int64_t head,
-                     Range band, const Split& split, int64_t key_share) {
-    take_band(instruction, problem, head, band);
-    dq_.clear(band.count, problem.key_features);
+                     Range chunk, const Split& split, int64_t key_share) {
+    take_chunk(instruction, problem, head, chunk);
+    dq_.clear(chunk.count, problem.key_features);
     Scores<T>& scores = forward_.scores;
     split.for_each_part(scores.keys(), kBlock, key_share, [&](Range block) {
       dk_.clear(block.count, problem.key_features);
@@ -172,23 +172,24 @@ class Backward {
         dv_.add_row_to(dv, j);
       }
     });
-    const Block dq = head_of(instruction.output(0), head).at(band.first, 0);
-    for (int64_t i = 0; i < band.count; ++i) dq_.add_row_to(dq, i);
+    const Block dq = head_of(instruction.output(0), head).at(chunk.first, 0);
+    for (int64_t i = 0; i < chunk.count; ++i) dq_.add_row_to(dq, i);
   }
 
  private:
-  void take_band(const Instruction& instruction, const Problem& problem, int64_t head, Range band) {
+  void take_chunk(const Instruction& instruction, const Problem& problem, int64_t head,
+                  Range chunk) {
     auto& [scores, y, top, total] = forward_;
     const auto input = [&](size_t i) { return head_of(instruction.input(i), head); };
-    y.take(input(3), band, problem.value_features);
+    y.take(input(3), chunk, problem.value_features);
     // The gradient is that of the finite results, which the forward pass replaced with NaN.
-    if (problem.confines_nan && !y.is_finite()) forward_.attend(problem, head, band);
-    scores.take_band(problem, head, band);
-    load(top, input(4).at(band.first, 0), 1, band.count);
-    load(total, input(5).at(band.first, 0), 1, band.count);
-    dy_.take(input(6), band, problem.value_features);
+    if (problem.confines_nan && !y.is_finite()) forward_.attend(problem, head, chunk);
+    scores.take_chunk(problem, head, chunk);
+    load(top, input(4).at(chunk.first, 0), 1, chunk.count);
+    load(total, input(5).at(chunk.first, 0), 1, chunk.count);
+    dy_.take(input(6), chunk, problem.value_features);
 
-    for (int64_t i = 0; i < band.count; ++i) {
+    for (int64_t i = 0; i < chunk.count; ++i) {
       if (total[i] == 0) std::ranges::fill(dy_[i], T{0});
       const std::span<T> terms = y[i];
       const std::span<T> dy = dy_[i];
@@ -196,7 +197,7 @@ class Backward {
       along_[i] = sum_of(terms.data(), problem.value_features);
       inverse_total_[i] = inverse_of(total[i]);
     }
-    for (int64_t i = band.count; i < round_up(band.count, kLanes); ++i) {
+    for (int64_t i = chunk.count; i < round_up(chunk.count, kLanes); ++i) {
       top[i] = along_[i] = inverse_total_[i] = 0;
     }
     dy_.transpose_panels(dy_panels_, 1);
@@ -238,14 +239,14 @@ class Backward {
   }
 
   Forward<T> forward_;
-  Rows<T, kBand> dy_;
-  Rows<T, kBand> dq_;
+  Rows<T, kChunk> dy_;
+  Rows<T, kChunk> dq_;
   Rows<T, kBlock> dk_;
   Rows<T, kBlock> dv_;
-  alignas(64) T dy_panels_[kBand * kMostHeadFeatures];
+  alignas(64) T dy_panels_[kChunk * kMostHeadFeatures];
   alignas(64) T ds_[kBlock][kPanel];
-  alignas(64) T inverse_total_[kBand];
-  alignas(64) T along_[kBand];
+  alignas(64) T inverse_total_[kChunk];
+  alignas(64) T along_[kChunk];
 };
 
 template <class T>
@@ -253,9 +254,9 @@ void run_forward(Context& context, const Instruction& instruction) {
   const Problem problem(instruction, 3);
   const Split split(context, problem);
   split.run<Forward<T>>(context, [&](Forward<T>& forward, int64_t head, int64_t share) {
-    split.for_each_part({0, problem.queries}, split.band, share, [&](Range band) {
-      forward.attend(problem, head, band);
-      forward.store_results(instruction, head, band);
+    split.for_each_part({0, problem.queries}, split.chunk, share, [&](Range chunk) {
+      forward.attend(problem, head, chunk);
+      forward.store_results(instruction, head, chunk);
     });
   });
 }
@@ -275,9 +276,9 @@ void run_backward(Context& context, const Instruction& instruction) {
           backward.clear_gradients(instruction, 2, head, block);
         });
       }
-      split.for_each_part({0, problem.queries}, split.band, share, [&](Range band) {
-        if (round == 0) backward.clear_gradients(instruction, 0, head, band);
-        backward.add_gradients(instruction, problem, head, band, split,
+      split.for_each_part({0, problem.queries}, split.chunk, share, [&](Range chunk) {
+        if (round == 0) backward.clear_gradients(instruction, 0, head, chunk);
+        backward.add_gradients(instruction, problem, head, chunk, split,
                                (share + round) % split.shares);
       });
     });

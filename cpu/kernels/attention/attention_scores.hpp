@@ -1,10 +1,10 @@
 // Attention's scores, scale q k' + mask, a tile at a time. Both passes of attention.cpp use them.
 //
-// A *band* of queries is copied to scratch memory, and the keys and values then pass by it in
+// A *chunk* of queries is copied to scratch memory, and the keys and values then pass by it in
 // *blocks*. The copies are small beside the matmuls, whatever the operands' strides, and they are
-// where a NaN behind a mask is made harmless. A tile is one block against one *panel* of the band:
+// where a NaN behind a mask is made harmless. A tile is one block against one *panel* of the chunk:
 //
-//                    band
+//                    chunk
 //             panel  panel  panel
 //   block   [ tile | tile | tile ]      A tile is stored [keys, queries], the transpose of the
 //   block   [ tile | tile | tile ]      textbook's. Each lane of a vector is then one query, so the
@@ -30,7 +30,7 @@ inline constexpr int kLanes = 16;  // queries that the softmax takes side by sid
 // A float32 tile is 16 KiB, so it stays in the L1 cache and needs no packing.
 inline constexpr int64_t kPanel = 64;
 inline constexpr int64_t kBlock = 64;
-inline constexpr int64_t kBand = 4 * kPanel;
+inline constexpr int64_t kChunk = 4 * kPanel;
 
 // Matrix number `head` of a view, counting through all of its dimensions but the last two.
 inline Block head_of(const View& view, int64_t head) {
@@ -139,52 +139,52 @@ class Rows {
 };
 
 struct Tile {
-  int64_t first;  // its first query, counted from the start of the band
+  int64_t first;  // its first query, counted from the start of the chunk
   int64_t queries;
   int64_t keys;
 
   int64_t lanes() const { return round_up(queries, kLanes); }
 };
 
-// Call `take_band`, and then `for_each_tile` for each block of keys.
+// Call `take_chunk`, and then `for_each_tile` for each block of keys.
 template <class T>
 class Scores {
  public:
-  Rows<T, kBand> q;
+  Rows<T, kChunk> q;
   Rows<T, kBlock> k;
   Rows<T, kBlock> v;
   alignas(64) T values[kBlock][kPanel];
 
-  // What the tiles have shown so far, for each query of the band and each key of the block.
+  // What the tiles have shown so far, for each query of the chunk and each key of the block.
   bool sees_a_key(int64_t query) const { return last_seen_[query] != kHidden; }
   bool sees_nan(int64_t query) const { return sees_nan_[query]; }
   bool is_seen(int64_t key) const { return is_seen_[key]; }
 
-  void take_band(const Problem& problem, int64_t head, Range band) {
+  void take_chunk(const Problem& problem, int64_t head, Range chunk) {
     problem_ = &problem;
     head_ = head;
-    band_ = band;
-    q.take(head_of(problem.q, head), band, problem.key_features);
+    chunk_ = chunk;
+    q.take(head_of(problem.q, head), chunk, problem.key_features);
     const bool has_nan = problem.confines_nan && !q.is_finite();
-    for (int64_t i = 0; i < band.count; ++i) {
+    for (int64_t i = 0; i < chunk.count; ++i) {
       sees_nan_[i] = has_nan && !q.is_finite(i);
       if (sees_nan_[i]) q.make_finite(i);
     }
     q.transpose_panels(q_panels_, static_cast<T>(problem.scale));
-    std::fill_n(last_seen_, round_up(band.count, kLanes), kHidden);
+    std::fill_n(last_seen_, round_up(chunk.count, kLanes), kHidden);
   }
 
-  // The keys that are not past the reach of every query of the band.
+  // The keys that are not past the reach of every query of the chunk.
   Range keys() const {
-    return {0, problem_->is_causal ? std::min(problem_->keys, band_.end()) : problem_->keys};
+    return {0, problem_->is_causal ? std::min(problem_->keys, chunk_.end()) : problem_->keys};
   }
 
   // Calls visit(tile), with its scores in `values`, for each tile in which a query sees a key.
   template <class Visit>
   void for_each_tile(Range block, const Visit& visit) {
     take_block(block);
-    for (int64_t first = 0; first < band_.count; first += kPanel) {
-      const Range panel = band_.part(band_.first + first, kPanel);
+    for (int64_t first = 0; first < chunk_.count; first += kPanel) {
+      const Range panel = chunk_.part(chunk_.first + first, kPanel);
       const int64_t reach = problem_->is_causal ? panel.end() - block.first : block.count;
       const Tile tile{first, panel.count, std::min(block.count, reach)};
       if (tile.keys > 0 && compute(tile, panel.first, block.first)) visit(tile);
@@ -286,15 +286,15 @@ class Scores {
     }
   }
 
-  alignas(64) T q_panels_[kBand * kMostHeadFeatures];
+  alignas(64) T q_panels_[kChunk * kMostHeadFeatures];
   alignas(64) T addends_[kBlock][kPanel];
-  alignas(64) T last_seen_[kBand];  // the addend of the last key that each query saw
-  bool sees_nan_[kBand];
+  alignas(64) T last_seen_[kChunk];  // the addend of the last key that each query saw
+  bool sees_nan_[kChunk];
   bool holds_nan_[kBlock];
   bool is_seen_[kBlock];
   const Problem* problem_;
   int64_t head_;
-  Range band_;
+  Range chunk_;
 };
 
 }  // namespace wick::cpu::attention

@@ -21,7 +21,7 @@ struct ScatterOperands {
 };
 
 template <class T>
-void write_in_turn(Context& /*context*/, ScatterOperands s) {
+void write_strip(Context& /*context*/, ScatterOperands s) {
   T* y = reinterpret_cast<T*>(s.y.data);
   if (s.width == 1) {  // let the inner loop run along the one row
     s = {s.y, s.source.transposed(), s.index.transposed(), s.count, s.length, 1};
@@ -40,7 +40,7 @@ void write_in_turn(Context& /*context*/, ScatterOperands s) {
 
 // The sums are kept in `totals`, a copy of the strip of y in a wider type.
 template <class T>
-void add_in_turn(Context& context, ScatterOperands s) {
+void add_to_strip(Context& context, ScatterOperands s) {
   const Scratch<Wide<T>> memory(context, s.width * s.length);
   Wide<T>* totals = memory.data();
   const auto add = [&](Wide<T>& total, T term) {
@@ -95,10 +95,10 @@ void run_scatter_unsorted(Context& context, const Instruction& instruction) {
   const DType dtype = instruction.output().dtype;
   if (instruction.scalar(2).integer() != 0) {
     with_compute_type(
-        dtype, [&]<class T>(T) { for_each_scattered(context, instruction, add_in_turn<T>); });
+        dtype, [&]<class T>(T) { for_each_scattered(context, instruction, add_to_strip<T>); });
   } else {
     with_type_of_size(size_of(dtype), [&]<class T>(T) {
-      for_each_scattered(context, instruction, write_in_turn<T>);
+      for_each_scattered(context, instruction, write_strip<T>);
     });
   }
 }

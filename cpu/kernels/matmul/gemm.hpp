@@ -20,7 +20,7 @@ void gemm(Context& context, const Block& a, const Block& b, const Block& c, int6
 
 // y[j] = the sum of x[p] w[p, j], for w [k, n], in float or double. It may use several threads.
 template <class T>
-void gemv(Context& context, T* y, const Block& x, const Block& w, int64_t k, int64_t n);
+void gemv(Context& caller, T* y, const Block& x, const Block& w, int64_t k, int64_t n);
 
 // The same for a frozen plan, with x and w of type T: the kernel is chosen now.
 template <class T>

@@ -83,7 +83,7 @@ class Softmax {
   [[gnu::flatten]] void for_each(Visit visit) const {
     const int64_t pitch = pitch_;
     for (int64_t line = 0; line < lines_; ++line) {
-      if (is_across_) {
+      if (is_across_) {  // NOLINT(bugprone-branch-clone): it does not see inside the pragmas
 #pragma omp simd
         for (int64_t j = 0; j < pitch; ++j) visit(line * pitch + j, j);
       } else {

@@ -100,8 +100,6 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"ticket", [](int row) { return std::to_string(1004 + 4 * row); }},
       {"CustomerID", [](int row) { return std::to_string(row * row * 31); }},
       {"countdown", [](int row) { return std::to_string(9000 - 7 * row); }},
-      {"tens", [](int row) { return std::to_string(10 + 10 * row); }},
-      {"down to 4", [](int row) { return std::to_string(240 - 4 * row); }},
       {"two blocks", [](int row) { return std::to_string(row < 30 ? row : 5000 + row); }},
       {"pid", [](int row) { return std::to_string(row * row * 31); }},
       {"one twice",
@@ -125,17 +123,20 @@ TEST_CASE("ids are left out, unless they are to be kept") {
   CHECK(data::Encoder::fit(table, table.columns(), {name}).features().size() == 2);
 }
 
-TEST_CASE("a counter with several rows for each value is left out, whatever its name") {
-  std::string text = "ticket,level,z\n";
+TEST_CASE("a long counter in steps is left out, but the settings of a repeated experiment stay") {
+  std::string text = "tens,down,dose,angle\n";
   for (int row = 0; row < 300; ++row) {
-    text += std::to_string(1001 + row / 3) + ',' + std::to_string(1 + row / 15) + ",0.5\n";
+    for (const int cell : {10 + 10 * row, 1200 - 4 * row, 1 + row / 3})
+      text += std::to_string(cell) + ',';
+    text += std::to_string(5 + 5 * (row % 72)) + '\n';
   }
   manual_seed(0);
-  const auto training_rows = randperm(300).narrow(0, 0, 240).to_vector<int64_t>();
-  const auto encoder =
-      data::Encoder::fit(table_of(text).select(training_rows), {"ticket", "level"});
-  REQUIRE(encoder.features().size() == 1);
-  CHECK(encoder.features()[0].name == "level");
+  const data::Table table =
+      table_of(text).select(randperm(300).narrow(0, 0, 240).to_vector<int64_t>());
+  const auto encoder = data::Encoder::fit(table, table.columns());
+  REQUIRE(encoder.features().size() == 2);
+  CHECK(encoder.features()[0].name == "angle");
+  CHECK(encoder.features()[1].name == "dose");
 }
 
 TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
