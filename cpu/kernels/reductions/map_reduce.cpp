@@ -13,7 +13,7 @@ namespace wick::cpu {
 namespace {
 
 constexpr int64_t kBlockElements = 4096;
-constexpr int kGroup = 16;  // sums that are kept side by side
+constexpr int kSideBySide = 16;  // sums
 
 // Loops over the rows, or along one. Operand 0 is an input of the whole shape, which sets the
 // order.
@@ -91,7 +91,7 @@ class MapReducer {
     }
     // Each share has two tallies for each reduction and row: its value, and a sum of squares.
     const int64_t terms = pass.kind == Pass::Kind::terms ? std::ssize(pass.targets) : 0;
-    const int64_t pitch = round_up(strip.count, kGroup);
+    const int64_t pitch = round_up(strip.count, kSideBySide);
     const Scratch<double> memory(caller, shares * terms * 2 * pitch, 0);
     const auto tallies = [&](int64_t share, int64_t term) {
       return &memory[(share * terms + term) * 2 * pitch];
@@ -99,7 +99,7 @@ class MapReducer {
     const auto op_of = [&](int64_t term) { return in_.program->steps()[pass.targets[term]].op; };
 
     parallel_pieces(caller, shares, shares, [&](Context& context, int64_t share, int64_t) {
-      const Scratch<T> blocks(context, terms * kBlockElements + kGroup);
+      const Scratch<T> blocks(context, terms * kBlockElements + kSideBySide);
       const int64_t end = along_.numel * (share + 1) / shares;
       for (int64_t i = along_.numel * share / shares, begin = i; i < end;) {
         const Stretch part =
@@ -184,13 +184,13 @@ class MapReducer {
   void add_block(ScalarOp op, double* values, double* squares, const T* terms, int64_t rows,
                  int64_t length) const {
     // The sums of `count` groups of terms, lane by lane. Lanes past the end of a strip are ignored.
-    double sums[2][kGroup];
+    double sums[2][kSideBySide];
     const auto add_groups = [&sums](const T* x, int64_t count, int64_t step) {
-      double first[kGroup] = {};
-      double second[kGroup] = {};
+      double first[kSideBySide] = {};
+      double second[kSideBySide] = {};
       for (; count > 0; --count, x += step) {
 #pragma omp simd
-        for (int k = 0; k < kGroup; ++k) {
+        for (int k = 0; k < kSideBySide; ++k) {
           first[k] += x[k];
           second[k] += double{x[k]} * x[k];
         }
@@ -205,14 +205,14 @@ class MapReducer {
           values[j] = extreme<true, double>(values[j], x[is_across_ ? i * rows : i]);
       } else if (is_across_) {
         add_groups(x, length, rows);
-        add_row(values + j, sums[0], kGroup);
-        add_row(squares + j, sums[1], kGroup);
-        j += kGroup - 1;
+        add_row(values + j, sums[0], kSideBySide);
+        add_row(squares + j, sums[1], kSideBySide);
+        j += kSideBySide - 1;
       } else if (op == ScalarOp::variance_over) {
-        add_groups(x, length / kGroup, kGroup);
-        values[j] += sum_of(sums[0], kGroup);
-        squares[j] += sum_of(sums[1], kGroup);
-        for (const double last : std::span(x, length).last(length % kGroup)) {
+        add_groups(x, length / kSideBySide, kSideBySide);
+        values[j] += sum_of(sums[0], kSideBySide);
+        squares[j] += sum_of(sums[1], kSideBySide);
+        for (const double last : std::span(x, length).last(length % kSideBySide)) {
           values[j] += last;
           squares[j] += last * last;
         }
