@@ -23,7 +23,8 @@ namespace wick::cpu {
 
 namespace {
 
-constexpr int64_t kPanelRows = 8 * kTileRows;  // rows of a that are packed, and finished, together
+constexpr int64_t kPanelRows = 8 * kTileRows;  // rows of a that are packed together
+constexpr int64_t kFewestFinished = 6 << 10;   // elements of c
 constexpr int64_t kMostDepth = 512;            // steps along k in one block
 constexpr int64_t kBlockBytes = kTileVectors<float> * (128 << 10);  // half of such a chip's L2
 constexpr int64_t kSmallBytes = 16 << 10;  // an operand this small stays in L1, unpacked
@@ -50,11 +51,15 @@ class Gemm {
       for (int64_t p = 0; p < k; p += depth) {
         const Gemm block(b.at(p, j), packed_b.data(), m, std::min(depth, k - p),
                          std::min(width, n - j));
-        for (int64_t i = 0; i < m; i += kPanelRows) {
+        for (int64_t i = 0, done = 0; i < m; i += kPanelRows) {
           const int64_t rows = std::min(kPanelRows, m - i);
           block.multiply(block.panel_of_a(a.at(i, p), packed_a.data(), rows),
                          matrix<Number>(c.at(i, j)), rows, /*accumulate=*/p > 0);
-          if (p + depth >= k && !has_few_rows) finished(i, j, rows, block.n_);
+          // An epilogue takes a while to start, so narrow rows wait until there are enough of them.
+          const bool is_due = i + rows == m || (i + rows - done) * block.n_ >= kFewestFinished;
+          if (p + depth < k || has_few_rows || !is_due) continue;
+          finished(done, j, i + rows - done, block.n_);
+          done = i + rows;
         }
       }
     }
