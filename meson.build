@@ -60,13 +60,13 @@ subdir('cuda')
 subdir('compile')
 
 # The front end makes instructions, and never sees a backend. Each of the first three builds on the
-# one before it, and the rest on all three.
+# one before it, the next two on all three, and `optim` on all five.
 subdir('tensor')
 subdir('autograd')
 subdir('ops')
 subdir('nn')
-subdir('optim')
 subdir('data')
+subdir('optim')
 
 # `freeze` joins the front end to compile's plans and the CPU's kernels.
 subdir('compile/freeze')

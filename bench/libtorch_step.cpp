@@ -1,5 +1,6 @@
 // The step of wick_step.cpp in PyTorch's C++ front end, on the CPU. run.py builds it.
 // Usage: libtorch_step THREADS WORKLOAD...
+#include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include <iostream>
@@ -44,7 +45,10 @@ double time_step(const bench::MlpSpec& spec) {
   const auto step = [&](int i) {
     const torch::Tensor& y = ys[i % bench::kBatches];
     optimizer->zero_grad();
-    const torch::Tensor prediction = net->forward(xs[i % bench::kBatches]);
+    at::autocast::set_autocast_enabled(at::kCPU, spec.is_bfloat16);
+    const torch::Tensor prediction = net->forward(xs[i % bench::kBatches]).to(torch::kFloat32);
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+    at::autocast::clear_cache();  // of the weights' bfloat16 copies
     (spec.is_regression ? torch::mse_loss(prediction, y) : torch::cross_entropy_loss(prediction, y))
         .backward();
     optimizer->step();

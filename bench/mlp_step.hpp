@@ -56,6 +56,17 @@ class MlpStep {
     return loss;
   }
 
+  // One call of `fit`, which gathers the same batches from a dataset. Returns the count of steps.
+  int64_t fit(int64_t epochs) {
+    const AutocastGuard autocast(spec_.is_bfloat16);
+    const data::Batches batches = data::Dataset{cat(xs_), cat(ys_)}.batches(spec_.batch);
+    const FitOptions options{.epochs = epochs, .quiet = true};
+    return (spec_.is_regression
+                ? wick::fit(net_, nn::MSELoss(), *optimizer_, batches, options)
+                : wick::fit(net_, nn::CrossEntropyLoss(), *optimizer_, batches, options))
+        .numel();
+  }
+
  private:
   MlpSpec spec_;
   nn::Sequential net_;

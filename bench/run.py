@@ -1,6 +1,7 @@
 """Times Wick beside PyTorch, JAX and ONNX Runtime in one run, and prints tables of ratios.
 
-  steps         the MLP training step, eager and compiled
+  steps         the MLP training step: eager, compiled and through `fit`
+  bfloat16      the same for wide MLPs under autocast, and in float32
   narrow        the same for narrow MLPs on batches of thousands
   drawn         the same for MLPs of random widths, depths, batches, activations and optimizers
   ops           a few large single ops, on any device
@@ -45,6 +46,11 @@ NARROW_WORKLOADS = {
     spec: f"{spec}:tanh:mse:adam:float32"
     for spec in ["16-48-48-3:16384", "3-64-64-64-1:4096", "8-16-16-4:2048"]
 } | {"24-64-64-10:8192, a classifier": "24-64-64-10:8192:tanh:cross_entropy:adam:float32"}
+BFLOAT16_WORKLOADS = {
+    f"{spec}, {dtype}": f"{spec}:relu:cross_entropy:adam:{dtype}"
+    for spec in ["784-1024-1024-10:512", "512-2048-2048-100:1024"]
+    for dtype in ["bfloat16", "float32"]
+}
 MODELS = [  # wick_models.cpp has the notation
     "cnn:128",
     "resnet:32:3:32:32",
@@ -228,13 +234,13 @@ class Bench:
         times = measure(commands, self.repeats)
 
         baseline = "libtorch" if self.on_cpu else "PyTorch eager"
-        columns = ["Wick eager", "Wick compiled", "Wick first call"]
+        columns = ["Wick eager", "Wick compiled", "Wick fit", "Wick first call"]
         columns += [name for name, _ in commands[1:]]
-        table = [["Step", *columns, f"{baseline} / eager", "fastest peer / compiled"]]
+        table = [["Step", *columns, f"{baseline} / eager", "fastest peer / compiled", "fastest peer / fit"]]
         for name, spec in workloads.items():
             row = times[spec]
             fastest = min(row[peer] for peer in contestants if not peer.startswith("Wick"))
-            ratios = [row[baseline] / row["Wick eager"], fastest / row["Wick compiled"]]
+            ratios = [row[baseline] / row["Wick eager"], fastest / row["Wick compiled"], fastest / row["Wick fit"]]
             table.append(
                 [name, *(show(row.get(c)) for c in columns), *(f"{r:.2f}×" for r in ratios)]
             )
@@ -405,6 +411,7 @@ def main() -> None:
     tables = {
         "steps": lambda: bench.steps(WORKLOADS if bench.on_cpu else WORKLOADS | GPU_WORKLOADS),
         "narrow": lambda: bench.steps(NARROW_WORKLOADS),
+        "bfloat16": lambda: bench.steps(BFLOAT16_WORKLOADS),
         "drawn": lambda: bench.steps(draw_workloads(args.draws, args.seed)),
         "ops": bench.ops,
         "every_op": bench.every_op,

@@ -1,4 +1,4 @@
-// Times one training step of an MLP in Wick, eager and compiled, for each workload.
+// Times one training step of an MLP in Wick, eager, compiled and through `fit`, for each workload.
 // Usage: wick_step DEVICE THREADS WORKLOAD...
 #include <wick/wick.hpp>
 
@@ -15,6 +15,19 @@ void time_step(const std::string& workload) {
   const auto times = bench::microseconds_per_call({step, compile(step)}, [] { synchronize(); });
   std::cout << workload << "\teager\t" << times[0] << '\n';
   std::cout << workload << "\tcompiled\t" << times[1] << '\n';
+
+  // Each call of `fit` makes its plans anew, which is timed too. A call lasts about 0.2 s.
+  const auto epochs = static_cast<int64_t>(1 + 2e5 / times[1] / bench::kBatches);
+  std::vector<double> rounds(5);
+  for (double& round : rounds) {
+    const auto begun = std::chrono::steady_clock::now();
+    const auto steps = static_cast<double>(mlp.fit(epochs));
+    round = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begun)
+                .count() /
+            steps;
+  }
+  std::ranges::sort(rounds);
+  std::cout << workload << "\tfit\t" << rounds[2] << '\n';
 
   // A new compiled function has no plans yet, so this step includes the making of one.
   const auto start = std::chrono::steady_clock::now();

@@ -120,7 +120,10 @@ class Fuser {
       return std::nullopt;
     }
     count_reads(*fused, 1);
+    const int number = producer.number;
+    graph_.fused_into[consumer.number] = number;
     (moves_up ? producer : consumer) = *fused;
+    (moves_up ? producer : consumer).number = number;
     (moves_up ? consumer : producer).is_removed = true;
     return place;
   }

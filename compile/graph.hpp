@@ -33,6 +33,7 @@ struct Slot {
 using encoding::Value;
 
 struct Task : encoding::Task {
+  int number = 0;  // of the queued instruction that it started as
   bool is_removed = false;
   bool is_in_run = false;
 
@@ -44,6 +45,8 @@ struct Graph {
   std::vector<Slot> slots;
   std::vector<Task> tasks;
   std::vector<std::unique_ptr<Program>> programs;  // the ones that fusion made
+  std::vector<int>
+      fused_into;  // by queued instruction: the number of another that took it in, or -1
 };
 
 void remove_dead_work(Graph& graph);  // fusion.cpp

@@ -1,8 +1,9 @@
 compile_public = include_directories('include')
 public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
-plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)  # for freeze/
+plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)  # for `freeze` and `fit`
 
 parts += {'compile': {'dependencies': compile_dep, 'sources': files(
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',
-  'batch_tiling.cpp', 'program_fusion.cpp', 'reduction_fusion.cpp')}}
+  'batch_tiling.cpp', 'program_fusion.cpp', 'reduction_fusion.cpp', 'replay.cpp',
+  'profile.cpp')}}

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "liveness.hpp"
+#include "tracer.hpp"
 
 namespace wick::compiler {
 
@@ -58,6 +59,7 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
   bool all_ran = true;
   for (size_t i = first; i < graph.tasks.size(); ++i) {
     const Task& task = graph.tasks[i];
+    const KernelTimer timer(task.head.elapsed_us);
     const encoding::Bound bound = on_own_storages(task, graph, recording);
     const auto cause = run_or_skip(bound.instruction(), i == first ? failure : std::nullopt);
 
@@ -88,6 +90,7 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
 Plan::Plan(const Recording& recording, Purpose purpose)
     : structure_(recording.structure().begin(), recording.structure().end()),
       graph_(recording.to_graph()),
+      profile_(graph_),
       backend_(recording.backend()),
       is_frozen_(purpose == Purpose::frozen),
       placeholders_(graph_.slots.size()),
@@ -97,6 +100,8 @@ Plan::Plan(const Recording& recording, Purpose purpose)
   } else {
     memory_ = without_arena(graph_);
   }
+
+  if (purpose == Purpose::compiled) profile_.attach_to(graph_);
 
   const auto view_for = [this](const Value& value) { return placeholder_for(value); };
   for (size_t i = 0; i < graph_.tasks.size(); ++i) {

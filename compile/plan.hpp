@@ -11,6 +11,7 @@
 #include <deque>
 
 #include "backend.hpp"
+#include "profile.hpp"
 #include "recording.hpp"
 
 namespace wick::compiler {
@@ -44,6 +45,9 @@ class Plan {
   // The results inherit `pending`. Returns whether every instruction ran.
   bool launch(const Recording& recording, PendingErrors pending);
 
+  // After a launch under a Trace. The arguments are those of PlanProfile::charge.
+  void charge(std::span<const int64_t> ops, double us) { profile_.charge(graph_, ops, us); }
+
   // After `reserve`, for a caller whose addresses and scalars never change.
   Executable& executable() const { return *executable_; }
 
@@ -55,6 +59,7 @@ class Plan {
 
   std::vector<int64_t> structure_;
   Graph graph_;
+  PlanProfile profile_;
   Backend& backend_;  // that of the queued storages: on a server, one client's share
   bool is_frozen_;
   MemoryPlan memory_;

@@ -7,11 +7,13 @@
 
 #include "plan.hpp"
 #include "planning_budget.hpp"
+#include "replay.hpp"
 #include "tracer.hpp"
 
 namespace wick::detail {
 
 using compiler::Plan;
+using compiler::Recording;
 
 class PlanQueue final : public Queue {
  public:
@@ -25,9 +27,10 @@ class PlanQueue final : public Queue {
       if (run_or_skip(instruction) && failed_on_ == nullptr) failed_on_ = &backend;
       return;
     }
-    // The user may change such memory, or look at it, right after this op. So it cannot wait.
-    const auto may_change = [](const Argument& x) {
-      return x.view != nullptr && x.view->storage->may_change_unseen();
+    // The user may change such memory, or look at it, right after this op. So it cannot wait,
+    // unless this call is to be replayed: its caller knows that the function does neither.
+    const auto may_change = [this](const Argument& x) {
+      return x.view != nullptr && x.view->storage->may_change_unseen() && !is_whole_;
     };
     const auto may_be_seen = [&](const Argument& y) {
       return may_change(y) ||
@@ -40,6 +43,9 @@ class PlanQueue final : public Queue {
     }
     recording_.append(instruction);
     if (instruction.opcode != Opcode::depend) ++waiting_;
+    if (modes.trace == nullptr) return;
+    traced_ops_.resize(recording_.instructions() - 1, -1);  // the trace may have begun just now
+    traced_ops_.push_back(Tracer::current_op());
   }
 
   bool holds(const Storage& storage) const override { return recording_.holds(storage); }
@@ -54,30 +60,53 @@ class PlanQueue final : public Queue {
   void flush() override {
     Backend* backend = std::exchange(backend_, nullptr);
     if (backend == nullptr) return;
+    is_whole_ = false;
     try {
       if (recording_.instructions() == 0) {
         stats_.launches += backend->launch_deferred() ? 1 : 0;
-      } else if (!launch() && failed_on_ == nullptr) {
-        failed_on_ = backend;
+      } else {
+        recording_.seal();
+        launch(recording_);
       }
     } catch (const std::bad_alloc&) {
-      // Even to skip an instruction takes a little memory. How far the work got is not known.
-      for (const compiler::Recording::Binding& binding : recording_.bindings()) {
-        if (binding.is_new) binding.storage->abandon();
-      }
       start_afresh();
       throw;
     }
     start_afresh();
   }
 
-  // The first backend on which work has been skipped since this was last asked, if any.
-  Backend* take_failed() { return std::exchange(failed_on_, nullptr); }
+  // Between these two, a call's work is kept, if no flush comes first.
+  void start_keeping() { is_whole_ = true; }
+  std::optional<Recording> take_kept() {
+    if (!std::exchange(is_whole_, false) || recording_.instructions() == 0) return std::nullopt;
+    recording_.seal();
+    std::optional<Recording> kept = std::exchange(recording_, {});
+    backend_ = nullptr;
+    start_afresh();
+    return kept;
+  }
+
+  void launch(const Recording& recording) try {
+    if (!run_or_skip_all(recording) && failed_on_ == nullptr) failed_on_ = &recording.backend();
+  } catch (const std::bad_alloc&) {
+    // Even to skip an instruction takes a little memory. How far the work got is not known.
+    for (const Recording::Binding& binding : recording.bindings()) {
+      if (binding.is_new) binding.storage->abandon();
+    }
+    throw;
+  }
+
+  // Throws if work has been skipped since this was last called, or since the last call ended.
+  void report_failure() {
+    if (failed_on_ != nullptr) std::exchange(failed_on_, nullptr)->failures()->report();
+  }
 
   // After the last flush of a call. While the budget is spent, plans that lie idle are dropped.
   // Their age counts only the calls that made a plan. Were eager calls to count, each of a few
   // sizes would lose its plan before the budget allowed one for the next.
   void end_call() {
+    failed_on_ = nullptr;
+    is_whole_ = false;
     if (!pointed_at_.empty()) pointed_at_.clear();
     calls_ += budget_.has_planned() ? 1 : 0;
     budget_.end_call();
@@ -103,18 +132,19 @@ class PlanQueue final : public Queue {
   void start_afresh() {
     recording_.clear();
     waiting_ = 0;
+    traced_ops_.clear();
     token_.reset();
   }
 
   // The most recently used comes first, so the usual search is one comparison, and there is no
   // hash to compute. The least recently used is the one to go.
-  Plan& find_or_make_plan() {
-    auto found = std::ranges::find_if(
-        plans_, [this](const auto& kept) { return kept.plan->fits(recording_); });
+  Plan& find_or_make_plan(const Recording& recording) {
+    auto found =
+        std::ranges::find_if(plans_, [&](const auto& kept) { return kept.plan->fits(recording); });
     if (found == plans_.end()) {
-      budget_.note_new_plan(recording_.instructions());
+      budget_.note_new_plan(recording.instructions());
       if (plans_.size() == kMostPlans) plans_.pop_back();
-      plans_.push_back({std::make_unique<Plan>(recording_)});
+      plans_.push_back({std::make_unique<Plan>(recording)});
       found = plans_.end() - 1;
       ++stats_.plans_made;
     }
@@ -125,51 +155,52 @@ class PlanQueue final : public Queue {
 
   // Returns whether every instruction ran. Whatever goes wrong, each has run or has been skipped,
   // so no result is left to be read with no values in it.
-  bool launch() {
-    recording_.seal();
+  bool run_or_skip_all(const Recording& recording) {
     const TraceSpan section = Tracer::section("plan");
     PendingErrors pending;
-    for (const compiler::Recording::Binding& binding : recording_.bindings()) {
+    for (const Recording::Binding& binding : recording.bindings()) {
       if (!binding.storage->is_marked()) continue;
       // Unfused, a failed input spoils only what really depends on it.
-      if (recording_.backend().failures()->failure_of(*binding.storage, pending)) {
-        return run_in_turn(recording_.to_graph(), recording_);
+      if (recording.backend().failures()->failure_of(*binding.storage, pending)) {
+        return run_in_turn(recording.to_graph(), recording);
       }
     }
 
     Plan* plan = nullptr;
     try {
-      plan = &ready_plan();
+      plan = &ready_plan(recording);
     } catch (const OutOfMemoryError&) {  // eager mode needs less at once, and may get further
       arena_.reset();
-      return run_in_turn(recording_.to_graph(), recording_);
+      return run_in_turn(recording.to_graph(), recording);
     } catch (const std::exception&) {
-      compiler::skip_all(recording_, Failure::from(std::current_exception()));
+      compiler::skip_all(recording, Failure::from(std::current_exception()));
       return false;
     }
-    const bool all_ran = plan->launch(recording_, pending);
-    if (recording_.device().is_cpu()) arena_.reset();
+    const double start_us = modes.trace != nullptr ? Tracer::now_us() : 0;
+    const bool all_ran = plan->launch(recording, pending);
+    if (modes.trace != nullptr) plan->charge(traced_ops_, Tracer::now_us() - start_us);
+    if (recording.device().is_cpu()) arena_.reset();
     return all_ran;
   }
 
-  Plan& ready_plan() {
-    Plan& plan = find_or_make_plan();
+  Plan& ready_plan(const Recording& recording) {
+    Plan& plan = find_or_make_plan(recording);
     ++stats_.launches;
     stats_.queued = waiting_;
     stats_.launched = plan.size();
     if (modes.trace != nullptr) {
-      show("as queued", Plan(recording_, Plan::Purpose::shown));
+      show("as queued", Plan(recording, Plan::Purpose::shown));
       show("as launched", plan);
     }
 
     // Only one plan runs at a time, so they all share one arena. A GPU's plans have its address
     // built in, so there it is kept. The CPU's go back to the allocator, for others to use.
-    const Device device = recording_.device();
+    const Device device = recording.device();
     if (!arena_ || arena_->device() != device || arena_->bytes() < plan.arena_bytes() ||
         device.is_cpu()) {
-      arena_.emplace(device, plan.arena_bytes(), recording_.backend());
+      arena_.emplace(device, plan.arena_bytes(), recording.backend());
     }
-    plan.reserve(recording_, arena_->memory());
+    plan.reserve(recording, arena_->memory());
     return plan;
   }
 
@@ -180,9 +211,11 @@ class PlanQueue final : public Queue {
     }
   }
 
-  compiler::Recording recording_;
-  Backend* backend_ = nullptr;  // of the work that waits, here or with that backend
-  int64_t waiting_ = 0;         // recorded instructions that need a kernel
+  Recording recording_;
+  bool is_whole_ = false;            // it is to be kept, and has all of this call's work so far
+  Backend* backend_ = nullptr;       // of the work that waits, here or with that backend
+  int64_t waiting_ = 0;              // recorded instructions that need a kernel
+  std::vector<int64_t> traced_ops_;  // under a Trace: the op that sent each instruction
   Backend* failed_on_ = nullptr;
   std::shared_ptr<void> token_;
   std::optional<Storage> arena_;
@@ -223,7 +256,7 @@ Queueing::Queueing(QueuePool& pool) : pool_(pool) {
 void Queueing::finish() {
   if (!queue_) return;
   queue_->flush();
-  if (Backend* backend = queue_->take_failed()) backend->failures()->report();
+  queue_->report_failure();
 }
 
 Queueing::~Queueing() {
@@ -233,7 +266,6 @@ Queueing::~Queueing() {
     queue_->flush();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its results are marked as lost
   }
-  queue_->take_failed();
   queue_->end_call();
   modes.queue = nullptr;
   const std::lock_guard lock(pool_.mutex);
@@ -241,3 +273,24 @@ Queueing::~Queueing() {
 }
 
 }  // namespace wick::detail
+
+namespace wick::compiler {
+
+std::optional<Recording> run_and_record(detail::QueuePool& pool,
+                                        const std::function<void()>& function) {
+  detail::Queueing queueing(pool);
+  auto& queue = static_cast<detail::PlanQueue&>(*detail::modes.queue);
+  queue.start_keeping();
+  function();
+  std::optional<Recording> recording = queue.take_kept();
+  if (recording) queue.launch(*recording);
+  queueing.finish();
+  return recording;
+}
+
+void launch_again(detail::QueuePool& pool, const Recording& recording) {
+  pool.idle.back()->launch(recording);
+  pool.idle.back()->report_failure();
+}
+
+}  // namespace wick::compiler

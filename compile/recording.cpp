@@ -12,9 +12,7 @@ namespace {
 constexpr int64_t kHeld = 1;  // flags in a slot's word, below its size if it is new
 constexpr int64_t kNew = 2;
 
-// Origins are multiples of the widest element, so that a plan's operands keep their alignment.
-constexpr int64_t kOriginStep = 16;
-int64_t rounded_down(int64_t bytes) { return bytes & -kOriginStep; }
+int64_t rounded_down(int64_t bytes) { return bytes & -Recording::kOriginStep; }
 
 }  // namespace
 
@@ -126,6 +124,20 @@ void Recording::replace(const Storage& old, std::shared_ptr<Storage> other) {
   if (found != bindings_.end()) found->storage = std::move(other);
 }
 
+void Recording::move(size_t slot, const std::shared_ptr<Storage>& storage, int64_t byte_offset) {
+  bindings_[slot].storage = storage;
+  bindings_[slot].origin = rounded_down(byte_offset);
+}
+
+bool Recording::has_same_work(const Recording& other) const {
+  const auto bits = [](const Scalar& x) {
+    return std::array{x.integer(), std::bit_cast<int64_t>(x.real()),
+                      std::bit_cast<int64_t>(x.imag())};
+  };
+  return std::ranges::equal(structure(), other.structure()) &&
+         std::ranges::equal(scalars_, other.scalars_, {}, bits, bits);
+}
+
 void Recording::clear() {
   used_ = 0;
   programs_.clear();
@@ -135,9 +147,10 @@ void Recording::clear() {
 }
 
 Graph Recording::to_graph() const {
-  Graph graph{.device = device(), .slots = {}, .tasks = {}, .programs = {}};
+  Graph graph{.device = device(), .slots = {}, .tasks = {}, .programs = {}, .fused_into = {}};
+  graph.fused_into.resize(instructions(), -1);
   Reader reader(*this);
-  for (int64_t i = 0; i < instructions(); ++i) graph.tasks.push_back({encoding::decode(reader)});
+  for (int i = 0; i < instructions(); ++i) graph.tasks.push_back({encoding::decode(reader), i});
 
   const auto for_each_view = [&](const auto& visit) {
     for (Task& task : graph.tasks) {

@@ -16,6 +16,8 @@ class Recording {
  public:
   // Offsets are recorded from an origin near the first one seen. So batch i of a large tensor has
   // the same structure for every i, and only its origin differs.
+  // Origins are multiples of the widest element, so that a plan's operands keep their alignment.
+  static constexpr int64_t kOriginStep = 16;
   struct Binding {
     std::shared_ptr<Storage> storage;
     int64_t origin;  // in bytes
@@ -25,7 +27,11 @@ class Recording {
   void append(const Instruction& instruction);
   void seal();  // adds which storages are still held; nothing can be appended after it
   void clear();
-  void replace(const Storage& old, std::shared_ptr<Storage> other);  // once it is sealed
+
+  // These change a sealed recording, for `freeze` and for a replay.
+  void replace(const Storage& old, std::shared_ptr<Storage> other);
+  void move(size_t slot, const std::shared_ptr<Storage>& storage, int64_t byte_offset);
+  std::span<Scalar> scalars() { return scalars_; }
 
   int64_t instructions() const { return std::ssize(programs_); }
   Backend& backend() const { return bindings_.front().storage->backend(); }
@@ -38,6 +44,7 @@ class Recording {
   std::span<const Binding> bindings() const { return bindings_; }
   std::span<const Scalar> scalars() const { return scalars_; }
 
+  bool has_same_work(const Recording& other) const;  // the structure, and every bit of the scalars
   Graph to_graph() const;
 
  private:

@@ -58,6 +58,9 @@ class Backend {
   // Whether it has a kernel for a fused opcode. If not, the op runs its plain definition.
   virtual bool accepts(Opcode /*fused*/) const { return false; }
 
+  // Whether its convolutions can take pairs of bfloat16s, as opcodes.inc describes them.
+  virtual bool convolves_pairs() const { return false; }
+
   // The instructions, and all they point to, outlive the result. Between launches their scalars
   // and the addresses of their storages may change, and nothing else. Storages that are not in
   // `moving` keep their address, and some of those share memory at different times. If none

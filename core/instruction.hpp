@@ -41,6 +41,8 @@ struct Instruction {
   const char* origin = nullptr;  // the op that the user called
   bool in_place = false;         // it changes a tensor from before that op, and not the op's result
 
+  double* elapsed_us = nullptr;  // in a compiled plan: where a KernelTimer adds up its time
+
   const View& output(size_t i = 0) const { return *outputs[i].view; }
   const View& input(size_t i = 0) const { return *inputs[i].view; }
   const Scalar& scalar(size_t i) const { return *inputs[i].scalar; }

@@ -1,4 +1,5 @@
 // Recording a trace. tensor/trace_output.cpp writes it out.
+#include <algorithm>
 #include <chrono>
 #include <wick/modes.hpp>
 
@@ -14,14 +15,15 @@ using detail::modes;
 // or has been cleared, finds nothing rather than a stranger.
 thread_local int64_t next_event = 0;
 
-double now_us() {
+}  // namespace
+
+double Tracer::now_us() {
   const auto time = std::chrono::steady_clock::now().time_since_epoch();
   return std::chrono::duration<double, std::micro>(time).count();
 }
 
-}  // namespace
-
-Trace::Trace(TraceOptions options) : options_(options), origin_us_(now_us()), outer_(modes.trace) {
+Trace::Trace(TraceOptions options)
+    : options_(options), origin_us_(Tracer::now_us()), outer_(modes.trace) {
   modes.trace = this;
 }
 
@@ -33,6 +35,7 @@ Trace::~Trace() {
 
 void Trace::clear() {
   events_.clear();
+  numbers_.clear();
   open_.clear();
 }
 
@@ -45,16 +48,17 @@ int64_t Tracer::begin(TraceEvent::Type type, std::string name) {
   if (modes.module != nullptr) event.module = modes.module->path();
   event.depth = static_cast<int>(trace.open_.size());
   event.start_us = now_us() - trace.origin_us_;
-  trace.open_.push_back({next_event, trace.events_.size() - 1});
+  trace.open_.push_back(trace.numbers_.size());
+  trace.numbers_.push_back(next_event);
   return next_event++;
 }
 
 TraceEvent* Tracer::find(int64_t event) {
   Trace* trace = modes.trace;
-  if (trace == nullptr || trace->open_.empty() || trace->open_.back().number != event) {
+  if (trace == nullptr || trace->open_.empty() || trace->numbers_[trace->open_.back()] != event) {
     return nullptr;
   }
-  return &trace->events_[trace->open_.back().position];
+  return &trace->events_[trace->open_.back()];
 }
 
 void Tracer::end(int64_t event) {
@@ -62,6 +66,22 @@ void Tracer::end(int64_t event) {
     open->duration_us = now_us() - modes.trace->origin_us_ - open->start_us;
     modes.trace->open_.pop_back();
   }
+}
+
+int64_t Tracer::current_op() {
+  const Trace& trace = *modes.trace;
+  for (const size_t open : trace.open_) {
+    if (trace.events_[open].type == TraceEvent::Type::op) return trace.numbers_[open];
+  }
+  return -1;
+}
+
+void Tracer::charge(int64_t op, double us) {
+  Trace& trace = *modes.trace;
+  const auto found = std::ranges::lower_bound(trace.numbers_, op);
+  if (found == trace.numbers_.end() || *found != op || trace.open_.empty()) return;
+  trace.events_[found - trace.numbers_.begin()].kernel_us += us;
+  trace.events_[trace.open_.back()].kernel_us -= us;
 }
 
 bool Tracer::wants_instructions() {

@@ -1,6 +1,7 @@
 // Tracer: the library's side of a Trace. Events open and close like brackets.
 #pragma once
 
+#include <wick/modes.hpp>
 #include <wick/trace.hpp>
 
 #include "instruction.hpp"
@@ -18,6 +19,13 @@ struct Tracer {
   static bool wants_instructions();
   static TraceSpan span(const Instruction& instruction);
   static TraceSpan section(const char* name);
+
+  // These two need a Trace. `charge` moves some time from the innermost open event to an op that
+  // has already ended.
+  static int64_t current_op();
+  static void charge(int64_t op, double us);
+
+  static double now_us();
 };
 
 // An event that ends with the scope.
@@ -32,6 +40,24 @@ class [[nodiscard]] TraceSpan {
 
  private:
   int64_t event_;
+};
+
+// Adds the time of a scope to that of a plan's instruction, if this thread has a Trace. A worker
+// thread has none, so of work that is shared, only the caller's share is timed.
+class [[nodiscard]] KernelTimer {
+ public:
+  explicit KernelTimer(double* total_us)
+      : total_us_(total_us != nullptr && detail::modes.trace != nullptr ? total_us : nullptr) {
+    if (total_us_ != nullptr) *total_us_ -= Tracer::now_us();
+  }
+  ~KernelTimer() {
+    if (total_us_ != nullptr) *total_us_ += Tracer::now_us();
+  }
+  KernelTimer(const KernelTimer&) = delete;
+  KernelTimer& operator=(const KernelTimer&) = delete;
+
+ private:
+  double* total_us_;
 };
 
 }  // namespace wick

@@ -40,6 +40,8 @@ class CpuBackend final : public Backend {
 
   bool accepts(Opcode fused) const override { return target_.accepts(fused); }
 
+  bool convolves_pairs() const override { return cpu::bfloat16_dot() != cpu::BFloat16Dot::none; }
+
   PendingErrors run(const Instruction& instruction) override {
     const cpu::FloatMode no_traps;
     target_.run(cpu::Context::of_this_thread(), instruction);

@@ -2,7 +2,7 @@
 #include "isa_target.hpp"
 
 #include <cstdlib>
-#include <string_view>
+#include <string>
 
 #include "check.hpp"
 
@@ -13,18 +13,33 @@ WICK_LEVELS
 
 namespace wick::cpu {
 
-const IsaTarget& best_target() {
-#define WICK_ROW(symbol, name) std::pair<const IsaTarget*, std::string_view>{&(symbol), name},
+namespace {
+
+struct Choice {
+  const IsaTarget* target;
+  BFloat16Dot dot;
+};
+
+Choice choose() {
+#define WICK_ROW(symbol, name) std::pair<const IsaTarget*, std::string>{&(symbol), name},
   const std::array targets = {WICK_LEVELS};
 #undef WICK_ROW
+  constexpr std::array kEndings = {std::pair(BFloat16Dot::instruction, "+bf16"),
+                                   std::pair(BFloat16Dot::none, ""),
+                                   std::pair(BFloat16Dot::plain, "+plain-bf16")};
 
   // Different targets round differently. Naming one gives the same bits on machines that differ.
   const char* wanted = std::getenv("WICK_CPU_LEVEL");
   const char* missing = nullptr;
   for (const auto& [target, name] : targets) {
-    if (wanted != nullptr && *wanted != 0 && name != wanted) continue;
-    missing = target->missing_extension();
-    if (missing == nullptr) return *target;
+    for (const auto& [dot, ending] : kEndings) {
+      if (wanted != nullptr && *wanted != 0 && name + ending != wanted) continue;
+      missing = target->missing_extension();
+      if (missing == nullptr && dot == BFloat16Dot::instruction && !target->has_pair_dot()) {
+        missing = "an instruction for bfloat16";
+      }
+      if (missing == nullptr) return {target, dot};
+    }
   }
   if (missing == nullptr)
     fail<DeviceError>("WICK_CPU_LEVEL is '{}', which this build has no kernels for.", wanted);
@@ -33,5 +48,15 @@ const IsaTarget& best_target() {
       "without -Dcpu_target, and leave WICK_CPU_LEVEL unset.",
       missing);
 }
+
+const Choice& choice() {
+  static const Choice chosen = choose();
+  return chosen;
+}
+
+}  // namespace
+
+const IsaTarget& best_target() { return *choice().target; }
+BFloat16Dot bfloat16_dot() { return choice().dot; }
 
 }  // namespace wick::cpu

@@ -25,6 +25,8 @@ struct IsaTarget {
   // An extension that it uses and this processor lacks, or null. Only then may the rest be called.
   const char* (*missing_extension)();
 
+  bool (*has_pair_dot)();  // whether it has bfloat16's instruction, and the processor has too
+
   bool (*accepts)(Opcode fused);
   void (*run)(Context& context, const Instruction& instruction);
   Prepared (*prepare)(const Instruction& instruction, bool is_frozen);
@@ -35,5 +37,14 @@ struct IsaTarget {
 
 // Throws DeviceError if the build has no target that this processor can run.
 const IsaTarget& best_target();
+
+// How the GEMM multiplies bfloat16s (kernels/matmul/pair_dot.hpp). In WICK_CPU_LEVEL, a target's
+// name alone means `none`, and the endings "+bf16" and "+plain-bf16" mean the others.
+enum class BFloat16Dot : std::uint8_t {
+  none,  // they are converted to float32 as they are packed
+  instruction,
+  plain,  // the instruction's meaning in ordinary code: slow, but any machine can test it
+};
+BFloat16Dot bfloat16_dot();
 
 }  // namespace wick::cpu

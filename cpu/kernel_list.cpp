@@ -2,6 +2,7 @@
 #include "kernel_list.hpp"
 
 #include "float_mode.hpp"
+#include "tracer.hpp"
 
 namespace wick::cpu {
 
@@ -35,6 +36,7 @@ PendingErrors KernelList::launch() {
   for (const auto& [kernel, position, is_tiled] : entries_) {
     try {
       const ErrorOrigin origin(instructions_[position].origin);
+      const KernelTimer timer(is_tiled ? nullptr : instructions_[position].elapsed_us);
       kernel(context);
     } catch (const std::exception&) {
       if (is_tiled) throw Interruption{position, std::nullopt};

@@ -50,7 +50,7 @@ level_objects = []  # linked and private
 plain_level = []    # or else, with no flag for a processor, there is nothing to keep apart
 foreach level : levels
   symbol = 'wick_level_' + level.underscorify()
-  row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level)
+  row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level == '' ? 'default' : level)
   level_rows += row
   # A static initialiser would run on every processor, and Eigen has one unless told.
   arguments = kernel_args + ['-DWICK_LEVEL=' + symbol, '-DEIGEN_NO_IO']

@@ -143,12 +143,16 @@ RowBatches::Iterator& RowBatches::Iterator::operator++() {
   return *this;
 }
 
-Tensor RowBatches::Iterator::operator*() const {
+std::pair<int64_t, int64_t> RowBatches::Iterator::take() const {
   if (Position* position = batches->options_.position) {
     const int64_t length = std::min(batches->batch_size_, batches->rows_ - row);
     *position = {position->epoch, row + length, batches->rows_, shuffled_with};
   }
-  const auto [from, to] = batches->share_at(row);
+  return batches->share_at(row);
+}
+
+Tensor RowBatches::Iterator::operator*() const {
+  const auto [from, to] = take();
   return order.narrow(0, from, to - from);
 }
 

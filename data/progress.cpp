@@ -51,11 +51,15 @@ void ProgressBar::show(const std::string& name, double value) {
   show(name, full({}, value, {DType::float64, Device::cpu()}));
 }
 
+bool ProgressBar::is_due(int64_t done) const {
+  return !*options_.quiet &&
+         (done >= total_ || (*options_.live && now() - drawn_at_ >= kSecondsBetweenDrawings));
+}
+
 void ProgressBar::update(int64_t done) {
-  if (*options_.quiet) return;
   if (done == 0) {
     started_at_ = drawn_at_ = now();
-  } else if (done >= total_ || (*options_.live && now() - drawn_at_ >= kSecondsBetweenDrawings)) {
+  } else if (is_due(done)) {
     draw(done);
   }
 }

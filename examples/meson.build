@@ -16,6 +16,7 @@ parts_of = {
   'gpt': ['shards'],
   'physics': ['plots'],
   'ppo': ['freeze', 'plots'],
+  'sweep': ['plots'],
   'tour': [],
   'trace_tour': [],
   'vae': ['images', 'image-grid', 'codecs'],

@@ -28,6 +28,17 @@ namespace wick::nn {
 
 namespace {
 
+// A bfloat16 tensor with dimension `dim` halved, in which each float32 holds the bits of two
+// neighbours along that dimension.
+Tensor in_pairs(const Tensor& x, int64_t dim) {
+  Dims shape = x.shape();
+  shape[dim] /= 2;
+  const Tensor split = x.detach().reshape({shape.first(dim + 1).product(), 2, -1});
+  const Tensor side_by_side = make_tensor({split.size(0), split.size(2), 2}, x.dtype(), x.device());
+  side_by_side.copy_(split.transpose(1, 2));
+  return make_tensor({view_of(side_by_side).storage, DType::float32, Layout::contiguous(shape)});
+}
+
 class Convolution {
  public:
   Convolution(const Dims& x, const Dims& w, const Conv2dOptions& options)
@@ -138,7 +149,16 @@ class Convolution {
   Tensor run_kernel(Opcode opcode, const Dims& shape, const Tensor& a, const Tensor& b,
                     const Tensor& bias = {}) const {
     const Tensor result = make_tensor(shape, compute_type(a.dtype()), a.device());
-    emit_windowed(opcode, {result}, {a, b}, {slide_.stride, slide_.padding, slide_.dilation}, bias);
+    // y sums over the input channels, dx over the output channels, and dw over the images. Pairs of
+    // bfloat16s along that dimension make it a float32 convolution with half as many.
+    const int64_t a_dim = opcode == Opcode::conv2d_weight ? 0 : 1;
+    const int64_t b_dim = opcode == Opcode::conv2d ? 1 : 0;
+    const int64_t summed = a.size(a_dim) / (a_dim == 1 ? groups_ : 1);
+    const bool pairs = a.dtype() == DType::bfloat16 && summed % 2 == 0 && w_shape_[1] > 1 &&
+                       backend_for(a.device()).convolves_pairs();
+    emit_windowed(opcode, {result},
+                  {pairs ? in_pairs(a, a_dim) : a, pairs ? in_pairs(b, b_dim) : b},
+                  {slide_.stride, slide_.padding, slide_.dilation}, bias, pairs);
     return result.to(a.dtype());
   }
 

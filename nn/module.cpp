@@ -223,18 +223,16 @@ IncompatibleKeys ModuleBase::load_state_dict(const StateDict& state, LoadOptions
   return {};
 }
 
-std::string to_string(const ModuleBase& module) {
-  std::string text = detail::class_name(typeid(module)) + '(' + module.extra_repr();
-  for (const auto& [name, part] : module.state_->parts) {
-    text += fmt::format("\n  ({}): ", name);
-    for (const char c : to_string(*part))
-      text += c == '\n' ? std::string("\n  ") : std::string(1, c);
-  }
-  return text + (module.part_count() == 0 ? ")" : "\n)");
-}
-
 std::ostream& operator<<(std::ostream& out, const ModuleBase& module) {
   return out << to_string(module);
+}
+
+std::string to_string(const ModuleBase& module) {
+  int64_t count = 0;
+  for (const Parameter& parameter : module.parameters()) count += parameter.numel();
+  const std::string tree = ModuleState::tree_of(module);
+  return count == 0 ? tree
+                    : fmt::format("{} with {} parameter{}", tree, count, count > 1 ? "s" : "");
 }
 
 Sequential::Sequential(std::initializer_list<Item> items) {
@@ -266,3 +264,12 @@ Tensor Sequential::forward(const Tensor& x) {
 }
 
 }  // namespace wick::nn
+
+std::string wick::detail::ModuleState::tree_of(const nn::ModuleBase& module) {
+  std::string text = class_name(typeid(module)) + '(' + module.extra_repr();
+  for (const auto& [name, part] : module.state_->parts) {
+    text += fmt::format("\n  ({}): ", name);
+    for (const char c : tree_of(*part)) text += c == '\n' ? std::string("\n  ") : std::string(1, c);
+  }
+  return text + (module.part_count() == 0 ? ")" : "\n)");
+}

@@ -21,6 +21,8 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
     return module.call_with_one_tensor(x);
   }
 
+  static std::string tree_of(const nn::ModuleBase& module);  // as it is printed
+
   void require_unused_name(const std::string& name) const;
   Tensor& add_tensor(const std::string& name, Tensor value, Role role);
   void become_parent_of(nn::ModuleBase& part,

@@ -105,8 +105,7 @@ Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const
     Formulas::forward(y, x, weight, bias, eps);
   }
 
-  const auto backward = [eps, by_hand](const BackwardContext& context, const Tensor& x,
-                                       const Tensor& weight) {
+  const auto backward = [=](const BackwardContext& context, const Tensor& x, const Tensor& weight) {
     if (is_grad_enabled()) {
       return recorded_gradients(context, {x, weight, placeholder_bias(weight, x)},
                                 [&](const std::vector<Tensor>& in) {

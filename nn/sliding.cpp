@@ -79,7 +79,7 @@ Tensor Sliding::tap(const Tensor& x, int64_t index) const {
 
 void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
                    std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
-                   const Tensor& last) {
+                   const Tensor& last, bool holds_pairs) {
   const NoGradGuard no_grad;
   detail::PooledVector<Operand> operands;
   for (const Tensor& x : inputs) operands.emplace_back(widened(x).contiguous());
@@ -97,6 +97,7 @@ void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
   dispatch({.opcode = opcode,
             .outputs = std::span(arguments).first(results),
             .inputs = std::span(arguments).subspan(results),
+            .compute = holds_pairs ? DType::bfloat16 : DType::float32,
             .tf32 = detail::modes.tf32 || std::ranges::any_of(inputs, is_narrow)});
 }
 

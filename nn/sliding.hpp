@@ -51,6 +51,6 @@ void require_images(const Dims& shape);
 // contiguous float32 or float64, so any other input is copied first.
 void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
                    std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
-                   const Tensor& last = {});
+                   const Tensor& last = {}, bool holds_pairs = false);
 
 }  // namespace wick::nn

@@ -242,6 +242,10 @@ Tensor Tensor::index_select(int64_t dim, const Tensor& index) const {
   return op.result(pick(*this, dim, lying_along(*this, dim, checked_index(*this, dim, index))));
 }
 
+Tensor take_rows(const Tensor& x, const Tensor& index) {
+  return pick(x, 0, lying_along(x, 0, index));
+}
+
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source) const {
   const Op op("index_add", *this, index, source);
   dim = wrap_dim(dim, this->dim());

@@ -15,4 +15,7 @@ inline int64_t row_length(const Tensor& x, int64_t dim) {
   return x.dim() == 0 ? 1 : x.shape()[dim];
 }
 
+// x.index_select(0, index), for a list of int64 that is known to be in range. (indexing.cpp)
+Tensor take_rows(const Tensor& x, const Tensor& index);
+
 }  // namespace wick

@@ -150,8 +150,8 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
 // The obvious way is an `elementwise` for each group. But a model has many small parameters, and on
 // a GPU each would cost a launch, which takes longer than its arithmetic. So groups pile up in one
 // `foreach` until one comes that cannot join it. A strided or 16-bit group still goes alone.
-void update_each(const Program& program, std::span<const Tensor> tensors,
-                 std::span<const Scalar> scalars) {
+int64_t update_each(const Program& program, std::span<const Tensor> tensors,
+                    std::span<const Scalar> scalars) {
   const size_t written = program.outputs().size();
   const size_t group_size = static_cast<size_t>(program.inputs()) - scalars.size();
   detail::PooledVector<Argument> outputs;
@@ -159,8 +159,10 @@ void update_each(const Program& program, std::span<const Tensor> tensors,
   outputs.reserve(tensors.size());
   inputs.reserve(tensors.size() + scalars.size());
 
+  int64_t instructions = 0;
   const auto emit_groups = [&](Opcode opcode) {
     if (outputs.empty()) return;
+    ++instructions;
     inputs.insert(inputs.end(), scalars.begin(), scalars.end());
     dispatch({.opcode = opcode,
               .outputs = outputs,
@@ -200,6 +202,7 @@ void update_each(const Program& program, std::span<const Tensor> tensors,
     if (!is_plain) emit_groups(Opcode::elementwise);
   }
   emit_groups(Opcode::foreach);
+  return instructions;
 }
 
 }  // namespace wick

@@ -18,8 +18,8 @@ Operand apart_from(const Tensor& target, const Operand& source, bool elementwise
 // An optimizer's update: for each group of tensors,
 //   the first few tensors <- program(all the tensors..., scalars...)
 // It is not recorded. Groups of plain contiguous tensors all go in one instruction. A tensor that
-// is only read may be 0-dim, if it is in every group.
-void update_each(const Program& program, std::span<const Tensor> tensors,
-                 std::span<const Scalar> scalars);
+// is only read may be 0-dim, if it is in every group. Returns how many instructions it took.
+int64_t update_each(const Program& program, std::span<const Tensor> tensors,
+                    std::span<const Scalar> scalars);
 
 }  // namespace wick

@@ -15,6 +15,10 @@
 #include "pointwise.hpp"
 #include "same_gradients.hpp"
 
+bool wick::detail::OptimizerEntry::takes_part() const {
+  return parameter.impl().grad.defined() && parameter.requires_grad();
+}
+
 namespace wick::optim {
 
 namespace {
@@ -43,10 +47,6 @@ void prepare_state(Entry& entry, size_t count) {
   }
 }
 
-bool takes_part(const Entry& entry) {
-  return entry.parameter.impl().grad.defined() && entry.parameter.requires_grad();
-}
-
 // Under `compile` or on a server, a step is counted before it is known to have run, and may then be
 // skipped (core/failure.hpp). Left in the count, it would upset Adam's correction for its first
 // steps. And state that was to be made in that step has no values at all, so it is made again.
@@ -73,7 +73,7 @@ void all_or_nothing(std::span<const Group> groups) {
   AllOrNothing step(groups[0].entries.size() * (1 + groups[0].state_names.size()));
   for (const Group& group : groups) {
     for (const Entry& entry : group.entries) {
-      if (!takes_part(entry)) continue;
+      if (!entry.takes_part()) continue;
       step.add_target(view_of(entry.parameter));
       for (const Tensor& x : entry.state) step.add_target(view_of(x));
       step.add_source(view_of(entry.parameter.impl().grad));
@@ -183,7 +183,7 @@ void Optimizer::require_same_step(const std::string& also) const {
     rates += fmt::format(" {}", group.lr);
     for (const Entry& entry : group.entries) {
       const Tensor& gradient = entry.parameter.impl().grad;
-      if (!takes_part(entry)) continue;
+      if (!entry.takes_part()) continue;
       if (!is_averaged(gradient)) checks->compare(entry.parameter);
       gradients += fmt::format("{} {};", entry.parameter.name, gradient.impl().clipping_hash);
     }
@@ -203,7 +203,7 @@ void Optimizer::step() {
   for (Group& group : groups_) {
     for (Entry& entry : group.entries) {
       forget_skipped_steps(entry);
-      if (takes_part(entry)) prepare_state(entry, group.state_names.size());
+      if (entry.takes_part()) prepare_state(entry, group.state_names.size());
     }
   }
   if (!groups_.empty()) all_or_nothing(groups_);
@@ -216,7 +216,7 @@ void Optimizer::step() {
     batch.reserve(group.entries.size() * (group.state_names.size() + 2));
     int64_t step = 0;
     for (Entry& entry : group.entries) {
-      if (!takes_part(entry)) continue;
+      if (!entry.takes_part()) continue;
       if (entry.steps + 1 != step && !batch.empty()) {
         update(g, step, batch);
         batch.clear();

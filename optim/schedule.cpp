@@ -14,6 +14,9 @@ namespace wick::optim {
 
 namespace {
 
+// A rule of this type is one of those below, and so no function of the user's.
+struct OwnRule : Schedule::Rule {};
+
 void require_positive(const char* name, int64_t value) {
   if (value < 1) fail<ValueError>("a schedule's {} must be at least 1, not {}.", name, value);
 }
@@ -142,13 +145,13 @@ void Schedule::load_state_dict(const StateDict& state) {
 }
 
 StepLR::StepLR(Optimizer& optimizer, StepLROptions options)
-    : Schedule(optimizer, step_rule(options)) {}
+    : Schedule(optimizer, OwnRule{step_rule(options)}) {}
 
 LinearLR::LinearLR(Optimizer& optimizer, LinearLROptions options)
-    : Schedule(optimizer, linear_rule(options)) {}
+    : Schedule(optimizer, OwnRule{linear_rule(options)}) {}
 
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, CosineAnnealingLROptions options)
-    : Schedule(optimizer, cosine_rule(options)) {}
+    : Schedule(optimizer, OwnRule{cosine_rule(options)}) {}
 
 LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor)
     : Schedule(optimizer, [factor = std::move(factor)](int64_t t, double, double initial) {
@@ -156,9 +159,13 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t t)> factor
       }) {}
 
 ExponentialLR::ExponentialLR(Optimizer& optimizer, ExponentialLROptions options)
-    : Schedule(optimizer, step_rule({.step_size = 1, .gamma = options.gamma})) {}
+    : Schedule(optimizer, OwnRule{step_rule({.step_size = 1, .gamma = options.gamma})}) {}
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, OneCycleLROptions options)
-    : Schedule(optimizer, one_cycle_rule(options)) {}
+    : Schedule(optimizer, OwnRule{one_cycle_rule(options)}) {}
 
 }  // namespace wick::optim
+
+bool wick::detail::is_own_schedule(const optim::Schedule& schedule) {
+  return schedule.rule_.target<optim::OwnRule>() != nullptr;
+}

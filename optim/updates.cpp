@@ -11,7 +11,8 @@
 #include <cmath>
 #include <wick/optim.hpp>
 
-#include "write.hpp"
+#include "check.hpp"
+#include "recorded_update.hpp"
 
 namespace wick::optim {
 
@@ -58,8 +59,8 @@ void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
       const auto formula = [](Expr p, Expr g, Expr rate, Expr decay) {
         return p - rate * with_decay<Decays>(g, p, decay);
       };
-      return update_each(Program::cached<4>(formula), tensors,
-                         std::array<Scalar, 2>{lr(group), o.weight_decay});
+      return detail::emit_update(Program::cached<4>(formula), tensors,
+                                 std::array<Scalar, 2>{lr(group), o.weight_decay});
     }
     with_flag(o.nesterov, [&]<class Nesterov>(Nesterov) {
       const auto formula = [](Expr p, Expr b, Expr g, Expr rate, Expr decay, Expr momentum,
@@ -69,8 +70,8 @@ void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
         return std::array{p - rate * (Nesterov::value ? g + momentum * b : b), b};
       };
       const double intake = step == 1 ? 1 : 1 - o.dampening;
-      update_each(Program::cached<7>(formula), tensors,
-                  std::array<Scalar, 4>{lr(group), o.weight_decay, o.momentum, intake});
+      detail::emit_update(Program::cached<7>(formula), tensors,
+                          std::array<Scalar, 4>{lr(group), o.weight_decay, o.momentum, intake});
     });
   });
 }
@@ -126,8 +127,8 @@ void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
       const auto plain = [](Expr p, Expr m, Expr v, auto... rest) {
         return adam(p, m, v, {}, rest...);
       };
-      update_each(o.amsgrad ? Program::cached<11>(adam) : Program::cached<10>(plain), tensors,
-                  scalars);
+      detail::emit_update(o.amsgrad ? Program::cached<11>(adam) : Program::cached<10>(plain),
+                          tensors, scalars);
     });
   });
 }
@@ -150,8 +151,9 @@ void RMSprop::update(size_t group, int64_t /*step*/, std::span<const Tensor> ten
       v = keep * v + intake * g * g;
       return std::array{p - rate * g / (v.sqrt() + eps), v};
     };
-    update_each(Program::cached<8>(formula), tensors,
-                std::array<Scalar, 5>{lr(group), o.eps, o.alpha, 1 - o.alpha, o.weight_decay});
+    detail::emit_update(
+        Program::cached<8>(formula), tensors,
+        std::array<Scalar, 5>{lr(group), o.eps, o.alpha, 1 - o.alpha, o.weight_decay});
   });
 }
 
@@ -179,7 +181,7 @@ void Adagrad::update(size_t group, int64_t step, std::span<const Tensor> tensors
       sum = sum + initial + g * g;
       return std::array{p - rate * g / (sum.sqrt() + eps), sum};
     };
-    update_each(Program::cached<7>(formula), tensors, scalars);
+    detail::emit_update(Program::cached<7>(formula), tensors, scalars);
   });
 }
 
@@ -204,8 +206,8 @@ void Adadelta::update(size_t group, int64_t /*step*/, std::span<const Tensor> te
       const Expr delta = ((u + eps) / (v + eps)).sqrt() * g;
       return std::array{p - rate * delta, v, keep * u + intake * delta * delta};
     };
-    update_each(Program::cached<9>(formula), tensors,
-                std::array<Scalar, 5>{lr(group), o.eps, o.rho, 1 - o.rho, o.weight_decay});
+    detail::emit_update(Program::cached<9>(formula), tensors,
+                        std::array<Scalar, 5>{lr(group), o.eps, o.rho, 1 - o.rho, o.weight_decay});
   });
 }
 

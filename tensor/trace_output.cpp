@@ -6,6 +6,7 @@
 
 #include "check.hpp"
 #include "graphviz.hpp"
+#include "trace_summary.hpp"
 
 namespace wick {
 
@@ -33,8 +34,12 @@ std::string describe(const TraceEvent& event) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Trace& trace) {
-  for (const TraceEvent& event : trace.events()) {
-    out << std::string(2 * static_cast<size_t>(event.depth), ' ') << describe(event) << '\n';
+  const std::vector<double> times = total_times_us(trace.events());
+  for (size_t i = 0; i < times.size(); ++i) {
+    const TraceEvent& event = trace.events()[i];
+    out << std::string(2 * static_cast<size_t>(event.depth), ' ') << describe(event);
+    const bool has_time = trace.options().times && event.type != Type::instruction;
+    out << (has_time ? "  [" + describe_time(times[i]) + "]\n" : "\n");
   }
   return out;
 }

@@ -74,6 +74,7 @@ device_suites = [
   'ops/numerical_stability',
   'ops/random_programs',
   'ops/views',
+  'optim/fit',
   'optim/lbfgs',
   'optim/optim',
   'tensor/ranked',
@@ -187,6 +188,13 @@ foreach suite : levels.length() > 1 ? kernel_suites : []
        is_parallel: false)
 endforeach
 
+# bfloat16's matmul without its instruction, and on the plain form of that instruction.
+level = levels[-1] == '' ? 'default' : levels[-1]
+foreach ending : ['', '+plain-bf16']
+  test('bfloat16 for ' + level + ending, wick_tests, args: '[bfloat16]', suite: 'cpu',
+       env: env_of['cpu'] + {'WICK_CPU_LEVEL': level + ending}, is_parallel: false)
+endforeach
+
 test('freeze', program['real-time-tests'], env: env_of['cpu'], suite: 'cpu', timeout: 600,
      is_parallel: false)
 test('threads', program['thread-tests'], env: env_of['cpu'], suite: 'cpu', timeout: 600,
@@ -217,6 +225,7 @@ if cli11.found()
        args: ['-c', 'python3 "$0" | "$1" --check', files('../bench/op_cases.py'), every_op])
   if 'plots' not in left_out
     test('physics', examples['physics'], args: ['--device', 'cpu'], suite: 'cpu', is_parallel: false)
+    test('sweep', examples['sweep'], args: ['--epochs', '20'], suite: 'cpu', is_parallel: false)
     test('ppo', examples['ppo'], suite: 'cpu', timeout: 120, is_parallel: false)
   endif
   test('gpt', examples['gpt'], suite: 'cpu', is_parallel: false,

@@ -127,10 +127,6 @@ class OnePlan final : public FrozenPlan {
     const Recording& a = *recording_;
     const auto& that = static_cast<const OnePlan&>(other);
     const Recording& b = *that.recording_;
-    const auto bits = [](const Scalar& x) {
-      return std::array{x.integer(), std::bit_cast<int64_t>(x.real()),
-                        std::bit_cast<int64_t>(x.imag())};
-    };
     const auto values = [&](const Recording::Binding& x) {
       const bool is_skipped =
           x.is_new || starts.contains(x.storage.get()) || that.starts.contains(x.storage.get());
@@ -138,9 +134,7 @@ class OnePlan final : public FrozenPlan {
                         : std::string_view(reinterpret_cast<char*>(x.storage->memory()),
                                            x.storage->bytes());
     };
-    return std::ranges::equal(a.structure(), b.structure()) &&
-           std::ranges::equal(a.scalars(), b.scalars(), {}, bits, bits) &&
-           std::ranges::equal(a.bindings(), b.bindings(), {}, values, values);
+    return a.has_same_work(b) && std::ranges::equal(a.bindings(), b.bindings(), {}, values, values);
   }
 
   bool run() noexcept override {
@@ -251,8 +245,7 @@ class FoldingFreezer final : public Freezer {
   }
 
   void require_repeatable(const Instruction& instruction) const {
-    const Opcode opcode = instruction.opcode;
-    if (opcode == Opcode::uniform || opcode == Opcode::normal || opcode == Opcode::integers) {
+    if (is_random(instruction.opcode)) {
       fail<ValueError>(
           "freeze cannot take a random draw, since every run would repeat it. Call eval() on the "
           "model, or make the noise an input.");

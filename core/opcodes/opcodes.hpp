@@ -71,4 +71,9 @@ constexpr const OpcodeInfo& info(Opcode opcode) {
   return kOpcodes[static_cast<std::size_t>(opcode)];
 }
 
+// Its first two inputs are a seed, and an offset in that seed's sequence.
+constexpr bool is_random(Opcode opcode) {
+  return opcode == Opcode::uniform || opcode == Opcode::normal || opcode == Opcode::integers;
+}
+
 }  // namespace wick

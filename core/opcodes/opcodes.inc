@@ -104,6 +104,9 @@ WICK_OPCODE(nonzero, "places:int64[mr]! <- mask:real[*n]", operands, kFused)
 // Convolution, and its gradients with respect to x and to w. There are c / i groups. The scalars
 // are the stride, the padding and the dilation, each down and then across. These rows and those of
 // pooling are held to their text, and then to the arithmetic of window.hpp.
+//
+// If `compute` is bfloat16, each float32 of the first two inputs holds a pair of bfloat16s, and each
+// product is the dot product of two pairs. Only a backend that `convolves_pairs` is given those.
 WICK_OPCODE(conv2d,
             "y:Wide[nopq]! <- x:Wide[nchw]!, w:Wide[oirs]!, "
             "sh:int, sw:int, ph:int, pw:int, dh:int, dw:int, bias:Wide[o]!?", convolution, kFused)

@@ -13,6 +13,7 @@
 #include "kernels.hpp"
 #include "loops/elements.hpp"
 #include "loops/parallel_sums.hpp"
+#include "tracer.hpp"
 
 namespace wick::cpu {
 
@@ -112,7 +113,10 @@ class TiledCopy {
       view.layout.shape[dim] = rows;
       if (slides) view.layout.offset = first_offset + first_row * view.layout.strides[dim];
     }
-    for (const Instruction& instruction : instructions_) run_kernel(context, instruction);
+    for (const Instruction& instruction : instructions_) {
+      const KernelTimer timer(instruction.elapsed_us);
+      run_kernel(context, instruction);
+    }
 
     for (const Sum& sum : sums_) {
       // The mean of all rows is that of the tiles' means, each weighted by its height.

@@ -1,6 +1,10 @@
 // The way in to the kernels: which one each opcode gets, and the table of cpu/isa_target.hpp.
 #include "kernels.hpp"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace wick::cpu {
 
 void run_kernel(Context& context, const Instruction& instruction) {
@@ -62,12 +66,23 @@ Prepared prepare_kernel(const Instruction& instruction, bool is_frozen) {
   return prepared ? prepared : [&](Context& context) { run_kernel(context, instruction); };
 }
 
+bool has_pair_dot() {
+#ifdef __AVX512F__
+  return __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__) && defined(__linux__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#else
+  return false;
+#endif
+}
+
 bool accepts(Opcode fused) { return fused_kernel(fused) != nullptr; }
 
 }  // namespace
 
 // The build gives each target's table a name of its own.
 extern "C" constinit const IsaTarget WICK_LEVEL = {
-    missing_extension, accepts, run_kernel, prepare_kernel, filter_for_tiles, prepare_tiles};
+    missing_extension, has_pair_dot,     accepts,      run_kernel,
+    prepare_kernel,    filter_for_tiles, prepare_tiles};
 
 }  // namespace wick::cpu

@@ -21,6 +21,7 @@
 #include <wick/distributions.hpp>
 #include <wick/encoder.hpp>
 #include <wick/files.hpp>
+#include <wick/fit.hpp>
 #include <wick/freeze.hpp>
 #include <wick/image.hpp>
 #include <wick/init.hpp>

@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+#include <regex>
 #include <sstream>
 
 #include "testing.hpp"
@@ -87,4 +88,63 @@ TEST_CASE("names stay text in a picture and in a timeline") {
   CHECK(events[2]["args"]["module"].get<std::string>().starts_with("a\"b\\c\n<d>&"));
   CHECK(events[0]["dur"].get<double>() >= events[2]["dur"].get<double>());
   CHECK(events[3]["ts"].get<double>() >= events[0]["dur"].get<double>());
+}
+
+namespace {
+
+// The microseconds in each row of one table of a summary.
+std::map<std::string, double> rows_of(const std::string& summary, const std::string& heading) {
+  const std::regex row(R"((.*?) +\d* +([\d.]+) (us|ms|s) +[\d.]+%)");
+  std::istringstream lines(summary.substr(heading == "op" ? 0 : summary.find("\n\nmodule") + 2));
+  std::map<std::string, double> rows;
+  for (std::string line; std::getline(lines, line) && !line.empty();) {
+    if (std::smatch found; std::regex_match(line, found, row)) {
+      rows[found[1]] = std::stod(found[2]) * (found[3] == "us" ? 1 : found[3] == "ms" ? 1e3 : 1e6);
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+// This checks where the trace's own times are put, and not how long anything takes.
+TEST_CASE("a summary's rows add up to the step, and a plan's kernels are charged to their ops") {
+  if (!current_device().is_cpu()) return;  // elsewhere the host sees only the launches
+  const auto [rows, width] =
+      GENERATE(std::pair(64, 256), std::pair(4096, 16));  // the second is tiled
+  const bool is_compiled = GENERATE(false, true);
+  nn::Sequential net{nn::Linear(width, width), nn::ReLU(), nn::Linear(width, 2)};
+  optim::Adam adam(net.parameters());
+  const Tensor x = randn({rows, width});
+  std::function<void()> step = [&] {
+    adam.zero_grad();
+    net(x).square().mean().backward();
+    adam.step();
+  };
+  if (is_compiled) step = compile(step);
+  const Trace trace({.instructions = GENERATE(false, true), .times = true});
+  for (int i = 0; i < 3; ++i) step();
+
+  double end_us = 0;
+  double moved_us = 0;
+  for (const TraceEvent& event : trace.events()) {
+    end_us = std::max(end_us, event.start_us + event.duration_us);
+    moved_us += event.kernel_us;
+    if (event.name == "plan") CHECK(event.kernel_us < 0);
+    if (event.name == "relu" || event.name == "linear" || event.name == "step") {
+      CHECK((event.kernel_us > 0) == is_compiled);  // even relu, which has no kernel of its own
+    }
+  }
+  CHECK(std::abs(moved_us) < 1e-3);
+  const std::string summary = trace.summary();
+  CAPTURE(summary);
+  for (const char* heading : {"op", "module"}) {
+    double total_us = 0;
+    for (const auto& [name, us] : rows_of(summary, heading)) total_us += us;
+    CHECK(std::abs(total_us / (end_us - trace.events()[0].start_us) - 1) < 0.02);
+  }
+  CHECK(std::regex_search(summary, std::regex(R"(\nlinear +6 )")));
+  CHECK(std::regex_search(summary, std::regex(R"(\n1 \(ReLU\) +3 )")));
+  CHECK(rows_of(summary, "op").contains("(compile)") == is_compiled);
+  CHECK(std::regex_search(text_of(trace), std::regex(R"(^Sequential  \[[\d.]+ \w+\]\n)")));
 }

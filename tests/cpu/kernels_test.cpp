@@ -619,3 +619,68 @@ TEST_CASE("a norm of the user's own is one instruction under compile, over any d
   CHECK(compiled.stats().launched == 1);
   set_num_threads(threads_before);
 }
+
+// Small whole numbers multiply and add exactly, however the kernel orders and rounds its sums.
+TEST_CASE("a bfloat16 matmul is exact on small integers, in any layout", "[bfloat16]") {
+  const Setting setting;
+  const auto [m, k, n] = GENERATE(table<int64_t, int64_t, int64_t>({{1, 37, 300},
+                                                                    {300, 4101, 1},
+                                                                    {2, 1, 2},
+                                                                    {7, 33, 17},
+                                                                    {13, 64, 65},
+                                                                    {50, 1031, 70},
+                                                                    {150, 130, 9},
+                                                                    {400, 6, 530}}));
+  // Each layout starts or strides in a way that pairs of elements may not.
+  const auto laid_out = [](const Tensor& x, int layout) {
+    const Tensor wider = full({x.size(0) + 2, 2 * x.size(1) + 2}, kNan, {DType::bfloat16});
+    if (layout == 0) return x.to(DType::bfloat16);
+    if (layout == 1) return x.t().contiguous().to(DType::bfloat16).t();
+    const Tensor rows = wider.narrow(0, 1, x.size(0));
+    return (layout == 2 ? rows.narrow(1, 1, x.size(1))
+                        : rows.slice(1, {.stop = 2 * x.size(1), .step = 2}))
+        .copy_(x);
+  };
+  const Tensor a = randint(-4, 5, {m, k}, kFloat64);
+  const Tensor b = randint(-4, 5, {k, n}, kFloat64);
+  const Tensor expected = a.matmul(b).to(DType::bfloat16);
+  for (int layouts = 0; layouts < 16; ++layouts) {
+    CAPTURE(m, k, n, layouts);
+    CHECK(equal(laid_out(a, layouts / 4).matmul(laid_out(b, layouts % 4)), expected));
+  }
+}
+
+TEST_CASE("an infinity in a bfloat16 matmul reaches only its own row", "[bfloat16]") {
+  const Tensor a = ones({3, 5}, {DType::bfloat16});
+  a[1][4] = kInf;  // in the odd element at the end, which is paired with a 0
+  a[2][0] = kNan;
+  CHECK_THAT(a.matmul(ones({5, 2}, {DType::bfloat16})),
+             Equals({{5.0, 5.0}, {kInf, kInf}, {kNan, kNan}}));
+}
+
+TEST_CASE("a bfloat16 convolution and its gradients are exact on small integers", "[bfloat16]") {
+  const Setting setting;
+  const auto [images, inputs, outputs, groups] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
+      {{2, 4, 6, 1}, {3, 3, 5, 1}, {4, 36, 2, 1}, {2, 32, 16, 16}, {2, 6, 6, 2}, {2, 16, 16, 16}}));
+  const int64_t stride = GENERATE(1, 2);
+  const Tensor x = randint(-2, 3, {images, inputs, 7, 9}, kFloat64);
+  const Tensor w = randint(-2, 3, {outputs, inputs / groups, 3, 2}, kFloat64);
+  const auto results_in = [&, groups = groups](DType dtype) {
+    const std::vector<Tensor> leaves = {x.to(dtype).detach().requires_grad_(),
+                                        w.to(dtype).detach().requires_grad_()};
+    const Tensor y =
+        nn::conv2d(leaves[0], leaves[1], {}, {.stride = stride, .padding = 1, .groups = groups});
+    const Tensor dy = (arange(y.numel()) % 5 - 2).view(y.shape()).to(dtype);
+    std::vector<Tensor> results = grad(y, leaves, {.grad_outputs = {dy}});
+    results.push_back(y);
+    return results;
+  };
+  const std::vector<Tensor> expected = results_in(DType::float64);
+  const std::vector<Tensor> eager = results_in(DType::bfloat16);
+  const std::vector<Tensor> compiled = compile(results_in)(DType::bfloat16);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    CAPTURE(images, inputs, outputs, groups, stride, i);
+    CHECK(equal(eager[i], expected[i].to(DType::bfloat16)));
+    CHECK(equal(compiled[i], eager[i]));
+  }
+}

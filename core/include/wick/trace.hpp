@@ -26,6 +26,7 @@ struct TraceOptions {
   bool instructions = false;  // also record the ops that an op is made of, and their instructions
   // Wait for the device after each op, so that times are the device's. Nothing is then fused.
   bool synchronize = false;
+  bool times = false;  // print each line's time; without that, two runs print the same
 };
 
 // What a trace remembers of a tensor: everything but its elements.
@@ -49,6 +50,11 @@ struct TraceEvent {
   std::vector<TracedTensor> outputs;
   double start_us = 0;  // since the trace began
   double duration_us = 0;
+
+  // Under `compile` an op only queues its work, and the kernels run later, in a "plan" section.
+  // This is the op's share of their time. For the section it is negative: all that it gave to the
+  // ops.
+  double kernel_us = 0;
 };
 
 // Records this thread's ops for as long as it lives.
@@ -63,21 +69,20 @@ class Trace {
   const std::vector<TraceEvent>& events() const { return events_; }  // in the order they began
   void clear();  // forgets the events so far, and goes on recording
 
+  // Two tables of calls, time and share, by op and by module, with the largest first. The rows of
+  // each add up to the time from the start of the first event to the end of the last.
+  std::string summary() const;
+
   std::string to_graphviz() const;     // ops as boxes in their modules, tensors as arrows
   std::string to_chrome_json() const;  // for chrome://tracing and ui.perfetto.dev
 
  private:
   friend struct Tracer;
 
-  // An event that has not ended: the number that Tracer gave out, and its place in `events_`.
-  struct Open {
-    int64_t number;
-    size_t position;
-  };
-
   TraceOptions options_;
   std::vector<TraceEvent> events_;
-  std::vector<Open> open_;  // outermost first
+  std::vector<int64_t> numbers_;  // that Tracer gave out for them, which rise
+  std::vector<size_t> open_;      // the places of those that have not ended, outermost first
   double origin_us_;
   Trace* outer_;
 };

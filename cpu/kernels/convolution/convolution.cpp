@@ -13,6 +13,7 @@
 #include "depthwise.hpp"
 #include "im2col.hpp"
 #include "loops/elements.hpp"
+#include "matmul/pair_dot.hpp"
 
 namespace wick::cpu {
 
@@ -41,8 +42,9 @@ Regions regions_of(int64_t images, const Window& window, int64_t most) {
 template <class T>
 class Convolver {
  public:
-  Convolver(Context& context, const WindowOperands& operands)
+  Convolver(Context& context, const WindowOperands& operands, bool holds_pairs)
       : context_(context),
+        holds_pairs_(holds_pairs),
         x_(elements_of<T>(*operands.x)),
         w_(elements_of<T>(*operands.w)),
         y_(elements_of<T>(*operands.y)),
@@ -126,6 +128,15 @@ class Convolver {
     alignas(64) T panel[kMostColumns * kTileColumns<T>];  // some channels of dy'
   };
 
+  // All else here only moves the operands' elements, and so can move pairs of bfloat16s as well.
+  void multiply(auto... arguments) const {
+    if constexpr (std::is_same_v<T, Pair>) {
+      if (holds_pairs_)
+        return with_pair_dot([&]<class Dot>(Dot) { multiply_tiles<T, Dot>(arguments...); });
+    }
+    multiply_tiles<T>(arguments...);
+  }
+
   T* x_of(int64_t group) const { return x_ + group * inputs_ * window_.pixels(); }
 
   // A piece of a group's output channels, numbered among those of all groups.
@@ -194,8 +205,8 @@ class Convolver {
       const Range taps{p, std::min(depth, depth_ - p)};
       workspace.columns.arrange(window_, region, taps);
       workspace.columns.gather(x_of(group), x_stride_);
-      multiply_tiles<T>(w.from(0, p), workspace.columns.matrix(), y, channels.count, taps.count,
-                        region.size(), p > 0 || bias != nullptr);
+      multiply(w.from(0, p), workspace.columns.matrix(), y, channels.count, taps.count,
+               region.size(), p > 0 || bias != nullptr);
     }
     if (in_place) return;
     for_each_stretch(workspace.y, region, channels,
@@ -218,8 +229,8 @@ class Convolver {
         }
         workspace.columns.arrange(window_, region, taps);
         workspace.columns.clear();
-        multiply_tiles<T>(Matrix<const T>{workspace.w, 1, kWStride}, dy, workspace.columns.matrix(),
-                          taps.count, channels.count, region.size(), true);
+        multiply(Matrix<const T>{workspace.w, 1, kWStride}, dy, workspace.columns.matrix(),
+                 taps.count, channels.count, region.size(), true);
         workspace.columns.add_to(x_of(group), x_stride_);
       }
     }
@@ -249,7 +260,7 @@ class Convolver {
     const int64_t n = region.size();
     // A tile's vectors run along the channels. So few would leave most of each vector idle, so
     // these are taken as dot products instead, whose vectors run along the outputs.
-    if (3 * channels.count < kLanes) {
+    if (3 * channels.count < kLanes && !holds_pairs_) {
       for (int64_t p = 0; p < taps; ++p) {
         for (int64_t i = 0; i < channels.count; ++i) {
           sums(p, i) += Vector::Map(&columns(p, 0), n).dot(Vector::Map(&dy(i, 0), n));
@@ -260,13 +271,13 @@ class Convolver {
     const int64_t width = round_up(channels.count, kLanes);
     std::fill_n(workspace.y + channels.count * kYStride, (width - channels.count) * kYStride, T{0});
     copy_transposed(workspace.panel, width, dy.data, kYStride, round_up(n, kLanes), width);
-    multiply_tiles<T>(columns, Matrix<const T>{workspace.panel, width, 1}, sums, taps, n, width,
-                      true);
+    multiply(columns, Matrix<const T>{workspace.panel, width, 1}, sums, taps, n, width, true);
   }
 
   using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
 
   Context& context_;  // the caller's
+  bool holds_pairs_;
   // One of these three is the result, and the others are only read. Each may be a gradient.
   T* x_;
   T* w_;
@@ -287,9 +298,11 @@ class Convolver {
 void run_convolution(Context& context, const Instruction& instruction) {
   const WindowOperands operands(instruction);
   const View* bias = instruction.inputs.back().view;
-  if (suits_depthwise(operands)) return run_depthwise(context, instruction.opcode, operands, bias);
+  const bool holds_pairs = instruction.compute == DType::bfloat16;
+  if (suits_depthwise(operands) && !holds_pairs)
+    return run_depthwise(context, instruction.opcode, operands, bias);
   with_float_type(operands.x->dtype, [&]<class T>(T) {
-    const Convolver<T> convolver(context, operands);
+    const Convolver<T> convolver(context, operands, holds_pairs);
     if (instruction.opcode == Opcode::conv2d_input) return convolver.input_gradient();
     if (instruction.opcode == Opcode::conv2d_weight) return convolver.weight_gradient();
     convolver.output(bias != nullptr ? elements_of<T>(*bias) : nullptr);

@@ -95,6 +95,22 @@ template <class To, class From>
       }
     }
   }
+  // A 16-bit matrix that is read transposed, as a layer's weight is: convert a few of its rows, and
+  // then turn those over.
+  if constexpr (kIsHalf<From> && std::is_same_v<To, float>) {
+    constexpr int64_t kLines = 16;
+    if (to.stride == 1 && from.row_stride == 1 && from.stride > 1 && rows <= kStretch) {
+      float lines[kLines * kStretch];
+      for (int64_t j = 0; j < columns; j += kLines) {
+        const int64_t count = std::min(kLines, columns - j);
+        for (int64_t i = 0; i < count; ++i) {
+          convert_row(lines + i * rows, 1, x + (j + i) * from.stride, 1, rows);
+        }
+        copy_transposed(y + j, to.row_stride, lines, rows, rows, count);
+      }
+      return;
+    }
+  }
   // A loop over 2 or 3 elements would be all overhead, so short rows are taken column by column.
   if (columns < 8 && rows > columns && rows <= kStretch) transpose();
   for (int64_t row = 0; row < rows; ++row) {

@@ -11,13 +11,15 @@
 //    order in which the tiles will read it. Then pass all the rows of a over it.
 //
 // On one AVX2 core, the two make a 512 x 512 matmul about 8 times as fast as the loops. Packing
-// also converts, so the micro-kernel never meets a 16-bit dtype or an odd stride.
+// also converts, so the micro-kernel never meets an odd stride, or a 16-bit dtype that it has no
+// instruction for. With one, bfloat16s are packed in pairs instead (pair_dot.hpp).
 //
 // Eigen's own matmul works the same way. This one has a tile shaped for 32 registers, skips the
 // packing that small matmuls cannot repay, and hands over each part of c while it is warm.
 #include "gemm.hpp"
 
 #include "micro_kernel.hpp"
+#include "pair_dot.hpp"
 
 namespace wick::cpu {
 
@@ -29,8 +31,10 @@ constexpr int64_t kMostDepth = 512;            // steps along k in one block
 constexpr int64_t kBlockBytes = kTileVectors<float> * (128 << 10);  // half of such a chip's L2
 constexpr int64_t kSmallBytes = 16 << 10;  // an operand this small stays in L1, unpacked
 
-template <class T>
+template <class T, class Dot = MultiplyAdd>
 class Gemm {
+  static constexpr bool kHasPairs = !std::is_same_v<Dot, MultiplyAdd>;
+  static constexpr int64_t kPerStep = kHasPairs ? 2 : 1;  // elements along k
   using Number = ForEigen<T>::type;
   static constexpr int64_t kLanes = kPacketSize<Number>;
   static constexpr int64_t kColumns = kTileColumns<Number>;
@@ -38,18 +42,20 @@ class Gemm {
  public:
   static void run(Context& context, const Block& a, const Block& b, const Block& c, int64_t m,
                   int64_t k, int64_t n, const Finished& finished) {
-    const int64_t depth = even_piece(k, kMostDepth, kLanes);
-    const int64_t most_columns = kBlockBytes / int64_t{sizeof(T)} / depth / kColumns * kColumns;
+    const int64_t depth = even_piece(k, kMostDepth * kPerStep, kLanes * kPerStep);
+    const int64_t steps = ceil_div(depth, kPerStep);
+    const int64_t most_columns = kBlockBytes / int64_t{sizeof(T)} / steps / kColumns * kColumns;
     // With few rows, all of a stays in the cache anyway. One panel of b at a time then leaves more
     // of the cache to b itself, which as a layer's weight will soon be wanted again.
-    const bool has_few_rows = m <= 3 * kPanelRows && a.stride == 1 && a.dtype == dtype_for<T>();
+    const bool has_few_rows = m <= 3 * kPanelRows && a.stride == 1 &&
+                              (kHasPairs ? k % 2 == 0 : a.dtype == dtype_for<T>());
     const int64_t width = even_piece(n, has_few_rows ? kColumns : most_columns, kColumns);
-    const Scratch<T> packed_b(context, depth * round_up(width, kColumns));
-    const Scratch<T> packed_a(context, depth * kPanelRows);
+    const Scratch<T> packed_b(context, steps * round_up(width, kColumns));
+    const Scratch<T> packed_a(context, steps * std::max(kPanelRows, kColumns));
 
     for (int64_t j = 0; j < n; j += width) {
       for (int64_t p = 0; p < k; p += depth) {
-        const Gemm block(b.at(p, j), packed_b.data(), m, std::min(depth, k - p),
+        const Gemm block(b.at(p, j), packed_b.data(), packed_a.data(), m, std::min(depth, k - p),
                          std::min(width, n - j));
         for (int64_t i = 0, done = 0; i < m; i += kPanelRows) {
           const int64_t rows = std::min(kPanelRows, m - i);
@@ -71,9 +77,9 @@ class Gemm {
   //
   // Packing b pays only if several rows of tiles read it, and it does not fit in L1 as it is. A
   // last panel that ends in part of a vector is always packed, since the micro-kernel reads whole
-  // ones.
-  Gemm(const Block& b, T* packed, int64_t m, int64_t depth, int64_t n)
-      : b_(b), packed_(packed), depth_(depth), n_(n) {
+  // ones. `spare` has room for one panel.
+  Gemm(const Block& b, T* packed, T* spare, int64_t m, int64_t depth, int64_t n)
+      : b_(b), packed_(packed), depth_(depth), steps_(ceil_div(depth, kPerStep)), n_(n) {
     const bool is_ragged = n % kLanes != 0;
     const bool packs_all = b.dtype != dtype_for<T>() || b.stride != 1 ||
                            (m > kTileRows && (is_ragged || !is_small(b.row_stride)));
@@ -82,10 +88,18 @@ class Gemm {
       const int64_t width = std::min(kColumns, n - j);
       const int64_t pitch = round_up(width, kLanes);
       // Lanes past the edge are thrown away, but stale subnormals there could be slow to multiply.
-      for (int64_t p = 1; p <= depth && width < pitch; ++p) {
-        std::fill_n(packed + j * depth + p * pitch - kLanes, kLanes, T{});
+      T* const panel = packed + j * steps_;
+      for (int64_t p = 1; p <= steps_ && width < pitch; ++p) {
+        std::fill_n(panel + p * pitch - kLanes, kLanes, T{});
       }
-      load(packed + j * depth, b.at(0, j), width, depth, pitch);
+      if constexpr (!kHasPairs) {
+        load(panel, b.at(0, j), width, depth, pitch);
+      } else if (b.stride == 1) {
+        interleave_rows(panel, pitch, b.at(0, j), depth, width);
+      } else {  // as for a layer's weight, whose pairs lie side by side already
+        const Block columns = as_pairs(b.at(0, j).transposed(), width, depth, spare);
+        load(panel, columns.transposed(), width, steps_, pitch);
+      }
     }
   }
 
@@ -107,6 +121,13 @@ class Gemm {
   // Rows of a that run along k are read where they are. Otherwise each step along k would touch a
   // new cache line, and lines a power of two apart evict one another.
   Matrix<const Number> panel_of_a(const Block& a, T* packed, int64_t rows) const {
+    if constexpr (kHasPairs) {
+      if (a.stride == 1 || a.row_stride != 1) {
+        return matrix<const Number>(as_pairs(a, rows, depth_, packed));
+      }
+      interleave_rows(packed, kPanelRows, a.transposed(), depth_, rows);
+      return matrix(packed, 1, kPanelRows);
+    }
     if (a.dtype == dtype_for<T>() && (a.stride == 1 || is_small(a.stride)))
       return matrix<const Number>(a);
     if (a.stride == 1) {
@@ -122,10 +143,11 @@ class Gemm {
       for (int64_t j = 0; j < n_; j += kColumns) {
         const int64_t width = std::min(kColumns, n_ - j);
         const Matrix<const Number> panel =
-            j >= first_packed_ ? matrix(packed_ + j * depth_, round_up(width, kLanes), 1)
+            j >= first_packed_ ? matrix(packed_ + j * steps_, round_up(width, kLanes), 1)
                                : matrix<const Number>(b_).from(0, j);
-        multiply_tile<Number>(Tile{a.from(i, 0), panel, c.from(i, j), depth_, width, accumulate},
-                              next_tile_rows(rows - i));
+        multiply_tile<Number, Dot>(
+            Tile{a.from(i, 0), panel, c.from(i, j), steps_, width, accumulate},
+            next_tile_rows(rows - i));
       }
     }
   }
@@ -133,6 +155,7 @@ class Gemm {
   Block b_;
   const T* packed_;
   int64_t depth_;
+  int64_t steps_;  // of the micro-kernel, to cover that depth
   int64_t n_;
   int64_t first_packed_;  // column
 };
@@ -142,6 +165,12 @@ class Gemm {
 template <class T>
 void gemm(Context& context, const Block& a, const Block& b, const Block& c, int64_t m, int64_t k,
           int64_t n, const Finished& finished) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (a.dtype == DType::bfloat16 && bfloat16_dot() != BFloat16Dot::none) {
+      return with_pair_dot(
+          [&]<class Dot>(Dot) { Gemm<T, Dot>::run(context, a, b, c, m, k, n, finished); });
+    }
+  }
   Gemm<T>::run(context, a, b, c, m, k, n, finished);
 }
 

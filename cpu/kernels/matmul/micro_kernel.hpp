@@ -59,8 +59,16 @@ struct Tile {
 template <class A, class B, class C>
 Tile(A, B, C, int64_t, int64_t, bool) -> Tile<A, B, C>;
 
+// The innermost step. pair_dot.hpp has another, for bfloat16.
+struct MultiplyAdd {
+  template <class P>
+  static P apply(const P& a, const P& b, const P& sum) {
+    return simd::pmadd(a, b, sum);
+  }
+};
+
 // The loops over i and v are unrolled away, which is what lets `sums` live in registers.
-template <class T, int kRows, int kVectors, class AnyTile>
+template <class T, class Dot, int kRows, int kVectors, class AnyTile>
 void multiply_tile_of_size(const AnyTile& tile) {
   constexpr int64_t kSize = kPacketSize<T>;
   Packet<T> sums[kRows][kVectors];
@@ -82,7 +90,7 @@ void multiply_tile_of_size(const AnyTile& tile) {
     for (int i = 0; i < kRows; ++i) {
       const Packet<T> factor = simd::pset1<Packet<T>>(tile.a(i, p));
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = simd::pmadd(factor, row[v], sums[i][v]);
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = Dot::apply(factor, row[v], sums[i][v]);
     }
   }
 
@@ -114,16 +122,16 @@ void multiply_tile_of_size(const AnyTile& tile) {
 }
 
 // There is a version for each smaller tile too, for the edges.
-template <class T, class AnyTile, int... kIndex>
+template <class T, class Dot, class AnyTile, int... kIndex>
 constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{multiply_tile_of_size<T, kIndex / kTileVectors<T> + 1,
+  return std::array{multiply_tile_of_size<T, Dot, kIndex / kTileVectors<T> + 1,
                                           kIndex % kTileVectors<T> + 1, AnyTile>...};
 }
 
-template <class T, class AnyTile>
+template <class T, class Dot = MultiplyAdd, class AnyTile>
 void multiply_tile(const AnyTile& tile, int64_t rows) {
   static constexpr auto kKernels =
-      tile_kernels<T, AnyTile>(std::make_integer_sequence<int, kTileRows * kTileVectors<T>>());
+      tile_kernels<T, Dot, AnyTile>(std::make_integer_sequence<int, kTileRows * kTileVectors<T>>());
   kKernels[(rows - 1) * kTileVectors<T> + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
 }
 
@@ -134,13 +142,13 @@ constexpr int64_t next_tile_rows(int64_t left) {
 }
 
 // c = a b or c += a b, for [m, k] by [k, n], where the caller has already put b in the cache.
-template <class T, class A, class B, class C>
+template <class T, class Dot = MultiplyAdd, class A, class B, class C>
 void multiply_tiles(A a, B b, C c, int64_t m, int64_t k, int64_t n, bool accumulate) {
   for (int64_t i = 0; i < m; i += next_tile_rows(m - i)) {
     for (int64_t j = 0; j < n; j += kTileColumns<T>) {
-      multiply_tile<T>(Tile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
-                            std::min(kTileColumns<T>, n - j), accumulate},
-                       next_tile_rows(m - i));
+      multiply_tile<T, Dot>(Tile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
+                                 std::min(kTileColumns<T>, n - j), accumulate},
+                            next_tile_rows(m - i));
     }
   }
 }

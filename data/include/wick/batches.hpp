@@ -60,7 +60,8 @@ class RowBatches {
 
   struct End {};
   struct Iterator {
-    Tensor operator*() const;  // also moves the options' position past this batch
+    Tensor operator*() const;                  // also moves the options' position past this batch
+    std::pair<int64_t, int64_t> take() const;  // the same, but gives its start and end in `order`
     Iterator& operator++();
     bool operator==(End end) const { return end - *this == 0; }
     friend int64_t operator-(End /*end*/, const Iterator& at) { return at.left(); }

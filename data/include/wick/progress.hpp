@@ -33,8 +33,7 @@ class ProgressBar {
   void show(const std::string& name, const Tensor& value);  // one element
   void show(const std::string& name, double value);         // a number on the host
   void update(int64_t done);                                // 0 starts the clock
-
- protected:
+  bool is_due(int64_t done) const;  // whether `update` would draw, and so read what is shown
   void set_total(int64_t total) { total_ = total; }  // how many steps make a full bar
 
  private:

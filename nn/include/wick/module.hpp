@@ -116,7 +116,7 @@ class ModuleBase {
   // strict: erase that name from the state.
   IncompatibleKeys load_state_dict(const StateDict& state, LoadOptions options = {}) const;
 
-  // Its parts and their settings, as an indented tree.
+  // Its parts and their settings, as an indented tree, and how many elements its parameters have.
   friend std::string to_string(const ModuleBase& module);
 
  protected:
@@ -189,7 +189,7 @@ class ModuleBase {
   std::vector<std::shared_ptr<detail::ModuleState>> replaced_states_;  // see operator=
 };
 
-// Prints the tree of its parts.
+// Prints what `to_string` gives.
 std::ostream& operator<<(std::ostream& out, const ModuleBase& module);
 
 // The base of a module whose `forward` takes one tensor and returns one.

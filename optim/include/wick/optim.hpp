@@ -19,8 +19,12 @@
 
 namespace wick::detail {
 
+class RecordedUpdate;
+
 // These are not members of Optimizer, where they would hide a subclass's use of the same names.
 struct OptimizerEntry {
+  bool takes_part() const;  // in the next step: it has a gradient, and is not frozen
+
   Parameter parameter;
   // Mutable, since even to look at these may bring to light that the last steps were skipped.
   mutable int64_t steps = 0;
@@ -95,6 +99,7 @@ class Optimizer {
 
  private:
   friend class Schedule;
+  friend class detail::RecordedUpdate;
 
   const detail::OptimizerGroup& group_at(size_t group) const;
 

@@ -10,6 +10,14 @@
 #include <wick/optim.hpp>
 
 namespace wick::optim {
+class Schedule;
+}  // namespace wick::optim
+
+namespace wick::detail {
+bool is_own_schedule(const optim::Schedule& schedule);  // it calls no function of the user's
+}  // namespace wick::detail
+
+namespace wick::optim {
 
 // Sets the rate of each of an optimizer's groups by a rule. Give it your own, or take a subclass.
 class Schedule {
@@ -29,6 +37,8 @@ class Schedule {
   void load_state_dict(const StateDict& state);
 
  private:
+  friend bool detail::is_own_schedule(const Schedule& schedule);
+
   Optimizer* optimizer_;
   Rule rule_;
   std::vector<double> initial_;

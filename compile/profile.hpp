@@ -1,0 +1,30 @@
+// PlanProfile: charges the time of a plan's kernels to the ops that they came from, for a Trace.
+//
+// Under `compile` an op takes a microsecond to queue its work, and the kernels run later. So the
+// queue notes which op sent each instruction, and a launch times each kernel. A fused kernel came
+// from several instructions, and no clock can tell their parts apart. Its time is divided by an
+// estimate of each one's arithmetic:
+//
+//   relu(x w' + b), for x [128, 784]      linear 98%, relu 2%
+//
+// A GPU's kernels run after the launch has returned, so their time is not seen here.
+#pragma once
+
+#include "graph.hpp"
+
+namespace wick::compiler {
+
+class PlanProfile {
+ public:
+  explicit PlanProfile(const Graph& as_queued);
+  void attach_to(Graph& fused);  // points each task at its timer
+
+  // After a launch that took `launch_us`. `ops` has the trace's event for each queued instruction.
+  void charge(const Graph& fused, std::span<const int64_t> ops, double launch_us);
+
+ private:
+  std::vector<double> work_;        // by queued instruction
+  std::vector<double> elapsed_us_;  // by the number of a task
+};
+
+}  // namespace wick::compiler
