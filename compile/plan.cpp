@@ -173,7 +173,8 @@ bool Plan::fits(const Recording& recording) const {
          std::ranges::equal(structure_, recording.structure());
 }
 
-std::vector<std::string> Plan::listing() const {
+std::vector<std::string> Plan::listing(const Recording& recording) {
+  std::ranges::copy(recording.scalars(), scalars_.begin());
   std::vector<const Storage*> names;  // slot i is called s<i>, before fusion and after
   names.reserve(placeholders_.size());
   for (const auto& placeholder : placeholders_) names.push_back(placeholder.get());

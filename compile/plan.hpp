@@ -37,7 +37,7 @@ class Plan {
   bool fits(const Recording& recording) const;
   int64_t arena_bytes() const { return memory_.arena_bytes; }
   int64_t size() const { return std::ssize(instructions_); }
-  std::vector<std::string> listing() const;
+  std::vector<std::string> listing(const Recording& recording);  // with its scalars
 
   // `reserve` finds all the memory that can be found in advance. If it throws, nothing has run.
   void reserve(const Recording& recording, std::byte* arena);

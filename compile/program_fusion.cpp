@@ -160,11 +160,11 @@ class ProgramFusion {
            std::none_of(consumer_.outputs.begin(), consumer_.outputs.end(), is_read);
   }
 
-  // A matmul's partial sums go in its first output, which must be contiguous and of the matrices'
+  // A matmul's partial sums go in its first output, which must be contiguous and keep its
   // dtype. This moves such an output to the front, and returns false if there is none.
   bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
     for (size_t k = 0; k < outputs.size(); ++k) {
-      if (outputs[k].dtype != producer_.inputs[0].dtype || !outputs[k].layout.is_contiguous()) {
+      if (outputs[k].dtype != producer_.outputs[0].dtype || !outputs[k].layout.is_contiguous()) {
         continue;
       }
       std::swap(outputs[0], outputs[k]);

@@ -126,6 +126,7 @@ class PlanQueue final : public Queue {
 
   struct KeptPlan {
     std::unique_ptr<Plan> plan;
+    int64_t number;
     int64_t last_call = 0;  // that launched it
   };
 
@@ -139,17 +140,19 @@ class PlanQueue final : public Queue {
   // The most recently used comes first, so the usual search is one comparison, and there is no
   // hash to compute. The least recently used is the one to go.
   Plan& find_or_make_plan(const Recording& recording) {
-    auto found =
-        std::ranges::find_if(plans_, [&](const auto& kept) { return kept.plan->fits(recording); });
+    auto found = std::ranges::find_if(plans_, [&](const auto& kept) {
+      return kept.number == recording.plan_number || kept.plan->fits(recording);
+    });
     if (found == plans_.end()) {
       budget_.note_new_plan(recording.instructions());
       if (plans_.size() == kMostPlans) plans_.pop_back();
-      plans_.push_back({std::make_unique<Plan>(recording)});
+      plans_.push_back({std::make_unique<Plan>(recording), stats_.plans_made});
       found = plans_.end() - 1;
       ++stats_.plans_made;
     }
     std::rotate(plans_.begin(), found, found + 1);
     plans_.front().last_call = calls_;
+    recording.plan_number = plans_.front().number;
     return *plans_.front().plan;
   }
 
@@ -189,8 +192,8 @@ class PlanQueue final : public Queue {
     stats_.queued = waiting_;
     stats_.launched = plan.size();
     if (modes.trace != nullptr) {
-      show("as queued", Plan(recording, Plan::Purpose::shown));
-      show("as launched", plan);
+      show("as queued", [&] { return Plan(recording, Plan::Purpose::shown).listing(recording); });
+      show("as launched", [&] { return plan.listing(recording); });
     }
 
     // Only one plan runs at a time, so they all share one arena. A GPU's plans have its address
@@ -204,9 +207,9 @@ class PlanQueue final : public Queue {
     return plan;
   }
 
-  static void show(const char* heading, const Plan& plan) {
+  static void show(const char* heading, const auto& listing) {
     const TraceSpan section = Tracer::section(heading);
-    for (std::string& line : plan.listing()) {
+    for (std::string& line : listing()) {
       Tracer::end(Tracer::begin(TraceEvent::Type::instruction, std::move(line)));
     }
   }

@@ -140,6 +140,7 @@ bool Recording::has_same_work(const Recording& other) const {
 
 void Recording::clear() {
   used_ = 0;
+  plan_number = -1;
   programs_.clear();
   bindings_.clear();
   scalars_.clear();

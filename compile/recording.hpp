@@ -47,6 +47,9 @@ class Recording {
   bool has_same_work(const Recording& other) const;  // the structure, and every bit of the scalars
   Graph to_graph() const;
 
+  // Of the plan that last launched it, so that a replay need not compare the whole structure again.
+  mutable int64_t plan_number = -1;
+
  private:
   class Writer;
   class Reader;

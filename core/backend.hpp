@@ -58,7 +58,8 @@ class Backend {
   // Whether it has a kernel for a fused opcode. If not, the op runs its plain definition.
   virtual bool accepts(Opcode /*fused*/) const { return false; }
 
-  // Whether its convolutions can take pairs of bfloat16s, as opcodes.inc describes them.
+  // Whether it takes the two forms for bfloat16 that opcodes.inc describes.
+  virtual bool multiplies_mixed_dtypes() const { return false; }
   virtual bool convolves_pairs() const { return false; }
 
   // The instructions, and all they point to, outlive the result. Between launches their scalars

@@ -40,6 +40,7 @@ class CpuBackend final : public Backend {
 
   bool accepts(Opcode fused) const override { return target_.accepts(fused); }
 
+  bool multiplies_mixed_dtypes() const override { return true; }
   bool convolves_pairs() const override { return cpu::bfloat16_dot() != cpu::BFloat16Dot::none; }
 
   PendingErrors run(const Instruction& instruction) override {

@@ -15,6 +15,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend.hpp"
+
 namespace wick {
 
 namespace {
@@ -27,9 +29,9 @@ View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
   return view;
 }
 
-void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend) {
+void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend, bool is_mixed = false) {
   require_one_device(a, b, addend.defined() ? addend : a);
-  if (a.dtype() != b.dtype()) {
+  if (a.dtype() != b.dtype() && !is_mixed) {
     fail<DTypeError>("cannot multiply {} by {}. Convert them with to(DType::{}).", a.dtype(),
                      b.dtype(), promote_types(a.dtype(), b.dtype()));
   }
@@ -117,11 +119,22 @@ Tensor summed_product(const Factors& factors, const Dims& wanted) {
       .view(wanted);
 }
 
-// Rules, from a function that picks the factors. The first is for two matrices, and has no shape to
-// carry, so the tape can keep it without an allocation.
+// `product`, once autocast has been applied. With `mixed_result`, the result has that dtype, a is
+// bfloat16, and b may be float32 (opcodes.inc).
+Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
+                   Addend kind, std::optional<DType> mixed_result);
+
+// Backward functions, from a function that picks the factors. The first is for two matrices, and
+// has no shape to carry, so the tape can keep it without an allocation. The gradient of a mixed
+// matmul's operand is a mixed matmul too, with that operand's dtype.
 template <class Pick>
-auto multiplying(Pick pick) {
-  return [pick](const Tensor& dy, const Tensor& other) { return pick(dy, other).multiplied(); };
+auto multiplying(Pick pick, std::optional<DType> mixed_result) {
+  return [pick, mixed_result](const Tensor& dy, const Tensor& other) {
+    const Factors factors = pick(dy, other);
+    if (!mixed_result) return factors.multiplied();
+    return emit_matmul(factors.p.to(DType::bfloat16), factors.q, factors.transposes, {},
+                       Addend::plain, mixed_result);
+  };
 }
 
 template <class Pick>
@@ -154,16 +167,10 @@ Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const
   return op.result(y.to(left.dtype()));
 }
 
-}  // namespace
-
-Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
-               Addend kind) {
-  if (detail::modes.autocast && (a.dtype() == DType::float32 || b.dtype() == DType::float32)) {
-    return product(autocast(a), autocast(b), transposes, addend, kind);
-  }
-
+Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
+                   Addend kind, std::optional<DType> mixed_result) {
   const Op op("matmul", a, b, addend);
-  check_operands(a, b, addend);
+  check_operands(a, b, addend, mixed_result.has_value());
   const int64_t rank = std::max(a.dim(), b.dim());
   const View left = as_matrices(a, transposes.a, rank);
   const View right = as_matrices(b, transposes.b, rank);
@@ -179,7 +186,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
     fail<ShapeError>("cannot add {} to a product of shape {}.", addend.shape(), shape);
   }
 
-  const Tensor y = make_tensor(shape, a.dtype(), a.device());
+  const Tensor y = make_tensor(shape, mixed_result.value_or(a.dtype()), a.device());
   // Autocast rounds a bias as it does the weights, since cuBLAS adds only one of the product's own
   // dtype. The tape keeps the original, so the bias's gradient is not rounded.
   const bool narrows = detail::modes.autocast && addend.defined() && a.dtype() == DType::bfloat16;
@@ -202,11 +209,30 @@ Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Te
     return t.b ? Factors{dy, other, {true, t.a}} : Factors{other, dy, {!t.a, false}};
   };
   if (rank == 2) {
-    return op.record(y, wrt(a, multiplying(by_a), b), wrt(b, multiplying(by_b), a),
-                     wrt(addend, kUnchanged));
+    const auto like = [&](const Tensor& x) {
+      return mixed_result ? std::optional(x.dtype()) : std::nullopt;
+    };
+    return op.record(y, wrt(a, multiplying(by_a, like(a)), b),
+                     wrt(b, multiplying(by_b, like(b)), a), wrt(addend, kUnchanged));
   }
   return op.record(y, wrt(a, summing_to(a.shape(), by_a), b),
                    wrt(b, summing_to(b.shape(), by_b), a), wrt(addend, kUnchanged));
+}
+
+}  // namespace
+
+// Under autocast, a bfloat16 copy of a weight would cost a pass over memory, and so would widening
+// its gradient. A weight is alive anyway, so it is used as it is where the backend can round it.
+// `freeze` does better with the copy, which it makes only once.
+Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
+               Addend kind) {
+  if (!detail::modes.autocast) return emit_matmul(a, b, transposes, addend, kind, {});
+  const Tensor left = autocast(a);
+  const bool is_mixed = left.dtype() == DType::bfloat16 && b.dtype() == DType::float32 &&
+                        b.is_leaf() && a.dim() == 2 && b.dim() == 2 && storages_made == nullptr &&
+                        view_of(b).storage->backend().multiplies_mixed_dtypes();
+  return is_mixed ? emit_matmul(left, b, transposes, addend, kind, DType::bfloat16)
+                  : emit_matmul(left, autocast(b), transposes, addend, kind, {});
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

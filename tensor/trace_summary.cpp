@@ -89,6 +89,8 @@ std::string Trace::summary() const {
     } else if (event.type == Type::section && event.name == "plan") {
       own = {by_op.row("(compile)"), top.module};
       ++own.op->calls;
+    } else if (event.type == Type::section && event.name.starts_with("as ")) {
+      own.op = by_op.row("(tracing)");  // the plan's listing, as queued or as launched
     }
     own.is_backward |= event.type == Type::section && event.name == "backward";
     for (const auto row : {&Level::op, &Level::module}) {

@@ -58,6 +58,9 @@ WICK_OPCODE(scatter, "y:Any[*n] <- source:Any[*m], index:int64[*m], order:int64[
 
 // Matrix multiplication. The batch sizes of a and b broadcast. With a program, the "epilogue", it
 // is  ys = program(a b, more inputs...)  as in `elementwise`.
+//
+// If a is bfloat16 and the backend `multiplies_mixed_dtypes`, then b and y may each be float32. b is
+// rounded to bfloat16 as it is read. Autocast then needs no copy of a weight, or of its gradient.
 WICK_OPCODE(matmul, "y:Any[*mn]! <- a:Any[*mk], b:Any[*kn]", matmul, kPacksInputs)
 
 // 0, 1, 2, ..., and the random numbers of philox.hpp.

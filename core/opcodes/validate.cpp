@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "check.hpp"
+#include "backend.hpp"
 #include "instruction.hpp"
 #include "signature.hpp"
 #include "window.hpp"
@@ -170,8 +170,12 @@ class Validator {
                 broadcasts_to(a.first(batch), y.first(batch)) &&
                 broadcasts_to(b.first(batch), y.first(batch)),
             "the shapes do not multiply");
-    const DType dtype = in_.output().dtype;
-    require(in_.input(0).dtype == dtype && in_.input(1).dtype == dtype, "dtypes differ");
+    const DType dtype = in_.input().dtype;
+    const bool may_mix =
+        dtype == DType::bfloat16 && in_.input().storage->backend().multiplies_mixed_dtypes();
+    for (const DType other : {in_.input(1).dtype, in_.output().dtype}) {
+      require(other == dtype || (may_mix && other == DType::float32), "dtypes differ");
+    }
     require(in_.output().dtype != DType::bool_ && in_.output().layout.is_contiguous(),
             "the output must be contiguous numbers");
   }

@@ -63,6 +63,8 @@ Prepared prepare_kernel(const Instruction& instruction, bool is_frozen) {
     prepared = prepare_elementwise(instruction, is_frozen);
   if (kind == OpcodeInfo::Check::reduction) prepared = prepare_reduction(instruction);
   if (kind == OpcodeInfo::Check::matmul) prepared = prepare_matmul(instruction, is_frozen);
+  if (kind == OpcodeInfo::Check::foreach) prepared = prepare_foreach(instruction);
+  if (instruction.opcode == Opcode::gather) prepared = prepare_gather(instruction);
   return prepared ? prepared : [&](Context& context) { run_kernel(context, instruction); };
 }
 

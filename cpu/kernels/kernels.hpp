@@ -23,6 +23,8 @@ void run_generator(Context& context, const Instruction& instruction);    // gene
 
 // These give null where there is nothing to gain.
 Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen);
+Prepared prepare_gather(const Instruction& instruction);
+Prepared prepare_foreach(const Instruction& instruction);
 Prepared prepare_reduction(const Instruction& instruction);
 Prepared prepare_matmul(const Instruction& instruction, bool is_frozen);
 

@@ -684,3 +684,32 @@ TEST_CASE("a bfloat16 convolution and its gradients are exact on small integers"
     CHECK(equal(compiled[i], eager[i]));
   }
 }
+
+TEST_CASE("autocast rounds a weight as a copy would, but keeps its gradient wide", "[bfloat16]") {
+  const Setting setting;
+  const auto [m, k, n] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{1, 37, 30}, {9, 5, 1}, {7, 33, 17}, {50, 1031, 70}, {600, 16, 16}}));
+  const bool is_transposed = GENERATE(false, true);
+  const Tensor x = randn({m, k}).requires_grad_();
+  const Tensor w = (is_transposed ? randn({n, k}) : randn({k, n})).requires_grad_();
+  const Tensor dy = randn({m, n}).to(DType::bfloat16);
+  const auto results = [&](bool copies) {
+    const AutocastGuard autocast(!copies);
+    const auto narrow = [&](const Tensor& t) { return copies ? t.to(DType::bfloat16) : t; };
+    const Tensor y = is_transposed ? nn::linear(narrow(x), narrow(w)) : narrow(x).matmul(narrow(w));
+    const AutocastGuard off(false);
+    std::vector<Tensor> all = grad(y, {x, w}, {.grad_outputs = {dy}, .create_graph = true});
+    all.push_back(y);
+    all.push_back(grad((all[1] * all[1].detach().sign()).sum(), {x})[0]);
+    return all;
+  };
+  const std::vector<Tensor> expected = results(true);
+  for (const std::vector<Tensor>& actual : {results(false), compile(results)(false)}) {
+    CAPTURE(m, k, n, is_transposed);
+    // Without the rounding of w, a sum near 0 would be off by far more than its own last place.
+    for (size_t i = 0; i < actual.size(); ++i)
+      CHECK_THAT(actual[i], AllClose(expected[i], 1.0 / 128));
+    const Tensor exact = x.to(DType::bfloat16).to(DType::float64).t().matmul(dy.to(DType::float64));
+    CHECK_THAT(actual[1], AllClose((is_transposed ? exact.t() : exact).to(DType::float32), 1e-4));
+  }
+}

@@ -81,6 +81,63 @@ class Mapper {
   int64_t work_;  // for each element
 };
 
+// `foreach`. Every thread takes its share of every group, so there is one wake-up for all of them.
+class GroupMapper {
+ public:
+  explicit GroupMapper(const Instruction& instruction)
+      : in_(instruction),
+        groups_(in_.groups()),
+        outputs_(in_.program->outputs().size()),
+        inputs_(in_.views_per_group()),
+        unplaced_(*in_.program, in_.compute) {
+    for (size_t g = 0; g < groups_; ++g) {
+      work_ += in_.output(g * outputs_).layout.numel() * in_.program->bytecode().work;
+    }
+    for (size_t k = 0; k < outputs_ + inputs_; ++k) {
+      const bool is_number = k >= outputs_ && in_.is_number_in_each_group(k - outputs_);
+      unplaced_.add(Block{nullptr, in_.compute, is_number ? 0 : 1});
+    }
+    for (const Argument& x : in_.inputs.subspan(groups_ * inputs_)) unplaced_.add(*x.scalar);
+  }
+
+  void operator()(Context& caller) const {
+    const int64_t shares = threads_for(caller, work_);
+    parallel_pieces(caller, shares, shares, [&](Context& context, int64_t share, int64_t) {
+      Interpreter interpreter = unplaced_;
+      size_t group = 0;
+      const auto next = [&] {
+        int64_t length = 0;  // a small group has no elements for the later shares
+        while (length <= 0 && group < groups_) length = place(interpreter, group++, share, shares);
+        return length;
+      };
+      interpreter.run_rows(context, std::cref(next));
+    });
+  }
+
+ private:
+  // Points the interpreter at one share of a group, and returns its length.
+  int64_t place(Interpreter& interpreter, size_t group, int64_t share, int64_t shares) const {
+    const int64_t numel = in_.output(group * outputs_).layout.numel();
+    const int64_t size = shares == 1 ? numel : round_up(ceil_div(numel, shares), 128);
+    const int64_t begin = std::min(share * size, numel);
+    const int64_t element = size_of(in_.compute);
+    for (size_t k = 0; k < outputs_ + inputs_; ++k) {
+      const View& x = k < outputs_ ? in_.output(group * outputs_ + k)
+                                   : in_.input(group * inputs_ + k - outputs_);
+      interpreter[k].data =
+          x.storage->memory() + (x.layout.offset + begin * interpreter[k].stride) * element;
+    }
+    return std::min(size, numel - begin);
+  }
+
+  const Instruction& in_;
+  size_t groups_;
+  size_t outputs_;  // of each group
+  size_t inputs_;   //
+  int64_t work_ = 0;
+  Interpreter unplaced_;  // with all but the addresses
+};
+
 }  // namespace
 
 void run_elementwise(Context& context, const Instruction& instruction) {
@@ -93,36 +150,10 @@ Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen) {
   return bound ? bound : mapper;
 }
 
-// Every thread takes its share of every group, so there is one wake-up for all of them.
 void run_foreach(Context& caller, const Instruction& instruction) {
-  const Program& program = *instruction.program;
-  const size_t groups = instruction.groups();
-  const size_t outputs = program.outputs().size();
-  const size_t inputs = instruction.views_per_group();
-  int64_t total = 0;
-  for (size_t g = 0; g < groups; ++g) total += instruction.output(g * outputs).layout.numel();
-
-  const int64_t shares = threads_for(caller, total * program.bytecode().work);
-  parallel_pieces(caller, shares, shares, [&](Context& context, int64_t share, int64_t) {
-    Interpreter interpreter(program, instruction.compute);
-    for (size_t k = 0; k < outputs + inputs; ++k) interpreter.add(Block{});
-    for (const Argument& shared : instruction.inputs.subspan(groups * inputs)) {
-      interpreter.add(*shared.scalar);
-    }
-    for (size_t g = 0; g < groups; ++g) {
-      const int64_t numel = instruction.output(g * outputs).layout.numel();
-      const int64_t size = round_up(ceil_div(numel, shares), 128);
-      const int64_t begin = share * size;
-      if (begin >= numel) continue;
-      for (size_t k = 0; k < outputs + inputs; ++k) {
-        const View& x = k < outputs ? instruction.output(g * outputs + k)
-                                    : instruction.input(g * inputs + k - outputs);
-        const bool is_shared_number = x.shape().empty() && numel > 1;
-        interpreter[k] = Block{x.data(), x.dtype, is_shared_number ? 0 : 1}.at(0, begin);
-      }
-      interpreter.run(context, 1, std::min(size, numel - begin));
-    }
-  });
+  GroupMapper{instruction}(caller);
 }
+
+Prepared prepare_foreach(const Instruction& instruction) { return GroupMapper(instruction); }
 
 }  // namespace wick::cpu

@@ -69,6 +69,17 @@ class BoundProgram {
     for (int i = 0; i < code_.spills; ++i) *slot++ = take(kMostVectors, Slot::kLocal);
   }
 
+  // For one row, whose operands have moved. False if that needs other slots.
+  bool move_to_row(int64_t columns) {
+    for (size_t k = 0; k < outputs_; ++k) {
+      if ((in_place_ >> k & 1) != 0 && must_wait(k)) return false;
+    }
+    columns_ = columns;
+    width_ = (staged_inputs_ | staged_outputs_) != 0 ? std::min(columns, kTile) : columns;
+    for_each_in(in_place_, [](const Block& x, Slot& slot) { slot.data = x.data; });
+    return true;
+  }
+
   void run() {
     if (height_ >= rows_ && width_ == columns_) return run_tile(0, 0, rows_, columns_);
     for (int64_t row = 0; row < rows_; row += height_) {
@@ -203,6 +214,20 @@ void Interpreter::run(Context& context, int64_t all_rows, int64_t all_columns) {
     const Scratch<Vector> memory(context,
                                  BoundProgram<T>::vectors_needed(program_.bytecode(), count_));
     BoundProgram<T>(program_, {operands_, count_}, rows, columns, memory.data()).run();
+  });
+}
+
+void Interpreter::run_rows(Context& context, const std::function<int64_t()>& next) {
+  with_compute_type(compute_, [&]<class T>(T) {
+    const Scratch<Vector> memory(context,
+                                 BoundProgram<T>::vectors_needed(program_.bytecode(), count_));
+    for (int64_t columns = next(); columns > 0;) {
+      BoundProgram<T> bound(program_, {operands_, count_}, 1, columns, memory.data());
+      do {
+        bound.run();
+        columns = next();
+      } while (columns > 0 && bound.move_to_row(columns));
+    }
   });
 }
 

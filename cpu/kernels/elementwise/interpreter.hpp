@@ -33,6 +33,10 @@ class Interpreter {
 
   void run(Context& context, int64_t rows, int64_t columns);
 
+  // The same on several single rows of the compute type, with the slots set up only once. Each call
+  // of `next` moves the blocks to a row and returns its length, or 0 at the end. The strides stay.
+  void run_rows(Context& context, const std::function<int64_t()>& next);
+
   // The same for a frozen plan, whose addresses and scalars never change: all but the arithmetic
   // is done now.
   Prepared bind(int64_t rows, int64_t columns);

@@ -4,8 +4,6 @@
 // stands still along the last dimension, and the index says how far to jump from there. The
 // obvious loop looks up an index for every element. But when whole rows are picked, as by an
 // embedding, it is the same all along the innermost loop, which becomes a plain copy or sum.
-#include <cstring>
-
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 #include "loops/packets.hpp"
@@ -24,10 +22,6 @@ void gather_row(Block to, Block from, Block index, int64_t columns, int64_t leng
   T* y = reinterpret_cast<T*>(to.data);
   const T* x = reinterpret_cast<const T*>(from.data);
   const auto is_valid = [length](int64_t i) { return is_within(i, length); };
-  if (index.stride == 0 && to.stride == 1 && from.stride == 1 && is_valid(index_at(index, 0))) {
-    std::memcpy(y, x + index_at(index, 0) * jump, columns * sizeof(T));
-    return;
-  }
   if (index.stride == 1 && to.stride == 1 && from.stride == 0 && jump == 1) {  // within one row
     const int64_t* places = &index_at(index, 0);
 #pragma GCC unroll 4
@@ -37,6 +31,20 @@ void gather_row(Block to, Block from, Block index, int64_t columns, int64_t leng
   for (int64_t j = 0; j < columns; ++j) {
     const int64_t i = index_at(index, j);
     y[j * to.stride] = is_valid(i) ? x[j * from.stride + i * jump] : T{};
+  }
+}
+
+// One index for each contiguous row, as for a batch or an embedding.
+template <class T>
+void gather_whole_rows(Block to, Block from, Block index, const Loop2d& part, int64_t length,
+                       int64_t jump) {
+  T* y = reinterpret_cast<T*>(to.data);
+  const T* x = reinterpret_cast<const T*>(from.data);
+  const int64_t* place = &index_at(index, 0);
+  for (int64_t row = 0; row < part.rows; ++row, y += to.row_stride, x += from.row_stride) {
+    const int64_t i = place[row * index.row_stride];
+    is_within(i, length) ? copy_row(y, x + i * jump, part.columns)
+                         : void(std::fill_n(y, part.columns, T{}));
   }
 }
 
@@ -97,29 +105,53 @@ void settle(bool adds, const Block& y, const Block& source, const Block& order, 
   store(y, totals, width);
 }
 
+class Gatherer {
+ public:
+  explicit Gatherer(const Instruction& instruction)
+      : y_(instruction.output()),
+        x_(instruction.input(0)),
+        index_(instruction.input(1)),
+        still_(standing_still(x_.layout)),
+        loop_(y_.shape(), {&y_.layout, &still_, &index_.layout}, StridedLoop::Order::memory) {}
+
+  void operator()(Context& caller) const {
+    with_type_of_size(size_of(y_.dtype), [&]<class T>(T) {
+      for_each_loop_2d(caller, loop_, 1,
+                       [&](Context& context, const Loop2d& part) { gather<T>(context, part); });
+    });
+  }
+
+ private:
+  template <class T>
+  void gather(Context& context, const Loop2d& part) const {
+    const Block to = block_of(y_, loop_, 0, part);
+    const Block from = block_of(x_, loop_, 1, part);
+    const Block places = block_of(index_, loop_, 2, part);
+    const int64_t length = x_.shape().back();
+    const int64_t jump = x_.layout.strides.back();
+    if (places.stride == 0 && to.stride == 1 && from.stride == 1) {
+      return gather_whole_rows<T>(to, from, places, part, length, jump);
+    }
+    if (jump == 1 && gather_runs<T>(context, to, from, places, part, length)) return;
+    for (int64_t row = 0; row < part.rows; ++row) {
+      gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns, length, jump);
+    }
+  }
+
+  const View& y_;
+  const View& x_;
+  const View& index_;
+  Layout still_;
+  StridedLoop loop_;
+};
+
 }  // namespace
 
 void run_gather(Context& context, const Instruction& instruction) {
-  const View& y = instruction.output();
-  const View& x = instruction.input(0);
-  const View& index = instruction.input(1);
-  const Layout still = standing_still(x.layout);
-  const StridedLoop loop(y.shape(), {&y.layout, &still, &index.layout}, StridedLoop::Order::memory);
-  with_type_of_size(size_of(y.dtype), [&]<class T>(T) {
-    for_each_loop_2d(context, loop, 1, [&](Context& own, const Loop2d& part) {
-      const Block to = block_of(y, loop, 0, part);
-      const Block from = block_of(x, loop, 1, part);
-      const Block places = block_of(index, loop, 2, part);
-      if (x.layout.strides.back() == 1 &&
-          gather_runs<T>(own, to, from, places, part, x.shape().back()))
-        return;
-      for (int64_t row = 0; row < part.rows; ++row) {
-        gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns,
-                      x.shape().back(), x.layout.strides.back());
-      }
-    });
-  });
+  Gatherer{instruction}(context);
 }
+
+Prepared prepare_gather(const Instruction& instruction) { return Gatherer(instruction); }
 
 void run_scatter(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();

@@ -15,10 +15,10 @@ inline constexpr std::uint32_t kQuietNan = 0x7FC00000;
 // A bfloat16 is the top half of a float. Adding just under half of its last place before the cut
 // rounds to the nearest, and adding that place's own bit sends a tie to the even neighbour. A NaN
 // could be rounded up into an infinity, so it is replaced.
-inline std::uint16_t bfloat16_bits(float x) {
+inline std::uint32_t rounded_bits(float x) {
   const auto bits = std::bit_cast<std::uint32_t>(x);
   const std::uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
-  return (x != x ? kQuietNan : rounded) >> 16;
+  return (x != x ? kQuietNan : rounded) & 0xFFFF0000;
 }
 
 template <class To, class From>
@@ -28,7 +28,7 @@ To cast(const From& x) {
   } else if constexpr (std::is_same_v<From, BFloat16>) {
     return scalar::convert<To>(std::bit_cast<float>(static_cast<std::uint32_t>(x) << 16));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
-    return BFloat16{bfloat16_bits(scalar::convert<float>(x))};
+    return static_cast<BFloat16>(rounded_bits(scalar::convert<float>(x)) >> 16);
   } else if constexpr (std::is_same_v<From, Eigen::half>) {
     return scalar::convert<To>(static_cast<float>(x));
   } else if constexpr (std::is_same_v<To, Eigen::half>) {
@@ -59,7 +59,7 @@ bool all_fit_int32(const T* x, int64_t count) {
 #if defined(__AVX2__) && defined(__F16C__)
 
 // Sixteen 16-bit floats, to float and back. GCC does not vectorise float16 at all, and packs each
-// intermediate value of bfloat16_bits down to 16 bits. The floats move in the widest vectors there
+// intermediate value of a bfloat16 down to 16 bits. The floats move in the widest vectors there
 // are, as arithmetic on them will: a load that spans two recent stores has to wait for both.
 #ifdef __AVX512F__
 using Floats = __m512;

@@ -56,7 +56,7 @@ class Gemm {
     for (int64_t j = 0; j < n; j += width) {
       for (int64_t p = 0; p < k; p += depth) {
         const Gemm block(b.at(p, j), packed_b.data(), packed_a.data(), m, std::min(depth, k - p),
-                         std::min(width, n - j));
+                         std::min(width, n - j), /*rounds=*/a.dtype != b.dtype);
         for (int64_t i = 0, done = 0; i < m; i += kPanelRows) {
           const int64_t rows = std::min(kPanelRows, m - i);
           block.multiply(block.panel_of_a(a.at(i, p), packed_a.data(), rows),
@@ -77,11 +77,11 @@ class Gemm {
   //
   // Packing b pays only if several rows of tiles read it, and it does not fit in L1 as it is. A
   // last panel that ends in part of a vector is always packed, since the micro-kernel reads whole
-  // ones. `spare` has room for one panel.
-  Gemm(const Block& b, T* packed, T* spare, int64_t m, int64_t depth, int64_t n)
+  // ones. `spare` has room for one panel. A float32 b beside a bfloat16 a `rounds` to bfloat16.
+  Gemm(const Block& b, T* packed, T* spare, int64_t m, int64_t depth, int64_t n, bool rounds)
       : b_(b), packed_(packed), depth_(depth), steps_(ceil_div(depth, kPerStep)), n_(n) {
     const bool is_ragged = n % kLanes != 0;
-    const bool packs_all = b.dtype != dtype_for<T>() || b.stride != 1 ||
+    const bool packs_all = rounds || b.dtype != dtype_for<T>() || b.stride != 1 ||
                            (m > kTileRows && (is_ragged || !is_small(b.row_stride)));
     first_packed_ = packs_all ? 0 : is_ragged ? n - n % kColumns : n;
     for (int64_t j = first_packed_; j < n; j += kColumns) {
@@ -94,12 +94,20 @@ class Gemm {
       }
       if constexpr (!kHasPairs) {
         load(panel, b.at(0, j), width, depth, pitch);
+        if (rounds) round_to_bfloat16(panel, depth * pitch);
       } else if (b.stride == 1) {
         interleave_rows(panel, pitch, b.at(0, j), depth, width);
       } else {  // as for a layer's weight, whose pairs lie side by side already
         const Block columns = as_pairs(b.at(0, j).transposed(), width, depth, spare);
         load(panel, columns.transposed(), width, steps_, pitch);
       }
+    }
+  }
+
+  static void round_to_bfloat16([[maybe_unused]] T* x, [[maybe_unused]] int64_t count) {
+    if constexpr (std::is_same_v<T, float>) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) x[i] = std::bit_cast<float>(rounded_bits(x[i]));
     }
   }
 
@@ -165,6 +173,16 @@ class Gemm {
 template <class T>
 void gemm(Context& context, const Block& a, const Block& b, const Block& c, int64_t m, int64_t k,
           int64_t n, const Finished& finished) {
+  // Vectors run along the rows of c, so rows of a few elements leave most lanes idle. The gradient
+  // of a first layer with a few inputs is like that. But c' = b' a' has long rows, and if a is read
+  // transposed, the rows of a' are contiguous already.
+  if (2 * n <= kLanesOf<T> && m >= 2 * n && a.row_stride == 1 && a.dtype == b.dtype) {
+    const Scratch<T> sums(context, m * n);
+    const Block transposed{reinterpret_cast<std::byte*>(sums.data()), c.dtype, 1, m};
+    gemm<T>(context, b.transposed(), a.transposed(), transposed, n, k, m, [](auto...) {});
+    copy_block(c, transposed.transposed(), n, m);
+    return finished(0, 0, m, n);
+  }
   if constexpr (std::is_same_v<T, float>) {
     if (a.dtype == DType::bfloat16 && bfloat16_dot() != BFloat16Dot::none) {
       return with_pair_dot(

@@ -28,6 +28,7 @@ namespace {
 // A multiply-add takes about four cycles and two can start in each, so it takes eight separate sums
 // to keep the processor busy.
 constexpr int kSums = 8;
+constexpr int64_t kStreams = 8;     // long lines that are read side by side
 constexpr int64_t kLongest = 4096;  // line in a block; a longer sum in float would round too much
 
 using DoubleVector = double __attribute__((vector_size(sizeof(Vector))));
@@ -36,22 +37,56 @@ using DoubleVector = double __attribute__((vector_size(sizeof(Vector))));
 template <class T>
 using Lanes = std::conditional_t<std::is_same_v<T, float>, Vector, DoubleVector>;
 
+// A bfloat16 is the top half of a float, so it is widened in the register, with no copy in memory.
+template <class T, class Stored>
+Lanes<T> read_lanes(const Stored* from) {
+  if constexpr (std::is_same_v<Stored, T>) {
+    return std::bit_cast<Lanes<T>>(load_vector(from));
+  } else {
+    using Narrow = std::uint16_t __attribute__((vector_size(sizeof(Vector) / 2)));
+    using Bits = std::uint32_t __attribute__((vector_size(sizeof(Vector))));
+    Narrow narrow;
+    std::memcpy(&narrow, from, sizeof narrow);
+#ifdef __AVX512F__  // GCC 12 would convert it in two halves
+    const auto bits = std::bit_cast<Bits>(_mm512_cvtepu16_epi32(std::bit_cast<__m256i>(narrow)));
+#else
+    const auto bits = __builtin_convertvector(narrow, Bits);
+#endif
+    return std::bit_cast<Vector>(bits << 16);
+  }
+}
+
+// A bfloat16 takes more instructions for each byte, so the processor does not run far enough ahead
+// by itself to keep memory busy. The kernels tell it of the lines that come next.
+template <class Stored>
+void fetch_ahead(const Stored* place) {
+  if constexpr (sizeof(Stored) == 2) __builtin_prefetch(place);
+}
+
+// The first `count` lanes, and zeros in the rest.
+template <class T, class Stored>
+Lanes<T> read_partial(const Stored* from, int64_t count) {
+  const Vector padded = load_partial(from, count);
+  return read_lanes<T>(reinterpret_cast<const Stored*>(&padded));
+}
+
 // y += the sum of x[p] line[p], for lines of kVectors vectors, of which the last may be partial.
 // With few vectors, each has several sums, which the lines take turns to add to.
-template <class T, int kVectors>
-void add_weighted_lines(T* y, const T* x, const Lines<T>& w, bool accumulate) {
+template <class T, class Stored, int kVectors>
+void add_weighted_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   constexpr int kTurns = ceil_div(kSums, kVectors);
   constexpr int64_t kSize = kLanesOf<T>;
   const int64_t last = w.length - (kVectors - 1) * kSize;
-  const auto vector = [last](const T* line, int v) {
-    return std::bit_cast<Lanes<T>>(v + 1 < kVectors ? load_vector(line + v * kSize)
-                                                    : load_partial(line + v * kSize, last));
+  const auto vector = [last](const auto* line, int v) {
+    return v + 1 < kVectors ? read_lanes<T>(line + v * kSize)
+                            : read_partial<T>(line + v * kSize, last);
   };
   Lanes<T> sums[kTurns][kVectors] = {};
   const auto add = [&](int turn, int64_t p) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       sums[turn][v] += x[p] * vector(w.data + p * w.stride, v);
+      if (v % 2 == 0) fetch_ahead(w.data + (p + kStreams) * w.stride + v * kSize);
     }
   };
   int64_t p = 0;
@@ -72,48 +107,50 @@ void add_weighted_lines(T* y, const T* x, const Lines<T>& w, bool accumulate) {
   }
 }
 
-template <class T>
+template <class T, class Stored = T>
 auto kernel_for_short_lines(int64_t length) {
   static constexpr auto kKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{add_weighted_lines<T, kIndex + 1>...};
+    return std::array{add_weighted_lines<T, Stored, kIndex + 1>...};
   }(std::make_integer_sequence<int, kSums>());
   return kKernels[ceil_div(length, kLanesOf<T>) - 1];
 }
 
-template <class T>
-void add_long_lines(T* y, const T* x, const Lines<T>& w, bool accumulate) {
+template <class T, class Stored>
+void add_long_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   // Memory is quickest in a few long streams. So lines that are too long for the registers are
-  // taken 8 at a time, each from its start to its end.
+  // taken a few at a time, each from its start to its end.
   constexpr int64_t kWidth = kSums * kLanesOf<T>;
-  const int64_t depth = w.length > kWidth ? 8 : w.count;
+  const int64_t depth = w.length > kWidth ? kStreams : w.count;
   for (int64_t p = 0; p < w.count; p += depth) {
     for (int64_t j = 0; j < w.length; j += kWidth) {
-      const Lines<T> part{w.data + p * w.stride + j, w.stride, std::min(depth, w.count - p),
-                          std::min(kWidth, w.length - j)};
-      kernel_for_short_lines<T>(part.length)(y + j, x + p, part, accumulate || p > 0);
+      const Lines<Stored> part{w.data + p * w.stride + j, w.stride, std::min(depth, w.count - p),
+                               std::min(kWidth, w.length - j)};
+      kernel_for_short_lines<T, Stored>(part.length)(y + j, x + p, part, accumulate || p > 0);
     }
   }
 }
 
 // y[j] += the dot product of x and line j. Past the last line, a sum takes that line again.
-template <class T>
-void add_dot_products(T* y, const T* x, const Lines<T>& w, bool accumulate) {
+template <class T, class Stored>
+void add_dot_products(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   constexpr int kLines = 4;
   for (int64_t j = 0; j < w.count; j += kLines) {
     Lanes<T> sums[kLines] = {};
+    int64_t p = 0;
     const auto add = [&](const auto& read) {
-      const auto factors = std::bit_cast<Lanes<T>>(read(x));
+      const auto factors = read(x);
 #pragma GCC unroll 8
       for (int i = 0; i < kLines; ++i) {
-        const T* line = w.data + std::min(j + i, w.count - 1) * w.stride;
-        sums[i] += factors * std::bit_cast<Lanes<T>>(read(line));
+        const Stored* line = w.data + std::min(j + i, w.count - 1) * w.stride;
+        sums[i] += factors * read(line);
+        fetch_ahead(line + p + kLines * w.stride);
       }
     };
-    int64_t p = 0;
     for (; p + kLanesOf<T> <= w.length; p += kLanesOf<T>) {
-      add([p](const T* line) { return load_vector(line + p); });
+      add([p](const auto* line) { return read_lanes<T>(line + p); });
     }
-    if (p < w.length) add([&](const T* line) { return load_partial(line + p, w.length - p); });
+    if (p < w.length)
+      add([&](const auto* line) { return read_partial<T>(line + p, w.length - p); });
 #pragma GCC unroll 8
     for (int i = 0; i < kLines; ++i) {
       if (j + i < w.count)
@@ -123,18 +160,28 @@ void add_dot_products(T* y, const T* x, const Lines<T>& w, bool accumulate) {
   }
 }
 
-// y = x w for one block, on one thread. Lines of another dtype or stride go through a buffer.
+// y = x w for one block, on one thread. Lines of float16, or with another stride, go through a
+// buffer.
 template <class T>
 void multiply_block(Context& context, T* y, const Block& x, const Block& w, int64_t k, int64_t n,
                     bool by_columns) {
   const Scratch<T> x_buffer(context, k);
   const T* factors = fetch(x_buffer.data(), x, k);
-  const auto add = by_columns ? add_dot_products<T> : add_long_lines<T>;
+  const auto add = [by_columns](auto... all) {
+    by_columns ? add_dot_products(all...) : add_long_lines(all...);
+  };
   const Block lines = by_columns ? w.transposed() : w;
   const auto [count, length] = by_columns ? std::pair(n, k) : std::pair(k, n);
-  if (w.dtype == dtype_for<T>() && (lines.stride == 1 || length == 1)) {
-    return add(y, factors, {reinterpret_cast<const T*>(w.data), lines.row_stride, count, length},
-               false);
+  const auto in_place = [&, count = count, length = length]<class Stored>(Stored) {
+    add(y, factors,
+        Lines<Stored>{reinterpret_cast<const Stored*>(w.data), lines.row_stride, count, length},
+        false);
+  };
+  if (lines.stride == 1 || length == 1) {
+    if (w.dtype == dtype_for<T>()) return in_place(T{});
+    if constexpr (std::is_same_v<T, float>) {
+      if (w.dtype == DType::bfloat16) return in_place(std::uint16_t{});
+    }
   }
   const int64_t pitch = std::min(length, kStretch);
   const int64_t most = 8 * kStretch / pitch;  // lines at a time

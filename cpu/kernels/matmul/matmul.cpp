@@ -89,8 +89,7 @@ class Multiplier {
   // run would double its time. Null for any other matmul.
   Prepared bind() const {
     if constexpr (scalar::kIsFloat<T>) {
-      if (m_ > 1 || matrices_ > 1 || k_ == 0 || in_.output().dtype != dtype_for<T>())
-        return nullptr;
+      if (m_ > 1 || matrices_ > 1 || k_ == 0 || in_.input().dtype != dtype_for<T>()) return nullptr;
       const Block y{in_.output().data(), dtype_for<T>(), 1};
       Prepared multiply = bind_gemv(reinterpret_cast<T*>(y.data), matrix_of(in_.input(0), 0),
                                     matrix_of(in_.input(1), 0), k_, n_);
@@ -104,7 +103,10 @@ class Multiplier {
   }
 
  private:
-  bool is_gemv() const { return scalar::kIsFloat<T> && (m_ == 1 || n_ == 1); }
+  // Only GEMM rounds a float32 b.
+  bool is_gemv() const {
+    return scalar::kIsFloat<T> && (m_ == 1 || n_ == 1) && in_.input(0).dtype == in_.input(1).dtype;
+  }
 
   // A thread packs all of b that it uses, so cutting by columns repeats the least work. Cut by rows
   // only as far as it takes to keep a piece from being narrow, or 4 times taller than wide.

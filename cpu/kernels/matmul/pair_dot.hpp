@@ -15,6 +15,7 @@
 #pragma once
 
 #include "isa_target.hpp"
+#include "loops/conversions.hpp"
 #include "loops/elements.hpp"
 #include "loops/packets.hpp"
 
@@ -60,32 +61,50 @@ void with_pair_dot(const Function& function) {
   bfloat16_dot() == BFloat16Dot::instruction ? function(PairDot()) : function(PlainPairDot());
 }
 
-// The rows of x, each of `length` bfloat16s, as rows of pairs. Usually they already are. If a row's
-// length or its start is odd, they are copied to `buffer`, and a 0 completes each last pair.
+// Both functions below take bfloat16s, or float32s to be rounded.
+
+// The rows of x, each of `length` elements, as rows of pairs. Rows of bfloat16s usually are that
+// already. If not, they are copied to `buffer`, and a 0 completes the last pair of an odd length.
 inline Block as_pairs(const Block& x, int64_t rows, int64_t length, Pair* buffer) {
+  const bool is_narrow = x.dtype == DType::bfloat16;
   const bool is_aligned = std::bit_cast<uintptr_t>(x.data) % sizeof(Pair) == 0;
-  if (x.stride == 1 && length % 2 == 0 && x.row_stride % 2 == 0 && is_aligned) {
+  if (is_narrow && is_aligned && x.stride == 1 && length % 2 == 0 && x.row_stride % 2 == 0) {
     return {x.data, DType::float32, 1, x.row_stride / 2};
   }
   const int64_t pairs = (length + 1) / 2;
-  auto* const bytes = reinterpret_cast<std::byte*>(buffer);
-  for (int64_t i = 1; i <= rows; ++i) buffer[i * pairs - 1] = 0;
-  copy_block({bytes, x.dtype, 1, 2 * pairs}, x, length, rows);
-  return {bytes, DType::float32, 1, pairs};
+  const Block to{reinterpret_cast<std::byte*>(buffer), DType::bfloat16, 1, 2 * pairs};
+  for (int64_t i = 0; i < rows; ++i) {
+    buffer[(i + 1) * pairs - 1] = 0;
+    if (is_narrow) continue;
+    convert_row(reinterpret_cast<BFloat16*>(to.at(i, 0).data), 1,
+                reinterpret_cast<const float*>(x.at(i, 0).data), x.stride, length);
+  }
+  if (is_narrow) copy_block(to, x, length, rows);
+  return {to.data, DType::float32, 1, pairs};
 }
 
 // to[p][j] = the pair of x[2 p][j] and x[2 p + 1][j], for an x whose rows are contiguous.
 inline void interleave_rows(Pair* to, int64_t pitch, const Block& x, int64_t rows,
                             int64_t columns) {
-  for (int64_t p = 0; p < rows; p += 2, to += pitch) {
-    const auto* low = reinterpret_cast<const std::uint16_t*>(x.data) + p * x.row_stride;
-    const auto* high = p + 1 < rows ? low + x.row_stride : low;
-    const std::uint32_t kept = p + 1 < rows ? ~0U : 0xFFFF;
+  const auto interleave = [=]<class Stored>(Stored) {
+    const auto bits = [](Stored value) {  // in the top half
+      if constexpr (std::is_same_v<Stored, float>) {
+        return rounded_bits(value);
+      } else {
+        return static_cast<std::uint32_t>(value) << 16;
+      }
+    };
+    for (int64_t p = 0; p < rows; p += 2) {
+      const auto* low = reinterpret_cast<const Stored*>(x.data) + p * x.row_stride;
+      const auto* high = p + 1 < rows ? low + x.row_stride : low;
+      const std::uint32_t kept = p + 1 < rows ? ~0U : 0xFFFF;
 #pragma omp simd
-    for (int64_t j = 0; j < columns; ++j) {
-      to[j] = std::bit_cast<Pair>((low[j] | std::uint32_t{high[j]} << 16) & kept);
+      for (int64_t j = 0; j < columns; ++j) {
+        to[p / 2 * pitch + j] = std::bit_cast<Pair>((bits(low[j]) >> 16 | bits(high[j])) & kept);
+      }
     }
-  }
+  };
+  x.dtype == DType::bfloat16 ? interleave(BFloat16{}) : interleave(float{});
 }
 
 }  // namespace wick::cpu
