@@ -23,14 +23,14 @@ class PlanQueue final : public Queue {
     backend_ = &backend;
     if (backend.defer(instruction)) return;
 
-    if (budget_.is_spent()) {
+    if (budget_.is_spent() && !is_whole_) {
       if (run_or_skip(instruction) && failed_on_ == nullptr) failed_on_ = &backend;
       return;
     }
-    // The user may change such memory, or look at it, right after this op. So it cannot wait,
-    // unless this call is to be replayed: its caller knows that the function does neither.
+    // The user may change such memory, or look at it, right after this op. So it cannot wait.
     const auto may_change = [this](const Argument& x) {
-      return x.view != nullptr && x.view->storage->may_change_unseen() && !is_whole_;
+      return x.view != nullptr && x.view->storage->may_change_unseen() &&
+             std::ranges::count(steady_, x.view->storage.get()) == 0;
     };
     const auto may_be_seen = [&](const Argument& y) {
       return may_change(y) ||
@@ -76,7 +76,10 @@ class PlanQueue final : public Queue {
   }
 
   // Between these two, a call's work is kept, if no flush comes first.
-  void start_keeping() { is_whole_ = true; }
+  void start_keeping(std::span<const Storage* const> steady) {
+    is_whole_ = true;
+    steady_ = steady;
+  }
   std::optional<Recording> take_kept() {
     if (!std::exchange(is_whole_, false) || recording_.instructions() == 0) return std::nullopt;
     recording_.seal();
@@ -107,6 +110,7 @@ class PlanQueue final : public Queue {
   void end_call() {
     failed_on_ = nullptr;
     is_whole_ = false;
+    steady_ = {};
     if (!pointed_at_.empty()) pointed_at_.clear();
     calls_ += budget_.has_planned() ? 1 : 0;
     budget_.end_call();
@@ -215,10 +219,11 @@ class PlanQueue final : public Queue {
   }
 
   Recording recording_;
-  bool is_whole_ = false;            // it is to be kept, and has all of this call's work so far
-  Backend* backend_ = nullptr;       // of the work that waits, here or with that backend
-  int64_t waiting_ = 0;              // recorded instructions that need a kernel
-  std::vector<int64_t> traced_ops_;  // under a Trace: the op that sent each instruction
+  bool is_whole_ = false;  // it is to be kept, and has all of this call's work so far
+  std::span<const Storage* const> steady_;  // see `run_and_record`
+  Backend* backend_ = nullptr;              // of the work that waits, here or with that backend
+  int64_t waiting_ = 0;                     // recorded instructions that need a kernel
+  std::vector<int64_t> traced_ops_;         // under a Trace: the op that sent each instruction
   Backend* failed_on_ = nullptr;
   std::shared_ptr<void> token_;
   std::optional<Storage> arena_;
@@ -280,10 +285,11 @@ Queueing::~Queueing() {
 namespace wick::compiler {
 
 std::optional<Recording> run_and_record(detail::QueuePool& pool,
+                                        std::span<const Storage* const> steady,
                                         const std::function<void()>& function) {
   detail::Queueing queueing(pool);
   auto& queue = static_cast<detail::PlanQueue&>(*detail::modes.queue);
-  queue.start_keeping();
+  queue.start_keeping(steady);
   function();
   std::optional<Recording> recording = queue.take_kept();
   if (recording) queue.launch(*recording);

@@ -21,8 +21,10 @@
 namespace wick::compiler {
 
 // Calls `function` as `compile` does. Gives its recording only if all of its work was one launch,
-// which a read of a value, a second device or a server prevents.
+// which a read of a value, a second device or a server prevents. So does an op on memory that the
+// user has a pointer to, unless it is listed as `steady`: the function will not use that pointer.
 std::optional<Recording> run_and_record(detail::QueuePool& pool,
+                                        std::span<const Storage* const> steady,
                                         const std::function<void()>& function);
 
 // No other thread may use the pool, and this one may not be inside `compile`.

@@ -77,7 +77,8 @@ class RecordedStep {
 
   void release_results() { replay_.release_results(); }
 
-  bool is_trusted = false;
+  bool is_first = true;     // for its batch size
+  bool is_trusted = false;  // it repeated the recording before it
 
  private:
   void move_to(const StepInputs& inputs, std::span<const Scalar> scalars) {
@@ -103,9 +104,9 @@ class ReplayingTrainer final : public Trainer {
       : objective_(std::move(objective)),
         optimizer_(optimizer),
         options_(options),
+        parameters_(optimizer.parameters()),
         steps_(steps),
         bar_(steps, {.quiet = options.quiet}) {
-    if (options.max_grad_norm) parameters_ = optimizer.parameters();
     const bool is_own = objective_.net != nullptr && is_own_loss(objective_.loss_type) &&
                         std::ranges::all_of(objective_.net->modules(), is_own_module) &&
                         (options.schedule == nullptr || is_own_schedule(*options.schedule));
@@ -190,13 +191,19 @@ class ReplayingTrainer final : public Trainer {
     if (is_replayed) return recorded->replay(inputs, *pool_);
 
     std::optional<RecordedStep> real = record(x, y, order.narrow(0, from, rows), inputs);
-    if (recorded && real) real->is_trusted = recorded->predicts(*real, inputs);
-    if (recorded && real && !real->is_trusted && options_.pure) {
+    // The first call with a shape may fill a cache, so only a second difference is an error.
+    const bool repeats = recorded && real && recorded->predicts(*real, inputs);
+    if (recorded && !repeats && !recorded->is_first && options_.pure) {
       fail<ValueError>(
-          "fit: step {} did not repeat an earlier step, so the model, the loss or a hook is not "
-          "pure: it keeps state, or its ops or numbers change from call to call. The steps that "
-          "were replayed have missed that change. Leave out {{.pure = true}}.",
-          done_ + 1);
+          "fit: the step after {} others did not repeat an earlier one, so the model, the loss or "
+          "a "
+          "hook is not pure: it keeps state, or its ops or numbers change from call to call. Any "
+          "step that was replayed has missed that change. Leave out {{.pure = true}}.",
+          done_);
+    }
+    if (real) {
+      real->is_first = !recorded;
+      real->is_trusted = repeats;
     }
     recorded = std::move(real);
   }
@@ -205,7 +212,9 @@ class ReplayingTrainer final : public Trainer {
   std::optional<RecordedStep> record(const Tensor& x, const Tensor& y, const Tensor& rows,
                                      const StepInputs& inputs) {
     std::optional<RecordedUpdate> update;
-    std::optional<Recording> recording = compiler::run_and_record(*pool_, [&] {
+    std::vector<const Storage*> steady = {view_of(x).storage.get(), view_of(y).storage.get()};
+    for (const Tensor& parameter : parameters_) steady.push_back(view_of(parameter).storage.get());
+    std::optional<Recording> recording = compiler::run_and_record(*pool_, steady, [&] {
       keep(find_gradients(take_rows(x, rows), take_rows(y, rows)));
       update.emplace(optimizer_);
     });
@@ -225,7 +234,7 @@ class ReplayingTrainer final : public Trainer {
   Objective objective_;
   optim::Optimizer& optimizer_;
   FitOptions options_;
-  std::vector<Parameter> parameters_;  // to clip
+  std::vector<Parameter> parameters_;
   int64_t steps_;
   int64_t done_ = 0;
   data::ProgressBar bar_;

@@ -80,7 +80,7 @@ TEST_CASE("a module's state has PyTorch's names") {
   CHECK(net.named_buffers().size() == 3);
   CHECK(to_string(nn::Sequential{nn::Linear(2, 3), nn::Sequential{nn::Dropout(0.1)}}) ==
         "Sequential(\n  (0): Linear(in_features=2, out_features=3, bias=true)\n"
-        "  (1): Sequential(\n    (0): Dropout(p=0.1)\n  )\n)");
+        "  (1): Sequential(\n    (0): Dropout(p=0.1)\n  )\n) with 9 parameters");
 }
 
 TEST_CASE("a seed gives the same weights under every compiler") {

@@ -1,6 +1,6 @@
 // fit, held to the loop that it stands for.
+#include <map>
 #include <random>
-#include <sstream>
 
 #include "testing.hpp"
 
@@ -257,6 +257,41 @@ TEST_CASE("fit replays a module that is promised to be pure") {
   });
 }
 
+TEST_CASE("a pure module may use memory of its own, and fill a cache for each shape") {
+  check_small_job([&](SmallJob& job) {
+    job.options.pure = true;
+    job.net.append(nn::Function([](const Tensor& x) {
+      std::vector<float> factor = {2};
+      const Tensor copy = from_blob(factor.data(), {1}).clone();
+      factor[0] = 100;
+      return x * copy.to(x.device());
+    }));
+  });
+  check_small_job([&](SmallJob& job) {
+    job.options.pure = true;
+    job.batches = job.train.batches(8);
+    job.net.append(nn::Function([cache = std::map<int64_t, Tensor>()](const Tensor& x) mutable {
+      if (!cache.contains(x.size(0))) cache[x.size(0)] = full(x.shape(), 2.0);
+      return x * cache[x.size(0)];
+    }));
+  });
+}
+
+TEST_CASE("fit calls the rows() of a dataset of the user's") {
+  struct Doubled : data::Dataset {
+    Doubled rows(const Tensor& index) const { return {{2 * x[index], y[index]}}; }
+  };
+  const auto losses_on = [](bool is_users) {
+    SmallJob job;
+    optim::SGD sgd(job.net.parameters());
+    const data::Dataset doubled{2 * job.train.x, job.train.y};
+    const data::BatchesOf<Doubled> users({job.train}, 4, {});
+    return is_users ? fit(job.net, nn::MSELoss(), sgd, users, kQuiet)
+                    : fit(job.net, nn::MSELoss(), sgd, doubled.batches(4), kQuiet);
+  };
+  CHECK_THAT(losses_on(true), AllClose(losses_on(false), 1e-5));
+}
+
 TEST_CASE("fit throws if a promise of purity is broken") {
   if (current_device().is_remote()) return;  // nothing is replayed there
   SmallJob job;
@@ -267,8 +302,9 @@ TEST_CASE("fit throws if a promise of purity is broken") {
       [&](const Tensor& x) { return x * tensor({static_cast<float>(++calls)}); },
       [&](const Tensor& x) { return ++calls > 4 ? x.tanh() : x; },
       [&](const Tensor& x) { return x + (state = state + 1); },
+      [&](const Tensor& x) { return ++calls > 4 ? x * x.sum().item<float>() : x; },
   };
-  job.net.append(nn::Function(impure[GENERATE(0, 1, 2, 3)]));
+  job.net.append(nn::Function(impure[GENERATE(0, 1, 2, 3, 4)]));
   optim::SGD sgd(job.net.parameters());
   job.options.pure = true;
   CHECK_THROWS_WITH(fit(job.net, nn::MSELoss(), sgd, job.batches, job.options),

@@ -21,7 +21,7 @@
 // Read next: optim/fit.cpp.
 #pragma once
 
-#include <wick/batches.hpp>
+#include <wick/dataset.hpp>
 #include <wick/module.hpp>
 #include <wick/schedule.hpp>
 
@@ -92,7 +92,8 @@ Tensor fit(Net&& net, Loss&& loss, optim::Optimizer& optimizer, Batches&& batche
       trainer = detail::make_trainer(objective, optimizer, left, size, options);
     }
     // A dataset that lies on a device lets the trainer gather each batch, as a part of the replay.
-    if constexpr (requires { at.data, at.order; }) {
+    if constexpr (std::same_as<decltype(at), data::Batches::Iterator> ||
+                  std::same_as<decltype(at), data::BatchesOf<data::TensorDataset<2>>::Iterator>) {
       const auto& [x, y] = *at.data;
       trainer->pass(x, y, at);
     } else {
