@@ -22,6 +22,10 @@ LIMITS = {
     "softmax:4096:768": 2,
     "conv:32:16:32": 10,
     "clip:40": 4,
+    "depthwise:128:144:56": 6,
+    "pointwise:32:64:56": 7,
+    "lstm:32:32:128": 5 * 32,
+    "lstm:20:16:512": 5 * 20,
 }
 OTHERS = ["conv:32:64:56", "gpt:16"]
 CALLS = 4  # by the last, the plan has seen which of its operands move

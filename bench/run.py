@@ -236,11 +236,23 @@ class Bench:
         baseline = "libtorch" if self.on_cpu else "PyTorch eager"
         columns = ["Wick eager", "Wick compiled", "Wick fit", "Wick first call"]
         columns += [name for name, _ in commands[1:]]
-        table = [["Step", *columns, f"{baseline} / eager", "fastest peer / compiled", "fastest peer / fit"]]
+        table = [
+            [
+                "Step",
+                *columns,
+                f"{baseline} / eager",
+                "fastest peer / compiled",
+                "fastest peer / fit",
+            ]
+        ]
         for name, spec in workloads.items():
             row = times[spec]
             fastest = min(row[peer] for peer in contestants if not peer.startswith("Wick"))
-            ratios = [row[baseline] / row["Wick eager"], fastest / row["Wick compiled"], fastest / row["Wick fit"]]
+            ratios = [
+                row[baseline] / row["Wick eager"],
+                fastest / row["Wick compiled"],
+                fastest / row["Wick fit"],
+            ]
             table.append(
                 [name, *(show(row.get(c)) for c in columns), *(f"{r:.2f}×" for r in ratios)]
             )

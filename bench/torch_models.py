@@ -2,6 +2,8 @@
 
 Usage: torch_models.py DEVICE THREADS MODE MODEL...
 
+PyTorch keeps its default settings. So on a GPU its convolutions may use TF32, where Wick's do not.
+
 MODE is `eager`, which finds the peak memory too; `channels-last`, for the CNNs; `compiled`, which
 is torch.compile on top of that; `graphed`, on a GPU; or `onnx`, for inference alone.
 """
@@ -218,7 +220,6 @@ if __name__ == "__main__":
     device_name, threads, chosen_mode, *models = sys.argv[1:]
     if device_name != "cpu":
         torch.set_default_device(device_name)
-        torch.backends.cudnn.allow_tf32 = False  # float32 means float32, on both sides
     torch.set_num_threads(int(threads))
     for model_name in models:
         time_model(model_name, chosen_mode)

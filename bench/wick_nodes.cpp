@@ -1,10 +1,17 @@
 // Calls one compiled workload a few times on a GPU, for nodes.py to count its graph's nodes.
-// Usage: wick_nodes CALLS WORKLOAD
+// Usage: wick_nodes CALLS WORKLOAD [costs]
+//
+// With `costs`, for costs.py, the emulator counts those of one more call, whose trace is printed.
 //
 // A workload is an MLP's step, as in mlp_spec.hpp, or one of these, forward and backward:
 //
 //   layer_norm:ROWS:FEATURES          softmax:ROWS:FEATURES        batch_norm:BATCH:CHANNELS:SIDE
 //   conv:BATCH:CHANNELS:SIDE          3 x 3, with a bias
+//   pointwise:BATCH:CHANNELS:SIDE     1 x 1
+//   depthwise:BATCH:CHANNELS:SIDE     3 x 3, with a group for each channel
+//   embedding:TOKENS:FEATURES         of a batch that is all padding but for one token in 16
+//   lstm:STEPS:BATCH:WIDTH            attention:HEADS:LENGTH:FEATURES
+//   mask:ELEMENTS                     x[mask], which keeps about half, forward only
 //   head:KIND                         a step of a 64-wide MLP that ends in `bce` after a sigmoid,
 //                                     `nll` after log_softmax, a `smoothed` cross-entropy, or the
 //                                     mean squared error of a batch of `sequences`
@@ -19,15 +26,24 @@ namespace {
 
 using Call = std::function<void(int)>;
 
-Call through(nn::Sequential layer, const Dims& shape) {
-  const Tensor x = empty(shape).requires_grad_();
-  const Tensor dy = empty(shape);
+Call through_function(const std::function<Tensor(const Tensor&)>& function, const Dims& input,
+                      const Dims& output) {
+  const Tensor x = randn(input).requires_grad_();
+  const Tensor dy = randn(output);
   return [=, y = Tensor()](int) mutable {
     x.set_grad({});
-    layer.zero_grad();
-    y = layer(x);  // kept, or `compile` would leave out the forward pass
+    y = function(x);  // kept, or `compile` would leave out the forward pass
     y.backward(dy);
   };
+}
+
+Call through(nn::Sequential layer, const Dims& shape) {
+  return through_function(
+      [=](const Tensor& x) mutable {
+        layer.zero_grad();
+        return layer(x);
+      },
+      shape, shape);
 }
 
 Call clipping(int64_t count) {
@@ -78,6 +94,31 @@ Call workload(const std::string& name) {
   if (kind == "conv") {
     return through({nn::Conv2d(n(1), n(1), 3, {.padding = 1})}, {n(0), n(1), n(2), n(2)});
   }
+  if (kind == "pointwise") return through({nn::Conv2d(n(1), n(1), 1)}, {n(0), n(1), n(2), n(2)});
+  if (kind == "depthwise") {
+    return through({nn::Conv2d(n(1), n(1), 3, {.padding = 1, .groups = n(1)})},
+                   {n(0), n(1), n(2), n(2)});
+  }
+  if (kind == "embedding") {
+    const Tensor tokens = where(arange(n(0)) % 16 == 0, randint(1, 100, {n(0)}), 0);
+    return through_function([=](const Tensor& w) { return nn::embedding(tokens, w, 0); },
+                            {100, n(1)}, {n(0), n(1)});
+  }
+  if (kind == "lstm") {
+    const Dims shape{n(0), n(1), n(2)};
+    return through_function(
+        [lstm = nn::LSTM(n(2), n(2))](const Tensor& x) mutable {
+          lstm.zero_grad();
+          return lstm(x).output;
+        },
+        shape, shape);
+  }
+  if (kind == "attention") {
+    return through_function(
+        [](const Tensor& x) { return nn::scaled_dot_product_attention(x[0], x[1], x[2]); },
+        {3, n(0), n(1), n(2)}, {n(0), n(1), n(2)});
+  }
+  if (kind == "mask") return [x = randn({n(0)}), y = Tensor()](int) mutable { y = x[x > 0]; };
   if (kind == "head") return step_with_head(fields.at(1));
   if (kind == "clip") return clipping(n(0));
   if (kind == "gpt") return gpt_step(n(0));
@@ -89,10 +130,18 @@ Call workload(const std::string& name) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: wick_nodes CALLS WORKLOAD");
+  if (argc < 3) throw std::invalid_argument("usage: wick_nodes CALLS WORKLOAD [costs]");
   set_current_device(Device::cuda());
   const auto call = compile(workload(argv[2]));
-  for (int i = 0; i < std::stoi(argv[1]); ++i) call(i);
+  const int calls = std::stoi(argv[1]);
+  for (int i = 0; i < calls; ++i) call(i);
+  if (argc == 3) return 0;
+  synchronize();
+  setenv("WICK_EMULATOR_COSTS", "1", 1);
+  const Trace trace;
+  call(calls);
+  synchronize();
+  std::cout << trace;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -39,7 +39,8 @@ endif
 names = []
 texts = []
 foreach header : ['../core/scalar_math.hpp', '../core/philox.hpp', 'kernels/shared.hpp',
-                  'kernels/bands.cuh', 'kernels/check.cuh', 'kernels/common.cuh',
+                  'kernels/attention.cuh', 'kernels/bands.cuh', 'kernels/check.cuh',
+                  'kernels/common.cuh', 'kernels/depthwise.cuh',
                   'kernels/elementwise.cuh', 'kernels/fill.cuh', 'kernels/map_reduce.cuh',
                   'kernels/product.cuh', 'kernels/reduce.cuh', 'kernels/rows.cuh',
                   'kernels/softmax.cuh', 'kernels/teams.cuh', 'kernels/transpose.cuh',

@@ -23,6 +23,31 @@ std::pair<Tensor, Tensor> columns_and_crossings(const Tensor& x, int64_t diagona
   return {arange(columns, options), arange(first, first + rows, 1, options).unsqueeze(1)};
 }
 
+// A few copies are an instruction each, which `compile` can fuse with the op that made the piece.
+// Many, as of a recurrent layer's steps, would cost a GPU a launch each, so they share a `foreach`.
+void copy_pieces(std::span<const View> places, std::span<const Tensor> pieces) {
+  constexpr size_t kMany = 8;
+  constexpr size_t kMostInOne = 1024;
+  detail::PooledVector<Argument> outputs;
+  detail::PooledVector<Argument> inputs;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const View& x = view_of(pieces[i]);
+    if (pieces.size() >= kMany && x.dtype == places[i].dtype && x.dtype == compute_type(x.dtype) &&
+        x.layout.numel() > 0 && x.layout.is_contiguous() && places[i].layout.is_contiguous()) {
+      outputs.emplace_back(places[i]);
+      inputs.emplace_back(x);
+    } else {
+      map_into(Program::identity(), x.dtype, std::array{Argument(places[i])},
+               std::array{Argument(x)});
+    }
+  }
+  for (size_t first = 0; first < outputs.size(); first += kMostInOne) {
+    const size_t count = std::min(kMostInOne, outputs.size() - first);
+    dispatch({Opcode::foreach, std::span(outputs).subspan(first, count),
+              std::span(inputs).subspan(first, count), &Program::identity(), places[0].dtype});
+  }
+}
+
 }  // namespace
 
 // Each input is copied to a slice of the result, and its gradient is the same slice of dy.
@@ -53,17 +78,18 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   shape[dim] = total;
 
   const Tensor y = make_tensor(shape, dtype, tensors[0].device());
+  detail::PooledVector<View> places;
   detail::Edges edges;
   int64_t start = 0;
   for (const Tensor& x : tensors) {
     const int64_t length = is_empty_list(x) ? 0 : x.size(dim);
-    const View place = view_of(y).with(layout_of(y).sliced(dim, start, length));
-    map_into(Program::identity(), x.dtype(), std::array{Argument(place)}, std::array{argument(x)});
+    places.push_back(view_of(y).with(layout_of(y).sliced(dim, start, length)));
     wrt(x, [dim, start, length, own = x.shape()](const Tensor& dy) {
       return dy.narrow(dim, start, length).view(own);
     }).add_to(edges, y);
     start += length;
   }
+  copy_pieces(places, tensors);
   if (!edges.empty()) detail::attach(y, "cat", std::move(edges));
   return op.result(y);
 }

@@ -166,8 +166,14 @@ Tensor scattered(decltype(spread) write, const Tensor& x, int64_t dim, const Ten
 // The indices of each place where a mask is true, as [count, rank]. How many there are decides a
 // shape, so this waits for the device.
 //
-// By definition, a stable sort brings those places to the front, in order. Each is a number whose
-// digits are its indices, with the mask's sizes for bases.
+// The definition is a scan and a scatter. Each place sends its own number to the row given by the
+// count of true places before it. Of the places that share a row, the last is the true one, and the
+// last write wins. Those after the final true place are out of range, and are skipped.
+//
+//   mask     0 0 1 0 1 0
+//   before   0 0 0 1 1 2        so the rows get 2 and 4
+//
+// The digits of such a number are the place's indices, with the mask's sizes for bases.
 Tensor true_indices(const Tensor& mask) {
   const auto count = mask.sum().item<int64_t>();
   Tensor indices = make_tensor({count, mask.dim()}, DType::int64, mask.device());
@@ -176,7 +182,13 @@ Tensor true_indices(const Tensor& mask) {
     emit(Opcode::nonzero, view_of(indices), {view_of(mask)});
     return indices;
   }
-  Tensor places = mask.flatten().sort(0, /*descending=*/true).indices.narrow(0, 0, count);
+  const Tensor before =
+      evaluate(std::minus(), DType::int64, DType::int64, mask.flatten().cumsum(0), mask.flatten());
+  const Tensor numbers = arange(mask.numel(), {.device = mask.device()});
+  Tensor places = make_tensor({count}, DType::int64, mask.device());
+  // `before` is sorted already, as the instruction needs.
+  emit(Opcode::scatter, view_of(places),
+       {view_of(numbers), view_of(before), view_of(numbers), Scalar(false)});
   std::vector<Tensor> digits(mask.dim());
   for (int64_t d = mask.dim() - 1; d > 0; --d) {
     digits[d] = places % mask.size(d);

@@ -106,8 +106,8 @@ if has_remote
   files_of += {'remote-tests': ['extras/remote/protocol', 'extras/remote/remote']}
 endif
 if emulator.length() > 0
-  files_of += {'emulator-tests': ['emulator/counts', 'emulator/cublaslt', 'emulator/faults',
-                                  'emulator/instructions']}
+  files_of += {'emulator-tests': ['emulator/costs', 'emulator/counts', 'emulator/cublaslt',
+                                  'emulator/faults', 'emulator/instructions']}
 endif
 if emulator.length() > 0 and has_nccl
   files_of += {'nccl-tests': ['extras/distributed/nccl']}
@@ -245,6 +245,8 @@ if emulator.length() > 0
   if cli11.found()
     test('graph nodes', find_program('python3'), depends: [emulator, wick_nodes], suite: 'emulated',
          args: [files('../bench/nodes.py'), meson.project_build_root(), '--check'], timeout: 600)
+    test('kernel costs', find_program('python3'), depends: [emulator, wick_nodes], suite: 'emulated',
+         args: [files('../bench/costs.py'), meson.project_build_root()], timeout: 600)
   endif
 
   # A real cuBLAS does these only in some versions and on some GPUs. Wick must get by regardless.

@@ -52,10 +52,10 @@ bool may_read_out_of_bounds(const Gemm& gemm, int architecture) {
 bool suits_blas(const Gemm& gemm) {
   if (kind_of(gemm.dtype) < Kind::floating || gemm.k == 0) return false;
   if (std::max({gemm.m, gemm.n, gemm.k}) > longest_line(compute_type(gemm.dtype))) return false;
-  // cuBLAS wins sooner where it can use tensor cores, which our kernel does not.
-  const bool has_tensor_cores = size_of(gemm.dtype) == 2 || gemm.tf32;
-  const int64_t most_multiplications = int64_t{1} << (has_tensor_cores ? 23 : 25);
-  return gemm.k > kLongestOwnSum || gemm.batches * gemm.m * gemm.n > most_multiplications / gemm.k;
+  // Our kernel saves a launch, but asks the cache for over a byte for each multiplication. Past a
+  // million of those, that is more than a layer's whole step needs to move otherwise.
+  constexpr int64_t kMostMultiplications = 1 << 20;
+  return gemm.k > kLongestOwnSum || gemm.batches * gemm.m * gemm.n > kMostMultiplications / gemm.k;
 }
 
 }  // namespace wick::cuda

@@ -119,7 +119,8 @@ constexpr __device__ int power_of_two_from(int n) {
 // a. Shared memory serves each of those in one go.
 template <class T, int M, int N>
 struct Strip {
-  static constexpr int kAcross = power_of_two_from(N);
+  // With 32 rows in one warp, four would share each bank. So even one column is given two lanes.
+  static constexpr int kAcross = power_of_two_from(N < 2 ? 2 : N);
   static constexpr int kHeight = (M * kAcross + kThreads - 1) / kThreads;
 
   int top = threadIdx.x / kAcross * kHeight;

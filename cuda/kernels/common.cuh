@@ -99,6 +99,14 @@ __device__ T lowest() {
   return -highest<T>() - 1;
 }
 
+// Kernels are compiled without contraction (see jit.cpp), so fusing has to be asked for.
+__device__ inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+__device__ inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+template <class T>
+__device__ T multiply_add(T a, T b, T c) {
+  return scalar::add(scalar::mul(a, b), c);
+}
+
 // ---- Loops ----
 
 // A GPU's integers have 32 bits, and 64-bit arithmetic takes several instructions. So offsets are
@@ -178,13 +186,29 @@ __device__ Lanes<T, Width> load(const S* first, Int step, Int count, T padding) 
   return x;
 }
 
+// Where it sees that `step` is 1, the compiler shares a store between the two branches below, and
+// so splits the packet. Each part then uses a quarter of the sectors that it touches. Assembly is
+// never split.
+template <class S, int Width>
+__device__ void store_whole(S* first, const Packet<S, Width>& packet) {
+  if constexpr (sizeof packet == 16) {
+    unsigned words[4];
+    memcpy(words, &packet, sizeof words);
+    asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(first), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else {
+    *reinterpret_cast<Packet<S, Width>*>(first) = packet;
+  }
+}
+
 template <int Width, class T, class S>
 __device__ void store(S* first, Int step, Int count, const Lanes<T, Width>& y) {
   Packet<S, Width> packet;
 #pragma unroll
   for (int i = 0; i < Width; ++i) packet.lane[i] = cast<S>(y.lane[i]);
   if (Packet<S, Width>::fits(first, step, count)) {
-    *reinterpret_cast<Packet<S, Width>*>(first) = packet;
+    store_whole(first, packet);
   } else {
 #pragma unroll
     for (int i = 0; i < Width; ++i) {

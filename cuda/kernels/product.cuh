@@ -21,14 +21,6 @@
 
 namespace wick::cuda {
 
-// Kernels are compiled without contraction (see jit.cpp), so fusing has to be asked for.
-__device__ inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
-__device__ inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
-template <class T>
-__device__ T multiply_add(T a, T b, T c) {
-  return scalar::add(scalar::mul(a, b), c);
-}
-
 // The rows of a, or the columns of b. They are stored as S and summed as P.
 template <class S, class P, int Side, Packets Way>
 struct Lines {

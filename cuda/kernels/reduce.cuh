@@ -131,6 +131,43 @@ struct Reduce {
   }
 };
 
+// A running sum looks sequential, but a chunk of it needs only the total of the chunks before.
+// So: total each chunk, take the running sum of those totals in the same way, and then walk each
+// chunk from there. A team takes a chunk, with neighbouring elements for neighbouring members.
+template <class T, class Y, class X, int Rank>
+struct Cumsum {
+  Y* y;
+  const X* x;
+  Wide<T>* totals;       // [chunks, rows]
+  Loop<Rank, 2> starts;  // of each row, in x and in y
+  Int x_step;
+  Int y_step;
+  Int rows;
+  Int length;
+  Int chunks;
+  Int turns;  // of each member in a chunk
+  Teams teams;
+  Int only_totals;
+
+  __device__ void run() const {
+    teams.for_each(chunks * rows, [&](Int task, bool exists) {
+      const X* from = x + starts.offset(0, task % rows);
+      Y* to = y + starts.offset(1, task % rows);
+      Wide<T> sum = {};
+      if (exists && !only_totals && task >= rows) sum = totals[task - rows];
+      Int i = task / rows * turns * teams.size + teams.member();
+      for (Int turn = 0; turn < turns; ++turn, i += teams.size) {
+        const bool is_inside = exists && i < length;
+        Wide<T> value = is_inside ? cast<Wide<T>>(from[i * x_step]) : Wide<T>{};
+        const Wide<T> up_to_mine = teams.scan(value);
+        if (is_inside && !only_totals) to[i * y_step] = cast<Y>(scalar::add(sum, up_to_mine));
+        sum = scalar::add(sum, value);
+      }
+      if (exists && only_totals && teams.member() == 0) totals[task] = sum;
+    });
+  }
+};
+
 // The squares of many tensors in one launch, cut into tiles as for `Foreach` (elementwise.cuh).
 // Each block leaves the sum for its tiles in sums[block].
 template <class T, int Width, int Tensors>

@@ -1,7 +1,7 @@
-// Sort, cumsum, gather and scatter: the kernels whose threads each work alone on part of a row.
+// Sort, gather and scatter: the kernels whose threads each work alone on part of a row.
 //
 // A thread for each row, as on the CPU, would leave one long row to one thread. Here a thread has
-// one element, or one short chunk, and works out for itself where its result belongs. That repeats
+// one element, and works out for itself where its result belongs. That repeats
 // some work, but no two arrive at the same place, so none needs a barrier or an atomic.
 #pragma once
 
@@ -106,32 +106,6 @@ struct Sort {
   }
 };
 
-// A running sum looks sequential, but a chunk of it needs only the total of the chunks before.
-// So: total each chunk, take the running sum of those totals in the same way, and then walk each
-// chunk from there. Here an "element" is a chunk.
-template <class T, class Y, class X, int Rank>
-struct Cumsum {
-  Y* y;
-  const X* x;
-  Wide<T>* totals;
-  Elements<Rank, 3> chunks;
-  Int length;
-  Int only_totals;
-
-  __device__ void run() const {
-    chunks.for_each([&](Int chunk, const Rows<3>& at) {
-      Wide<T> sum = {};
-      if (!only_totals && chunk > 0) sum = totals[at(2, chunk - 1)];
-      const Int end = smaller((chunk + 1) * kCumsumChunk, length);
-      for (Int i = chunk * kCumsumChunk; i < end; ++i) {
-        sum = scalar::add(sum, cast<Wide<T>>(x[at(1, i)]));
-        if (!only_totals) y[at(0, i)] = cast<Y>(sum);
-      }
-      if (only_totals) totals[at(2, chunk)] = sum;
-    });
-  }
-};
-
 // y[i] = x[index[i]]
 template <class S, int Rank>
 struct Gather {
@@ -151,34 +125,63 @@ struct Gather {
 
 // The obvious scatter adds with atomics, in whatever order the threads arrive. Here the indices
 // are sorted, and the last of each stretch of equal ones acts for them all, in a fixed order.
+//
+// In a padded batch, one index may be most of them, and one thread would add up nearly everything.
+// So the positions are cut into groups, and a first launch sums each group that has only one index:
+//
+//   index     0 0 0 0 | 0 0 0 0 | 0 0 3 3 | 5
+//   partial     sum       sum        -             index 0 then needs 2 partial sums and 2 values
+//
+// With groups of about sqrt(n), no thread adds more than 3 sqrt(n) numbers.
 template <bool Add, class T, class S, int Rank>
 struct Scatter {
   S* y;
   const S* source;
   const Int* index;
   const Int* order;
-  Elements<Rank, 4> elements;
+  Wide<T>* partials;
+  Elements<Rank, 5> elements;
   Int length;  // of a row of y
   Int count;   // of a row of the others
+  Int group;
+  Int only_partials;  // then an "element" is a group
 
   __device__ void run() const {
-    elements.for_each([&](Int i, const Rows<4>& at) {
+    elements.for_each([&](Int i, const Rows<5>& at) {
+      if (Add && only_partials) {
+        const Int first = i * group;
+        if (index[at(2, first)] != index[at(2, first + group - 1)]) return;
+        partials[at(4, i)] = plus_values({}, first, first + group, at);
+        return;
+      }
       const Int to = index[at(2, i)];
       if (to < 0 || to >= length || (i + 1 < count && index[at(2, i + 1)] == to)) return;
       if constexpr (Add) {
         // Knowing the bounds beforehand lets the loads of the sum run ahead of it.
         const auto is_lower = [&](Int j) { return index[at(2, j)] < to; };
         const Int first = i > 0 && is_lower(i - 1) ? i : bisect(0, i, is_lower);
-        auto sum = cast<Wide<T>>(y[at(0, to)]);
-        for (Int j = first; j <= i; ++j) sum = scalar::add(sum, cast<Wide<T>>(value(j, at)));
-        y[at(0, to)] = cast<S>(sum);
+        Wide<T> sum = cast<Wide<T>>(y[at(0, to)]);
+        Int next = first;
+        if (i + 1 - first >= group) {
+          Int whole = (first + group - 1) / group;
+          sum = plus_values(sum, first, whole * group, at);
+          for (; (whole + 1) * group <= i + 1; ++whole)
+            sum = scalar::add(sum, partials[at(4, whole)]);
+          next = whole * group;
+        }
+        y[at(0, to)] = cast<S>(plus_values(sum, next, i + 1, at));
       } else {
         y[at(0, to)] = value(i, at);
       }
     });
   }
 
-  __device__ S value(Int i, const Rows<4>& at) const {
+  __device__ Wide<T> plus_values(Wide<T> sum, Int begin, Int end, const Rows<5>& at) const {
+    for (Int j = begin; j < end; ++j) sum = scalar::add(sum, cast<Wide<T>>(value(j, at)));
+    return sum;
+  }
+
+  __device__ S value(Int i, const Rows<5>& at) const {
     const Int from = order[at(3, i)];
     return from >= 0 && from < count ? source[at(1, from)] : S{};
   }

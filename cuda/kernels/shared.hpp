@@ -10,8 +10,9 @@ using scalar::Int;
 inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;  // in every block of every kernel
 
-inline constexpr int kSortedRun = 256;   // how long the runs are after a sort's first pass
-inline constexpr int kCumsumChunk = 64;  // how many elements one thread of `Cumsum` walks
+inline constexpr int kSortedRun = 256;  // how long the runs are after a sort's first pass
+
+inline constexpr int kSquare = 16;  // a block of threads, laid out as a square, has this side
 
 inline constexpr int kTallestBand = 32;  // rows that a block of `Bands` takes at a time
 

@@ -70,6 +70,19 @@ struct Teams {
     return value;
   }
 
+  // A *scan*: gives the sum of the values up to this member's own, and puts that of them all in
+  // `value`. The rounds are those of `pool`, and a member also keeps what came from lower ones.
+  template <class V>
+  __device__ V scan(V& value) const {
+    V up_to_mine = value;
+    for (int bit = spacing; bit < spacing * size; bit *= 2) {
+      const V other = exchange(value, bit);
+      if ((threadIdx.x & bit) != 0) up_to_mine = scalar::add(other, up_to_mine);
+      value = scalar::add(value, other);
+    }
+    return up_to_mine;
+  }
+
   template <class V>
   __device__ V sum(V value) const {
     return pool(value, [](V a, V b) { return a + b; });

@@ -39,6 +39,18 @@ struct Windows {
   Slide down;
   Slide across;
 
+  // Calls visit(tap, pixel) for each pixel in the window of an output. Padding is left out.
+  template <class Visit>
+  __device__ void for_each_under(Int p, Int q, Visit visit) const {
+    for (Int r = 0; r < down.taps; ++r) {
+      const Int row = down.pixel(p, r);
+      for (Int s = 0; down.is_inside(row) && s < across.taps; ++s) {
+        const Int column = across.pixel(q, s);
+        if (across.is_inside(column)) visit(r * across.taps + s, row * across.pixels + column);
+      }
+    }
+  }
+
   // Calls visit(tap, output row, output column) for each window that covers a pixel.
   template <class Visit>
   __device__ void for_each_over(Int row, Int column, Visit visit) const {
@@ -124,19 +136,14 @@ struct Pool {
       Wide<T> sum = 0;
       T best = 0;
       Int best_tap = -1;
-      for (Int r = 0; r < down.taps; ++r) {
-        const Int row = down.pixel(loop.offset(1, e), r);
-        for (Int s = 0; down.is_inside(row) && s < across.taps; ++s) {
-          const Int column = across.pixel(loop.offset(2, e), s);
-          if (!across.is_inside(column)) continue;
-          const T value = x[loop.offset(0, e) + row * across.pixels + column];
-          sum += value;
-          if (best_tap < 0 || value > best || value != value) {
-            best = value;
-            best_tap = r * across.taps + s;
-          }
+      windows.for_each_under(loop.offset(1, e), loop.offset(2, e), [&](Int tap, Int pixel) {
+        const T value = x[loop.offset(0, e) + pixel];
+        sum += value;
+        if (best_tap < 0 || value > best || value != value) {
+          best = value;
+          best_tap = tap;
         }
-      }
+      });
       y[e] = IsMax ? best : static_cast<T>(sum / (down.taps * across.taps));
       if (winner != nullptr) winner[e] = best_tap;
     }

@@ -1,4 +1,8 @@
-// Attention, a block of queries at a time. nn/attention.cpp has the definition.
+// Lowering for attention. nn/attention.cpp has the definition.
+//
+// In float32 and float64, the kernels of kernels/attention.cuh keep the scores out of memory. Only
+// cuBLAS has the tensor cores, though. So where TF32 is allowed, as it is for 16-bit operands, the
+// matmuls go to cuBLAS, a block of queries at a time.
 //
 // The obvious way keeps all the weights, [queries, keys], for the backward pass. But a query's
 // weights depend on no other query. So here a block of queries meets all its keys, in every head at
@@ -61,9 +65,42 @@ class Attention {
     const int64_t fit = kScoreBytes / size_of(dtype_) / heads / keys_ / kQueryStep * kQueryStep;
     height_ = std::min(std::max(fit, kQueryStep), queries_);
     take_copies();
-    if (!is_causal_) return;
+    if (!is_causal_ || !uses_blas()) return;
     positions_ = target.temporary({1, std::max(queries_, keys_)}, DType::int64);
     lower({.opcode = Opcode::iota, .outputs = std::array{Argument(positions_)}}, target);
+  }
+
+  bool uses_blas() const { return in_.tf32 && dtype_ == DType::float32; }
+
+  void forward_in_tiles() const {
+    const View y = matrices(queries_, v_.shape().back());
+    const Moments moments{matrices(queries_, 1), matrices(queries_, 1), {}};
+    launch_tiles(KernelCall("attention.cuh", "AttentionForward"), {y, y}, y, moments);
+    copy(in_.output(0), y, target_);
+    const auto both = [](Expr top, Expr total) { return std::array{top, total}; };
+    map(Program::cached<2>(both), dtype_, {in_.output(1), in_.output(2)},
+        {moments.top, moments.total}, target_);
+  }
+
+  void backward_in_tiles() const {
+    const View dy = matrices(queries_, v_.shape().back());
+    const Moments moments{matrices(queries_, 1), matrices(queries_, 1), matrices(queries_, 1)};
+    const auto start = [](Expr y, Expr top, Expr total, Expr gradient) {
+      return std::array{gradient, top, total, (gradient * y).sum_over(kLastDim)};
+    };
+    map(Program::cached<4>(start), dtype_, {dy, moments.top, moments.total, moments.along},
+        {in_.input(3), in_.input(4), in_.input(5), in_.input(6)}, target_);
+    launch_tiles(KernelCall("attention.cuh", "AttentionAlong"), {moments.along, moments.along}, dy,
+                 moments);
+
+    const View dq = matrices(queries_, q_.shape().back());
+    launch_tiles(KernelCall("attention.cuh", "AttentionBackward", false), {dq, dq}, dy, moments);
+    map(Program::cached<2>(std::multiplies()), dtype_, {in_.output(0)}, {dq, scale_}, target_);
+
+    const std::array by_keys = {matrices(keys_, k_.shape().back()),
+                                matrices(keys_, v_.shape().back())};
+    launch_tiles(KernelCall("attention.cuh", "AttentionBackward", true), by_keys, dy, moments);
+    for (size_t i = 0; i < 2; ++i) unless_padding(in_.output(1 + i), by_keys[i], Scalar(0));
   }
 
   // A hidden score is replaced and not added to, since it may be +inf or NaN. Its weight is set to
@@ -131,6 +168,44 @@ class Attention {
   }
 
  private:
+  // A number for each query, as kernels/attention.cuh names them.
+  struct Moments {
+    View top;
+    View total;
+    View along;
+  };
+
+  // Adds the template arguments and the members of an `Attention`. Its tasks cover `results`.
+  void launch_tiles(KernelCall call, const std::array<View, 2>& results, const View& dy,
+                    const Moments& moments) const {
+    const int side = dtype_ == DType::float64 ? 2 : 4;  // for the same bytes in registers
+    const int64_t tile = int64_t{kSquare} * side;
+    const Layout mask = mask_ != nullptr
+                            ? mask_->layout
+                            : Layout{resized(q_.shape(), 1, 1), Dims::filled(q_.layout.rank(), 0)};
+    const int64_t rank = mask.rank() - 2;
+    const Layout starts{mask.shape.first(rank), mask.strides.first(rank)};
+    const StridedLoop heads(starts.shape, {&starts}, StridedLoop::Order::logical);
+    const int64_t features = std::max(results[0].shape().back(), results[1].shape().back());
+    const Dims grid{heads.numel, ceil_div(rows_in(results[0]), tile), ceil_div(features, tile)};
+    const auto address = [](const View& x) { return x.storage != nullptr ? x.data() : nullptr; };
+
+    call.add_argument(dtype_);
+    call.add_argument(mask_ != nullptr ? mask_->dtype : DType::bool_);
+    call.add_argument(side);
+    call.add_argument(heads.rank);
+    for (const View* x : {&q_, &k_, &v_, &dy, &results.front(), &results.back()}) {
+      call.add(x->data(), rows_in(*x), x->shape().back());
+    }
+    call.add(moments.top.data(), moments.total.data(), address(moments.along), address(q_is_bad_),
+             address(key_is_bad_), mask_ != nullptr ? mask_->data() : nullptr);
+    call.add_loop(heads, 1);
+    call.add(mask.strides[rank], mask.strides[rank + 1], int64_t{is_causal_}, grid.product());
+    call.add_loop(grid, {{1, 0, 0}, {0, tile, 0}, {0, 0, tile}});
+    call.blocks = blocks_for(grid.product(), 1);
+    target_.launch(call);
+  }
+
   // The inputs of `addend_of` for one block. A view that does not apply is left without a storage.
   struct Masking {
     Masking(const Attention& all, Range queries, Range keys) {
@@ -247,8 +322,10 @@ class Attention {
 }  // namespace
 
 void lower_attention(const Instruction& instruction, Target& target) {
-  if (instruction.opcode == Opcode::attention) return Attention(instruction, 3, target).forward();
-  Attention(instruction, 7, target).backward();
+  const bool is_forward = instruction.opcode == Opcode::attention;
+  const Attention attention(instruction, is_forward ? 3 : 7, target);
+  if (attention.uses_blas()) return is_forward ? attention.forward() : attention.backward();
+  is_forward ? attention.forward_in_tiles() : attention.backward_in_tiles();
 }
 
 }  // namespace wick::cuda

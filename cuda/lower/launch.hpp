@@ -96,6 +96,12 @@ class KernelCall {
 
 const char* type_name(DType dtype);  // as the kernels spell it
 
+// That of Wide<T>, in which the kernels keep long sums.
+inline DType wide_type(DType dtype) {
+  if (is_complex(dtype)) return DType::complex128;
+  return is_floating(dtype) ? DType::float64 : DType::int64;
+}
+
 // An op that works a piece at a time gives each piece about this much memory.
 inline constexpr int64_t kScratchBytes = 64 << 20;
 
@@ -156,7 +162,8 @@ void lower_pooling(const Instruction& instruction, Target& target);
 void map(const Program& program, DType math, std::initializer_list<Argument> outputs,
          std::initializer_list<Argument> inputs, Target& target);
 void copy(const View& to, const View& from, Target& target);
-void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target);
+void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target,
+              const View* addend = nullptr);
 
 inline View transposed(const View& x) {
   return x.with(x.layout.transposed(x.layout.rank() - 2, x.layout.rank() - 1));

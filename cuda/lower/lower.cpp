@@ -3,6 +3,7 @@
 // Each function here mirrors a struct in kernels/: first its template arguments, then its members
 // in order. The two cannot drift far, since a kernel whose size differs does not compile.
 #include <algorithm>
+#include <bit>
 
 #include "launch.hpp"
 
@@ -25,8 +26,11 @@ void lower_foreach(const Instruction& instruction, Target& target) {
     numbers |= int64_t{instruction.is_number_in_each_group(i)} << (ys + i);
   for (size_t first = 0; first < groups; first += capacity) {
     const size_t count = std::min(capacity, groups - first);
+    // Each size of table is a kernel to compile, so it is padded to a few sizes. The spare groups
+    // start past the last tile.
+    const size_t rows = std::min(capacity, std::bit_ceil(count));
     KernelCall call("elementwise.cuh", "Foreach", *instruction.program, instruction.compute, width,
-                    static_cast<int>(ys + xs), static_cast<int>(count));
+                    static_cast<int>(ys + xs), static_cast<int>(rows));
     int64_t tiles = 0;
     for (size_t g = first; g < first + count; ++g) {
       const int64_t numel = instruction.output(g * ys).layout.numel();
@@ -35,6 +39,7 @@ void lower_foreach(const Instruction& instruction, Target& target) {
       for (size_t i = 0; i < xs; ++i) call.add(instruction.input(g * xs + i).data());
       tiles += ceil_div(numel, kThreads * width);
     }
+    for (size_t word = 0; word < (rows - count) * (2 + ys + xs); ++word) call.add(tiles);
     call.add(tiles, numbers);
     for (const Argument& scalar : scalars) call.add_slot(scalar, instruction.compute);
     call.add_slot(Scalar(), instruction.compute);

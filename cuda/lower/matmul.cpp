@@ -72,10 +72,14 @@ void lower_matmul(const Instruction& instruction, Target& target) {
   lower_to_our_kernel(instruction, a, b, gemm, target);
 }
 
-void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target) {
+void multiply(const View& y, const View& a, const View& b, bool tf32, Target& target,
+              const View* addend) {
+  const std::array<Argument, 3> inputs = {a, b, addend != nullptr ? Argument(*addend) : Argument()};
   lower_matmul({.opcode = Opcode::matmul,
                 .outputs = std::array{Argument(y)},
-                .inputs = std::array{Argument(a), Argument(b)},
+                .inputs = std::span(inputs).first(addend != nullptr ? 3 : 2),
+                .program = addend != nullptr ? &Program::cached<2>(std::plus()) : nullptr,
+                .compute = compute_type(y.dtype),
                 .tf32 = tf32},
                target);
 }

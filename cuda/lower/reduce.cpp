@@ -1,4 +1,5 @@
-// Lowering for the kernels whose threads work in teams: reductions, softmax and cross-entropy.
+// Lowering for the kernels whose threads work in teams: reductions, scans, softmax and
+// cross-entropy.
 #include "launch.hpp"
 
 namespace wick::cuda {
@@ -51,6 +52,37 @@ void lower_reduction(Opcode opcode, const View& y, const View& x, Target& target
   };
   pass(teams, false);
   if (parts > 1) pass(teams_for(kept.numel, parts, kept.numel, 1), true);
+}
+
+// If the rows are neighbours in memory, as the columns of a matrix are, a team is one thread.
+void lower_cumsum(const View& y, const View& x, Target& target) {
+  constexpr int64_t kMostTurns = 32;
+  const int64_t length = x.shape().back();
+  const int64_t step = x.layout.strides.back();
+  Dims shape = x.shape();
+  shape[shape.size() - 1] = 1;
+  const StridedLoop starts(shape, {&x.layout, &y.layout}, StridedLoop::Order::memory);
+  const bool is_by_rows = teams_for(starts.numel, length, step, starts.step(0)).spacing >= 8;
+  const Teams teams = is_by_rows ? Teams() : teams_for(1, std::min<int64_t>(length, kWarp), 1, 0);
+  const int64_t turns = std::min(ceil_div(length, teams.size), kMostTurns);
+  const int64_t chunks = ceil_div(length, turns * teams.size);
+
+  const auto pass = [&](const View& totals, bool only_totals) {
+    KernelCall call("reduce.cuh", "Cumsum", compute_type(x.dtype), y.dtype, x.dtype, starts.rank);
+    call.add(y.data(), x.data(), totals.data());
+    call.add_loop(starts, 2);
+    call.add(step, y.layout.strides.back(), starts.numel, length, chunks, turns, teams,
+             int64_t{only_totals});
+    call.blocks = teams.blocks_for(chunks * starts.numel);
+    target.launch(call);
+  };
+  if (chunks == 1) return pass(x, false);  // a first chunk reads no totals
+
+  const View totals = target.temporary({chunks, starts.numel}, wide_type(x.dtype));
+  const View running_totals = target.temporary(totals.shape(), totals.dtype);
+  pass(totals, true);
+  lower_cumsum(transposed(running_totals), transposed(totals), target);
+  pass(running_totals, false);
 }
 
 // The table of tensors travels as parameters, as that of `foreach` does.

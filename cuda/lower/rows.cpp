@@ -1,4 +1,6 @@
-// Lowering for the kernels of kernels/rows.cuh: sort, topk, cumsum, gather and scatter.
+// Lowering for the kernels of kernels/rows.cuh: sort, topk, gather and scatter.
+#include <cmath>
+
 #include "launch.hpp"
 
 namespace wick::cuda {
@@ -7,7 +9,7 @@ namespace {
 // Adds an `Elements` with a thread for each element of `walk`, in the order of its memory. It
 // also adds the rank, which is each of these kernels' last template argument.
 void add_elements(KernelCall& call, const Layout& walk, std::initializer_list<const View*> views) {
-  constexpr size_t kMostViews = 4;
+  constexpr size_t kMostViews = 5;
   const int64_t last = walk.rank() - 1;
   const Layout position = Layout::contiguous({walk.shape[last]});
   std::array<Layout, kMostViews> starts;
@@ -26,11 +28,6 @@ void add_elements(KernelCall& call, const Layout& walk, std::initializer_list<co
   call.add_loop(loop, count);
   for (const View* view : views) call.add(view->layout.strides.back());
   call.blocks = blocks_for(loop.numel);
-}
-
-DType wide_type(DType dtype) {
-  if (is_complex(dtype)) return DType::complex128;
-  return is_floating(dtype) ? DType::float64 : DType::int64;
 }
 
 struct Sorted {
@@ -86,28 +83,6 @@ void lower_topk(const Instruction& instruction, Target& target) {
   copy(head_of(order), head_of(runs.indices), target);
 }
 
-void lower_cumsum(const View& y, const View& x, Target& target) {
-  const int64_t length = x.shape().back();
-  Layout chunks = x.layout;
-  chunks.shape[x.layout.rank() - 1] = ceil_div(length, kCumsumChunk);
-  chunks.strides[x.layout.rank() - 1] *= kCumsumChunk;
-
-  const auto pass = [&](const View& totals, bool only_totals) {
-    KernelCall call("rows.cuh", "Cumsum", compute_type(x.dtype), y.dtype, x.dtype);
-    call.add(y.data(), x.data(), totals.data());
-    add_elements(call, chunks, {&y, &x, &totals});
-    call.add(length, int64_t{only_totals});
-    target.launch(call);
-  };
-  if (length <= kCumsumChunk) return pass(x, false);  // a first chunk reads no totals
-
-  const View totals = target.temporary(chunks.shape, wide_type(x.dtype));
-  const View running_totals = target.temporary(chunks.shape, totals.dtype);
-  pass(totals, true);
-  lower_cumsum(running_totals, totals, target);
-  pass(running_totals, false);
-}
-
 void lower_gather(const Instruction& instruction, Target& target) {
   const View& y = instruction.output();
   const View& x = instruction.input(0);
@@ -127,12 +102,28 @@ void lower_scatter(const Instruction& instruction, Target& target) {
   Layout walk = y.layout;  // the source may be broadcast, so y is the better guide to memory
   walk.shape = source.shape();
 
-  KernelCall call("rows.cuh", "Scatter", instruction.scalar(3).integer() != 0,
-                  compute_type(y.dtype), y.dtype);
-  call.add(y.data(), source.data(), index.data(), order.data());
-  add_elements(call, walk, {&y, &source, &index, &order});
-  call.add(y.shape().back(), source.shape().back());
-  target.launch(call);
+  const bool adds = instruction.scalar(3).integer() != 0;
+  const int64_t last = walk.rank() - 1;
+  const int64_t count = walk.shape[last];
+  const int64_t group = std::max<int64_t>(kWarp, std::llround(std::sqrt(count)));
+  Layout groups = walk;
+  groups.shape[last] = adds ? count / group : 0;
+
+  // Neighbouring threads usually have neighbouring rows, so the groups are outermost in memory.
+  View partials = y;
+  if (groups.numel() > 0) {
+    partials = target.temporary(groups.transposed(0, last).shape, wide_type(y.dtype));
+    partials.layout = partials.layout.transposed(0, last);
+  }
+  const auto pass = [&](const Layout& elements, bool only_partials) {
+    KernelCall call("rows.cuh", "Scatter", adds, compute_type(y.dtype), y.dtype);
+    call.add(y.data(), source.data(), index.data(), order.data(), partials.data());
+    add_elements(call, elements, {&y, &source, &index, &order, &partials});
+    call.add(y.shape().back(), count, group, int64_t{only_partials});
+    target.launch(call);
+  };
+  if (groups.numel() > 0) pass(groups, true);
+  pass(walk, false);
 }
 
 }  // namespace wick::cuda

@@ -21,8 +21,18 @@ constexpr int64_t kMostSumBytes = 448;  // in one thread's registers, of which i
 constexpr size_t kMostSlots = 240;      // among the kernel's parameters
 constexpr int64_t kMostBlocks = 256;    // each has sums of its own to write
 
-// Rows of a tile start at multiples of 4 elements, so that 4 can be read at once.
-int64_t tile_stride(int64_t elements) { return ceil_div(elements, 4) * 4; }
+// Rows of a tile start at multiples of 4 elements, so that 4 can be read at once. With an odd
+// multiple, any 8 neighbouring rows start in different banks. Shorter rows take an odd stride.
+int64_t tile_stride(int64_t elements) {
+  return elements < 4 ? elements | 1 : (ceil_div(elements, 4) | 1) * 4;
+}
+
+// A matmul's lanes all read the same element of a row at once, which in global memory would use one
+// word of a sector. So an operand that lies there is first copied to a spare tile. This is the
+// width of that tile, which has room for both operands of a weight's gradient.
+int64_t spare_width(const Dims& a, const Dims& b, bool is_sum) {
+  return is_sum ? tile_stride(a[0]) + tile_stride(b[1]) : tile_stride(a[1]);
+}
 int64_t weight_size(const Dims& shape) { return shape[0] * (shape[1] | 1); }
 
 bool is_along_rows(const encoding::Task& reduction) {
@@ -47,6 +57,10 @@ class Budget {
     next.has_loss_ |= opcode == Opcode::cross_entropy;
     if (opcode == Opcode::check_value) next.checker_ = task.head.origin;
     if (is_layer) next.weight_ = std::max(weight_, weight_size(task.inputs[1].layout.shape));
+    if (opcode == Opcode::matmul) {
+      next.spare_ = std::max(
+          spare_, spare_width(task.inputs[0].layout.shape, task.inputs[1].layout.shape, is_sum));
+    }
     if (is_sum) next.sum_bytes_ += bytes_in_registers(task);
     for (size_t i = is_sum ? 1 : 0; i < task.outputs.size(); ++i) {
       next.row_ += tile_stride(task.outputs[i].layout.strides[0]);
@@ -100,19 +114,21 @@ class Budget {
   int64_t bytes_in_registers(const encoding::Task& task) const {
     if (task.head.opcode != Opcode::matmul) return 2 * sizeof(double);
     const Dims& shape = task.outputs[0].layout.shape;
-    const auto across = static_cast<int64_t>(std::bit_ceil<uint64_t>(shape[1]));
+    const auto across =
+        static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(shape[1], 2)));
     return ceil_div(shape[0] * across, kThreads) * size_of(dtype_);
   }
 
   bool fits() const {
     return weight_ * size_of(dtype_) <= kMostWeightBytes && sum_bytes_ <= kMostSumBytes &&
-           (weight_ + kShortestBand * row_) * size_of(dtype_) <= kSharedBytes &&
+           (weight_ + kShortestBand * (row_ + spare_)) * size_of(dtype_) <= kSharedBytes &&
            slots_ <= kMostSlots;
   }
 
   DType dtype_ = DType::float32;
   int64_t weight_ = 0;  // elements of the largest
   int64_t row_ = 0;     // elements, in all the tiles
+  int64_t spare_ = 0;   // and in the spare one
   int64_t sum_bytes_ = 0;
   size_t slots_ = 0;
   bool has_loss_ = false;
@@ -137,16 +153,14 @@ class BandsKernel::Writer {
     }
     const int64_t tile_size = place_tiles(kSharedBytes / size_of(kernel_.dtype_) - weight);
 
-    std::vector<std::string> stages;
-    stages.reserve(instructions_.size());
     for (size_t i = 0; i < instructions_.size(); ++i) {
-      stages.push_back(stage_of(instructions_[i], run_.row_dims[i]));
+      stages_.push_back(stage_of(instructions_[i], run_.row_dims[i]));
     }
     KernelCall& call = kernel_.start_;
     call.define(fmt::format(
         "{}constexpr int kTileSize = {}, kWeightSize = {}, kSlots = {};\n"
         "using Stages = List<\n    {}>;\n",
-        formulas_, tile_size, weight, kernel_.slots_.size(), fmt::join(stages, ",\n    ")));
+        formulas_, tile_size, weight, kernel_.slots_.size(), fmt::join(stages_, ",\n    ")));
     call.add_argument(kernel_.dtype_);
     call.add_argument(static_cast<int>(kernel_.height_));
     call.add_argument("kTileSize, kWeightSize, kSlots, Stages");
@@ -171,9 +185,21 @@ class BandsKernel::Writer {
         row += stride;
       }
     }
+    int64_t spare = 0;
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      const Instruction& in = instructions_[i];
+      if (in.opcode != Opcode::matmul) continue;
+      const bool is_sum = run_.row_dims[i][0] == TiledRun::kSummed;
+      const bool a_is_far = !tiles_.contains(in.input(0).storage.get());
+      const bool b_is_far = is_sum && !tiles_.contains(in.input(1).storage.get());
+      spare = std::max(spare, (a_is_far ? tile_stride(in.input(0).shape()[is_sum ? 0 : 1]) : 0) +
+                                  (b_is_far ? tile_stride(in.input(1).shape()[1]) : 0));
+    }
+    spare_start_ = std::exchange(row, row + spare);
     const int64_t fit = room / std::max<int64_t>(row, 1) / kShortestBand * kShortestBand;
     kernel_.height_ = std::min<int64_t>(fit, kTallestBand);
     for (Tile* tile : in_order) tile->start *= kernel_.height_;
+    spare_start_ *= kernel_.height_;
     return row * kernel_.height_;
   }
 
@@ -200,6 +226,19 @@ class BandsKernel::Writer {
   }
   std::string matrix(const Argument& x) { return matrix(x, x.view->layout); }
 
+  // The same for an operand of a matmul, which is copied to the spare tile from `start` on, unless
+  // it has a tile of its own. The stage that does so goes before the matmul's.
+  std::string in_a_tile(const Argument& x, const Layout& layout, int64_t& start) {
+    const std::string source = matrix(x, layout);
+    if (tiles_.contains(x.view->storage.get())) return source;
+    const int64_t stride = tile_stride(layout.shape[1]);
+    std::string tile = fmt::format("InTile<{}, {}, 1, false>", start, stride);
+    stages_.push_back(
+        fmt::format("Map<{}, Apply<Copy, List<{}>, {}>>", layout.shape[1], tile, source));
+    start += stride * kernel_.height_;
+    return tile;
+  }
+
   std::string apply(const Instruction& in, std::span<const Argument> inputs) {
     const std::string name = fmt::format("Formula{}", &in - instructions_.data());
     formulas_ += formula_of(in.program != nullptr ? *in.program : Program::identity(), name);
@@ -222,8 +261,9 @@ class BandsKernel::Writer {
       return fmt::format("Map<{}, {}>", shape.product() / run_.rows, apply(in, in.inputs));
     }
     const View& x = in.input(0);
+    int64_t spare = spare_start_;
     if (in.opcode == Opcode::matmul && row_dims[0] == 0) {
-      const std::string a = matrix(in.inputs[0]);
+      const std::string a = in_a_tile(in.inputs[0], x.layout, spare);
       const std::string w = matrix(in.inputs[1], in.input(1).layout, /*slides=*/false);
       return fmt::format("Layer<{}, {}, {}, {}, {}, {}>", kernel_.height_, x.shape()[1], shape[1],
                          a, w, apply(in, in.inputs.subspan(2)));
@@ -233,9 +273,9 @@ class BandsKernel::Writer {
 
     const size_t sum = add_sum(in.outputs[0]);
     if (in.opcode == Opcode::matmul) {
-      const std::string a = matrix(in.inputs[0], x.layout.transposed(0, 1));
+      const std::string a = in_a_tile(in.inputs[0], x.layout.transposed(0, 1), spare);
       return fmt::format("SumOfProducts<{}, {}, {}, {}, {}, {}>", type_name(x.dtype), shape[0],
-                         shape[1], a, matrix(in.inputs[1]), sum);
+                         shape[1], a, in_a_tile(in.inputs[1], in.input(1).layout, spare), sum);
     }
     const std::string input = matrix(in.inputs[0]);
     if (in.opcode == Opcode::cross_entropy) {
@@ -267,7 +307,9 @@ class BandsKernel::Writer {
   std::span<const Instruction> instructions_;
   const TiledRun& run_;
   std::map<const Storage*, Tile> tiles_;
-  std::string formulas_;
+  int64_t spare_start_ = 0;
+  std::vector<std::string> stages_;
+  std::string formulas_ = formula_of(Program::identity(), "Copy");
 };
 
 BandsKernel::BandsKernel(std::span<const Instruction> instructions, const TiledRun& run)

@@ -7,6 +7,9 @@
 //   y = w columns          d(columns) = w' dy          dw = dy columns'
 //
 // where columns is [taps of all channels, images outputs], and y is [channels, images outputs].
+//
+// Two kinds need no columns. Those of a 1 x 1 kernel are each image as it lies, and a depthwise
+// convolution has kernels of its own (kernels/depthwise.cuh).
 #include <algorithm>
 
 #include "launch.hpp"
@@ -44,6 +47,96 @@ void add_windows(KernelCall& call, const Window& window, Range rows, Range colum
              outputs);
     call.allow_for(axis.padded());
   }
+}
+
+View reshaped(const View& x, const Dims& shape) { return x.with(x.layout.reshaped(shape).value()); }
+
+// Returns false unless the convolution is depthwise, with a window that fits in registers.
+bool lower_as_depthwise(const Instruction& in, const WindowOperands& operands, Target& target) {
+  constexpr int64_t kMostTapBytes = 200;  // 7 x 7 in float32
+  const Window& window = operands.window;
+  const View& x = *operands.x;
+  const View& w = *operands.w;
+  const View& y = *operands.y;
+  const int64_t inputs = x.shape()[1];
+  if (w.shape()[1] > 1 || inputs == 1 || window.taps() * size_of(x.dtype) > kMostTapBytes)
+    return false;
+  const auto [images, channels, height, width] =
+      std::array{y.shape()[0], y.shape()[1], y.shape()[2], y.shape()[3]};
+  const int64_t multiples = channels / inputs;
+  const int64_t image = inputs * window.pixels();
+  const auto launch = [&](KernelCall& call, int64_t blocks) {
+    add_windows(call, window, {0, window.down.outputs()}, {0, window.across.outputs()});
+    call.blocks = blocks;
+    target.launch(call);
+  };
+  const auto down = static_cast<int>(window.down.taps);
+  const auto across = static_cast<int>(window.across.taps);
+
+  if (in.opcode == Opcode::conv2d) {
+    const View* bias = in.inputs.back().view;
+    KernelCall call("depthwise.cuh", "Depthwise", x.dtype, down, across);
+    call.add(y.data(), x.data(), w.data(), bias != nullptr ? bias->data() : nullptr,
+             y.layout.numel());
+    call.add_loop({images, inputs, multiples, height, width}, {{image, window.pixels(), 0, 0, 0},
+                                                               {0, multiples, 1, 0, 0},
+                                                               {0, 0, 0, 1, 0},
+                                                               {0, 0, 0, 0, 1}});
+    launch(call, blocks_for(y.layout.numel()));
+  } else if (in.opcode == Opcode::conv2d_input) {
+    KernelCall call("depthwise.cuh", "DepthwiseInput", x.dtype);
+    call.add(x.data(), y.data(), w.data(), multiples, x.layout.numel());
+    call.add_loop(x.shape(), {{channels * window.outputs(), multiples * window.outputs(), 0, 0},
+                              {0, multiples * window.taps(), 0, 0},
+                              {0, 0, 1, 0},
+                              {0, 0, 0, 1}});
+    launch(call, blocks_for(x.layout.numel()));
+  } else {
+    const int64_t length = images * window.outputs();
+    const int64_t parts = parts_for(channels, length, {.size = kThreads});
+    const View total = reshaped(w, {1, w.layout.numel()});
+    const View sums = parts > 1 ? target.temporary({parts, w.layout.numel()}, w.dtype) : total;
+    KernelCall call("depthwise.cuh", "DepthwiseWeight", x.dtype, down, across);
+    call.add(sums.data(), x.data(), y.data(), multiples, channels, parts, length);
+    call.add_loop({images, height, width},
+                  {{image, 0, 0}, {channels * window.outputs(), width, 1}, {0, 1, 0}, {0, 0, 1}});
+    launch(call, blocks_for(parts * channels, 1));
+    if (parts > 1) lower_reduction(Opcode::sum, total, sums, target);
+  }
+  return true;
+}
+
+// Returns false unless the kernel is 1 x 1, and the images are large enough for a matmul each.
+bool lower_as_pointwise(const Instruction& in, const WindowOperands& operands, Target& target) {
+  const Window& window = operands.window;
+  const int64_t images = operands.x->shape()[0];
+  const int64_t inputs = operands.x->shape()[1];
+  const int64_t outputs = operands.y->shape()[1];
+  const int64_t plane = window.pixels();
+  if (window.taps() > 1 || window.down.padding + window.across.padding > 0 ||
+      window.outputs() != plane || operands.w->shape()[1] != inputs || plane < kWarp) {
+    return false;
+  }
+  const View x = reshaped(*operands.x, {images, inputs, plane});
+  const View y = reshaped(*operands.y, {images, outputs, plane});
+  const View w = reshaped(*operands.w, {1, outputs, inputs});
+  const View* bias = in.inputs.back().view;
+
+  if (in.opcode == Opcode::conv2d_input) {
+    multiply(x, transposed(w), y, in.tf32, target);
+  } else if (in.opcode == Opcode::conv2d) {
+    const View column = bias != nullptr ? reshaped(*bias, {outputs, 1}) : View();
+    multiply(y, w, x, in.tf32, target, bias != nullptr ? &column : nullptr);
+  } else {
+    // Each image gives a whole dw, and those are then summed. With small images and many channels,
+    // that is more to write and read than a copy of x and dy.
+    const int64_t bytes = images * outputs * inputs * size_of(w.dtype);
+    if (outputs * inputs > plane * (outputs + inputs) || bytes > 4 * kScratchBytes) return false;
+    const View each = target.temporary({images, outputs, inputs}, w.dtype);
+    multiply(each, y, transposed(x), in.tf32, target);
+    lower_reduction(Opcode::sum, w, each, target);
+  }
+  return true;
 }
 
 class Convolution {
@@ -120,10 +213,6 @@ class Convolution {
   }
 
  private:
-  static View reshaped(const View& x, const Dims& shape) {
-    return x.with(x.layout.reshaped(shape).value());
-  }
-
   bool splits_images() const { return largest_.last(2) != y_.shape().last(2); }
 
   // Through a window of one tap, the "columns" of dy are dy itself with its channels outermost.
@@ -205,6 +294,10 @@ class Convolution {
 }  // namespace
 
 void lower_convolution(const Instruction& instruction, Target& target) {
+  const WindowOperands operands(instruction);
+  if (lower_as_depthwise(instruction, operands, target) ||
+      lower_as_pointwise(instruction, operands, target))
+    return;
   const Convolution convolution(instruction, target);
   if (instruction.opcode == Opcode::conv2d_input) return convolution.input_gradient();
   if (instruction.opcode == Opcode::conv2d_weight) return convolution.weight_gradient();

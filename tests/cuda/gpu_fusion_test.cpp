@@ -247,8 +247,45 @@ TEST_CASE("the norms split long rows and columns into parts", "[.gpu]") {
 }
 
 // Many heads make a block the shortest that there is, 64 queries.
-TEST_CASE("attention goes a block of queries at a time", "[.gpu][large]") {
+TEST_CASE("attention crosses the edges of its tiles, with every kind of mask", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
+  const int kind = GENERATE(0, 1, 2, 3, 4);
+  CAPTURE(kind);
+  manual_seed(kind);
+  const TensorOptions options{kind == 4 ? DType::float64 : DType::float32};
+  const int64_t queries = kind == 1 ? 130 : 70;
+  const int64_t keys = kind == 1 ? 70 : 130;
+  const int64_t features = kind == 0 ? 67 : 5;
+  Tensors inputs = {randn({2, queries, features}, options), randn({2, keys, features}, options),
+                    randn({2, keys, 72 - features}, options),
+                    randn({2, queries, 72 - features}, options)};
+  Tensor mask;
+  if (kind == 2) {  // padding, which holds NaN, and fills a whole tile of one head
+    mask = arange(keys).view({1, 1, keys}) >= tensor({3, 70}).view({2, 1, 1});
+    inputs[2][1][5] = kNan;
+  } else if (kind == 3) {  // the later queries see a NaN, and one query sees nothing
+    mask = where(rand({queries, keys}) < 0.7, randn({queries, keys}), -kInf);
+    mask[9] = -kInf;
+    inputs[2][0][66][0] = kNan;
+  }
+  const auto attend = [&](const Tensors& x) {
+    return nn::scaled_dot_product_attention(
+        x[0], x[1], x[2],
+        {.attn_mask = mask.defined() ? mask.to(x[0].device()) : mask, .is_causal = kind % 2 == 1});
+  };
+  const Tensors expected = with_gradients(attend)(inputs);
+  const Tensors actual = with_gradients(attend)(moved_to(Device::cuda(), inputs));
+  for (size_t i = 0; i < expected.size(); ++i) {
+    CAPTURE(i);
+    CHECK_THAT(actual[i], AllClose(expected[i], kind == 4 ? 1e-12 : 3e-5));
+  }
+}
+
+// With TF32, which keeps 11 bits, cuBLAS takes a block of queries at a time.
+TEST_CASE("attention takes tens of thousands of keys", "[.gpu][large]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const bool tf32 = GENERATE(false, true);
+  const Tf32Guard precision(tf32);
   const bool is_causal = GENERATE(false, true);
   manual_seed(0);
   const int64_t keys = is_causal ? 33000 : 16400;
@@ -262,11 +299,13 @@ TEST_CASE("attention goes a block of queries at a time", "[.gpu][large]") {
                           randn({heads, 67, 1})};
   const Tensors expected = with_gradients(attend)(inputs);
   const Tensors actual = with_gradients(attend)(moved_to(Device::cuda(), inputs));
-  for (size_t i = 0; i < expected.size(); ++i) CHECK_THAT(actual[i], AllClose(expected[i], 3e-5));
+  for (size_t i = 0; i < expected.size(); ++i)
+    CHECK_THAT(actual[i], AllClose(expected[i], tf32 ? 3e-3 : 3e-5));
 }
 
 TEST_CASE("attention on 3,000 tokens holds tens of megabytes", "[.gpu][large]") {
   const DeviceGuard guard(Device::cuda());
+  const Tf32Guard precision(GENERATE(false, true));
   const Tensor x = zeros({1, 3000, 4}).requires_grad_();
   reset_peak_memory();
   const int64_t before = memory_stats().live_bytes;
@@ -299,6 +338,48 @@ TEST_CASE("a convolution's memory does not grow with its kernel", "[.gpu][large]
   const int64_t before = memory_stats().live_bytes;
   nn::conv2d(x, w);
   CHECK(memory_stats().peak_bytes - before < 80 << 20);  // all its columns would take 152 MiB
+}
+
+TEST_CASE("depthwise and 1 x 1 convolutions need no columns, and are exact", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const auto [x, w, stride, dilation] = GENERATE(table<Dims, Dims, int64_t, int64_t>(
+      {{{3, 4, 9, 11}, {4, 1, 3, 3}, 1, 1},
+       {{2, 3, 12, 7}, {6, 1, 2, 3}, 2, 2},   // two outputs for each input channel
+       {{9, 2, 32, 32}, {2, 1, 3, 3}, 1, 1},  // the weight's gradient is summed in parts
+       {{3, 5, 6, 7}, {4, 5, 1, 1}, 1, 1},
+       {{2, 90, 6, 6}, {170, 90, 1, 1}, 1, 1}}));  // by cuBLAS, with columns for dw alone
+  CAPTURE(x, w);
+  manual_seed(0);
+  const nn::Conv2dOptions options{
+      .stride = stride, .padding = w[2] / 2, .dilation = dilation, .groups = x[1] / w[1]};
+  const auto convolve = [&](const Tensors& in) { return nn::conv2d(in[0], in[1], in[2], options); };
+  Tensors inputs = {whole_numbers(x), whole_numbers(w), whole_numbers({w[0]})};
+  inputs.push_back(whole_numbers(convolve(inputs).shape()));
+  check_against_cpu(with_gradients(convolve), inputs, 0);
+}
+
+TEST_CASE("an index that repeats thousands of times is summed in groups", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const int64_t count = GENERATE(31, 32, 64, 1000, 2500);
+  manual_seed(0);
+  const Tensor index = where(rand({count}) < 0.8, 3, randint(0, 6, {count}));
+  const Tensors inputs = {whole_numbers({6, 5}), index, whole_numbers({count, 5})};
+  check_against_cpu(
+      [](const Tensors& x) {
+        return Tensors{x[0].index_add(0, x[1], x[2]), x[0].t().index_add(1, x[1] * 0, x[2].t())};
+      },
+      inputs, 0);
+}
+
+TEST_CASE("a scan crosses warps and chunks, and finds a mask's true places", "[.gpu]") {
+  const DeviceGuard on_cpu(Device::cpu());
+  const Dims shape = GENERATE(Dims{1, 1}, Dims{3, 33}, Dims{2, 1025}, Dims{70, 9}, Dims{1, 40'000});
+  manual_seed(0);
+  const Tensor x = whole_numbers(shape);
+  const Tensor there = x.to(Device::cuda());
+  for (const int64_t dim : {0, 1}) CHECK(equal(there.cumsum(dim).cpu(), x.cumsum(dim)));
+  CHECK(equal((there > 1).nonzero().cpu(), (x > 1).nonzero()));
+  CHECK(equal(there[there != 0].cpu(), x[x != 0]));
 }
 
 TEST_CASE("a transposing copy crosses the edges of its squares", "[.gpu]") {

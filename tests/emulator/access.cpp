@@ -2,6 +2,7 @@
 // wholly in one block or variable, and that this is in the state space which the instruction names.
 #include <cstring>
 
+#include "costs.hpp"
 #include "footprint.hpp"
 #include "lanewise.hpp"
 
@@ -61,6 +62,20 @@ bool is_consecutive(const Register& addresses, uint64_t bytes) {
   return differences == 0;
 }
 
+// With a generic address, some lanes may be in global memory and others in shared.
+void count_request(const Register& addresses, Mask lanes, int bytes, Access access, Space named,
+                   const Warp& warp) {
+  Mask global = 0;
+  Mask shared = 0;
+  for (const int lane : Lanes(lanes)) {
+    const Space space = place_of(addresses[lane], bytes, access, named, warp).space;
+    global |= space == Space::global ? 1U << lane : 0;
+    shared |= space == Space::shared ? 1U << lane : 0;
+  }
+  if (global != 0) CostMeter::current->global_request(addresses, global, bytes, access);
+  if (shared != 0) CostMeter::current->shared_request(addresses, shared, bytes);
+}
+
 // Calls visit(lane, pointer) for each lane, with the host's pointer to that lane's bytes.
 template <int Bytes, Access Kind, class Visit>
 void for_each_address(const Instruction& instruction, Warp& warp, Mask lanes, Operand base,
@@ -72,6 +87,12 @@ void for_each_address(const Instruction& instruction, Warp& warp, Mask lanes, Op
   const bool may_race = !instruction.is_ordered;
 
   const auto address_of = [&](int lane) { return (bases[lane] + offset) & address_bits; };
+
+  if (CostMeter::current != nullptr && named != Space::parameter) {
+    Register addresses;
+    for (int lane = 0; lane < kWarpSize; ++lane) addresses[lane] = address_of(lane);
+    count_request(addresses, lanes, Bytes, Kind, named, warp);
+  }
 
   // Usually the whole warp is inside one block or variable, so only its two ends need a check.
   if (lanes == kAllLanes) {

@@ -39,3 +39,20 @@ TEST_CASE("two products of cuBLAS share one copy of a batch that moves") {
   const int64_t at_rest = nodes_after({1, 1, 1});
   CHECK(nodes_after({2, 3, 1}) == at_rest + 1);
 }
+
+TEST_CASE("a step that fit replays is one launch of a graph, and the host never waits for it") {
+  nn::Sequential net{nn::Linear(2, 8), nn::Tanh(), nn::Linear(8, 1)};
+  optim::Adam adam(net.parameters());
+  const data::Dataset set{randn({64, 2}), randn({64, 1})};
+  const auto cost_of = [&](int64_t epochs) {
+    const emulator::Counts before = counts();
+    fit(net, nn::MSELoss(), adam, set.batches(16), {.epochs = epochs, .quiet = true});
+    const emulator::Counts& after = counts();
+    return std::array{after.graph_launches - before.graph_launches, after.waits - before.waits};
+  };
+  cost_of(1);  // the optimizer makes its state
+  const auto [short_graphs, short_waits] = cost_of(3);
+  const auto [long_graphs, long_waits] = cost_of(8);
+  CHECK(long_graphs - short_graphs == 5 * 4);
+  CHECK(long_waits == short_waits);
+}

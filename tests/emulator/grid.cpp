@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "costs.hpp"
 #include "switches.hpp"
 
 namespace wick::emulator {
@@ -78,6 +79,7 @@ void run(const Launch& launch) {
   std::fenv_t hosts;
   std::fegetenv(&hosts);
   std::fesetenv(FE_DFL_ENV);
+  const CostMeter meter(launch.kernel->name, volume(launch.grid));
   for (const uint32_t number : shuffled_numbers(volume(launch.grid))) {
     try {
       run_block(launch, number);

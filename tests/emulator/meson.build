@@ -25,7 +25,8 @@ floating = static_library('floating', 'floating.cpp', cpp_args: emulator_args,
 emulator_args += '-frounding-math'
 
 emulated_driver = shared_library('cuda',
-  'access.cpp', 'bits.cpp', 'collective.cpp', 'comparison.cpp', 'conversion.cpp', 'counts.cpp',
+  'access.cpp', 'bits.cpp', 'collective.cpp', 'comparison.cpp', 'conversion.cpp', 'costs.cpp',
+  'counts.cpp',
   'decode.cpp', 'driver_device.cpp', 'driver_launch.cpp', 'driver_stream.cpp',
   'footprint.cpp', 'graph.cpp', 'grid.cpp', 'integer.cpp', 'memory.cpp', 'parser.cpp', 'stream.cpp',
   'tokens.cpp', 'warp.cpp',

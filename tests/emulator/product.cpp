@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <bit>
 
+#include "costs.hpp"
 #include "fault.hpp"
 
 namespace wick::emulator {
@@ -92,6 +93,13 @@ void multiply(const Product& product, int64_t batch) {
 }  // namespace
 
 void Product::run() const {
+  const CostMeter meter("cuBLAS", 0);
+  for (const Matrix* x : {&a, &b, &c, &d, &bias}) {
+    if (CostMeter::current == nullptr || x->data == 0) continue;
+    const MatrixLayout& each = x->layout;
+    const int64_t matrices = each.batch_stride != 0 ? each.batches : 1;
+    CostMeter::current->operand(matrices * each.rows * each.columns * size_of(each.type));
+  }
   with_type(compute_type, [&]<class T>(T) {
     if constexpr (sizeof(T) == 2) {
       fault("sums in 16 bits are not emulated");

@@ -3,6 +3,8 @@
 
 #include <climits>
 
+#include "costs.hpp"
+
 namespace wick::emulator {
 namespace {
 
@@ -92,6 +94,10 @@ void Warp::advance(Path path, int next_path) {
     if (instruction.is_guarded) {
       const Mask holds = true_lanes(instruction.guard);
       active &= instruction.guard_is_negated ? ~holds : holds;
+    }
+    if (CostMeter::current != nullptr) {
+      for (const int lane : Lanes(path.lanes)) ++instructions_run_[lane];
+      CostMeter::current->instruction(active, std::ranges::max(instructions_run_));
     }
     if (active == 0) {
       ++path.position;

@@ -99,6 +99,7 @@ class Warp {
   Mask launched_;  // all 32, but for the last warp of a block whose size is no multiple of that
   Mask live_;      // those that have not exited
   std::vector<Path> paths_;
+  std::array<int64_t, kWarpSize> instructions_run_{};  // by each lane, while costs are counted
 };
 
 }  // namespace wick::emulator

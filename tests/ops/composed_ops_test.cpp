@@ -148,3 +148,23 @@ TEST_CASE("multinomial draws in proportion, and never what has no weight") {
   CHECK_THROWS_AS(finish(multinomial(-weights, 1)), ValueError);
   CHECK_THROWS_AS(finish(multinomial(zeros({2}), 1)), ValueError);
 }
+
+TEST_CASE("cat of many pieces puts each in its place, whatever its layout and dtype") {
+  const int64_t count = GENERATE(7, 8, 40, 1100);
+  const int64_t dim = GENERATE(0, 1);
+  CAPTURE(count, dim);
+  const Tensor whole = arange(0.0, 6.0 * count).view({2 * count, 3}).transpose(0, dim);
+  std::vector<Tensor> pieces;
+  for (int64_t i = 0; i < count; ++i) {
+    const Tensor piece = whole.narrow(dim, 2 * i, 2);
+    if (i % 5 == 1) pieces.push_back(piece.narrow(dim, 0, 0));
+    if (i % 5 == 2) {
+      pieces.push_back(piece.to(DType::int32));
+    } else {
+      pieces.push_back(i % 5 == 3 ? piece.flip(0).contiguous().flip(0) : piece.contiguous());
+    }
+  }
+  CHECK_THAT(cat(pieces, dim), Equals(whole));
+  const auto doubled = compile([&] { return cat(pieces, dim) * 2; });
+  for (int call = 0; call < 3; ++call) CHECK_THAT(doubled(), Equals(whole * 2));
+}
