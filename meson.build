@@ -130,7 +130,7 @@ else
 endif
 if not wants_tests.disabled()
   subdir('tests')
-  subdir('learn/exercises')
+  subdir('learn')
 endif
 
 # `./run test` ends with these lines.

@@ -57,6 +57,3 @@ foreach name, extra_parts : parts_of
                            link_with: lean, dependencies: needs, build_by_default: false)
 endforeach
 alias_target('lean', lean_twins)  # linking them all shows that the table above is whole
-
-# The first step of the tour needs nothing of Wick's.
-examples += {'scalar': executable('scalar', '../learn/scalar.cpp', override_options: 'unity=off')}

@@ -3,6 +3,7 @@
 //   ./run tour tape
 //
 // Each function stands alone. Change one, guess what it will print, and run it again.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <iostream>
@@ -136,35 +137,26 @@ void instructions() {
   std::cout << trace;
 }
 
-double fastest_milliseconds(const std::function<void()>& work) {
-  using Clock = std::chrono::steady_clock;
-  Clock::duration fastest = Clock::duration::max();
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    const Clock::time_point start = Clock::now();
-    work();
-    fastest = std::min(fastest, Clock::now() - start);
-  }
-  return std::chrono::duration<double, std::milli>(fastest).count();
-}
-
+// The matmul of learn/matmul.cpp, by Wick's kernel.
 void on_the_cpu() {
-  constexpr int n = 500;
-  set_num_threads(1);
-  const Tensor x = randint(0, 10, {n, n}).to(DType::float32);  // whole numbers: no rounding
-  const std::vector<float> a = x.to_vector<float>();
-  std::vector<float> c(a.size());
-  const auto loops = [&] {
-    for (int i = 0; i < n; ++i) {
-      for (int j = 0; j < n; ++j) {
-        float sum = 0;
-        for (int k = 0; k < n; ++k) sum += a[i * n + k] * a[k * n + j];
-        c[i * n + j] = sum;
-      }
+  using Clock = std::chrono::steady_clock;
+  constexpr int64_t kSize = 1152;
+  const Tensor a = randn({kSize, kSize});
+  const Tensor b = randn({kSize, kSize});
+  for (const auto& [name, threads] :
+       {std::pair("all threads", get_num_threads()), {"one thread", 1}}) {
+    set_num_threads(threads);
+    std::array<double, 15> seconds{};
+    for (double& time : seconds) {
+      const Clock::time_point start = Clock::now();
+      matmul(a, b);
+      time = std::chrono::duration<double>(Clock::now() - start).count();
     }
-  };
-  std::printf("three loops: %.1f ms\n", fastest_milliseconds(loops));
-  std::printf("matmul: %.1f ms\n", fastest_milliseconds([&] { matmul(x, x); }));
-  std::printf("the results %s\n", matmul(x, x).to_vector<float>() == c ? "agree" : "differ");
+    std::ranges::sort(seconds);
+    const double median = seconds[seconds.size() / 2];
+    const double operations = 2.0 * kSize * kSize * kSize;
+    std::printf("%-11s %5.1f ms %6.1f GFLOP/s\n", name, median * 1e3, operations / median / 1e9);
+  }
 }
 
 void on_a_gpu() {

@@ -98,7 +98,10 @@ inline constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
 // temporary and a pass over memory for each operator, so it runs that way only to be recorded.
 template <class Formula>
 auto fused(Formula formula) {
-  return [formula](const Tensor& first, const auto&... rest) -> Tensor {
+  // The constraint lets `wrt` see how many values the formula takes.
+  return [formula](const Tensor& first, const auto&... rest) -> Tensor
+           requires requires { formula(first, as_tensor(rest, first)...); }
+  {
     if (detail::is_tracked(first) || (detail::is_tracked(detail::tensor_in(rest)) || ...)) {
       return formula(first, as_tensor(rest, first)...);
     }

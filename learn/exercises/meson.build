@@ -1,8 +1,4 @@
 # Only judge.py builds these, so an exercise that is half done never breaks `ninja` or the tests.
-if get_option('b_sanitize') != 'none'
-  subdir_done()
-endif
-
 needs_of = {
   '01_derivative': [],
   '02_rules': declare_dependency(include_directories: '..'),
@@ -13,9 +9,10 @@ needs_of = {
   '07_optimizer': wick_dep,
   '08_tiles': [],
   '09_fused_op': [wick_dep, ops_dep],
+  '12_fusion_pass': [],
 }
 if emulator.length() > 0
-  needs_of += {'10_cuda_kernel': [wick_dep, cuda_dep]}
+  needs_of += {'10_cuda_kernel': launcher_dep, '11_cuda_coalescing': launcher_dep}
 endif
 
 foreach name, needs : needs_of

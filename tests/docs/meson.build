@@ -2,6 +2,8 @@ fmt_headers = '-I' + fmt.get_variable(pkgconfig: 'includedir', default_value: '.
 eigen_headers = '-isystem' + eigen.get_variable(pkgconfig: 'prefix', default_value: '.') / 'include/eigen3'
 test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers, eigen_headers],
      suite: 'cpu', timeout: 600, is_parallel: false)
+test('readable errors', python, args: [files('errors.py'), cpp.cmd_array(), fmt_headers],
+     suite: 'cpu', timeout: 120)
 
 # The classes and functions that end the tour, cut out of their page and run.
 foreach device : ['cpu', 'cuda']
@@ -9,14 +11,15 @@ foreach device : ['cpu', 'cuda']
        depends: emulator, suite: suites_of[device], timeout: 600)
 endforeach
 
-# What the tour says that its programs print, and how much it says there is to read.
+# What the tour says that its programs print, and how much it says there is to read. .ci/run checks
+# the same for the course's chapters, whose programs are not part of this build.
 if cli11.found() and get_option('b_sanitize') == 'none'
   lessons = []
-  foreach page : ['scalar', 'tour', 'tour-speed']
+  foreach page : ['tour', 'tour-speed']
     lessons += files('../../docs' / page + '.md')
   endforeach
   test('tour output', python, args: [pages, 'output', meson.project_build_root(), lessons],
-       depends: [emulator, examples['scalar'], examples['tour'], examples['trace_tour']],
+       depends: [emulator, examples['tour'], examples['trace_tour']],
        suite: 'cpu', timeout: 120)
   test('tour reading', python, args: [files('reading.py'), lessons], suite: 'cpu')
 endif

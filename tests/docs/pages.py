@@ -194,11 +194,12 @@ def check(compiler: list[str]) -> int:
 
 
 def without_times(text: str) -> str:
-    return squeezed(re.sub(r"[\d.]+ ms\b", "ms", text))
+    return squeezed(re.sub(r"[\d.]+ (ms|GFLOP/s)\b", r"\1", text))
 
 
 def output_errors(build: Path, block: Block) -> Iterator[str]:
     command, _, shown = block.code.removeprefix("$ ").partition("\n")
+    command = command.replace("./run cuda", "tests/with_emulator ./run cuda")  # even beside a GPU
     is_emulated = "with_emulator" in command
     if is_emulated and not (build / "tests/emulator/libcuda.so.1").exists():
         print(f"not run, since this build has no emulator: {command}")
@@ -207,10 +208,14 @@ def output_errors(build: Path, block: Block) -> Iterator[str]:
         "WICK_EMULATOR_DIR": str(build / "tests/emulator"),
         "CUDA_VISIBLE_DEVICES": "0" if is_emulated else "",  # the other outputs are the CPU's
     }
-    # The examples are built already, and perhaps not in build/.
-    examples = shlex.quote(str(build / "examples"))
+
+    def program(found: re.Match[str]) -> str:
+        """The programs are built already, and perhaps not in build/."""
+        folder = "learn" if (ROOT / "learn" / f"{found[1]}.cpp").exists() else "examples"
+        return shlex.quote(str(build / folder / found[1]))
+
     result = subprocess.run(
-        re.sub(r"\./run |build/examples/", lambda _: f"{examples}/", command),
+        re.sub(r"(?:\./run |build/examples/)(\w+)", program, command),
         shell=True,
         cwd=ROOT,
         env=env,

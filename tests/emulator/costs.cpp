@@ -117,3 +117,9 @@ void CostMeter::operand(int64_t bytes) {
 }
 
 }  // namespace wick::emulator
+
+void wick_emulator_take_cost(wick::emulator::Cost* cost) {
+  using wick::emulator::costs;
+  *cost = costs.empty() ? wick::emulator::Cost() : costs.back();
+  costs.clear();
+}

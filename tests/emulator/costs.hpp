@@ -71,3 +71,7 @@ class CostMeter {
 };
 
 }  // namespace wick::emulator
+
+// For a program that reports costs itself, and finds this by dlsym: hands over the last launch's
+// cost, and forgets them all.
+extern "C" void wick_emulator_take_cost(wick::emulator::Cost* cost);

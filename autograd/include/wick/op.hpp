@@ -134,6 +134,11 @@ const auto& unpack(const Saved& saved) {
   }
 }
 
+// Whether a rule can be called with `first` and then these saved values.
+template <class Rule, class First, class... Needs>
+concept Takes = std::is_invocable_v<const Rule&, const First&,
+                                    decltype(unpack<Needs>(std::declval<const Saved&>()))...>;
+
 // The values that a rule needs, until they are saved. Tensors are held by reference, so that the
 // forward function of a custom function can still assign to them.
 template <class... Needs>
@@ -191,17 +196,31 @@ struct JointDerivative {
 
 // The gradient with respect to `input` is rule(dy, needs...).
 template <class Input, class Rule, class... Needs>
-detail::Derivative<Rule, Needs...> wrt(const Input& input, Rule rule, const Needs&... needs) {
-  return {detail::tensor_in(input), std::move(rule), {needs...}};
+auto wrt(const Input& input, Rule rule, const Needs&... needs) {
+  constexpr bool kFits = detail::Takes<Rule, Tensor, Needs...>;
+  static_assert(kFits, "wrt(x, f, saved...): f must take dy, and then one Tensor for each saved");
+  if constexpr (kFits) {
+    return detail::Derivative<Rule, Needs...>{
+        detail::tensor_in(input), std::move(rule), {needs...}};
+  } else {
+    return wrt(input, std::identity());  // so that no further errors bury that one
+  }
 }
 
 // The gradients with respect to `inputs` are rule(context, needs...): a std::vector<Tensor> in the
 // same order, in which Tensor() stands for zeros. An input or a need may be undefined, as an
 // optional bias is.
 template <class Rule, class... Needs>
-detail::JointDerivative<Rule, Needs...> wrt_all(std::vector<Tensor> inputs, Rule rule,
-                                                const Needs&... needs) {
-  return {std::move(inputs), std::move(rule), {needs...}};
+auto wrt_all(std::vector<Tensor> inputs, Rule rule, const Needs&... needs) {
+  constexpr bool kFits = detail::Takes<Rule, BackwardContext, Needs...>;
+  static_assert(kFits,
+                "wrt_all(xs, f, saved...): f must take a BackwardContext, and then one Tensor for "
+                "each saved");
+  if constexpr (kFits) {
+    return detail::JointDerivative<Rule, Needs...>{std::move(inputs), std::move(rule), {needs...}};
+  } else {
+    return wrt_all(inputs, [](const BackwardContext&) { return std::vector<Tensor>(); });
+  }
 }
 
 // An op in progress. Make one on the stack, and return through `record` or `result`.

@@ -9,7 +9,7 @@ extern "C" __global__ void row_sums(const float* x, float* y, int n) {
   const int t = threadIdx.x;
   const float* row = x + blockIdx.x * n;
 
-  // Neighbouring threads read neighbouring elements, which a GPU fetches together.
+  // Neighbouring threads read neighbouring elements, so the loads are coalesced.
   float sum = 0;
   for (int j = t; j < n; j += 64) sum += row[j];
   sums[t] = sum;
