@@ -1,13 +1,15 @@
-// Something to run at each stop of docs/scalar.md, docs/tour.md and docs/tour-speed.md, as in
+// Something to run at each stop of docs/tour.md and docs/tour-speed.md, as in
 //
 //   ./run tour tape
 //
 // Each function stands alone. Change one, guess what it will print, and run it again.
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <iostream>
 #include <map>
+#include <wick/attention.hpp>
 #include <wick/compile.hpp>
 #include <wick/creation.hpp>
 #include <wick/layers.hpp>
@@ -40,9 +42,9 @@ void show(const char* name, const Tensor& x) {
   std::printf("\n");
 }
 
-// ---- What tensors add ----
+// ---- The worked examples of docs/course-tensors.md, and a saved value ----
 
-void matrix_rule() {
+void matmul_backward() {
   const Tensor x = tensor({{1.0, 2.0}}).requires_grad_();
   const Tensor w = tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}).requires_grad_();
   const Tensor y = matmul(x, w);
@@ -52,7 +54,7 @@ void matrix_rule() {
   show("dw", w.grad());
 }
 
-void broadcast_rule() {
+void broadcast_backward() {
   const Tensor b = tensor({10.0, 20.0, 30.0}).requires_grad_();
   const Tensor y = ones({2, 3}) + b;
   y.backward(tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}));
@@ -174,16 +176,34 @@ void fusion() {
   show("y", y);
 }
 
+void attention() {
+  const Tensor q = tensor({{1.0, 0.0}, {0.0, 4.0}, {4.0, 0.0}});
+  const Tensor k = tensor({{1.0, 0.0}, {0.0, 1.0}, {-1.0, 0.0}});
+  const Tensor v = tensor({{10.0}, {20.0}, {30.0}});
+  const Tensor scores = matmul(q, k.transpose()) / std::sqrt(2.0);
+  const Tensor is_later = ones({3, 3}, {.dtype = DType::bool_}).triu(1);
+  const Tensor weights = where(is_later, -INFINITY, scores).softmax(1);
+  show("weights", (weights * 100).round() / 100);
+  show("y", matmul(weights, v));
+  show("fused", nn::scaled_dot_product_attention(q, k, v, {.is_causal = true}));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)()> stops = {
-      {"matrix", matrix_rule}, {"broadcast", broadcast_rule},
-      {"saved", saved_value},  {"tensor", a_tensor},
-      {"op", an_op},           {"tape", the_tape},
-      {"module", a_module},    {"update", the_update},
-      {"cpu", on_the_cpu},     {"instructions", instructions},
-      {"gpu", on_a_gpu},       {"fusion", fusion}};
+  const std::map<std::string, void (*)()> stops = {{"matrix", matmul_backward},
+                                                   {"broadcast", broadcast_backward},
+                                                   {"saved", saved_value},
+                                                   {"tensor", a_tensor},
+                                                   {"op", an_op},
+                                                   {"tape", the_tape},
+                                                   {"module", a_module},
+                                                   {"update", the_update},
+                                                   {"cpu", on_the_cpu},
+                                                   {"instructions", instructions},
+                                                   {"gpu", on_a_gpu},
+                                                   {"fusion", fusion},
+                                                   {"attention", attention}};
   if (argc != 2 || !stops.contains(argv[1])) {
     std::cerr << "usage: tour STOP, which is one of:";
     for (const auto& stop : stops) std::cerr << ' ' << stop.first;

@@ -5,7 +5,7 @@
 //
 //   g++ -std=c++20 learn/scalar.cpp -o /tmp/scalar && /tmp/scalar
 //
-// Read next: core/layout.hpp, where a number becomes a tensor.
+// Read next: tensors.cpp, where a number becomes a tensor.
 #include <array>
 #include <cmath>
 #include <cstdio>
@@ -19,14 +19,15 @@
 
 struct Node;
 
-// One step of the chain rule, for an op y = f(x). Given dy, the derivative of the loss with respect
-// to y, a rule returns dy * f'(x): the derivative of the loss with respect to x, by way of this op.
-using Rule = std::function<double(double dy)>;
+// One step of the chain rule, for an op y = f(x). A backward function is given dy, the derivative
+// of the loss with respect to y. It returns dy * f'(x): the derivative of the loss with respect to
+// x, by way of this op.
+using BackwardFunction = std::function<double(double dy)>;
 
 // The way back from an op's result to one of its inputs.
 struct Edge {
   std::shared_ptr<Node> input;
-  Rule rule;
+  BackwardFunction backward;
 };
 
 int nodes_made = 0;
@@ -56,8 +57,8 @@ Value leaf(const char* name, double number) {
   return x;
 }
 
-// "With respect to x, use this rule."
-Edge wrt(const Value& x, Rule rule) { return {x.node, std::move(rule)}; }
+// "With respect to x, use this backward function."
+Edge wrt(const Value& x, BackwardFunction backward) { return {x.node, std::move(backward)}; }
 
 // Ends an op. Nobody wants a constant's derivative, so an edge that leads to a constant is dropped.
 Value record(const char* name, double number, std::vector<Edge> edges) {
@@ -67,7 +68,7 @@ Value record(const char* name, double number, std::vector<Edge> edges) {
   return y;
 }
 
-// ---- Ops: each computes its result, and records a rule for each input ----
+// ---- Ops: each computes its result, and records a backward function for each input ----
 
 Value operator+(const Value& a, const Value& b) {
   return record("add", a.number + b.number,
@@ -79,14 +80,14 @@ Value operator-(const Value& a, const Value& b) {
                 {wrt(a, [](double dy) { return dy; }), wrt(b, [](double dy) { return -dy; })});
 }
 
-// The derivative of a b with respect to a is b. So each rule *saves* the other input's number.
+// The derivative of a b with respect to a is b. So each lambda *saves* the other input's number.
 Value operator*(const Value& a, const Value& b) {
   return record("mul", a.number * b.number,
                 {wrt(a, [other = b.number](double dy) { return dy * other; }),
                  wrt(b, [other = a.number](double dy) { return dy * other; })});
 }
 
-// y = tanh(x) has the derivative 1 - y^2, so this rule saves the result.
+// y = tanh(x) has the derivative 1 - y^2, so the backward function saves the result.
 Value tanh(const Value& x) {
   const double y = std::tanh(x.number);
   return record("tanh", y, {wrt(x, [y](double dy) { return dy * (1 - y * y); })});
@@ -111,7 +112,7 @@ void backward(const Value& loss, bool show = false) {
     for (const Edge& edge : node->edges) {
       Waiting& waiting = frontier[edge.input->sequence];
       waiting.node = edge.input.get();
-      waiting.sum += edge.rule(dy);
+      waiting.sum += edge.backward(dy);
     }
   }
 }

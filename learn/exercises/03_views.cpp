@@ -1,4 +1,4 @@
-// Exercise 3: strided views. Read stop 1 of docs/tour.md first.
+// Exercise 3: strided views. Read docs/course-tensors.md, as far as the matmul.
 //
 // A Layout says where each element of a matrix lies in a flat storage. Write `position`, and then
 // four functions that each return another layout over the same storage. None of them needs a loop,

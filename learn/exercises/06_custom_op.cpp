@@ -1,4 +1,4 @@
-// Exercise 6: an op with a rule of your own. Read "An op of your own" in docs/extending.md.
+// Exercise 6: an op with its own derivative. Read "An op of your own" in docs/extending.md.
 //
 // softplus(x) = ln(1 + e^x) is a ReLU with a rounded corner. The obvious way to write it, below,
 // overflows: e^1000 is infinite, though softplus(1000) is just 1000. This form is safe:
@@ -7,7 +7,7 @@
 //
 // But leave its derivative to the tape, and x = 0 gets a gradient of 0 and not 1/2, because max and
 // |x| each have a corner there. So wrap the safe form in `custom_function`, with the true
-// derivative for its rule: e^x / (1 + e^x), which is x.sigmoid().
+// derivative for its backward function: e^x / (1 + e^x), which is x.sigmoid().
 //
 // Tensors have relu(), abs(), exp(), and log1p() for ln(1 + x).
 #include <wick/autograd.hpp>

@@ -1,7 +1,7 @@
-// Exercise 8: a matrix product that reuses what it loads. Read stop 7 of docs/tour-speed.md.
+// Exercise 8: a matmul that reuses what it loads. Read docs/course-matmul.md, as far as SIMD.
 //
 // The three loops below are right, but they load two numbers for every multiply-add. Get the same
-// product with a quarter of the loads. Work on one 4 x 4 tile of c at a time, and keep its 16 sums
+// result with a quarter of the loads. Work on one 4 x 4 tile of c at a time, and keep its 16 sums
 // in a local array, which stands for the processor's registers. For each k, the tile then needs
 // only 4 numbers of a and 4 of b.
 //

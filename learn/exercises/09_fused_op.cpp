@@ -4,14 +4,15 @@
 //
 //   y = a s b,   where s = sigmoid(a) = 1 / (1 + e^-a), whose derivative is s (1 - s)
 //
-// Below it is three ops. Its numbers are right, but each op and each rule is an instruction, and so
-// a pass over memory. Make it one op, with one instruction forward and one for each input backward.
+// Below it is three ops. The numbers are right, but each op and each backward function is an
+// instruction, and so a pass over memory. Make it one op, with one instruction forward and one for
+// each input backward.
 // Write it as `div` is written in ops/binary.cpp, from these parts:
 //
 //   const Op op("gate", a, b);             begins an op
 //   evaluate(formula, a.dtype(), a, b)     runs a lambda of `auto`s as one instruction
-//   wrt(a, fused(formula), a, b)           a rule that is one instruction: formula(dy, a, b)
-//   op.record(y, wrt(...), wrt(...))       ends the op, and returns y
+//   wrt(a, fused(formula), a, b)           a backward function of one instruction: formula(dy, a,
+//   b) op.record(y, wrt(...), wrt(...))       ends the op, and returns y
 //
 // In a formula you can use arithmetic and x.sigmoid().
 #include <wick/trace.hpp>

@@ -1,9 +1,9 @@
 # Only judge.py builds these, so an exercise that is half done never breaks `ninja` or the tests.
 needs_of = {
   '01_derivative': [],
-  '02_rules': declare_dependency(include_directories: '..'),
+  '02_more_ops': declare_dependency(include_directories: '..'),
   '03_views': [],
-  '04_tensor_rules': wick_dep,
+  '04_tensor_backward': wick_dep,
   '05_training': wick_dep,
   '06_custom_op': wick_dep,
   '07_optimizer': wick_dep,

@@ -1,6 +1,6 @@
-// The rule gets x through `wrt` and does not capture it, so the tape notices a later write to x.
+// x is saved through `wrt`, and not captured, so the tape notices a later write to x.
 Tensor softplus(const Tensor& x) {
   const auto forward = [&] { return x.relu() + (-x.abs()).exp().log1p(); };
-  const auto rule = [](const Tensor& dy, const Tensor& input) { return dy * input.sigmoid(); };
-  return custom_function("softplus", forward, wrt(x, rule, x));
+  const auto backward = [](const Tensor& dy, const Tensor& input) { return dy * input.sigmoid(); };
+  return custom_function("softplus", forward, wrt(x, backward, x));
 }

@@ -1,4 +1,4 @@
-// Both rules compute the sigmoid again. That is cheaper than to store it, and load it back.
+// Both backward functions compute the sigmoid again, which is cheaper than a store and a load.
 Tensor gate(const Tensor& a, const Tensor& b) {
   const Op op("gate", a, b);
   const auto formula = [](auto p, auto q) { return p * p.sigmoid() * q; };

@@ -1,4 +1,4 @@
-// The derivative is the result itself, so the rule saves that.
+// The derivative is the result itself, so the backward function saves that.
 Value exp(const Value& x) {
   const double y = std::exp(x.number);
   return record("exp", y, {wrt(x, [y](double dy) { return dy * y; })});

@@ -5,7 +5,7 @@
 // results are constants. Give each op a `wrt` for each input, as `tanh` and `operator*` have.
 //
 // The derivative of e^x is e^x. For a / b, it is 1 / b with respect to a, and -a / b^2 with respect
-// to b. A rule runs long after its op has returned, so it must capture numbers by value.
+// to b. A backward function runs long after its op has returned, so it must capture by value.
 #include "check.hpp"
 #include "scalar.hpp"
 
