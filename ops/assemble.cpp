@@ -1,6 +1,6 @@
 // Joining tensors, taking them apart, and repeating them.
 //
-// None of these has a kernel of its own. `cat` copies into views of its result, `split` and
+// None of these ops has a dedicated kernel. `cat` copies into views of its result, `split` and
 // `unbind` only make views, and the rest are composed of other ops, whose derivatives they inherit.
 #include <algorithm>
 
@@ -11,8 +11,10 @@ namespace wick {
 
 namespace {
 
-// Column j of row i lies on diagonal j - i. So this gives each j, and as a column, the j at which
-// each row meets `diagonal`. They are int32 if they fit, since twice as many compare at once.
+// Element (i, j) of a matrix lies on diagonal j - i, so row i crosses `diagonal` at column
+// i + diagonal. Returns the column numbers [columns] and each row's crossing [rows, 1]. Comparing
+// the two gives the mask for `tril` or `triu`. They are int32 if they fit, since a SIMD instruction
+// then compares twice as many.
 std::pair<Tensor, Tensor> columns_and_crossings(const Tensor& x, int64_t diagonal) {
   if (x.dim() < 2) fail<ShapeError>("it needs a matrix or a batch of them, not {}.", x.shape());
   const int64_t rows = x.size(-2);
@@ -23,28 +25,29 @@ std::pair<Tensor, Tensor> columns_and_crossings(const Tensor& x, int64_t diagona
   return {arange(columns, options), arange(first, first + rows, 1, options).unsqueeze(1)};
 }
 
-// A few copies are an instruction each, which `compile` can fuse with the op that made the piece.
-// Many, as of a recurrent layer's steps, would cost a GPU a launch each, so they share a `foreach`.
-void copy_pieces(std::span<const View> places, std::span<const Tensor> pieces) {
+// Copies pieces[i] into targets[i]. If there are few pieces, each copy is a separate instruction,
+// which `compile` can fuse with the op that made the piece. Many pieces, such as the steps of a
+// recurrent layer, would cost a GPU one launch each, so they share one `foreach` instruction.
+void copy_pieces(std::span<const View> targets, std::span<const Tensor> pieces) {
   constexpr size_t kMany = 8;
   constexpr size_t kMostInOne = 1024;
   detail::PooledVector<Argument> outputs;
   detail::PooledVector<Argument> inputs;
   for (size_t i = 0; i < pieces.size(); ++i) {
     const View& x = view_of(pieces[i]);
-    if (pieces.size() >= kMany && x.dtype == places[i].dtype && x.dtype == compute_type(x.dtype) &&
-        x.layout.numel() > 0 && x.layout.is_contiguous() && places[i].layout.is_contiguous()) {
-      outputs.emplace_back(places[i]);
+    if (pieces.size() >= kMany && x.dtype == targets[i].dtype && x.dtype == compute_type(x.dtype) &&
+        x.layout.numel() > 0 && x.layout.is_contiguous() && targets[i].layout.is_contiguous()) {
+      outputs.emplace_back(targets[i]);
       inputs.emplace_back(x);
     } else {
-      map_into(Program::identity(), x.dtype, std::array{Argument(places[i])},
+      map_into(Program::identity(), x.dtype, std::array{Argument(targets[i])},
                std::array{Argument(x)});
     }
   }
   for (size_t first = 0; first < outputs.size(); first += kMostInOne) {
     const size_t count = std::min(kMostInOne, outputs.size() - first);
     dispatch({Opcode::foreach, std::span(outputs).subspan(first, count),
-              std::span(inputs).subspan(first, count), &Program::identity(), places[0].dtype});
+              std::span(inputs).subspan(first, count), &Program::identity(), targets[0].dtype});
   }
 }
 
@@ -63,7 +66,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   dim = first == tensors.end() ? 0 : wrap_dim(dim, shape.size());
 
   DType dtype = tensors[0].dtype();
-  int64_t total = 0;
+  int64_t joined_size = 0;
   for (const Tensor& x : tensors) {
     require_one_device(tensors[0], x);
     dtype = promote_types(dtype, x.dtype());
@@ -73,23 +76,23 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
       fail<ShapeError>("cannot join {} and {} along dimension {}: the other sizes must match.",
                        first->shape(), x.shape(), dim);
     }
-    total += x.size(dim);
+    joined_size += x.size(dim);
   }
-  shape[dim] = total;
+  shape[dim] = joined_size;
 
   const Tensor y = make_tensor(shape, dtype, tensors[0].device());
-  detail::PooledVector<View> places;
+  detail::PooledVector<View> targets;
   detail::Edges edges;
   int64_t start = 0;
   for (const Tensor& x : tensors) {
     const int64_t length = is_empty_list(x) ? 0 : x.size(dim);
-    places.push_back(view_of(y).with(layout_of(y).sliced(dim, start, length)));
-    wrt(x, [dim, start, length, own = x.shape()](const Tensor& dy) {
-      return dy.narrow(dim, start, length).view(own);
+    targets.push_back(view_of(y).with(layout_of(y).sliced(dim, start, length)));
+    wrt(x, [dim, start, length, x_shape = x.shape()](const Tensor& dy) {
+      return dy.narrow(dim, start, length).view(x_shape);
     }).add_to(edges, y);
     start += length;
   }
-  copy_pieces(places, tensors);
+  copy_pieces(targets, tensors);
   if (!edges.empty()) detail::attach(y, "cat", std::move(edges));
   return op.result(y);
 }
@@ -108,7 +111,8 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
   return op.result(cat(slices, dim));
 }
 
-// The pieces are views, and together they cover x once. So x's gradient is theirs, joined again.
+// The pieces are views that together cover x exactly once. So the gradient of x is the
+// concatenation of the pieces' gradients.
 std::vector<Tensor> Tensor::split_with_sizes(const std::vector<int64_t>& sizes, int64_t dim) const {
   const Op op("split", *this);
   const int64_t n = size(dim);
@@ -128,10 +132,10 @@ std::vector<Tensor> Tensor::split_with_sizes(const std::vector<int64_t>& sizes, 
     fail<ShapeError>("the sizes add up to {}, but dimension {} of {} has {}.", start, dim, shape(),
                      n);
   }
-  const auto rule = [dim](const BackwardContext& context) {
+  const auto backward = [dim](const BackwardContext& context) {
     return std::vector{cat(context.grad_outputs(), dim)};
   };
-  return op.record(std::move(pieces), wrt_all({*this}, rule));
+  return op.record(std::move(pieces), wrt_all({*this}, backward));
 }
 
 std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
@@ -157,15 +161,15 @@ std::vector<Tensor> Tensor::unbind(int64_t dim) const {
   for (int64_t i = 0; i < std::ssize(pieces); ++i) {
     pieces[i] = make_view(*this, layout_of(*this).selected(dim, i));
   }
-  const auto rule = [dim](const BackwardContext& context) {
+  const auto backward = [dim](const BackwardContext& context) {
     return std::vector{stack(context.grad_outputs(), dim)};
   };
-  return op.record(std::move(pieces), wrt_all({*this}, rule));
+  return op.record(std::move(pieces), wrt_all({*this}, backward));
 }
 
 // To repeat a dimension, broadcast a new one in front of it and merge the two: [a b] becomes
 // [[a b] [a b]], and then [a b a b]. Meanwhile the other dimensions are merged into `outer` and
-// `inner`, so that there is room for the new one even at the highest rank.
+// `inner`, so that there is room for the new dimension even if x already has the maximum rank.
 Tensor Tensor::repeat(const Dims& repeats) const {
   const Op op("repeat", *this);
   if (repeats.size() < dim()) fail<ShapeError>("{} has too few counts for {}.", repeats, shape());
@@ -182,7 +186,7 @@ Tensor Tensor::repeat(const Dims& repeats) const {
   return op.result(y.clone().view(result));
 }
 
-// As for `repeat`, but the new dimension comes after: [a b] becomes [[a a] [b b]].
+// Like `repeat`, but the new dimension goes after the repeated one: [a b] becomes [[a a] [b b]].
 Tensor Tensor::repeat_interleave(int64_t repeats, Dim dim) const {
   const Op op("repeat_interleave", *this);
   if (shape().empty()) fail<IndexError>("a 0-dim tensor has no dimension {}.", dim.value);
@@ -195,7 +199,7 @@ Tensor Tensor::repeat_interleave(int64_t repeats, Dim dim) const {
   return op.result(reshape({outer, 1, inner}).expand({outer, repeats, inner}).clone().view(result));
 }
 
-// Rolling [a b c d e] by 2 joins [d e] and [a b c]. The gradient rolls back.
+// Rolling [a b c d e] by 2 joins [d e] and [a b c]. The gradient is dy, rolled the opposite way.
 Tensor Tensor::roll(const Dims& shifts, const Dims& dims) const {
   const Op op("roll", *this);
   if (shifts.size() != std::max<int64_t>(dims.size(), 1)) {

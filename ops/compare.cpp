@@ -1,7 +1,6 @@
-// Questions about elements, and logic on the answers or on the bits of integers. No result is
-// floating, so none of them has a derivative.
+// Comparisons, logical ops and bitwise ops. No result is floating, so none has a derivative.
 //
-// Integers are compared as int64, so a number is never squeezed into a narrow tensor's range:
+// Integers are compared as int64, so a scalar is never wrapped into the range of a narrow dtype:
 // every uint8 is less than 256 and greater than -1.
 #include "pointwise.hpp"
 
@@ -10,7 +9,7 @@ namespace wick {
 namespace {
 
 // 16-bit floats are compared as float32. For `x == 0.1` to find the elements that were set to
-// 0.1, the other operand must first be rounded as they were.
+// 0.1, the other operand must first be rounded to 16 bits, as those elements were.
 Operand rounded_to(DType dtype, const Operand& x, const Operand& other) {
   if (!is_floating(dtype) || dtype == compute_type(dtype)) return x;
   const NoGradGuard no_grad;

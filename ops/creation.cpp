@@ -1,4 +1,5 @@
-// New tensors. Patterns are made on the device, from a count and a formula.
+// Creating tensors. Sequences such as `arange` are computed on the device: an `iota` instruction
+// writes 0, 1, 2, ..., and a formula turns those indices into the values.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -45,7 +46,7 @@ int64_t arange_length(const Scalar& start, const Scalar& end, const Scalar& step
   return static_cast<int64_t>(std::ceil(steps));
 }
 
-// The values at the full width of their kind, ready to be narrowed on the device.
+// Uploads the values as T, the widest type of their kind. The device then converts them.
 template <class T>
 Tensor upload_as(DType stored_as, const NestedList& list, const TensorOptions& options) {
   std::vector<T> values;
@@ -142,7 +143,7 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
 
-// Zeros, and then ones through a view that steps one row and one column at a time.
+// Starts from zeros, and writes ones through a view of the diagonal, whose stride is columns + 1.
 Tensor eye_of_shape(const Dims& shape, const TensorOptions& options) {
   const Op op("eye");
   check_shape(shape);
@@ -188,7 +189,7 @@ Tensor column_vector(const NestedList& values, const TensorOptions& options) {
   return vector_of(values, 1, options);
 }
 
-// No queued instruction can know of new storage, so the upload need not wait its turn.
+// No queued instruction can refer to a new storage, so the upload need not wait for the queue.
 Tensor from_host(const void* values, size_t count, DType stored_as, const Dims& shape,
                  const TensorOptions& options) {
   const Op op("from_vector");
@@ -211,7 +212,7 @@ Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional
   layout.offset = -begin;
   auto storage = std::make_shared<Storage>(Device::cpu(), (end - begin) * size_of(dtype));
   storage->borrow(static_cast<std::byte*>(data) + begin * size_of(dtype));
-  storage->expose(/*to_writes=*/true);  // the owner of the memory can, even if Wick may not
+  storage->expose(/*to_writes=*/true);  // the memory's owner can write, even if Wick may not
   return op.result(make_tensor({std::move(storage), dtype, layout}));
 }
 

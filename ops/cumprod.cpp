@@ -1,8 +1,11 @@
-// Running products, as a case of the linear recurrence  y[i] = a[i] (y[i - 1] + b[i]).
+// The cumulative product, as a case of the linear recurrence  y[i] = a[i] (y[i - 1] + b[i]).
 //
-// x[i] is a factor of every y[j] from j = i on, so the obvious gradient is the sum of dy[j] y[j] /
-// x[i]. But that is 0 / 0 where x[i] is 0. The recurrence needs no division, since its gradient is
-// the same recurrence, run from the far end. It is a fused op (fused.hpp).
+// x[i] is a factor of every y[j] with j >= i, so the obvious gradient is
+//
+//   dx[i] = sum over j >= i of dy[j] y[j] / x[i]
+//
+// But that is 0 / 0 where x[i] is 0. The recurrence needs no division, since its gradient is the
+// same recurrence, run in reverse. The recurrence is a fused op (fused.hpp).
 #include "fused.hpp"
 #include "reduce.hpp"
 #include "rows.hpp"
@@ -11,7 +14,7 @@ namespace wick {
 
 namespace {
 
-// x moved `steps` places along `dim`. The places that it leaves get `fill`.
+// x shifted by `steps` positions along `dim`. The vacated positions get `fill`.
 Tensor delayed(const Tensor& x, int64_t dim, int64_t steps, double fill) {
   const int64_t count = std::abs(steps);
   const Tensor gap = full_like(x.narrow(dim, 0, count), fill);
@@ -19,9 +22,10 @@ Tensor delayed(const Tensor& x, int64_t dim, int64_t steps, double fill) {
   return steps > 0 ? cat({gap, kept}, dim) : cat({kept, gap}, dim);
 }
 
-// The definition. Each step is a function y -> scale y + shift, and so are two steps in a row.
-// After round k, element i stands for the 2^k steps that end there, so log2(n) rounds cover them
-// all (Hillis and Steele, 1986). A stretch of steps may overflow where no y does, hence float64.
+// The definition, as a parallel scan (Hillis and Steele, 1986). Each step is an affine function
+// y -> scale y + shift, and so is the composition of two steps. After round k, element i holds the
+// composition of the 2^k steps that end at i, so log2(n) rounds cover them all. The scale of a
+// composition may overflow even where no y does, so it is kept in float64.
 Tensor plain_recurrence(const Tensor& a, const Tensor& b, int64_t dim, int start) {
   Tensor scale = is_floating(a.dtype()) ? a.to(DType::float64) : a;
   Tensor shift = weigh(b, scale);
@@ -34,8 +38,8 @@ Tensor plain_recurrence(const Tensor& a, const Tensor& b, int64_t dim, int start
 
 // y[-1] is `start`. a and b have one shape and one dtype.
 //
-// y[i] reaches the loss directly, and by way of y[i + 1], which uses it just as it uses b[i + 1].
-// So
+// y[i] affects the loss directly, and through y[i + 1], where it has the same coefficient as
+// b[i + 1]. So with g[i] for the whole gradient of y[i],
 //
 //   g[i] = dy[i] + db[i + 1]        db[i] = a[i] g[i]        da[i] = g[i] (y[i - 1] + b[i])
 Tensor recurrence(const Tensor& a, const Tensor& b, int64_t dim, int start) {
@@ -47,16 +51,16 @@ Tensor recurrence(const Tensor& a, const Tensor& b, int64_t dim, int start) {
   } else {
     y = plain_recurrence(a.detach(), b.detach(), dim, start);
   }
-  const auto rule = [dim, start](const BackwardContext& context, const Tensor& a, const Tensor& b,
-                                 const Tensor& y) {
+  const auto backward = [dim, start](const BackwardContext& context, const Tensor& a,
+                                     const Tensor& b, const Tensor& y) {
     const Tensor dy = context.grad_output();
     const Tensor db = recurrence(a.flip(dim), dy.flip(dim), dim, 0).flip(dim);
-    const auto by_a = fused([](auto direct, auto later, auto before, auto term) {
+    const auto grad_a = fused([](auto direct, auto later, auto before, auto term) {
       return weigh(direct + later, before + term);
     });
-    return std::vector{by_a(dy, delayed(db, dim, -1, 0), delayed(y, dim, 1, start), b), db};
+    return std::vector{grad_a(dy, delayed(db, dim, -1, 0), delayed(y, dim, 1, start), b), db};
   };
-  return op.record(y, wrt_all({a, b}, rule, a, b, saved_result));
+  return op.record(y, wrt_all({a, b}, backward, a, b, saved_result));
 }
 
 }  // namespace
@@ -65,10 +69,10 @@ Tensor Tensor::cumprod(Dim dim) const {
   const Op op("cumprod", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
   if (is_complex(dtype())) fail<DTypeError>("it is not defined for {}.", dtype());
-  if (numel() <= 1) return op.result(to(total_type(*this)).clone());
+  if (numel() <= 1) return op.result(to(reduction_type(*this)).clone());
   const Tensor x = to(compute_type(dtype()));
   const Tensor no_terms = zeros({}, options_of(x)).expand(shape());
-  return op.result(recurrence(x, no_terms, d, 1).to(total_type(*this)));
+  return op.result(recurrence(x, no_terms, d, 1).to(reduction_type(*this)));
 }
 
 }  // namespace wick

@@ -1,12 +1,14 @@
-// einsum: any sum of products, as views and matrix multiplications.
+// einsum: any sum of products, computed with views and matmuls.
 //
-// Each dimension has a letter, and the letters that the result lacks are summed over. When two
-// operands meet, each of their letters is of one of four kinds. For "bij,bjk->bik":
+// Each dimension has a letter, and the letters that the result lacks are summed over. Operands are
+// contracted two at a time, and each letter of a pair is of one of four kinds. For "bij,bjk->bik":
 //
-//   b  in both, and needed later   the batch            i  only in the left    the rows
-//   j  in both, and no longer      the inner dimension  k  only in the right   the columns
+//   b   in both operands, and needed later       the batch
+//   j   in both operands, and not needed later   the inner dimension
+//   i   only in the left operand                 the rows
+//   k   only in the right operand                the columns
 //
-// Gather each kind into one dimension, and what is left is a batch of matrix products.
+// Merge the letters of each kind into one dimension, and the contraction is a batched matmul.
 #include <algorithm>
 #include <map>
 
@@ -17,21 +19,21 @@ namespace wick {
 
 namespace {
 
-// A letter for each dimension. The dimensions of "..." are digits, with '0' for the last of them,
-// so that they line up as broadcasting wants.
+// A letter for each dimension. The dimensions that "..." covers are named by digits, with '0' for
+// the last, so that they align from the right, as in broadcasting.
 using Letters = std::string;
 
 bool has(const Letters& letters, char letter) { return letters.find(letter) != Letters::npos; }
 
 template <class Predicate>
-Letters those_of(Letters letters, Predicate is_wanted) {
+Letters letters_if(Letters letters, Predicate is_wanted) {
   std::erase_if(letters, std::not_fn(is_wanted));
   return letters;
 }
 
 Letters digits(int64_t count) { return Letters("76543210").substr(kMaxRank - count); }
 
-// Checks one operand's part of an equation, or the result's. Returns it with "." for any "...".
+// Checks the subscripts of one operand, or of the result. Returns them with "..." shortened to ".".
 std::string subscripts(const std::string& text) {
   std::string compact = text;
   if (const size_t dots = text.find("..."); dots != std::string::npos) compact.erase(dots, 2);
@@ -72,7 +74,7 @@ struct Term {
       if (!has(needed, letter)) summed.push_back(dim_of(letter));
     }
     if (!summed.empty()) x = x.sum(summed);
-    letters = those_of(letters, [&](char letter) { return has(needed, letter); });
+    letters = letters_if(letters, [&](char letter) { return has(needed, letter); });
   }
 
   Tensor x;
@@ -106,21 +108,21 @@ class Einsum {
   }
 
   Tensor evaluate() const {
-    Term total = terms_[0];
+    Term merged = terms_[0];
     for (size_t i = 1; i < terms_.size(); ++i) {
       Letters needed = result_;
       for (size_t later = i + 1; later < terms_.size(); ++later) needed += terms_[later].letters;
-      total = contract(total, terms_[i], needed);
+      merged = contract(merged, terms_[i], needed);
     }
-    // Summing one operand makes integers int64, even over a size of 1.
+    // As with `sum`, summing a single operand gives int64 for integers, even over a size of 1.
     if (terms_.size() == 1 && sizes_.size() > result_.size())
-      total.x = total.x.to(total_type(total.x));
-    total.sum_all_but(result_);
+      merged.x = merged.x.to(reduction_type(merged.x));
+    merged.sum_all_but(result_);
     Dims order;
     for (const char letter : result_) {
-      if (has(total.letters, letter)) order.push_back(total.dim_of(letter));
+      if (has(merged.letters, letter)) order.push_back(merged.dim_of(letter));
     }
-    return total.x.permute(order).reshape(shape_of(result_));
+    return merged.x.permute(order).reshape(shape_of(result_));
   }
 
  private:
@@ -179,20 +181,20 @@ class Einsum {
   Term contract(Term a, Term b, const Letters& needed) const {
     a.sum_all_but(needed + b.letters);
     b.sum_all_but(needed + a.letters);
-    const Letters shared = those_of(a.letters, [&](char c) { return has(b.letters, c); });
-    const Letters batch = those_of(shared, [&](char c) { return has(needed, c); });
-    const Letters inner = those_of(shared, [&](char c) { return !has(needed, c); });
-    const Letters rows = those_of(a.letters, [&](char c) { return !has(shared, c); });
-    const Letters columns = those_of(b.letters, [&](char c) { return !has(shared, c); });
+    const Letters shared = letters_if(a.letters, [&](char c) { return has(b.letters, c); });
+    const Letters batch = letters_if(shared, [&](char c) { return has(needed, c); });
+    const Letters inner = letters_if(shared, [&](char c) { return !has(needed, c); });
+    const Letters rows = letters_if(a.letters, [&](char c) { return !has(shared, c); });
+    const Letters columns = letters_if(b.letters, [&](char c) { return !has(shared, c); });
 
-    // A sum has made integers int64, so the two may differ by now.
+    // A sum may have turned one operand's integers into int64, so the dtypes may differ by now.
     const DType dtype = promote_types(a.x.dtype(), b.x.dtype());
     const Tensor left = autocast(a.grouped({batch, rows, inner}).to(dtype));
     const Tensor right = autocast(b.grouped({batch, inner, columns}).to(dtype));
     const bool are_dots = rows.empty() && columns.empty() && size_of(left.dtype()) >= 4;
     const Tensor y = inner.empty() ? left * right
                      : are_dots    ? (left.squeeze(1) * right.squeeze(2)).sum(1).to(left.dtype())
-                                   : product(left, right, {});
+                                   : general_matmul(left, right, {});
     const Letters letters = batch + rows + columns;
     return {y.view(shape_of(letters)), letters};
   }
@@ -207,7 +209,8 @@ class Einsum {
 
 Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands) {
   const Op op("einsum", operands);
-  // 16-bit floats are widened, so that only the result is rounded. Autocast has its own choice.
+  // 16-bit floats are widened, so that only the result is rounded. Under autocast, `contract` picks
+  // the dtype instead.
   const bool widens = !detail::modes.autocast;
   std::vector<Tensor> inputs = operands;
   for (Tensor& x : inputs) {

@@ -1,7 +1,8 @@
 // Fused ops: one instruction that does the work of many, on the backends that have a kernel for it.
 //
-// Such an op is first written in ordinary ops. That *definition* runs on any device, is what the
-// tests hold each kernel to, and has derivatives of every order. The kernel is only a short cut:
+// A fused op is first written in ordinary ops. That reference implementation, its *definition*,
+// runs on any device and has derivatives of every order, and the tests compare each kernel with it.
+// The kernel is only an optimization:
 //
 //   if (!has_kernel(Opcode::remove_mean, x)) return op.result(definition(x));
 //   const Tensor y = make_tensor(x.shape(), x.dtype(), x.device());
@@ -24,13 +25,14 @@ inline bool has_kernel(Opcode fused, const Tensor& x) {
   return detail::modes.fused && view_of(x).storage->backend().accepts(fused);
 }
 
-// The derivative rule that comes for free: run the definition after all, and differentiate that.
+// A backward function derived from the definition: it runs the definition on the saved input, and
+// lets autograd differentiate that. So a fused op needs no hand-written backward pass.
 template <class Definition>
 auto rule_of(Definition definition) {
   return [definition](const Tensor& dy, const Tensor& x) {
     const bool is_recorded = is_grad_enabled();
     const GradModeGuard recording(true);
-    // A new node, at which the inner pass stops. Were it to stop at x, x's hooks would run twice.
+    // The inner backward pass stops at this new node. Stopping at x would run x's hooks twice.
     const Tensor input = is_recorded ? x.view(x.shape()) : x.detach().requires_grad_();
     return grad(definition(input), {input}, {.grad_outputs = {dy}, .create_graph = is_recorded})[0];
   };

@@ -1,13 +1,13 @@
-// Matrix products.
+// Matrix multiplication (matmul), and its gradients.
 //
-// For y = a b, each y[i, j] is the sum over k of a[i, k] b[k, j]. So a[i, k] reaches row i of y
-// by way of row k of b, and b[k, j] reaches column j by way of column k of a:
+// For y = a b, each y[i, j] is the sum over k of a[i, k] b[k, j]. So a[i, k] affects row i of y
+// through row k of b, and b[k, j] affects column j of y through column k of a:
 //
 //   da = dy b'            db = a' dy            (on a matrix, ' is the transpose)
 //
-// Both are products again. So `product`, the function behind `matmul` and `linear`, can be told
-// to read either operand as its transpose, which costs nothing. That operand's gradient is then
-// transposed too, by (p q)' = q' p'.
+// Both gradients are matmuls too. So `general_matmul`, the function behind `matmul` and `linear`,
+// can read either operand as its transpose, which only swaps two strides. That operand's gradient
+// is then transposed too, by (p q)' = q' p'.
 //
 // Read next: autograd/include/wick/op.hpp, for the `wrt` and `record` that end every op.
 #include "matmul.hpp"
@@ -21,7 +21,7 @@ namespace wick {
 
 namespace {
 
-// x as the instruction wants it: transposed if asked, and with leading ones up to `rank`.
+// x as the instruction takes it: transposed if asked, and with leading sizes of 1 up to `rank`.
 View as_matrices(const Tensor& x, bool transposed, int64_t rank) {
   View view = view_of(x);
   if (transposed) view.layout = view.layout.transposed(x.dim() - 2, x.dim() - 1);
@@ -61,29 +61,30 @@ void require_ranks(const Tensor& a, const Tensor& b, int64_t rank) {
   }
 }
 
+// The epilogue: the elementwise program that the kernel applies to a b before storing it.
 const Program& epilogue(Addend kind) {
   const auto masked = [](Expr y, Expr mask) { return where(mask == -INFINITY, mask, y + mask); };
   return kind == Addend::mask ? Program::cached<2>(masked) : Program::cached<2>(std::plus());
 }
 
-// The two tensors whose product is a gradient.
+// The operands of the matmul p q that computes a gradient.
 struct Factors {
   const Tensor& p;
   const Tensor& q;
   Transposes transposes;
 
-  Tensor multiplied() const { return product(p, q, transposes); }
+  Tensor multiplied() const { return general_matmul(p, q, transposes); }
 };
 
 // The gradient of an operand of shape `wanted`.
 //
-// If that operand was shared by a batch, the engine would sum a whole batch of such products. For
-// one [256, 256] matrix times 2,000 vectors, those are 2,000 matrices. But a sum of products is
-// itself a product, with the batch laid along the inner dimension:
+// If that operand was broadcast over a batch, the engine would sum a whole batch of matmul results.
+// For one [256, 256] matrix times 2,000 vectors, that is 2,000 temporary matrices. But a sum of
+// matmuls is itself one matmul, with the batch concatenated along the inner dimension:
 //
 //   p1 q1 + p2 q2  =  [p1 p2] [q1]
 //                             [q2]
-Tensor summed_product(const Factors& factors, const Dims& wanted) {
+Tensor summed_matmul(const Factors& factors, const Dims& wanted) {
   const Tensor& p = factors.p;
   const Tensor& q = factors.q;
   const Transposes transposes = factors.transposes;
@@ -92,7 +93,7 @@ Tensor summed_product(const Factors& factors, const Dims& wanted) {
   const int64_t m = wanted[wanted.size() - 2];
   const int64_t n = wanted.back();
   const int64_t k = p.size(transposes.a ? -2 : -1);
-  // Laying the batch out anew copies p and q, which has to be less than the products would take.
+  // Folding the batch copies p and q. That pays only if they are smaller than the unsummed results.
   if (wanted.product() >= batch.product() * m * n || k * (m + n) >= m * n) {
     return factors.multiplied();
   }
@@ -114,21 +115,22 @@ Tensor summed_product(const Factors& factors, const Dims& wanted) {
     const int64_t kept = wanted.product() / (m * n);
     return x.expand(full).permute(order).reshape({kept, size, batch.product() / kept * k});
   };
-  return product(folded(transposes.a ? p.transpose(-2, -1) : p, m),
-                 folded(transposes.b ? q : q.transpose(-2, -1), n), {.b = true})
+  return general_matmul(folded(transposes.a ? p.transpose(-2, -1) : p, m),
+                        folded(transposes.b ? q : q.transpose(-2, -1), n), {.b = true})
       .view(wanted);
 }
 
-// `product`, once autocast has been applied. With `mixed_result`, the result has that dtype, a is
-// bfloat16, and b may be float32 (opcodes.inc).
+// `general_matmul`, after autocast has been applied. `mixed_result` makes it a mixed-dtype matmul:
+// the result has that dtype, a is bfloat16, and b may be float32 (opcodes.inc).
 Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
                    Addend kind, std::optional<DType> mixed_result);
 
-// Backward functions, from a function that picks the factors. The first is for two matrices, and
-// has no shape to carry, so the tape can keep it without an allocation. The gradient of a mixed
-// matmul's operand is a mixed matmul too, with that operand's dtype.
+// These two build a backward function from `pick`, which chooses the operands of the gradient's
+// matmul. `matrix_backward` is for two plain matrices. It captures no shape, so the tape can store
+// it without an allocation. The gradient of a mixed-dtype matmul's operand is a mixed-dtype matmul
+// too, whose result has that operand's dtype.
 template <class Pick>
-auto multiplying(Pick pick, std::optional<DType> mixed_result) {
+auto matrix_backward(Pick pick, std::optional<DType> mixed_result) {
   return [pick, mixed_result](const Tensor& dy, const Tensor& other) {
     const Factors factors = pick(dy, other);
     if (!mixed_result) return factors.multiplied();
@@ -138,32 +140,32 @@ auto multiplying(Pick pick, std::optional<DType> mixed_result) {
 }
 
 template <class Pick>
-auto summing_to(const Dims& shape, Pick pick) {
+auto batch_backward(const Dims& shape, Pick pick) {
   return [shape, pick](const Tensor& dy, const Tensor& other) {
-    return summed_product(pick(dy, other), shape);
+    return summed_matmul(pick(dy, other), shape);
   };
 }
 
-// beta input + alpha a b. Without scales, the sum rides on the product's own instruction.
-Tensor scaled_product(const char* name, int64_t rank, const Tensor& input, const Tensor& a,
-                      const Tensor& b, const ProductScales& scales) {
-  const Op op(name, input, a, b);
+// beta c + alpha a b. If both scales are 1, the addition is fused into the matmul instruction.
+Tensor scaled_matmul(const char* name, int64_t rank, const Tensor& c, const Tensor& a,
+                     const Tensor& b, const ProductScales& scales) {
+  const Op op(name, c, a, b);
   require_ranks(a, b, rank);
   const auto is_one = [](const Scalar& x) { return x.real() == 1 && x.imag() == 0; };
-  if (is_one(scales.alpha) && is_one(scales.beta)) return op.result(product(a, b, {}, input));
+  if (is_one(scales.alpha) && is_one(scales.beta)) return op.result(general_matmul(a, b, {}, c));
 
   const Tensor left = autocast(a);
   const Tensor right = autocast(b);
-  check_operands(left, right, input);
-  // 16-bit floats are widened so that the product is not rounded before the sum is. Autocast has
-  // asked for a narrow product, so there only the sum is wide.
+  check_operands(left, right, c);
+  // 16-bit floats are widened, so that a b is not rounded before the addition. Autocast asks for a
+  // 16-bit matmul, so under autocast only the addition is widened.
   const DType wide = compute_type(left.dtype());
   const DType factors = detail::modes.autocast ? left.dtype() : wide;
-  const Tensor ab = product(left.to(factors), right.to(factors), {}).to(wide);
-  // As in PyTorch, the scales take the product's dtype: for integers they lose their fraction.
+  const Tensor ab = general_matmul(left.to(factors), right.to(factors), {}).to(wide);
+  // As in PyTorch, the scales take the matmul's dtype: for integers they lose their fraction.
   const auto scale = [&](const Scalar& x) { return full({}, x, options_of(ab)); };
   const Tensor y =
-      weigh(scale(scales.beta), input.to(wide).expand(ab.shape())) + scale(scales.alpha) * ab;
+      weigh(scale(scales.beta), c.to(wide).expand(ab.shape())) + scale(scales.alpha) * ab;
   return op.result(y.to(left.dtype()));
 }
 
@@ -187,8 +189,8 @@ Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, cons
   }
 
   const Tensor y = make_tensor(shape, mixed_result.value_or(a.dtype()), a.device());
-  // Autocast rounds a bias as it does the weights, since cuBLAS adds only one of the product's own
-  // dtype. The tape keeps the original, so the bias's gradient is not rounded.
+  // Autocast rounds the bias as well as the weights, since cuBLAS can add a bias only if it has the
+  // matmul's dtype. The tape refers to the original bias, so its gradient is not rounded.
   const bool narrows = detail::modes.autocast && addend.defined() && a.dtype() == DType::bfloat16;
   const Tensor narrowed = narrows ? autocast(addend.detach()) : Tensor();
   const std::array<Argument, 3> inputs = {
@@ -200,32 +202,33 @@ Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, cons
             .compute = compute_type(a.dtype()),
             .tf32 = detail::modes.tf32});
 
-  // With A and B the operands as they were read, y = A B, and
-  //   da = dy B', or B dy' if a was transposed        db = A' dy, or dy' A if b was.
-  const auto by_a = [t = transposes](const Tensor& dy, const Tensor& other) {
+  // Let A and B be the operands after any transposition, so that y = A B. Then
+  //
+  //   da = dy B', or B dy' if a was transposed        db = A' dy, or dy' A if b was transposed
+  const auto for_da = [t = transposes](const Tensor& dy, const Tensor& other) {
     return t.a ? Factors{other, dy, {t.b, true}} : Factors{dy, other, {false, !t.b}};
   };
-  const auto by_b = [t = transposes](const Tensor& dy, const Tensor& other) {
+  const auto for_db = [t = transposes](const Tensor& dy, const Tensor& other) {
     return t.b ? Factors{dy, other, {true, t.a}} : Factors{other, dy, {!t.a, false}};
   };
   if (rank == 2) {
     const auto like = [&](const Tensor& x) {
       return mixed_result ? std::optional(x.dtype()) : std::nullopt;
     };
-    return op.record(y, wrt(a, multiplying(by_a, like(a)), b),
-                     wrt(b, multiplying(by_b, like(b)), a), wrt(addend, kUnchanged));
+    return op.record(y, wrt(a, matrix_backward(for_da, like(a)), b),
+                     wrt(b, matrix_backward(for_db, like(b)), a), wrt(addend, kUnchanged));
   }
-  return op.record(y, wrt(a, summing_to(a.shape(), by_a), b),
-                   wrt(b, summing_to(b.shape(), by_b), a), wrt(addend, kUnchanged));
+  return op.record(y, wrt(a, batch_backward(a.shape(), for_da), b),
+                   wrt(b, batch_backward(b.shape(), for_db), a), wrt(addend, kUnchanged));
 }
 
 }  // namespace
 
-// Under autocast, a bfloat16 copy of a weight would cost a pass over memory, and so would widening
-// its gradient. A weight is alive anyway, so it is used as it is where the backend can round it.
-// `freeze` does better with the copy, which it makes only once.
-Tensor product(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
-               Addend kind) {
+// Under autocast, making a bfloat16 copy of a weight would cost a pass over memory, and so would
+// widening its gradient. The float32 weight stays in memory anyway, so it is passed directly if the
+// backend can round it while reading. `freeze` is faster with the copy, which it makes only once.
+Tensor general_matmul(const Tensor& a, const Tensor& b, Transposes transposes, const Tensor& addend,
+                      Addend kind) {
   if (!detail::modes.autocast) return emit_matmul(a, b, transposes, addend, kind, {});
   const Tensor left = autocast(a);
   const bool is_mixed = left.dtype() == DType::bfloat16 && b.dtype() == DType::float32 &&
@@ -244,13 +247,13 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   // A vector is a matrix of one row on the left, or one column on the right.
   if (b.dim() == 1) return op.result(matmul(a, b.unsqueeze(1)).squeeze(-1));
   if (a.dim() == 1) return op.result(matmul(a.unsqueeze(0), b).squeeze(-2));
-  // A batch times one matrix is one tall product, whose gradient needs no sum over the batch.
+  // A batch times one matrix is one tall matmul, whose gradient needs no sum over the batch.
   if (a.dim() > 2 && b.dim() == 2) {
     Dims shape = a.shape();
     shape[a.dim() - 1] = b.size(1);
-    return op.result(product(a.flatten(0, -2), b, {}).view(shape));
+    return op.result(general_matmul(a.flatten(0, -2), b, {}).view(shape));
   }
-  return op.result(product(a, b, {}));
+  return op.result(general_matmul(a, b, {}));
 }
 
 Tensor Tensor::matmul(const Tensor& other) const { return wick::matmul(*this, other); }
@@ -258,13 +261,13 @@ Tensor Tensor::matmul(const Tensor& other) const { return wick::matmul(*this, ot
 Tensor mm(const Tensor& a, const Tensor& b) {
   const Op op("mm", a, b);
   require_ranks(a, b, 2);
-  return op.result(product(a, b, {}));
+  return op.result(general_matmul(a, b, {}));
 }
 
 Tensor bmm(const Tensor& a, const Tensor& b) {
   const Op op("bmm", a, b);
   require_ranks(a, b, 3);
-  return op.result(product(a, b, {}));
+  return op.result(general_matmul(a, b, {}));
 }
 
 Tensor dot(const Tensor& a, const Tensor& b) {
@@ -280,15 +283,15 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend) {
-  return scaled_product("bmm_add", 3, addend, a, b, {});
+  return scaled_matmul("bmm_add", 3, addend, a, b, {});
 }
 
 Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales) {
-  return scaled_product("addmm", 2, input, a, b, scales);
+  return scaled_matmul("addmm", 2, input, a, b, scales);
 }
 
 Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductScales scales) {
-  return scaled_product("baddbmm", 3, input, a, b, scales);
+  return scaled_matmul("baddbmm", 3, input, a, b, scales);
 }
 
 }  // namespace wick

@@ -1,4 +1,5 @@
-// Drawing indices by their weights, from uniform draws and without reading anything back.
+// Sampling class indices in proportion to their weights. It uses only uniform random numbers and
+// ordinary ops, so the host never has to read a value back from the device.
 #include <bit>
 #include <wick/random.hpp>
 
@@ -8,33 +9,36 @@ namespace wick {
 
 namespace {
 
-// A fault may be found long after the call, so it is the op's name that says what it means.
+// A failed check may be reported long after the call, with only the op's name for context. So the
+// explanation, `meaning`, is given as that name.
 void require_probabilities(const char* meaning, const Tensor& p, const Tensor& used) {
   const detail::Override<const char*> name(detail::modes.op, meaning);
   check_range(Opcode::check_value, p, 0.0, 1.0, used);
 }
 
-// Lay the probabilities end to end from 0 to 1, and see in whose stretch a uniform draw falls. That
-// index is how many of the running totals are at most the draw. A binary search counts them, one
-// bit at a time from the highest, for all the draws at once.
+// Inverse transform sampling: lay the probabilities end to end from 0 to 1, and find the interval
+// in which a uniform draw falls. The index of that interval is the number of cumulative sums that
+// are at most the draw. A binary search finds that number for all the draws at once, one bit at a
+// time from the highest.
 Tensor with_replacement(const Tensor& p, int64_t count) {
   const int64_t classes = p.size(1);
-  const Tensor totals = p.cumsum(1);
-  const Tensor draws = rand({p.size(0), count}, options_of(p)) * totals.narrow(1, -1, 1);
-  // Comparing every draw with every total takes far fewer instructions, if there are few of either.
-  if (count == 1 || classes <= 16) return (totals.unsqueeze(1) <= draws.unsqueeze(2)).sum(2);
+  const Tensor cdf = p.cumsum(1);
+  const Tensor draws = rand({p.size(0), count}, options_of(p)) * cdf.narrow(1, -1, 1);
+  // With few draws or few classes, comparing every pair takes far fewer instructions.
+  if (count == 1 || classes <= 16) return (cdf.unsqueeze(1) <= draws.unsqueeze(2)).sum(2);
 
   Tensor passed = zeros(draws.shape(), {DType::int64, p.device()});
   for (auto bit = static_cast<int64_t>(std::bit_floor<uint64_t>(classes)); bit > 0; bit /= 2) {
     const Tensor next = minimum(passed + (bit - 1), classes - 1);
-    passed = where(totals.gather(1, next) <= draws, passed + bit, passed);
+    passed = where(cdf.gather(1, next) <= draws, passed + bit, passed);
   }
   return passed;
 }
 
-// Give each class an alarm clock that rings at a random time, exponential with the rate p. The
-// first to ring is class i with the chance p[i], and the others go on as if they had just been set.
-// So the order of ringing is a draw without replacement. The time is -ln(1 - u) / p.
+// An exponential race: class i draws a random time from the exponential distribution of rate p[i],
+// which is -ln(1 - u) / p[i] for a uniform u. Class i has the earliest time with probability p[i].
+// That distribution is memoryless, so the same holds among the classes that remain. Sorting by
+// time therefore gives a sample without replacement.
 Tensor without_replacement(const Tensor& p, int64_t count) {
   const Tensor times = where(p > 0, -(-rand_like(p)).log1p() / p, INFINITY);
   const auto [earliest, indices] = times.topk(count, 1, /*largest=*/false);

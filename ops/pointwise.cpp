@@ -13,7 +13,8 @@ DType natural_dtype(Kind kind) {
   return kByKind[static_cast<int>(kind)];
 }
 
-// `weak` counts only if it is of a higher kind. A float keeps its precision on becoming complex.
+// Combines the dtypes of two groups of operands. `weak` matters only if it is of a higher kind
+// (bool < integer < floating < complex). A float keeps its precision on becoming complex.
 std::optional<DType> overrule(std::optional<DType> strong, std::optional<DType> weak) {
   if (!strong || !weak) return strong ? strong : weak;
   if (kind_of(*weak) <= kind_of(*strong)) return strong;
@@ -23,8 +24,8 @@ std::optional<DType> overrule(std::optional<DType> strong, std::optional<DType> 
 }  // namespace
 
 DType result_type(Arguments operands) {
-  // Every op asks this, so the usual case skips the ranking below, which would agree with it: a
-  // floating tensor comes first, and meets only its own dtype and real numbers.
+  // Every op calls this, so the usual case has a fast path: the first operand is a floating tensor,
+  // and every other is a tensor of the same dtype or a real scalar.
   const View* first = operands[0].view;
   const auto agrees = [first](const Argument& x) {
     return x.view != nullptr ? x.view->dtype == first->dtype : x.scalar->kind() != Kind::complex;
@@ -33,7 +34,7 @@ DType result_type(Arguments operands) {
     return first->dtype;
   }
 
-  // Promote within each of the three groups, then let the stronger groups overrule the weaker.
+  // Promote within each of the three groups, then combine the groups in order of priority.
   std::optional<DType> of_tensors;
   std::optional<DType> of_zero_dim;
   std::optional<DType> of_numbers;
@@ -61,7 +62,7 @@ Device common_device(Arguments operands) {
   return first != nullptr ? first->device() : detail::modes.device;
 }
 
-// Converting a complex tensor would drop its imaginary part, so that is not advised.
+// Converting a complex tensor would drop its imaginary part, so the error gives other advice.
 void require_floating(const Tensor& x, const char* advice) {
   if (is_floating(x.dtype())) return;
   fail<DTypeError>("it needs a floating tensor, not {}. {}", x.dtype(),

@@ -1,9 +1,9 @@
 // Running a formula on every element: the machinery behind all elementwise ops.
 //
-// A formula is a lambda that takes `auto`, such as  [](auto dy, auto y) { return dy * y; }.
-// Called with Exprs it yields a Program, which is one instruction however long it is. Called
-// with Tensors it is ordinary ops, which go on the tape. `fused` picks between the two, so each
-// derivative is written once, and is both fast and differentiable again.
+// A *formula* is a lambda that takes `auto`, such as  [](auto dy, auto y) { return dy * y; }.
+// Called with Exprs, it builds a Program, which runs as one instruction however many operators it
+// has. Called with Tensors, it runs as ordinary ops, which are recorded on the tape. `fused` picks
+// between the two, so each derivative is written once, yet is both fast and differentiable again.
 //
 // Read next: fused.hpp, for ops that have a kernel of their own.
 #pragma once
@@ -25,25 +25,26 @@ inline Argument argument(const Operand& x) {
 
 using Arguments = std::span<const Argument>;
 
-// The dtype that operands promote to. Tensors with dimensions decide it; a 0-dim tensor, and
-// after that a number, has a say only if it is of a higher kind.
+// The dtype that operands promote to. Tensors with at least one dimension decide it. A 0-dim
+// tensor, and after that a scalar, matters only if it is of a higher kind (bool < integer <
+// floating < complex). So a float16 vector times 2.5 is float16, but an int64 one gives float32.
 DType result_type(Arguments operands);
 template <class... Operands>
 DType result_type_of(const Operands&... operands) {
   return result_type(std::array{argument(operands)...});
 }
 
-// What an op such as sqrt gives: integers become float32.
+// The result dtype of an op such as sqrt: bools and integers give float32.
 constexpr DType at_least_float(DType dtype) {
   return kind_of(dtype) < Kind::floating ? DType::float32 : dtype;
 }
 
-// The dtype of a sum, softmax or loss of floats. Under autocast, these are never 16 bits.
+// The result dtype of a sum, softmax or loss of floats. Under autocast, it is never 16 bits.
 inline DType accumulated_type(DType dtype) {
   return detail::modes.autocast && is_floating(dtype) ? compute_type(dtype) : dtype;
 }
 
-Device common_device(Arguments operands);  // throws DeviceError if there are two
+Device common_device(Arguments operands);  // throws DeviceError if the devices differ
 template <class... Operands>
 void require_one_device(const Operands&... operands) {
   common_device(std::array{argument(operands)...});
@@ -54,11 +55,12 @@ void require_real(DType dtype);
 void require_mask(const Tensor& mask);
 void require_fits(const Scalar& value, DType dtype);  // throws ValueError if it would overflow
 
-// A new tensor of dtype `result`, holding `program` of the broadcast operands, computed as for
-// tensors of dtype `math`. Like the other functions here it leaves nothing on the tape.
+// Runs `program` on each element of the broadcast operands, and returns a new tensor of dtype
+// `result`. The arithmetic is done as for tensors of dtype `math`. Nothing is recorded on the tape.
 Tensor map(const Program& program, DType math, DType result, Arguments operands);
 
-// The same, into existing views. It trusts its caller about overlap: see write.hpp.
+// Like `map`, but writes into existing views. The caller must make sure that they do not overlap
+// the operands unsafely: see write.hpp.
 void map_into(const Program& program, DType math, Arguments results, Arguments operands);
 
 // `map` for a formula, whose program is built on the first call only.
@@ -68,19 +70,20 @@ Tensor evaluate(Formula formula, DType math, DType result, const Operands&... op
              std::array{argument(operands)...});
 }
 
-// The same, where the arithmetic and the result have one dtype.
+// `evaluate`, where the arithmetic and the result have the same dtype.
 template <class Formula, class... Operands>
 Tensor evaluate(Formula formula, DType dtype, const Tensor& first, const Operands&... rest) {
   return evaluate(formula, dtype, dtype, first, rest...);
 }
 
-// A Fault of kind `check` unless every element of x is within [low, high]. Where that is found
-// late, it spoils `used`: the tensor that the op goes on to compute its result and its gradients
-// from.
+// Raises a Fault of kind `check` unless every element of x is within [low, high]. A GPU, a server
+// or `compile` finds the fault only after this call has returned. The fault then becomes a pending
+// error (core/failure.hpp) on `used`, the tensor from which the op goes on to compute its result
+// and its gradients.
 void check_range(Opcode check, const Tensor& x, Scalar low, Scalar high, const Tensor& used);
 
-// A late failure marks a whole storage. So `used` should be a private copy of the indices, and not
-// the dataset that they are a slice of, which other threads may be reading.
+// A pending error marks a whole storage. So `used` should be a private copy of the indices, and not
+// a slice of a dataset, which other threads may be reading.
 inline Tensor copy_if_check_is_late(const Tensor& x) {
   return x.device().is_cpu() && detail::modes.queue == nullptr ? x : x.clone();
 }
@@ -88,14 +91,16 @@ inline Tensor copy_if_check_is_late(const Tensor& x) {
 // Emits an instruction that has one output and no program.
 void emit(Opcode opcode, const View& output, std::initializer_list<Argument> inputs);
 
-// A number as a 0-dim tensor that can meet `like` in an op.
+// A scalar as a 0-dim tensor, on a device and of a dtype that can be combined with `like` in an op.
+// A tensor is returned unchanged.
 Tensor as_tensor(const Operand& x, const Tensor& like);
 
-// The rule of an input whose slope is 1, such as either term of a sum.
+// The backward function for a derivative of 1, as for either term of a sum.
 inline constexpr auto kUnchanged = [](const Tensor& dy) { return dy; };
 
-// `formula` as a function of a tensor and further tensors or numbers. As ordinary ops it costs a
-// temporary and a pass over memory for each operator, so it runs that way only to be recorded.
+// Wraps `formula` as a function of a tensor and further tensors or scalars. It usually runs as one
+// instruction. If an argument is tracked, as in a second derivative, it runs as ordinary ops so
+// that the tape records them. That costs a temporary and a pass over memory for each operator.
 template <class Formula>
 auto fused(Formula formula) {
   // The constraint lets `wrt` see how many values the formula takes.

@@ -1,7 +1,9 @@
-// Random tensors. Each draw reserves a range of Philox counters and hands its start to the device.
+// Random tensors. Philox is a counter-based generator: block i of the random bits is a function of
+// the seed and i alone (core/philox.hpp). So each draw reserves a range of counters, and passes the
+// first to the device.
 //
-// That start is a scalar of the instruction, not part of its structure, so a plan that is run
-// again under `compile` draws fresh numbers.
+// That offset is a scalar operand of the instruction, not part of its structure, so a plan that is
+// run again under `compile` draws fresh numbers.
 #include "random.hpp"
 
 #include <algorithm>
@@ -15,17 +17,19 @@ namespace wick {
 
 namespace {
 
-// What the generator of a new thread starts from. A thread locks it once, not at every draw.
+// The shared state from which each new thread seeds its generator. A thread locks the mutex once,
+// not at every draw.
 struct Seeding {
   std::mutex mutex;
-  uint64_t seed = 0;        // that of the latest manual_seed
-  uint64_t generators = 0;  // how many have started from it
+  uint64_t seed = 0;        // given to the latest manual_seed
+  uint64_t generators = 0;  // how many generators have been seeded from it
   int stream = 0;           // see SeedStreamGuard
   int stream_guards = 0;
 };
 constinit Seeding seeding;
 
-// The seed is scrambled with the count, so that no two threads start alike.
+// This thread's generator. The seed is hashed with the count of generators, so that no two threads
+// draw the same sequence.
 RandomState& generator() {
   thread_local RandomState state = [] {
     const std::lock_guard lock(seeding.mutex);
@@ -35,8 +39,8 @@ RandomState& generator() {
   return state;
 }
 
-// A floating number is 1.xxx times 2^exponent, with `digits` binary digits in all. Below 2^lowest,
-// numbers lie no closer together than they do there.
+// A floating-point number is 1.xxx times 2^exponent, with `digits` significant bits. Numbers below
+// 2^lowest are subnormal: their spacing stays as it is at 2^lowest.
 struct FloatFormat {
   int digits;
   int lowest;
@@ -93,7 +97,8 @@ DType floating_dtype(const TensorOptions& options) {
 }  // namespace
 
 std::pair<double, double> representable_within(double low, double high, DType dtype) {
-  // Below float64, `x < 0.7` compares with the nearest float, 0.69999999, which is left out too.
+  // For dtypes narrower than float64, `x < 0.7` compares with the nearest float32, 0.69999999. So
+  // that value is excluded too.
   const double end =
       dtype == DType::float64 ? high : std::min<double>(high, static_cast<float>(high));
   const double least = -round_down(-low, dtype);
@@ -102,7 +107,7 @@ std::pair<double, double> representable_within(double low, double high, DType dt
   return {least, greatest};
 }
 
-// A block from the far end of the seed's sequence, which no draw will reach, is the new seed.
+// The new seed is a block from the end of the seed's sequence, which no draw will reach.
 uint64_t seed_of_stream(uint64_t seed, int stream) {
   return stream == 0 ? seed : philox::block(seed, ~static_cast<uint64_t>(stream)).wide(0);
 }
@@ -118,13 +123,14 @@ SeedStreamGuard::~SeedStreamGuard() {
   if (--seeding.stream_guards == 0) seeding.stream = 0;
 }
 
-// The count starts again, so that the threads made after each manual_seed(7) draw the same numbers.
+// The count of generators is reset too, so that the threads which are made after each
+// manual_seed(7) draw the same numbers.
 void manual_seed(uint64_t seed) {
   RandomState& state = generator();
   const std::lock_guard lock(seeding.mutex);
   state = {seed_of_stream(seed, seeding.stream), 0};
   seeding.seed = seed;
-  seeding.generators = 1;  // this thread's
+  seeding.generators = 1;  // this thread's generator
 }
 
 RandomState get_rng_state() { return generator(); }
@@ -134,7 +140,7 @@ Tensor rand(const Dims& shape, const TensorOptions& options) {
   const Op op("rand");
   const DType dtype = floating_dtype(options);
   Tensor y = draw(Opcode::uniform, shape, compute_type(dtype), options);
-  if (y.dtype() != dtype) {  // cut off the bits that do not fit, since rounding could give 1
+  if (y.dtype() != dtype) {  // truncate to 16 bits, since rounding to nearest could give 1
     const Scalar levels = 1 << format_of(dtype).digits;
     y = evaluate([](auto u, auto n) { return (u * n).floor() / n; }, dtype, y, levels);
   }
@@ -168,7 +174,7 @@ Tensor randint(int64_t low, int64_t high, const Dims& shape, const TensorOptions
   return op.result(y.requires_grad_(options.requires_grad));
 }
 
-// The order that sorts random 64-bit keys is a random order.
+// The permutation that sorts random 64-bit keys is a random permutation.
 Tensor randperm(int64_t n, const TensorOptions& options) {
   const Op op("randperm");
   const Tensor keys = draw(Opcode::integers, {n}, DType::int64, options);

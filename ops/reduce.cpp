@@ -1,19 +1,22 @@
 // Reductions: many elements in, one out.
 //
-// Broadcasting and summing undo each other, in derivatives too: the gradient of a sum is a
-// broadcast, and that of a broadcast is a sum.
+// Broadcasting and summing are each other's backward pass: the gradient of a sum is a broadcast,
+// and the gradient of a broadcast is a sum.
 //
-// Read next: matmul.cpp, where every input element reaches many elements of the result.
+// Read next: matmul.cpp, where every input element affects many elements of the result.
 #include "reduce.hpp"
 
 namespace wick {
 
 namespace {
 
-// For each element along the last dimension, the product of all the others. Dividing the whole
-// product by it would fail at 0. For [a, b, c, d], the product of everything but a is b * (c d),
-// and c d is everything but the first of [a b, c d]. So multiply in pairs, and solve that shorter
-// row.
+// For each element along the last dimension, the product of all the other elements. Dividing the
+// whole product by the element would fail at 0, so this recurses on pairs instead:
+//
+//   x                    [a, b, c, d]
+//   products of pairs    [a c, b d]
+//   solve that row       [b d, a c]
+//   times the partner    [(b d) c, (a c) d, (b d) a, (a c) b]
 Tensor product_of_others(const Tensor& x) {
   const int64_t n = x.size(-1);
   if (n <= 1) return ones_like(x);
@@ -25,23 +28,24 @@ Tensor product_of_others(const Tensor& x) {
   return cat({rest * b, rest * a}, -1).narrow(-1, 0, n);
 }
 
-// The gradient goes to the elements that equal the extreme, in equal shares.
-Tensor extreme(const char* name, Opcode opcode, const Tensor& x, const Dims& dims, bool keepdim) {
+// `amax` and `amin`. The gradient is split evenly among the elements that equal the result.
+Tensor extremum(const char* name, Opcode opcode, const Tensor& x, const Dims& dims, bool keepdim) {
   const Op op(name, x);
   require_real(x.dtype());
   const ReducedShape reduction(x, dims, keepdim);
   if (reduction.count == 0) {
     fail<ShapeError>("dimensions {} of {} hold no elements.", dims, x.shape());
   }
-  const auto rule = [reduction](const Tensor& dy, const Tensor& input, const Tensor& y) {
+  const auto backward = [reduction](const Tensor& dy, const Tensor& input, const Tensor& y) {
     const Tensor chosen = logical_or(input == reduction.unreduced(y), input.isnan());
     return where(chosen, reduction.unreduced(dy) / chosen.sum(reduction.dims, true), 0);
   };
-  return op.record(reduce(opcode, x, reduction, x.dtype()), wrt(x, rule, x, saved_result));
+  return op.record(reduce(opcode, x, reduction, x.dtype()), wrt(x, backward, x, saved_result));
 }
 
-// A sum of bools is an OR and a product an AND, and these are right for no elements too.
-Tensor truth(const char* name, Opcode opcode, const Tensor& x, const Dims& dims, bool keepdim) {
+// `any` and `all`. In bool arithmetic a sum is an OR and a product is an AND. That also gives the
+// right answers for an empty input: `any` is false, and `all` is true.
+Tensor any_all(const char* name, Opcode opcode, const Tensor& x, const Dims& dims, bool keepdim) {
   const Op op(name, x);
   const DType dtype = x.dtype() == DType::uint8 ? DType::uint8 : DType::bool_;  // as in PyTorch
   const ReducedShape reduction(x, dims, keepdim);
@@ -65,13 +69,13 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
   return y;
 }
 
-// y = x[0] + ... + x[n-1], so every dx[i] is dy. Spreading dy over them is a view, not a copy:
-// `unreduced` gives dy a size of 1 in each summed dimension, and `expand` broadcasts along those.
-// With `keepdim`, the result has those sizes of 1 itself.
+// y = x[0] + ... + x[n-1], so every dx[i] is dy. That gradient is a view of dy, not a copy:
+// `unreduced` gives dy a size of 1 in each summed dimension, and `expand` broadcasts along those
+// dimensions. With `keepdim`, the result and dy already have the sizes of 1.
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
   const Op op("sum", *this);
   const ReducedShape reduction(*this, dims, keepdim);
-  return op.record(reduce(Opcode::sum, *this, reduction, total_type(*this)),
+  return op.record(reduce(Opcode::sum, *this, reduction, reduction_type(*this)),
                    wrt(*this, [reduction, shape = shape()](const Tensor& dy) {
                      return reduction.unreduced(dy).expand(shape);
                    }));
@@ -82,17 +86,17 @@ Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
   const Op op("mean", *this);
   if (!is_complex(dtype())) require_floating(*this);
   const ReducedShape reduction(*this, dims, keepdim);
-  return op.record(reduce(Opcode::mean, *this, reduction, total_type(*this)),
+  return op.record(reduce(Opcode::mean, *this, reduction, reduction_type(*this)),
                    wrt(*this, [reduction, shape = shape()](const Tensor& dy) {
                      return reduction.unreduced(dy / reduction.count).expand(shape);
                    }));
 }
 
-// The slope by one factor is the product of the others.
+// The derivative with respect to one factor is the product of the other factors.
 Tensor Tensor::prod(const Dims& dims, bool keepdim) const {
   const Op op("prod", *this);
   const ReducedShape reduction(*this, dims, keepdim);
-  const auto rule = [reduction](const Tensor& dy, const Tensor& x) {
+  const auto backward = [reduction](const Tensor& dy, const Tensor& x) {
     if (x.numel() <= 1) return dy.sum().expand(x.shape());
     Dims order;  // the reduced dimensions go last, to be flattened into one
     for (const int64_t d : x.all_dims()) {
@@ -105,24 +109,24 @@ Tensor Tensor::prod(const Dims& dims, bool keepdim) const {
     const Tensor others = product_of_others(moved.reshape({-1, reduction.count}));
     return weigh(reduction.unreduced(dy), others.reshape(moved.shape()).permute(inverse));
   };
-  return op.record(reduce(Opcode::prod, *this, reduction, total_type(*this)),
-                   wrt(*this, rule, *this));
+  return op.record(reduce(Opcode::prod, *this, reduction, reduction_type(*this)),
+                   wrt(*this, backward, *this));
 }
 
 Tensor Tensor::amax(const Dims& dims, bool keepdim) const {
-  return extreme("amax", Opcode::max, *this, dims, keepdim);
+  return extremum("amax", Opcode::max, *this, dims, keepdim);
 }
 
 Tensor Tensor::amin(const Dims& dims, bool keepdim) const {
-  return extreme("amin", Opcode::min, *this, dims, keepdim);
+  return extremum("amin", Opcode::min, *this, dims, keepdim);
 }
 
 Tensor Tensor::any(const Dims& dims, bool keepdim) const {
-  return truth("any", Opcode::sum, *this, dims, keepdim);
+  return any_all("any", Opcode::sum, *this, dims, keepdim);
 }
 
 Tensor Tensor::all(const Dims& dims, bool keepdim) const {
-  return truth("all", Opcode::prod, *this, dims, keepdim);
+  return any_all("all", Opcode::prod, *this, dims, keepdim);
 }
 
 // A sum over the dimensions that broadcasting from `shape` would have added or stretched.
@@ -140,7 +144,7 @@ Tensor Tensor::sum_to_size(const Dims& shape) const {
   ReducedShape reduction(*this, stretched, true);
   reduction.result = shape;
   return op.record(
-      reduce(Opcode::sum, *this, reduction, total_type(*this)),
+      reduce(Opcode::sum, *this, reduction, reduction_type(*this)),
       wrt(*this, [full = this->shape()](const Tensor& dy) { return dy.expand(full); }));
 }
 

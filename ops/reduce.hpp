@@ -1,4 +1,4 @@
-// The reduction instruction, for ops that record a derivative of their own.
+// The reduction instruction and its helpers, for ops that record their own backward function.
 #pragma once
 
 #include "pointwise.hpp"
@@ -9,23 +9,23 @@ namespace wick {
 struct ReducedShape {
   ReducedShape(const Tensor& x, const Dims& chosen, bool keepdim);
 
-  // A result, or its gradient, with the reduced dimensions back in place as ones.
+  // A result, or its gradient, with each reduced dimension restored at a size of 1.
   Tensor unreduced(const Tensor& y) const { return y.shape() == kept ? y : y.reshape(kept); }
 
   Dims dims;
-  Dims kept;          // the shape with a 1 for each of them
-  Dims result;        // that, or the shape without them
-  int64_t count = 1;  // inputs for each output
+  Dims kept;          // the input's shape, with a 1 for each reduced dimension
+  Dims result;        // `kept` with keepdim, and otherwise the shape without those dimensions
+  int64_t count = 1;  // input elements for each output element
 };
 
-// The dtype of a sum or a product of x's elements. Integers and bools are counted in int64.
-inline DType total_type(const Tensor& x) {
+// The dtype of a sum or a product of x's elements. Integers and bools accumulate in int64.
+inline DType reduction_type(const Tensor& x) {
   return kind_of(x.dtype()) <= Kind::integer ? DType::int64 : accumulated_type(x.dtype());
 }
 
 Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DType dtype);
 
-// x less its mean over `dims`, in ordinary ops. A constant gives exactly 0 (statistics.cpp).
+// x minus its mean over `dims`, in ordinary ops. A constant x gives exactly 0 (statistics.cpp).
 Tensor centered(const Tensor& x, const Dims& dims);
 
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim);  // in float64

@@ -1,7 +1,7 @@
-// Ops that look along one dimension: searching, sorting and running sums.
+// Ops that work along one dimension: argmax and argmin, sorting, and cumulative sums.
 //
-// Those that pick elements (max, sort, topk) first find the indices, which have no derivative.
-// The gradient then flows back to the picked places.
+// The ops that select elements (max, sort, topk) first find the indices, which have no derivative.
+// The backward pass then scatters the gradient to the selected positions.
 #include "rows.hpp"
 
 #include "fused.hpp"
@@ -77,8 +77,8 @@ ValuesAndIndices Tensor::sort(Dim dim, bool descending) const {
   return {op.record(values, wrt(*this, unsort, indices)), op.result(indices)};
 }
 
-// By definition the head of a full sort, copied so that the rest of it can be freed. Picking the
-// best one by one is quicker only while they are a small part of the row.
+// The definition is the first k elements of a full sort, copied so that the rest can be freed. The
+// fused kernel selects without a full sort, which is faster only if k is a small part of the row.
 ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
   const Op op("topk", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
@@ -100,11 +100,11 @@ ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
   return {op.result(first_k(values)), op.result(first_k(indices))};
 }
 
-// x[i] is a term of every y[j] from j = i on, so its gradient is a running sum from the far end.
+// x[i] is a term of every y[j] with j >= i, so the gradient is a reversed cumulative sum of dy.
 Tensor Tensor::cumsum(Dim dim) const {
   const Op op("cumsum", *this);
   const int64_t d = wrap_dim(dim.value, this->dim());
-  const Tensor y = make_tensor(shape(), total_type(*this), device());
+  const Tensor y = make_tensor(shape(), reduction_type(*this), device());
   emit(Opcode::cumsum, rows_of(y, d), {rows_of(*this, d)});
   return op.record(y, wrt(*this, [d](const Tensor& dy) { return dy.flip(d).cumsum(d).flip(d); }));
 }

@@ -1,11 +1,12 @@
-// Instructions that work along a dimension always take the last, so kernels need no `dim`.
+// An instruction that works along a dimension always uses the last one, so kernels need no `dim`.
+// An op moves its dimension to the end with a view.
 #pragma once
 
 #include "pointwise.hpp"
 
 namespace wick {
 
-// x's elements with dimension `dim` swapped to the end. A 0-dim tensor is one row of one.
+// A view of x with dimension `dim` swapped to the end. A 0-dim tensor becomes a row of length 1.
 inline View rows_of(const Tensor& x, int64_t dim) {
   const Layout& layout = layout_of(x);
   return view_of(x).with(x.dim() == 0 ? layout.unsqueezed(0) : layout.transposed(dim, x.dim() - 1));

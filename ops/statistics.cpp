@@ -1,8 +1,8 @@
 // Reductions composed of other ops, whose derivatives they inherit.
 //
-// What they add is care with numbers. Squares are taken in float64, where they do not overflow, and
-// where a result sits on a kink or is infinite, `where` steers the gradient around the operation
-// that would be NaN.
+// The work here is numerical stability. Squares are taken in float64, where those of a float32
+// cannot overflow. Where a result is infinite or not differentiable, `where` routes the gradient
+// around the op whose derivative would give NaN.
 #include <algorithm>
 #include <cmath>
 
@@ -13,13 +13,13 @@ namespace wick {
 
 namespace {
 
-// sqrt has an infinite slope at 0, where a norm or a deviation is given the slope 0.
+// A root's derivative is infinite at 0. For a norm or a standard deviation, we define it as 0.
 Tensor root(const Tensor& x, double degree = 2) {
   return where(x == 0, 0, degree == 2 ? x.sqrt() : x.pow(1 / degree));
 }
 
-// sum (x - mean)^2 / (n - correction).
-// The mean is taken off first. E[x^2] - E[x]^2 would subtract two large, nearly equal numbers.
+// sum (x - mean)^2 / (n - correction). The mean is subtracted first, since E[x^2] - E[x]^2 would
+// subtract two large, nearly equal numbers and lose most digits (catastrophic cancellation).
 Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
   require_floating(x);
   const Tensor wide = x.to(DType::float64);
@@ -30,14 +30,15 @@ Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
 
 }  // namespace
 
-// The formula needs no copy of x in float64, nor one of the squares. (x^2)' = 2x.
+// One `map_reduce` instruction squares and sums, with no float64 copy of x or of its squares. The
+// derivative of x^2 is 2x.
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   const ReducedShape reduction(x, dims, keepdim);
   if (x.numel() == 0 || reduction.count == 1 || !has_kernel(Opcode::map_reduce, x)) {
     return x.to(DType::float64).square().sum(dims, keepdim);
   }
   const Op op("sum_of_squares", x);
-  // A view puts the reduced dimensions last, so that there is one formula for each count of them.
+  // A view moves the reduced dimensions last, so the formula depends only on how many there are.
   Dims order = x.all_dims();
   const auto reduced = std::ranges::stable_partition(
       order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
@@ -53,17 +54,18 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   map_into(formulas[reduced.size() - 1], DType::float64,
            {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
            {{view_of(x).with(layout_of(x).permuted(order))}});
-  const auto rule = [reduction](const Tensor& dy, const Tensor& input) {
+  const auto backward = [reduction](const Tensor& dy, const Tensor& input) {
     const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
     const Tensor g = reduction.unreduced(dy);
     if (is_grad_enabled()) return formula(g, input.to(DType::float64));
     return evaluate(formula, DType::float64, input.dtype(), g, input);
   };
-  return op.record(y, wrt(x, rule, x));
+  return op.record(y, wrt(x, backward, x));
 }
 
-// The mean of numbers near 10000 is only good to about 0.001, which may be more than their
-// spread. Taking one of them off first is exact, and leaves small numbers to average.
+// In float32, the mean of numbers near 10000 is only accurate to about 0.001, which may be more
+// than their spread. Subtracting the first element from such numbers is exact, and leaves small
+// numbers to average.
 Tensor centered(const Tensor& x, const Dims& dims) {
   if (x.numel() == 0 || x.dim() == 0) return x - x.mean(dims, true);
   Tensor first = x.detach();
@@ -91,9 +93,9 @@ Tensor Tensor::logsumexp(const Dims& dims, bool keepdim) const {
   Tensor shift =
       reduction.count > 0 ? x.detach().amax(dims, true) : zeros(reduction.kept, options_of(x));
   shift = where(shift.isfinite(), shift, 0);
-  const Tensor total = (x - shift).exp().sum(dims, true);
-  // A row that is all -inf has a total of 0. It gets the value -inf and no gradient.
-  const Tensor y = where(total == 0, -INFINITY, total.log() + shift);
+  const Tensor exp_sum = (x - shift).exp().sum(dims, true);
+  // A row that is all -inf has a sum of 0. It gets the value -inf and no gradient.
+  const Tensor y = where(exp_sum == 0, -INFINITY, exp_sum.log() + shift);
   return op.result(narrowed(y.reshape(reduction.result), dtype()));
 }
 

@@ -34,14 +34,14 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
-// The engine gives every gradient its input's dtype, so the rule has nothing left to do.
+// The backward function only returns dy, since the engine converts a gradient to its input's dtype.
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   const Op op("to", *this);
   return op.record(converted(*this, dtype), wrt(*this, kUnchanged));
 }
 
-// Backends only copy to and from the host, so between two others the data stops over there.
+// Backends only copy to and from the host, so a copy between two other devices goes through it.
 Tensor Tensor::to(Device device) const {
   const Device home = this->device();
   if (device == home) return *this;
@@ -62,15 +62,15 @@ Tensor Tensor::to(Device device) const {
   return op.record(y, wrt(*this, [home](const Tensor& dy) { return dy.to(home); }));
 }
 
-// The copy of a Tensor2D or Tensor3D. C++ makes these unasked, as when a lambda captures a
-// parameter w by value. The copy keeps w's first values while the optimizer moves w, and each step
-// would use the gradient at that first point. So a copy of a leaf passes gradients back only for as
-// long as the leaf is unchanged.
+// The deep copy of a Tensor2D or Tensor3D. C++ makes copies implicitly, as when a lambda captures a
+// parameter w by value. The copy keeps w's initial values while the optimizer updates w, so every
+// step would silently use the gradient at the initial point. To catch that, the backward function
+// of a leaf's copy throws if the leaf has changed since it was copied.
 Tensor detail::deep_copy(const Tensor& x) {
   if (!is_tracked(x) || !root_of(x).is_leaf()) return x.clone();
   const std::shared_ptr<Storage>& storage = view_of(x).storage;
-  const auto rule = [source = std::weak_ptr(storage),
-                     version = storage->version()](const Tensor& dy) {
+  const auto backward = [source = std::weak_ptr(storage),
+                         version = storage->version()](const Tensor& dy) {
     if (const auto now = source.lock(); now && now->version() != version) {
       fail<AutogradError>(
           "this Tensor{0}D is a deep copy of a tensor that has changed since, so its gradient is "
@@ -81,7 +81,7 @@ Tensor detail::deep_copy(const Tensor& x) {
     return dy;
   };
   const Op op("clone", x);
-  return op.record(converted(x, x.dtype()), wrt(x, rule));
+  return op.record(converted(x, x.dtype()), wrt(x, backward));
 }
 
 void detail::copy_exactly(const Tensor& to, const Tensor& from) {
@@ -102,7 +102,7 @@ void Tensor::read_item(void* destination, DType as) const {
   if (numel() != 1) {
     fail<ShapeError>("item: the tensor {} has {} elements, not one.", shape(), numel());
   }
-  // A float may lose its fraction or its precision, but no value may turn into an unrelated one.
+  // The conversion may drop a fraction or round, but may not overflow or drop an imaginary part.
   const bool may_not_fit = kind_of(as) == Kind::integer ? promote_types(dtype(), as) != as
                                                         : is_floating(as) && is_complex(dtype());
   if (may_not_fit) {
@@ -142,7 +142,8 @@ void* Tensor::expose(DType as, bool writable) const {
   }
   if (writable) require_writable(*this);
   hand_to_user(*this);
-  // A custom function may fill this memory with anything. Its inputs, though, it only reads.
+  // A custom function may write anything to this memory, so the tensor counts as computed off the
+  // tape. The function's inputs are exempt, since it only reads them.
   if (writable && detail::modes.off_tape != nullptr && !root_of(*this).requires_grad()) {
     root_of(*this).impl().is_off_tape = true;
   }

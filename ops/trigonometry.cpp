@@ -1,14 +1,15 @@
-// Functions of angles, their inverses, and their hyperbolic kin. unary.cpp explains the form.
+// Trigonometric functions, their inverses, and hyperbolic functions. unary.cpp explains the form.
 //
-// The inverses all come from atan2(y, x), the angle of the point (x, y). Each is an angle of a
-// right triangle, of which the argument gives two sides.
+// The inverses are all computed with atan2(y, x), the angle of the point (x, y). Each is an angle
+// of a right triangle, two of whose sides follow from the argument.
 #include "unary.hpp"
 
 namespace wick {
 
 namespace {
 
-// The third side of a right triangle whose hypotenuse is 1. Near ±1, 1 - x^2 would cancel.
+// sqrt(1 - x^2): the third side of a right triangle whose hypotenuse is 1. It is factored, since
+// 1 - x^2 would lose digits to cancellation near ±1.
 auto other_side(auto x) { return ((1 - x) * (1 + x)).sqrt(); }
 
 // With h = e^(|x| / 2), sinh |x| = (h^2 - h^-2) / 2 and cosh x = (h^2 + h^-2) / 2. Going by way of
@@ -25,7 +26,8 @@ Expr cosh_of(Expr x) {
   return half + 0.25 / half;
 }
 
-// Those formulas have a kink at 0, so a higher derivative goes by the ops themselves.
+// Those formulas use |x|, which is not differentiable at 0. So for Tensors, as in a second
+// derivative, these overloads call the ops themselves.
 Tensor sinh_of(const Tensor& x) { return x.sinh(); }
 Tensor cosh_of(const Tensor& x) { return x.cosh(); }
 
@@ -52,7 +54,7 @@ Tensor Tensor::tan() const {
       [](auto dy, auto y) { return weigh(dy, 1 + y * y); });
 }
 
-// An inverse's derivative is 1 over the function's: 1 / cos y, and cos y is the other side.
+// The derivative of an inverse is the reciprocal of the function's: 1 / cos y = 1 / sqrt(1 - x^2).
 Tensor Tensor::asin() const {
   return float_unary(
       "asin", *this, [](auto x) { return atan2(x, other_side(x)); }, Saves::x,
@@ -78,10 +80,10 @@ Tensor Tensor::atan() const {
 Tensor atan2(const Operand& y, const Operand& x) {
   const Op op("atan2", y, x);
   const DType dtype = at_least_float(result_type_of(y, x));
-  const auto by_y = [](auto g, auto a, auto b) { return weigh(g, weigh(b, 1 / (a * a + b * b))); };
-  const auto by_x = [](auto g, auto a, auto b) { return weigh(g, weigh(-a, 1 / (a * a + b * b))); };
+  const auto dy = [](auto g, auto a, auto b) { return weigh(g, weigh(b, 1 / (a * a + b * b))); };
+  const auto dx = [](auto g, auto a, auto b) { return weigh(g, weigh(-a, 1 / (a * a + b * b))); };
   return op.record(evaluate([](auto a, auto b) { return atan2(a, b); }, dtype, dtype, y, x),
-                   wrt(y, fused(by_y), y, x), wrt(x, fused(by_x), y, x));
+                   wrt(y, fused(dy), y, x), wrt(x, fused(dx), y, x));
 }
 
 // sinh' = cosh

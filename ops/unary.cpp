@@ -4,8 +4,8 @@
 // dy is 0 an infinite or undefined derivative does no harm: the gradient of
 // where(x > 0, log(x), 0) is 0 at x = 0, not 0 * inf.
 //
-// A derivative is given in terms of y where it can be. The next op usually saves y anyway, so x can
-// be freed.
+// Where possible, a derivative is written in terms of the output y. The next op usually saves y
+// anyway, so x can be freed.
 //
 // Read next: reduce.cpp, for ops that turn many elements into one.
 #include "unary.hpp"
@@ -24,7 +24,7 @@ Tensor step_function(const char* name, const Tensor& x, Formula formula) {
                    wrt(x, [](const Tensor& dy) { return zeros_like(dy); }));
 }
 
-// Integers are whole already, and are only copied.
+// Rounding leaves an integer tensor unchanged, so it is only copied.
 template <class Formula>
 Tensor rounding(const char* name, const Tensor& x, Formula formula) {
   if (kind_of(x.dtype()) > Kind::integer) return step_function(name, x, formula);
@@ -41,7 +41,7 @@ Tensor Tensor::neg() const {
                    wrt(*this, [](const Tensor& dy) { return -dy; }));
 }
 
-// The derivative is sign(x), which makes it 0 at the kink.
+// The derivative is sign(x). At x = 0, where |x| is not differentiable, that gives 0.
 Tensor Tensor::abs() const {
   const Op op("abs", *this);
   const DType result = is_complex(dtype()) ? real().dtype() : dtype();
@@ -167,7 +167,8 @@ Tensor Tensor::erf() const {
       [](auto dy, auto x) { return weigh(dy, 2 * std::numbers::inv_sqrtpi * (-x * x).exp()); });
 }
 
-// A value that was replaced no longer depends on x. (x - x is 0 just where x is finite.)
+// A value that was replaced no longer depends on x, so its gradient is 0. (x - x == 0 tests whether
+// x is finite.)
 Tensor Tensor::nan_to_num(double nan, std::optional<double> posinf,
                           std::optional<double> neginf) const {
   const Op op("nan_to_num", *this);

@@ -1,8 +1,8 @@
 // Views: new layouts over the same memory. They emit no instruction.
 //
-// A view only moves elements about, so its derivative moves the gradient back: the inverse
-// permutation, the old shape, or, for a slice, its place in the gradient of the whole
-// (autograd/gradient_sum.hpp).
+// A view only rearranges elements, so its backward function rearranges the gradient back, by the
+// inverse permutation or the old shape. The gradient of a slice is added to the matching part of
+// the whole tensor's gradient (autograd/gradient_sum.hpp).
 #include <algorithm>
 
 #include "check.hpp"
@@ -13,8 +13,8 @@ namespace wick {
 
 namespace {
 
-// For views that keep some elements. `pick` turns any layout of x's shape into that of the slice.
-// So the same function finds the slice in x, and its place in x's gradient, which is contiguous.
+// For views that keep only some elements. `pick` maps any layout of x's shape to the slice's
+// layout. So the same function locates the slice in x, and in x's gradient, which is contiguous.
 template <class Pick>
 Tensor slice_view(const char* name, const Tensor& x, Pick pick) {
   Tensor y = make_view(x, pick(layout_of(x)));
@@ -22,23 +22,24 @@ Tensor slice_view(const char* name, const Tensor& x, Pick pick) {
   return y;
 }
 
-// For views that keep every element. `rule` undoes the view, which costs no copy. The node is also
-// told the view's place, as a slice's is, so that the gradient of x.t()[i] can go straight to x.
-template <class Pick, class Rule>
-Tensor whole_view(const Op& op, const Tensor& x, const Layout& layout, Pick pick, Rule rule) {
-  Tensor y = op.record(make_view(x, layout), wrt(x, rule));
+// For views that keep every element. The backward function, `undo`, reverses the view without a
+// copy. As for a slice, the node also stores the view's layout within a contiguous x, so that the
+// engine can add the gradient of x.t()[i] straight into the gradient of x.
+template <class Pick, class Backward>
+Tensor whole_view(const Op& op, const Tensor& x, const Layout& layout, Pick pick, Backward undo) {
+  Tensor y = op.record(make_view(x, layout), wrt(x, undo));
   if (detail::is_tracked(x)) {
     y.impl().node->view = detail::make_pooled<Layout>(pick(Layout::contiguous(x.shape())));
   }
   return y;
 }
 
-template <class Pick, class Rule>
-Tensor rearranged_view(const Op& op, const Tensor& x, Pick pick, Rule rule) {
-  return whole_view(op, x, pick(layout_of(x)), pick, rule);
+template <class Pick, class Backward>
+Tensor rearranged_view(const Op& op, const Tensor& x, Pick pick, Backward undo) {
+  return whole_view(op, x, pick(layout_of(x)), pick, undo);
 }
 
-// For those that also keep the elements in row-major order.
+// For views that keep every element, and also keep them in row-major order.
 Tensor reshaped_view(const Op& op, const Tensor& x, const Layout& layout) {
   return whole_view(
       op, x, layout, [&](const Layout&) { return Layout::contiguous(layout.shape); },
@@ -179,7 +180,8 @@ Tensor Tensor::unsqueeze(int64_t dim) const {
   return reshaped_view(op, *this, layout_of(*this).unsqueezed(wrap_dim(dim, this->dim() + 1)));
 }
 
-// Each element is used many times, so its gradient is a sum; the engine takes that sum.
+// Each element is used many times, so its gradient is a sum. The engine computes that sum, as it
+// does for any broadcast.
 Tensor Tensor::expand(const Dims& shape) const {
   const Op op("expand", *this);
   Dims target = shape;
@@ -240,7 +242,7 @@ Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, int64_t offset
   return op.result(wick::as_strided(*this, layout));
 }
 
-// One step along a diagonal is a step down and a step across, so its stride is the sum of theirs.
+// One step along a diagonal is a step down and a step across, so the two strides are added.
 Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {
   const Op op("diagonal", *this);
   const int64_t down = existing_dim(*this, dim1);

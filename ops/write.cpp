@@ -1,7 +1,7 @@
-// In-place ops. Each gives the result it would if its right side had been copied first.
+// In-place ops. Each behaves as if its right side were copied first, even if the two sides overlap.
 //
-// Only `copy_` knows how to go on the tape. When gradients are wanted, x += y is done as
-// x.copy_(x + y), so every in-place op has the derivative of its out-of-place twin.
+// Only `copy_` records itself on the tape. When gradients are needed, x += y runs as
+// x.copy_(x + y), so every in-place op inherits the derivative of the out-of-place op.
 #include "write.hpp"
 
 #include <algorithm>
@@ -27,8 +27,9 @@ void require_holds(const Tensor& target, DType result) {
   }
 }
 
-// x = formula(x, other). Off the tape that is one instruction, with no temporary. On it, the
-// out-of-place op may save its inputs, so it is given copies of those about to be changed.
+// x = formula(x, other). If nothing is recorded, that is one instruction, with no temporary.
+// Otherwise the out-of-place op runs, and may save its inputs for the backward pass. So it is given
+// copies of any inputs that the write will change.
 template <class Formula>
 Tensor update(const char* name, const Tensor& x, const Operand& other, Formula formula,
               Kind least_kind = Kind::boolean) {
@@ -42,7 +43,7 @@ Tensor update(const char* name, const Tensor& x, const Operand& other, Formula f
     const bool shares = other.is_tensor() && other.tensor().shares_storage(x);
     return op.result(x.copy_(formula(x.clone(), shares ? other.tensor().clone() : other)));
   }
-  const Operand source = apart_from(x, other);
+  const Operand source = without_overlap(x, other);
   begin_write(x);
   map_into(Program::cached<2>(formula), math, std::array{argument(x)},
            std::array{argument(x), argument(source)});
@@ -77,7 +78,7 @@ void begin_write(const Tensor& target) {
   view.storage->bump_version();
 }
 
-Operand apart_from(const Tensor& target, const Operand& source, bool elementwise) {
+Operand without_overlap(const Tensor& target, const Operand& source, bool elementwise) {
   if (!source.is_tensor()) return source;
   const View& from = view_of(source.tensor());
   const bool is_safe =
@@ -87,15 +88,16 @@ Operand apart_from(const Tensor& target, const Operand& source, bool elementwise
 
 Tensor Tensor::copy_(const Operand& source) const {
   const Op op("copy_", *this, source);
-  // This is the one op whose job may be to cross between devices.
-  const bool is_far = source.is_tensor() && source.tensor().device() != device();
-  const Operand from = apart_from(*this, is_far ? source.tensor().to(device()) : source);
+  // Unlike other ops, `copy_` accepts a source on another device.
+  const bool crosses = source.is_tensor() && source.tensor().device() != device();
+  const Operand from = without_overlap(*this, crosses ? source.tensor().to(device()) : source);
   check_source(*this, from);
   if (!from.is_tensor()) require_fits(from.scalar(), dtype());
   const bool is_tracked = write_is_tracked(*this, from.tensor());
 
   begin_write(*this);
-  // A number goes by way of a type that can hold it: 0.5 is true, though it truncates to 0.
+  // A scalar is converted from a type that can hold it: 0.5 must become true, though truncating it
+  // to an integer would give 0.
   const DType math = from.is_tensor() ? from.tensor().dtype() : result_type_of(*this, from);
   const bool is_fraction = !from.is_tensor() && is_floating(math) && !is_floating(dtype());
   map_into(Program::identity(), is_fraction ? DType::float64 : math, std::array{argument(*this)},
@@ -147,9 +149,10 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
                    [&](const Tensor& x) { return x.masked_fill(mask, value); });
 }
 
-// The obvious way is an `elementwise` for each group. But a model has many small parameters, and on
-// a GPU each would cost a launch, which takes longer than its arithmetic. So groups pile up in one
-// `foreach` until one comes that cannot join it. A strided or 16-bit group still goes alone.
+// The obvious design is one `elementwise` instruction for each group. But a model has many small
+// parameters, and on a GPU each would cost a launch, which takes longer than its arithmetic. So
+// consecutive groups are collected into one `foreach` instruction, until a group cannot join it.
+// A strided or 16-bit group still gets a separate `elementwise`.
 int64_t update_each(const Program& program, std::span<const Tensor> tensors,
                     std::span<const Scalar> scalars) {
   const size_t written = program.outputs().size();
@@ -182,8 +185,9 @@ int64_t update_each(const Program& program, std::span<const Tensor> tensors,
     const bool is_plain = std::all_of(group.begin(), group.end(), [&](const Tensor& x) {
       return view_of(x).dtype == compute_type(leader.dtype) && layout_of(x).is_contiguous();
     });
-    // Groups run side by side, so parameters that share memory must go one after the other.
-    // Only a storage that several tensors hold, or that the user lent us, can be shared.
+    // The groups of a `foreach` run in parallel, so parameters that share memory need separate
+    // instructions. A storage can be shared only if several tensors hold it, or if the user has a
+    // pointer to it.
     const Queue* queue = detail::modes.queue;
     const bool is_queued = queue != nullptr && queue->holds(*leader.storage);
     const bool may_share =
