@@ -1,7 +1,7 @@
 // Activations beyond relu, tanh and sigmoid. Each is one formula, and so is its derivative.
 //
-// Composed of ordinary ops, GELU would cross memory five times and leave as many tensors on the
-// tape. As a formula it crosses once each way and saves only x, from which the derivative follows.
+// Composed of ordinary ops, GELU would make five passes over memory and leave as many tensors on
+// the tape. As a formula it makes one pass forward and one backward, and saves only x.
 #include <numbers>
 #include <wick/functional.hpp>
 
@@ -11,20 +11,20 @@ namespace wick::nn {
 
 namespace {
 
-// y = formula(x, settings...), and the gradient with respect to x is rule(dy, x, settings...).
-template <class Formula, class Rule, class... Settings>
-Tensor activation(const char* name, const Tensor& x, Formula formula, Rule rule,
+// y = formula(x, settings...), and dx = backward(dy, x, settings...).
+template <class Formula, class Backward, class... Settings>
+Tensor activation(const char* name, const Tensor& x, Formula formula, Backward backward,
                   Settings... settings) {
   const Op op(name, x);
   require_floating(x);
   return op.record(evaluate(formula, x.dtype(), x, Operand(settings)...),
-                   wrt(x, fused(rule), x, Operand(settings)...));
+                   wrt(x, fused(backward), x, Operand(settings)...));
 }
 
 // GELU and SiLU are x * gate(x), for a gate that rises from 0 to 1. At x = -inf that is -inf * 0,
 // or NaN, so they use weigh(w, x): w * x, but 0 wherever w is 0.
 
-// The gate is Φ(x), the chance that a normal draw is below x. So y' = Φ(x) + x φ(x).
+// The gate is Φ(x), the standard normal CDF. With φ for its density, y' = Φ(x) + x φ(x).
 auto normal_gate(auto x) { return 0.5 + 0.5 * (x * (1 / std::numbers::sqrt2)).erf(); }
 
 Tensor exact_gelu(const Tensor& x) {
@@ -82,10 +82,10 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
     const auto z = v * b;
     return where(z > limit, v, (maximum(z, 0) + (-z.abs()).exp().log1p()) / b);
   };
-  const auto rule = [](auto dy, auto v, auto b, auto limit) {
+  const auto backward = [](auto dy, auto v, auto b, auto limit) {
     return where(v * b > limit, dy, weigh(dy, (v * b).sigmoid()));
   };
-  return activation("softplus", x, formula, rule, beta, threshold);
+  return activation("softplus", x, formula, backward, beta, threshold);
 }
 
 // Below 0, y = α (e^x - 1), which levels off at -α. There y' = α e^x.
@@ -102,8 +102,9 @@ Tensor logsigmoid(const Tensor& x) {
       [](auto dy, auto v) { return weigh(dy, (-v).sigmoid()); });
 }
 
-// The "gated linear unit": y = a s, where s = sigmoid(b) is a gate. So da = dy s, and db = dy a s
-// (1 - s).
+// The gated linear unit. x is split into halves a and b, and the gate is s = sigmoid(b):
+//
+//   y = a s        da = dy s        db = dy a s (1 - s)
 Tensor glu(const Tensor& x, Dim dim) {
   const Op op("glu", x);
   require_floating(x);
@@ -114,24 +115,24 @@ Tensor glu(const Tensor& x, Dim dim) {
     return t.narrow(d, which * t.size(d) / 2, t.size(d) / 2);
   };
   static constexpr auto times_gate = [](auto a, auto b) { return a * b.sigmoid(); };
-  const auto rule = [half_of, d = dim.value](const Tensor& dy, const Tensor& input) {
-    const auto by_b = [](auto g, auto a, auto b) {
+  const auto backward = [half_of, d = dim.value](const Tensor& dy, const Tensor& input) {
+    const auto grad_b = [](auto g, auto a, auto b) {
       const auto s = b.sigmoid();
       return weigh(g, a * s * (1 - s));
     };
     const Tensor a = half_of(input, 0);
     const Tensor b = half_of(input, 1);
-    if (is_grad_enabled()) return cat({times_gate(dy, b), by_b(dy, a, b)}, d);
-    Tensor dx = empty_like(input);  // writing each half in its place spares the copy
+    if (is_grad_enabled()) return cat({times_gate(dy, b), grad_b(dy, a, b)}, d);
+    Tensor dx = empty_like(input);  // writing each half directly avoids the copy in `cat`
     map_into(Program::cached<2>(times_gate), dx.dtype(), std::array{argument(half_of(dx, 0))},
              std::array{argument(dy), argument(b)});
-    map_into(Program::cached<3>(by_b), dx.dtype(), std::array{argument(half_of(dx, 1))},
+    map_into(Program::cached<3>(grad_b), dx.dtype(), std::array{argument(half_of(dx, 1))},
              std::array{argument(dy), argument(a), argument(b)});
     return dx;
   };
   const Tensor values = x.detach();
   return op.record(evaluate(times_gate, x.dtype(), half_of(values, 0), half_of(values, 1)),
-                   wrt(x, rule, x));
+                   wrt(x, backward, x));
 }
 
 }  // namespace wick::nn

@@ -1,14 +1,24 @@
-// Attention, in ordinary ops: two products with a softmax between them.
+// Scaled dot-product attention: two matmuls with a softmax between them.
 //
-//   scores  = scale q k' + mask     [queries, keys]    how well each key answers each query
+// Each position of a sequence has a query, a key and a value, which are rows of q, k and v. A
+// query's dot product with a key scores how well the two match. The query's result is the mean of
+// the values, weighted by the softmax of its scores. With ' for the transpose:
+//
+//   scores  = scale q k' + mask     [queries, keys]    scale is 1 / sqrt(features) by default
 //   weights = softmax(scores)       [queries, keys]    each row sums to 1
 //   y       = weights v             [queries, value features]
 //
-// Autograd supplies the derivatives. The price is that the weights are kept for them, so memory
-// grows with queries * keys. Heads cost no more code: they are one more batch dimension.
+// The mask is 0 where a query may attend to a key, and -inf where it may not, which gives a weight
+// of e^-inf = 0. A *causal* mask hides every later position, so that a language model cannot see
+// the token that it must predict. Multi-head attention runs several attentions on different
+// projections of the input. That needs no more code here, since heads are one more batch dimension.
 //
-// That is the definition of a fused op, whose kernel keeps no weights. Read next:
-// cpu/kernels/attention/attention.cpp.
+// `plain_attention` is these three lines in ordinary ops, plus the handling of masks and NaN.
+// Autograd supplies its derivatives. The price is that the weights are saved for the backward pass,
+// so memory grows with queries * keys. It is the definition of a fused op (ops/fused.hpp), whose
+// kernel never stores the weights, as in FlashAttention.
+//
+// Read next: cpu/kernels/attention/attention.cpp, for that kernel.
 #include "attention.hpp"
 
 #include <algorithm>
@@ -24,7 +34,8 @@ namespace wick::nn {
 
 namespace {
 
-// As floats, a tokenizer's ones and zeros would be added to the scores, and would hide nothing.
+// An integer mask is refused. Treated as floats, a tokenizer's ones and zeros would be added to the
+// scores, and would hide nothing.
 void require_bool(const Tensor& mask, bool allowed_is) {
   if (mask.dtype() == DType::bool_) return;
   fail<DTypeError>(
@@ -33,7 +44,8 @@ void require_bool(const Tensor& mask, bool allowed_is) {
       mask.dtype(), allowed_is ? "may be seen" : "is hidden", allowed_is ? "!=" : "==");
 }
 
-// Every kind of mask becomes a number to add to the scores: -inf is a weight of e^-inf = 0.
+// Converts a mask to numbers to add to the scores: 0 for an allowed key, and -inf for a hidden one.
+// `allowed_is` is the bool that means "allowed".
 Tensor as_addend(const Tensor& mask, bool allowed_is) {
   if (is_floating(mask.dtype())) return mask;
   require_bool(mask, allowed_is);
@@ -42,14 +54,14 @@ Tensor as_addend(const Tensor& mask, bool allowed_is) {
 
 Tensor plus(const Tensor& maybe, const Tensor& x) { return maybe.defined() ? maybe + x : x; }
 
-// q k' + mask, and -inf wherever the mask is, whatever the key there holds.
+// q k' + mask. A score is -inf wherever the mask is -inf, even if that key holds NaN or infinity.
 Tensor masked_scores(const Tensor& q, const Tensor& k, const Tensor& mask) {
   if (!mask.defined() || promote_types(q.dtype(), mask.dtype()) == q.dtype()) {
-    return product(q, k, {.b = true}, mask, Addend::mask);
+    return general_matmul(q, k, {.b = true}, mask, Addend::mask);
   }
-  // The mask is wider than the product. Rounded to bfloat16, float32's lowest value is -inf, and a
-  // row of those would have a softmax of NaN. So the sum is made in the mask's dtype.
-  return where(mask == -INFINITY, mask, product(q, k, {.b = true}) + mask);
+  // The mask is of a wider dtype than q. Rounded to bfloat16, float32's lowest value becomes
+  // -inf, and a row of -inf has a softmax of NaN. So the addition is done in the mask's dtype.
+  return where(mask == -INFINITY, mask, general_matmul(q, k, {.b = true}) + mask);
 }
 
 // x with 0 in place of each NaN and infinity. Gradients pass through unchanged.
@@ -59,18 +71,18 @@ Tensor finite_part(const Tensor& x) {
   return op.record(y, wrt(x, kUnchanged));
 }
 
-// [..., queries, 1]: NaN for a query that is not finite, or that sees a key or a value that is not,
-// and 0 for the others. `mask` is [..., queries, keys].
-Tensor nan_where_spoiled(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
+// Returns [..., queries, 1]: NaN for each query that is not finite, or that attends to a key or a
+// value that is not finite, and 0 for the other queries. `mask` is [..., queries, keys].
+Tensor nan_for_bad_queries(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
   const NoGradGuard no_grad;
   const AutocastGuard as_given(false);
   // A row times a column of zeros is 0, unless the row holds NaN or an infinity: then it is NaN.
   const auto nan_or_zero = [](const Tensor& x) {
-    return product(x, zeros({x.size(-1), 1}, options_of(x)), {});
+    return general_matmul(x, zeros({x.size(-1), 1}, options_of(x)), {});
   };
   const Tensor is_bad = (nan_or_zero(k) + nan_or_zero(v)).isnan().to(DType::float32);
   const Tensor is_seen = (mask != -INFINITY).to(DType::float32);
-  const Tensor bad_keys_seen = product(is_seen, is_bad, {});
+  const Tensor bad_keys_seen = general_matmul(is_seen, is_bad, {});
   return where(bad_keys_seen > 0, NAN, nan_or_zero(q));
 }
 
@@ -86,7 +98,7 @@ Dims shape_of_scores(const Tensor& q, const Tensor& k) {
 Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                        const AttentionOptions& options, double scale,
                        const std::function<Tensor(const Tensor&)>& drop) {
-  // Scores in 16 bits would overflow, so they are widened, unless autocast has the choice.
+  // 16-bit scores could overflow, so the inputs are widened, unless autocast picks the dtype.
   const auto prepared = [](const Tensor& x) { return detail::modes.autocast ? x : widened(x); };
   Tensor q = autocast(prepared(query) * scale);
   Tensor k = autocast(prepared(key));
@@ -95,15 +107,15 @@ Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& val
   Tensor mask;
   if (options.is_causal) mask = full({q.size(-2), k.size(-2)}, -INFINITY, options_of(q)).triu(1);
 
-  // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that no query may see
-  // is set to 0, and its value too.
+  // Padding may hold anything, and a weight of 0 times NaN is NaN. So a key that is hidden from
+  // every query is set to 0, and so is its value.
   const auto hide_padding = [&](const Tensor& is_hidden) {
     const Tensor is_padding = is_hidden.all(-2).unsqueeze(-1);
     k = where(is_padding, 0, k);
     v = where(is_padding, 0, v);
   };
 
-  Tensor sees_nothing;
+  Tensor is_all_masked;
   if (const Tensor& given = options.attn_mask; given.defined()) {
     const Tensor addend = as_addend(given, true);
     mask = plus(mask, given.dtype() == DType::bool_ ? addend.to(q.dtype()) : addend);
@@ -111,39 +123,42 @@ Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& val
     const Tensor is_hidden = mask == -INFINITY;
     hide_padding(is_hidden);
 
-    // The softmax of a row with nothing allowed is NaN. So let it see everything, and blank it
-    // after.
-    sees_nothing = is_hidden.all(-1, true);
-    mask = where(sees_nothing, 0, mask);
+    // A fully masked row has a softmax of 0 / 0 = NaN. So such a row is unmasked here, and its
+    // result is set to 0 at the end.
+    is_all_masked = is_hidden.all(-1, true);
+    mask = where(is_all_masked, 0, mask);
   } else if (options.is_causal && k.size(-2) > q.size(-2)) {
     hide_padding(mask == -INFINITY);  // the keys past the last query
   }
 
-  // A key that some queries see cannot be set to 0 as padding is. Yet a NaN in it or in its value
-  // would reach the other queries too, as 0 * NaN in y = weights v and in dq = d(scores) k. So
-  // attention is computed on finite numbers alone, and NaN is added back to the rows of the queries
-  // that see it. Looking for NaN on the host first would make every call wait for the device.
+  // A key that only some queries attend to cannot be zeroed like padding. Yet a NaN in that key or
+  // its value would reach the other queries too, as 0 * NaN in y = weights v and dq = d(scores) k.
+  // So attention is computed with non-finite elements replaced by 0, and NaN is then added to the
+  // rows of the queries that attend to them. Checking for NaN on the host instead would make every
+  // call wait for the device.
   Tensor nan_rows;
   if (mask.defined() && mask.size(-2) > 1) {
     Dims every_key = mask.shape();
     every_key[mask.dim() - 1] = k.size(-2);
-    nan_rows = nan_where_spoiled(q, k, v, mask.expand(every_key));
+    nan_rows = nan_for_bad_queries(q, k, v, mask.expand(every_key));
     v = finite_part(v);
-    if (is_grad_enabled()) {  // in the forward pass, masked_scores already hides these
+    if (is_grad_enabled()) {  // only the backward pass needs this: see masked_scores
       q = finite_part(q);
       k = finite_part(k);
     }
   }
 
+  // Attention itself: y = softmax(q k' + mask) v. The scale is already in q.
   Tensor weights = masked_scores(q, k, mask).softmax(-1);
   weights = drop ? drop(weights) : dropout(weights, options.dropout_p);
-  const Tensor y = plus(nan_rows, product(weights.to(q.dtype()), v, {}));
-  return sees_nothing.defined() ? where(sees_nothing, 0, y) : y;
+  const Tensor y = plus(nan_rows, general_matmul(weights.to(q.dtype()), v, {}));
+  return is_all_masked.defined() ? where(is_all_masked, 0, y) : y;
 }
 
 namespace {
 
-// The kernel takes no dropout, no mask that is learned or wider than the scores, and nothing empty.
+// Whether to use the fused kernel. It does not support dropout, empty tensors, or a mask that needs
+// a gradient or has a wider dtype than the scores.
 bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options) {
   const DType dtype = compute_type(q.dtype());
@@ -155,16 +170,16 @@ bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
   const bool mask_suits = !mask.defined() || mask.dtype() == DType::bool_ ||
                           (is_floating(mask.dtype()) && !detail::is_tracked(mask) &&
                            promote_types(dtype, mask.dtype()) == dtype);
-  // The kernel's vectors run across queries, so a few queries against many keys, as in generating
-  // text, would leave most lanes idle. With no mask to apply, plain products are then faster.
+  // The kernel gives each SIMD lane one query. A few queries against many keys, as in generating
+  // text, would leave most lanes idle. With no mask to apply, plain matmuls are then faster.
   const bool idles = q.size(-2) <= 4 && k.size(-2) > 64 && !mask.defined() && !options.is_causal;
   return suits(q) && suits(k) && suits(v) && mask_suits && options.dropout_p == 0 && !idles &&
          has_kernel(Opcode::attention, q);
 }
 
-// A new tensor whose rows lie in memory in the order of x's. Heads are usually slices of one
-// projection, [batch, length, heads, features] seen transposed. A result or a gradient that is laid
-// out in the same way joins its heads again without a copy.
+// A new tensor like x, with `features` columns, whose dimensions have the same order in memory as
+// those of x. Heads are usually a transposed view of one projection, [batch, length, heads,
+// features]. If a result or a gradient has that layout too, merging its heads needs no copy.
 Tensor rows_ordered_like(const Tensor& x, int64_t features) {
   Dims order = x.all_dims();
   const Dims& strides = x.strides();
@@ -183,57 +198,59 @@ Tensor rows_ordered_like(const Tensor& x, int64_t features) {
   return make_tensor(view_of(make_tensor(layout.shape, x.dtype(), x.device())).with(layout));
 }
 
-// What the forward and the backward instruction both take after their tensors.
+// The scalar operands of both the forward and the backward instruction.
 struct KernelSettings {
   Scalar scale;
   Scalar is_causal;
   Scalar confines_nan;
 };
 
-// `mask`, which may be undefined, as the instructions take it: with an element for each score.
+// `mask` as the instructions take it: broadcast to the shape of the scores. It may be undefined.
 Tensor mask_of_scores(const Tensor& mask, const Tensor& q, const Tensor& k) {
   return mask.defined() ? mask.detach().expand(shape_of_scores(q, k)) : mask;
 }
 
-// q, k and v have the same batch dimensions, and are float32 or float64.
+// Attention by the fused kernel. q, k and v have the same batch dimensions, and are float32 or
+// float64. The kernel saves two numbers for each query: the maximum of its scores, and the sum of
+// e^(score - maximum). From those, the backward kernel recomputes the weights.
 Tensor attention_by_kernel(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
                            double scale, bool is_causal) {
   const Op op("scaled_dot_product_attention", q, k, v, mask);
   require_one_device(q, k, v, mask.defined() ? mask : q);
-  // As in the definition, NaN needs confining just where queries may differ in what they see.
+  // As in the definition, NaN must be confined only if the mask can differ between queries.
   const bool mask_has_rows = mask.defined() && mask.dim() > 1 && mask.size(-2) > 1;
   const KernelSettings settings{scale, is_causal, mask_has_rows || (is_causal && q.size(-2) > 1)};
 
   const bool tf32 = detail::modes.tf32;
   const Tensor y = rows_ordered_like(q, v.size(-1));
-  const Tensor top = rows_ordered_like(q, 1);
-  const Tensor total = rows_ordered_like(q, 1);
-  emit_fused(Opcode::attention, {view_of(y), view_of(top), view_of(total)},
+  const Tensor row_max = rows_ordered_like(q, 1);
+  const Tensor row_sum = rows_ordered_like(q, 1);
+  emit_fused(Opcode::attention, {view_of(y), view_of(row_max), view_of(row_sum)},
              {view_of(q), view_of(k), view_of(v), settings.scale, settings.is_causal,
               settings.confines_nan},
              mask_of_scores(mask, q, k));
 
-  const auto rule = [=](const BackwardContext& context, const Tensor& q, const Tensor& k,
-                        const Tensor& v, const Tensor& mask, const Tensor& y, const Tensor& top,
-                        const Tensor& total) {
+  const auto backward = [=](const BackwardContext& context, const Tensor& q, const Tensor& k,
+                            const Tensor& v, const Tensor& mask, const Tensor& y,
+                            const Tensor& row_max, const Tensor& row_sum) {
     if (is_grad_enabled()) {
       return recorded_gradients(context, {q, k, v}, [&](const std::vector<Tensor>& x) {
         return plain_attention(x[0], x[1], x[2], {.attn_mask = mask, .is_causal = is_causal},
                                scale);
       });
     }
-    const detail::Override<bool> as_going_forward(detail::modes.tf32, tf32);
+    const detail::Override<bool> forward_tf32(detail::modes.tf32, tf32);
     const Tensor dy = context.grad_output();
     const Tensor dq = rows_ordered_like(q, q.size(-1));
     const Tensor dk = rows_ordered_like(k, k.size(-1));
     const Tensor dv = rows_ordered_like(v, v.size(-1));
     emit_fused(Opcode::attention_backward, {view_of(dq), view_of(dk), view_of(dv)},
-               {view_of(q), view_of(k), view_of(v), view_of(y), view_of(top), view_of(total),
+               {view_of(q), view_of(k), view_of(v), view_of(y), view_of(row_max), view_of(row_sum),
                 view_of(dy), settings.scale, settings.is_causal, settings.confines_nan},
                mask_of_scores(mask, q, k));
     return std::vector{dq, dk, dv};
   };
-  return op.record(y, wrt_all({q, k, v}, rule, q, k, v, mask, saved_result, top, total));
+  return op.record(y, wrt_all({q, k, v}, backward, q, k, v, mask, saved_result, row_max, row_sum));
 }
 
 }  // namespace
@@ -256,8 +273,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     fail<ShapeError>("the mask {} does not broadcast to the scores {}.", mask.shape(), scores);
   }
 
-  // Without the scale, a score's variance would grow with the number of features, and the softmax
-  // would start out too sharp to learn.
+  // A score is a sum of n products, one for each feature. If q and k have unit variance, a score
+  // has variance n, so the softmax would start out saturated, with gradients near 0. Scaling by
+  // 1 / sqrt(n) brings the variance back to 1.
   const double scale = options.scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1))));
   const bool in_chunks = options.dropout_p > 0 && options.dropout_p <= 1 &&
@@ -280,7 +298,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         attention_in_chunks(prepared(query), prepared(key), prepared(value), options, scale);
     return op.result(y.to(query.dtype()));
   }
-  // Where 16 bits would do, so will a GPU's TF32.
+  // If the caller accepts 16-bit precision, a GPU's TF32 is precise enough too.
   const bool is_narrow = detail::modes.autocast || size_of(query.dtype()) == 2;
   const detail::Override<bool> tf32(detail::modes.tf32, detail::modes.tf32 || is_narrow);
   const Tensor y = attention_by_kernel(prepared(query), prepared(key), prepared(value), mask, scale,
@@ -325,7 +343,8 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
                      query.shape(), key.shape(), value.shape());
   }
 
-  // Projects x by one third of the weights, to [batch, heads, length, features of a head].
+  // Projects x with the query, key or value third of the weights, and splits the result into heads:
+  // [batch, heads, length, features per head].
   const int64_t features = in_proj_weight.size(1);
   const auto project = [&](const Tensor& x, int64_t third) {
     const auto part = [&](const Tensor& all) {
@@ -364,7 +383,7 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
                                     .dropout_p = is_training() ? options_.dropout : 0,
                                     .is_causal = masks.is_causal});
   const Tensor y = heads.transpose(1, 2).flatten(2);
-  return out_proj(has_batch ? batch_first(y) : y.squeeze(0));  // swapping twice puts it back
+  return out_proj(has_batch ? batch_first(y) : y.squeeze(0));  // batch_first is its own inverse
 }
 
 }  // namespace wick::nn

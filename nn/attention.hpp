@@ -10,8 +10,8 @@ Tensor plain_attention(const Tensor& query, const Tensor& key, const Tensor& val
                        const AttentionOptions& options, double scale,
                        const std::function<Tensor(const Tensor&)>& drop = {});
 
-// The same with dropout, holding about this many scores at a time. q, k and v have the same batch
-// dimensions, and the mask gets no gradient.
+// Attention with dropout, holding about kScoresInAChunk scores at a time. q, k and v have the same
+// batch dimensions, and the mask gets no gradient.
 inline constexpr int64_t kScoresInAChunk = 1 << 21;
 Tensor attention_in_chunks(const Tensor& q, const Tensor& k, const Tensor& v,
                            const AttentionOptions& options, double scale);

@@ -1,12 +1,13 @@
-// Attention with dropout, in memory that is linear in the length.
+// Attention with dropout, in memory that is linear in the sequence length.
 //
-// The definition keeps its weights and dropout's mask for the backward pass: queries * keys of
-// each. But queries do not depend on each other. So the forward pass takes a chunk of them at a
-// time and keeps nothing, and the backward pass computes each chunk again, this time on the tape.
-// Trading work for memory like that is called *gradient checkpointing*.
+// The definition saves the weights and the dropout mask for the backward pass, and each has
+// queries * keys elements. But queries are independent. So here the forward pass takes a chunk of
+// queries at a time and saves no weights, and the backward pass recomputes each chunk, this time on
+// the tape. Trading computation for memory in this way is called *gradient checkpointing*.
 //
-// The catch is that both passes need the same mask. A random draw depends only on the seed and its
-// position (core/philox.hpp), so each chunk draws just its part of what one large draw would give.
+// The catch is that both passes need the same dropout mask. A random number depends only on the
+// seed and its position in the sequence (core/philox.hpp), so each chunk can generate its own part
+// of the mask that one large draw would give.
 #include <wick/random.hpp>
 
 #include "attention.hpp"
@@ -18,12 +19,13 @@ namespace {
 
 constexpr int64_t kDrawsInABlock = 4;  // RandomState::offset counts blocks
 
-// All the batch dimensions as one, of heads.
+// Merges all the batch dimensions into one. In this file, each entry along it is called a head.
 Tensor by_head(const Tensor& x) {
   return x.reshape({x.shape().first(x.dim() - 2).product(), x.size(-2), x.size(-1)});
 }
 
-// Some whole heads, or some queries of one head. Either way, its scores are consecutive.
+// Either several whole heads, or some queries of one head. In both cases, the chunk's scores are a
+// contiguous range of all the scores.
 struct Chunk {
   Tensor of_keys(const Tensor& x) const { return x.narrow(0, first_head, heads); }
   Tensor of_queries(const Tensor& x) const { return of_keys(x).narrow(1, first_query, queries); }
@@ -48,7 +50,8 @@ struct ChunkedAttention {
     return all;
   }
 
-  // A mask that heads share is picked from by index. Expanding it would copy it for every head.
+  // The chunk's part of the mask. A mask that is broadcast over heads is read with index_select,
+  // since expanding and reshaping it would copy it for every head.
   Tensor mask_of(const Chunk& chunk, Tensor mask, Device device) const {
     if (mask.defined()) {
       while (mask.dim() < 3) mask = mask.unsqueeze(0);
@@ -65,7 +68,7 @@ struct ChunkedAttention {
     return mask.dtype() == DType::bool_ ? mask & is_past : where(is_past, mask, -INFINITY);
   }
 
-  // q, k and v are the chunk's own parts.
+  // Attention for one chunk. `qkv` holds the chunk's slices of q, k and v.
   Tensor attend(const Chunk& chunk, const std::vector<Tensor>& qkv, const Tensor& mask) const {
     const auto drop = [&](const Tensor& weights) {
       const int64_t start = (chunk.first_head * queries + chunk.first_query) * keys;
@@ -77,12 +80,13 @@ struct ChunkedAttention {
       const Tensor is_kept = draws.narrow(0, skipped, weights.numel()).view(weights.shape()) >= p;
       return where(is_kept, weights * (p < 1 ? 1 / (1 - p) : 0), 0);
     };
-    const AutocastGuard as_going_forward(autocasts);
+    const AutocastGuard forward_autocast(autocasts);
     return plain_attention(qkv[0], qkv[1], qkv[2],
                            {.attn_mask = mask_of(chunk, mask, qkv[0].device())}, scale, drop)
         .to(qkv[0].dtype());
   }
 
+  // The joint backward function: recomputes each chunk, and accumulates its gradients.
   std::vector<Tensor> operator()(const BackwardContext& context, const Tensor& q, const Tensor& k,
                                  const Tensor& v, const Tensor& mask) const {
     if (is_grad_enabled()) {
@@ -137,7 +141,7 @@ Tensor attention_in_chunks(const Tensor& query, const Tensor& key, const Tensor&
     chunk.of_queries(y).copy_(
         attention.attend(chunk, {chunk.of_queries(q), chunk.of_keys(k), chunk.of_keys(v)}, mask));
   }
-  // The generator moves on as it would after the one large draw.
+  // Advance the generator as one large draw would have.
   const int64_t draws = q.size(0) * attention.queries * attention.keys;
   set_rng_state({attention.noise.seed,
                  attention.noise.offset + (draws + kDrawsInABlock - 1) / kDrawsInABlock});

@@ -1,7 +1,8 @@
-// Batch norm, which takes each channel's moments over the whole batch. norms.hpp has the idea.
+// Batch norm, which normalises each channel by its *moments*, the mean and the variance, over the
+// whole batch. norms.hpp has the formulas.
 //
-// In training it also keeps running averages of those moments. Outside training it uses them, and
-// is then only a shift and a scale for each channel.
+// In training mode it also updates running averages of the moments. In evaluation mode it uses
+// those averages instead, and is then only a shift and a scale for each channel.
 #include <wick/functional.hpp>
 
 #include "norms.hpp"
@@ -12,11 +13,11 @@ namespace wick::nn {
 
 namespace {
 
-// The mean and the variance of each channel. The variance of a batch divides by its count.
+// The mean and the variance of each channel. This is the biased variance, which divides by n.
 struct Moments {
   Tensor mean;
   Tensor variance;
-  Tensor remainder{};  // from the formula: what the mean lost when it was rounded
+  Tensor remainder{};  // the rounding error of `mean`; only the fused formula sets it
 };
 
 Dims dims_but_channels(const Tensor& x) {
@@ -29,12 +30,12 @@ Tensor plain_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bia
   return plain_norm(x, dims_but_channels(x), per_channel(weight, x), per_channel(bias, x), eps);
 }
 
-// The formulas have the channels last, where a weight [channels] broadcasts. That is only a view.
+// A view of x with the channels last, so that a weight [channels] broadcasts in the formulas.
 View channels_last(const Tensor& x) {
   return view_of(x).with(layout_of(x).transposed(1, x.dim() - 1));
 }
 
-// An image with its channels last in memory stays so.
+// A new tensor of x's shape. If x has the channels-last memory layout, so has the result.
 Tensor new_images(const Tensor& x, DType dtype) {
   if (x.is_contiguous() || x.dim() != 4 || !layout_of(x).permuted({0, 2, 3, 1}).is_contiguous()) {
     return make_tensor(x.shape(), dtype, x.device());
@@ -43,8 +44,9 @@ Tensor new_images(const Tensor& x, DType dtype) {
       view_of(make_tensor(x.shape(), dtype, x.device())).with({x.shape(), layout_of(x).strides}));
 }
 
-// A variance's sums are in float64, so for float32 one pass gives both moments with digits to
-// spare. For float64 there are none, and the variance waits for the mean.
+// The forward pass in training mode. A variance accumulates in float64. For float32 inputs, that is
+// precise enough to find both moments in one pass. For float64 inputs it is not, so the variance
+// takes a second pass, over values from which the mean has been subtracted.
 template <bool kIsDouble>
 const Program& training_formula() {
   return Program::cached<5>([](Expr x, Expr origin, Expr weight, Expr bias, Expr eps) {
@@ -57,8 +59,10 @@ const Program& training_formula() {
   });
 }
 
-// The weight is the same all along a channel. So unlike in layer norm, the sums that dx needs are
-// the weight's gradient and the bias's:  dx = weight r (dy - (dbias + c r dweight) / count).
+// The weight is constant within a channel. So, unlike in layer norm, the two sums that dx needs are
+// the gradients of the weight and the bias. With c and r as in norms.hpp,
+//
+//   dbias = sum(dy)      dweight = sum(dy c r)      dx = weight r (dy - (dbias + c r dweight) / n)
 const Program& backward_formula() {
   return Program::cached<8>([](Expr x, Expr weight, Expr dy, Expr eps, Expr mean, Expr variance,
                                Expr remainder, Expr count) {
@@ -104,15 +108,15 @@ Tensor fused_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bia
                               moments.variance, moments.remainder));
 }
 
-// y = (x - mean) scale + bias. Folding the mean into the bias would save a subtraction, but lose
-// the digits that a large mean and x share.
+// Evaluation mode: y = (x - mean) scale + bias. Folding the mean into the bias would save a
+// subtraction, but would lose precision when x is close to a large mean.
 Tensor by_running_moments(const Tensor& x, const BatchNormArguments& given) {
   const auto scale_of =
       fused([](auto variance, auto eps, auto weight) { return weight / (variance + eps).sqrt(); });
   const Operand weight = given.weight.defined() ? Operand(given.weight) : 1;
   const Tensor scale =
       per_channel(scale_of(widened(given.running_var), Operand(given.eps), weight), x);
-  // Training may yet change the running mean, before this op's backward pass.
+  // A training step may update the running mean before this op's backward pass, so save a copy.
   const Tensor mean =
       per_channel(detail::is_tracked(scale) ? given.running_mean.clone() : given.running_mean, x);
   const Operand bias = given.bias.defined() ? Operand(per_channel(given.bias, x)) : 0;
@@ -122,11 +126,11 @@ Tensor by_running_moments(const Tensor& x, const BatchNormArguments& given) {
   const auto formula = [](Expr value, Expr m, Expr s, Expr b) { return (value - m) * s + b; };
   map_into(Program::cached<4>(formula), x.dtype(), {{argument(y)}},
            {{argument(x), argument(mean), argument(scale), argument(bias)}});
-  const auto by_x = fused([](auto dy, auto s) { return weigh(dy, s); });
-  const auto by_mean = fused([](auto dy, auto s) { return -weigh(dy, s); });
-  const auto by_scale = fused([](auto dy, auto value, auto m) { return weigh(dy, value - m); });
-  return op.record(y, wrt(x, by_x, scale), wrt(mean, by_mean, scale), wrt(scale, by_scale, x, mean),
-                   wrt(bias, kUnchanged));
+  const auto grad_x = fused([](auto dy, auto s) { return weigh(dy, s); });
+  const auto grad_mean = fused([](auto dy, auto s) { return -weigh(dy, s); });
+  const auto grad_scale = fused([](auto dy, auto value, auto m) { return weigh(dy, value - m); });
+  return op.record(y, wrt(x, grad_x, scale), wrt(mean, grad_mean, scale),
+                   wrt(scale, grad_scale, x, mean), wrt(bias, kUnchanged));
 }
 
 // running = (1 - momentum) running + momentum batch. Usually one instruction updates both.
@@ -136,7 +140,7 @@ void update_running(const BatchNormArguments& arguments, const Moments& batch, i
   const Tensor& variance = arguments.running_var;
   const Operand keep = 1 - arguments.momentum;
   const Operand mean_share = arguments.momentum;
-  // The batch is a sample, so the estimate for later use divides by n - 1.
+  // The batch is only a sample, so the running variance is unbiased: it divides by n - 1.
   const auto n = static_cast<double>(count);
   const Operand variance_share = arguments.momentum * n / (n - 1);
 

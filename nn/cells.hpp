@@ -1,8 +1,8 @@
-// One step of each recurrent layer, after its matrix products.
+// One step of an LSTM or a GRU, after its matmuls.
 //
-// A plain RNN multiplies its state by a matrix at every step, so a gradient that goes back many
-// steps shrinks or grows exponentially. The other two keep their state unless a *gate*, a sigmoid
-// between 0 and 1, says otherwise. While a gate stays near 1, the gradient passes unchanged.
+// A plain RNN multiplies its state by a matrix at every step, so over many steps a gradient
+// vanishes or explodes exponentially. An LSTM or a GRU instead keeps its state, scaled by a *gate*:
+// a sigmoid between 0 and 1. While that gate stays near 1, the gradient passes almost unchanged.
 #pragma once
 
 #include <wick/recurrent.hpp>

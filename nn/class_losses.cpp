@@ -1,8 +1,26 @@
-// Losses for classification: minus the log of the probability given to the right class.
+// Losses for classification: cross-entropy, and the negative log-likelihood (NLL).
+//
+// A classifier gives a row of scores x, called *logits*, with one for each class. Softmax turns
+// them into probabilities p, and the loss is minus the log of the probability of the right class:
+//
+//   p[i] = e^x[i] / sum_j e^x[j]
+//   loss = -ln p[label] = ln sum_j e^x[j] - x[label]
+//
+// The loss is near 0 if the model is confident and right, and grows without bound if it is
+// confident and wrong. In general the target is a distribution t, and the *cross-entropy* is
+// -sum_i t[i] ln p[i]. A label is the one-hot case: t is 1 at the label, and 0 elsewhere.
+//
+// The derivative of ln sum_j e^x[j] with respect to x[i] is p[i], so the gradient is simply
+//
+//   dx = p - t
+//
+// For x = [1, 2, 3] and the label 2, p = [0.09, 0.24, 0.67], the loss is 0.41, and dx is
+// [0.09, 0.24, -0.33]. `cross_entropy` takes the logits x, and `nll_loss` takes ln p. Neither takes
+// p, which may have underflowed to 0 (ops/softmax.cpp).
 //
 // The usual case, one label for each row and no class weights, is a fused op (ops/fused.hpp): a
-// single instruction that also works out the gradient. Every other case goes by the plain
-// definition in ordinary ops, and so do second derivatives of the usual one.
+// single instruction that also computes the gradient. Every other case uses the definition in
+// ordinary ops, and so do second derivatives of the usual case.
 #include <wick/losses.hpp>
 
 #include "fused.hpp"
@@ -40,9 +58,10 @@ Tensor checked_labels(const Tensor& input, const Tensor& target) {
   return target.to(DType::int64);
 }
 
-// The sum over the classes of share * weight * -log_p. A share of 0 adds nothing, even at -inf.
-Tensor expected_loss(const Tensor& log_p, const Operand& shares, const Tensor& weight) {
-  Tensor terms = weigh(shares, -log_p);
+// -sum_i t[i] weight[i] log_p[i], over the classes. Where t is 0 the term is 0, even if log_p is
+// -inf there.
+Tensor expected_loss(const Tensor& log_p, const Operand& t, const Tensor& weight) {
+  Tensor terms = weigh(t, -log_p);
   if (weight.defined()) {
     Dims column = Dims::filled(log_p.dim() - class_dim(log_p), 1);
     column[0] = weight.numel();
@@ -51,37 +70,38 @@ Tensor expected_loss(const Tensor& log_p, const Operand& shares, const Tensor& w
   return terms.sum(class_dim(log_p));
 }
 
-// -weight[label] log_p[label]. A mean divides by the sum of those weights, not by the count. A
-// label that is ignored or out of range looks up class 0, and what it finds is then thrown away.
+// loss = -weight[label] log_p[label]. The mean divides by the sum of those weights, not by the
+// number of rows. A label that is ignored or out of range reads class 0, and its loss is then
+// replaced by 0.
 Tensor loss_for_labels(const Tensor& log_p, const Tensor& labels,
                        const CrossEntropyOptions& options) {
   const int64_t dim = class_dim(log_p);
   const int64_t classes = log_p.size(dim);
-  const Tensor counts = empty_like(labels, {DType::bool_});
+  const Tensor is_valid = empty_like(labels, {DType::bool_});
   const Tensor safe = empty_like(labels);
   const Tensor given = empty_like(labels);  // 0 where it is ignored
-  const auto sort_out = [](Expr label, Expr ignored, Expr limit) {
+  const auto classify = [](Expr label, Expr ignored, Expr limit) {
     const Expr is_class = (label != ignored) * (label >= 0) * (label < limit);
     return std::array{is_class, is_class * label, (label != ignored) * label};
   };
-  map_into(Program::cached<3>(sort_out), DType::int64,
-           std::array{argument(counts), argument(safe), argument(given)},
+  map_into(Program::cached<3>(classify), DType::int64,
+           std::array{argument(is_valid), argument(safe), argument(given)},
            std::array{argument(labels), argument(Scalar(options.ignore_index)),
                       argument(Scalar(classes))});
   check_range(Opcode::check_label, given, 0, classes - 1, safe);
 
   Tensor losses = -log_p.gather(dim, safe.unsqueeze(dim)).squeeze(dim);
-  Tensor weights = counts;
+  Tensor weights = is_valid;
   if (options.weight.defined()) {
-    weights = where(counts, widened(options.weight)[safe], 0);
+    weights = where(is_valid, widened(options.weight)[safe], 0);
     losses = weigh(weights, losses);
   }
-  // Smoothing moves some of the target's probability from the label to all classes alike.
+  // Label smoothing moves some of the target's probability from the label to all classes equally.
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
     losses = weigh(1 - smoothing, losses) +
              expected_loss(log_p, smoothing / static_cast<double>(classes), options.weight);
   }
-  losses = where(counts, losses, 0);
+  losses = where(is_valid, losses, 0);
   if (options.reduction == Reduction::none) return losses;
   return options.reduction == Reduction::sum ? losses.sum() : losses.sum() / weights.sum();
 }
@@ -103,7 +123,7 @@ Tensor loss_for_probabilities(const Tensor& log_p, const Tensor& target,
   return options.reduction == Reduction::sum ? losses.sum() : losses.mean();
 }
 
-// What the scores are. Logits become log-probabilities by way of log_softmax.
+// The two kinds of input. `log_softmax` turns logits into log-probabilities.
 enum class Scores : std::uint8_t { logits, log_probabilities };
 
 Tensor plain_loss(const Tensor& scores, Scores kind, const Tensor& labels,
@@ -113,16 +133,16 @@ Tensor plain_loss(const Tensor& scores, Scores kind, const Tensor& labels,
   return narrowed(loss_for_labels(log_p, labels, options), scores.dtype());
 }
 
-// A row's target t is 1 at the label and 0 elsewhere. Smoothing by s makes it 1 - s there, and adds
-// s / classes everywhere. Then
+// A row's target t is 1 at the label and 0 elsewhere. Label smoothing by s makes it 1 - s at the
+// label, and then adds s / classes to every class. The loss of one row and its gradient are
 //
 //   for logits              loss = ln sum e^x - sum t x       gradient = softmax(x) - t
 //   for log-probabilities   loss = -sum t x                   gradient = -t
 //
-// The definition is log_softmax, gather and mean, each with a backward pass of its own. But the
-// loss has already found the softmax, so the instruction writes the gradient as well, and the
-// backward pass is one multiplication. To the tape that gradient is a constant, so a second
-// derivative has to go through the definition.
+// The definition is log_softmax, gather and mean, each with a separate backward pass. But computing
+// the loss has already computed the softmax, so the fused instruction writes the gradient as well,
+// and the backward pass only multiplies it by dy. The tape treats that gradient as a constant, so a
+// second derivative has to go through the definition.
 Tensor fused_loss(const Op& op, const Tensor& scores, Scores kind, const Tensor& labels,
                   const CrossEntropyOptions& options) {
   const Tensor loss = make_tensor({}, accumulated_type(scores.dtype()), scores.device());
@@ -136,15 +156,15 @@ Tensor fused_loss(const Op& op, const Tensor& scores, Scores kind, const Tensor&
                                  argument(Scalar(options.label_smoothing)),
                                  argument(Scalar(kind == Scores::logits))}});
 
-  const auto rule = [kind, options](const Tensor& dy, const Tensor& saved_dx, const Tensor& x,
-                                    const Tensor& y) {
+  const auto backward = [kind, options](const Tensor& dy, const Tensor& saved_dx, const Tensor& x,
+                                        const Tensor& y) {
     if (!is_grad_enabled()) return weigh(dy, saved_dx);
     const auto definition = [&](const Tensor& input) {
       return plain_loss(input, kind, y, options);
     };
     return rule_of(definition)(dy, widened(x));
   };
-  return op.record(loss, wrt(scores, rule, dx, scores, labels));
+  return op.record(loss, wrt(scores, backward, dx, scores, labels));
 }
 
 Tensor loss_of(const Op& op, const Tensor& scores, Scores kind, const Tensor& target,
@@ -152,8 +172,8 @@ Tensor loss_of(const Op& op, const Tensor& scores, Scores kind, const Tensor& ta
   const Tensor labels = checked_labels(scores, target);
   const bool is_usual = scores.dim() == 2 && scores.numel() > 0 && !options.weight.defined() &&
                         options.reduction != Reduction::none;
-  // The kernel reads whole rows. Of log-probabilities the definition reads one element a row, which
-  // makes up for its dozen instructions once the rows are long.
+  // The kernel reads whole rows. Given log-probabilities, the definition reads only one element of
+  // each row, so for long rows it is faster, despite its dozen instructions.
   constexpr int64_t kShortRow = 256;
   if (is_usual && (kind == Scores::logits || scores.size(1) <= kShortRow) &&
       has_kernel(Opcode::cross_entropy, scores)) {

@@ -1,20 +1,21 @@
-// Convolution as a matrix product.
+// Convolution as a matmul, by im2col.
 //
-// Copy each window of the image into a column of a matrix ("im2col"). Then with w flattened to
-// [out channels, window],
+// *im2col* ("image to columns") copies each window of the image into one column of a matrix. With
+// the weight w flattened to [out channels, window], and ' for the transpose,
 //
 //   y = w columns           dw = dy columns'           d(columns) = w' dy
 //
-// and dx is d(columns) added back to where each column came from. The columns are many times the
-// size of the image, so they are made for a few images at a time, and never saved.
+// and dx is d(columns), with each element added back to the pixel that it came from (*col2im*). The
+// im2col matrix is many times the size of the image, so it is built for a few images at a time, and
+// never saved.
 //
-// Each of those three functions is linear in both of its arguments, and its derivatives are the
-// other two. To see why, sum(y dy) = sum(dx x) = sum(dw w) is one number T(x, w, dy), and each
-// function is T's gradient with respect to one argument. So together they have derivatives of every
-// order.
+// The three functions, for y, dx and dw, are each linear in both arguments, and the derivatives of
+// each are the other two. To see why, note that sum(y dy) = sum(dx x) = sum(dw w) is one number
+// T(x, w, dy), and each function is T's gradient with respect to one argument. So together they
+// have derivatives of every order.
 //
-// Each is also a fused opcode. The code here is its definition, and cpu/kernels/convolution/ has a
-// kernel that does the same without ever writing the columns out.
+// Each function is also a fused op. The code here is the definition, and cpu/kernels/convolution/
+// has kernels that give the same results without storing the im2col matrix.
 #include <wick/resample.hpp>
 
 #include "backend.hpp"
@@ -28,8 +29,8 @@ namespace wick::nn {
 
 namespace {
 
-// A bfloat16 tensor with dimension `dim` halved, in which each float32 holds the bits of two
-// neighbours along that dimension.
+// Packs a bfloat16 tensor into a float32 one with dimension `dim` halved. Each float32 holds the
+// bits of two bfloat16s that are neighbours along that dimension.
 Tensor in_pairs(const Tensor& x, int64_t dim) {
   Dims shape = x.shape();
   shape[dim] /= 2;
@@ -46,7 +47,7 @@ class Convolution {
         w_shape_(w),
         groups_(options.groups),
         slide_(x, {w[2], w[3]}, options.stride, options.padding, options.dilation),
-        places_(slide_.output.height * slide_.output.width) {}
+        pixels_(slide_.output.height * slide_.output.width) {}
 
   Tensor output(const Tensor& x, const Tensor& w, const Tensor& bias = {}) const {
     const Op op("conv2d", x, w, bias);
@@ -102,7 +103,7 @@ class Convolution {
     for_each_chunk(plain_chunk(x), [&](const auto& chunk) {
       const Tensor addend =
           bias.defined() ? bias.reshape({groups_, w_shape_[0] / groups_, 1}) : bias;
-      as_rows(chunk(y)).copy_(product(as_matrices(w), columns(chunk(x)), {}, addend));
+      as_rows(chunk(y)).copy_(general_matmul(as_matrices(w), im2col(chunk(x)), {}, addend));
     });
     return y;
   }
@@ -114,9 +115,9 @@ class Convolution {
       const Tensor padded = zeros(resized(chunk(dx).shape(), slide_.padded), wide_options(dy));
       const Tensor targets = slide_.windows(padded);
       const Tensor parts =
-          product(as_matrices(w), as_rows(chunk(dy)), {.a = true}).view(targets.shape());
-      // Windows overlap, so adding them all at once would write twice to one pixel. But element
-      // (i, j) of each window is a different pixel, so those can be added together.
+          general_matmul(as_matrices(w), as_rows(chunk(dy)), {.a = true}).view(targets.shape());
+      // col2im. Windows overlap, so adding them all at once would write twice to one pixel. But
+      // element (i, j) is a different pixel in every window, so one op can add all such elements.
       for (int64_t i = 0; i < slide_.kernel.height; ++i) {
         for (int64_t j = 0; j < slide_.kernel.width; ++j)
           targets.select(2, i).select(2, j) += parts.select(2, i).select(2, j);
@@ -130,14 +131,15 @@ class Convolution {
   Tensor plain_weight_gradient(const Tensor& dy, const Tensor& x) const {
     const Tensor dw = zeros(w_shape_, wide_options(dy));
     for_each_chunk(plain_chunk(dy), [&](const auto& chunk) {
-      // This is dw transposed, columns dy', since dy is the smaller of the two to read transposed.
-      const Tensor each = product(columns(chunk(x)), as_rows(chunk(dy)), {.b = true});
+      // Computes dw' = columns dy', so that the operand read transposed is dy, the smaller one.
+      const Tensor each = general_matmul(im2col(chunk(x)), as_rows(chunk(dy)), {.b = true});
       as_matrices(dw) += each.to(dw.dtype()).sum(0).transpose(1, 2);
     });
     return dw.to(dy.dtype());
   }
 
-  // Whether the kernel can take these operands. If they do not go together, the definition says so.
+  // Whether the fused kernel can take these operands. Mismatched operands go to the definition,
+  // which reports the error.
   bool suits(Opcode opcode, const Tensor& a, const Tensor& b, const Tensor& bias = {}) const {
     const auto is_like_a = [&](const Tensor& other) {
       return !other.defined() || (other.dtype() == a.dtype() && other.device() == a.device());
@@ -149,8 +151,9 @@ class Convolution {
   Tensor run_kernel(Opcode opcode, const Dims& shape, const Tensor& a, const Tensor& b,
                     const Tensor& bias = {}) const {
     const Tensor result = make_tensor(shape, compute_type(a.dtype()), a.device());
-    // y sums over the input channels, dx over the output channels, and dw over the images. Pairs of
-    // bfloat16s along that dimension make it a float32 convolution with half as many.
+    // y sums over the input channels, dx over the output channels, and dw over the images. Packing
+    // bfloat16s in pairs along that dimension gives the layout of a float32 convolution with half
+    // as many terms in each sum.
     const int64_t a_dim = opcode == Opcode::conv2d_weight ? 0 : 1;
     const int64_t b_dim = opcode == Opcode::conv2d ? 1 : 0;
     const int64_t summed = a.size(a_dim) / (a_dim == 1 ? groups_ : 1);
@@ -162,11 +165,12 @@ class Convolution {
     return result.to(a.dtype());
   }
 
-  // The kernel needs a contiguous dy, but that of a sum is one number, broadcast. Such a dy is
-  // copied in chunks: small beside the budget, yet large beside dw, to which each of them is added.
+  // The kernel needs a contiguous dy, but the gradient of a sum is one number, broadcast. Such a dy
+  // is copied a chunk of images at a time. A chunk is small compared with the scratch budget, but
+  // large compared with dw, since each chunk's result is added to dw.
   Tensor fused_weight_gradient(const Tensor& dy, const Tensor& x) const {
     const int64_t images =
-        std::max(budget(dy) / 4, 4 * w_shape_.product()) / (w_shape_[0] * places_) + 1;
+        std::max(budget(dy) / 4, 4 * w_shape_.product()) / (w_shape_[0] * pixels_) + 1;
     if (dy.is_contiguous() || images >= x_shape_[0]) {
       return run_kernel(Opcode::conv2d_weight, w_shape_, dy, x);
     }
@@ -186,15 +190,15 @@ class Convolution {
     return backend_for(like.device()).preferred_scratch_bytes() / size_of(like.dtype());
   }
 
-  // Images in a chunk of the definition. Each costs its columns, its output, and its own share of
-  // dw.
+  // How many images the definition takes at a time. Each image needs memory for its im2col matrix,
+  // its output, and its term of dw.
   int64_t plain_chunk(const Tensor& like) const {
     const int64_t per_image =
-        (x_shape_[1] * slide_.taps() + w_shape_[0]) * places_ + w_shape_.product();
+        (x_shape_[1] * slide_.taps() + w_shape_[0]) * pixels_ + w_shape_.product();
     return std::max<int64_t>(budget(like) / std::max<int64_t>(per_image, 1) / 2 * 2, 2);
   }
 
-  // Calls body(chunk), where chunk(t) is so many images of any batch t, until all have had a turn.
+  // Calls body(chunk) for each run of `images` images. chunk(t) narrows any batch t to that run.
   template <class Body>
   void for_each_chunk(int64_t images, const Body& body) const {
     const NoGradGuard no_grad;
@@ -206,10 +210,10 @@ class Convolution {
     }
   }
 
-  // [images, groups, window, places]
-  Tensor columns(const Tensor& x) const {
+  // The im2col matrices: [images, groups, window, output pixels].
+  Tensor im2col(const Tensor& x) const {
     return slide_.windows(slide_.pad(x, 0))
-        .reshape({x.size(0), groups_, w_shape_.last(3).product(), places_});
+        .reshape({x.size(0), groups_, w_shape_.last(3).product(), pixels_});
   }
 
   // [groups, out channels of a group, window]
@@ -217,16 +221,16 @@ class Convolution {
     return w.reshape({groups_, w_shape_[0] / groups_, w_shape_.last(3).product()});
   }
 
-  // [images, groups, out channels of a group, places]
+  // [images, groups, out channels of a group, output pixels]
   Tensor as_rows(const Tensor& y) const {
-    return y.reshape({y.size(0), groups_, w_shape_[0] / groups_, places_});
+    return y.reshape({y.size(0), groups_, w_shape_[0] / groups_, pixels_});
   }
 
   Dims x_shape_;
   Dims w_shape_;
   int64_t groups_;
   Sliding slide_;
-  int64_t places_;  // columns for each image
+  int64_t pixels_;  // of each output image, and so the columns of its im2col matrix
 };
 
 void check_groups(int64_t inputs, int64_t outputs, int64_t groups) {
@@ -267,7 +271,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
       convolution.output(autocast(x), autocast(weight), bias.defined() ? autocast(bias) : bias));
 }
 
-// dx = (the convolution's matrix)' dy. So this is the input's gradient, with x in the place of dy.
+// A convolution is a linear map y = M x, so its input gradient is dx = M' dy. The transposed
+// convolution is M' x: the same function, with x in the role of dy.
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTranspose2dOptions& options) {
   const Op op("conv_transpose2d", x, weight, bias);
@@ -311,7 +316,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   if (w.dtype() != dy.dtype())
     fail<DTypeError>("the input is {} but the weight is {}.", dy.dtype(), w.dtype());
   if (!bias.defined()) return op.result(convolution.input_gradient(dy, w));
-  // The sum is not to be rounded to 16 bits until the bias is in it.
+  // Round to 16 bits only after the bias has been added.
   const auto wide = [](const Tensor& t) {
     return is_floating(t.dtype()) && !detail::modes.autocast ? widened(t) : t;
   };

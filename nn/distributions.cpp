@@ -30,7 +30,7 @@ Categorical::Categorical(const Tensor& probs) {
   const Tensor p = probs / probs.abs().sum(-1, true);
   check_range(Opcode::check_value, p, 0.0, 1.0, p);
   // The derivative of ln p is 1 / p, which overflows where a softmax has underflowed. Multiplied by
-  // that softmax's derivative of 0, it would make NaN. So a p that small passes no gradient back.
+  // that softmax's derivative of 0, it would give NaN. So a p that small gets no gradient.
   const double least = p.dtype() == DType::float16 ? 0x1p-14 : 1e-30;
   log_probs_ = op.result(where(p >= least, p, p.detach()).log());
 }
@@ -60,7 +60,7 @@ Tensor Categorical::log_prob(const Tensor& classes) const {
   return op.result(rows.gather(-1, classes.expand(batch).unsqueeze(-1)).squeeze(-1));
 }
 
-// -sum p ln p. A class that cannot come up adds 0, though its logarithm is -inf.
+// -sum p ln p. A class of probability 0 adds 0, though its logarithm is -inf.
 Tensor Categorical::entropy() const { return -weigh(probs(), log_probs_).sum(-1); }
 
 Normal::Normal(const Operand& loc, const Operand& scale) {
@@ -93,7 +93,7 @@ Tensor Normal::log_prob(const Tensor& value) const {
   return -0.5 * ((value - loc_) / scale_).square() - scale_.log() - kLogRootTwoPi;
 }
 
-// The mean of -log_prob. That of z^2 is 1.
+// The entropy is the expected value of -log_prob, and the expected value of z^2 is 1.
 Tensor Normal::entropy() const { return 0.5 + kLogRootTwoPi + scale_.log(); }
 
 }  // namespace wick::distributions

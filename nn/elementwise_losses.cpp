@@ -1,10 +1,11 @@
 // Losses that compare each prediction with one target. Class losses are in class_losses.cpp.
 //
-// What tells them apart is how hard a large error e pulls, which is their derivative, or slope:
+// The losses differ in their derivative, which says how strongly an error e moves the model:
 //
-//   mse     e^2                 2e               an outlier outweighs everything else
-//   l1      |e|                 sign(e)          all errors pull alike, however small
-//   huber   e^2 / 2, then |e|   e, within ±δ     the first near the target, the second far off
+//           loss                derivative
+//   mse     e^2                 2e                 an outlier outweighs everything else
+//   l1      |e|                 sign(e)            every error counts equally, however small
+//   huber   e^2 / 2, then |e|   e, clamped to ±δ   like mse near the target, and like l1 far away
 #include <wick/functional.hpp>
 #include <wick/losses.hpp>
 
@@ -33,17 +34,18 @@ Tensor reduced(const Tensor& losses, Reduction reduction, DType dtype) {
   return narrowed(is_by_batch ? losses.sum() / losses.size(0) : losses.sum(), dtype);
 }
 
-// A loss of the error e = input - target alone, given as loss(e, setting) and its slope.
-// The target's slope is the input's, negated. Composed as (input - target).square().mean(), the
-// backward pass would be three ops; with the mean's 1/n put into the slope, it is one instruction.
-template <class Loss, class Slope>
+// A loss that depends only on the error e = input - target, given as loss(e, setting) and its
+// derivative. The target's gradient is the input's, negated. Composed as
+// (input - target).square().mean(), the backward pass would be three ops. With the mean's 1/n
+// folded into the derivative, it is one instruction.
+template <class Loss, class Derivative>
 Tensor error_loss(const char* name, const Tensor& input, const Tensor& target, Reduction reduction,
-                  Loss, Slope, const Operand& setting = 0) {
+                  Loss, Derivative, const Operand& setting = 0) {
   const Op op(name, input, target);
   const DType dtype = check_pair(input, target);
   if (reduction == Reduction::batchmean) {
     const Tensor each =
-        error_loss(name, widened(input), target, Reduction::none, Loss(), Slope(), setting);
+        error_loss(name, widened(input), target, Reduction::none, Loss(), Derivative(), setting);
     return op.result(reduced(each, reduction, dtype));
   }
   const auto formula = [](auto x, auto t, auto s) { return Loss()(x - t, s); };
@@ -56,11 +58,11 @@ Tensor error_loss(const char* name, const Tensor& input, const Tensor& target, R
   }
 
   const double scale = reduction == Reduction::mean ? 1 / static_cast<double>(input.numel()) : 1;
-  const auto rule = fused([](auto dy, auto x, auto t, auto s, auto factor) {
-    return weigh(dy, factor * Slope()(x - t, s));
+  const auto backward = fused([](auto dy, auto x, auto t, auto s, auto factor) {
+    return weigh(dy, factor * Derivative()(x - t, s));
   });
-  return op.record(y, wrt(input, rule, input, target, setting, Operand(scale)),
-                   wrt(target, rule, input, target, setting, Operand(-scale)));
+  return op.record(y, wrt(input, backward, input, target, setting, Operand(scale)),
+                   wrt(target, backward, input, target, setting, Operand(-scale)));
 }
 
 Tensor weighted(const Tensor& losses, const Tensor& weight) {
@@ -72,10 +74,11 @@ Tensor weighted(const Tensor& losses, const Tensor& weight) {
   return weigh(weight, losses);
 }
 
+// ln p and ln(1 - p), each clamped to at least -100.
 auto log_yes(auto p) { return maximum(p.log(), -100); }
 auto log_no(auto p) { return maximum((-p).log1p(), -100); }
 
-// softplus(z), where z is x or -x. Both share the costly term, which a program then computes once.
+// softplus(z), where z is x or -x. The two share the costly term, so a program computes it once.
 Expr softplus_of(Expr x, Expr z) { return maximum(z, 0) + (-x.abs()).exp().log1p(); }
 Tensor softplus_of(const Tensor& /*x*/, const Tensor& z) { return softplus(z, 1, INFINITY); }
 
@@ -93,7 +96,7 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& opt
       [](auto e, auto) { return e.sign(); });
 }
 
-// A parabola within δ of the target and a straight line beyond, so the slope is e, clamped to ±δ.
+// A parabola within δ of the target and a line beyond, so the derivative is e, clamped to ±δ.
 // With c = min(|e|, δ), both e^2 / 2 and δ (|e| - δ / 2) are c (|e| - c / 2).
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options) {
   if (!(options.delta > 0))
@@ -113,8 +116,8 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions&
 //   with respect to p:  -t / p + (1 - t) / (1 - p) = (p - t) / (p (1 - p))
 //   with respect to t:  ln(1 - p) - ln p
 //
-// As in PyTorch, each logarithm stops at -100 and that divisor at 1e-12, so a confident mistake
-// stays finite.
+// As in PyTorch, each logarithm is clamped to at least -100 and the divisor to at least 1e-12, so
+// that a confident mistake has a finite loss and gradient.
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options) {
   const Op op("binary_cross_entropy", probabilities, target);
@@ -124,14 +127,14 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
   check_range(Opcode::check_value, widened(checked.detach()), 0.0, 1.0, checked);
 
   const auto formula = [](auto p, auto t) { return (t - 1) * log_no(p) - t * log_yes(p); };
-  const auto by_p = [](auto dy, auto p, auto t) {
+  const auto grad_p = [](auto dy, auto p, auto t) {
     return weigh(dy, (p - t) / maximum(p * (1 - p), 1e-12));
   };
-  const auto by_t = [](auto dy, auto p) { return weigh(dy, log_no(p) - log_yes(p)); };
+  const auto grad_t = [](auto dy, auto p) { return weigh(dy, log_no(p) - log_yes(p)); };
   const Tensor wide = widened(probabilities);
   const Tensor losses = evaluate(formula, compute_type(dtype), wide, checked);
   Op("bce", wide, checked)
-      .record(losses, wrt(wide, fused(by_p), wide, checked), wrt(checked, fused(by_t), wide));
+      .record(losses, wrt(wide, fused(grad_p), wide, checked), wrt(checked, fused(grad_t), wide));
   return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
 }
 
@@ -149,15 +152,15 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   const auto formula = [](auto v, auto a, auto b) {
     return weigh(a, softplus_of(v, -v)) + weigh(b, softplus_of(v, v));
   };
-  const auto by_x = [](auto dy, auto v, auto a, auto b) {
+  const auto grad_x = [](auto dy, auto v, auto a, auto b) {
     return weigh(dy, weigh(b, v.sigmoid()) - weigh(a, (-v).sigmoid()));
   };
-  const auto by_yes = [](auto dy, auto v) { return weigh(dy, softplus_of(v, -v)); };
-  const auto by_no = [](auto dy, auto v) { return weigh(dy, softplus_of(v, v)); };
+  const auto grad_yes = [](auto dy, auto v) { return weigh(dy, softplus_of(v, -v)); };
+  const auto grad_no = [](auto dy, auto v) { return weigh(dy, softplus_of(v, v)); };
   const Tensor losses = evaluate(formula, result_type_of(x, yes), x, yes, no);
   Op("bce", x, yes, no)
-      .record(losses, wrt(x, fused(by_x), x, yes, no), wrt(yes, fused(by_yes), x),
-              wrt(no, fused(by_no), x));
+      .record(losses, wrt(x, fused(grad_x), x, yes, no), wrt(yes, fused(grad_yes), x),
+              wrt(no, fused(grad_no), x));
   return op.result(reduced(weighted(losses, options.weight), options.reduction, dtype));
 }
 
@@ -173,10 +176,10 @@ Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, const KLDiv
     return op.result(reduced(weigh(t.exp(), t - x), options.reduction, dtype));
 
   const auto formula = [](auto log_q, auto p) { return weigh(p, p.log() - log_q); };
-  const auto by_x = [](auto dy, auto p) { return weigh(dy, -p); };
-  const auto by_t = [](auto dy, auto log_q, auto p) { return weigh(dy, p.log() + 1 - log_q); };
+  const auto grad_x = [](auto dy, auto p) { return weigh(dy, -p); };
+  const auto grad_t = [](auto dy, auto log_q, auto p) { return weigh(dy, p.log() + 1 - log_q); };
   const Tensor losses = evaluate(formula, compute_type(dtype), x, t);
-  Op("kl_div", x, t).record(losses, wrt(x, fused(by_x), t), wrt(t, fused(by_t), x, t));
+  Op("kl_div", x, t).record(losses, wrt(x, fused(grad_x), t), wrt(t, fused(grad_t), x, t));
   return op.result(reduced(losses, options.reduction, dtype));
 }
 

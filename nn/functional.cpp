@@ -1,9 +1,9 @@
 // The functions behind the simplest layers.
 //
-// `linear` is x times the transposed weight, plus the bias: one matrix product. Nearly all of its
-// code checks the shapes, so that a mistake gets a clear error.
+// `linear` is x times the transposed weight, plus the bias: one matmul. Nearly all of its code
+// checks the shapes, so that a mistake gets a clear error.
 //
-// Read next: module_state.cpp, for how a module lists the weights that it passes to these.
+// Read next: module_state.cpp, for how a module lists the weights that these functions are given.
 #include <wick/functional.hpp>
 #include <wick/random.hpp>
 
@@ -19,8 +19,8 @@ void require_integers(const Tensor& x) {
     fail<DTypeError>("it needs integers, not {}.", x.dtype());
 }
 
-// One draw for each element of `mask_shape`, which broadcasts to x. The op is linear, so the
-// gradient goes through the same mask and scale as the values did.
+// Dropout, with one random draw for each element of `mask_shape`, which broadcasts to x. The op is
+// linear, so the gradient goes through the same mask and scale as the values did.
 Tensor drop(const char* name, const Tensor& x, const Dims& mask_shape, double p, bool training) {
   const Op op(name, x);
   if (!(p >= 0 && p <= 1)) fail<ValueError>("the probability must be from 0 to 1, not {}.", p);
@@ -52,20 +52,21 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                      x.size(-1), weight.shape(), weight.size(1),
                      flat_fits ? " flatten(1) would make it fit." : "");
   }
-  // {.b = true} has `product` read its second operand as transposed. It adds the bias too.
-  if (x.dim() == 2) return op.result(product(x, weight, {.b = true}, bias));
+  // {.b = true} reads the second operand as transposed. The same instruction adds the bias.
+  if (x.dim() == 2) return op.result(general_matmul(x, weight, {.b = true}, bias));
 
-  // An input [2, 5, 4] is taken as [10, 4]: one tall product is quicker than two short ones.
+  // An input [2, 5, 4] is reshaped to [10, 4]: one tall matmul is faster than two short ones.
   Dims shape = x.shape();
   shape[x.dim() - 1] = weight.size(0);
   const Tensor rows = x.reshape({x.shape().first(x.dim() - 1).product(), x.size(-1)});
   if (bias.defined() && bias.dim() > 1)
-    return op.result(product(rows, weight, {.b = true}).view(shape) + bias);
-  return op.result(product(rows, weight, {.b = true}, bias).view(shape));
+    return op.result(general_matmul(rows, weight, {.b = true}).view(shape) + bias);
+  return op.result(general_matmul(rows, weight, {.b = true}, bias).view(shape));
 }
 
-// A look-up is the product one_hot(indices) weight, without the zeros. So its gradient adds each
-// row of dy to the row that it came from, which is what index_select's own derivative does.
+// An embedding lookup equals the matmul one_hot(indices) weight, without the work on zeros. Its
+// gradient adds each row of dy to the weight's row that it came from, which is what the backward
+// function of index_select does.
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
   const Op op("embedding", indices, weight);
   if (weight.dim() != 2)

@@ -1,4 +1,4 @@
-// What the layers share that are fused ops (ops/fused.hpp) with a backward kernel of their own.
+// Helpers for the layers that are fused ops (ops/fused.hpp) and also have a backward kernel.
 #pragma once
 
 #include "fused.hpp"
@@ -24,15 +24,16 @@ inline void require_shape(const char* what, const Tensor& x, const Dims& shape) 
     fail<ShapeError>("the {} is {} but should be {}.", what, x.shape(), shape);
 }
 
-// A backward kernel leaves nothing on the tape, so its gradients could not be differentiated again.
-// Under `create_graph` a rule returns this instead: `rule_of`, for a definition of several inputs.
+// A backward kernel records nothing on the tape, so its gradients cannot be differentiated again.
+// Under `create_graph`, a joint backward function returns this instead. Like `rule_of`, it
+// differentiates the definition, but here the definition has several inputs.
 template <class Definition>
 std::vector<Tensor> recorded_gradients(const BackwardContext& context, std::vector<Tensor> inputs,
                                        const Definition& definition) {
   std::vector<Tensor> needed;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!context.needs_input_grad(i)) continue;
-    inputs[i] = inputs[i].view(inputs[i].shape());  // a node of its own, even if two inputs are one
+    inputs[i] = inputs[i].view(inputs[i].shape());  // a separate node, even if an input repeats
     needed.push_back(inputs[i]);
   }
   const AutocastGuard as_the_kernel_ran(false);

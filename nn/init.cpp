@@ -14,7 +14,7 @@ Tensor overwrite(const Tensor& x, const Operand& values) {
   return x.copy_(values);
 }
 
-// A convolution's kernel counts once for each of its positions.
+// The fan-in or the fan-out. For a convolution, that is the channels times the kernel's size.
 double fan(const Tensor& weight, Fan mode) {
   if (weight.dim() < 2)
     fail<ShapeError>("a weight of shape {} has no fan-in and fan-out.", weight.shape());
@@ -36,9 +36,9 @@ Tensor uniform_with_deviation(const Tensor& weight, double deviation) {
   return uniform_(weight, -std::sqrt(3.0) * deviation, std::sqrt(3.0) * deviation);
 }
 
-// Gram-Schmidt, by halves so that the work is in matrix products: settle the top rows, take their
-// directions out of the bottom rows, and settle those. Taking them out twice removes what rounding
-// left the first time.
+// Gram-Schmidt, done recursively so that the work is in matmuls: orthonormalize the top half of the
+// rows, subtract from the bottom half its projection onto them, and orthonormalize the bottom half.
+// The projection is subtracted twice, to remove what rounding left the first time.
 void orthonormalize_(const Tensor& rows) {
   const int64_t count = rows.size(0);
   if (count == 1) rows /= rows.norm();

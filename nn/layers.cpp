@@ -1,7 +1,7 @@
-// The standard modules: what each starts from, and how it prints.
+// The standard modules: how each is initialised, and how it prints.
 //
-// Weights start random, since units that began alike would get the same gradients and stay alike.
-// A norm's scale and shift have no such need, and start as 1 and 0, which change nothing.
+// Weights start random to break symmetry: units that began equal would get the same gradients and
+// stay equal. A norm's scale and shift do not need that, and start as 1 and 0, the identity.
 #include <cmath>
 #include <wick/init.hpp>
 #include <wick/layers.hpp>

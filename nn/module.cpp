@@ -1,5 +1,5 @@
 // Building a model, and listing, moving, saving and loading its tensors. module_state.cpp has the
-// tree that all of this walks.
+// tree that these functions walk.
 //
 // Read next: module_call.cpp, which notices a layer that was left out of the tree.
 #include <ostream>
@@ -34,8 +34,8 @@ void convert_in_place(const std::vector<Parameter>& tensors,
   for (size_t i = 0; i < tensors.size(); ++i) replace_elements(tensors[i], converted[i]);
 }
 
-// A file may hold a tied tensor under just one of its names, as safetensors' `save_model` writes
-// it. This gives `state` the other names too.
+// A file may hold a tied tensor under only one of its names, as safetensors' `save_model` writes
+// it. Returns `state` with the other names added.
 StateDict with_tied_names(StateDict state, const std::vector<Parameter>& own) {
   std::map<const TensorImpl*, Tensor> saved;
   for (const Parameter& tensor : own) {
@@ -48,8 +48,8 @@ StateDict with_tied_names(StateDict state, const std::vector<Parameter>& own) {
   return state;
 }
 
-// Makes `state` fit `own` in its names, by dropping those it has too many and giving it the
-// module's own tensor for those it lacks.
+// Makes the names in `state` match those in `own`. Unexpected names are dropped, and a missing name
+// gets the module's current tensor.
 IncompatibleKeys match_names(StateDict& state, const std::vector<Parameter>& own) {
   const StateDict given = with_tied_names(state, own);
   IncompatibleKeys keys;
@@ -68,8 +68,9 @@ IncompatibleKeys match_names(StateDict& state, const std::vector<Parameter>& own
 
 ModuleBase::ModuleBase() : state_(std::make_shared<ModuleState>()) {}
 
-// A part, such as net.at<Sequential>(1), stays in its parent and under its name. References to the
-// layers that it had may still be in use, so those layers are kept, as Sequential::replace does.
+// Assigning to a submodule, such as net.at<Sequential>(1), keeps it in its parent under the same
+// name. Its old layers are kept alive, as in Sequential::replace, since references to them may
+// still be in use.
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): equal states are tested for
 ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
   if (!name_.empty() && state_ != other.state_) {
@@ -80,14 +81,14 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
     if (other.state_->has_part([this](const ModuleBase& part) { return &part == this; })) {
       fail<ValueError>("a module cannot be a part of itself.");
     }
-    other.state_->succeed(*state_);
+    other.state_->take_place_of(*state_);
     replaced_states_.push_back(state_);
     other.state_->parent = holder_;
     other.state_->name_in_parent = name_;
     ++other.state_->parents;
     std::exchange(state_, other.state_)->leave_parent();
   } else if (state_ != other.state_ && state_.use_count() == 1) {
-    other.state_->succeed(*state_);  // no copy is left to call the old layers
+    other.state_->take_place_of(*state_);  // no copy is left to call the old layers
   }
   state_ = other.state_;
   return *this;
@@ -252,9 +253,9 @@ void Sequential::replace(size_t index, const Item& item) {
   ModuleState& old = ModuleState::of(state.part(index));
   auto& [name, layer] = state.parts[index];
   state.become_parent_of(*item.module, name);
-  ModuleState::of(*item.module).succeed(old);
+  ModuleState::of(*item.module).take_place_of(old);
   state.replaced_parts.push_back(std::exchange(layer, item.module));
-  old.leave_parent();  // so a model that still calls the old layer is told that it is not a part
+  old.leave_parent();  // so that calling the old layer is reported as using an unadded layer
 }
 
 Tensor Sequential::forward(const Tensor& x) {

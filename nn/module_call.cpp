@@ -1,8 +1,8 @@
-// Calling a module, which is when Wick finds out that it uses a layer that it never added.
+// Calling a module. This is where Wick detects a layer that is used but was never added.
 //
 // Such a layer works in the forward pass, and the loss even falls, since the rest of the model
 // learns around it. But it is not trained or saved, and eval() does not reach it. So each thread
-// notes the outermost module in progress, and a layer that was added nowhere throws if
+// tracks the outermost module being called, and a layer that has no parent throws if
 //
 //   - it has a weight to train that neither the outermost module nor any optimizer has, or
 //   - it calls is_training(), and is in training mode while the outermost module is not.
@@ -79,8 +79,9 @@ bool ModuleBase::is_training() const {
 
 }  // namespace wick::nn
 
-// Usually the caller is the module's parent. But a ModuleList is never called, and neither is a
-// part whose own layers the caller reaches into, so their names have to be found here.
+// Usually the caller is the module's parent, and the path is one name. But a ModuleList is never
+// called, and neither is a submodule whose layers the caller uses directly. Their names are found
+// here by walking up the tree.
 std::string wick::detail::ModuleState::path(const nn::ModuleBase* caller,
                                             const nn::ModuleBase& module) {
   const auto is_caller = [&](const auto& state) {

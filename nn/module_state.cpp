@@ -1,13 +1,13 @@
-// A model is a tree. Each module has named tensors and named parts, and a tensor's full name is the
-// path to it: "encoder.0.weight". Listing, freezing, moving, saving and loading are all one walk of
-// that tree, `collect`.
+// A model is a tree. Each module has named tensors and named submodules (`parts`), and a tensor's
+// full name is the path to it: "encoder.0.weight". Listing, freezing, moving, saving and loading
+// all use one traversal of that tree, `collect`.
 //
-// The catch is *tying*: two layers may share one weight. That tensor is at several places, and must
-// be saved under each of its names but trained and moved only once. `distinct` is the walk that
-// meets each tensor once.
+// The catch is *weight tying*: two layers may share one weight. That tensor appears at several
+// paths, and must be saved under each of its names but trained and moved only once. `distinct`
+// lists each tensor once.
 //
-// Read next: optim/include/wick/optim.hpp, which trains the parameters that the walk finds.
-// module.cpp has the walk's other uses.
+// Read next: optim/include/wick/optim.hpp, which trains the parameters that `collect` finds.
+// module.cpp has the other uses of the traversal.
 #include "module_state.hpp"
 
 #include <algorithm>
@@ -23,8 +23,9 @@ namespace {
 // A module keeps each tensor in a named slot, whose role says whether it is trained or only stored.
 using Role = ModuleState::Role;
 
-// After `layer.weight = ones({2, 2})`, the weight would never get a gradient. A frozen parameter
-// gets none either, but on purpose: it was once a leaf, and it still has that leaf's node.
+// After `layer.weight = ones({2, 2})`, the weight would never get a gradient, so that is an error.
+// A frozen parameter gets no gradient either, but on purpose. It is recognised by `frozen_leaf`,
+// the node that it had before it was frozen.
 void require_parameter(const Tensor& x, const std::string& name) {
   if (x.impl().frozen_leaf || (x.requires_grad() && x.is_leaf())) return;
   fail<ValueError>(
@@ -54,7 +55,7 @@ void require_same_class(const std::type_info& actual, const std::type_info& give
                    class_name(actual), class_name(given_as));
 }
 
-// Throws unless `name` is unused, and fit to be one step of a path.
+// Throws unless `name` is unused, and valid as one component of a path.
 void ModuleState::require_unused_name(const std::string& name) const {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail<ValueError>("'{}' cannot name a part of a module: a name is not empty and has no dot.",
@@ -83,7 +84,7 @@ void ModuleState::become_parent_of(nn::ModuleBase& part, const std::string& name
   ++of(part).parents;
 }
 
-// The old parent may go on to become a part of this module, and a link to it would close a circle.
+// The old parent may later become a submodule of this module, and a link to it would form a cycle.
 void ModuleState::leave_parent() {
   --parents;
   const auto is_this = [this](const nn::ModuleBase& part) { return &of(part) == this; };
@@ -96,7 +97,7 @@ nn::ModuleBase& ModuleState::part(size_t index) const {
   return *parts[index].second;
 }
 
-// A replaced part counts, since it is kept alive: a circle through it would never be freed.
+// A replaced submodule counts, since it is kept alive: a cycle through it would never be freed.
 bool ModuleState::has_part(const std::function<bool(const nn::ModuleBase&)>& matches) const {
   const auto leads = [&](const auto& part) {
     return matches(*part) || of(*part).has_part(matches);

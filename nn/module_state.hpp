@@ -1,4 +1,4 @@
-// What the copies of a module share: its mode, and its branch of the model's tree.
+// What the copies of a module share: its mode, and its subtree of the model.
 #pragma once
 
 #include <deque>
@@ -26,32 +26,32 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   void require_unused_name(const std::string& name) const;
   Tensor& add_tensor(const std::string& name, Tensor value, Role role);
   void become_parent_of(nn::ModuleBase& part,
-                        const std::string& name) const;  // before `parts` has it
-  void leave_parent();                                   // after `parts` has lost it
+                        const std::string& name) const;  // call before adding to `parts`
+  void leave_parent();                                   // call after removal from `parts`
   nn::ModuleBase& part(size_t index) const;              // throws if there is none
   bool has_part(const std::function<bool(const nn::ModuleBase&)>& matches) const;  // at any depth
 
-  // The tensors of the whole branch, by their paths. With no role, parameters and buffers both.
-  // `all` lists a tied tensor under each of its names, and `distinct` under the first.
+  // The tensors of the whole subtree, named by their paths. With no role, both parameters and
+  // buffers. `all` lists a tied tensor under each of its names, and `distinct` under the first.
   std::vector<Parameter> all(std::optional<Role> role = {}) const;
   std::vector<Parameter> distinct(std::optional<Role> role = {}) const;
 
   // These let an optimizer notice that a parameter has been replaced (replaced_parameters.cpp).
   void watch(const Slot& slot) const;
-  void succeed(const ModuleState& old) const;  // this module takes the place of `old`
+  void take_place_of(const ModuleState& old) const;  // this module replaces `old`
 
-  // The way from `caller`, which may be null, down to `module`, such as "blocks.0".
+  // The path from `caller`, which may be null, down to `module`, such as "blocks.0".
   static std::string path(const nn::ModuleBase* caller, const nn::ModuleBase& module);
 
-  // Where it was last added.
+  // The module that this one was last added to, and its name there.
   std::weak_ptr<const ModuleState> parent;
   std::string name_in_parent;
 
   bool training = true;
   int parents = 0;         // how many modules it has been added to
-  std::deque<Slot> slots;  // a deque never moves its elements, so references to them last
+  std::deque<Slot> slots;  // a deque never moves its elements, so references stay valid
   std::vector<std::pair<std::string, std::shared_ptr<nn::ModuleBase>>> parts;
-  std::vector<std::shared_ptr<nn::ModuleBase>> replaced_parts;  // so references to them last
+  std::vector<std::shared_ptr<nn::ModuleBase>> replaced_parts;  // so references stay valid
 };
 
 }  // namespace wick::detail

@@ -1,4 +1,4 @@
-// Layer, RMS and group norm, which treat each sample by itself. norms.hpp has the idea.
+// Layer, RMS and group norm, which normalise each sample separately. norms.hpp has the formulas.
 #include "norms.hpp"
 
 #include <limits>
@@ -10,19 +10,20 @@ namespace wick::nn {
 
 namespace {
 
-// y = c r. The gradient with respect to c is not just r dy, since r depends on c too:
-// dr/dc = -r^3 c / n. By the chain rule, that subtracts the component of dy that is parallel to y:
+// y = c r, where r = 1 / sqrt(mean(c^2) + eps). The gradient with respect to c is not just r dy,
+// since r depends on c too: dr/dc = -r^3 c / n. By the chain rule, that subtracts the component of
+// dy that is parallel to y:
 //
 //   dc = r (dy - y mean(dy y))
 //
-// Composed of ordinary ops, the backward pass would take twice as many trips through memory.
-// Centring and the weights are left to autograd.
+// Composed of ordinary ops, the backward pass would make twice as many passes over memory. The
+// derivatives of the centring, the weight and the bias are left to autograd.
 Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
   const auto inverse_rms = [dims, eps](const Tensor& values) {
     return (values.square().mean(dims, true) + eps).rsqrt();
   };
-  const auto rule = [dims, inverse_rms](const Tensor& dy, const Tensor& y, const Tensor& input,
-                                        const Tensor& saved_r) {
+  const auto backward = [dims, inverse_rms](const Tensor& dy, const Tensor& y, const Tensor& input,
+                                            const Tensor& saved_r) {
     // For a second derivative, the tape has to see that r depends on c.
     const Tensor r = is_grad_enabled() ? inverse_rms(input) : saved_r;
     return fused([](auto g, auto unit, auto along, auto scale) {
@@ -31,10 +32,11 @@ Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
   };
   const Op op("normalize", c);
   const Tensor r = inverse_rms(c.detach());
-  return op.record(c.detach() * r, wrt(c, rule, saved_result, c, r));
+  return op.record(c.detach() * r, wrt(c, backward, saved_result, c, r));
 }
 
-// Each row has its moments over the dimensions kRow, and shares the weight along kShared.
+// The fused formulas. The mean and the variance are taken over the dimensions kRow, which form one
+// row. The weight is broadcast along the dimensions kShared.
 template <DimSet kRow, DimSet kShared, bool kCenters>
 struct NormFormulas {
   struct Row {
@@ -60,8 +62,9 @@ struct NormFormulas {
                bias.defined() ? argument(bias) : zero}});
   }
 
-  // dx needs sums along the rows, and the weights' gradients need sums across them. The first
-  // instruction leaves the second each row's offset and r. With g = dy weight and u = c r,
+  // dx needs sums along each row, while dweight and dbias need sums across the rows. So there are
+  // two instructions, and the first passes each row's offset and r to the second. With
+  // g = dy weight and u = c r,
   //
   //   dx = r (g - mean(g) - u mean(g u))        dweight = sum(dy u)        dbias = sum(dy)
   static void backward(const std::vector<Tensor>& gradients, const Tensor& dy, const Tensor& x,
@@ -88,17 +91,17 @@ struct NormFormulas {
   }
 };
 
-// Layer norm is in every block of a transformer, on rows so short that an interpreter's overhead
-// shows. So a backend may have a kernel for it by hand, as the CPU does.
+// Layer norm is in every block of a transformer, on rows so short that the interpreter's overhead
+// is significant. So a backend may have a hand-written kernel for it, as the CPU does.
 template <DimSet kRow, DimSet kShared, bool kCenters>
 Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const Tensor& bias,
                   double eps) {
   using Formulas = NormFormulas<kRow, kShared, kCenters>;
   const Op op(name, x, weight, bias);
-  const bool by_hand =
+  const bool use_kernel =
       kRow == kLastDim && x.size(-1) <= kMostNormFeatures && has_kernel(Opcode::layer_norm, x);
   const Tensor y = make_tensor(x.shape(), accumulated_type(x.dtype()), x.device());
-  if (by_hand) {
+  if (use_kernel) {
     emit_fused(Opcode::layer_norm, {view_of(y)},
                {view_of(x), view_of(weight), Scalar(eps), Scalar(kCenters)}, bias);
   } else {
@@ -116,7 +119,7 @@ Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const
     const Tensor dy = context.grad_output();
     std::vector d = {make_tensor(x.shape(), x.dtype(), x.device()), new_wide(weight, x),
                      new_wide(weight, x)};
-    if (by_hand) {
+    if (use_kernel) {
       emit_fused(Opcode::layer_norm_backward, {view_of(d[0]), view_of(d[1]), view_of(d[2])},
                  {view_of(x), view_of(weight), Scalar(eps), Scalar(kCenters), view_of(dy)});
     } else {
@@ -127,7 +130,7 @@ Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const
   return op.record(y, wrt_all({x, weight, bias}, backward, x, weight));
 }
 
-// Layer norm, or RMS norm unless it centers.
+// Layer norm if kCenters, and otherwise RMS norm.
 template <bool kCenters>
 Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weight,
                           const Tensor& bias, double eps) {
@@ -173,8 +176,8 @@ Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight,
   return op.result(normalize_trailing<false>(x, shape, weight, {}, eps.value_or(epsilon)));
 }
 
-// Seen as [batch, groups, channels in a group, length], it is layer norm over the last two
-// dimensions, with a weight for each channel.
+// With x viewed as [batch, groups, channels in a group, length], group norm is layer norm over the
+// last two dimensions, with a weight for each channel.
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Op op("group_norm", x, weight, bias);

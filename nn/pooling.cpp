@@ -1,7 +1,8 @@
-// Pooling: the largest or the mean of each window.
+// Pooling: the maximum or the mean of each window.
 //
-// With the windows as a view (sliding.hpp), a mean is a reduction over two of its dimensions, and
-// autograd has the derivative. Only max pooling has a loop and a derivative of its own.
+// With the windows as a strided view (sliding.hpp), average pooling is a mean over two of the
+// view's dimensions, and autograd supplies the derivative. Only max pooling needs a loop and a
+// hand-written backward function.
 //
 // Those are the definitions. cpu/kernels/convolution/pooling.cpp and cuda/kernels/windows.cuh have
 // fused kernels for both ops and their gradients.
@@ -24,7 +25,8 @@ Sliding pooling_window(const Tensor& x, Size2d kernel, const Pool2dOptions& opti
   return slide;
 }
 
-// Output i is the mean of the inputs that touch the i-th of `count` equal parts.
+// Splits `dim` into `count` equal intervals. Output i is the mean of the inputs that overlap
+// interval i.
 Tensor mean_of_parts(const Tensor& x, int64_t dim, int64_t count) {
   const int64_t n = x.size(dim);
   if (count == 0) return x.narrow(dim, 0, 0);
@@ -57,20 +59,20 @@ std::array<Size2d, 3> settings_of(const Sliding& slide) {
   return {slide.kernel, slide.stride, slide.padding};
 }
 
-// Room for a kernel's result: x's planes at another size, in the compute type.
+// Allocates a kernel's result: x's shape with another height and width, in the compute type.
 Tensor planes_like(const Tensor& x, Size2d size) {
   return make_tensor(resized(x.shape(), size), compute_type(x.dtype()), x.device());
 }
 
 struct Maxima {
   Tensor y;
-  Tensor winner;  // the tap at which each was found
+  Tensor winner;  // the argmax: the tap (sliding.hpp) at which each maximum was found
 };
 
-// The obvious version is windows(x).amax({-4, -3}). But a window is a handful of elements, too few
-// for a reduction to be quick on. So go through the kernel's taps instead, each an elementwise op
-// over the whole output, and note which tap won. dy/dx is 1 there and 0 at the others, so the
-// gradient goes back to the winner: of equals the first, and a NaN beats any number.
+// The obvious version is windows(x).amax({-4, -3}). But a window has too few elements for a
+// reduction to be efficient. So this loops over the kernel's taps instead, with one elementwise op
+// over the whole output for each, and records which tap won. dy/dx is 1 at that tap and 0 at the
+// others, so the winner gets the gradient. The first tap wins a tie, and a NaN beats any number.
 Maxima plain_maxima(const Tensor& x, const Sliding& slide) {
   const Tensor padded =
       slide.pad(x.detach(), is_floating(x.dtype()) ? -INFINITY : Scalar::lowest(x.dtype()));
@@ -132,8 +134,8 @@ Tensor max_pool_gradient(const Tensor& dy, const Tensor& won, const Sliding& sli
   return slide.unpad(dx);
 }
 
-// A mean is linear, and so is its gradient, which shares each dy equally among the pixels of its
-// window. Each of the two is the other's derivative, so one function serves for both.
+// Average pooling is linear, and so is its gradient, which spreads each dy equally over its window.
+// Each is the other's backward function, so one function serves for both.
 Tensor fused_mean(Opcode opcode, const Tensor& x, const Sliding& slide) {
   const bool is_forward = opcode == Opcode::avg_pool2d;
   const Op op(is_forward ? "avg_pool2d" : "avg_pool2d_input", x);
@@ -151,10 +153,10 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   const Sliding slide = pooling_window(x, kernel, options);
   const auto [y, winner] =
       suits(Opcode::max_pool2d, x, slide) ? fused_maxima(x, slide) : plain_maxima(x, slide);
-  const auto rule = [slide](const Tensor& dy, const Tensor& won) {
+  const auto backward = [slide](const Tensor& dy, const Tensor& won) {
     return max_pool_gradient(dy, won, slide);
   };
-  return op.record(y, wrt(x, rule, winner));
+  return op.record(y, wrt(x, backward, winner));
 }
 
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
@@ -168,13 +170,13 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
   return op.result(narrowed(y, x.dtype()));
 }
 
-// The parts form a grid, so the mean over one is a mean down the rows of means along them.
+// The windows form a grid, so the 2d mean is separable: average along the width, then the height.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output) {
   const Op op("adaptive_avg_pool2d", x);
   require_floating(x);
   require_images(x.shape());
   check_shape(resized(x.shape(), output));
-  // Equal parts are windows, and one pass takes both their dimensions.
+  // If the sizes divide evenly, this is ordinary average pooling, which needs only one pass.
   const int64_t height = x.size(-2);
   const int64_t width = x.size(-1);
   if (output.height == 1 && output.width == 1) return op.result(x.mean({-2, -1}, true));

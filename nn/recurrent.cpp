@@ -1,9 +1,9 @@
-// Recurrent layers as a loop over the steps. The tape records that loop like any other code, so
-// "backpropagation through time" needs nothing of its own.
+// Recurrent layers as a loop over the time steps. The tape records that loop like any other code,
+// so "backpropagation through time" needs no special support.
 //
-// Each step projects its input and its h, and hands both to the gates (cells.hpp). Only h has to
-// wait for the step before. So the inputs of all the steps are projected first, in one tall
-// matmul. Going back, the gradient of h's weight need not wait either: see `Recurrence`.
+// Each step projects its input and its hidden state h, and passes both to the gates (cells.hpp).
+// Only h depends on the previous step. So the inputs of all the steps are projected first, in one
+// tall matmul. The backward pass batches the gradient of h's weight likewise: see `Recurrence`.
 #include <algorithm>
 #include <wick/functional.hpp>
 
@@ -16,7 +16,7 @@ namespace wick::nn {
 
 namespace {
 
-// Its value is how many parts, of `hidden` rows each, a weight has.
+// The value is the number of blocks, of `hidden` rows each, in a weight of that kind of cell.
 enum class CellKind : std::uint8_t { plain = 1, gru = 3, lstm = 4 };
 
 void require_nonlinearity_fits(CellKind kind, const RNNOptions& options) {
@@ -24,45 +24,44 @@ void require_nonlinearity_fits(CellKind kind, const RNNOptions& options) {
   fail<ValueError>("an LSTM or a GRU has no choice of nonlinearity: only a plain RNN has.");
 }
 
-// addend[t] + h w' for each step t of a sequence.
+// z[t] = addend[t] + h[t] w', for each step t of a sequence.
 //
-// The gradient of w is the sum of dz[t]' h[t] over the steps. Taken a step at a time, each is a
-// matmul as shallow as the batch, and an addition as large as w. But the sum is one tall matmul of
-// all the dz and all the h. The tape gathers the dz anyway, as the addends' gradient, so the node
-// that receives that gives w's too. To that node the h are constants, so under `create_graph` each
-// step gives its own part instead.
+// The gradient of w is the sum of dz[t]' h[t] over the steps. Step by step, each term is a matmul
+// whose inner dimension is only the batch, and then an addition as large as w. But the whole sum is
+// one matmul of all the dz with all the h. The tape collects all the dz anyway, as the gradient of
+// the addends, so the node that receives them also computes w's gradient. That node treats the h as
+// constants, so under `create_graph` each step computes its own term instead.
 class Recurrence {
  public:
   Recurrence(const Tensor& addends, const Tensor& weight) : weight_(autocast(weight)) {
-    // A GEMM packs w' anew at every step, and that is quicker from a copy that is transposed
-    // already.
+    // A GEMM packs w' again at every step, and packing is faster from a contiguous transposed copy.
     transposed_ = weight_.detach().t();
     if (addends.size(0) >= 4 && addends.size(1) > 1) transposed_ = transposed_.contiguous();
 
     const Op op("matmul", addends, weight_);
     states_ = empty({addends.size(0), addends.size(1), weight.size(1)}, options_of(weight_));
-    const auto by_weight = [](const Tensor& dz, const Tensor& h) {
+    const auto grad_weight = [](const Tensor& dz, const Tensor& h) {
       if (is_grad_enabled()) return Tensor();
-      return product(dz.flatten(0, 1).to(h.dtype()), h.flatten(0, 1), {.a = true});
+      return general_matmul(dz.flatten(0, 1).to(h.dtype()), h.flatten(0, 1), {.a = true});
     };
     addends_ =
-        op.record(addends.detach(), wrt(addends, kUnchanged), wrt(weight_, by_weight, states_))
+        op.record(addends.detach(), wrt(addends, kUnchanged), wrt(weight_, grad_weight, states_))
             .unbind();
   }
 
   Tensor operator()(int64_t t, const Tensor& state) const {
     const Tensor h = autocast(state);
     const Op op("matmul", h, weight_, addends_[t]);
-    if (detail::is_tracked(weight_)) {  // with no new version, since the tape has already saved it
+    if (detail::is_tracked(weight_)) {  // no version bump: the tape has already saved states_
       map_into(Program::identity(), states_.dtype(), std::array{argument(states_[t])},
                std::array{argument(h)});
     }
-    const auto by_h = [](const Tensor& dz, const Tensor& w) { return product(dz, w, {}); };
-    const auto by_weight = [](const Tensor& dz, const Tensor& x) {
-      return is_grad_enabled() ? product(dz, x, {.a = true}) : Tensor();
+    const auto grad_h = [](const Tensor& dz, const Tensor& w) { return general_matmul(dz, w, {}); };
+    const auto grad_weight = [](const Tensor& dz, const Tensor& x) {
+      return is_grad_enabled() ? general_matmul(dz, x, {.a = true}) : Tensor();
     };
-    return op.record(product(h.detach(), transposed_, {}, addends_[t].detach()),
-                     wrt(h, by_h, weight_), wrt(weight_, by_weight, h),
+    return op.record(general_matmul(h.detach(), transposed_, {}, addends_[t].detach()),
+                     wrt(h, grad_h, weight_), wrt(weight_, grad_weight, h),
                      wrt(addends_[t], kUnchanged));
   }
 
@@ -73,7 +72,7 @@ class Recurrence {
   std::vector<Tensor> addends_;
 };
 
-// One direction of one layer. Here every kind has an LSTMState, whose c only an LSTM uses.
+// One direction of one layer. Every kind of cell uses an LSTMState here, but only an LSTM has a c.
 class Cell {
  public:
   Cell(CellKind kind, std::span<const Tensor> weights, Nonlinearity nonlinearity = {})
@@ -94,7 +93,8 @@ class Cell {
     weight_ih_ = weights[0];
     weight_hh_ = weights[1];
     if (weights.size() == 2) return;
-    // A GRU's reset gate scales h's projection, bias and all. The others just add both biases.
+    // A GRU's reset gate scales h's projection, including its bias, so the biases stay separate.
+    // The other cells can add the two biases together.
     bias_ih_ = kind == CellKind::gru ? weights[2] : weights[2] + weights[3];
     if (kind == CellKind::gru) bias_hh_ = weights[3];
   }
@@ -114,7 +114,7 @@ class Cell {
 
   LSTMState step(const Tensor& from_x, const LSTMState& state) const {
     const Tensor& addend = kind_ == CellKind::gru ? bias_hh_ : from_x;
-    return gates(from_x, product(state.h, weight_hh_, {.b = true}, addend), state);
+    return gates(from_x, general_matmul(state.h, weight_hh_, {.b = true}, addend), state);
   }
 
   // from_x is [length, batch, features].
@@ -124,7 +124,7 @@ class Cell {
     return {bias.expand(from_x.shape()), weight_hh_};
   }
 
-  // z is h's projection. Except in a GRU, it has the input's added to it.
+  // z is h's projection. Except in a GRU, the input's projection has already been added to it.
   LSTMState gates(const Tensor& from_x, const Tensor& z, const LSTMState& state) const {
     if (kind_ == CellKind::gru) return {gru_gates(from_x, z, state.h)};
     if (kind_ == CellKind::lstm) return lstm_gates(z, state.c);
@@ -172,8 +172,9 @@ Tensor real_steps(const Tensor& x, const Tensor& lengths) {
   return (arange(x.size(0), options_of(checked)).unsqueeze(1) < checked).unsqueeze(2);
 }
 
-// x is [length, batch, features]. Where `is_real` is given and false, the state stays as it is. So
-// going forward it ends as it was after the last real step, and in reverse it starts at that step.
+// x is [length, batch, features]. Where `is_real` is given and false, the state is left unchanged.
+// So the forward direction ends with the state of the last real step, and the reverse direction
+// starts at that step.
 LSTMResult along_sequence(const Cell& cell, const Tensor& x, LSTMState state, bool is_reversed,
                           const Tensor& is_real) {
   const Tensor projected = cell.project(x);
@@ -206,12 +207,12 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
   }
   const int64_t directions = options.bidirectional ? 2 : 1;
   const int64_t count = options.num_layers * directions;  // of cells
-  const int64_t each_has = options.bias ? 4 : 2;
-  if (count < 1 || std::ssize(weights) != count * each_has) {
-    fail<ValueError>("these options need {} weights, not {}.", count * each_has, weights.size());
+  const int64_t per_cell = options.bias ? 4 : 2;
+  if (count < 1 || std::ssize(weights) != count * per_cell) {
+    fail<ValueError>("these options need {} weights, not {}.", count * per_cell, weights.size());
   }
   const auto cell_at = [&](int64_t i) {
-    return Cell(kind, std::span(weights).subspan(i * each_has, each_has), options.nonlinearity);
+    return Cell(kind, std::span(weights).subspan(i * per_cell, per_cell), options.nonlinearity);
   };
 
   Tensor y = !has_batch ? x.unsqueeze(1) : swaps ? x.transpose(0, 1) : x;
@@ -226,11 +227,11 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
     for (int64_t i = layer * directions; i < (layer + 1) * directions; ++i) {
       const Cell cell = cell_at(i);
       if (i == 0) first = cell.checked(given, has_batch ? Dims{count, y.size(1)} : Dims{count});
-      const auto its_own = [&](const Tensor& all) {
+      const auto of_this_cell = [&](const Tensor& all) {
         return has_batch ? all[i] : all.narrow(0, i, 1);
       };
       const auto [output, last] =
-          along_sequence(cell, y, each(first, its_own), i % directions == 1, is_real);
+          along_sequence(cell, y, each(first, of_this_cell), i % directions == 1, is_real);
       outputs.push_back(output);
       last_h.push_back(last.h);
       if (last.c.defined()) last_c.push_back(last.c);
@@ -250,7 +251,7 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
 
 using detail::ModuleState;
 
-// Gives `module` a cell's weights, each under its name and then `suffix`.
+// Adds a cell's weights to `module`, with `suffix` appended to each name.
 void add_cell(const ModuleBase& module, CellKind kind, int64_t inputs, int64_t hidden, bool bias,
               const std::string& suffix = {}) {
   const auto add = [&](const char* name, const Dims& shape) {

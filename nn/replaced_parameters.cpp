@@ -1,9 +1,9 @@
 // Letting an optimizer notice that a module no longer has one of its parameters.
 //
-// `layer.weight = w` makes the member a handle of another tensor. An optimizer that was made
-// earlier keeps the old one, so the layer would stop learning without a word. So each parameter
-// lists the members that have held it, its *slots*, and a step looks at what they hold now
-// (optimizer.cpp).
+// `layer.weight = w` makes the member a handle to another tensor. An optimizer that was made
+// earlier keeps the old tensor, so the layer would silently stop learning. So each parameter lists
+// the module members that have held it, its *slots*, and an optimizer's step checks what those
+// slots hold now (optim/optimizer.cpp).
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -21,11 +21,11 @@ void add_slot(const Tensor& parameter, const ModuleState& module, const Tensor& 
   const std::lock_guard lock(mutex);
   auto& slots = parameter.impl().module_slots;
   std::erase_if(slots, [&](const auto& old) { return old.expired() || old.lock().get() == &slot; });
-  // This pointer leads to the slot, and expires with the module.
+  // An aliasing shared_ptr: it points to the slot, and expires with the module.
   slots.emplace_back(std::shared_ptr<const Tensor>(module.shared_from_this(), &slot));
 }
 
-// Calls visit(module, slot) for each parameter of a branch.
+// Calls visit(module, slot) for each parameter of a subtree.
 void for_each_parameter(const ModuleState& module,
                         const std::function<void(const ModuleState&, const Tensor&)>& visit) {
   for (const ModuleState::Slot& slot : module.slots) {
@@ -37,8 +37,8 @@ void for_each_parameter(const ModuleState& module,
 
 }  // namespace
 
-// No code of Wick's runs at an assignment, so a new tensor is first seen when it is listed, or
-// when its module is called.
+// The module is not told of an assignment, so a new tensor is first noticed when the parameters are
+// listed, or when the module is called.
 void ModuleState::watch(const Slot& slot) const {
   if (slot.role != Role::parameter || !slot.value.defined()) return;
   const TensorImpl* now = &slot.value.impl();
@@ -46,8 +46,9 @@ void ModuleState::watch(const Slot& slot) const {
   if (listed != now && listed.exchange(now) != now) add_slot(slot.value, *this, slot.value);
 }
 
-// The old module's slots keep their tensors. So those tensors are given this one's slots too.
-void ModuleState::succeed(const ModuleState& old) const {
+// The old module's slots still hold the old tensors, so an optimizer would notice no change. The
+// new module's slots are therefore added to each old tensor's list.
+void ModuleState::take_place_of(const ModuleState& old) const {
   for_each_parameter(old, [&](const ModuleState& /*its_module*/, const Tensor& replaced) {
     if (!replaced.impl().has_optimizer) return;
     for_each_parameter(*this, [&](const ModuleState& module, const Tensor& slot) {

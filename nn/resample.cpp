@@ -1,5 +1,5 @@
-// Padding and resizing, one dimension at a time. Each is composed of views, joins and look-ups, and
-// so inherits its derivative.
+// Padding and resizing, one dimension at a time. Most modes are composed of views, `cat` and
+// `index_select`, and so inherit their derivatives.
 #include <algorithm>
 #include <wick/resample.hpp>
 
@@ -12,7 +12,7 @@ namespace wick::nn {
 
 namespace {
 
-// Padding and cropping undo each other, so each is the other's derivative.
+// Constant padding. Its gradient is a crop, and the gradient of a crop is padding with zeros.
 Tensor pad_with(const Op& op, const Tensor& x, const std::vector<int64_t>& amounts, Scalar value) {
   Dims shape = x.shape();
   for (int64_t i = 0; i < std::ssize(amounts); ++i) shape[x.dim() - 1 - i / 2] += amounts[i];
@@ -39,9 +39,9 @@ Tensor pad_with(const Op& op, const Tensor& x, const std::vector<int64_t>& amoun
   return op.record(y, wrt(x, [undo](const Tensor& dy) { return pad(dy, undo); }));
 }
 
-// rearrange(x), for a function that only copies elements about within the last `rank` dimensions.
-// On many small planes its copies would be short and slow. So it is run once, on a plane that holds
-// 0, 1, 2, ..., and the result says where each output of every plane comes from.
+// rearrange(x), for a function that only copies elements within the last `rank` dimensions, which
+// form a plane. On many small planes, its copies would be short and slow. So it runs once, on a
+// plane that holds 0, 1, 2, ..., and the result is the index for one gather over all the planes.
 template <class Rearrange>
 Tensor for_every_plane(const Tensor& x, int64_t rank, Rearrange rearrange) {
   Dims shape = x.shape().first(x.dim() - rank);
@@ -68,31 +68,31 @@ Tensor border(const Tensor& x, int64_t dim, int64_t count, bool is_after, PadMod
   return n == 0 ? x : x.narrow(dim, is_after ? n - 1 : 0, 1).expand(shape);
 }
 
-// How to resize, besides the size: as for Stretch (core/opcodes/window.hpp).
-struct Placing {
+// Where the output pixels lie in the input, as for Stretch (core/opcodes/window.hpp).
+struct Sampling {
   bool align_corners;
   double factor;
 };
 
-// Output i copies input floor(i n / size), or floor(i / factor). A whole factor repeats each one.
+// Output i copies input floor(i n / size), or floor(i / factor). An integer factor is a repeat.
 Tensor nearest_along(const Tensor& x, int64_t dim, int64_t size, double factor) {
   const int64_t n = x.size(dim);
   if (size % n == 0 && factor == std::floor(factor)) return x.repeat_interleave(size / n, dim);
   const Tensor i = arange(size, {.device = x.device()});
   if (factor == 0) return x.index_select(dim, floor_divide(i * n, size));
-  // As a double, 1.1 is a little over 11 / 10, so 33 / 1.1 falls just short of 30. The nudge makes
-  // up for that rounding, and is far too small to carry any other quotient past a whole number.
+  // As a double, 1.1 is a little over 11 / 10, so 33 / 1.1 falls just short of 30. The extra 2^-50
+  // makes up for that rounding, and is far too small to carry any other quotient past an integer.
   const double step = (1 + 0x1p-50) / factor;
   return x.index_select(dim, (i.to(DType::float64) * step).to(DType::int64));
 }
 
-// Output i lies between two inputs, and is their mean, weighted by how near it is to each.
-Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, Placing placing) {
+// Linear interpolation: output i lies between two inputs, and each is weighted by how near it is.
+Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, Sampling sampling) {
   const int64_t n = x.size(dim);
-  const auto [first, step] = Stretch(n, size, placing.align_corners, placing.factor);
+  const auto [first, step] = Stretch(n, size, sampling.align_corners, sampling.factor);
   const Tensor low = make_tensor({size}, DType::int64, x.device());
   const Tensor high = make_tensor({size}, DType::int64, x.device());
-  const Tensor share = make_tensor({size}, x.dtype(), x.device());  // of the higher
+  const Tensor share = make_tensor({size}, x.dtype(), x.device());  // the weight of input `high`
   const auto locate = [](Expr i, Expr start, Expr stride, Expr last) {
     const Expr place = minimum(maximum(start + i * stride, 0), last);
     return std::array{place.floor(), place.ceil(), place - place.floor()};
@@ -106,13 +106,14 @@ Tensor linear_along(const Tensor& x, int64_t dim, int64_t size, Placing placing)
   return (1 - weight) * x.index_select(dim, low) + weigh(weight, x.index_select(dim, high));
 }
 
-// Shrinking by 3, linear_along would read two inputs of every three, and a fine pattern could turn
-// into a false one: *aliasing*. So here the triangle of weights is as wide as the outputs are far
-// apart, and every input counts. At an edge, the weights that are left are scaled to sum to 1.
-Tensor antialiased_along(const Tensor& x, int64_t dim, int64_t size, Placing placing) {
+// When shrinking by 3, linear_along would read only two inputs of every three, and a fine pattern
+// could turn into a false coarse one: *aliasing*. So here the triangular filter widens with the
+// spacing of the outputs, and every input counts. At an edge, the remaining weights are rescaled to
+// sum to 1.
+Tensor antialiased_along(const Tensor& x, int64_t dim, int64_t size, Sampling sampling) {
   const int64_t n = x.size(dim);
-  const auto [first, step] = Stretch(n, size, placing.align_corners, placing.factor);
-  if (step <= 1) return linear_along(x, dim, size, placing);
+  const auto [first, step] = Stretch(n, size, sampling.align_corners, sampling.factor);
+  if (step <= 1) return linear_along(x, dim, size, sampling);
 
   const TensorOptions doubles{DType::float64, x.device()};
   const auto taps = static_cast<int64_t>(std::ceil(2 * step));
@@ -129,24 +130,24 @@ Tensor antialiased_along(const Tensor& x, int64_t dim, int64_t size, Placing pla
   return weigh(dim == -1 ? weights : weights.unsqueeze(2), values).sum(dim);
 }
 
-// Resizing is linear, and so is its gradient. Each of the two is the other's derivative, so one
+// Resizing is linear, and so is its gradient. Each is the other's backward function, so one
 // function serves for both kernels (ops/fused.hpp).
-Tensor fused_bilinear(Opcode opcode, const Tensor& x, Size2d size, Placing placing) {
+Tensor fused_bilinear(Opcode opcode, const Tensor& x, Size2d size, Sampling sampling) {
   const Op op("interpolate", x);
   const Tensor y = make_tensor(resized(x.shape(), size), x.dtype(), x.device());
   emit(opcode, view_of(y),
-       {view_of(x.detach().contiguous()), Scalar(placing.align_corners), Scalar(placing.factor)});
+       {view_of(x.detach().contiguous()), Scalar(sampling.align_corners), Scalar(sampling.factor)});
   const Opcode other = opcode == Opcode::bilinear ? Opcode::bilinear_input : Opcode::bilinear;
   const Size2d original{x.size(2), x.size(3)};
   return op.record(
-      y, wrt(x, [=](const Tensor& dy) { return fused_bilinear(other, dy, original, placing); }));
+      y, wrt(x, [=](const Tensor& dy) { return fused_bilinear(other, dy, original, sampling); }));
 }
 
-Tensor bilinear(const Tensor& x, Size2d size, Placing placing) {
+Tensor bilinear(const Tensor& x, Size2d size, Sampling sampling) {
   if (x.numel() > 0 && has_kernel(Opcode::bilinear, x) && has_kernel(Opcode::bilinear_input, x)) {
-    return fused_bilinear(Opcode::bilinear, x, size, placing);
+    return fused_bilinear(Opcode::bilinear, x, size, sampling);
   }
-  return linear_along(linear_along(x, -1, size.width, placing), -2, size.height, placing);
+  return linear_along(linear_along(x, -1, size.width, sampling), -2, size.height, sampling);
 }
 
 Tensor resize(const Tensor& x, Size2d size, const InterpolateOptions& options, double factor) {
@@ -162,12 +163,12 @@ Tensor resize(const Tensor& x, Size2d size, const InterpolateOptions& options, d
   if (options.mode == Interpolation::bilinear) {
     const bool is_bytes = x.dtype() == DType::uint8;
     if (!is_bytes) require_floating(x);
-    const Placing placing{options.align_corners.value_or(false), factor};
+    const Sampling sampling{options.align_corners.value_or(false), factor};
     const Tensor y =
         options.antialias
-            ? antialiased_along(antialiased_along(widened(x), -2, size.height, placing), -1,
-                                size.width, placing)
-            : bilinear(widened(x), size, placing);
+            ? antialiased_along(antialiased_along(widened(x), -2, size.height, sampling), -1,
+                                size.width, sampling)
+            : bilinear(widened(x), size, sampling);
     return op.result((is_bytes ? (y + 0.5).floor() : y).to(x.dtype()));
   }
   if (options.align_corners || options.antialias) {
@@ -237,7 +238,7 @@ Pad::Pad(const Dims& sides, int64_t rank, const PadOptions& options)
 
 Upsample::Upsample(const UpsampleOptions& options)
     : Function([=](const Tensor& x) {
-        // To PyTorch's module, three dimensions are a batch of sequences, and not one image.
+        // PyTorch's module reads three dimensions as a batch of sequences, not as one image.
         if (x.dim() == 3)
           fail<ShapeError>("{} is not [batch, channels, height, width].", x.shape());
         const auto scaled = [&](int64_t dim) {

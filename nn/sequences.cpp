@@ -1,5 +1,5 @@
-// Convolution and pooling along one dimension. A sequence is an image one pixel high, so each is
-// its 2d kin between an unsqueeze and a squeeze, which are views.
+// Convolution and pooling along one dimension. A sequence is an image one pixel high, so each op is
+// the 2d op between an unsqueeze and a squeeze, which are views.
 #include <wick/convolution.hpp>
 
 #include "check.hpp"
@@ -17,7 +17,8 @@ Tensor as_images(const Tensor& x) {
   return x.unsqueeze(-2);
 }
 
-// The check of the channels is here too, so that its message has the shapes that the user gave.
+// The weight as a 2d kernel. The channels are checked here, so that an error shows the shapes that
+// the user gave.
 Tensor as_kernels(const Tensor& weight, const Tensor& x, int64_t dim, int64_t groups) {
   if (weight.dim() != 3)
     fail<ShapeError>("the weight must have 3 dimensions, not be {}.", weight.shape());

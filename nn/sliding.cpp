@@ -92,7 +92,7 @@ void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
   }
   const size_t results = arguments.size();
   for (const Operand& operand : operands) arguments.push_back(argument(operand));
-  // TF32 holds any 16-bit float exactly, so a GPU can multiply the copies on its tensor cores.
+  // TF32 holds any 16-bit float exactly, so a GPU can multiply widened inputs on its tensor cores.
   const auto is_narrow = [](const Tensor& x) { return size_of(x.dtype()) == 2; };
   dispatch({.opcode = opcode,
             .outputs = std::span(arguments).first(results),

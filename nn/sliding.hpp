@@ -21,8 +21,8 @@ struct Sliding {
   // [..., kernel height, kernel width, output height, output width], over a padded image.
   Tensor windows(const Tensor& x) const;
 
-  // A tap is one position in the kernel, counted row by row. This is the pixel under that position
-  // in every window: [..., output height, output width].
+  // A *tap* is one position in the kernel, counted row by row. Returns a view of the pixel under
+  // that tap in every window: [..., output height, output width].
   Tensor tap(const Tensor& x, int64_t index) const;
   int64_t taps() const { return kernel.height * kernel.width; }
 
@@ -47,8 +47,8 @@ inline Dims as_dims(Size2d size) { return {size.height, size.width}; }
 void require_images(const Dims& shape);
 
 // Emits a fused convolution or pooling instruction. Its operands are `inputs`, the three
-// `settings`, and `last`. An optional tensor is left out by being undefined. Kernels take
-// contiguous float32 or float64, so any other input is copied first.
+// `settings`, and `last`. An undefined output or `last` is left out. Kernels take contiguous
+// float32 or float64, so any other input is copied first.
 void emit_windowed(Opcode opcode, std::initializer_list<Tensor> outputs,
                    std::initializer_list<Tensor> inputs, const std::array<Size2d, 3>& settings,
                    const Tensor& last = {}, bool holds_pairs = false);

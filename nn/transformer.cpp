@@ -1,6 +1,7 @@
-// A transformer layer has two halves. Attention moves information between positions, and the MLP
-// works on each position alone. Each half only adds to its input, so a gradient has a direct way
-// back through any number of layers (Vaswani and others, 2017).
+// A transformer layer (Vaswani and others, 2017) has two sublayers. Attention moves information
+// between positions, and the MLP works on each position separately. Each sublayer's output is added
+// to its input. That *residual connection* gives gradients a direct path back through any number
+// of layers.
 #include <wick/transformer.hpp>
 
 namespace wick::nn {

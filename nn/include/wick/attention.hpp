@@ -1,4 +1,4 @@
-// Attention: each query takes a mean of the values, weighted by how well it matches their keys.
+// Attention: each query takes a mean of the values, weighted by how well it matches each key.
 #pragma once
 
 #include <wick/layers.hpp>
@@ -19,7 +19,7 @@ struct AttentionOptions {
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
-// The dropout is of the attention weights, and only in training mode.
+// Dropout applies to the attention weights, and only in training mode.
 struct MultiheadAttentionOptions {
   double dropout = 0;
   bool bias = true;
@@ -33,8 +33,8 @@ struct MultiheadMasks {
   bool is_causal = false;
 };
 
-// Several attentions side by side, each on its own projection of the inputs. An input without a
-// batch is [length, features]. It returns the result only, and not the weights.
+// Several attention heads in parallel, each on a different projection of the inputs. An input
+// without a batch is [length, features]. It returns only the result, not the attention weights.
 class MultiheadAttention : public Module {
  public:
   MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options = {});
@@ -44,7 +44,7 @@ class MultiheadAttention : public Module {
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const MultiheadMasks& masks = {});
 
-  Tensor& in_proj_weight;  // the projections of queries, keys and values, one above the other
+  Tensor& in_proj_weight;  // the query, key and value projections, stacked along dimension 0
   Tensor& in_proj_bias;
   Linear& out_proj;
 

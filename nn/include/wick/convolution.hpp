@@ -1,5 +1,5 @@
 // Convolution and pooling over images: [batch, channels, height, width], or one without the batch.
-// Their 1d kin take sequences, [batch, channels, length], as images one pixel high.
+// The 1d versions treat sequences, [batch, channels, length], as images one pixel high.
 #pragma once
 
 #include <wick/layers.hpp>
@@ -30,12 +30,12 @@ struct Pool2dOptions {
   Size2d padding = 0;
 };
 
-// The settings of the convolution that is transposed. Each side becomes (size - 1) stride - 2
-// padding + dilation (kernel - 1) + output_padding + 1.
+// The settings of the convolution to be transposed. Each side becomes
+// (size - 1) stride - 2 padding + dilation (kernel - 1) + output_padding + 1.
 struct ConvTranspose2dOptions {
   Size2d stride = 1;
   Size2d padding = 0;
-  Size2d output_padding = 0;  // with a stride, several sizes convolve to the same one: this picks
+  Size2d output_padding = 0;  // picks among the sizes that a stride maps to the same size
   int64_t groups = 1;
   bool bias = true;
   Size2d dilation = 1;
@@ -46,19 +46,20 @@ struct ConvTranspose2dOptions {
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv2dOptions& options = {});
 
-// The transpose of conv2d, as a linear map: from the size of its result back to that of its input.
-// So a stride enlarges. weight is [in_channels, out_channels / groups, height, width].
+// The transpose of conv2d as a linear map: it goes from conv2d's output size back to its input
+// size, so a stride enlarges the image. weight is
+// [in_channels, out_channels / groups, height, width].
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTranspose2dOptions& options = {});
 
-// The largest value in each window. Padding never wins.
+// The largest value in each window. Padding is never selected.
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
 
-// The mean of each window. Padding counts towards it, as zeros.
+// The mean of each window. Padding counts towards the mean, as zeros.
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
 
-// The same with windows chosen to give this size, whatever that of x. 1 is the mean of each
-// channel.
+// Average pooling with windows chosen to give the size `output`, whatever the size of x. An output
+// of 1 gives the mean of each channel.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output);
 
 // What the four convolution modules share: the function kApply, with its weight and bias.
@@ -133,7 +134,7 @@ struct Pool1dOptions {
   int64_t padding = 0;
 };
 
-// As their 2d kin, with one size in place of a height and a width, in x and in the weight.
+// Like the 2d functions, with a length in place of a height and a width, in x and in the weight.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Conv1dOptions& options = {});
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},

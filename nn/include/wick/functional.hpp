@@ -12,20 +12,21 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 Tensor embedding(const Tensor& indices, const Tensor& weight,
                  std::optional<int64_t> padding_idx = {});
 
-// int64 [..., num_classes]. With -1, the largest label decides, which waits for the device.
+// One-hot rows, as int64 [..., num_classes]. With -1, num_classes is the largest label plus 1, and
+// finding that label waits for the device.
 Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
 
 // Zeroes each element with probability p, and scales the rest up to keep the mean.
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 
-// The same for whole channels of images [batch, channels, height, width]. Neighbouring pixels are
-// much alike, so dropping them one by one would hide little.
+// Dropout of whole channels of images [batch, channels, height, width]. Neighbouring pixels are
+// strongly correlated, so dropping them one by one would hide little.
 Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
 
 // x / max(its 2-norm along dim, eps)
 Tensor normalize(const Tensor& x, Dim dim = 1, double eps = 1e-12);
 
-// The dot product along `dim` of the two, once they are broadcast and normalized.
+// The dot product of a and b along `dim`, after both are broadcast and normalized.
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, Dim dim = 1, double eps = 1e-8);
 
 // ---- Activations (activations.cpp) ----
@@ -42,7 +43,7 @@ Tensor elu(const Tensor& x, double alpha = 1);  // x above 0, and alpha (e^x - 1
 Tensor logsigmoid(const Tensor& x);  // ln sigmoid(x), finite even where the sigmoid rounds to 0
 Tensor glu(const Tensor& x, Dim dim = -1);  // the first half along dim, times the second's sigmoid
 
-// x times the chance that a standard normal draw is below x: a smooth ReLU.
+// x Φ(x), where Φ is the standard normal CDF: a smooth ReLU.
 Tensor gelu(const Tensor& x, Approximate approximate = Approximate::none);
 
 Tensor silu(const Tensor& x);  // x sigmoid(x), also called swish
@@ -56,15 +57,18 @@ inline Tensor log_softmax(const Tensor& x, Dim dim) { return x.log_softmax(dim);
 
 // ---- Normalisation (norms.cpp). Weights and biases may be undefined. ----
 
-// Each works over the last dimensions of x, which must have the given shape. Layer norm is
-// (x - mean) / sqrt(variance + eps) * weight + bias. RMS norm is x / sqrt(mean(x^2) + eps) *
-// weight, where eps is by default the epsilon of the type that it computes in.
+// Each works over the last dimensions of x, which must have the given shape.
+//
+//   layer_norm   (x - mean) / sqrt(variance + eps) * weight + bias
+//   rms_norm     x / sqrt(mean(x^2) + eps) * weight
+//
+// For rms_norm, eps is by default the machine epsilon of the type that it computes in.
 Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 Tensor rms_norm(const Tensor& x, const Dims& shape, const Tensor& weight = {},
                 std::optional<double> eps = {});
 
-// Over each group of channels of each sample of x [batch, channels, ...].
+// Normalises each group of channels of each sample of x [batch, channels, ...].
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
@@ -79,7 +83,7 @@ struct BatchNormArguments {
   double eps = 1e-5;
 };
 
-// Over every dimension of x [batch, channels, ...] but the channels.
+// Normalises each channel of x [batch, channels, ...] over all the other dimensions.
 Tensor batch_norm(const Tensor& x, const BatchNormArguments& arguments);
 
 }  // namespace wick::nn

@@ -1,10 +1,12 @@
-// Initialisers: random weights of a size that keeps signals from growing or fading with depth.
+// Initialisers: random weights, scaled so that activations neither explode nor vanish with depth.
 //
-// An output is a sum of fan_in products, so its variance is fan_in Var(w) Var(x). Kaiming sets
-// Var(w) = gain^2 / fan_in to keep that steady; a gain of sqrt(2) makes up for ReLU dropping half.
-// The backward pass asks the same of fan_out, and Xavier splits the difference.
+// An output is a sum of fan_in products, so its variance is fan_in Var(w) Var(x). Kaiming
+// initialisation sets Var(w) = gain^2 / fan_in to keep the variance constant. A gain of sqrt(2)
+// makes up for ReLU zeroing half of its inputs. The backward pass needs the same with fan_out, and
+// Xavier initialisation compromises with the mean of the two fans.
 //
-// Each writes in place, off the tape, and returns its tensor. Weights are [out, in, ...].
+// Each function writes in place, records nothing on the tape, and returns its tensor. Weights are
+// [out, in, ...].
 #pragma once
 
 #include <wick/tensor.hpp>
@@ -36,8 +38,8 @@ Tensor xavier_normal_(const Tensor& weight, double gain = 1);
 Tensor kaiming_uniform_(const Tensor& weight, KaimingOptions options = {});
 Tensor kaiming_normal_(const Tensor& weight, KaimingOptions options = {});
 
-// Random orthonormal rows, or columns if there are fewer of those, times the gain. Such a matrix
-// keeps every vector's length, however often a recurrent layer applies it.
+// Random orthonormal rows, or columns if there are more rows than columns, times the gain. An
+// orthogonal matrix keeps every vector's length, however often a recurrent layer applies it.
 Tensor orthogonal_(const Tensor& weight, double gain = 1);
 
 }  // namespace wick::nn::init

@@ -9,13 +9,13 @@
 
 namespace wick::nn {
 
-// A layer that a batch norm follows needs no bias, since the norm takes the mean away.
+// A layer that is followed by batch norm needs no bias, since the norm subtracts the mean.
 struct LinearOptions {
   bool bias = true;
 };
 
-// The fully connected layer: x times the transposed weight, plus the bias. From [..., in] to [...,
-// out].
+// The fully connected layer: x times the transposed weight, plus the bias. It maps an input
+// [..., in] to an output [..., out].
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});
@@ -69,7 +69,7 @@ class Function : public Module {
 
 // clang-format off
 
-// Returns its input: a stand-in for a layer that is switched off.
+// Returns its input: a placeholder for a layer that is switched off.
 struct Identity : Function { Identity(); };
 
 // The activations of functional.hpp and of Tensor, as modules.
@@ -86,11 +86,11 @@ struct Softplus : Function { explicit Softplus(double beta = 1, double threshold
 struct Softmax : Function { explicit Softmax(int64_t dim = -1); };
 struct LogSoftmax : Function { explicit LogSoftmax(int64_t dim = -1); };
 
-// Joins dimensions. By default it keeps the batch: [n, 28, 28] becomes [n, 784].
+// Merges dimensions. By default it keeps the batch: [n, 28, 28] becomes [n, 784].
 struct Flatten : Function { explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1); };
 // clang-format on
 
-// In training mode it applies `dropout`, and in evaluation mode nothing.
+// Applies `dropout` in training mode, and returns its input in evaluation mode.
 class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);
@@ -117,7 +117,7 @@ class Dropout2d : public Dropout {
 class CosineSimilarity : public ModuleOf<CosineSimilarity> {
  public:
   explicit CosineSimilarity(int64_t dim = 1, double eps = 1e-8) : dim_(dim), eps_(eps) {}
-  // From -1 to 1, with the dimension `dim` gone.
+  // Each result is from -1 to 1. The dimension `dim` is removed.
   Tensor forward(const Tensor& a, const Tensor& b) const {
     return cosine_similarity(a, b, dim_, eps_);
   }
@@ -181,7 +181,7 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
-// Unlike batch norm, it treats each sample alone, and so works with any size of batch.
+// `group_norm`. Unlike batch norm, it treats each sample alone, so it works with any batch size.
 class GroupNorm : public Module {
  public:
   GroupNorm(int64_t num_groups, int64_t num_channels, GroupNormOptions options = {});
@@ -198,16 +198,16 @@ class GroupNorm : public Module {
   double eps_;
 };
 
-// `momentum` is the share of each new batch in the running statistics. With `affine`, each channel
+// `momentum` is the weight of each new batch in the running statistics. With `affine`, each channel
 // has a weight and a bias.
 struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;
   bool affine = true;
-  bool track_running_stats = true;  // without them, evaluation too uses the batch's own
+  bool track_running_stats = true;  // if false, evaluation uses batch statistics too
 };
 
-// What BatchNorm1d and its kin share. They differ only in the ranks they accept.
+// The base of BatchNorm1d and BatchNorm2d, which differ only in the ranks that they accept.
 class BatchNorm : public Module {
  public:
   Tensor& weight;

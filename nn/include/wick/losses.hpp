@@ -1,14 +1,14 @@
-// Losses: how far a prediction is from its target, as a number to make small.
+// Losses: how far a prediction is from its target, as a number for training to minimise.
 //
-// None of them broadcasts its target. A [n, 1] prediction against [n] targets would compare
-// every prediction with every target, and train quietly towards their mean.
+// No loss broadcasts its target. A [n, 1] prediction against [n] targets would compare every
+// prediction with every target, and silently train towards the targets' mean.
 #pragma once
 
 #include <wick/tensor.hpp>
 
 namespace wick::nn {
 
-// batchmean is the sum over the size of dimension 0. Class losses do not have it.
+// batchmean is the sum divided by the size of dimension 0. The class losses do not support it.
 enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 // For `mse_loss` and `l1_loss`. Reduction::none gives a loss for each element.
@@ -22,14 +22,14 @@ struct HuberOptions {
   double delta = 1;
 };
 
-// A place whose label is ignore_index adds nothing, and does not count in the mean.
+// A sample whose label is ignore_index adds nothing to the loss, and does not count in the mean.
 struct NllOptions {
   Tensor weight{};  // one for each class
   int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
 };
 
-// As NllOptions. Label smoothing spreads that share of the target evenly over all classes.
+// As NllOptions. `label_smoothing` is the fraction of the target to spread evenly over all classes.
 struct CrossEntropyOptions {
   Tensor weight{};
   int64_t ignore_index = -100;
@@ -56,24 +56,24 @@ struct KLDivOptions {
   bool log_target = false;                // the target holds log-probabilities too
 };
 
-// For the error d = input - target: d^2; |d|; and d^2 / 2 up to |d| = delta, then a straight line.
-// The last two are less swayed by outliers.
+// For the error d = input - target, mse_loss is d^2 and l1_loss is |d|. huber_loss is d^2 / 2 up to
+// |d| = delta, and linear beyond. The last two are less sensitive to outliers.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberOptions& options = {});
 
-// Minus the log of the probability given to the right class. cross_entropy takes raw scores, and
-// applies log_softmax itself.
+// Minus the log of the probability given to the right class. cross_entropy takes logits (raw
+// scores), and applies log_softmax itself. nll_loss takes log-probabilities.
 //
-// The input is [classes] or [batch, classes, ...]. The target holds a class for each place or,
+// The input is [classes] or [batch, classes, ...]. The target holds a label for each sample or,
 // for cross_entropy, may be floating and hold a probability for each class.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options = {});
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllOptions& options = {});
 
-// -(t ln p + (1 - t) ln(1 - p)), for a target t from 0 to 1. Prefer the second, which takes p as
-// sigmoid(logits), and stays exact where that would round to 0 or 1.
+// -(t ln p + (1 - t) ln(1 - p)), for a target t from 0 to 1. Prefer the version with logits. It
+// takes p to be sigmoid(logits), and stays accurate where p would round to 0 or 1.
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
                             const BceOptions& options = {});
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,

@@ -6,17 +6,17 @@
 //     Tensor forward(const Tensor& x) override { return out(hidden(x).relu()); }
 //   };
 //
-// C++ cannot list a class's members, so `add` is what tells a module of its parts. A layer that
-// was left out of that would never be trained, so a module that calls one throws. Call `net(x)`
-// rather than `net.forward(x)`: that makes this check, and gives errors and traces the whole path
-// to each layer.
+// C++ cannot list a class's members, so a module registers its submodules, or *parts*, with `add`.
+// A layer that is not registered would never be trained, so calling one from a module throws. Call
+// `net(x)` rather than `net.forward(x)`: the call operator makes that check, and gives errors and
+// traces the full path to each layer.
 //
-// Like a Tensor, a module is a handle: a copy shares its parameters, parts and mode.
+// Like a Tensor, a module is a handle: a copy shares its parameters, submodules and mode.
 //
-// A C++ override cannot change its arguments or its result, so there are two classes to derive
-// from:
+// A C++ override cannot change its argument or result types, so there are two classes to derive
+// from, Module and ModuleOf:
 //
-//   ModuleBase            parameters, parts, mode and state: all but the call
+//   ModuleBase            parameters, submodules, mode and state: everything but the call
 //     Module              `forward` takes one tensor and returns one
 //     ModuleOf<Self>      `forward` takes and returns anything
 //
@@ -34,7 +34,7 @@ class Module;
 namespace wick::detail {
 
 // A private member of a module would hide a user's type or function of the same name in every
-// subclass. So a module declares next to nothing privately, and its workings are here.
+// subclass. So a module declares few private names, and its implementation is in this namespace.
 struct ModuleState;
 void require_same_class(const std::type_info& actual, const std::type_info& given_as);
 [[noreturn]] void throw_not_one_tensor(const nn::ModuleBase& module);
@@ -58,30 +58,30 @@ namespace wick::nn {
 
 // For `load_state_dict`.
 struct LoadOptions {
-  bool strict = true;  // false lets a state lack some names, and have others
+  bool strict = true;  // false allows missing and unexpected names
 };
 
-// What a load that is not strict passed over.
+// The names that a load with `strict = false` skipped.
 struct IncompatibleKeys {
   std::vector<std::string> missing_keys;     // the module has them, and they keep their values
   std::vector<std::string> unexpected_keys;  // only the state has them
 };
 
-// A function that should accept every kind of module takes one of these.
+// The common base of all modules. To accept any kind of module, take a ModuleBase&.
 class ModuleBase {
  public:
   ModuleBase();
   ModuleBase(const ModuleBase& other) : state_(other.state_) {}
   virtual ~ModuleBase() = default;
 
-  // With PyTorch's names, such as "0.weight". A tied parameter is listed once. To give one
-  // optimizer the parameters of two modules, tell them apart with a prefix, such as "encoder.".
+  // The parameters, with PyTorch's names, such as "0.weight". A tied parameter is listed once. To
+  // give one optimizer the parameters of two modules, tell them apart with a prefix: "encoder.".
   std::vector<Parameter> parameters(const std::string& prefix = {}) const;
   StateDict named_parameters() const;
   StateDict named_buffers() const;
 
-  // This module and its parts at every depth, each once, parents first. Name a class to get only
-  // those of that class:  for (nn::Conv2d& conv : net.modules<nn::Conv2d>()) ...
+  // This module and all its submodules, each once, parents first. Name a class to get only the
+  // modules of that class:  for (nn::Conv2d& conv : net.modules<nn::Conv2d>()) ...
   template <std::derived_from<ModuleBase> Part = ModuleBase>
   std::vector<std::reference_wrapper<Part>> modules() {
     std::vector<std::reference_wrapper<Part>> found;
@@ -90,13 +90,13 @@ class ModuleBase {
     });
     return found;
   }
-  // Calls `function` on the same modules, parts first.
+  // Calls `function` on the same modules, children first.
   void apply(const std::function<void(ModuleBase&)>& function) {
     visit_modules(/*parents_first=*/false, function);
   }
 
-  // The mode, of all its parts too. It starts as training, and matters to dropout and batch norm.
-  // `eval` does not turn the tape off: NoGradGuard does.
+  // Sets training or evaluation mode, for all submodules too. A module starts in training mode. The
+  // mode matters to dropout and batch norm. `eval` does not turn the tape off: NoGradGuard does.
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const;
@@ -104,19 +104,19 @@ class ModuleBase {
   void zero_grad() const;                           // makes each parameter's grad() undefined
   void requires_grad_(bool required = true) const;  // false freezes every parameter
 
-  // Parameters stay the same tensors, so an optimizer that has them goes on working.
+  // Each parameter keeps its identity, so an optimizer that already has it goes on working.
   void to(Device device) const;
   void to(DType dtype) const;  // only floating tensors are converted
 
-  // Parameters and buffers. They share memory with the module's own; a tied one is there under
-  // each of its names. A state that is loaded needs only one of those names.
+  // The parameters and buffers, sharing memory with the module's tensors. A tied tensor is listed
+  // under each of its names, but a state to be loaded needs only one of those names.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;  // throws if `state` does not fit
-  // Checks it all, and only then copies. A tensor of the wrong shape is an error even if it is not
-  // strict: erase that name from the state.
+  // Checks the whole state before it copies anything. A tensor of the wrong shape is an error even
+  // with `strict = false`: erase that name from the state.
   IncompatibleKeys load_state_dict(const StateDict& state, LoadOptions options = {}) const;
 
-  // Its parts and their settings, as an indented tree, and how many elements its parameters have.
+  // The submodules and their settings as an indented tree, and the number of parameter elements.
   friend std::string to_string(const ModuleBase& module);
 
  protected:
@@ -126,9 +126,10 @@ class ModuleBase {
 
   virtual std::string extra_repr() const { return {}; }  // its settings, for printing
 
-  // Each returns a reference that lasts as long as any copy of this module does.
-  // Assigning another parameter to one ties the two. An undefined parameter means "none". A buffer
-  // is saved and moved with the module, but not trained.
+  // These register a submodule, a parameter or a buffer. Each returns a reference that is valid as
+  // long as any copy of this module lives. Assigning another parameter to that reference ties the
+  // two. An undefined parameter means "none". A buffer is saved and moved with the module, but is
+  // not trained.
   template <class Part>
     requires std::derived_from<std::decay_t<Part>, ModuleBase>
   std::decay_t<Part>& add(const std::string& name, Part&& part) {
@@ -142,7 +143,8 @@ class ModuleBase {
   Tensor& add_parameter(const std::string& name, Tensor value);
   Tensor& add_buffer(const std::string& name, Tensor value);
 
-  // A copy made through a reference to a base class would lose the rest, `forward` included.
+  // Copies or moves a module to the heap. It throws for a reference to a base class, since that
+  // copy would slice off the derived class, `forward` included.
   template <class Part, class Class = std::decay_t<Part>>
   static std::shared_ptr<std::conditional_t<std::derived_from<Class, Module>, Module, Class>> hold(
       Part&& part) {
@@ -153,7 +155,7 @@ class ModuleBase {
   size_t part_count() const;         // the modules that were added, in that order
   Module& part(size_t index) const;  // throws if that part is a ModuleOf
 
-  // A part as its own type. Throws if it is another.
+  // A submodule, downcast to `Part`. Throws if it has another type.
   template <std::derived_from<ModuleBase> Part>
   Part& part_as(size_t index) const {
     auto* found = dynamic_cast<Part*>(&any_part_at(index));
@@ -161,8 +163,8 @@ class ModuleBase {
     return *found;
   }
 
-  // A call in progress. While it lives, errors and traces name the module, and layers that were
-  // never added are reported. A module that defines its own operator() opens it with one.
+  // The scope of one call. While it lives, errors and traces name the module, and layers that were
+  // never added are reported. A module that defines its own operator() starts it by making a Call.
   class Call {
    public:
     explicit Call(const ModuleBase& module);
@@ -184,7 +186,7 @@ class ModuleBase {
   virtual Tensor call_with_one_tensor(const Tensor& x);  // how a Sequential calls any layer
 
   std::shared_ptr<detail::ModuleState> state_;
-  std::string name_;  // what its parent calls it; empty unless a parent holds this very object
+  std::string name_;  // its name in its parent; empty unless a parent holds this very object
   std::weak_ptr<const detail::ModuleState> holder_;                    // that parent
   std::vector<std::shared_ptr<detail::ModuleState>> replaced_states_;  // see operator=
 };
@@ -208,7 +210,7 @@ class Module : public ModuleBase {
   Tensor call_with_one_tensor(const Tensor& x) final { return (*this)(x); }
 };
 
-// A module whose `forward` has a signature of its own. It names itself as `Self`:
+// The base of a module whose `forward` has any other signature. The module passes itself as `Self`:
 //
 //   struct Cell : nn::ModuleOf<Cell> {
 //     nn::Linear& mix = add("mix", nn::Linear(8 + 16, 16));
@@ -216,14 +218,14 @@ class Module : public ModuleBase {
 //   };
 //   h = cell(x, h);
 //
-// `forward` is public and is not an override. It may have default arguments and overloads. A
-// subclass of Self that has a `forward` of its own would be ignored, since the call is to that of
-// Self. So calling a subclass throws, unless Self has made its `forward` virtual and says so:
+// `forward` is public and is not an override. It may have default arguments and overloads. The call
+// goes to Self::forward, so a subclass's `forward` would be silently ignored. Calling a subclass
+// therefore throws, unless Self makes its `forward` virtual and declares:
 //
 //   static constexpr bool kForwardIsVirtual = true;
 //
-// A Sequential can run one only if its `forward` takes one tensor and returns one. Reach it there
-// with `at`, since [] gives a Module and throws.
+// A Sequential can run a ModuleOf only if its `forward` takes one tensor and returns one. Access it
+// there with `at`, since [] must return a Module, and so throws.
 template <class Self>
 class ModuleOf : public ModuleBase {
  public:
@@ -233,9 +235,9 @@ class ModuleOf : public ModuleBase {
     return call_forward(std::forward<Arguments>(arguments)...);
   }
 
-  // A braced list, as in cell(x, {h, c}), has no type for the template above to deduce. These take
-  // the types from `forward`, if it is one function of up to four arguments. `M` delays that until
-  // the call, when Self is a complete class.
+  // A braced list, as in cell(x, {h, c}), has no type for the template above to deduce. These
+  // overloads take the types from `forward`, if it is not overloaded and has at most four
+  // arguments. `M` delays that lookup until the call, when Self is a complete class.
   template <class M = Self>
   decltype(auto) operator()(detail::ForwardArgument<M, 0> a) {
     return call_forward(std::forward<decltype(a)>(a));
@@ -258,7 +260,7 @@ class ModuleOf : public ModuleBase {
   }
 
  private:
-  // Only Self can make one, so `struct Lstm : ModuleOf<Gru>` does not compile when it is used.
+  // Only Self can construct this base, so using `struct Lstm : ModuleOf<Gru>` does not compile.
   friend Self;
   ModuleOf() = default;
   ModuleOf(const ModuleOf&) = default;
@@ -287,8 +289,9 @@ class ModuleOf : public ModuleBase {
 
 // Modules applied in turn. They are named "0", "1", ..., as in PyTorch.
 //
-// It takes only a braced list. C++ evaluates that from left to right, but arguments in
-// parentheses in any order, which would make a seed give different weights under each compiler.
+// The constructor takes only a braced list, which C++ evaluates from left to right. Arguments in
+// parentheses may be evaluated in any order, so the weights that a seed gives would then depend on
+// the compiler.
 class Sequential : public Module {
  public:
   // Any module, kept as its own type.
@@ -301,22 +304,23 @@ class Sequential : public Module {
 
   Sequential() = default;
 
-  // Compilers disagree on whether Sequential{inner} copies `inner` or makes a list of it. So that
-  // it means one thing, a list of just one Sequential has that one's layers. `append` can nest it.
+  // Compilers disagree on whether Sequential{inner} copies `inner` or makes a list of it. To make
+  // the two agree, a list of exactly one Sequential gives that Sequential's layers. To nest a
+  // single Sequential, use `append`.
   Sequential(std::initializer_list<Item> items);
 
   void append(const Item& item);  // adds a layer at the end
 
-  // Puts `item` in the place of a layer. An optimizer that has the old layer's parameters then
-  // refuses to step, until some optimizer has the new ones. A reference to the old layer still
-  // refers to the old layer, which therefore keeps its memory for as long as the Sequential lives.
+  // Replaces a layer with `item`. An optimizer that has the old layer's parameters then refuses to
+  // step, until some optimizer has the new parameters. References to the old layer stay valid, so
+  // that layer keeps its memory for as long as the Sequential lives.
   void replace(size_t index, const Item& item);
 
   // The layers, in order. [] throws for a ModuleOf.
   size_t size() const { return part_count(); }
   Module& operator[](size_t index) const { return part(index); }
 
-  // A layer as its own type, as in net.at<nn::Linear>(0).weight. Throws if it is another.
+  // A layer, downcast as in net.at<nn::Linear>(0).weight. Throws if it has another type.
   template <std::derived_from<ModuleBase> Part>
   Part& at(size_t index) const {
     return part_as<Part>(index);
@@ -337,7 +341,7 @@ class ModuleList : public ModuleBase {
  public:
   // For a range-for loop.
   struct Iterator {
-    // The part at `index`, the step to the next, and the test for the end.
+    // Dereference, increment and comparison.
     Part& operator*() const { return (*list)[index]; }
     void operator++() { ++index; }
     bool operator==(const Iterator&) const = default;

@@ -7,25 +7,25 @@
 // A state that is left out, or undefined, is zeros. An input may lack the batch dimension, and then
 // so does the state.
 //
-// Sequences that are padded at their ends to one length take a third argument, the integer
-// `lengths`. Each is then read as it would be alone, in either direction, and its outputs in the
-// padding are 0.
+// For sequences that are padded at the end to one length, pass the integer `lengths` as a third
+// argument. Each sequence is then processed as if it had no padding, in either direction, and its
+// outputs in the padding are 0.
 #pragma once
 
 #include <wick/module.hpp>
 
 namespace wick::nn {
 
-// An LSTM's two states: what it shows, and the "cell" in which it remembers.
+// An LSTM's two states: the hidden state h, which is its output, and the cell state c, its memory.
 struct LSTMState {
   Tensor h{};
   Tensor c{};
 
-  // The same values off the tape, so that the next backward pass stops here.
+  // The same values, detached from the tape, so that the next backward pass stops here.
   LSTMState detach() const { return h.defined() ? LSTMState{h.detach(), c.detach()} : *this; }
 };
 
-// Take it apart with  auto [output, state] = lstm(x).
+// Unpack it with  auto [output, state] = lstm(x).
 struct LSTMResult {
   Tensor output;    // the last layer's h at each step, with both directions side by side
   LSTMState state;  // at the end, each [layers * directions, batch, hidden]
@@ -73,7 +73,8 @@ Tensor gru_cell(const Tensor& x, const Tensor& state, const std::vector<Tensor>&
 // Their weights have PyTorch's names, such as "weight_ih_l0" and "bias_hh_l1_reverse", or in a
 // cell, "weight_ih". To reach one, use named_parameters().
 
-// Long short-term memory: gates decide what the state takes in, keeps and shows.
+// Long short-term memory: input, forget and output gates control what the cell state takes in,
+// keeps and outputs.
 class LSTM : public ModuleOf<LSTM> {
  public:
   LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options = {});

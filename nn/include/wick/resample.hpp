@@ -8,10 +8,10 @@ namespace wick::nn {
 // Padding [a b c] by 2 at the front gives [0 0 a b c], [c b a b c], [a a a b c] or [b c a b c].
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
-// What `pad` fills the new places with.
+// What `pad` fills the new elements with.
 struct PadOptions {
   PadMode mode = PadMode::constant;
-  Scalar value = 0;  // of a constant
+  Scalar value = 0;  // for PadMode::constant
 };
 
 // `amounts` come in pairs, before and after, starting from the last dimension: for an image, left,

@@ -12,11 +12,11 @@ struct TransformerOptions {
   std::function<Tensor(const Tensor&)> activation = relu;
   double layer_norm_eps = 1e-5;
   bool batch_first = false;
-  bool norm_first = false;  // normalise what goes into each half, and not the sum that comes out
+  bool norm_first = false;  // pre-norm: normalise each sublayer's input, not the residual sum
   bool bias = true;
 };
 
-// One layer. Its input is [length, batch, d_model], or as MultiheadAttention otherwise takes it.
+// One layer. Its input is [length, batch, d_model], or any shape that MultiheadAttention accepts.
 class TransformerEncoderLayer : public ModuleOf<TransformerEncoderLayer> {
  public:
   TransformerEncoderLayer(int64_t d_model, int64_t nhead, const TransformerOptions& options = {});
@@ -34,8 +34,8 @@ class TransformerEncoderLayer : public ModuleOf<TransformerEncoderLayer> {
   TransformerOptions options_;
 };
 
-// Such layers in turn. Each gets weights of its own, where PyTorch starts them all as copies of
-// one.
+// A stack of such layers. Each is initialised independently, whereas PyTorch starts them all as
+// copies of one layer.
 class TransformerEncoder : public ModuleOf<TransformerEncoder> {
  public:
   TransformerEncoder(int64_t d_model, int64_t nhead, int64_t num_layers,
