@@ -1,6 +1,7 @@
-// Clipping: a limit on how far one bad batch can throw the parameters.
+// Gradient clipping, which limits how far one bad batch can move the parameters.
 //
-// By norm, every gradient is scaled alike, so the step keeps its direction. By value, it may not.
+// Clipping by norm scales every gradient by the same factor, which keeps the overall direction.
+// Clipping by value clamps each element separately, which may change the direction.
 #include <algorithm>
 #include <unordered_set>
 #include <wick/optim.hpp>
@@ -15,7 +16,7 @@ namespace wick::optim {
 
 namespace {
 
-// Each once, or a tied parameter's would be counted and scaled twice.
+// Lists each gradient once. Otherwise a tied parameter's would be counted and scaled twice.
 std::vector<Tensor> gradients_of(const Parameters& parameters, double limit) {
   if (!(limit >= 0)) fail<ValueError>("the limit cannot be {}.", limit);
   std::vector<Tensor> gradients;
@@ -27,9 +28,9 @@ std::vector<Tensor> gradients_of(const Parameters& parameters, double limit) {
   return gradients;
 }
 
-// The squares are summed in float64: it is just the gradients that most need clipping whose squares
-// overflow float32. This is a fused op. On a GPU, its definition would cost launches for each
-// tensor.
+// The squares are summed in float64, since the gradients that most need clipping are those whose
+// squares overflow float32. This is a fused op: on a GPU, its definition would cost several
+// launches for each tensor.
 Tensor squared_norm(const std::vector<Tensor>& xs) {
   const Tensor& first = xs[0];
   const auto is_plain = [&](const Tensor& x) {
@@ -38,22 +39,21 @@ Tensor squared_norm(const std::vector<Tensor>& xs) {
   };
   if (has_kernel(Opcode::sum_of_squares, first) && std::ranges::all_of(xs, is_plain) &&
       std::ssize(xs) <= encoding::kMostOperands) {
-    Tensor total = make_tensor({}, DType::float64, first.device());
+    Tensor sum = make_tensor({}, DType::float64, first.device());
     std::vector<Argument> inputs;
     inputs.reserve(xs.size());
     for (const Tensor& x : xs) inputs.push_back(argument(x));
-    dispatch({Opcode::sum_of_squares, std::array{argument(total)}, inputs});
-    return total;
+    dispatch({Opcode::sum_of_squares, std::array{argument(sum)}, inputs});
+    return sum;
   }
-  Tensor total = zeros({}, {DType::float64, first.device()});
-  for (const Tensor& x : xs)
-    total = total + sum_of_squares(x, x.all_dims(), false).to(total.device());
-  return total;
+  Tensor sum = zeros({}, {DType::float64, first.device()});
+  for (const Tensor& x : xs) sum = sum + sum_of_squares(x, x.all_dims(), false).to(sum.device());
+  return sum;
 }
 
-// Gradients that were the same on every rank of a data-parallel job still are after the same
-// clipping. So they keep the mark that saves the optimizer from comparing their values, and it
-// compares a hash of how they were clipped.
+// Runs `clip`, and keeps the gradients marked as averaged (same_gradients.hpp). Gradients that were
+// equal on every rank of a data-parallel job are still equal after the same clipping. So the
+// optimizer need not compare their values, only a hash of how they were clipped.
 template <class Clip>
 void keeping_marks(const std::vector<Tensor>& gradients, double limit, const Clip& clip) {
   const bool were_averaged = std::ranges::all_of(gradients, is_averaged);
@@ -80,8 +80,8 @@ Tensor clip_grad_norm_(const Parameters& parameters, double max_norm) {
   const Tensor squares = squared_norm(gradients);
   const Tensor norm = make_tensor({}, dtype, squares.device());
   const Tensor scale = make_tensor({}, compute_type(dtype), squares.device());
-  const auto formula = [](Expr total, Expr limit) {
-    return std::array{total.sqrt(), minimum(limit / (total.sqrt() + 1e-6), 1)};
+  const auto formula = [](Expr sum, Expr limit) {
+    return std::array{sum.sqrt(), minimum(limit / (sum.sqrt() + 1e-6), 1)};
   };
   map_into(Program::cached<2>(formula), DType::float64, std::array{argument(norm), argument(scale)},
            std::array{argument(squares), argument(Scalar(max_norm))});

@@ -6,12 +6,12 @@
 //   step   0  1  2  3  4  5  6  7  8  9 ... last
 //          R  R  R  .  R  .  .  .  R  .     R        R is real, and . is replayed
 //
-// Step 0 makes the optimizer's state, so it is unlike the others. Step 1 is recorded. Step 2 shows
-// that the recording, once moved on to step 2's batch, is exactly what a real step does, and only
-// then is the recording trusted. That check is repeated at each power of two. The last step is real
-// so that the parameters are left with its gradients.
+// Step 0 creates the optimizer's state, so it differs from the other steps. Step 1 is recorded.
+// Step 2 checks that the recording, rebound to step 2's batch, is exactly what a real step does,
+// and only then is the recording trusted. That check is repeated at each power of two. The last
+// step is real, so that the parameters are left with its gradients.
 //
-// A short last batch has other shapes, so it has a recording of its own.
+// A short last batch has other shapes, so it gets a separate recording.
 #include <bit>
 #include <map>
 #include <wick/fit.hpp>
@@ -32,8 +32,8 @@ namespace {
 using compiler::Recording;
 using compiler::Replay;
 
-// Whether a backward pass from `loss` runs only Wick's code. A hook is the user's. So may be the
-// backward function of a node from before this step, such as one that made a weight.
+// Whether a backward pass from `loss` runs only Wick's code. A hook is user code. The backward
+// function of a node from before this step, such as one that computed a weight, may be too.
 bool has_own_tape(const Tensor& loss, uint64_t first_sequence) {
   return std::ranges::all_of(nodes_behind({loss}), [&](const Node* node) {
     return node->hooks.empty() && (node->is_leaf() || node->sequence > first_sequence);
@@ -42,8 +42,8 @@ bool has_own_tape(const Tensor& loss, uint64_t first_sequence) {
 
 // What differs between two steps on batches of one size, apart from the optimizer's scalars.
 struct StepInputs {
-  const std::shared_ptr<Storage>& order;  // the row numbers of the pass
-  int64_t order_offset;                   // in bytes, of this batch's
+  const std::shared_ptr<Storage>& order;  // the row indices of this epoch, in order
+  int64_t order_offset;                   // in bytes, of this batch's indices
   const std::shared_ptr<Storage>& losses;
   int64_t loss_offset;
   RandomState generator;  // before the step
@@ -66,7 +66,7 @@ class RecordedStep {
     replay_.launch(pool);
   }
 
-  // Whether a replay would have done just what the real step `later` did.
+  // Whether a replay would have done exactly what the real step `later` did.
   bool predicts(const RecordedStep& later, const StepInputs& inputs) {
     if (drawn_ != later.drawn_ || update_.scalars().size() != later.update_.scalars().size()) {
       return false;
@@ -77,8 +77,8 @@ class RecordedStep {
 
   void release_results() { replay_.release_results(); }
 
-  bool is_first = true;     // for its batch size
-  bool is_trusted = false;  // it repeated the recording before it
+  bool is_first = true;     // it is the first recording for its batch size
+  bool is_trusted = false;  // it matched the previous recording
 
  private:
   void move_to(const StepInputs& inputs, std::span<const Scalar> scalars) {
@@ -93,8 +93,8 @@ class RecordedStep {
   RecordedUpdate update_;
   size_t order_slot_;
   size_t loss_slot_;
-  uint64_t generator_offset_;  // that the recording's draws count from
-  uint64_t drawn_;             // how far one step moves the generator
+  uint64_t generator_offset_;  // the offset at which the recording's random draws start
+  uint64_t drawn_;             // how far one step advances the generator
 };
 
 class ReplayingTrainer final : public Trainer {
@@ -110,8 +110,8 @@ class ReplayingTrainer final : public Trainer {
     const bool is_own = objective_.net != nullptr && is_own_loss(objective_.loss_type) &&
                         std::ranges::all_of(objective_.net->modules(), is_own_module) &&
                         (options.schedule == nullptr || is_own_schedule(*options.schedule));
-    // A trace and the anomaly mode must see every op, an enclosing `compile` has a queue of its
-    // own, and the ranks of a data-parallel job compare each step.
+    // Replay is off under a trace or the anomaly mode, which must see every op; under an enclosing
+    // `compile`, which has its own queue; and in a data-parallel job, whose ranks compare steps.
     const bool is_watched = modes.trace != nullptr || modes.anomaly || modes.queue != nullptr ||
                             optim::SameGradientsGuard::current() != nullptr;
     may_replay_ = (is_own || options.pure) && !is_watched && RecordedUpdate::supports(optimizer);
@@ -162,7 +162,8 @@ class ReplayingTrainer final : public Trainer {
     return loss.detach();
   }
 
-  // Each loss has a row as long as an origin's step, so that one plan can write to any of them.
+  // Stores this step's loss. The losses are Recording::kOriginStep bytes apart, so that all have
+  // the same alignment, and one plan can write to any of them.
   void keep(const Tensor& loss) {
     if (!losses_.defined()) {
       losses_ = empty({steps_, Recording::kOriginStep / size_of(loss.dtype())}, options_of(loss));
@@ -182,7 +183,7 @@ class ReplayingTrainer final : public Trainer {
         recorded_[{rows, inputs.order_offset % Recording::kOriginStep}];
     const bool is_replayed = recorded && recorded->is_trusted && done_ + 1 < steps_ &&
                              !std::has_single_bit(static_cast<uint64_t>(done_));
-    // Each recording has gradients of its own, but only one set need have memory.
+    // Each recording has separate gradients, but only the latest recording's need to hold memory.
     if (latest_ != &recorded || !is_replayed) {
       optimizer_.zero_grad();
       if (latest_ != nullptr && *latest_) (*latest_)->release_results();
@@ -238,7 +239,7 @@ class ReplayingTrainer final : public Trainer {
   int64_t steps_;
   int64_t done_ = 0;
   data::ProgressBar bar_;
-  Tensor losses_;  // [steps, a few], with each loss in column 0
+  Tensor losses_;  // [steps, padded row], with each loss in column 0
   bool may_replay_;
   std::shared_ptr<QueuePool> pool_ = make_queue_pool();
   std::map<std::pair<int64_t, int64_t>, std::optional<RecordedStep>> recorded_;

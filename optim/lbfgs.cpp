@@ -1,9 +1,9 @@
 // L-BFGS: Newton's method without the Hessian (Nocedal and Wright, "Numerical Optimization", 7.2).
 //
 // Newton's step is -H^-1 g, for the gradient g and the Hessian H. H is too large to form, but every
-// move tells something about it: if a move s changed the gradient by y, then H s is about y. L-BFGS
-// keeps the last few such pairs, and multiplies g by an H^-1 that agrees with them, using only dot
-// products. All the parameters are taken as one long vector.
+// move gives information about it: if a move s changed the gradient by y, then H s ≈ y. L-BFGS
+// keeps the last few such pairs, and multiplies g by an estimate of H^-1 that agrees with them,
+// using only dot products. All the parameters are treated as one long vector.
 #include <algorithm>
 #include <cmath>
 #include <wick/lbfgs.hpp>
@@ -68,7 +68,8 @@ void LBFGS::update(size_t /*group*/, int64_t /*step*/, std::span<const Tensor> /
   fail<ValueError>("LBFGS needs a function that computes the loss: call step(closure).");
 }
 
-// A pair along which the loss does not curve upwards would make the estimate point uphill.
+// Adds a pair to the history, if its curvature s . y is positive. Otherwise the estimate of H^-1
+// would not be positive definite, and the search direction could point uphill.
 void LBFGS::remember(const Tensor& s, const Tensor& y) {
   const Tensor curvature = dot(s, y);
   if (!(curvature.item<double>() > 1e-10)) return;
@@ -76,20 +77,22 @@ void LBFGS::remember(const Tensor& s, const Tensor& y) {
   if (std::ssize(history_) > options_.history_size) history_.pop_front();
 }
 
-// The "two-loop recursion". From the newest pair back, it takes out of g what each pair accounts
-// for. The rest is scaled by the newest curvature, and then each pair puts in its own answer.
+// The "two-loop recursion", which computes -H^-1 g. The first loop goes from the newest pair to the
+// oldest, and subtracts from d its component along each y. What remains is scaled by
+// (s . y) / (y . y) of the newest pair, the initial estimate of H^-1. The second loop goes from the
+// oldest pair to the newest, and adds the matching correction along each s.
 Tensor LBFGS::direction(const Tensor& gradient) const {
   Tensor d = -gradient;
   if (history_.empty()) return d;
   const auto plus_times = fused([](auto x, auto factor, auto v) { return x + factor * v; });
-  std::vector<Tensor> shares(history_.size());
+  std::vector<Tensor> alphas(history_.size());
   for (size_t i = history_.size(); i-- > 0;) {
-    shares[i] = dot(history_[i].s, d) / history_[i].curvature;
-    d = plus_times(d, -shares[i], history_[i].y);
+    alphas[i] = dot(history_[i].s, d) / history_[i].curvature;
+    d = plus_times(d, -alphas[i], history_[i].y);
   }
   d = d * (history_.back().curvature / dot(history_.back().y, history_.back().y));
   for (size_t i = 0; i < history_.size(); ++i) {
-    d = plus_times(d, shares[i] - dot(history_[i].y, d) / history_[i].curvature, history_[i].s);
+    d = plus_times(d, alphas[i] - dot(history_[i].y, d) / history_[i].curvature, history_[i].s);
   }
   return d;
 }
@@ -106,7 +109,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     const AutocastGuard as_the_caller_chose(autocasts);
     --evaluations_left;
     Tensor loss = closure().detach();
-    // A line search goes by the loss, so ranks must have averaged that too.
+    // A line search branches on the loss, so the ranks must agree on the loss too.
     const bool searches = options_.line_search_fn != LineSearch::none;
     require_same_step(searches ? fmt::format(" and loss {}", loss.item<double>()) : "");
     return loss;
@@ -127,27 +130,27 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     if (last_move_.defined()) remember(std::exchange(last_move_, {}), g - last_gradient_);
     const Tensor d = direction(g);
     here.length = 0;
-    here.slope = dot(g, d).item<double>();
-    if (here.slope > -options_.tolerance_change) break;
+    here.derivative = dot(g, d).item<double>();
+    if (here.derivative > -options_.tolerance_change) break;
 
     const Tensor start = flat.values();
     const auto try_length = [&](double length) {
       flat.assign(start + length * d);
       try {
         Trial trial{length, evaluate_loss().item<double>(), flat.gradient()};
-        trial.slope = dot(trial.gradient, d).item<double>();
+        trial.derivative = dot(trial.gradient, d).item<double>();
         return trial;
       } catch (...) {
         flat.assign(start);
         throw;
       }
     };
-    // With no history, nothing is known of the scale, so the first move is a cautious one.
+    // With no history, nothing is known of the loss's scale, so the first move is kept short.
     const double length = lr() * (is_first ? std::min(1.0, 1 / g.abs().sum().item<double>()) : 1);
     const bool is_last = i == options_.max_iter;
     Trial next{.length = length};  // after the last move, the next step will evaluate the loss
     if (options_.line_search_fn == LineSearch::strong_wolfe) {
-      // A search may overrun max_eval. Cut short, it could find no better point, at every step.
+      // A search may exceed max_eval. If it were cut short, no step might ever find a lower loss.
       next = strong_wolfe(try_length, here, length, options_.tolerance_change / largest(d),
                           std::max(evaluations_left + 1, kTrialsOfASearch));
     } else if (!is_last) {

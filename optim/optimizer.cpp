@@ -1,9 +1,9 @@
 // What every optimizer shares: groups, step counts, and state that is saved by name.
 //
-// State that was matched to parameters by position would load without complaint into a model whose
-// layers had been reordered. So "0.weight" keeps the running average of its gradient as
-// "0.weight.exp_avg" and so on, and counts its own steps, since it may have been frozen while
-// others moved.
+// If state were matched to parameters by position, it would load silently into a model whose layers
+// had been reordered. So state is saved by name: Adam's moving average for "0.weight" is
+// "0.weight.exp_avg". Each parameter also has its own step count, since it may have been frozen
+// while others were trained.
 //
 // Read next: updates.cpp, for the arithmetic.
 #include <algorithm>
@@ -35,7 +35,8 @@ TensorOptions state_options(const Tensor& parameter) {
   return {.dtype = compute_type(parameter.dtype()), .device = parameter.device()};
 }
 
-// Makes the state at the first step, and brings it along if the parameter has moved since the last.
+// Creates the state at the first step. If the parameter has since changed device or dtype, the
+// state is converted to match.
 void prepare_state(Entry& entry, size_t count) {
   const TensorOptions options = state_options(entry.parameter);
   while (entry.state.size() < count) entry.state.push_back(zeros(entry.parameter.shape(), options));
@@ -47,11 +48,11 @@ void prepare_state(Entry& entry, size_t count) {
   }
 }
 
-// Under `compile` or on a server, a step is counted before it is known to have run, and may then be
-// skipped (core/failure.hpp). Left in the count, it would upset Adam's correction for its first
-// steps. And state that was to be made in that step has no values at all, so it is made again.
+// Under `compile` or on a server, a step is counted before it is known to have run, and a pending
+// error may then skip it (core/failure.hpp). Left in the count, a skipped step would upset Adam's
+// bias correction. State that such a step should have created has no values, so it is created anew.
 void forget_skipped_steps(const Entry& entry) {
-  // The state's count is the better one, since another optimizer may have the parameter too.
+  // Prefer the state's count to the parameter's, since another optimizer may share the parameter.
   int64_t skipped = take_skipped_updates(view_of(entry.parameter)).count;
   bool is_lost = false;
   for (const Tensor& x : entry.state) {
@@ -59,8 +60,8 @@ void forget_skipped_steps(const Entry& entry) {
     skipped = updates.count;
     is_lost = is_lost || updates.is_lost;
   }
-  // A copy that failed had values from earlier steps, and zeros would silently start over. So it
-  // stays lost, and every step is an error until the state is loaded again.
+  // State that was lost while being loaded or moved held values from earlier steps, and zeros would
+  // silently discard them. So it stays lost, and every step throws until the state is loaded again.
   if (is_lost && !entry.state_is_copy) {
     entry.state.clear();
     entry.steps = 0;
@@ -69,6 +70,8 @@ void forget_skipped_steps(const Entry& entry) {
   }
 }
 
+// Declares all that the step reads and writes, so that if any gradient has failed, every update is
+// skipped (core/all_or_nothing.hpp).
 void all_or_nothing(std::span<const Group> groups) {
   AllOrNothing step(groups[0].entries.size() * (1 + groups[0].state_names.size()));
   for (const Group& group : groups) {
@@ -83,8 +86,8 @@ void all_or_nothing(std::span<const Group> groups) {
 }
 
 // After `layer.weight = w`, the optimizer still has the old tensor, and w would never be trained.
-// That is no mistake if another optimizer has w, or if w was frozen. Nor is it if w is computed
-// from parameters anew for each step, as in weight normalization.
+// This throws in that case, unless another optimizer has w, or w is frozen, or w is recomputed from
+// parameters at every step, as in weight normalization.
 void require_in_use(const Entry& entry) {
   const Parameter& parameter = entry.parameter;
   const std::vector<uint64_t> computed_before = std::exchange(entry.computed_ids, {});
@@ -113,13 +116,13 @@ void Optimizer::add_group(const Parameters& parameters, double lr,
   if (parameters.empty())
     fail<ValueError>(
         "an optimizer was given no parameters. Were the layers added to their module?");
-  std::set<std::string> names;  // the optimizer's own change only once the whole group is accepted
+  std::set<std::string> names;  // merged into names_ only once the whole group is accepted
   Group group{lr, std::move(state_names)};
   std::unordered_set<const TensorImpl*> seen;
   for (const Parameter& parameter : parameters) {
     detail::require_this_library(parameter);
     if (!seen.insert(&parameter.impl()).second) continue;
-    // A plain tensor goes by its position.
+    // An unnamed tensor is named by its position.
     const std::string name =
         parameter.name.empty() ? std::to_string(names_.size() + names.size()) : parameter.name;
     if (tensors_.contains(&parameter.impl()))
@@ -172,8 +175,8 @@ void Optimizer::require_parameters_in_use() const {
   }
 }
 
-// Only for training in several processes, or ranks (docs/distributed.md). Their weights stay equal
-// only if they take the same step: with the same rates, and for each parameter the same gradient.
+// Only for data-parallel training, in several processes or *ranks* (docs/distributed.md). The
+// ranks' weights stay equal only if all take the same step, with the same rates and gradients.
 void Optimizer::require_same_step(const std::string& also) const {
   const auto* checks = SameGradientsGuard::current();
   if (checks == nullptr) return;
@@ -193,8 +196,9 @@ void Optimizer::require_same_step(const std::string& also) const {
                   rates, also, std::hash<std::string>()(gradients)));
 }
 
-// The heart of it is the loop that lists each parameter with its state and its gradient, and calls
-// `update`. What comes before makes the state, and sees that a step which fails changes nothing.
+// The core of a step is the second loop, which lists each parameter with its state and its
+// gradient, and calls `update`. The code before it creates the state, and makes sure that a step
+// which fails changes nothing.
 void Optimizer::step() {
   const Op op("step");
   require_parameters_in_use();
@@ -210,8 +214,8 @@ void Optimizer::step() {
 
   for (size_t g = 0; g < groups_.size(); ++g) {
     Group& group = groups_[g];
-    // An instruction for each parameter would cost a small model more than the arithmetic does. So
-    // they go to `update` together for as long as their step counts agree: usually, all of them.
+    // For a small model, one instruction for each parameter would cost more than the arithmetic. So
+    // consecutive parameters with the same step count, usually all of them, share one `update`.
     detail::PooledVector<Tensor> batch;
     batch.reserve(group.entries.size() * (group.state_names.size() + 2));
     int64_t step = 0;
@@ -269,7 +273,7 @@ void Optimizer::set_lr(double lr, size_t group) {
   groups_[group].resume_lr.reset();
 }
 
-// State that has not been made yet is given as zeros, so the names are the same at any time.
+// State that does not exist yet is given as zeros, so the names are the same at any time.
 StateDict Optimizer::state_dict() const {
   StateDict state;
   for (size_t g = 0; g < groups_.size(); ++g) {

@@ -1,9 +1,10 @@
 // Which modules and losses are exactly Wick's own.
 //
-// Wick's own keep all their state in tensors, and choose their ops by shapes and settings alone. So
-// between two steps of `fit` they emit the same instructions, and skipping their code loses
-// nothing. A user's class might count its calls or branch on a clock, and so might a subclass of
-// Linear. So the test is on the exact type. A type that is missing here is only slower.
+// Wick's own types keep all their state in tensors, and choose their ops only by shapes and
+// settings. So they emit the same instructions at every step of `fit`, and a replay can skip their
+// code. A user's class might count its calls or branch on a clock, and so might a subclass of
+// Linear, so the test is on the exact type. A type that is missing here still trains correctly, but
+// is not replayed.
 #pragma once
 
 #include <wick/attention.hpp>

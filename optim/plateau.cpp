@@ -21,7 +21,7 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOpti
 }
 
 void ReduceLROnPlateau::step(double metric) {
-  // The margin goes by the size of the best, so that it is a margin for a negative metric too.
+  // A relative margin uses |best|, so that it is positive for a negative metric too.
   const bool is_relative = options_.threshold_mode == ThresholdMode::rel && std::isfinite(best_);
   const double margin = options_.threshold * (is_relative ? std::fabs(best_) : 1);
   const bool improves =

@@ -1,4 +1,4 @@
-// Noting what an optimizer's step emits, and repeating it. recorded_update.hpp has the idea.
+// Recording what an optimizer's step emits, and repeating it. recorded_update.hpp has the idea.
 #include "recorded_update.hpp"
 
 #include "own_types.hpp"

@@ -1,9 +1,9 @@
-// RecordedUpdate: an optimizer's share of a training step that `fit` replays.
+// RecordedUpdate: the optimizer's part of a training step that `fit` replays.
 //
 // From one step to the next, an optimizer's instructions stay the same and only their scalars
-// change: the rate, and Adam's corrections for the step's number. To get the next scalars without a
-// second copy of each optimizer's maths, this calls the optimizer's own `update` with no tensors.
-// The update then emits nothing, and its scalars arrive in `emit_update`.
+// change: the learning rate, and Adam's bias corrections. To get the next scalars without a second
+// copy of each optimizer's maths, this class calls the optimizer's `update` with no tensors. That
+// call emits no instruction, and only passes its scalars to `emit_update`.
 #pragma once
 
 #include <wick/optim.hpp>
@@ -12,7 +12,8 @@
 
 namespace wick::detail {
 
-// How each of Wick's optimizers ends its `update`. The arguments are those of `update_each`.
+// Each of Wick's optimizers ends its `update` with this call. The arguments are as for
+// `update_each` (ops/write.hpp).
 void emit_update(const Program& program, std::span<const Tensor> tensors,
                  std::span<const Scalar> scalars);
 
@@ -22,7 +23,7 @@ class RecordedUpdate {
   static bool supports(const optim::Optimizer& optimizer);
 
   explicit RecordedUpdate(optim::Optimizer& optimizer);  // takes one real step
-  void repeat();  // counts one more step like that, and works out its scalars
+  void repeat();  // counts one more such step, and computes its scalars
 
   std::span<const Scalar> scalars() const { return scalars_; }  // of all its instructions, in order
 
@@ -30,7 +31,7 @@ class RecordedUpdate {
   friend void emit_update(const Program& program, std::span<const Tensor> tensors,
                           std::span<const Scalar> scalars);
 
-  // The parameters of one instruction share a group and a step count, so the first speaks for all.
+  // The parameters of one instruction share a group and a step count, so only the first is stored.
   struct Source {
     const TensorImpl* parameter;
     size_t group = 0;

@@ -1,5 +1,5 @@
-// What an optimizer offers to data-parallel training: it can refuse a gradient that is not the same
-// in every process. Stepping by such a gradient would let the copies of the model drift apart.
+// The optimizer's support for data-parallel training: it can refuse a gradient that is not the same
+// in every process. Stepping with such a gradient would let the model's replicas drift apart.
 //
 // Comparing values between processes is slow, and seldom needed. A gradient is marked when it is
 // averaged, and the mark holds until something writes to it. Only gradients without a valid mark
@@ -17,13 +17,13 @@ inline void mark_averaged(const Tensor& gradient) {
   gradient.impl().averaged_version = view_of(gradient).storage->version();
 }
 
-// A write through a raw pointer raises no version, so memory that has been exposed never counts.
+// A write through a raw pointer bumps no version, so exposed memory never counts as averaged.
 inline bool is_averaged(const Tensor& gradient) {
   const Storage& storage = *view_of(gradient).storage;
   return gradient.impl().averaged_version == storage.version() && !storage.may_change_unseen();
 }
 
-// While one of these lives, every optimizer's step first makes its checks.
+// While a guard is alive, every optimizer runs the guard's checks before each step.
 class SameGradientsGuard {
  public:
   // Each throws unless all processes have the same gradient, or the same description of a step.

@@ -1,7 +1,7 @@
 // The built-in schedules. Each curve f(t) is applied as the ratio f(t) / f(t - 1).
 //
-// Alone, the ratios multiply out to lr f(t). Setting that directly would undo what any other
-// schedule had done, whereas two that multiply give lr f(t) g(t), in either order.
+// For a single schedule, the ratios multiply out to lr f(t). Setting the rate to lr f(t) directly
+// would undo any other schedule, whereas two sets of ratios give lr f(t) g(t), in either order.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -14,7 +14,7 @@ namespace wick::optim {
 
 namespace {
 
-// A rule of this type is one of those below, and so no function of the user's.
+// Marks a Rule as one of the built-in ones below, which call no user code.
 struct OwnRule : Schedule::Rule {};
 
 void require_positive(const char* name, int64_t value) {
@@ -57,7 +57,7 @@ Schedule::Rule cosine_rule(CosineAnnealingLROptions o) {
           2);
     };
     if (t == 0) return present;
-    // At the bottom the height is 0, and no ratio leads back up from there.
+    // At the minimum the height is 0, so a ratio would divide by 0. Add the increase instead.
     if (((t - 1) / o.T_max) % 2 == 1 && (t - 1) % o.T_max == 0)
       return present + (initial - o.eta_min) * height(t);
     return std::max(0.0, o.eta_min + (present - o.eta_min) * height(t) / height(t - 1));
@@ -129,10 +129,11 @@ void Schedule::check_state_dict(const StateDict& state) const {
   }
 }
 
-// A schedule that resumes took its step 0 in the earlier run, and the saved rate includes that. If
-// the optimizer was loaded first, making the schedule has applied step 0 again: a warm-up from 0.1
-// has turned a saved 0.55 into 0.055. So the rate goes back to what was loaded. Only a rate that
-// came from the optimizer's saved state is known to include step 0; one from set_lr does not.
+// A resumed schedule took its step 0 in the earlier run, and the saved rate includes that step. If
+// the optimizer was loaded first, constructing the schedule has applied step 0 again: a warm-up
+// from 0.1 has turned a saved 0.55 into 0.055. So the rate is reset to the loaded one. A rate from
+// set_lr is left alone, since only a rate from the optimizer's saved state is known to include
+// step 0.
 void Schedule::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   steps_ = state["step"].item<int64_t>();

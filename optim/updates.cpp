@@ -1,8 +1,8 @@
-// The arithmetic of SGD, Adam and their kin.
+// The arithmetic of SGD, Adam and related optimizers.
 //
-// Each update is one formula of the parameter p, its state and its gradient g, which returns their
-// new values. In ordinary ops Adam would cross memory a dozen times for each parameter. As a
-// formula it crosses once. Whatever changes from step to step, such as the rate, is one more
+// Each update is one formula of the parameter p, its state and its gradient g, and returns the new
+// p and state. In ordinary ops, Adam would make a dozen passes over memory for each parameter. As a
+// formula it makes one. Anything that changes from step to step, such as the learning rate, is an
 // argument, so that the same formula serves every step.
 //
 // Read an `Expr` as one element of a tensor. core/program.hpp explains how that works.
@@ -50,8 +50,13 @@ void SGD::add_param_group(const Parameters& parameters, const SGDOptions& option
   options_.push_back(options);
 }
 
-// p -= lr g. With momentum the step is a velocity b, a fading sum of the gradients so far.
-// The option `nesterov` looks one step ahead, and moves by what b would be if g came once more.
+// Plain SGD is p -= lr g. With momentum, the step is a velocity b, an exponentially decaying sum of
+// the gradients so far:
+//
+//   b = momentum b + (1 - dampening) g        p -= lr b
+//
+// At the first step, b = g. Nesterov momentum looks one step ahead: it moves by g + momentum b,
+// which is what b would become if the same g came again.
 void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   const SGDOptions& o = options_[group];
   with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
@@ -64,14 +69,14 @@ void SGD::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
     }
     with_flag(o.nesterov, [&]<class Nesterov>(Nesterov) {
       const auto formula = [](Expr p, Expr b, Expr g, Expr rate, Expr decay, Expr momentum,
-                              Expr intake) {
+                              Expr gain) {
         g = with_decay<Decays>(g, p, decay);
-        b = momentum * b + intake * g;
+        b = momentum * b + gain * g;
         return std::array{p - rate * (Nesterov::value ? g + momentum * b : b), b};
       };
-      const double intake = step == 1 ? 1 : 1 - o.dampening;
+      const double gain = step == 1 ? 1 : 1 - o.dampening;
       detail::emit_update(Program::cached<7>(formula), tensors,
-                          std::array<Scalar, 4>{lr(group), o.weight_decay, o.momentum, intake});
+                          std::array<Scalar, 4>{lr(group), o.weight_decay, o.momentum, gain});
     });
   });
 }
@@ -86,16 +91,18 @@ void Adam::add_param_group(const Parameters& parameters, const AdamOptions& opti
   options_.push_back(options);
 }
 
-// m and v are running means of g and g^2, and the step is lr m / sqrt(v): about lr in size,
-// whatever the scale of the gradient. Each step keeps the shares beta1 of m and beta2 of v, and a
-// tiny eps prevents a division by 0. Both means start at 0, so after t steps they are too small by
-// the factors c1 = 1 - beta1^t and c2 = 1 - beta2^t. Correcting for that,
+// m and v are exponential moving averages of g and g^2, the first and second moments:
+//
+//   m = beta1 m + (1 - beta1) g        v = beta2 v + (1 - beta2) g^2
+//
+// The step is lr m / sqrt(v): about lr in size, whatever the scale of the gradient. A tiny eps
+// prevents a division by 0. Both averages start at 0, so after t steps they are too small by the
+// factors c1 = 1 - beta1^t and c2 = 1 - beta2^t. With that *bias correction*, the step is
 //
 //   lr (m / c1) / (sqrt(v / c2) + eps)  =  (lr sqrt(c2) / c1) m / (sqrt(v) + eps sqrt(c2))
 //
-// and on the right, everything with a c in it is one number, worked out once for all the elements.
-// The option `amsgrad` divides by the largest v so far, so that a quiet spell cannot enlarge the
-// step.
+// On the right, the corrections are folded into two scalars, computed once for all the elements.
+// AMSGrad uses the largest v so far, so that a run of small gradients cannot enlarge the step.
 void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   const AdamOptions& o = options_[group];
   const auto [beta1, beta2] = o.betas;
@@ -113,11 +120,11 @@ void Adam::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   with_flag(o.weight_decay != 0 && !decoupled, [&]<class Decays>(Decays) {
     with_flag(decoupled, [&]<class Shrinks>(Shrinks) {
       static constexpr auto adam = [](Expr p, Expr m, Expr v, std::optional<Expr> largest, Expr g,
-                                      Expr rate, Expr eps, Expr intake1, Expr keep2, Expr intake2,
+                                      Expr rate, Expr eps, Expr gain1, Expr keep2, Expr gain2,
                                       Expr decay) {
         g = with_decay<Decays>(g, p, decay);
-        m = m + intake1 * (g - m);
-        v = keep2 * v + intake2 * g * g;
+        m = m + gain1 * (g - m);
+        v = keep2 * v + gain2 * g * g;
         const Expr scale = largest ? maximum(*largest, v) : v;
         std::vector results = {(Shrinks::value ? decay * p : p) - rate * m / (scale.sqrt() + eps),
                                m, v};
@@ -141,14 +148,14 @@ void RMSprop::add_param_group(const Parameters& parameters, const RMSpropOptions
   options_.push_back(options);
 }
 
-// Adam without m or the correction: p -= lr g / (sqrt(v) + eps).
+// Adam without m or the bias correction: p -= lr g / (sqrt(v) + eps).
 void RMSprop::update(size_t group, int64_t /*step*/, std::span<const Tensor> tensors) {
   const RMSpropOptions& o = options_[group];
   with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
-    const auto formula = [](Expr p, Expr v, Expr g, Expr rate, Expr eps, Expr keep, Expr intake,
+    const auto formula = [](Expr p, Expr v, Expr g, Expr rate, Expr eps, Expr keep, Expr gain,
                             Expr decay) {
       g = with_decay<Decays>(g, p, decay);
-      v = keep * v + intake * g * g;
+      v = keep * v + gain * g * g;
       return std::array{p - rate * g / (v.sqrt() + eps), v};
     };
     detail::emit_update(
@@ -166,9 +173,9 @@ void Adagrad::add_param_group(const Parameters& parameters, const AdagradOptions
   options_.push_back(options);
 }
 
-// RMSprop with a sum of g^2 in place of its running mean, so the steps only ever shrink. An element
-// whose gradient is rarely anything but 0 keeps large ones. State starts at 0, so the first step
-// adds the sum's initial value.
+// RMSprop with a sum of g^2 in place of the moving average, so the effective learning rate only
+// shrinks. An element whose gradient is usually 0 keeps a large rate. State starts at 0, so the
+// first step adds the sum's initial value.
 void Adagrad::update(size_t group, int64_t step, std::span<const Tensor> tensors) {
   const AdagradOptions& o = options_[group];
   const std::array<Scalar, 4> scalars = {
@@ -194,17 +201,18 @@ void Adadelta::add_param_group(const Parameters& parameters, const AdadeltaOptio
   options_.push_back(options);
 }
 
-// v is a running mean of g^2, and u one of the squared steps. The step g sqrt(u / v) then has the
-// parameter's own units, which is why the rate can stay at 1. eps gets the first step off 0.
+// v and u are moving averages of g^2 and of the squared steps. The step g sqrt(u / v) then has the
+// units of the parameter, which is why the learning rate can stay at 1. u starts at 0, so without
+// eps every step would be 0.
 void Adadelta::update(size_t group, int64_t /*step*/, std::span<const Tensor> tensors) {
   const AdadeltaOptions& o = options_[group];
   with_flag(o.weight_decay != 0, [&]<class Decays>(Decays) {
     const auto formula = [](Expr p, Expr v, Expr u, Expr g, Expr rate, Expr eps, Expr keep,
-                            Expr intake, Expr decay) {
+                            Expr gain, Expr decay) {
       g = with_decay<Decays>(g, p, decay);
-      v = keep * v + intake * g * g;
+      v = keep * v + gain * g * g;
       const Expr delta = ((u + eps) / (v + eps)).sqrt() * g;
-      return std::array{p - rate * delta, v, keep * u + intake * delta * delta};
+      return std::array{p - rate * delta, v, keep * u + gain * delta * delta};
     };
     detail::emit_update(Program::cached<9>(formula), tensors,
                         std::array<Scalar, 5>{lr(group), o.eps, o.rho, 1 - o.rho, o.weight_decay});

@@ -3,7 +3,7 @@
 //   Tensor losses = fit(net, nn::CrossEntropyLoss(), adam, train.batches(128, {.shuffle = true}),
 //                       {.epochs = 5});
 //
-// is, and leaves behind the same as,
+// has the same effect as
 //
 //   for (int epoch = 0; epoch < 5; ++epoch) {
 //     for (auto [x, y] : batches) {
@@ -13,10 +13,10 @@
 //     }
 //   }
 //
-// Since `fit` owns the loop, no code of yours runs between two steps. So where the model, the loss
-// and the optimizer are all Wick's own types, it knows that each step will emit the same
-// instructions as the last. It then records a step and *replays* it, which skips the modules, the
-// tape and the optimizer's bookkeeping. Any other step runs as it would under `compile`.
+// Since `fit` owns the loop, no code of yours runs between two steps. So if the model, the loss and
+// the optimizer are all Wick's own types, each step must emit the same instructions as the last.
+// `fit` then records a step and *replays* it, which skips the modules, the tape and the optimizer's
+// bookkeeping. Any other step runs as it would under `compile`.
 //
 // Read next: optim/fit.cpp.
 #pragma once
@@ -29,7 +29,7 @@ namespace wick {
 
 // How long `fit` trains, and what each step does besides the update.
 struct FitOptions {
-  int64_t epochs = 1;  // passes in this call; the first finishes the pass of a data::Position
+  int64_t epochs = 1;  // in this call; the first resumes from a data::Position, if there is one
 
   // A promise that your modules, loss and hooks emit the same ops whenever the shapes are the same,
   // and do nothing else. Their steps are then replayed too. A few real steps are still compared
@@ -48,12 +48,13 @@ class Trainer {
  public:
   virtual ~Trainer() = default;
   virtual void step(const Tensor& x, const Tensor& y) = 0;
-  // The rest of a pass, with batches from the rows of x and y.
+  // Runs the rest of an epoch, gathering each batch from the rows of x and y.
   virtual void pass(const Tensor& x, const Tensor& y, data::detail::RowBatches::Iterator& at) = 0;
   virtual Tensor finish() = 0;
 };
 
-// The loss of a batch, and what computes that. `net` is null if it is not a module.
+// The function that computes a batch's loss, with the model and the loss's type. `net` is null if
+// the model is not a module.
 struct Objective {
   std::function<Tensor(const Tensor& x, const Tensor& y)> loss;
   nn::ModuleBase* net;
@@ -91,7 +92,7 @@ Tensor fit(Net&& net, Loss&& loss, optim::Optimizer& optimizer, Batches&& batche
       if constexpr (requires { batches.end() - at; }) left = batches.end() - at;
       trainer = detail::make_trainer(objective, optimizer, left, size, options);
     }
-    // A dataset that lies on a device lets the trainer gather each batch, as a part of the replay.
+    // With a dataset of tensors, the trainer gathers each batch itself, as a part of the replay.
     if constexpr (std::same_as<decltype(at), data::Batches::Iterator> ||
                   std::same_as<decltype(at), data::BatchesOf<data::TensorDataset<2>>::Iterator>) {
       const auto& [x, y] = *at.data;

@@ -1,6 +1,6 @@
 // L-BFGS: an optimizer for a loss without noise, such as that of a whole small dataset.
 //
-// It evaluates the loss many times in a step, so it is given a function that does so:
+// It evaluates the loss many times in a step, so `step` takes a closure that computes the loss:
 //
 //   optim::LBFGS lbfgs(net.parameters());
 //   lbfgs.step([&] {
@@ -16,11 +16,12 @@
 
 namespace wick::optim {
 
-// How far to go in each direction: by the rate, or until the loss and its slope have both fallen
-// enough. The search takes more evaluations, and is much safer.
+// How the step length is chosen: as the learning rate, or by a line search, which goes on until the
+// loss and its directional derivative have both shrunk enough. The search takes more evaluations,
+// and is much safer.
 enum class LineSearch : std::uint8_t { none, strong_wolfe };
 
-// When a step ends, and how many past moves shape its directions.
+// When a step ends, and how many past iterations shape the search direction.
 struct LBFGSOptions {
   double lr = 1;
   int64_t max_iter = 20;              // in one step
@@ -31,14 +32,14 @@ struct LBFGSOptions {
   LineSearch line_search_fn = LineSearch::none;
 };
 
-// It has one group, on one device. It decides by the values that it reads, so in a data-parallel
-// job the closure must return the same loss on every rank.
+// It has one parameter group, on one device. It branches on values that it reads, so in a
+// data-parallel job the closure must return the same loss on every rank.
 class LBFGS : public Optimizer {
  public:
   explicit LBFGS(const Parameters& parameters, const LBFGSOptions& options = {});
 
   // Returns the loss from before the step. If the closure throws, the parameters go back to the
-  // last point at which it did not.
+  // last point at which it succeeded.
   Tensor step(const std::function<Tensor()>& closure);
 
   StateDict state_dict() const override;  // with the history
@@ -59,8 +60,8 @@ class LBFGS : public Optimizer {
 
   LBFGSOptions options_;
   std::deque<Pair> history_;  // the oldest first
-  Tensor last_move_;          // undefined before the first
-  Tensor last_gradient_;      // where that move began
+  Tensor last_move_;          // undefined before the first move
+  Tensor last_gradient_;      // the gradient where that move began
 };
 
 }  // namespace wick::optim

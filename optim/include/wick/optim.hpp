@@ -1,4 +1,4 @@
-// Optimizers: rules that move parameters against their gradients.
+// Optimizers, which update parameters from their gradients so as to reduce the loss.
 //
 //   optim::Adam adam(net.parameters(), {.lr = 1e-3});
 //   adam.zero_grad();
@@ -6,8 +6,8 @@
 //   adam.step();
 //
 // The base class does the bookkeeping: which parameters have a gradient, their step counts, and
-// their state, which follows a parameter to another device or dtype and is saved under its name.
-// A subclass gives only the arithmetic.
+// their state, such as momentum. State follows its parameter to another device or dtype, and is
+// saved under the parameter's name. A subclass supplies only the arithmetic.
 //
 // Read next: optim/optimizer.cpp, for what every step does.
 #pragma once
@@ -21,18 +21,19 @@ namespace wick::detail {
 
 class RecordedUpdate;
 
-// These are not members of Optimizer, where they would hide a subclass's use of the same names.
+// An optimizer's records of one parameter, and of one group. They are not nested in Optimizer,
+// where they would hide a subclass's use of the same names.
 struct OptimizerEntry {
-  bool takes_part() const;  // in the next step: it has a gradient, and is not frozen
+  bool takes_part() const;  // whether it has a gradient and is not frozen, so a step updates it
 
   Parameter parameter;
-  // Mutable, since even to look at these may bring to light that the last steps were skipped.
+  // Mutable, since even a const method corrects these if it finds that steps were skipped.
   mutable int64_t steps = 0;
   mutable std::vector<Tensor> state{};  // made at the first step
   bool state_is_copy = false;           // it has been loaded, or moved to another device or dtype
-  // For noticing that a module has put another tensor in the parameter's place.
+  // For detecting that a module has replaced the parameter: see `require_in_use` in optimizer.cpp.
   std::shared_ptr<void> claim{};
-  mutable std::vector<uint64_t> computed_ids{};  // of those with a history, at the last step
+  mutable std::vector<uint64_t> computed_ids{};  // non-leaf replacements seen at the last step
 };
 
 struct OptimizerGroup {
@@ -59,21 +60,21 @@ class Optimizer {
 
   void zero_grad() const;  // makes each grad() undefined
 
-  // Leaves alone the parameters that are frozen or have no gradient. If the backward pass turns out
-  // to have failed, or there is no memory for the state, no parameter moves and the step does not
-  // count.
+  // Updates every parameter that has a gradient and is not frozen. If the backward pass turns out
+  // to have failed, or there is no memory for the state, then no parameter changes, and the step
+  // is not counted.
   void step();
 
   std::vector<Parameter> parameters() const;  // of all groups
 
-  // A group is some parameters that share their options, such as the rate. The constructor makes
-  // group 0, which is usually the only one, and each add_param_group another.
-  // A group is saved under the first of its parameters' names, in order of the alphabet.
+  // A parameter group shares its options, such as the learning rate. The constructor makes group 0,
+  // which is usually the only one, and each add_param_group makes another. A group is saved under
+  // the alphabetically first of its parameters' names.
   size_t group_count() const { return groups_.size(); }
   std::string group_name(size_t group) const;
   // A group's learning rate.
   double lr(size_t group = 0) const;
-  double initial_lr(size_t group);  // what the rate was when this was first called, by a schedule
+  double initial_lr(size_t group);  // the rate when a schedule first called this
   void set_lr(double lr);           // of every group, or of one
   void set_lr(double lr, size_t group);
 
@@ -84,17 +85,18 @@ class Optimizer {
   virtual void load_state_dict(const StateDict& state);
 
  protected:
-  // Throws if a module has put an untrained tensor in the place of a parameter. `step` calls it.
+  // Throws if a module has replaced a parameter with a tensor that no optimizer trains. Every step
+  // makes this check.
   void require_parameters_in_use() const;
   // Under a DataParallel, throws unless the ranks agree on the rates, the gradients and `also`.
   void require_same_step(const std::string& also = "") const;
 
-  // Each parameter gets a tensor of zeros, at least float32, for each of `state_names`.
-  // One that is listed twice in a group counts once.
+  // Adds a group. Each parameter gets a state tensor of zeros, at least float32, for each of
+  // `state_names`. A parameter that is listed twice in the group counts once.
   void add_group(const Parameters& parameters, double lr, std::vector<std::string> state_names);
 
-  // Updates parameters of one group that are all taking their step number `step`, counted from 1.
-  // For each, `tensors` has the parameter, then its state, then its gradient.
+  // Updates some parameters of one group, which are all at step number `step`, counted from 1. For
+  // each parameter, `tensors` holds the parameter, then its state, then its gradient.
   virtual void update(size_t group, int64_t step, std::span<const Tensor> tensors) = 0;
 
  private:
@@ -104,13 +106,13 @@ class Optimizer {
   const detail::OptimizerGroup& group_at(size_t group) const;
 
   std::vector<detail::OptimizerGroup> groups_;
-  std::set<const TensorImpl*> tensors_;  // of all groups, to refuse one that is given again
-  std::set<std::string> names_;          //
+  std::set<const TensorImpl*> tensors_;  // of all groups, to refuse a duplicate parameter
+  std::set<std::string> names_;          // of all groups, to refuse a duplicate name
 };
 
-// With momentum, a parameter p moves by a velocity, which is a fading sum of its gradients g:
-// b = momentum b + (1 - dampening) g. Weight decay pulls p towards 0, by adding that multiple of p
-// to g, here and in the other optimizers.
+// With momentum, a parameter p moves by a velocity b, an exponentially decaying sum of its
+// gradients g:  b = momentum b + (1 - dampening) g.  Weight decay pulls p towards 0 by adding
+// weight_decay * p to g, here and in the other optimizers.
 struct SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
@@ -133,8 +135,8 @@ class SGD : public Optimizer {
   std::vector<SGDOptions> options_;
 };
 
-// The betas are how much each running mean keeps at a step. AMSGrad divides by the largest v so
-// far.
+// The betas are the decay rates of the moving averages m and v. AMSGrad uses the largest v so far
+// in place of v.
 struct AdamOptions {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -144,8 +146,8 @@ struct AdamOptions {
   bool decoupled_weight_decay = false;  // which makes it AdamW
 };
 
-// p -= lr m / (sqrt(v) + eps), where m and v are running means of g and g^2. So a step is about lr
-// in size, whatever the scale of the gradient.
+// p -= lr m / (sqrt(v) + eps), where m and v are exponential moving averages of g and g^2. So a
+// step is about lr in size, whatever the scale of the gradient.
 class Adam : public Optimizer {
  public:
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {}) {
@@ -184,7 +186,7 @@ class AdamW : public Adam {
   }
 };
 
-// `alpha` is how much the running mean keeps at a step.
+// `alpha` is the decay rate of the moving average.
 struct RMSpropOptions {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -192,7 +194,7 @@ struct RMSpropOptions {
   double weight_decay = 0;
 };
 
-// p -= lr g / (sqrt(v) + eps), where v is a running mean of g^2.
+// p -= lr g / (sqrt(v) + eps), where v is an exponential moving average of g^2.
 class RMSprop : public Optimizer {
  public:
   explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {}) {
@@ -229,7 +231,7 @@ class Adagrad : public Optimizer {
   std::vector<AdagradOptions> options_;
 };
 
-// `rho` is how much the running means keep at a step.
+// `rho` is the decay rate of the moving averages.
 struct AdadeltaOptions {
   double lr = 1;
   double rho = 0.9;
@@ -252,7 +254,7 @@ class Adadelta : public Optimizer {
 };
 
 // Scales the gradients down, if need be, so that together their 2-norm is at most `max_norm`.
-// Returns the norm they had. Nothing is read, so the host does not wait for the device.
+// Returns the norm before clipping. The host reads no value, so it does not wait for the device.
 Tensor clip_grad_norm_(const Parameters& parameters, double max_norm);
 
 // Clamps each element of the gradients to ±limit.

@@ -3,8 +3,8 @@
 //   optim::CosineAnnealingLR schedule(adam, {.T_max = epochs});
 //   for (...) { train_one_epoch(); schedule.step(); }
 //
-// As in PyTorch, a schedule works out each rate from the one before, so several can act on one
-// optimizer: a warm-up times a decay, say. The optimizer must outlive its schedules.
+// As in PyTorch, a schedule computes each rate from the previous one, so several can act on one
+// optimizer, such as a warm-up times a decay. The optimizer must outlive its schedules.
 #pragma once
 
 #include <wick/optim.hpp>
@@ -19,10 +19,11 @@ bool is_own_schedule(const optim::Schedule& schedule);  // it calls no function 
 
 namespace wick::optim {
 
-// Sets the rate of each of an optimizer's groups by a rule. Give it your own, or take a subclass.
+// Sets the learning rate of each of an optimizer's groups by a Rule: your own, or a subclass's.
 class Schedule {
  public:
-  // The rate at step t, from 0, given the present one and the one before any schedule was made.
+  // Returns the rate at step t, counted from 0. It is given the present rate, and the initial rate
+  // from before any schedule was made.
   using Rule = std::function<double(int64_t t, double present, double initial)>;
 
   Schedule(Optimizer& optimizer, Rule rule);  // sets the rates of step 0 at once
@@ -30,8 +31,8 @@ class Schedule {
   void step();  // moves to the next rate; call it after the optimizer's step
   int64_t steps() const { return steps_; }  // how often `step` has been called
 
-  // The rates themselves are in the optimizer's state. That may be loaded before or after the
-  // schedule is made, and before or after the schedule's own.
+  // The rates themselves are in the optimizer's state. The optimizer may be loaded before or after
+  // the schedule is made, and before or after the schedule is loaded.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
@@ -56,7 +57,7 @@ struct StepLR : Schedule {
   StepLR(Optimizer& optimizer, StepLROptions options);
 };
 
-// After t steps, the rate is gamma^t of what it was.
+// After t steps, the rate is gamma^t times the initial rate.
 struct ExponentialLROptions {
   double gamma = -1;  // must be given
 };
@@ -73,7 +74,7 @@ struct LinearLROptions {
   int64_t total_iters = 5;
 };
 
-// Scales the rate by a factor that moves in a straight line, and then stays.
+// Scales the rate by a factor that changes linearly, and then stays constant.
 struct LinearLR : Schedule {
   explicit LinearLR(Optimizer& optimizer, LinearLROptions options = {});
 };
@@ -84,7 +85,7 @@ struct CosineAnnealingLROptions {
   double eta_min = 0;
 };
 
-// Half a cosine, down to eta_min at step T_max. Past that it rises again.
+// The rate follows half a cosine, down to eta_min at step T_max. After that it rises again.
 struct CosineAnnealingLR : Schedule {
   CosineAnnealingLR(Optimizer& optimizer, CosineAnnealingLROptions options);
 };
@@ -101,28 +102,28 @@ enum class AnnealStrategy : std::uint8_t { cos, linear };
 struct OneCycleLROptions {
   double max_lr = 0;        // must be given
   int64_t total_steps = 0;  // must be given; a step past these is an error
-  double pct_start = 0.3;   // the share of them in which the rate rises
+  double pct_start = 0.3;   // the fraction of the steps in which the rate rises
   AnnealStrategy anneal_strategy = AnnealStrategy::cos;
-  double div_factor = 25;         // it starts at max_lr over this
-  double final_div_factor = 1e4;  // and ends at its start over this
+  double div_factor = 25;         // the rate starts at max_lr / div_factor
+  double final_div_factor = 1e4;  // and ends at that start / final_div_factor
 };
 
-// Up to max_lr and far down again. It overrides the optimizer's own rate, and any other schedule's.
-// Unlike PyTorch's, it leaves momentum alone.
+// The rate rises to max_lr, and then falls far below its start. This overrides the optimizer's rate
+// and any other schedule. Unlike PyTorch's, it does not change the momentum.
 struct OneCycleLR : Schedule {
   OneCycleLR(Optimizer& optimizer, OneCycleLROptions options);
 };
 
 enum class PlateauMode : std::uint8_t { min, max };  // min for a loss, max for an accuracy
 
-// Whether the threshold is a share of the best metric's size, or is in the metric's own units.
+// Whether the threshold is relative to the best metric's magnitude, or absolute.
 enum class ThresholdMode : std::uint8_t { rel, abs };
 
 // What counts as a plateau, and how far the rate then falls.
 struct ReduceLROnPlateauOptions {
   PlateauMode mode = PlateauMode::min;  // whether a lower metric is better, or a higher
   double factor = 0.1;
-  int64_t patience = 10;    // how many steps without improvement are borne
+  int64_t patience = 10;    // how many steps without improvement are tolerated
   double threshold = 1e-4;  // a smaller improvement does not count
   ThresholdMode threshold_mode = ThresholdMode::rel;
   int64_t cooldown = 0;  // steps after a reduction that are not counted
