@@ -80,7 +80,7 @@ def measure(build: Path, workload: str, calls_before: int = 0) -> Call:
 
 
 def check_mlps(build: Path) -> Iterator[str]:
-    """Prints each step and those of Wick's kernels that matter in it, and yields what is wrong."""
+    """Prints each step and its main kernels, and yields a message for each limit it is past."""
     print("| Step | Kernel | Moved, kB | Least, kB | Sectors used | Worst bank conflict |")
     print("|---|---|---|---|---|---|")
     for name, workload in MLPS.items():
@@ -116,7 +116,7 @@ def check_others(build: Path) -> Iterator[str]:
     copies = [
         kernel
         for kernel in pointwise.kernels
-        if kernel.name in ("GatherPatches", "AddPatches", "Transpose")
+        if kernel.name in ("Im2col", "Col2im", "Transpose")
     ]
 
     print("\n| Work | Count | Limit |\n|---|---|---|")

@@ -1,7 +1,7 @@
 // Calls one compiled workload a few times on a GPU, for nodes.py to count its graph's nodes.
 // Usage: wick_nodes CALLS WORKLOAD [costs]
 //
-// With `costs`, for costs.py, the emulator counts those of one more call, whose trace is printed.
+// With `costs`, for costs.py, the emulator measures one more call, whose trace is printed.
 //
 // A workload is an MLP's step, as in mlp_spec.hpp, or one of these, forward and backward:
 //

@@ -1,4 +1,4 @@
-// What stands in for the CUDA backend in a build without it.
+// The stub that replaces the CUDA backend in a build without it.
 #include "backend.hpp"
 #include "check.hpp"
 

@@ -1,15 +1,20 @@
 // The CUDA backend, and the search for GPUs.
 //
-// Running an instruction only queues it on the GPU's stream, so the host runs ahead and prepares
-// the next while the GPU works. Nothing waits until a value is read, which is also when a bad
-// label or index comes to light.
+// The GPU works *asynchronously*. Running an instruction only puts its kernels on a *stream*, a
+// queue that the GPU executes in order. The call returns at once, so the host prepares the next
+// instruction while the GPU is still busy with earlier ones.
+//
+// The host waits only when it needs a value (`download`) or is told to (`synchronize`). So a loop
+// that reads its loss at every step drains the queue each time, and leaves the GPU idle until the
+// host has refilled it. And an error that only a kernel can find, such as a label or an index out
+// of range, is reported at the next wait, not by the op that caused it.
 //
 // Read next: launch.hpp, for how an instruction becomes kernels; graph.cpp, for `compile`.
 #include <cstdlib>
 
 #include "check.hpp"
 #include "graph/graph.hpp"
-#include "lower/run.hpp"
+#include "lower/fused_mlp.hpp"
 #include "runtime/staging.hpp"
 
 namespace wick {
@@ -61,7 +66,7 @@ class CudaBackend final : public Backend {
     gpu_.wait();
   }
 
-  RunFilter run_filter(int64_t rows) const override { return filter_for_bands(rows); }
+  RunFilter run_filter(int64_t rows) const override { return fused_mlp_filter(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,
                                       std::span<const TiledRun> runs) override {
@@ -76,7 +81,7 @@ class CudaBackend final : public Backend {
 };
 
 // The GPUs of this machine, or the reason why there are none.
-struct Census {
+struct GpuRegistry {
   struct Entry {
     std::mutex mutex;
     std::atomic<CudaBackend*> backend = nullptr;
@@ -84,7 +89,7 @@ struct Census {
   std::vector<Entry> gpus;
   std::string why_none = "the driver sees no GPU.";
 
-  Census() {
+  GpuRegistry() {
     const ErrorOrigin no_op(nullptr);
     try {
       gpus = std::vector<Entry>(count_gpus());
@@ -109,25 +114,25 @@ struct Census {
   }
 };
 
-Census& census() {
-  static auto* census = new Census;
-  return *census;
+GpuRegistry& registry() {
+  static auto* registry = new GpuRegistry;
+  return *registry;
 }
 
-// Exit handlers run last to first, and the driver has made its own by the time this is registered.
-// So the driver is still there to be asked.
+// Prints the errors that no read has reported. Exit handlers run in reverse order of registration,
+// and the driver registered its handler before this one, so the driver is still usable here.
 void print_unread_errors() {
-  for (Census::Entry& entry : census().gpus) {
+  for (GpuRegistry::Entry& entry : registry().gpus) {
     CudaBackend* backend = entry.backend;
     if (backend == nullptr || Gpu::is_forked()) continue;
-    backend->gpu().wait_for_verdicts();
+    backend->gpu().wait_for_checks();
     for (const Failure& unread : backend->failures()->take_unreported()) unread.print_as_unread();
   }
 }
 
 }  // namespace
 
-int device_count() { return static_cast<int>(census().gpus.size()); }
+int device_count() { return static_cast<int>(registry().gpus.size()); }
 
 Gpu& gpu_of(Device device) { return static_cast<CudaBackend&>(cuda_backend(device.index())).gpu(); }
 
@@ -136,12 +141,12 @@ Gpu& gpu_of(Device device) { return static_cast<CudaBackend&>(cuda_backend(devic
 Backend& cuda_backend(int index) {
   const int count = cuda::device_count();
   if (count == 0) {
-    fail<DeviceError>("cuda:{} is not available: {}", index, cuda::census().why_none);
+    fail<DeviceError>("cuda:{} is not available: {}", index, cuda::registry().why_none);
   }
   if (index < 0 || index >= count) {
     fail<DeviceError>("cuda:{} is not available: the last GPU is cuda:{}.", index, count - 1);
   }
-  auto& [mutex, backend] = cuda::census().gpus[index];
+  auto& [mutex, backend] = cuda::registry().gpus[index];
   if (backend == nullptr) {
     const std::lock_guard lock(mutex);
     if (backend == nullptr) {

@@ -39,11 +39,11 @@ endif
 names = []
 texts = []
 foreach header : ['../core/scalar_math.hpp', '../core/philox.hpp', 'kernels/shared.hpp',
-                  'kernels/attention.cuh', 'kernels/bands.cuh', 'kernels/check.cuh',
-                  'kernels/common.cuh', 'kernels/depthwise.cuh',
-                  'kernels/elementwise.cuh', 'kernels/fill.cuh', 'kernels/map_reduce.cuh',
-                  'kernels/product.cuh', 'kernels/reduce.cuh', 'kernels/rows.cuh',
-                  'kernels/softmax.cuh', 'kernels/teams.cuh', 'kernels/transpose.cuh',
+                  'kernels/attention.cuh', 'kernels/check.cuh', 'kernels/common.cuh',
+                  'kernels/depthwise.cuh', 'kernels/elementwise.cuh', 'kernels/fill.cuh',
+                  'kernels/fused_mlp.cuh', 'kernels/map_reduce.cuh', 'kernels/matmul.cuh',
+                  'kernels/reduce.cuh', 'kernels/rows.cuh', 'kernels/softmax.cuh',
+                  'kernels/thread_groups.cuh', 'kernels/transpose.cuh',
                   'kernels/windows.cuh']
   names += '"' + fs.name(header) + '"'
   texts += 'R"wick(' + fs.read(header) + ')wick"'
@@ -60,8 +60,8 @@ cuda_dep = declare_dependency(include_directories: ['.', toolkit_headers], depen
 cuda_args = at_most_o2 + ['-DWICK_CUDA_LIBRARIES="@0@"'.format(cuda_libraries)]
 parts += {'cuda': {'dependencies': [cuda_dep, dl], 'cpp_args': cuda_args, 'sources': files(
   'backend.cpp', 'blas/blas.cpp', 'blas/gemm.cpp', 'graph/dependencies.cpp', 'graph/graph.cpp',
-  'graph/unit.cpp', 'lower/attention.cpp', 'lower/blas.cpp', 'lower/geometry.cpp',
-  'lower/launch.cpp', 'lower/lower.cpp', 'lower/map_reduce.cpp', 'lower/matmul.cpp',
-  'lower/reduce.cpp', 'lower/rows.cpp', 'lower/run.cpp', 'lower/windows.cpp',
+  'graph/unit.cpp', 'lower/attention.cpp', 'lower/blas.cpp', 'lower/fused_mlp.cpp',
+  'lower/geometry.cpp', 'lower/launch.cpp', 'lower/lower.cpp', 'lower/map_reduce.cpp',
+  'lower/matmul.cpp', 'lower/reduce.cpp', 'lower/rows.cpp', 'lower/windows.cpp',
   'runtime/faults.cpp', 'runtime/gpu.cpp', 'runtime/jit.cpp', 'runtime/libraries.cpp',
   'runtime/staging.cpp')}}

@@ -67,7 +67,7 @@ Blas::Blas(int architecture, void* workspace) : architecture_(architecture), wor
   check(cublas().cublasLtCreate(&handle_), "start");
 }
 
-// 16-bit products are summed in float32. Nothing here lowers precision unless `tf32` asks.
+// 16-bit matmuls accumulate in float32. Nothing here lowers precision unless `tf32` asks.
 Blas::Owner<cublasLtMatmulDesc_t> Blas::describe_operation(const Gemm& gemm) {
   const auto single = gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDesc_t operation = nullptr;
@@ -106,26 +106,26 @@ Blas::Owner<cublasLtMatrixLayout_t> Blas::describe(const Gemm& gemm, const BlasM
 
 void Blas::rank_algorithms(const Gemm& gemm, Plan& plan) const {
   if (may_read_out_of_bounds(gemm, architecture_)) return;
-  cublasLtMatmulPreference_t wish = nullptr;
-  check(cublas().cublasLtMatmulPreferenceCreate(&wish), "take a preference");
-  const Owner<cublasLtMatmulPreference_t> owner(wish, cublas().cublasLtMatmulPreferenceDestroy);
-  set<uint64_t>(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(architecture_));
-  // If k is split among blocks, their sums must wait in the workspace at full precision.
-  set<uint32_t>(wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+  cublasLtMatmulPreference_t prefs = nullptr;
+  check(cublas().cublasLtMatmulPreferenceCreate(&prefs), "take a preference");
+  const Owner<cublasLtMatmulPreference_t> owner(prefs, cublas().cublasLtMatmulPreferenceDestroy);
+  set<uint64_t>(prefs, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(architecture_));
+  // If k is split among blocks, their partial sums must be kept in the workspace at full precision.
+  set<uint32_t>(prefs, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  set(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm.b, gemm.dtype));
-  set(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.a, gemm.dtype));
-  set(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+  set(prefs, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm.b, gemm.dtype));
+  set(prefs, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.a, gemm.dtype));
+  set(prefs, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
       alignment_of(matrix_of_c(gemm), gemm.dtype));
-  set(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+  set(prefs, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
       alignment_of(matrix_of_y(gemm), gemm.dtype));
 
   std::array<cublasLtMatmulHeuristicResult_t, 8> ranked{};
   int found = 0;
   const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
-      handle_, plan.operation.get(), plan.b.get(), plan.a.get(), plan.c.get(), plan.y.get(), wish,
+      handle_, plan.operation.get(), plan.b.get(), plan.a.get(), plan.c.get(), plan.y.get(), prefs,
       ranked.size(), ranked.data(), &found);
-  // Either of these means only that it has no kernel for the combination.
+  // Either status means only that cuBLAS has no kernel for this combination.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return;
   check(status, "choose an algorithm");
   for (const auto& candidate : std::span(ranked).first(found)) {
@@ -157,12 +157,13 @@ bool Blas::run(const GemmCall& call, CUstream stream) {
         reinterpret_cast<uintptr_t>(call.c));
   }
 
-  // Each can be read as a real number or as a complex one, and zero bits are 0 in all four types.
+  // alpha and beta. Each array can be read as a real or as a complex number, and all-zero bits are
+  // 0 in every one of those types.
   alignas(16) static constexpr std::array<float, 2> kSingleOne = {1, 0};
   alignas(16) static constexpr std::array<double, 2> kDoubleOne = {1, 0};
   alignas(16) static constexpr std::array<double, 2> kZero = {0, 0};
   const void* one = is_double(gemm.dtype) ? static_cast<const void*>(&kDoubleOne) : &kSingleOne;
-  // With no matrix to add, y stands in for c. cuBLAS then wants one layout for the two.
+  // With no matrix to add, y is passed as c too. cuBLAS then wants the same layout for both.
   const bool reads_c = gemm.addend == Gemm::Addend::matrix;
   const auto& c_layout = reads_c ? plan.c : plan.y;
   const cublasStatus_t status = cublas().cublasLtMatmul(

@@ -1,8 +1,8 @@
 // Blas: runs a Gemm through cuBLASLt.
 //
-// cuBLASLt ranks its algorithms for a problem by a fixed rule. We take the first that is sound,
-// never timing any, so a run repeats bit for bit; and we remember it, so a warm product is a
-// single call.
+// cuBLASLt ranks its algorithms for a problem by a fixed heuristic. We take the first that has no
+// known bug, and never time any, so a run repeats bit for bit. The choice is cached, so a matmul
+// of a shape that has been seen before is a single call.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@
 
 namespace wick::cuda {
 
-// Its GPU's context must be current, and calls must not overlap. Nor may the products themselves
+// Its GPU's context must be current, and calls must not overlap. Nor may the matmuls themselves
 // overlap on the GPU, since they share one workspace.
 class Blas {
  public:
@@ -24,7 +24,7 @@ class Blas {
   Blas(int architecture, void* workspace);
 
   bool has_algorithm(const Gemm& gemm) { return !plan_for(gemm).algorithms.empty(); }
-  // cuBLAS may yet refuse an algorithm that it ranked. That one is dropped, and this returns false.
+  // cuBLAS may still refuse an algorithm that it ranked. This then drops it, and returns false.
   [[nodiscard]] bool run(const GemmCall& call, CUstream stream);
 
  private:

@@ -13,8 +13,9 @@ namespace {
 // Before CUDA 13.2, cuBLAS may go wrong if lines are 2^31 bytes apart or more.
 int64_t longest_line(DType dtype) { return std::numeric_limits<int>::max() / size_of(dtype); }
 
-// The distance between `lines` packed lines of `length` elements, if cuBLAS can take it. A stride
-// along a size of 1 is never used, so it may be anything, but cuBLAS checks it all the same.
+// The *leading dimension*: the distance between `lines` contiguous lines of `length` elements, if
+// cuBLAS can take it. The stride of a dimension of size 1 is never used, so a view may have any
+// value there. But cuBLAS checks it all the same, so it is replaced.
 std::optional<int64_t> leading_stride(int64_t lines, int64_t stride, int64_t length, int64_t step) {
   if (length > 1 && step != 1) return std::nullopt;
   if (lines == 1) return length;
@@ -52,8 +53,8 @@ bool may_read_out_of_bounds(const Gemm& gemm, int architecture) {
 bool suits_blas(const Gemm& gemm) {
   if (kind_of(gemm.dtype) < Kind::floating || gemm.k == 0) return false;
   if (std::max({gemm.m, gemm.n, gemm.k}) > longest_line(compute_type(gemm.dtype))) return false;
-  // Our kernel saves a launch, but asks the cache for over a byte for each multiplication. Past a
-  // million of those, that is more than a layer's whole step needs to move otherwise.
+  // Our kernel saves a launch, but loads more than a byte from the cache for each multiply-add.
+  // Past a million multiply-adds, that is more traffic than the rest of the layer's training step.
   constexpr int64_t kMostMultiplications = 1 << 20;
   return gemm.k > kLongestOwnSum || gemm.batches * gemm.m * gemm.n > kMostMultiplications / gemm.k;
 }

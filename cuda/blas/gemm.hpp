@@ -1,9 +1,9 @@
-// Gemm: a matrix product in the terms that cuBLAS takes.
+// Gemm: a matmul in the terms that cuBLAS takes. GEMM is BLAS's name: general matrix multiply.
 //
-// cuBLAS is column-major, and the same bytes that we read as a row-major X it reads as X^T. So
-// for y = a b we ask it for  y^T = b^T a^T:  swap the operands, and nothing has to move. An
-// operand that is itself a transposed view needs only a flag. One with no stride of 1 among its
-// last two, or with a negative one, has no such description and must be copied.
+// cuBLAS is column-major, so the bytes that we read as a row-major X, it reads as X^T. For y = a b
+// we therefore ask for  y^T = b^T a^T:  the operands swap places, and no data has to move. An
+// operand that is itself a transposed view needs only a flag. An operand must be copied if neither
+// of its last two strides is 1, or if it has a negative stride.
 #pragma once
 
 #include <compare>
@@ -16,7 +16,7 @@
 namespace wick::cuda {
 
 struct BlasMatrix {
-  bool transposed = false;  // it is column-major to us
+  bool transposed = false;  // whether our view of it is column-major
   int64_t leading = 0;      // the stride that is not 1
   int64_t batch_stride = 0;
 
@@ -24,7 +24,7 @@ struct BlasMatrix {
   friend auto operator<=>(const BlasMatrix&, const BlasMatrix&) = default;
 };
 
-// `layout` is [..., rows, columns], already broadcast to the batch shape of the product.
+// `layout` is [..., rows, columns], already broadcast to the batch shape of the matmul.
 std::optional<BlasMatrix> as_blas_matrix(const Layout& layout, DType dtype);
 
 // y[batches, m, n] = a[batches, m, k] b[batches, k, n] + c, with y contiguous. Every address is
@@ -68,7 +68,7 @@ bool may_read_out_of_bounds(const Gemm& gemm, int architecture);
 // Our own kernel gives each output to a single block, so a longer sum than this goes to cuBLAS.
 inline constexpr int64_t kLongestOwnSum = 4096;
 
-// Whether a product goes to cuBLAS, rather than to our own kernel (kernels/product.cuh).
+// Whether a matmul goes to cuBLAS, rather than to our own kernel (kernels/matmul.cuh).
 bool suits_blas(const Gemm& gemm);
 
 }  // namespace wick::cuda

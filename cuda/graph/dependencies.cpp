@@ -36,8 +36,8 @@ std::vector<Access> accesses_of(const Instruction& instruction, std::span<Storag
 std::vector<std::vector<size_t>> dependencies(std::span<const std::vector<Access>> accesses) {
   std::vector<std::vector<size_t>> waits_for(accesses.size());
   for (size_t i = 0; i < accesses.size(); ++i) {
-    // Walking backwards, we meet an instruction only after all that could be waiting for it.
-    std::vector<bool> is_before(i);  // i already waits for it, by way of another
+    // Walking backwards, we reach j only after every instruction that could be waiting for j.
+    std::vector<bool> is_before(i);  // for each j, whether i already waits for it indirectly
     for (size_t j = i; j-- > 0;) {
       if (!is_before[j]) {
         if (!conflict(accesses[j], accesses[i])) continue;

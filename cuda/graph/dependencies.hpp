@@ -1,8 +1,8 @@
 // Which instructions of a plan must wait for which.
 //
-// Two may run side by side unless one writes bytes that the other touches. It is bytes that
-// count, not storages: a plan's temporaries take turns in one arena, so an instruction may have
-// to wait for the last reader of a quite different tensor.
+// Two instructions may run concurrently unless one writes bytes that the other reads or writes. The
+// test compares addresses, not storages, because a plan's temporaries reuse one arena of memory.
+// So an instruction may have to wait for the last reader of a quite different tensor.
 #pragma once
 
 #include <vector>
@@ -21,8 +21,8 @@ struct Access {
 std::vector<Access> accesses_of(const Instruction& instruction,
                                 std::span<Storage* const> local = {});
 
-// For each instruction, the earlier ones that it waits for, latest first. Those that it waits for
-// anyway, by way of another, are left out.
+// For each instruction, the earlier instructions that it waits for, latest first. A dependency that
+// already follows from the others is left out (a transitive reduction).
 std::vector<std::vector<size_t>> dependencies(std::span<const std::vector<Access>> accesses);
 
 }  // namespace wick::cuda

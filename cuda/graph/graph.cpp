@@ -1,16 +1,20 @@
 // A plan as a CUDA graph that cannot go stale.
 //
-// A graph freezes its kernels' parameters, and between launches a plan's scalars and addresses
-// change. So before each launch we lower again any instruction whose operands differ from last
-// time, and write the new parameters into its nodes. That is usually a few: the optimizer's step,
-// a dropout mask, and those that read the batch.
+// A *CUDA graph* records many kernels and their dependencies, so that one call launches them all.
+// That saves the host a few microseconds for each kernel, which is most of a small model's step.
 //
-// The nodes that cuBLAS makes are closed to us, and cannot be patched. Once a storage has been
-// seen to move, lowering hands cuBLAS a copy at a fixed address instead (`Target::moves`), and the
-// copying kernel is ours. Weights stay put, so they are never copied.
+// But a graph freezes its kernels' parameters, and a plan's scalars and addresses change between
+// launches. So before each launch, we lower again any instruction whose operands have changed, and
+// patch the new parameters into its nodes. Those are usually few: the optimizer's step, a dropout
+// mask, and the instructions that read the batch.
 //
-// The first launch is a plain loop. A plan that is never used again then costs no graph, and by
-// the second we know what moves. The graph is rebuilt only if another of cuBLAS's operands starts.
+// The nodes that cuBLAS makes are opaque, and cannot be patched. So once a storage has been seen to
+// move, lowering hands cuBLAS a copy at a fixed address (`Target::moves`). The kernel that makes
+// the copy is ours, and can be patched. Weights never move, so they are never copied.
+//
+// The first launch is a plain loop over the instructions. A plan that is used only once then costs
+// no graph, and by the second launch we know which storages move. The graph is rebuilt only if
+// patching will not do, as when another of cuBLAS's operands starts to move.
 #include "graph.hpp"
 
 #include <algorithm>
@@ -33,7 +37,7 @@ class Graph final : public Executable {
     }
     for (const Unit& unit : units_) lowered_.emplace_back(unit, gpu, shared_);
     const Gpu::Lock lock(gpu_);
-    rehearse();
+    dry_run();
   }
   ~Graph() override {
     if (Gpu::is_forked()) return;
@@ -50,8 +54,8 @@ class Graph final : public Executable {
       const PendingErrors pending = gpu_.watch(instructions_);
       note_addresses();
       if (std::exchange(has_run_, true) && update()) {
-        gpu_.with_room("launch a graph",
-                       [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
+        gpu_.with_retry("launch a graph",
+                        [&] { return driver().cuGraphLaunch(executable_, gpu_.stream()); });
         return pending;
       }
       for (const Unit& unit : units_) {
@@ -66,24 +70,25 @@ class Graph final : public Executable {
   }
 
  private:
-  // Unlike eager mode, we can see every kernel coming, and compile them side by side. And if some
-  // instruction's scratch memory does not fit, the caller hears of it before anything has run.
-  void rehearse() {
+  // Lowers every unit without launching it. Unlike eager mode, a plan knows all its kernels in
+  // advance, so they can be compiled in parallel. And if some instruction's scratch memory does not
+  // fit, the caller gets the error before anything has run.
+  void dry_run() {
     std::vector<KernelCall> kernels;
     for (const Unit& unit : units_) {
       Shared nothing;
-      Lowered rehearsal(unit, gpu_, nothing);
-      rehearsal.refresh();
-      for (const Call& call : rehearsal.calls) {
+      Lowered trial(unit, gpu_, nothing);
+      trial.refresh();
+      for (const Call& call : trial.calls) {
         if (const auto* kernel = std::get_if<KernelCall>(&call)) kernels.push_back(*kernel);
       }
     }
     gpu_.compile_ahead(kernels);
   }
 
-  // Brings the graph up to date, and says whether there is one. It holds the scratch memory of most
-  // instructions at once, where a loop holds that of one. Without room for that, we keep looping,
-  // and so we do if cuBLAS refuses a call that is being captured.
+  // Brings the graph up to date, or returns false if the plan must run as a plain loop. A graph
+  // holds the scratch memory of most instructions at once, where the loop holds that of one. So we
+  // fall back to the loop for good if memory runs out, or if cuBLAS refuses a call during capture.
   bool update() {
     if (lowered_.empty()) return false;
     try {
@@ -108,13 +113,13 @@ class Graph final : public Executable {
 
   void note_addresses() {
     for (Storage* storage : storages_) {
-      Shared::Whereabouts& known = shared_.moving[storage];
+      Shared::Location& known = shared_.moving[storage];
       known.has_moved |= has_run_ && known.address != storage->memory();
       known.address = storage->memory();
     }
   }
 
-  // `use` gets the description of a kernel's node, which points into this frame.
+  // Calls `use` with the description of a kernel's node, which is valid only during that call.
   template <class Use>
   void describe(const KernelCall& call, const char* task, Use use) {
     void* parameters = const_cast<std::byte*>(call.parameters().data());
@@ -124,7 +129,7 @@ class Graph final : public Executable {
     node.blockDimX = kThreads;
     node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
     node.kernelParams = &parameters;
-    gpu_.with_room(task, [&] { return use(node); });
+    gpu_.with_retry(task, [&] { return use(node); });
   }
 
   // Launches already queued keep their old parameters. Returns false if patching will not do.
@@ -150,18 +155,18 @@ class Graph final : public Executable {
         return driver().cuGraphAddKernelNode(&added, graph_, after.data(), after.size(), &node);
       });
     } else {
-      CUgraph product = gpu_.capture(std::get<GemmCall>(call));
-      if (product == nullptr) return nullptr;
+      CUgraph child = gpu_.capture(std::get<GemmCall>(call));
+      if (child == nullptr) return nullptr;
       const CUresult result =
-          driver().cuGraphAddChildGraphNode(&added, graph_, after.data(), after.size(), product);
-      driver().cuGraphDestroy(product);  // the node has a copy
+          driver().cuGraphAddChildGraphNode(&added, graph_, after.data(), after.size(), child);
+      driver().cuGraphDestroy(child);  // the node has a copy
       check(result, "add to a graph");
     }
     return added;
   }
 
-  // The edges come from today's addresses. They hold for later ones too, because a storage that
-  // moves never shares its memory with another.
+  // The edges come from the current addresses. They stay valid for later addresses, because a
+  // storage that moves never shares its memory with another storage.
   bool build() {
     std::vector<std::vector<Access>> accesses(lowered_.size());
     std::ranges::transform(lowered_, accesses.begin(), &Lowered::accesses);
@@ -178,8 +183,8 @@ class Graph final : public Executable {
         if (after[0] == nullptr) return false;
       }
     }
-    gpu_.with_room("finish a graph",
-                   [&] { return driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0); });
+    gpu_.with_retry("finish a graph",
+                    [&] { return driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0); });
     return true;
   }
 
@@ -195,7 +200,7 @@ class Graph final : public Executable {
   std::vector<Unit> units_;
   Shared shared_;
   std::vector<Lowered> lowered_;  // by unit; empty once the graph is given up
-  CUgraph graph_ = nullptr;       // kept because its nodes are how the executable's are named
+  CUgraph graph_ = nullptr;       // kept because an update names a node of this graph
   CUgraphExec executable_ = nullptr;
   bool has_run_ = false;
 };

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "dependencies.hpp"
-#include "lower/run.hpp"
+#include "lower/fused_mlp.hpp"
 #include "runtime/gpu.hpp"
 
 namespace wick::cuda {
@@ -15,7 +15,7 @@ namespace wick::cuda {
 // What is lowered as one: an instruction, or a whole TiledRun.
 class Unit {
  public:
-  // The first of `instructions`, or if there is a run, as many as that has.
+  // Takes the first of `instructions`, or as many as `run` has if it is not null.
   Unit(std::span<const Instruction> instructions, const TiledRun* run);
 
   std::span<const Instruction> instructions() const { return instructions_; }
@@ -25,7 +25,7 @@ class Unit {
  private:
   std::span<const Instruction> instructions_;
   std::span<Storage* const> local_;
-  std::optional<BandsKernel> bands_;
+  std::optional<FusedMlpKernel> fused_mlp_;
 };
 
 class Lowered;
@@ -33,28 +33,30 @@ using ScratchPool = std::vector<std::shared_ptr<Storage>>;
 
 // What the units of one graph have in common.
 struct Shared {
-  struct Whereabouts {
+  struct Location {
     const std::byte* address = nullptr;
     bool has_moved = false;
   };
-  std::unordered_map<const Storage*, Whereabouts> moving;
+  std::unordered_map<const Storage*, Location> moving;
 
-  // A batch is read by a product going forward and by another going back, and one copy serves both.
+  // A batch is read by one matmul in the forward pass and by another in the backward pass. One copy
+  // at a fixed address serves both.
   struct Copy {
     View view;
     const Lowered* maker;
   };
   std::map<std::tuple<const Storage*, int64_t, int64_t>, Copy> copies;  // by offset and length
 
-  // A convolution's scratch memory is large, and a net has dozens. So those take turns with it.
+  // A convolution's scratch memory is large, and a network has dozens of convolutions. So they
+  // share this pool, and run one at a time.
   ScratchPool large_scratch;
 
-  std::vector<const Storage*> written;  // by any unit, so that no copy of one can be shared
+  std::vector<const Storage*> written;  // by any unit; a copy of these could go stale
 };
 
 using Call = std::variant<KernelCall, GemmCall>;
 
-// The calls of one unit. It keeps their scratch memory, so the graph's addresses stay good.
+// The calls of one unit. It owns their scratch memory, so the addresses in the graph stay valid.
 class Lowered final : public Target {
  public:
   Lowered(const Unit& unit, Gpu& gpu, Shared& shared);
@@ -68,7 +70,7 @@ class Lowered final : public Target {
   std::shared_ptr<Storage> scratch(int64_t bytes) override;
   bool has_algorithm(const Gemm& gemm) override { return gpu_.has_algorithm(gemm); }
   bool moves(const Storage& storage) const override;
-  View settled(const View& x) override;
+  View fixed_copy(const View& x) override;
   FaultRecord* fault_record() override { return gpu_.fault_record(); }
 
   std::vector<Call> calls;
@@ -84,7 +86,7 @@ class Lowered final : public Target {
   std::vector<int64_t> operands_;
   std::vector<int64_t> previous_operands_;
   ScratchPool scratch_;
-  bool takes_turns_ = false;
+  bool is_serialized_ = false;
 };
 
 }  // namespace wick::cuda

@@ -1,7 +1,7 @@
 // What NVRTC gives every kernel, declared for clangd and clang-tidy. No build includes this file.
 //
-// Clang's full CUDA headers need a toolkit, and one no newer than they are. With these few lines
-// instead, the kernels can be read and checked on any machine.
+// Clang's full CUDA headers need a toolkit, and one that is no newer than Clang. With these few
+// lines instead, the kernels can be read and checked on any machine.
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's

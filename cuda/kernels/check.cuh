@@ -1,21 +1,21 @@
-// Checks of values, and how a kernel reports one that fails.
+// Range checks, and how a kernel reports a value that fails one.
 //
-// A kernel cannot throw, and waiting for its verdict would stop the host from running ahead. So
-// it leaves a note in the FaultRecord (shared.hpp), and the host throws when it next has to wait.
+// A kernel cannot throw, and waiting for its result would stop the host from running ahead. So the
+// kernel fills in a FaultRecord (shared.hpp), and the host throws the next time it has to wait.
 #pragma once
 
 #include "common.cuh"
 
 namespace wick::cuda {
 
-struct Alarm {
+struct FaultReporter {
   FaultRecord* record;
   Int opcode;
-  const char* origin;  // a host address, only handed back
+  const char* origin;  // a host address, which the kernel only copies into the record
 
-  // The first thread to get here keeps the record until the host has read it. An atomic on host
-  // memory is a slow trip over the bus, and a million bad labels would queue up for a million of
-  // them. So a thread first looks whether it is too late anyway.
+  // The first thread to get here claims the record, which stays as it is until the host has read
+  // it. An atomic on host memory is a slow trip over the bus, and a million bad labels would queue
+  // a million such trips. So a thread first checks with a plain load whether the record is taken.
   template <class T>
   __device__ void raise(T value, T low, T high) const {
     if (*static_cast<volatile int*>(&record->raised) != 0) return;
@@ -42,12 +42,12 @@ struct Check {
   Loop<Rank, 1> loop;
   T low;
   T high;
-  Alarm alarm;
+  FaultReporter reporter;
 
   __device__ void run() const {
     for (Int i = thread_index(); i < numel; i += thread_count()) {
       const T value = cast<T>(x[loop.offset(0, i)]);
-      if (!(value >= low && value <= high)) return alarm.raise(value, low, high);  // NaN too
+      if (!(value >= low && value <= high)) return reporter.raise(value, low, high);  // NaN too
     }
   }
 };

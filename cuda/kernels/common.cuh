@@ -1,11 +1,13 @@
-// What every kernel is made of: dtypes, strided loops, and loads and stores of several lanes.
+// What every kernel is made of: dtypes, strided loops, and vectorized loads and stores.
 //
-// A kernel is a struct. Its members are its parameters, and `run` is what each thread does. The
-// host writes the members in order as 8-byte words (KernelCall, in launch.hpp), so each is a
-// multiple of 8 bytes long. Its template arguments are chosen when it is first needed (jit.hpp).
+// A kernel is a struct. Its members are its parameters, and `run` is what each thread executes. The
+// host writes the members in order as 8-byte words (KernelCall, in launch.hpp), so the size of each
+// member is a multiple of 8 bytes. The template arguments are chosen at run time, when the kernel
+// is first needed (jit.hpp).
 //
-// Every kernel loops over its work in steps of the whole grid. No size is then too large, and any
-// number of blocks is correct.
+// A launch is a *grid* of blocks, and a block has kThreads threads. Every kernel is a *grid-stride
+// loop*: a thread starts at its own index and advances by the number of threads in the grid. So no
+// problem is too large for a launch, and the result is correct for any number of blocks.
 //
 // Read next: elementwise.cuh.
 #pragma once
@@ -56,8 +58,9 @@ __device__ inline Half to_half(float x) {
   return y;
 }
 
-// Adding just under a half rounds to nearest, and adding the last kept bit sends ties to even.
-// The carry could turn a NaN into something else.
+// Keeps the upper 16 bits, rounded to nearest even. Adding 0x7FFF, just under half of the last kept
+// place, rounds to nearest, and adding the last kept bit as well sends ties to even. NaN is handled
+// apart, because the carry could turn it into infinity or zero.
 __device__ inline BFloat16 to_bfloat16(float x) {
   const unsigned bits = __float_as_uint(x);
   const unsigned rounded = bits + 0x7FFFU + (bits >> 16 & 1U);
@@ -78,7 +81,8 @@ __device__ To cast(From x) {
   }
 }
 
-// Long sums are kept in Wide<T>: a float stops growing by ones at 2^24.
+// Long sums accumulate in Wide<T>. In a float, 2^24 + 1 rounds back to 2^24, so a sum of ones would
+// stop growing there.
 // clang-format off
 template <class T> struct Widest { using Type = T; };
 template <> struct Widest<float> { using Type = double; };
@@ -99,7 +103,8 @@ __device__ T lowest() {
   return -highest<T>() - 1;
 }
 
-// Kernels are compiled without contraction (see jit.cpp), so fusing has to be asked for.
+// The compiler is told not to turn a * b + c into a fused multiply-add by itself (see jit.cpp). So
+// a kernel that wants one, as a matmul does, has to call these.
 __device__ inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 __device__ inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 template <class T>
@@ -109,8 +114,8 @@ __device__ T multiply_add(T a, T b, T c) {
 
 // ---- Loops ----
 
-// A GPU's integers have 32 bits, and 64-bit arithmetic takes several instructions. So offsets are
-// worked out in 32, unless the host has found that one of this kernel's loops needs more.
+// A GPU's registers have 32 bits, and 64-bit arithmetic takes several instructions. So offsets are
+// computed in 32 bits, unless the host has found that one of this kernel's loops needs more.
 #ifdef WICK_HUGE_LOOPS
 using Position = scalar::Unsigned;
 using Offset = Int;
@@ -123,8 +128,9 @@ __device__ inline Position quotient(Position n, const Divisor& by) {
 }
 #endif
 
-// StridedLoop, with its rank known to the compiler. The loop below unrolls, operands share its
-// divisions, and a contiguous tensor needs none at all.
+// Maps a flat index to each operand's offset, like StridedLoop, but with the rank known to the
+// compiler. So the loop over dimensions unrolls, the operands share its divisions, and a contiguous
+// tensor (rank 1) needs no division at all.
 template <int Rank, int Operands>
 struct Loop {
   Divisor shape[Rank];
@@ -145,12 +151,16 @@ struct Loop {
   __device__ Int step(int operand) const { return strides[operand][Rank - 1]; }
 };
 
-// ---- Lanes ----
+// ---- Vectorized loads and stores ----
 //
-// The obvious kernel gives each thread one element. Memory answers slowly, though, and is only
-// kept busy if many bytes are on their way at once. So a thread takes Width neighbours, in one
-// instruction where they are packed and aligned. That is decided here rather than on the host,
-// so the order of a sum never depends on an address.
+// The obvious kernel gives each thread one element. But memory has a long latency, and reaches its
+// full bandwidth only if many bytes are in flight at once. So a thread takes Width consecutive
+// elements, and moves them with one instruction if they are contiguous and aligned. The thread
+// tests that itself. If the host chose Width by the address, the order of a sum, and so its
+// rounding, would depend on where a tensor happens to lie.
+//
+// `Lanes` holds those elements in registers. They are lanes in the SIMD sense, all in one thread,
+// and not the 32 lanes of a warp. `Packet` is the same vector as it is stored in memory.
 
 template <class T, int Width>
 struct Lanes {
@@ -170,7 +180,8 @@ struct alignas(sizeof(S) * Width) Packet {
 // first[0], first[step], ... of which only `count` exist. The other lanes get `padding`.
 template <int Width, class T, class S>
 __device__ Lanes<T, Width> load(const S* first, Int step, Int count, T padding) {
-  // Nothing in a branch uses what it loads, so the loads of several operands can overlap.
+  // Neither branch uses the values that it loads, so the thread does not stall here, and the loads
+  // of several operands can overlap.
   Packet<S, Width> packet{};
   if (Packet<S, Width>::fits(first, step, count)) {
     packet = *reinterpret_cast<const Packet<S, Width>*>(first);
@@ -186,9 +197,10 @@ __device__ Lanes<T, Width> load(const S* first, Int step, Int count, T padding) 
   return x;
 }
 
-// Where it sees that `step` is 1, the compiler shares a store between the two branches below, and
-// so splits the packet. Each part then uses a quarter of the sectors that it touches. Assembly is
-// never split.
+// Stores a packet with one instruction. In plain C++, when the compiler sees that `step` is 1, it
+// merges the two branches of `store` below, and so splits the vector store into scalar stores. Each
+// of those uses only a quarter of the 32-byte sectors that it touches. The compiler cannot split
+// inline assembly.
 template <class S, int Width>
 __device__ void store_whole(S* first, const Packet<S, Width>& packet) {
   if constexpr (sizeof packet == 16) {

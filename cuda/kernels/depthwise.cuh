@@ -1,20 +1,20 @@
 // Depthwise convolution, in which each output channel sees just one input channel.
 //
-// As a matmul, each channel would be one row of 9 weights times a matrix of columns that is 9 times
-// the image: nearly all copying, and no reuse for cuBLAS to find. So these kernels read the image
-// where it lies, as pooling does. Neighbouring threads have neighbouring pixels, and the cache
-// catches the overlap of their windows.
+// As a matmul, each channel of a 3 x 3 convolution would be one row of 9 weights times an im2col
+// matrix 9 times the size of the image: nearly all copying, and no reuse for cuBLAS to exploit. So
+// these kernels read the image in place, as pooling does. Adjacent threads have adjacent pixels, so
+// their loads are coalesced, and the cache serves the overlap of their windows.
 //
-// An input channel may feed several output channels, its *multiples*, which are neighbours.
+// An input channel may feed several consecutive output channels. Their number is the *multiplier*.
 #pragma once
 
-#include "teams.cuh"
+#include "thread_groups.cuh"
 #include "windows.cuh"
 
 namespace wick::cuda {
 
-// What the taps see from output (p, q) of one plane, with 0 for padding. The count of taps is a
-// constant, so that the loop unrolls and all of its loads are on their way at once.
+// The window of output (p, q) in one plane, with 0 for padding. The number of taps is a constant,
+// so the loop unrolls and all its loads are in flight at once.
 template <class T, int Down, int Across>
 __device__ Lanes<T, Down * Across> window_at(const T* plane, const Windows& windows, Int p, Int q) {
   Lanes<T, Down * Across> x;
@@ -36,7 +36,7 @@ struct Depthwise {
   const T* w;
   const T* bias;  // or null
   Int numel;
-  Loop<5, 4> loop;  // takes an output to its plane of x, its channel, its row and its column
+  Loop<5, 4> loop;  // maps an output to its plane of x, its channel, its row and its column
   Windows windows;
 
   __device__ void run() const {
@@ -54,22 +54,22 @@ struct Depthwise {
   }
 };
 
-// A thread for each pixel, which adds up the shares of the windows that cover it.
+// The input's gradient. Each thread takes one pixel, and sums over the windows that cover it.
 template <class T>
 struct DepthwiseInput {
   T* dx;
   const T* dy;
   const T* w;
-  Int multiples;
+  Int multiplier;
   Int numel;
-  Loop<4, 4> loop;  // takes a pixel to its first plane of dy, its first weight, its row and column
+  Loop<4, 4> loop;  // maps a pixel to its first plane of dy, its first weight, its row and column
   Windows windows;
 
   __device__ void run() const {
     const auto& [down, across] = windows;
     for (Int e = thread_index(); e < numel; e += thread_count()) {
       T sum = 0;
-      for (Int m = 0; m < multiples; ++m) {
+      for (Int m = 0; m < multiplier; ++m) {
         const T* plane = dy + loop.offset(0, e) + m * down.outputs * across.outputs;
         const T* weights = w + loop.offset(1, e) + m * down.taps * across.taps;
         windows.for_each_over(loop.offset(2, e), loop.offset(3, e), [&](Int tap, Int p, Int q) {
@@ -82,25 +82,25 @@ struct DepthwiseInput {
 };
 
 // A weight's gradient is a sum over all the outputs of its channel, in every image. A block takes a
-// part of one channel, with a sum for each tap in each thread's registers. The parts' sums are then
-// added up as in reduce.cuh.
+// part of one channel, and each thread keeps a sum for each tap in registers. If there are several
+// parts, a second launch (reduce.cuh) adds their sums.
 template <class T, int Down, int Across>
 struct DepthwiseWeight {
   T* sums;  // [parts, channels, taps]
   const T* x;
   const T* dy;
-  Int multiples;
+  Int multiplier;
   Int channels;  // of dy
   Int parts;
   Int length;       // outputs of one channel
-  Loop<3, 4> loop;  // takes one of those to its image in x, its place in dy, its row and its column
+  Loop<3, 4> loop;  // maps an output to its image in x, its offset in dy, its row and its column
   Windows windows;
 
   __device__ void run() const {
     const auto& [down, across] = windows;
     for (Int task = blockIdx.x; task < parts * channels; task += gridDim.x) {
       const Int channel = task % channels;
-      const T* first_plane = x + channel / multiples * down.pixels * across.pixels;
+      const T* first_plane = x + channel / multiplier * down.pixels * across.pixels;
       const T* first_output = dy + channel * down.outputs * across.outputs;
       T own[Down * Across] = {};
       for (Int i = task / channels * kThreads + threadIdx.x; i < length; i += parts * kThreads) {

@@ -1,19 +1,28 @@
-// The kernels that run a Program: load, compute in registers, store.
+// The kernels that run an elementwise Program: load, compute in registers, store.
 //
-// The obvious way is a kernel for each op, and then every intermediate value goes out to memory
-// and back. Here `Formula` is the whole program as C++, written by jit.cpp. However long it is,
-// there is one launch, and each operand crosses the memory bus once.
+// Elementwise work is *memory-bound*: a GPU can do tens of arithmetic operations in the time that
+// it takes to move one float. So the cost of relu(a * b + c) is its memory traffic:
+//
+//   a kernel for each op   5 reads and 3 writes for each element, and 3 launches
+//   one fused kernel       3 reads and 1 write, and 1 launch
+//
+// Here `Formula` is the whole program as C++, written by runtime/jit.cpp. However long the program
+// is, its intermediate values stay in registers, and each operand crosses the memory bus once.
+//
+// Each thread uses its index to pick Width consecutive elements, up to 16 bytes of each operand.
+// Adjacent threads pick adjacent elements, so the loads and stores of a warp are coalesced.
 #pragma once
 
 #include "common.cuh"
 
 namespace wick::cuda {
 
-// Where an operand has no dtype, one of these says what it is instead.
+// An operand that is not in memory has one of these tags in place of its dtype.
 struct Constant;  // a scalar
-struct Given;     // a value that the thread has computed already
+struct Given;     // a value that the thread has already computed, such as a matmul's sum
 
-// A scalar is a parameter, not part of the source, so a new learning rate needs no new kernel.
+// One operand: an address or a scalar. A scalar is a kernel parameter and not part of the source,
+// so a new learning rate needs no new compilation. `size` pads every Slot to 16 bytes.
 template <class T>
 union Slot {
   void* data;
@@ -21,8 +30,8 @@ union Slot {
   Int size[2];
 };
 
-// `Stored` has a type for each operand, outputs first. With Width > 1, the lanes of one thread
-// lie in one row of the loop.
+// `Stored` has the stored type of each operand, outputs first, and T is the type to compute in.
+// With Width > 1, the elements of one thread lie in one row of the loop.
 template <class Formula, class T, int Width, int Rank, class... Stored>
 struct Elementwise {
   static constexpr int kOperands = sizeof...(Stored);
@@ -46,6 +55,7 @@ struct Elementwise {
   }
 
   template <int I, class S, class... Rest>
+  // Reads operand I, and then the rest. This is a recursion because each operand has its own type.
   __device__ void read(Int index, T given, Values* values) const {
     if constexpr (kIsSame<S, Constant> || kIsSame<S, Given>) {
 #pragma unroll
@@ -68,8 +78,10 @@ struct Elementwise {
   }
 };
 
-// One launch for many tensors, most of them too small to be worth a launch each. The tensors
-// are cut into tiles, a block's worth each, and the tiles of all groups are numbered in one row.
+// One launch for many tensors, as in an optimizer's step, where most are too small to be worth a
+// launch each. A *group* is the operands of one application of the formula: a parameter, its
+// gradient and its state, say. Each group is cut into tiles of one block's worth of elements. The
+// tiles of all the groups are numbered consecutively, and a block finds its group from that number.
 template <class Formula, class T, int Width, int Views, int Groups>
 struct Foreach {
   static constexpr int kOutputs = Formula::kOutputs;
@@ -83,7 +95,7 @@ struct Foreach {
 
   Group groups[Groups];
   Int tiles;
-  Int numbers;  // a bit for each view that is one number for its whole group
+  Int numbers;  // a bit for each view that has one element, broadcast over its group
   Slot<T> scalars[kOperands - Views + 1];  // one spare, since no array may be empty
 
   __device__ void run() const {

@@ -1,6 +1,7 @@
-// Kernels that make a tensor from nothing but each element's position.
+// Kernels that compute each element from nothing but its index.
 //
-// That goes for random numbers too (philox.hpp), so threads share no generator and keep no state.
+// That includes random numbers. Philox (philox.hpp) is a counter-based generator, a function of a
+// seed and an index, so threads share no generator and keep no state.
 #pragma once
 
 #include "common.cuh"

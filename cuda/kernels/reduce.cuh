@@ -1,49 +1,57 @@
-// One kernel for every reduction. A Reducer says what an element counts as, how two such values
-// combine, and what the last one means.
+// One kernel for every reduction: sum, mean, prod, max, min, argmax and argmin.
 //
-// The obvious kernel has one thread loop over each output's inputs. Here a team shares them out
-// (teams.cuh), and each member keeps its total in a register until they pool at the end.
+// The obvious kernel has one thread loop over the inputs of each output. A sum of a million numbers
+// would then run on a single thread. Here the work is divided at three levels:
 //
-// A team is at most a block, which for a sum of everything would still leave most of the GPU idle.
-// So an output with very many inputs is split into parts, with a team each. Adding the parts up
-// with atomics would round differently from run to run, so the first pass leaves them in memory
-// and a second pass of the same kernel combines them in a fixed order.
+//   1. Each thread reduces a share of the inputs, in a register. Adjacent threads read adjacent
+//      addresses, so the loads are coalesced.
+//   2. The threads of a group (thread_groups.cuh) combine their registers, in log2(size) rounds.
+//   3. A group is at most one block, and a GPU runs hundreds of blocks at once. So an output with
+//      very many inputs is split into *parts*, with a group for each.
+//
+// Blocks cannot wait for one another, so how are the parts combined? Atomic additions would arrive
+// in a different order in each run, and floating-point addition is not associative, so the result
+// would not repeat. Instead the first pass writes each part's result to memory, and a second launch
+// of the same kernel combines those in a fixed order.
+//
+// A Reducer says which reduction it is: `identity` is the starting value, `of` turns an element
+// into a value, `combine` merges two values, and `result` turns the last value into the output.
 #pragma once
 
-#include "teams.cuh"
+#include "thread_groups.cuh"
 
 namespace wick::cuda {
 
 template <class T>
 struct Sum {
   using Value = Wide<T>;
-  __device__ static Value none() { return {}; }
+  __device__ static Value identity() { return {}; }
   __device__ static Value of(T x, Int) { return convert<Value>(x); }
   __device__ static Value combine(Value a, Value b) { return scalar::add(a, b); }
-  __device__ static Value result(Value total, Int) { return total; }
+  __device__ static Value result(Value sum, Int) { return sum; }
 };
 
 template <class T>
 struct Mean : Sum<T> {
-  __device__ static Wide<T> result(Wide<T> total, Int count) {
+  __device__ static Wide<T> result(Wide<T> sum, Int count) {
     if constexpr (scalar::kIsComplex<T>) {
-      return {total.re / count, total.im / count};
+      return {sum.re / count, sum.im / count};
     } else {
-      return total / count;
+      return sum / count;
     }
   }
 };
 
 template <class T>
 struct Prod : Sum<T> {
-  __device__ static Wide<T> none() { return convert<Wide<T>>(1); }
+  __device__ static Wide<T> identity() { return convert<Wide<T>>(1); }
   __device__ static Wide<T> combine(Wide<T> a, Wide<T> b) { return scalar::mul(a, b); }
 };
 
 template <class T, bool Largest>
 struct Extreme {
   using Value = T;
-  __device__ static T none() { return Largest ? lowest<T>() : highest<T>(); }
+  __device__ static T identity() { return Largest ? lowest<T>() : highest<T>(); }
   __device__ static T of(T x, Int) { return x; }
   __device__ static T combine(T a, T b) {
     return Largest ? scalar::maximum(a, b) : scalar::minimum(a, b);
@@ -57,9 +65,9 @@ struct ArgExtreme {
     T x;
     Int index;
   };
-  __device__ static Value none() { return {Extreme<T, Largest>::none(), highest<Int>()}; }
+  __device__ static Value identity() { return {Extreme<T, Largest>::identity(), highest<Int>()}; }
   __device__ static Value of(T x, Int index) { return {x, index}; }
-  // Values meet in any order, but a tie must go to the first.
+  // Values are not combined in index order, but a tie must go to the lowest index.
   __device__ static Value combine(Value a, Value b) {
     const Value earlier = a.index < b.index ? a : b;
     const Value later = a.index < b.index ? b : a;
@@ -89,16 +97,16 @@ struct Reduce {
   Int parts;
   Loop<KeptRank, 2> kept;
   Loop<ReducedRank, 1> reduced;
-  Teams teams;
+  ThreadGroups groups;
   Int is_second_pass;
 
   __device__ void run() const {
     const bool is_last_pass = is_second_pass || parts == 1;
-    teams.for_each(is_last_pass ? outputs : parts * outputs, [&](Int task, bool exists) {
-      Value value = R::none();
+    groups.for_each(is_last_pass ? outputs : parts * outputs, [&](Int task, bool exists) {
+      Value value = R::identity();
       if (exists) value = is_second_pass ? read_parts(task) : read_inputs(task);
-      value = teams.pool(value, [](Value a, Value b) { return R::combine(a, b); });
-      if (!exists || teams.member() != 0) return;
+      value = groups.all_reduce(value, [](Value a, Value b) { return R::combine(a, b); });
+      if (!exists || groups.member() != 0) return;
       if (is_last_pass) {
         y[kept.offset(0, task)] = cast<Y>(R::result(value, length));
       } else {
@@ -107,12 +115,13 @@ struct Reduce {
     });
   }
 
-  // The threads of all an output's parts take turns along it, Width elements at a time.
+  // The threads of all the parts of one output are interleaved along its inputs, Width elements at
+  // a time, so that adjacent threads read adjacent addresses.
   __device__ Value read_inputs(Int task) const {
     const X* start = x + kept.offset(1, task % outputs);
-    const Int turn = task / outputs * teams.size + teams.member();
-    Value value = R::none();
-    for (Int i = turn * Width; i < length; i += parts * teams.size * Width) {
+    const Int thread = task / outputs * groups.size + groups.member();
+    Value value = R::identity();
+    for (Int i = thread * Width; i < length; i += parts * groups.size * Width) {
       const auto xs = load<Width>(start + reduced.offset(0, i), reduced.step(0), length - i, T{});
 #pragma unroll
       for (int j = 0; j < Width; ++j) {
@@ -123,53 +132,54 @@ struct Reduce {
   }
 
   __device__ Value read_parts(Int output) const {
-    Value value = R::none();
-    for (Int part = teams.member(); part < parts; part += teams.size) {
+    Value value = R::identity();
+    for (Int part = groups.member(); part < parts; part += groups.size) {
       value = R::combine(value, partials[part * outputs + output]);
     }
     return value;
   }
 };
 
-// A running sum looks sequential, but a chunk of it needs only the total of the chunks before.
-// So: total each chunk, take the running sum of those totals in the same way, and then walk each
-// chunk from there. A team takes a chunk, with neighbouring elements for neighbouring members.
+// A running sum looks sequential, but a chunk of a row needs only the sum of the chunks before it.
+// So there are three steps: sum each chunk (`only_sums`), take the running sum of those sums by the
+// same method, and then scan each chunk from its starting value. One thread group takes one chunk,
+// with consecutive elements going to consecutive members.
 template <class T, class Y, class X, int Rank>
 struct Cumsum {
   Y* y;
   const X* x;
-  Wide<T>* totals;       // [chunks, rows]
+  Wide<T>* chunk_sums;   // [chunks, rows]
   Loop<Rank, 2> starts;  // of each row, in x and in y
   Int x_step;
   Int y_step;
   Int rows;
   Int length;
   Int chunks;
-  Int turns;  // of each member in a chunk
-  Teams teams;
-  Int only_totals;
+  Int iterations;  // of each member in a chunk
+  ThreadGroups groups;
+  Int only_sums;
 
   __device__ void run() const {
-    teams.for_each(chunks * rows, [&](Int task, bool exists) {
+    groups.for_each(chunks * rows, [&](Int task, bool exists) {
       const X* from = x + starts.offset(0, task % rows);
       Y* to = y + starts.offset(1, task % rows);
       Wide<T> sum = {};
-      if (exists && !only_totals && task >= rows) sum = totals[task - rows];
-      Int i = task / rows * turns * teams.size + teams.member();
-      for (Int turn = 0; turn < turns; ++turn, i += teams.size) {
+      if (exists && !only_sums && task >= rows) sum = chunk_sums[task - rows];
+      Int i = task / rows * iterations * groups.size + groups.member();
+      for (Int n = 0; n < iterations; ++n, i += groups.size) {
         const bool is_inside = exists && i < length;
         Wide<T> value = is_inside ? cast<Wide<T>>(from[i * x_step]) : Wide<T>{};
-        const Wide<T> up_to_mine = teams.scan(value);
-        if (is_inside && !only_totals) to[i * y_step] = cast<Y>(scalar::add(sum, up_to_mine));
+        const Wide<T> prefix = groups.scan(value);
+        if (is_inside && !only_sums) to[i * y_step] = cast<Y>(scalar::add(sum, prefix));
         sum = scalar::add(sum, value);
       }
-      if (exists && only_totals && teams.member() == 0) totals[task] = sum;
+      if (exists && only_sums && groups.member() == 0) chunk_sums[task] = sum;
     });
   }
 };
 
-// The squares of many tensors in one launch, cut into tiles as for `Foreach` (elementwise.cuh).
-// Each block leaves the sum for its tiles in sums[block].
+// The sum of the squares of many tensors, in one launch. The tensors are cut into tiles as for
+// `Foreach` (elementwise.cuh), and each block writes the sum over its tiles to sums[block].
 template <class T, int Width, int Tensors>
 struct SumOfSquares {
   struct Tensor {

@@ -1,8 +1,8 @@
 // Sort, gather and scatter: the kernels whose threads each work alone on part of a row.
 //
-// A thread for each row, as on the CPU, would leave one long row to one thread. Here a thread has
-// one element, and works out for itself where its result belongs. That repeats
-// some work, but no two arrive at the same place, so none needs a barrier or an atomic.
+// One thread for each row, as on the CPU, would leave a long row to a single thread. Here a thread
+// takes one element, and computes for itself where the result belongs. That repeats some work, but
+// no two threads write the same address, so none needs a barrier or an atomic.
 #pragma once
 
 #include "common.cuh"
@@ -20,8 +20,9 @@ struct Rows {
   }
 };
 
-// A thread for each element of some rows. `loop` finds each operand's row, and has two operands
-// of its own: a first that sets the order of the walk, and a last for the position in the row.
+// Gives a thread to each element of some rows. `loop` finds where each operand's row starts. It has
+// two extra operands: the first sets the order in which threads take the elements, and the last
+// gives an element's position in its row.
 template <int Rank, int Operands>
 struct Elements {
   Int numel;
@@ -42,7 +43,8 @@ struct Elements {
   }
 };
 
-// The first position in [low, high) that fails `test`, where those that pass all come first.
+// Binary search: the first position in [low, high) that fails `test`. All the positions that pass
+// must come before those that fail.
 template <class Test>
 __device__ Int bisect(Int low, Int high, Test test) {
   while (low < high) {
@@ -56,13 +58,13 @@ __device__ Int bisect(Int low, Int high, Test test) {
   return low;
 }
 
-// One pass of a merge sort. An element's place is the number of elements that go before it. The
-// first pass counts them one by one within a short run. Each later pass merges pairs of sorted
-// runs: an element knows its place in its own, and finds its place in the other by bisection.
-// Ties go to the element that was first, which makes the sort stable.
+// One pass of a merge sort. An element's sorted position, its *rank*, is the number of elements
+// that go before it. The first pass counts them one by one within a short run. Each later pass
+// merges pairs of sorted runs: an element knows its rank in its own run, and finds its rank in the
+// other run by binary search. Ties go to the earlier element, which makes the sort stable.
 //
-// `topk` wants only the first few of each row, and those are among the first few of each run. So an
-// element drops out once that many go before it, and the merges never see it.
+// `topk` wants only the first `wanted` elements of each row, and those are among the first `wanted`
+// of each run. So an element drops out once its rank reaches `wanted`, and later merges skip it.
 template <bool Descending, class T, class S, int Rank>
 struct Sort {
   S* values;
@@ -123,16 +125,18 @@ struct Gather {
   }
 };
 
-// The obvious scatter adds with atomics, in whatever order the threads arrive. Here the indices
-// are sorted, and the last of each stretch of equal ones acts for them all, in a fixed order.
+// The obvious scatter adds with atomics, in whatever order the threads arrive, so its rounding
+// changes from run to run. Here the indices are sorted first, so equal indices form a *segment*.
+// The thread of a segment's last element sums the whole segment, in a fixed order.
 //
-// In a padded batch, one index may be most of them, and one thread would add up nearly everything.
-// So the positions are cut into groups, and a first launch sums each group that has only one index:
+// In a padded batch, one segment may hold most of the indices, and one thread would do nearly all
+// the work. So the positions are cut into chunks, and a first launch sums each chunk that lies
+// within one segment:
 //
 //   index     0 0 0 0 | 0 0 0 0 | 0 0 3 3 | 5
 //   partial     sum       sum        -             index 0 then needs 2 partial sums and 2 values
 //
-// With groups of about sqrt(n), no thread adds more than 3 sqrt(n) numbers.
+// With chunks of about sqrt(n), no thread adds more than 3 sqrt(n) numbers.
 template <bool Add, class T, class S, int Rank>
 struct Scatter {
   S* y;
@@ -142,32 +146,32 @@ struct Scatter {
   Wide<T>* partials;
   Elements<Rank, 5> elements;
   Int length;  // of a row of y
-  Int count;   // of a row of the others
-  Int group;
-  Int only_partials;  // then an "element" is a group
+  Int count;   // of a row of source, index and order
+  Int chunk;
+  Int only_partials;  // in the first launch, where a thread takes a chunk and not an element
 
   __device__ void run() const {
     elements.for_each([&](Int i, const Rows<5>& at) {
       if (Add && only_partials) {
-        const Int first = i * group;
-        if (index[at(2, first)] != index[at(2, first + group - 1)]) return;
-        partials[at(4, i)] = plus_values({}, first, first + group, at);
+        const Int first = i * chunk;
+        if (index[at(2, first)] != index[at(2, first + chunk - 1)]) return;
+        partials[at(4, i)] = plus_values({}, first, first + chunk, at);
         return;
       }
       const Int to = index[at(2, i)];
       if (to < 0 || to >= length || (i + 1 < count && index[at(2, i + 1)] == to)) return;
       if constexpr (Add) {
-        // Knowing the bounds beforehand lets the loads of the sum run ahead of it.
+        // Finding the segment's start first gives the sum fixed bounds, so its loads can overlap.
         const auto is_lower = [&](Int j) { return index[at(2, j)] < to; };
         const Int first = i > 0 && is_lower(i - 1) ? i : bisect(0, i, is_lower);
         Wide<T> sum = cast<Wide<T>>(y[at(0, to)]);
         Int next = first;
-        if (i + 1 - first >= group) {
-          Int whole = (first + group - 1) / group;
-          sum = plus_values(sum, first, whole * group, at);
-          for (; (whole + 1) * group <= i + 1; ++whole)
+        if (i + 1 - first >= chunk) {
+          Int whole = (first + chunk - 1) / chunk;
+          sum = plus_values(sum, first, whole * chunk, at);
+          for (; (whole + 1) * chunk <= i + 1; ++whole)
             sum = scalar::add(sum, partials[at(4, whole)]);
-          next = whole * group;
+          next = whole * chunk;
         }
         y[at(0, to)] = cast<S>(plus_values(sum, next, i + 1, at));
       } else {

@@ -1,17 +1,17 @@
-// The kernels that slide a window over images (core/opcodes/window.hpp): pooling, and the two that
-// turn a convolution into a matrix product and back (nn/convolution.cpp).
+// The kernels that slide a window over images (core/opcodes/window.hpp): pooling, and im2col and
+// col2im, which turn a convolution into a matmul and back (nn/convolution.cpp).
 //
-// The obvious gradient takes each window and adds to the pixels under it. Windows overlap, so that
-// needs atomics, whose order changes from run to run. Here it is the other way round: a thread has
-// one pixel, works out which windows cover it, and adds up their shares by itself.
+// The obvious backward kernel scatters: it takes each window and adds to the pixels under it.
+// Windows overlap, so that needs atomics, whose order changes from run to run. These kernels gather
+// instead: a thread takes one pixel, finds the windows that cover it, and sums their contributions.
 #pragma once
 
 #include "common.cuh"
 
 namespace wick::cuda {
 
-// An Axis, and those of its outputs that are being worked on.
-struct Slide {
+// An Axis of the window, and the range of its outputs that this launch covers.
+struct WindowAxis {
   Int pixels;
   Int taps;
   Divisor stride;
@@ -36,8 +36,8 @@ struct Slide {
 };
 
 struct Windows {
-  Slide down;
-  Slide across;
+  WindowAxis down;
+  WindowAxis across;
 
   // Calls visit(tap, pixel) for each pixel in the window of an output. Padding is left out.
   template <class Visit>
@@ -64,42 +64,42 @@ struct Windows {
   }
 };
 
-// "im2col": writes the matrix of columns, [channels, taps, images, outputs], a thread an element.
-// A weight's gradient needs two such matrices, so one launch may do several.
-template <class T, int Jobs>
-struct GatherPatches {
-  struct Job {
+// Writes the im2col matrix, [channels, taps, images, outputs], with a thread for each element. A
+// weight's gradient needs two such matrices, so one launch may solve several problems.
+template <class T, int Problems>
+struct Im2col {
+  struct Problem {
     T* columns;
     const T* x;
     Int numel;
-    Loop<6, 3> loop;  // takes an element to its plane of x, and its row and column with the padding
+    Loop<6, 3> loop;  // maps an element to its plane of x, and its row and column with the padding
     Windows windows;
   };
 
-  Job jobs[Jobs];
+  Problem problems[Problems];
 
   __device__ void run() const {
 #pragma unroll
-    for (const Job& job : jobs) {
-      const auto& [down, across] = job.windows;
-      for (Int e = thread_index(); e < job.numel; e += thread_count()) {
-        const Int row = down.pixel(0, 0) + job.loop.offset(1, e);
-        const Int column = across.pixel(0, 0) + job.loop.offset(2, e);
+    for (const Problem& problem : problems) {
+      const auto& [down, across] = problem.windows;
+      for (Int e = thread_index(); e < problem.numel; e += thread_count()) {
+        const Int row = down.pixel(0, 0) + problem.loop.offset(1, e);
+        const Int column = across.pixel(0, 0) + problem.loop.offset(2, e);
         const bool is_inside = down.is_inside(row) && across.is_inside(column);
-        job.columns[e] =
-            is_inside ? job.x[job.loop.offset(0, e) + row * across.pixels + column] : 0;
+        problem.columns[e] =
+            is_inside ? problem.x[problem.loop.offset(0, e) + row * across.pixels + column] : 0;
       }
     }
   }
 };
 
-// "col2im", the reverse: each pixel gets the sum of the elements that were copies of it.
+// The reverse of im2col: each pixel gets the sum of the elements that were copies of it.
 template <class T>
-struct AddPatches {
+struct Col2im {
   T* dx;
   const T* columns;
   Int numel;
-  Loop<4, 4> loop;  // takes a pixel to its place in dx, its plane in `columns`, its row and column
+  Loop<4, 4> loop;  // maps a pixel to its offset in dx, its plane in `columns`, its row and column
   Int top;          // rows and columns count from here
   Int left;
   Windows windows;
@@ -125,9 +125,9 @@ template <bool IsMax, class T>
 struct Pool {
   T* y;
   const T* x;
-  T* winner;  // or null
+  T* argmax;  // or null
   Int numel;
-  Loop<3, 3> loop;  // takes an output to its plane of x, its row and its column
+  Loop<3, 3> loop;  // maps an output to its plane of x, its row and its column
   Windows windows;
 
   __device__ void run() const {
@@ -145,19 +145,19 @@ struct Pool {
         }
       });
       y[e] = IsMax ? best : static_cast<T>(sum / (down.taps * across.taps));
-      if (winner != nullptr) winner[e] = best_tap;
+      if (argmax != nullptr) argmax[e] = best_tap;
     }
   }
 };
 
-// A thread for each pixel.
+// The backward pass of `Pool`, with a thread for each pixel.
 template <bool IsMax, class T>
 struct Unpool {
   T* dx;
   const T* dy;
-  const T* winner;
+  const T* argmax;
   Int numel;
-  Loop<3, 3> loop;  // takes a pixel to its plane of dy, its row and its column
+  Loop<3, 3> loop;  // maps a pixel to its plane of dy, its row and its column
   Windows windows;
 
   __device__ void run() const {
@@ -165,7 +165,7 @@ struct Unpool {
       T sum = 0;
       windows.for_each_over(loop.offset(1, e), loop.offset(2, e), [&](Int tap, Int p, Int q) {
         const Int output = loop.offset(0, e) + p * windows.across.outputs + q;
-        if (!IsMax || winner[output] == tap) sum += dy[output];
+        if (!IsMax || argmax[output] == tap) sum += dy[output];
       });
       dx[e] = IsMax ? sum : sum / (windows.down.taps * windows.across.taps);
     }

@@ -1,14 +1,14 @@
-// Lowering a matrix product to cuBLAS, with kernels of ours around it where they are needed:
+// Lowering a matmul to cuBLAS, with our own kernels around it where they are needed:
 //
 //   copies of operands that cuBLAS cannot read -> cuBLAS: a b + c -> the rest of the epilogue
 //
 // cuBLAS has activations of its own, but its GELU is an approximation and its ReLU is reported to
-// turn NaN into 0. So all that it does of an epilogue is to add.
+// turn NaN into 0. So the only part of an epilogue that cuBLAS is given is the addend c.
 //
-// That addition matters for 16-bit floats. cuBLAS sums in float32 and rounds as it stores, and in
-// float16 a product of 69904 would be stored as infinity even if its bias is -20000. Where cuBLAS
-// cannot add the addend, it is given float32 copies of a and b, so that it stores the sum
-// unrounded.
+// That addition matters for 16-bit floats. cuBLAS accumulates in float32 and rounds as it stores.
+// In float16, a b = 69904 would be stored as infinity, even if a bias of -20000 would bring it back
+// into range. So where cuBLAS cannot add c itself, it gets float32 copies of a and b, and stores
+// the result in float32.
 #include <algorithm>
 
 #include "launch.hpp"
@@ -20,7 +20,7 @@ bool has_usable_address(const View& x, const Target& target) {
   return reinterpret_cast<uintptr_t>(x.data()) % kGemmAlignment == 0 && !target.moves(*x.storage);
 }
 
-// An operand as cuBLAS is to see it: where it lies, or else as a packed copy in `dtype`.
+// An operand as cuBLAS will see it: in place if possible, or else as a contiguous copy in `dtype`.
 class BlasOperand {
  public:
   BlasOperand(const View& x, DType dtype, bool must_pack) : x_(x), dtype_(dtype) {
@@ -29,8 +29,8 @@ class BlasOperand {
     matrix = packs_ ? *as_blas_matrix(Layout::contiguous(x.shape()), dtype) : *in_place;
   }
 
-  // A copy made only for its address keeps x's strides, so that the algorithm, and with it the
-  // rounding, does not depend on where x happens to lie.
+  // If x is copied only because its address is unusable, the copy keeps x's strides. So the
+  // algorithm, and with it the rounding, does not depend on where x happens to lie.
   View fetch(Target& target) const {
     if (packs_) {
       View packed = target.temporary(x_.shape(), dtype_);
@@ -39,7 +39,7 @@ class BlasOperand {
     }
     if (has_usable_address(x_, target)) return x_;
     const auto [begin, end] = x_.layout.extent();
-    return target.settled(x_.with({{end - begin}, {1}, begin}))
+    return target.fixed_copy(x_.with({{end - begin}, {1}, begin}))
         .with({x_.shape(), x_.layout.strides, 0});
   }
 
@@ -60,8 +60,8 @@ int uses_of(int step, const Program& program) {
   return uses;
 }
 
-// The epilogue's input 0 is the product, and its input i is the instruction's input i + 1. If all
-// that it does with the product is to add a tensor to it, this is that tensor's number.
+// The epilogue's input 0 is a b, and its input i is the instruction's input i + 1. If the only use
+// of a b is to add a tensor to it, this returns that tensor's index among the epilogue's inputs.
 std::optional<int> find_addend(const Instruction& instruction) {
   const Program* program = instruction.program;
   if (program == nullptr || uses_of(0, *program) != 1) return std::nullopt;
@@ -75,12 +75,12 @@ std::optional<int> find_addend(const Instruction& instruction) {
   return std::nullopt;
 }
 
-// Runs the epilogue on a product that is already in memory. If cuBLAS has added the addend, -0
-// takes its place, since x + -0 is x for every x.
-void finish(const Instruction& instruction, const View& product, std::optional<int> added,
+// Runs the epilogue on a result that is already in memory. If cuBLAS has added the addend, the
+// epilogue gets -0 in its place, since x + -0 is x for every x.
+void finish(const Instruction& instruction, const View& result, std::optional<int> added,
             Target& target) {
   static const Scalar kNothing = -0.0;
-  std::array<Argument, Program::kMaxInputs> inputs = {product};
+  std::array<Argument, Program::kMaxInputs> inputs = {result};
   std::ranges::copy(instruction.inputs.subspan(2), inputs.begin() + 1);
   if (added) inputs[*added] = kNothing;
   lower_elementwise({Opcode::elementwise, instruction.outputs,
@@ -89,17 +89,17 @@ void finish(const Instruction& instruction, const View& product, std::optional<i
                     target);
 }
 
-// One way of asking cuBLAS for the product.
-struct Way {
+// One way of asking cuBLAS for the matmul.
+struct Variant {
   Gemm::Addend addend;
   bool packs_broadcasts;  // whether a matrix that the whole batch shares is copied for each
-  DType dtype;            // in which cuBLAS sees the operands, and stores the product
+  DType dtype;            // in which cuBLAS reads the operands and stores the result
 };
 
-class BlasProduct {
+class BlasMatmul {
  public:
-  BlasProduct(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
-              Target& target)
+  BlasMatmul(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
+             Target& target)
       : instruction_(instruction), a_(a), b_(b), gemm_(gemm), target_(target) {}
 
   bool lower() const {
@@ -119,7 +119,7 @@ class BlasProduct {
     return instruction_.program->steps().size() == 3 && instruction_.outputs.size() == 1;
   }
 
-  // Whether storing the bare product would round it before its addend is added.
+  // Whether storing a b alone would round it to 16 bits before the addend is added.
   bool would_round_early() const { return addend_ && size_of(gemm_.dtype) == 2; }
 
   bool suits(Gemm::Addend how) const {
@@ -129,7 +129,8 @@ class BlasProduct {
     const View& c = addend();
     if (c.dtype != gemm_.dtype) return false;
 
-    // Rounding apart, it is only worth asking if that spares a kernel of ours, before or after.
+    // Unless rounding requires it, cuBLAS adds c only if that saves a launch: there must be no
+    // epilogue left to run, and c must need no copy.
     const bool is_whole_job = only_adds() && instruction_.compute == gemm_.dtype;
     if (!would_round_early() && !is_whole_job) return false;
     if (how == Gemm::Addend::matrix) return would_round_early() || is_row_major(broadcast_addend());
@@ -146,40 +147,41 @@ class BlasProduct {
     return matrix && !matrix->transposed;
   }
 
-  BlasOperand operand(const View& x, Way way, bool must_pack = false) const {
+  BlasOperand operand(const View& x, Variant variant, bool must_pack = false) const {
     const auto matrix = as_blas_matrix(x.layout, gemm_.dtype);
     const bool is_shared = gemm_.batches > 1 && matrix && matrix->batch_stride == 0;
-    return {x, way.dtype, must_pack || (way.packs_broadcasts && is_shared)};
+    return {x, variant.dtype, must_pack || (variant.packs_broadcasts && is_shared)};
   }
 
-  std::optional<BlasOperand> addend_operand(Way way) const {
-    if (way.addend == Gemm::Addend::none) return std::nullopt;
-    if (way.addend == Gemm::Addend::matrix) {
-      return operand(broadcast_addend(), way, !is_row_major(broadcast_addend()));
+  std::optional<BlasOperand> addend_operand(Variant variant) const {
+    if (variant.addend == Gemm::Addend::none) return std::nullopt;
+    if (variant.addend == Gemm::Addend::matrix) {
+      return operand(broadcast_addend(), variant, !is_row_major(broadcast_addend()));
     }
     const Layout& bias = addend().layout;
     const View row = addend().with({{1, gemm_.n}, {0, bias.strides.back()}, bias.offset});
     return BlasOperand(row, gemm_.dtype, !is_row_major(row));
   }
 
-  // A long batch is cut into pieces. Each starts a multiple of 16 matrices in, so is aligned.
+  // A long batch is cut into pieces. Each piece starts at a multiple of 16 matrices, which keeps
+  // its address aligned.
   static Gemm piece(Gemm whole, int64_t first) {
     whole.batches = std::min(kMaxGemmBatches, whole.batches - first);
     return whole;
   }
 
-  // Returns false if cuBLAS has no algorithm for this way.
-  bool attempt(Way way) const {
-    const BlasOperand a = operand(a_, way);
-    const BlasOperand b = operand(b_, way);
-    const std::optional<BlasOperand> c = addend_operand(way);
+  // Returns false if cuBLAS has no algorithm for this variant.
+  bool attempt(Variant variant) const {
+    const BlasOperand a = operand(a_, variant);
+    const BlasOperand b = operand(b_, variant);
+    const std::optional<BlasOperand> c = addend_operand(variant);
     Gemm gemm = gemm_;
-    gemm.dtype = way.dtype;
-    gemm.tf32 |= way.dtype != gemm_.dtype;  // TF32 holds any 16-bit float exactly
+    gemm.dtype = variant.dtype;
+    gemm.tf32 |= variant.dtype != gemm_.dtype;  // TF32 holds any 16-bit float exactly
     gemm.a = a.matrix;
     gemm.b = b.matrix;
-    gemm.addend = way.addend;
-    if (c && way.addend == Gemm::Addend::matrix) gemm.c = c->matrix;
+    gemm.addend = variant.addend;
+    if (c && variant.addend == Gemm::Addend::matrix) gemm.c = c->matrix;
     const int64_t last = (gemm.batches - 1) / kMaxGemmBatches * kMaxGemmBatches;
     if (!target_.has_algorithm(piece(gemm, 0))) return false;
     if (last > 0 && !target_.has_algorithm(piece(gemm, last))) return false;
@@ -188,23 +190,23 @@ class BlasProduct {
     const View left = a.fetch(target_);
     const View right = b.fetch(target_);
     const View added = c ? c->fetch(target_) : View();
-    const bool is_direct = y.dtype == way.dtype && has_usable_address(y, target_);
-    const View product = is_direct ? y : target_.temporary(y.shape(), way.dtype);
+    const bool is_direct = y.dtype == variant.dtype && has_usable_address(y, target_);
+    const View result = is_direct ? y : target_.temporary(y.shape(), variant.dtype);
     for (int64_t first = 0; first < gemm.batches; first += kMaxGemmBatches) {
-      const int64_t skip = first * size_of(way.dtype);
+      const int64_t skip = first * size_of(variant.dtype);
       const GemmCall call{.gemm = piece(gemm, first),
-                          .y = product.data() + skip * gemm.m * gemm.n,
+                          .y = result.data() + skip * gemm.m * gemm.n,
                           .a = left.data() + skip * gemm.a.batch_stride,
                           .b = right.data() + skip * gemm.b.batch_stride,
                           .c = c ? added.data() + skip * gemm.c.batch_stride : nullptr};
-      // No output of a product is an input, so it is safe to start again with the next algorithm.
-      if (!target_.launch(call)) return attempt(way);
+      // A matmul's output is never an input, so it is safe to start again with the next algorithm.
+      if (!target_.launch(call)) return attempt(variant);
     }
 
     if (instruction_.program != nullptr && !(c && only_adds())) {
-      finish(instruction_, product, c ? addend_ : std::nullopt, target_);
-    } else if (product.storage != y.storage) {
-      copy(y, product, target_);
+      finish(instruction_, result, c ? addend_ : std::nullopt, target_);
+    } else if (result.storage != y.storage) {
+      copy(y, result, target_);
     }
     return true;
   }
@@ -221,7 +223,7 @@ class BlasProduct {
 
 bool lower_to_blas(const Instruction& instruction, const View& a, const View& b, const Gemm& gemm,
                    Target& target) {
-  return BlasProduct(instruction, a, b, gemm, target).lower();
+  return BlasMatmul(instruction, a, b, gemm, target).lower();
 }
 
 }  // namespace wick::cuda

@@ -1,5 +1,5 @@
-// The rules that geometry.hpp declares. Their thresholds come from the sizes of a warp and of a
-// large GPU, not from measurement.
+// The heuristics that geometry.hpp declares. Their thresholds come from the sizes of a warp and of
+// a large GPU, not from measurement.
 #include "geometry.hpp"
 
 #include <algorithm>
@@ -10,18 +10,18 @@ namespace wick::cuda {
 namespace {
 
 constexpr int64_t kThreadsToFillAGpu = int64_t{1} << 18;
-constexpr int64_t kThreadsForEveryCore = int64_t{1} << 15;  // one block for each of 128
-constexpr int64_t kTurnsWorthAPart = 16;
-constexpr int kMostSharingAPatch = 64;
+constexpr int64_t kThreadsForEveryCore = int64_t{1} << 15;  // 128 multiprocessors, a block each
+constexpr int64_t kIterationsWorthAPart = 16;
+constexpr int kMostSplitsOfK = 64;
 
-// The least power of two that covers `count`, if that is no more than `limit`.
+// `count` rounded up to a power of two, but at most `limit`.
 int cover(int64_t count, int limit) {
   return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, limit)));
 }
 
 }  // namespace
 
-// 2^shift / size lies in [1, 2). Its fraction is rounded up, so that no quotient comes out short.
+// 2^shift / size lies in [1, 2). Its fractional part is rounded up, so that no quotient is too low.
 Divisor divisor_for(int64_t size) {
   if (size <= 1 || size > kMostInSmallLoop) return {size, 0, 0};
   const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(size - 1)));
@@ -50,43 +50,47 @@ int width_for(const StridedLoop& loop, int operands, int64_t widest_bytes) {
   return width_for(loop, widest_bytes);
 }
 
-Teams teams_for(int64_t rows, int64_t turns, int64_t element_stride, int64_t row_stride) {
+ThreadGroups groups_for(int64_t rows, int64_t iters, int64_t element_stride, int64_t row_stride) {
   if (rows > 1 && row_stride != 0 && std::abs(row_stride) < std::abs(element_stride)) {
     const int spacing = cover(rows, kWarp);
-    return {.size = cover(turns, rows >= kThreadsToFillAGpu ? 1 : kThreads / spacing),
+    return {.size = cover(iters, rows >= kThreadsToFillAGpu ? 1 : kThreads / spacing),
             .spacing = spacing};
   }
-  // A team within one warp pools without barriers, so prefer that if there are rows enough.
-  const bool warp_will_do = turns <= kThreads && rows * kThreads >= kThreadsToFillAGpu;
-  return {.size = cover(turns, warp_will_do ? kWarp : kThreads), .spacing = 1};
+  // A group within one warp reduces by shuffles alone, with no barrier. Prefer that if there are
+  // enough rows to fill the GPU.
+  const bool warp_will_do = iters <= kThreads && rows * kThreads >= kThreadsToFillAGpu;
+  return {.size = cover(iters, warp_will_do ? kWarp : kThreads), .spacing = 1};
 }
 
-int64_t parts_for(int64_t rows, int64_t turns, Teams teams) {
-  const int64_t room = kThreadsToFillAGpu / (rows * teams.size);
-  return std::max<int64_t>(1, std::min(room, turns / (teams.size * kTurnsWorthAPart)));
+int64_t parts_for(int64_t rows, int64_t iters, ThreadGroups groups) {
+  const int64_t room = kThreadsToFillAGpu / (rows * groups.size);
+  return std::max<int64_t>(1, std::min(room, iters / (groups.size * kIterationsWorthAPart)));
 }
 
-Tile tile_for(const Gemm& gemm, int side, bool b_runs_along_k) {
+BlockTile tile_for(const Gemm& gemm, int side, bool b_runs_along_k) {
   const int64_t down = ceil_div(gemm.m, side);
   const int64_t across = ceil_div(gemm.n, side);
 
-  // Teams grow until every core has a block, and until one matrix's patches fill their block. But
-  // each member must get a turn along k, and one thread has to add up all their shares.
+  // Split-k: groups grow until every multiprocessor has a block, and until one matrix's register
+  // tiles fill their block. But each member must get at least one iteration along k, and a single
+  // thread has to add all the members' partial sums, so the size has a limit.
   const int64_t to_fill_gpu = ceil_div(kThreadsForEveryCore, gemm.batches * down * across);
   const int64_t to_fill_block = kThreads / (cover(down, kThreads) * cover(across, kThreads));
-  const int size = std::min(cover(std::max(to_fill_gpu, to_fill_block), kMostSharingAPatch),
+  const int size = std::min(cover(std::max(to_fill_gpu, to_fill_block), kMostSplitsOfK),
                             cover(gemm.k / side, kThreads));
 
-  // The tile is as square as the product allows, since a square reads the least for its outputs.
-  const int patches = kThreads / size;
-  const int square = 1 << std::bit_width(static_cast<unsigned>(patches)) / 2;
+  // The block tile is as square as the matmul allows, since a square reads the fewest inputs for
+  // its number of outputs.
+  const int per_block = kThreads / size;
+  const int square = 1 << std::bit_width(static_cast<unsigned>(per_block)) / 2;
   const int wide =
-      std::min(std::max(square, patches / cover(down, patches)), cover(across, patches));
+      std::min(std::max(square, per_block / cover(down, per_block)), cover(across, per_block));
 
-  // Neighbouring threads should read neighbouring elements of b: the next along k, or the next
-  // columns. So they are either the members of one team, or the same member of neighbouring teams.
-  return {.teams = {.size = size, .spacing = b_runs_along_k ? 1 : patches},
-          .height = patches / wide * side,
+  // For coalescing, adjacent threads should read adjacent elements of b. If b is contiguous along
+  // k, adjacent threads are the members of one group. Otherwise they are the same member of
+  // adjacent groups, which have adjacent columns.
+  return {.groups = {.size = size, .spacing = b_runs_along_k ? 1 : per_block},
+          .height = per_block / wide * side,
           .width = wide * side};
 }
 

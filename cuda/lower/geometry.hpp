@@ -1,7 +1,7 @@
 // Launch geometry: how many threads a problem gets, and how they are arranged.
 //
-// It follows from the shapes and strides alone, never from the GPU or from a timing. The order
-// in which a sum is taken is then fixed, and so are its bits.
+// The geometry follows from the shapes and strides alone, never from the GPU or from a timing. So
+// the order of the additions in a sum is fixed, and the result repeats bit for bit.
 #pragma once
 
 #include "blas/gemm.hpp"
@@ -10,12 +10,12 @@
 
 namespace wick::cuda {
 
-// Far more than any GPU runs at once. Past this, threads take more than one turn.
+// Far more than any GPU runs at once. Past this, a grid-stride loop takes more than one iteration.
 inline constexpr int64_t kMaxBlocks = int64_t{1} << 16;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// A loop with no more positions than this, and no larger offsets, is worked out in 32 bits.
+// A loop with at most this many positions, and no larger offset, is indexed in 32 bits.
 inline constexpr int64_t kMostInSmallLoop = (int64_t{1} << 31) - 1;
 
 Divisor divisor_for(int64_t size);
@@ -29,33 +29,34 @@ int width_for(int64_t element_bytes);
 // The same for a loop, or fewer if a thread's elements would otherwise straddle two of its rows.
 int width_for(const StridedLoop& loop, int64_t widest_bytes);
 
-// The same for an elementwise loop, or 1 if taking neighbours together would not help.
+// The same for an elementwise loop, or 1 if an operand is strided and cannot use vector loads.
 int width_for(const StridedLoop& loop, int operands, int64_t widest_bytes);
 
-// See kernels/teams.cuh.
-struct Teams {
+// The host's mirror of the struct in kernels/thread_groups.cuh.
+struct ThreadGroups {
   int size = 1;
   int spacing = 1;
 
   int64_t blocks_for(int64_t rows) const { return cuda::blocks_for(rows, kThreads / size); }
-  friend bool operator==(Teams, Teams) = default;
+  friend bool operator==(ThreadGroups, ThreadGroups) = default;
 };
 
-// For `rows` rows that each take one thread `turns` turns. The strides say which lie closer in
-// memory: the elements of a row, or the rows.
-Teams teams_for(int64_t rows, int64_t turns, int64_t element_stride, int64_t row_stride);
+// The thread groups for `rows` rows, each of which would take a single thread `iters` iterations.
+// The strides say which are closer in memory: the elements of a row, or the rows.
+ThreadGroups groups_for(int64_t rows, int64_t iters, int64_t element_stride, int64_t row_stride);
 
-// How many teams should share each row of a reduction. More than one costs a second launch.
-int64_t parts_for(int64_t rows, int64_t turns, Teams teams);
+// How many thread groups should share each row of a reduction. More than one costs a second launch.
+int64_t parts_for(int64_t rows, int64_t iters, ThreadGroups groups);
 
-// What one block of `Product` computes, in patches of side x side outputs with a team each.
-struct Tile {
-  Teams teams;
+// The outputs that one block of `Matmul` computes. They are divided into register tiles of
+// side x side, with a thread group for each.
+struct BlockTile {
+  ThreadGroups groups;
   int height = 0;
   int width = 0;
 };
 
-// `b_runs_along_k` is for a b whose columns are contiguous, as a layer's weight is going forward.
-Tile tile_for(const Gemm& gemm, int side, bool b_runs_along_k);
+// `b_runs_along_k` says that b's columns are contiguous, as in a Linear layer's forward pass.
+BlockTile tile_for(const Gemm& gemm, int side, bool b_runs_along_k);
 
 }  // namespace wick::cuda

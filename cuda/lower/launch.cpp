@@ -27,7 +27,8 @@ size_t KernelName::Hash::operator()(const KernelName& name) const {
 }
 
 void KernelCall::add_argument(int number) {
-  // The largest is a count of foreach groups, and each of those takes at least three words.
+  // A KernelName needs strings that are never freed, so the numerals come from a table. The largest
+  // argument is a count of foreach groups, each of which takes at least 24 bytes of parameters.
   static const auto* numerals = [] {
     auto* words = new std::array<std::string, kMaxBytes / 24 + 1>;
     for (size_t n = 0; n < words->size(); ++n) (*words)[n] = std::to_string(n);
@@ -46,7 +47,8 @@ const char* type_name(DType dtype) {
 
 void KernelCall::add_argument(DType dtype) { add_argument(type_name(dtype)); }
 
-// Equal texts get the same address, for good. There is one for each kernel that has been compiled.
+// Interns the text: equal texts get the same address, which is never freed. The set grows by at
+// most one entry for each kernel that is compiled.
 void KernelCall::define(const std::string& definitions) {
   static auto* texts = new std::set<std::string>;
   static std::mutex mutex;

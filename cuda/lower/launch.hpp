@@ -1,8 +1,13 @@
-// Lowering: an instruction becomes a few calls, of our kernels or of cuBLAS.
+// Lowering: turning an instruction into a few calls, of Wick's kernels or of cuBLAS.
 //
-// Calls are plain data, and `lower` only hands them to a Target. The GPU's stream is one target
-// and a CUDA graph is another, so eager and compiled code run the same kernels. A third, in the
-// tests, compiles each call and needs no GPU.
+// An instruction says what to compute, such as the sum of each row. Lowering decides how: which
+// kernel, with which template arguments, on how many blocks, and with what scratch memory. A sum
+// of a million numbers, say, becomes two launches of `Reduce` with a buffer of partial sums.
+//
+// A call is plain data, and `lower` only hands it to a Target. The GPU's stream is one target, and
+// launches the call at once. A CUDA graph is another, and records the call as a node. So eager and
+// compiled code run the same kernels. A third target, in the tests, only collects the calls, which
+// can then be inspected and compiled with no GPU.
 //
 // Read next: lower.cpp, then kernels/common.cuh.
 #pragma once
@@ -17,14 +22,15 @@
 
 namespace wick::cuda {
 
-// Some neighbouring positions along one dimension, for an op that is lowered a piece at a time.
+// Consecutive positions along one dimension, for an op that is lowered a piece at a time.
 struct Range {
   int64_t first;
   int64_t count;
 };
 
-// One instance of a kernel, such as Gather<float, 2>. Every word is a string that lives for
-// ever, so names are built, hashed and compared as pointers, and spelled out only to compile.
+// One instantiation of a kernel template, such as Gather<float, 2>. Its strings are never freed. So
+// a name can be built, hashed and compared as pointers at every launch, and is spelled out as text
+// only when the kernel has to be compiled.
 struct KernelName {
   static constexpr int kMaxArguments = StridedLoop::kMaxOperands + 8;
 
@@ -42,11 +48,12 @@ struct KernelName {
   };
 };
 
+// One launch: the kernel's name, the bytes of its parameters, and its number of blocks.
 class KernelCall {
  public:
-  static constexpr size_t kMaxBytes = 4096;  // of parameters; every GPU takes this many
+  static constexpr size_t kMaxBytes = 4096;  // of parameters; every GPU accepts this many
 
-  // The rest are template arguments: words, dtypes, small numbers, flags and a Program.
+  // `arguments` are the template's: strings, dtypes, small numbers, flags and a Program.
   template <class... Arguments>
   KernelCall(const char* file, const char* kernel, const Arguments&... arguments)
       : name_{file, kernel} {
@@ -57,9 +64,9 @@ class KernelCall {
   void add_argument(int number);
   void add_argument(DType dtype);
   void add_argument(const Program& program);
-  void define(const std::string& definitions);  // slow: it has to look the text up
+  void define(const std::string& definitions);  // slow: it interns the text
 
-  // Sets the kernel's next members.
+  // Appends values for the kernel struct's next members, in the order of their declaration.
   template <class... Members>
   void add(const Members&... members) {
     (add_member(members), ...);
@@ -96,7 +103,7 @@ class KernelCall {
 
 const char* type_name(DType dtype);  // as the kernels spell it
 
-// That of Wide<T>, in which the kernels keep long sums.
+// The dtype of Wide<T>, in which the kernels accumulate long sums.
 inline DType wide_type(DType dtype) {
   if (is_complex(dtype)) return DType::complex128;
   return is_floating(dtype) ? DType::float64 : DType::int64;
@@ -105,29 +112,31 @@ inline DType wide_type(DType dtype) {
 // An op that works a piece at a time gives each piece about this much memory.
 inline constexpr int64_t kScratchBytes = 64 << 20;
 
+// Where lowering sends its calls.
 class Target {
  public:
   virtual ~Target() = default;
 
   // The calls of one instruction run one after another.
   virtual void launch(const KernelCall& call) = 0;
-  // Returns false if cuBLAS has refused its own algorithm. The next call will get another.
+  // Returns false if cuBLAS refuses the algorithm that it proposed. A retry gets the next one.
   [[nodiscard]] virtual bool launch(const GemmCall& call) = 0;
 
-  // Memory for those calls to use among themselves. Once it is dropped, a later call may get it.
+  // Memory for one instruction's intermediate results. Once released, a later call may reuse it.
   virtual std::shared_ptr<Storage> scratch(int64_t bytes) = 0;
   View temporary(const Dims& shape, DType dtype) {
     return {scratch(shape.product() * size_of(dtype)), dtype, Layout::contiguous(shape)};
   }
 
-  virtual bool has_algorithm(const Gemm& gemm) = 0;  // whether cuBLAS has one
+  virtual bool has_algorithm(const Gemm& gemm) = 0;  // whether cuBLAS can run this matmul
 
-  // Whether cuBLAS must be kept from seeing this storage's address: see graph.cpp.
+  // Whether this storage's address changes between the launches of a graph. If so, cuBLAS must not
+  // be given the address, because its nodes cannot be updated: see graph.cpp.
   virtual bool moves(const Storage& /*storage*/) const { return false; }
 
-  // A copy of a stretch of memory, at an address that cuBLAS may see. It may have been made
-  // already.
-  virtual View settled(const View& x);
+  // A copy of a contiguous range of memory, at a fixed address that cuBLAS may be given. The target
+  // may return a copy that it made earlier.
+  virtual View fixed_copy(const View& x);
 
   virtual FaultRecord* fault_record() = 0;  // where this launch's kernels report a bad value
 };
@@ -158,7 +167,8 @@ void lower_attention(const Instruction& instruction, Target& target);
 void lower_convolution(const Instruction& instruction, Target& target);
 void lower_pooling(const Instruction& instruction, Target& target);
 
-// Short ways to lower an instruction of one's own. `map` takes a program with or without totals.
+// Shorthands, for a lowering that is built from other instructions. `map` takes a program with or
+// without reductions.
 void map(const Program& program, DType math, std::initializer_list<Argument> outputs,
          std::initializer_list<Argument> inputs, Target& target);
 void copy(const View& to, const View& from, Target& target);
@@ -169,18 +179,19 @@ inline View transposed(const View& x) {
   return x.with(x.layout.transposed(x.layout.rank() - 2, x.layout.rank() - 1));
 }
 
-// How another kernel uses an `Elementwise`. With either of these, it counts its elements in order.
+// How another kernel embeds an `Elementwise`. If either field is set, elements are indexed in
+// logical (row-major) order, and not in memory order.
 struct MapUse {
-  bool is_epilogue = false;  // it is given its first input, in place of the instruction's first two
-  int64_t row_length = 0;    // a thread's lanes must not cross a multiple of this
+  bool is_epilogue = false;  // a matmul's result replaces the instruction's first two inputs
+  int64_t row_length = 0;    // a thread's elements must not cross a multiple of this
 };
 
 // Adds the template arguments and members of an `Elementwise`, and returns its width.
 int add_elementwise(KernelCall& call, const Instruction& instruction, MapUse use = {});
 
-// Adds the `Labels` of a cross_entropy, or if `loss` is null, their room.
+// Adds the `Labels` member of a cross_entropy, or as many zero bytes if `loss` is null.
 void add_labels(KernelCall& call, const Instruction* loss, Target& target,
                 std::byte* counted = nullptr);
-void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target);
+void add_reporter(KernelCall& call, Opcode check, const char* origin, Target& target);
 
 }  // namespace wick::cuda

@@ -1,7 +1,8 @@
-// Which kernel each opcode gets, and the lowering of those that go element by element.
+// Which kernel each opcode gets, and the lowering of the elementwise opcodes.
 //
 // Each function here mirrors a struct in kernels/: first its template arguments, then its members
-// in order. The two cannot drift far, since a kernel whose size differs does not compile.
+// in order. The two cannot drift far apart, because the generated source asserts that the struct's
+// size equals the number of bytes that the host wrote.
 #include <algorithm>
 #include <bit>
 
@@ -17,8 +18,8 @@ void lower_foreach(const Instruction& instruction, Target& target) {
   const auto scalars = instruction.inputs.subspan(groups * xs);
   const int width = width_for(size_of(instruction.compute));
 
-  // The table of groups travels as parameters, so nothing is uploaded. It holds some 50 of
-  // Adam's, and a model with more takes a launch for each tableful.
+  // The table of groups is passed in the kernel's parameters, so nothing is uploaded. It has room
+  // for some 50 of Adam's groups, and a model with more parameters takes several launches.
   const size_t room = KernelCall::kMaxBytes - 16 - 16 * (scalars.size() + 1);
   const size_t capacity = room / (8 * (2 + ys + xs));
   int64_t numbers = 0;
@@ -26,8 +27,8 @@ void lower_foreach(const Instruction& instruction, Target& target) {
     numbers |= int64_t{instruction.is_number_in_each_group(i)} << (ys + i);
   for (size_t first = 0; first < groups; first += capacity) {
     const size_t count = std::min(capacity, groups - first);
-    // Each size of table is a kernel to compile, so it is padded to a few sizes. The spare groups
-    // start past the last tile.
+    // Each size of table is a separate kernel to compile, so the size is rounded up to a power of
+    // two. The padding groups start past the last tile, so no block picks them.
     const size_t rows = std::min(capacity, std::bit_ceil(count));
     KernelCall call("elementwise.cuh", "Foreach", *instruction.program, instruction.compute, width,
                     static_cast<int>(ys + xs), static_cast<int>(rows));
@@ -63,9 +64,9 @@ bool lower_as_transpose(const Instruction& instruction, Target& target) {
   if (down == across || loop.step(0) != 1 || loop.step(1) == 0) return false;
   const int64_t rows = loop.shape[down];
   const int64_t columns = loop.shape[across];
-  if (std::min(rows, columns) < kWarp / 2) return false;  // most of each square would be empty
+  if (std::min(rows, columns) < kWarp / 2) return false;  // most of each tile would be empty
 
-  // The other loops count the matrices.
+  // The remaining dimensions index a batch of matrices.
   Dims shape(loop.shape, loop.shape + across);
   shape[down] = 1;
   const Dims grid{shape.product(), ceil_div(rows, kWarp), ceil_div(columns, kWarp)};
@@ -112,14 +113,14 @@ void lower_check(const Instruction& instruction, Target& target) {
   } else {
     call.add(low.integer(), high.integer());
   }
-  add_alarm(call, instruction.opcode, instruction.origin, target);
+  add_reporter(call, instruction.opcode, instruction.origin, target);
   call.blocks = blocks_for(loop.numel);
   target.launch(call);
 }
 
 }  // namespace
 
-void add_alarm(KernelCall& call, Opcode check, const char* origin, Target& target) {
+void add_reporter(KernelCall& call, Opcode check, const char* origin, Target& target) {
   call.add(target.fault_record(), static_cast<int64_t>(check), origin);
 }
 
@@ -182,7 +183,7 @@ void copy(const View& to, const View& from, Target& target) {
   map(Program::identity(), to.dtype, {to}, {from}, target);
 }
 
-View Target::settled(const View& x) {
+View Target::fixed_copy(const View& x) {
   View fixed = temporary(x.shape(), x.dtype);
   copy(fixed, x, *this);
   return fixed;

@@ -1,4 +1,4 @@
-// Lowering a Program with totals, for kernels/map_reduce.cuh.
+// Lowering a Program with reductions, for kernels/map_reduce.cuh.
 #include <algorithm>
 
 #include "launch.hpp"
@@ -7,8 +7,8 @@
 namespace wick::cuda {
 namespace {
 
-constexpr int64_t kTallyBytes = 16;
-constexpr int64_t kMostPartsForAMember = 16;  // every team adds up all the parts of its row again
+constexpr int64_t kPartialStateBytes = 16;   // the largest Partial<T>
+constexpr int64_t kMostPartsPerMember = 16;  // each group has to combine all the parts of its row
 
 int64_t distinct_elements(const Layout& layout) {
   int64_t count = 1;
@@ -16,8 +16,9 @@ int64_t distinct_elements(const Layout& layout) {
   return count;
 }
 
-// The operands at their common shape, with its dimensions in the order that the kernel wants: the
-// kept ones and then the reduced ones, each as they lie in the memory of the largest operand.
+// The operands, broadcast to their common shape and permuted into the order that the kernel wants:
+// first the kept dimensions, then the reduced ones. Within each set, the dimensions follow the
+// memory order of the largest operand.
 class Arranged {
  public:
   explicit Arranged(const Instruction& original) : instruction(original) {
@@ -73,12 +74,12 @@ void lower_map_reduce(const Instruction& instruction, Target& target) {
   KernelCall start("map_reduce.cuh", "MapReduce");
   const int width = add_elementwise(start, arranged.instruction, {.row_length = length});
 
-  const int64_t turns = ceil_div(length, width);
-  const Teams teams = teams_for(rows, turns, arranged.element_stride, arranged.row_stride);
-  const int64_t parts = std::min(parts_for(rows, turns, teams), kMostPartsForAMember * teams.size);
-  const std::vector<int> walks = walks_of_totals(*instruction.program);
+  const int64_t iters = ceil_div(length, width);
+  const ThreadGroups groups = groups_for(rows, iters, arranged.element_stride, arranged.row_stride);
+  const int64_t parts = std::min(parts_for(rows, iters, groups), kMostPartsPerMember * groups.size);
+  const std::vector<int> passes = passes_of_reductions(*instruction.program);
   const auto partials =
-      parts > 1 ? target.scratch(std::ssize(walks) * parts * rows * kTallyBytes) : nullptr;
+      parts > 1 ? target.scratch(std::ssize(passes) * parts * rows * kPartialStateBytes) : nullptr;
 
   int64_t one_for_each_row = 0;
   int64_t written = 1;
@@ -88,13 +89,13 @@ void lower_map_reduce(const Instruction& instruction, Target& target) {
     if (!is_whole) one_for_each_row |= int64_t{1} << i;
   }
 
-  const int64_t writing_walk = std::ranges::max(walks) + 1;
-  for (int64_t last = parts > 1 ? 0 : writing_walk; last <= writing_walk; ++last) {
-    const int64_t tasks = last == writing_walk && written == 1 ? rows : rows * parts;
+  const int64_t output_pass = std::ranges::max(passes) + 1;
+  for (int64_t last = parts > 1 ? 0 : output_pass; last <= output_pass; ++last) {
+    const int64_t tasks = last == output_pass && written == 1 ? rows : rows * parts;
     KernelCall call = start;
     call.add(partials ? partials->memory() : nullptr, rows, length, parts, one_for_each_row,
-             written, last, tasks, teams);
-    call.blocks = teams.blocks_for(tasks);
+             written, last, tasks, groups);
+    call.blocks = groups.blocks_for(tasks);
     target.launch(call);
   }
 }

@@ -1,19 +1,19 @@
-// Lowering for matrix products: the choice between cuBLAS (lower/blas.cpp) and our own kernel, and
-// the call of the latter. Ours takes integers, small products, and whatever cuBLAS cannot do.
+// Lowering for matmuls: the choice between cuBLAS (lower/blas.cpp) and our own kernel, and the
+// launch of our kernel. It takes integers, small matmuls, and whatever cuBLAS cannot do.
 #include "launch.hpp"
 
 namespace wick::cuda {
 namespace {
 
-// An operand of a product, broadcast to that product's batch shape.
+// An operand of a matmul, broadcast to the batch shape of the result y.
 View batched(const View& x, const View& y) {
   Dims shape = y.shape();
   for (const int64_t d : {shape.size() - 2, shape.size() - 1}) shape[d] = x.shape()[d];
   return x.with(x.layout.broadcast_to(shape));
 }
 
-// Which way `side` elements of x can be loaded in one instruction. They must be neighbours, and
-// every such packet must be aligned. The order of the sums is the same whatever the answer.
+// Along which dimension one vector load can fetch `side` elements of x. They must be contiguous,
+// and every such packet must be aligned. The answer does not change the order of the sums.
 const char* packets_for(const View& x, int64_t line_dim, int64_t depth_dim, int side) {
   const int64_t bytes = side * size_of(x.dtype);
   const auto packs_along = [&](int64_t dim) {
@@ -36,13 +36,13 @@ void lower_to_our_kernel(Instruction instruction, const View& a, const View& b, 
   const Layout b_starts{b.shape().first(r), b.layout.strides.first(r)};
   const StridedLoop batches(a_starts.shape, {&a_starts, &b_starts}, StridedLoop::Order::logical);
 
-  const int side = is_floating(a.dtype) ? 4 : 1;  // other sums take too many registers for a patch
-  const Tile tile = tile_for(gemm, side, b.layout.strides[r] == 1);
+  const int side = is_floating(a.dtype) ? 4 : 1;  // other accumulators need too many registers
+  const BlockTile tile = tile_for(gemm, side, b.layout.strides[r] == 1);
   const int64_t down = ceil_div(gemm.m, tile.height);
   const int64_t across = ceil_div(gemm.n, tile.width);
   const int64_t tiles = gemm.batches * down * across;
 
-  KernelCall call("product.cuh", "Product", a.dtype, compute_type(a.dtype), side,
+  KernelCall call("matmul.cuh", "Matmul", a.dtype, compute_type(a.dtype), side,
                   packets_for(a, r, r + 1, side), packets_for(b, r + 1, r, side), batches.rank);
   call.add(a.data(), gemm.m, a.layout.strides[r], a.layout.strides[r + 1]);
   call.add(b.data(), gemm.n, b.layout.strides[r + 1], b.layout.strides[r]);

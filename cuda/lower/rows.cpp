@@ -6,8 +6,8 @@
 namespace wick::cuda {
 namespace {
 
-// Adds an `Elements` with a thread for each element of `walk`, in the order of its memory. It
-// also adds the rank, which is each of these kernels' last template argument.
+// Adds an `Elements` with a thread for each element of `walk`, in memory order. It also adds the
+// loop's rank, which is the last template argument of each of these kernels.
 void add_elements(KernelCall& call, const Layout& walk, std::initializer_list<const View*> views) {
   constexpr size_t kMostViews = 5;
   const int64_t last = walk.rank() - 1;
@@ -105,24 +105,25 @@ void lower_scatter(const Instruction& instruction, Target& target) {
   const bool adds = instruction.scalar(3).integer() != 0;
   const int64_t last = walk.rank() - 1;
   const int64_t count = walk.shape[last];
-  const int64_t group = std::max<int64_t>(kWarp, std::llround(std::sqrt(count)));
-  Layout groups = walk;
-  groups.shape[last] = adds ? count / group : 0;
+  const int64_t chunk = std::max<int64_t>(kWarp, std::llround(std::sqrt(count)));
+  Layout chunks = walk;
+  chunks.shape[last] = adds ? count / chunk : 0;
 
-  // Neighbouring threads usually have neighbouring rows, so the groups are outermost in memory.
+  // Adjacent threads usually have adjacent rows. So for coalescing, the chunk is the outermost
+  // dimension of the partial sums.
   View partials = y;
-  if (groups.numel() > 0) {
-    partials = target.temporary(groups.transposed(0, last).shape, wide_type(y.dtype));
+  if (chunks.numel() > 0) {
+    partials = target.temporary(chunks.transposed(0, last).shape, wide_type(y.dtype));
     partials.layout = partials.layout.transposed(0, last);
   }
   const auto pass = [&](const Layout& elements, bool only_partials) {
     KernelCall call("rows.cuh", "Scatter", adds, compute_type(y.dtype), y.dtype);
     call.add(y.data(), source.data(), index.data(), order.data(), partials.data());
     add_elements(call, elements, {&y, &source, &index, &order, &partials});
-    call.add(y.shape().back(), count, group, int64_t{only_partials});
+    call.add(y.shape().back(), count, chunk, int64_t{only_partials});
     target.launch(call);
   };
-  if (groups.numel() > 0) pass(groups, true);
+  if (chunks.numel() > 0) pass(chunks, true);
   pass(walk, false);
 }
 

@@ -1,15 +1,15 @@
 // Lowering for convolution and pooling (kernels/windows.cuh).
 //
-// A convolution and its two gradients are matrix products (nn/convolution.cpp). Lay the columns of
-// many images side by side, and each is one large product for a whole chunk of the batch, which is
-// what cuBLAS is good at. For dw, that product also does the sum over the images:
+// With im2col, a convolution and its two gradients are matmuls (nn/convolution.cpp). Lay the im2col
+// columns of many images side by side, and each becomes one large matmul for a whole chunk of the
+// batch, which is what cuBLAS is good at. For dw, that matmul also sums over the images:
 //
 //   y = w columns          d(columns) = w' dy          dw = dy columns'
 //
-// where columns is [taps of all channels, images outputs], and y is [channels, images outputs].
+// Here columns is [input channels * taps, images * outputs], and y is [channels, images * outputs].
 //
-// Two kinds need no columns. Those of a 1 x 1 kernel are each image as it lies, and a depthwise
-// convolution has kernels of its own (kernels/depthwise.cuh).
+// Two kinds of convolution need no im2col. For a 1 x 1 kernel, each image already is its im2col
+// matrix. A depthwise convolution has direct kernels (kernels/depthwise.cuh).
 #include <algorithm>
 
 #include "launch.hpp"
@@ -18,7 +18,7 @@
 namespace wick::cuda {
 namespace {
 
-// The same rectangle of outputs in each of some images.
+// A piece of the output: the same rectangle in each of some consecutive images.
 struct Chunk {
   int64_t plane() const { return rows.count * columns.count; }
   bool starts_images() const { return rows.first == 0 && columns.first == 0; }
@@ -34,7 +34,7 @@ View part_of(const View& batch, const Chunk& chunk) {
                         .sliced(3, chunk.columns.first, chunk.columns.count));
 }
 
-// The pixels that the windows of some outputs cover. There may be none but padding.
+// The pixels that the windows of some outputs cover. If they cover only padding, count <= 0.
 Range reached_by(const Axis& axis, Range outputs) {
   const int64_t first = std::max<int64_t>(axis.pixel(outputs.first, 0), 0);
   const int64_t last = axis.pixel(outputs.first + outputs.count - 1, axis.taps - 1);
@@ -63,7 +63,7 @@ bool lower_as_depthwise(const Instruction& in, const WindowOperands& operands, T
     return false;
   const auto [images, channels, height, width] =
       std::array{y.shape()[0], y.shape()[1], y.shape()[2], y.shape()[3]};
-  const int64_t multiples = channels / inputs;
+  const int64_t multiplier = channels / inputs;
   const int64_t image = inputs * window.pixels();
   const auto launch = [&](KernelCall& call, int64_t blocks) {
     add_windows(call, window, {0, window.down.outputs()}, {0, window.across.outputs()});
@@ -78,30 +78,30 @@ bool lower_as_depthwise(const Instruction& in, const WindowOperands& operands, T
     KernelCall call("depthwise.cuh", "Depthwise", x.dtype, down, across);
     call.add(y.data(), x.data(), w.data(), bias != nullptr ? bias->data() : nullptr,
              y.layout.numel());
-    call.add_loop({images, inputs, multiples, height, width}, {{image, window.pixels(), 0, 0, 0},
-                                                               {0, multiples, 1, 0, 0},
-                                                               {0, 0, 0, 1, 0},
-                                                               {0, 0, 0, 0, 1}});
+    call.add_loop({images, inputs, multiplier, height, width}, {{image, window.pixels(), 0, 0, 0},
+                                                                {0, multiplier, 1, 0, 0},
+                                                                {0, 0, 0, 1, 0},
+                                                                {0, 0, 0, 0, 1}});
     launch(call, blocks_for(y.layout.numel()));
   } else if (in.opcode == Opcode::conv2d_input) {
     KernelCall call("depthwise.cuh", "DepthwiseInput", x.dtype);
-    call.add(x.data(), y.data(), w.data(), multiples, x.layout.numel());
-    call.add_loop(x.shape(), {{channels * window.outputs(), multiples * window.outputs(), 0, 0},
-                              {0, multiples * window.taps(), 0, 0},
+    call.add(x.data(), y.data(), w.data(), multiplier, x.layout.numel());
+    call.add_loop(x.shape(), {{channels * window.outputs(), multiplier * window.outputs(), 0, 0},
+                              {0, multiplier * window.taps(), 0, 0},
                               {0, 0, 1, 0},
                               {0, 0, 0, 1}});
     launch(call, blocks_for(x.layout.numel()));
   } else {
     const int64_t length = images * window.outputs();
     const int64_t parts = parts_for(channels, length, {.size = kThreads});
-    const View total = reshaped(w, {1, w.layout.numel()});
-    const View sums = parts > 1 ? target.temporary({parts, w.layout.numel()}, w.dtype) : total;
+    const View dw = reshaped(w, {1, w.layout.numel()});
+    const View sums = parts > 1 ? target.temporary({parts, w.layout.numel()}, w.dtype) : dw;
     KernelCall call("depthwise.cuh", "DepthwiseWeight", x.dtype, down, across);
-    call.add(sums.data(), x.data(), y.data(), multiples, channels, parts, length);
+    call.add(sums.data(), x.data(), y.data(), multiplier, channels, parts, length);
     call.add_loop({images, height, width},
                   {{image, 0, 0}, {channels * window.outputs(), width, 1}, {0, 1, 0}, {0, 0, 1}});
     launch(call, blocks_for(parts * channels, 1));
-    if (parts > 1) lower_reduction(Opcode::sum, total, sums, target);
+    if (parts > 1) lower_reduction(Opcode::sum, dw, sums, target);
   }
   return true;
 }
@@ -129,7 +129,7 @@ bool lower_as_pointwise(const Instruction& in, const WindowOperands& operands, T
     multiply(y, w, x, in.tf32, target, bias != nullptr ? &column : nullptr);
   } else {
     // Each image gives a whole dw, and those are then summed. With small images and many channels,
-    // that is more to write and read than a copy of x and dy.
+    // that moves more memory than copying x and dy would, so the im2col path is better.
     const int64_t bytes = images * outputs * inputs * size_of(w.dtype);
     if (outputs * inputs > plane * (outputs + inputs) || bytes > 4 * kScratchBytes) return false;
     const View each = target.temporary({images, outputs, inputs}, w.dtype);
@@ -152,7 +152,8 @@ class Convolution {
         outputs_(y_.shape()[1] / groups_),
         depth_(operands_.w->shape().last(3).product()),
         w_(reshaped(*operands_.w, {groups_, outputs_, depth_})) {
-    // Whole images if one fits in the scratch memory. Otherwise some rows of one, or part of a row.
+    // A chunk is whole images, if one fits in the scratch memory. Otherwise it is some rows of one
+    // image, or part of a row.
     int64_t room = kScratchBytes / (groups_ * std::max(depth_, outputs_) * size_of(x_.dtype));
     for (const int64_t d : {3, 2, 0}) {
       largest_[d] = std::clamp<int64_t>(room, 1, y_.shape()[d]);
@@ -165,16 +166,16 @@ class Convolution {
   void output() const {
     const View* bias = in_.inputs.back().view;
     for_each_chunk([&](const Chunk& chunk) {
-      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 1);
-      const View columns = gather(call, columns_, x_, window_, chunk);
+      KernelCall call("windows.cuh", "Im2col", x_.dtype, 1);
+      const View columns = add_im2col(call, columns_, x_, window_, chunk);
       target_.launch(call);
-      const View product = as_matrices(rows_, outputs_, chunk);
-      multiply(product, w_, columns, in_.tf32, target_);
+      const View result = as_matrices(rows_, outputs_, chunk);
+      multiply(result, w_, columns, in_.tf32, target_);
 
-      // The product has its channels outermost, and y its images.
+      // The matmul's result has the channels outermost, while y has the images outermost.
       View to = part_of(y_, chunk);
       to.layout = to.layout.transposed(0, 1);
-      const View from = reshaped(product, to.shape());
+      const View from = reshaped(result, to.shape());
       if (bias == nullptr) return copy(to, from, target_);
       map(Program::cached<2>(std::plus()), x_.dtype, {to},
           {from, reshaped(*bias, {y_.shape()[1], 1, 1, 1})}, target_);
@@ -186,24 +187,24 @@ class Convolution {
     for_each_chunk([&](const Chunk& chunk) {
       const int64_t images = chunk.images.count;
       const int64_t plane = chunk.plane();
-      if (groups_ == 1) {  // as a batch of products that share w, dy can be read where it lies
+      if (groups_ == 1) {  // as a batched matmul that shares w, this reads dy in place
         multiply(columns_.with(Layout::contiguous({images, depth_, plane})), transposed(w_),
                  reshaped(part_of(y_, chunk), {images, outputs_, plane}), in_.tf32, target_);
-        return add_back(chunk, depth_ * plane, plane);
+        return col2im(chunk, depth_ * plane, plane);
       }
-      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 1);
-      const View dy = gather(call, rows_, y_, single_taps(), chunk);
+      KernelCall call("windows.cuh", "Im2col", x_.dtype, 1);
+      const View dy = add_im2col(call, rows_, y_, single_taps(), chunk);
       target_.launch(call);
       multiply(as_matrices(columns_, depth_, chunk), transposed(w_), dy, in_.tf32, target_);
-      add_back(chunk, plane, images * plane);
+      col2im(chunk, plane, images * plane);
     });
   }
 
   void weight_gradient() const {
     for_each_chunk([&](const Chunk& chunk) {
-      KernelCall call("windows.cuh", "GatherPatches", x_.dtype, 2);
-      const View columns = gather(call, columns_, x_, window_, chunk);
-      const View dy = gather(call, rows_, y_, single_taps(), chunk);
+      KernelCall call("windows.cuh", "Im2col", x_.dtype, 2);
+      const View columns = add_im2col(call, columns_, x_, window_, chunk);
+      const View dy = add_im2col(call, rows_, y_, single_taps(), chunk);
       target_.launch(call);
       const bool is_first = chunk.images.first == 0 && chunk.starts_images();
       const View part = is_first ? w_ : target_.temporary(w_.shape(), w_.dtype);
@@ -215,16 +216,16 @@ class Convolution {
  private:
   bool splits_images() const { return largest_.last(2) != y_.shape().last(2); }
 
-  // Through a window of one tap, the "columns" of dy are dy itself with its channels outermost.
+  // With a 1 x 1 window, im2col of dy just reorders dy to have its channels outermost.
   Window single_taps() const { return {{y_.shape()[2], 1, 1, 0}, {y_.shape()[3], 1, 1, 0}}; }
 
   View as_matrices(const View& room, int64_t rows, const Chunk& chunk) const {
     return room.with(Layout::contiguous({groups_, rows, chunk.images.count * chunk.plane()}));
   }
 
-  // Adds a job to a GatherPatches, and returns the matrices that it will write.
-  View gather(KernelCall& call, const View& room, const View& from, const Window& window,
-              const Chunk& chunk) const {
+  // Adds a problem to a call of Im2col, and returns the matrices that the kernel will write.
+  View add_im2col(KernelCall& call, const View& room, const View& from, const Window& window,
+                  const Chunk& chunk) const {
     const auto& [down, across] = window;
     const int64_t channels = from.shape()[1];
     const Dims shape{channels,           down.taps,        across.taps,
@@ -239,9 +240,9 @@ class Convolution {
     return as_matrices(room, channels / groups_ * window.taps(), chunk);
   }
 
-  // From d(columns), which has these strides, to dx. A chunk that is part of an image adds to just
-  // the pixels that it reaches, some of which its neighbours reach too.
-  void add_back(const Chunk& chunk, int64_t image_stride, int64_t tap_stride) const {
+  // Turns d(columns), which has these strides, into dx. A chunk that is part of an image adds to
+  // just the pixels that its windows cover, some of which the adjacent chunks cover too.
+  void col2im(const Chunk& chunk, int64_t image_stride, int64_t tap_stride) const {
     Chunk pixels{chunk.images, {0, window_.down.pixels}, {0, window_.across.pixels}};
     if (splits_images()) {
       pixels.rows = reached_by(window_.down, chunk.rows);
@@ -249,7 +250,7 @@ class Convolution {
       if (pixels.rows.count <= 0 || pixels.columns.count <= 0) return;
     }
     const View dx = part_of(x_, pixels);
-    KernelCall call("windows.cuh", "AddPatches", dx.dtype);
+    KernelCall call("windows.cuh", "Col2im", dx.dtype);
     call.add(dx.data(), columns_.data(), dx.layout.numel());
     call.add_loop(dx.shape(), {dx.layout.strides,
                                {image_stride, window_.taps() * tap_stride, 0, 0},
@@ -284,10 +285,10 @@ class Convolution {
   const View& y_;
   int64_t groups_;
   int64_t outputs_;  // channels in a group
-  int64_t depth_;    // rows in a group's matrix of columns
+  int64_t depth_;    // rows in a group's im2col matrix
   View w_;
   Dims largest_{1, 1, 1, 1};  // the shape of one channel of y, in a chunk
-  View columns_;              // room for a chunk's columns
+  View columns_;              // scratch memory for a chunk's im2col matrix
   View rows_;                 // and for its y, with the channels outermost
 };
 
@@ -310,13 +311,13 @@ void lower_pooling(const Instruction& instruction, Target& target) {
   const bool is_max = opcode == Opcode::max_pool2d || opcode == Opcode::max_pool2d_input;
   const View& to = instruction.output();
   const View& from = instruction.input();
-  const View* winner =
+  const View* argmax =
       instruction.outputs.size() > 1 ? &instruction.output(1) : instruction.inputs.back().view;
   const Dims plane = to.shape().last(2);
   const Window window = WindowOperands(instruction).window;
 
   KernelCall call("windows.cuh", is_forward ? "Pool" : "Unpool", is_max, to.dtype);
-  call.add(to.data(), from.data(), winner != nullptr ? winner->data() : nullptr, to.layout.numel());
+  call.add(to.data(), from.data(), argmax != nullptr ? argmax->data() : nullptr, to.layout.numel());
   call.add_loop({to.layout.numel() / plane.product(), plane[0], plane[1]},
                 {{from.shape().last(2).product(), 0, 0}, {0, 1, 0}, {0, 0, 1}});
   add_windows(call, window, {0, window.down.outputs()}, {0, window.across.outputs()});

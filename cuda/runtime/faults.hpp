@@ -1,10 +1,10 @@
-// Faults: the records in which kernels report bad values, and whose work each one is about.
+// Faults: the records in which kernels report bad values, and which thread each record belongs to.
 //
-// With one record for the whole GPU, whichever thread waited next would get the error, and the
-// thread that caused it would read its spoilt result as if all were well. So each launch that
-// checks values, an instruction or a whole plan, has a record of its own. It is open until the next
-// wait by any thread, and what is computed meanwhile from the checked values is unchecked
-// (core/failure.hpp).
+// With one record for the whole GPU, whichever host thread waited next would get the error, and the
+// thread that caused it would read a wrong result as if all were well. So each launch that checks
+// values, of an instruction or of a whole plan, gets its own record. The check stays open until the
+// next wait by any thread. Until then, every tensor computed from the checked values is marked as
+// unchecked (core/failure.hpp).
 #pragma once
 
 #include <vector>
@@ -14,13 +14,13 @@
 
 namespace wick::cuda {
 
-// The Gpu's lock guards it.
+// Guarded by the Gpu's lock.
 class Faults {
  public:
   static constexpr size_t kRecords = 4096;  // a host that is this many checks ahead has to wait
 
   Faults() = default;
-  explicit Faults(FaultRecord* records) : records_(records) {}  // kRecords, that kernels can reach
+  explicit Faults(FaultRecord* records) : records_(records) {}  // kRecords, in pinned memory
 
   bool any_is_open() const { return !checks_.empty(); }
   bool is_full() const { return checks_.size() == kRecords; }

@@ -78,7 +78,8 @@ std::byte* Gpu::allocate_block(int64_t bytes) {
   return std::bit_cast<std::byte*>(block);
 }
 
-// Queued work may still be using the block. Errors wait for the next call that can throw.
+// Queued work may still be using the block, so this waits for the stream. It cannot throw, and
+// leaves any error to the next call that can.
 void Gpu::free_block(std::byte* block) noexcept {
   if (is_forked()) return;
   const ContextGuard context(context_);
@@ -93,8 +94,8 @@ std::shared_ptr<Storage> Gpu::scratch(int64_t bytes) {
 CUfunction Gpu::load(const KernelCall& call, const std::string& image) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
-  with_room("load a kernel", [&] { return driver().cuModuleLoadData(&module, image.data()); });
-  with_room("find a kernel", [&] {
+  with_retry("load a kernel", [&] { return driver().cuModuleLoadData(&module, image.data()); });
+  with_retry("find a kernel", [&] {
     return driver().cuModuleGetFunction(&function, module, entry_point_of(call).c_str());
   });
   return function;
@@ -127,7 +128,7 @@ void Gpu::compile_ahead(std::span<const KernelCall> calls) {
 void Gpu::launch(const KernelCall& call) {
   CUfunction function = function_for(call);
   void* parameters = const_cast<std::byte*>(call.parameters().data());
-  with_room("launch a kernel", [&] {
+  with_retry("launch a kernel", [&] {
     return driver().cuLaunchKernel(function, call.blocks, 1, 1, kThreads, 1, 1, 0, stream_,
                                    &parameters, nullptr);
   });
@@ -136,7 +137,7 @@ void Gpu::launch(const KernelCall& call) {
 Blas& Gpu::blas() {
   if (!blas_) {
     CUdeviceptr workspace = 0;
-    with_room("find room for cuBLAS", [&] {
+    with_retry("find room for cuBLAS", [&] {
       return driver().cuMemAlloc(&workspace, Blas::workspace_bytes(architecture_));
     });
     blas_.emplace(architecture_, std::bit_cast<void*>(workspace));
@@ -146,8 +147,9 @@ Blas& Gpu::blas() {
 
 bool Gpu::launch(const GemmCall& call) { return blas().run(call, stream_); }
 
-// Capture has a stream to itself, so other threads can go on waiting for the main one. Relaxed
-// mode lets them allocate meanwhile, and lets cuBLAS load a kernel that it has not used before.
+// Records cuBLAS's launches as a graph, without running them. Capture has its own stream, so other
+// threads can still wait for the main stream. Relaxed mode lets them allocate meanwhile, and lets
+// cuBLAS load a kernel that it has not used before.
 CUgraph Gpu::capture(const GemmCall& call) {
   check(driver().cuStreamBeginCapture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED),
         "begin a capture");
@@ -183,10 +185,10 @@ void Gpu::wait() {
   if (is_spoiled_) std::rethrow_exception(spoiled_by_);
 }
 
-void Gpu::wait_for_verdicts() {
+void Gpu::wait_for_checks() {
   if (is_forked()) return;
-  const std::unique_lock turn(mutex_, std::try_to_lock);
-  if (!turn.owns_lock() || !faults_.any_is_open()) return;
+  const std::unique_lock guard(mutex_, std::try_to_lock);
+  if (!guard.owns_lock() || !faults_.any_is_open()) return;
   const ContextGuard context(context_);
   if (driver().cuStreamSynchronize(stream_) == CUDA_SUCCESS) faults_.close_all();
 }

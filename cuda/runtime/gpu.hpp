@@ -1,8 +1,8 @@
 // Gpu: one device, with its stream, its memory and its compiled kernels.
 //
-// All work goes down one stream, in order. That is what makes a caching allocator safe: a block
-// can be handed out again the moment it is freed, since whatever uses it next is queued behind
-// whatever used it last. As a Target, a Gpu puts each call on that stream at once.
+// All work goes to one stream, which runs in order. That is what makes a caching allocator safe: a
+// block of memory can be reused the moment it is freed, since the next kernel to use the block is
+// queued behind the last. As a Target, a Gpu puts each call on that stream at once.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,8 @@
 
 namespace wick::cuda {
 
-// Makes a context this thread's for a scope, and leaves the user's own CUDA code as it was.
+// Makes a CUDA context current on this thread for a scope. It then restores the previous context,
+// which the user's own CUDA code may rely on.
 class [[nodiscard]] ContextGuard {
  public:
   explicit ContextGuard(CUcontext context);
@@ -25,19 +26,19 @@ class [[nodiscard]] ContextGuard {
   ContextGuard& operator=(const ContextGuard&) = delete;
 
  private:
-  bool pushed_;  // it fails once the driver has shut down, at exit
+  bool pushed_;  // pushing fails at exit, once the driver has shut down
 };
 
 class Gpu final : public Target {
  public:
   explicit Gpu(int index);
 
-  // Must be held around every call but `spoil` and the allocator's. One thread may take it twice:
-  // a storage gets its memory in the middle of an instruction, and a server then runs another
-  // instruction, to clear that memory of an earlier client's data.
+  // Must be held around every call but `spoil` and the allocator's. The lock is recursive: a
+  // storage may get its memory in the middle of an instruction, and a server then runs another
+  // instruction, to clear an earlier client's data from that memory.
   struct [[nodiscard]] Lock {
-    explicit Lock(Gpu& gpu) : turn(gpu.unless_forked().mutex_), context(gpu.context_) {}
-    std::lock_guard<std::recursive_mutex> turn;
+    explicit Lock(Gpu& gpu) : guard(gpu.unless_forked().mutex_), context(gpu.context_) {}
+    std::lock_guard<std::recursive_mutex> guard;
     ContextGuard context;
   };
 
@@ -57,23 +58,24 @@ class Gpu final : public Target {
   void compile_ahead(std::span<const KernelCall> calls);  // on all cores at once
   CUgraph capture(const GemmCall& call);                  // null if refused; the caller destroys it
 
-  // To be called before this thread launches instructions. If one may fault, it opens a check.
+  // Call this before launching instructions. If any may fault, it opens a check (faults.hpp).
   PendingErrors watch(std::span<const Instruction> instructions);
 
   // Waits for the stream, and hands the faults that kernels have recorded to their logs.
   void wait();
-  void wait_for_verdicts();  // if there are any to come. It takes the lock itself, but only if free
+  void wait_for_checks();  // only if a check is open and the lock is free; it takes the lock itself
 
-  // For a library that has had to cut its work on the stream short. Any tensor may now be wrong,
-  // so every later wait throws `error`. Any thread may call it, once, even during a wait.
+  // For a library, such as NCCL, that has had to abort its work on the stream. Any tensor may now
+  // be wrong, so every later wait throws `error`. Any thread may call it, once, even in a wait.
   void spoil(const std::exception_ptr& error) {
     spoiled_by_ = error;
     is_spoiled_ = true;
   }
 
-  // The driver needs memory of its own, which our cache may be sitting on.
+  // Makes a driver call that may allocate. Our cache may be holding the memory that the driver
+  // needs, so if the call runs out, this empties the cache and tries once more.
   template <class Call>
-  void with_room(const char* task, Call call) {
+  void with_retry(const char* task, Call call) {
     CUresult result = call();
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
       allocator_.empty_cache();
@@ -101,7 +103,8 @@ class Gpu final : public Target {
   std::exception_ptr spoiled_by_;
   std::atomic<bool> is_spoiled_ = false;
 
-  // The first is quick to ask. The second knows that two programs with different ids are one.
+  // The kernel cache. A lookup by name is fast. A lookup by source is slower, but also finds the
+  // kernel of an equal program that has a different id.
   std::unordered_map<KernelName, CUfunction, KernelName::Hash> by_name_;
   std::unordered_map<std::string, CUfunction> by_source_;
 };

@@ -1,4 +1,8 @@
-// Writing a kernel's source and compiling it. For float32 `x * 2`, the source is about:
+// Just-in-time compilation: writing a kernel's source as text, and compiling it with NVRTC.
+//
+// The CPU interprets a Program. For the GPU, each step is printed as one line of C++, so the
+// compiler keeps every intermediate value in a register. The rest of the kernel is a template from
+// kernels/. For float32 `x * 2`, the source is about:
 //
 //   struct Formula {
 //     static void apply(const Lanes<T, Width>* x, Lanes<T, Width>* y, int i) {
@@ -10,6 +14,10 @@
 //   };
 //   using Kernel = Elementwise<Formula, float, 4, 1, float, float, Constant>;
 //   __global__ void wick_Elementwise(const Kernel kernel) { kernel.run(); }
+//
+// Neither the 2 nor the size of x is in the source. They are kernel parameters, so one compiled
+// kernel serves every such multiplication. Compiling takes far longer than a launch, so each Gpu
+// caches its kernels (gpu.cpp).
 #include "jit.hpp"
 
 #include <fmt/ranges.h>
@@ -37,25 +45,26 @@ std::string expression_of(const Step& step, size_t position) {
   return fmt::format("scalar::{}(v{})", info(step.op).name, fmt::join(arguments, ", v"));
 }
 
-// What kernels/map_reduce.cuh asks of a formula with totals.
-std::string description_of_totals(const Program& program) {
-  const std::vector<int> walks = walks_of_totals(program);
-  if (walks.empty()) return "";
-  std::vector<int> kinds;
+// The members that kernels/map_reduce.cuh needs in a formula with reductions: how many there are,
+// and the pass and the op of each.
+std::string describe_reductions(const Program& program) {
+  const std::vector<int> passes = passes_of_reductions(program);
+  if (passes.empty()) return "";
+  std::vector<int> ops;
   for (const Step& step : program.steps()) {
     if (!is_reduction(step.op)) continue;
-    kinds.push_back(static_cast<int>(step.op) - static_cast<int>(ScalarOp::sum_over));
+    ops.push_back(static_cast<int>(step.op) - static_cast<int>(ScalarOp::sum_over));
   }
-  return fmt::format(R"(  static constexpr int kTotals = {};
-  static constexpr int kWalks = {};
-  __device__ static int walk_of(int t) {{ const int all[] = {{{}}}; return all[t]; }}
-  __device__ static Total kind_of(int t) {{ const int all[] = {{{}}}; return Total(all[t]); }}
+  return fmt::format(R"(  static constexpr int kReductions = {};
+  static constexpr int kPasses = {};
+  __device__ static int pass_of(int t) {{ const int all[] = {{{}}}; return all[t]; }}
+  __device__ static ReduceOp op_of(int t) {{ const int all[] = {{{}}}; return ReduceOp(all[t]); }}
 )",
-                     walks.size(), std::ranges::max(walks) + 1, fmt::join(walks, ", "),
-                     fmt::join(kinds, ", "));
+                     passes.size(), std::ranges::max(passes) + 1, fmt::join(passes, ", "),
+                     fmt::join(ops, ", "));
 }
 
-// The newest architecture that NVRTC knows and this one can run.
+// The newest architecture that NVRTC knows and that is no newer than the GPU's.
 int nearest_known(int architecture) {
   int count = 0;
   check(nvrtc().nvrtcGetNumSupportedArchs(&count), "count its architectures");
@@ -82,27 +91,28 @@ std::string read(nvrtcProgram program, GetSize get_size, Get get) {
 
 }  // namespace
 
-std::vector<int> walks_of_totals(const Program& program) {
-  std::vector<int> walks;
-  std::vector<int> needed;  // by step: how many walks must be over before it is known
+std::vector<int> passes_of_reductions(const Program& program) {
+  std::vector<int> passes;
+  std::vector<int> needed;  // for each step, how many passes must end before its value is known
   for (const Step& step : program.steps()) {
     int count = 0;
     for (int k = 0; k < info(step.op).arity; ++k) count = std::max(count, needed[step.args[k]]);
-    if (is_reduction(step.op)) walks.push_back(count++);
+    if (is_reduction(step.op)) passes.push_back(count++);
     needed.push_back(count);
   }
-  return walks;
+  return passes;
 }
 
-// A total hands its argument out as a term to be added up, and takes its value from the caller.
+// Step s becomes the line `const T vs = ...;`. A reduction cannot be computed from one element. So
+// it hands its argument to the kernel in `terms`, and reads the reduced value from `reduced`.
 std::string formula_of(const Program& program, std::string_view name) {
   std::string body;
-  int totals = 0;
+  int reductions = 0;
   for (size_t s = 0; s < program.steps().size(); ++s) {
     const Step& step = program.steps()[s];
     if (is_reduction(step.op)) {
-      body += fmt::format("    terms[{0}] = v{1};\n    const T v{2} = totals[{0}];\n", totals++,
-                          step.args[0], s);
+      body += fmt::format("    terms[{0}] = v{1};\n    const T v{2} = reduced[{0}];\n",
+                          reductions++, step.args[0], s);
     } else {
       body += fmt::format("    const T v{} = {};\n", s, expression_of(step, s));
     }
@@ -118,18 +128,18 @@ std::string formula_of(const Program& program, std::string_view name) {
 {}  }}
 }};
 )",
-                     name, program.inputs(), program.outputs().size(),
-                     description_of_totals(program),
-                     totals > 0 ? ", const T* totals, T* terms" : "", body);
+                     name, program.inputs(), program.outputs().size(), describe_reductions(program),
+                     reductions > 0 ? ", const T* reduced, T* terms" : "", body);
 }
 
 std::string entry_point_of(const KernelCall& call) {
   return fmt::format("wick_{}", call.name().kernel);
 }
 
-// __grid_constant__ lets `run` use the parameters where they are, instead of from a copy. The 1 in
-// the launch bounds is the fewest blocks that must fit on a multiprocessor. Left to guess, the
-// assembler aims for several, and spills registers to memory to make room for them.
+// The whole kernel struct is the one parameter, and __grid_constant__ lets `run` read it in place,
+// with no copy for each thread. The 1 in the launch bounds is the fewest blocks that must fit on a
+// multiprocessor at once. Without it, the assembler aims for several blocks, and spills registers
+// to memory to make room for them.
 std::string source_of(const KernelCall& call) {
   const KernelName& name = call.name();
   std::string definitions = name.definitions != nullptr ? name.definitions : "";
@@ -161,13 +171,14 @@ std::string compile_kernel(const std::string& source, int architecture) {
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
 
-  // A GPU newer than NVRTC gets PTX, which its driver finishes compiling.
+  // A GPU that NVRTC knows gets machine code (a cubin). Any other gets PTX, NVIDIA's portable
+  // assembly language, which the driver finishes compiling.
   const int known = nearest_known(architecture);
   const bool is_known = known == architecture;
   const std::string target =
       fmt::format("--gpu-architecture={}_{}", is_known ? "sm" : "compute", known);
-  // Left to itself the compiler turns a * b + c into one operation with one rounding, and a
-  // fused chain would not match the same ops run one by one.
+  // By default the compiler turns a * b + c into a fused multiply-add, which rounds once and not
+  // twice. A fused kernel would then differ in its last bits from the same ops run one by one.
   const std::array options = {target.c_str(), "--std=c++17", "--fmad=false"};
   if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     const std::string log = read(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);

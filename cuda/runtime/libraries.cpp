@@ -14,7 +14,7 @@ constexpr const char* kToolkitAdvice =
     "Install the CUDA Toolkit that Wick was built with, or add its library folder to "
     "LD_LIBRARY_PATH.";
 
-// Wherever the system finds it, or else in the toolkit that Wick was built with.
+// Looks on the system's library path first, and then in the toolkit that Wick was built with.
 void* open_library(const std::string& file) {
   void* handle = dlopen(file.c_str(), RTLD_LAZY);
   return handle != nullptr ? handle : dlopen((WICK_CUDA_LIBRARIES "/" + file).c_str(), RTLD_LAZY);
@@ -47,7 +47,7 @@ const Driver& driver() {
 
 const Nvrtc& nvrtc() {
   static const auto* library = [] {
-    // NVRTC opens this one by name alone, which finds it anywhere once it is loaded.
+    // NVRTC opens this library by its bare name, which works from any folder once it is loaded.
     open_library(fmt::format("libnvrtc-builtins.so.{}.{}", kToolkitMajor, kToolkitMinor));
     return new Nvrtc(fmt::format("libnvrtc.so.{}", kToolkitMajor), kToolkitAdvice);
   }();

@@ -26,8 +26,9 @@ class Library {
   void* handle_;
 };
 
-// A member with the name and type of the function. cuda.h renames many to their current version
-// (cuMemAlloc to cuMemAlloc_v2), and going through a second macro looks up that name.
+// Declares a function pointer with the name and type of a library function. cuda.h renames many
+// functions to their current version, such as cuMemAlloc to cuMemAlloc_v2. Quoting through a second
+// macro expands that rename, so the versioned symbol is the one looked up.
 #define WICK_QUOTE(name) #name
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared
 #define WICK_IMPORT(name) \

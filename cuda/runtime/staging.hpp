@@ -1,12 +1,13 @@
 // Staging: uploads that do not wait for the GPU.
 //
-// The GPU can only fetch from pinned memory, and does so when the stream gets there, long after
-// the caller has reused its buffer. So we copy into a ring of pinned segments, and queue a fetch
-// from that. A large upload goes in pieces, each being fetched while the next is copied.
+// The GPU can copy asynchronously only from *pinned* memory, which the system never pages out. It
+// does so when the stream reaches the copy, long after the caller may have reused its buffer. So
+// we copy the data into a ring of pinned segments, and queue the transfer from there. A large
+// upload goes in pieces, and the GPU fetches each piece while the host stages the next.
 //
-// Those fetches are queued behind the previous training step. If the host comes all the way round
-// to a segment that has not been fetched, waiting for it would mean waiting for that step. So the
-// ring grows instead, up to a limit.
+// The transfers are queued behind the previous training step. If the host comes round the ring to
+// a segment that has not been fetched yet, waiting for the segment would mean waiting for that
+// whole step. So the ring grows instead, up to a limit.
 #pragma once
 
 #include <deque>
@@ -33,8 +34,8 @@ class Staging {
   void next_segment();
 
   CUstream stream_;
-  std::deque<Segment> ring_;  // the one that was filled longest ago comes first
-  size_t room_ = 0;           // left in the last
+  std::deque<Segment> ring_;  // oldest first
+  size_t room_ = 0;           // bytes left in the newest segment
 };
 
 }  // namespace wick::cuda

@@ -85,14 +85,13 @@ Tensors many_groups() {
 
 // Bias and ReLU, keeping the value before the ReLU too.
 Tensors layer(int64_t k) {
-  const Program epilogue = Program::of<2>([](auto product, auto bias) {
-    return std::array{maximum(product + bias, 0), product + bias};
-  });
+  const Program epilogue =
+      Program::of<2>([](auto y, auto bias) { return std::array{maximum(y + bias, 0), y + bias}; });
   return run(Opcode::matmul, {empty({35, 18}), empty({35, 18})},
              {draw({35, k}), draw({18, k}).transpose(), draw({18})}, &epilogue);
 }
 
-Tensors products(DType dtype, int64_t k) {
+Tensors matmuls(DType dtype, int64_t k) {
   const Tensor a = draw({3, 17, k}, dtype, -1, 2);
   const Tensor b = draw({3, 20, k}, dtype, -1, 2).transpose(1, 2);
   return {bmm(a, b), bmm_add(a, b, draw({20}, dtype)), bmm_add(a, b, draw({17, 20}, dtype)),
@@ -172,12 +171,12 @@ std::vector<Case> cases() {
        }},
       {"a small layer", [] { return layer(70); }},
       {"a large layer", [] { return layer(kLongSum); }},
-      {"integer products", [] { return products(int8, 300); }},
-      {"small complex products", [] { return products(complex128, 5); }},
-      {"complex products", [] { return products(complex64, kLongSum); }},
-      {"bfloat16 products", [] { return products(bfloat16, kLongSum); }},
-      {"double products", [] { return products(float64, kLongSum); }},
-      {"products of awkward views",
+      {"integer matmuls", [] { return matmuls(int8, 300); }},
+      {"small complex matmuls", [] { return matmuls(complex128, 5); }},
+      {"complex matmuls", [] { return matmuls(complex64, kLongSum); }},
+      {"bfloat16 matmuls", [] { return matmuls(bfloat16, kLongSum); }},
+      {"double matmuls", [] { return matmuls(float64, kLongSum); }},
+      {"matmuls of awkward views",
        [] {
          const Tensor a = draw({9, kLongSum + 1});
          const Tensor backwards = a.narrow(1, 0, kLongSum).flip(1).transpose();
@@ -218,10 +217,10 @@ TEST_CASE("every kind of kernel compiles", "[cuda]") {
     results_on(Device::cpu(), each);
   }
   CHECK(std::set(list.names.begin(), list.names.end()) ==
-        std::set<std::string>{"AddPatches", "Check",   "CrossEntropy",  "Cumsum", "Elementwise",
-                              "Foreach",    "Gather",  "GatherPatches", "Iota",   "MapReduce",
-                              "Pool",       "Product", "Random",        "Reduce", "Scatter",
-                              "Softmax",    "Sort",    "Transpose",     "Unpool", "cuBLAS"});
+        std::set<std::string>{"Col2im",  "Check",  "CrossEntropy", "Cumsum", "Elementwise",
+                              "Foreach", "Gather", "Im2col",       "Iota",   "MapReduce",
+                              "Pool",    "Matmul", "Random",       "Reduce", "Scatter",
+                              "Softmax", "Sort",   "Transpose",    "Unpool", "cuBLAS"});
   const std::vector<std::string> sources(list.sources.begin(), list.sources.end());
   for (const int architecture : {WICK_CUDA_ARCHITECTURES}) {
     CAPTURE(architecture);
@@ -254,9 +253,8 @@ TEST_CASE("every kind of kernel agrees with the CPU", "[.gpu]") {
   }
 }
 
-// Whole numbers make every sum exact, so the results must be equal in whatever order they are
-// added.
-TEST_CASE("our product agrees with the CPU across the edges of its tiles and packets", "[.gpu]") {
+// Whole numbers make every sum exact, so the results must be equal for any order of addition.
+TEST_CASE("our matmul agrees with the CPU across the edges of its tiles and packets", "[.gpu]") {
   std::mt19937 random(0);
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
   const auto size = [&](int64_t limit) {

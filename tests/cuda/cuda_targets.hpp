@@ -1,4 +1,4 @@
-// Stand-ins for a GPU, to see what the CUDA backend would do with the instructions of CPU ops.
+// Mocks of a GPU, to see what the CUDA backend would do with the instructions of CPU ops.
 #pragma once
 
 #include <functional>
@@ -10,10 +10,10 @@
 
 namespace wick::cuda {
 
-// A k that sends any product to cuBLAS, however few its rows and columns.
+// A k that sends any matmul to cuBLAS, however few its rows and columns.
 inline constexpr int64_t kLongSum = kLongestOwnSum + 4;
 
-// A Target that only takes notes.
+// A Target that only records its calls.
 struct CallList final : Target {
   void launch(const KernelCall& call) override {
     names.emplace_back(call.name().kernel);

@@ -56,12 +56,12 @@ Tensor whole_numbers(const Dims& shape) { return randint(-3, 4, shape).to(DType:
 
 }  // namespace
 
-TEST_CASE("one kernel takes a drawn MLP forward and backward", "[.gpu]") {
+TEST_CASE("one kernel takes a random MLP forward and backward", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const int seed = GENERATE(0, 1, 2, 3, 4, 5, 6);
   std::mt19937 random(seed);
   manual_seed(seed);
-  // One row, one band, a ragged last band, and more bands than blocks.
+  // One row, one batch tile, a partial last batch tile, and more batch tiles than blocks.
   const int64_t rows = std::array{1, 32, 33, 75, 7, 64, 8300}[seed];
   const int64_t widest = std::array{64, 64, 64, 64, 20, 64, 5}[seed];
   const TensorOptions options{seed == 4 ? DType::float64 : DType::float32};
@@ -246,7 +246,7 @@ TEST_CASE("the norms split long rows and columns into parts", "[.gpu]") {
                     {50 + randn(shape), randn({2}), randn({2}), randn(shape)}, 3e-5);
 }
 
-// Many heads make a block the shortest that there is, 64 queries.
+// A tile has 64 queries and 64 keys in float32, and 32 of each in float64.
 TEST_CASE("attention crosses the edges of its tiles, with every kind of mask", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const int kind = GENERATE(0, 1, 2, 3, 4);
@@ -313,7 +313,7 @@ TEST_CASE("attention on 3,000 tokens holds tens of megabytes", "[.gpu][large]") 
   CHECK(memory_stats().peak_bytes - before < 40 << 20);  // the weights alone would be 36 MB
 }
 
-// The columns of an image take 68 MiB, 23 MiB and 68 MiB, and a chunk has room for 64.
+// The im2col matrix of an image takes 68 MiB, 23 MiB and 68 MiB, and a chunk has room for 64.
 TEST_CASE("a convolution goes in chunks of rows, of images, or of one row", "[.gpu][large]") {
   const DeviceGuard on_cpu(Device::cpu());
   const auto [x, kernel] = GENERATE(table<Dims, Dims>(
@@ -337,17 +337,17 @@ TEST_CASE("a convolution's memory does not grow with its kernel", "[.gpu][large]
   reset_peak_memory();
   const int64_t before = memory_stats().live_bytes;
   nn::conv2d(x, w);
-  CHECK(memory_stats().peak_bytes - before < 80 << 20);  // all its columns would take 152 MiB
+  CHECK(memory_stats().peak_bytes - before < 80 << 20);  // its im2col matrix would take 152 MiB
 }
 
-TEST_CASE("depthwise and 1 x 1 convolutions need no columns, and are exact", "[.gpu]") {
+TEST_CASE("depthwise and 1 x 1 convolutions need no im2col, and are exact", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const auto [x, w, stride, dilation] = GENERATE(table<Dims, Dims, int64_t, int64_t>(
       {{{3, 4, 9, 11}, {4, 1, 3, 3}, 1, 1},
        {{2, 3, 12, 7}, {6, 1, 2, 3}, 2, 2},   // two outputs for each input channel
        {{9, 2, 32, 32}, {2, 1, 3, 3}, 1, 1},  // the weight's gradient is summed in parts
        {{3, 5, 6, 7}, {4, 5, 1, 1}, 1, 1},
-       {{2, 90, 6, 6}, {170, 90, 1, 1}, 1, 1}}));  // by cuBLAS, with columns for dw alone
+       {{2, 90, 6, 6}, {170, 90, 1, 1}, 1, 1}}));  // by cuBLAS, with im2col for dw alone
   CAPTURE(x, w);
   manual_seed(0);
   const nn::Conv2dOptions options{
@@ -358,7 +358,7 @@ TEST_CASE("depthwise and 1 x 1 convolutions need no columns, and are exact", "[.
   check_against_cpu(with_gradients(convolve), inputs, 0);
 }
 
-TEST_CASE("an index that repeats thousands of times is summed in groups", "[.gpu]") {
+TEST_CASE("an index that repeats thousands of times is summed in chunks", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const int64_t count = GENERATE(31, 32, 64, 1000, 2500);
   manual_seed(0);
@@ -371,7 +371,7 @@ TEST_CASE("an index that repeats thousands of times is summed in groups", "[.gpu
       inputs, 0);
 }
 
-TEST_CASE("a scan crosses warps and chunks, and finds a mask's true places", "[.gpu]") {
+TEST_CASE("a scan crosses warps and chunks, and finds a mask's nonzeros", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const Dims shape = GENERATE(Dims{1, 1}, Dims{3, 33}, Dims{2, 1025}, Dims{70, 9}, Dims{1, 40'000});
   manual_seed(0);
@@ -382,7 +382,7 @@ TEST_CASE("a scan crosses warps and chunks, and finds a mask's true places", "[.
   CHECK(equal(there[there != 0].cpu(), x[x != 0]));
 }
 
-TEST_CASE("a transposing copy crosses the edges of its squares", "[.gpu]") {
+TEST_CASE("a transposing copy crosses the edges of its tiles", "[.gpu]") {
   const DeviceGuard on_cpu(Device::cpu());
   const auto [shape, order] = GENERATE(table<Dims, Dims>({{{32, 64}, {1, 0}},
                                                           {{33, 17}, {1, 0}},

@@ -12,7 +12,7 @@
 
 namespace {
 
-constexpr int64_t kLongSum = 4100;  // a k that sends any product to cuBLAS
+constexpr int64_t kLongSum = 4100;  // a k that sends any matmul to cuBLAS
 
 }  // namespace
 
@@ -28,7 +28,7 @@ TEST_CASE("indices past 2^31 and 2^32 are reached", "[.gpu][huge]") {
   CHECK(x.add_(1).get<int>({-1}) == 8);
 }
 
-// It is also one more than a launch has blocks, so that a block takes a second matrix.
+// The batch is also one more than kMaxBlocks, so that a block takes a second matrix.
 TEST_CASE("a batch may be longer than a grid is tall", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const int64_t k = GENERATE(int64_t{2}, kLongSum);  // our kernel, then cuBLAS
@@ -37,7 +37,7 @@ TEST_CASE("a batch may be longer than a grid is tall", "[.gpu]") {
   CHECK(equal(matmul(a, b), full({65537, 2, 1}, 1.0 * k)));
 }
 
-TEST_CASE("float32 products keep all their bits", "[.gpu]") {
+TEST_CASE("float32 matmuls keep all their bits", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const int64_t k = GENERATE(int64_t{128}, kLongSum);         // our kernel, then cuBLAS
   const Tensor x = full({128, k}, 1 + std::ldexp(1.0, -12));  // TF32 would round it to 1
@@ -67,9 +67,8 @@ TEST_CASE("a great many bad indices make one error", "[.gpu]") {
   CHECK_NOTHROW(synchronize());
 }
 
-// The product, 69700, is past the largest float16. With its addend it is 49700, which rounds to
-// 49696.
-TEST_CASE("a 16-bit product is not rounded before its addend is added", "[.gpu]") {
+// a b = 69700 is past the largest float16. With its addend it is 49700, which rounds to 49696.
+TEST_CASE("a 16-bit matmul is not rounded before its addend is added", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const TensorOptions half{.dtype = DType::float16};
   const auto [m, n] = GENERATE(table<int64_t, int64_t>({{4, 4}, {1, 4}, {4, 1}}));
@@ -161,7 +160,7 @@ TEST_CASE("a forked child is told that it cannot use the GPU, and the parent goe
   CHECK(x.sum().item<float>() == 3);
 }
 
-// The test program's exit code is the rest of this one.
+// The rest of this test is the program's exit code.
 TEST_CASE("a tensor may outlive main", "[.gpu]") {
   static Tensor global;
   thread_local Tensor local;
@@ -169,12 +168,12 @@ TEST_CASE("a tensor may outlive main", "[.gpu]") {
   CHECK(global.sum().item<float>() == 3);
 }
 
-// y = scale * (x w), where x moves between launches and the product goes to cuBLAS.
+// y = scale * (x w), where x moves between launches and the matmul goes to cuBLAS.
 TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor batches = arange(0.0, 6.0).view({6, 1, 1}).expand({6, 4, kLongSum}).contiguous();
   const Tensor w = ones({kLongSum, 4});
-  const Tensor product = empty({4, 4});
+  const Tensor xw = empty({4, 4});
   const Tensor y = empty({4, 4});
   const Tensor x = empty({4, kLongSum});
   Storage* const moving = view_of(x).storage.get();
@@ -182,8 +181,8 @@ TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.
   Scalar scale;
 
   const Program times = Program::of<2>([](auto a, auto b) { return a * b; });
-  const std::array<Argument, 6> operands = {view_of(product), view_of(x),       view_of(w),
-                                            view_of(y),       view_of(product), scale};
+  const std::array<Argument, 6> operands = {view_of(xw), view_of(x),  view_of(w),
+                                            view_of(y),  view_of(xw), scale};
   const std::span all(operands);
   const std::array<Instruction, 2> plan = {{
       {Opcode::matmul, all.subspan(0, 1), all.subspan(1, 2)},
@@ -209,7 +208,7 @@ TEST_CASE("a graph follows its scalars and addresses, and outlives another", "[.
 }
 
 // The emulator aborts if two nodes with no path between them write the same workspace.
-TEST_CASE("independent products of cuBLAS still take turns in a graph", "[.gpu]") {
+TEST_CASE("independent cuBLAS matmuls are still serialized in a graph", "[.gpu]") {
   const DeviceGuard guard(Device::cuda());
   const Tensor a = ones({2, kLongSum});
   const Tensor b = ones({kLongSum, 3});

@@ -57,14 +57,14 @@ TEST_CASE("offsets are 64 bits wide only where a loop needs it", "[cuda]") {
   CHECK(is_huge({2, 2}, {-kMostInSmallLoop, 1}));  // by its offsets
 }
 
-TEST_CASE("a tile's patches and teams make up one block", "[cuda]") {
+TEST_CASE("a block tile's register tiles and thread groups make up one block", "[cuda]") {
   const auto sizes = {1, 5, 64, 1000, 1 << 20};
   for (const int64_t m : sizes) {
     for (const int64_t n : sizes) {
       for (const int64_t k : {0, 3, 32, 5000}) {
         CAPTURE(m, n, k);
-        const Tile tile = tile_for({.m = m, .n = n, .k = k}, 4, k % 2 == 0);
-        CHECK(tile.height / 4 * (tile.width / 4) * tile.teams.size == kThreads);
+        const BlockTile tile = tile_for({.m = m, .n = n, .k = k}, 4, k % 2 == 0);
+        CHECK(tile.height / 4 * (tile.width / 4) * tile.groups.size == kThreads);
       }
     }
   }
@@ -84,24 +84,25 @@ TEST_CASE("a thread takes 16 bytes only where they are neighbours in one row", "
   CHECK(width({8, 8}, Layout::contiguous({8, 8}).transposed(0, 1), 4) == 1);
 }
 
-TEST_CASE("teams keep neighbouring threads on neighbouring elements", "[cuda]") {
-  CHECK(teams_for(128, 3, 1, 10) == Teams{4, 1});            // short rows
-  CHECK(teams_for(8192, 250, 1, 1000) == Teams{kWarp, 1});   // many rows: a warp each
-  CHECK(teams_for(1, 1 << 20, 1, 1) == Teams{kThreads, 1});  // one long row
-  CHECK(teams_for(256, 32, 256, 1) == Teams{8, kWarp});      // columns
-  CHECK(teams_for(2, 1 << 23, 2, 1) == Teams{128, 2});       // two long columns
+TEST_CASE("thread groups keep adjacent threads on adjacent elements", "[cuda]") {
+  CHECK(groups_for(128, 3, 1, 10) == ThreadGroups{4, 1});            // short rows
+  CHECK(groups_for(8192, 250, 1, 1000) == ThreadGroups{kWarp, 1});   // many rows: a warp each
+  CHECK(groups_for(1, 1 << 20, 1, 1) == ThreadGroups{kThreads, 1});  // one long row
+  CHECK(groups_for(256, 32, 256, 1) == ThreadGroups{8, kWarp});      // columns
+  CHECK(groups_for(2, 1 << 23, 2, 1) == ThreadGroups{128, 2});       // two long columns
 }
 
-TEST_CASE("teams always divide a block, and no part is left without work", "[cuda]") {
+TEST_CASE("thread groups always divide a block, and no part is left without work", "[cuda]") {
   const int64_t rows = GENERATE(as<int64_t>(), 1, 3, 33, 5000, int64_t{1} << 33);
-  const int64_t turns = GENERATE(as<int64_t>(), 0, 1, 17, 100000, int64_t{1} << 33);
+  const int64_t iterations = GENERATE(as<int64_t>(), 0, 1, 17, 100000, int64_t{1} << 33);
   const bool columns = GENERATE(false, true);
-  CAPTURE(rows, turns, columns);
+  CAPTURE(rows, iterations, columns);
 
-  const Teams teams = columns ? teams_for(rows, turns, rows, 1) : teams_for(rows, turns, 1, turns);
-  CHECK(kThreads % (teams.size * teams.spacing) == 0);
-  const int64_t parts = parts_for(rows, turns, teams);
-  CHECK((parts == 1 || (parts > 1 && parts * teams.size <= turns)));
+  const ThreadGroups groups =
+      columns ? groups_for(rows, iterations, rows, 1) : groups_for(rows, iterations, 1, iterations);
+  CHECK(kThreads % (groups.size * groups.spacing) == 0);
+  const int64_t parts = parts_for(rows, iterations, groups);
+  CHECK((parts == 1 || (parts > 1 && parts * groups.size <= iterations)));
 }
 
 TEST_CASE("cuBLAS takes any view with a stride of 1 and evenly spaced batches", "[cuda]") {
@@ -130,7 +131,7 @@ TEST_CASE("cuBLAS takes any view with a stride of 1 and evenly spaced batches", 
   CHECK_FALSE(as_blas_matrix({{2, 6}, {1 << 29, 1}}));  // 2^31 bytes from row to row
 }
 
-TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
+TEST_CASE("a matmul takes as few launches as its operands allow", "[cuda]") {
   const DeviceGuard on_cpu(Device::cpu());
   CallList list;
   const Tensor a = ones({2, 8, kLongSum});
@@ -153,7 +154,7 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
     CHECK(calls_of(list, [&] { bmm_add(a, b, column); }) == Names{"cuBLAS", "Elementwise"});
     CHECK(calls_of(list, [&] { bmm(a.flip(2), b); }) == Names{"Elementwise", "cuBLAS"});
   }
-  SECTION("a moving operand is copied, and the product is described as before") {
+  SECTION("a moving operand is copied, and the matmul is described as before") {
     calls_of(list, [&] { bmm(a, b); });
     const Gemm before = list.gemms[0].gemm;
     list.moving = view_of(b).storage.get();
@@ -188,7 +189,7 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
     list.supports = [](const Gemm& gemm) { return !may_read_out_of_bounds(gemm, 120); };
     CHECK(calls_of(list, [&] { bmm(a, shared); }) == Names{"Elementwise", "cuBLAS"});
   }
-  SECTION("a 16-bit product stays with cuBLAS, whatever is added to it") {
+  SECTION("a 16-bit matmul stays with cuBLAS, whatever is added to it") {
     const Tensor bias = ones({12});
     const Tensor x = a.to(DType::bfloat16);
     const Tensor w = b.to(DType::bfloat16);
@@ -203,15 +204,15 @@ TEST_CASE("a product takes as few launches as its operands allow", "[cuda]") {
     CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"cuBLAS"});
     list.refusals = 2;
     list.supports = [&](const Gemm&) { return list.refusals > 0; };
-    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Product"});
+    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Matmul"});
   }
-  SECTION("integers, small products and those cuBLAS turns down get our kernel") {
+  SECTION("integers, small matmuls and those cuBLAS turns down get our kernel") {
     const Tensor whole = ones({8, kLongSum}, {.dtype = DType::int32});
     const Tensor small = ones({2, 8, 8});
-    CHECK(calls_of(list, [&] { mm(whole, whole.transpose()); }) == Names{"Product"});
-    CHECK(calls_of(list, [&] { bmm_add(small, small, small); }) == Names{"Product"});
+    CHECK(calls_of(list, [&] { mm(whole, whole.transpose()); }) == Names{"Matmul"});
+    CHECK(calls_of(list, [&] { bmm_add(small, small, small); }) == Names{"Matmul"});
     list.supports = [](const Gemm&) { return false; };
-    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Product"});
+    CHECK(calls_of(list, [&] { bmm(a, b); }) == Names{"Matmul"});
   }
 }
 

@@ -1,5 +1,5 @@
-// Which runs fit in a block, and their instructions as the stages of kernels/bands.cuh.
-#include "run.hpp"
+// Which instructions fit in a fully fused MLP (kernels/fused_mlp.cuh), and the stage of each.
+#include "fused_mlp.hpp"
 
 #include <fmt/ranges.h>
 
@@ -13,25 +13,27 @@
 namespace wick::cuda {
 namespace {
 
-// Every GPU gives a block 48 KiB of shared memory, and pooling takes some of it.
+// Every GPU gives a block 48 KiB of shared memory, and the block-wide reductions take some of it.
 constexpr int64_t kSharedBytes = 43 << 10;
 constexpr int64_t kMostWeightBytes = 34 << 10;  // [64, 64] in float64
-constexpr int64_t kShortestBand = 4;
-constexpr int64_t kMostSumBytes = 448;  // in one thread's registers, of which it may have 255
+constexpr int64_t kFewestTileRows = 4;
+constexpr int64_t kMostSumBytes = 448;  // in a thread's registers, which are at most 255 words
 constexpr size_t kMostSlots = 240;      // among the kernel's parameters
-constexpr int64_t kMostBlocks = 256;    // each has sums of its own to write
+constexpr int64_t kMostBlocks = 256;    // each block has its own partial sums to write
 
-// Rows of a tile start at multiples of 4 elements, so that 4 can be read at once. With an odd
-// multiple, any 8 neighbouring rows start in different banks. Shorter rows take an odd stride.
-int64_t tile_stride(int64_t elements) {
+// The rows of a buffer start at multiples of 4 elements, for vector loads. An odd multiple avoids
+// bank conflicts: any 8 consecutive rows then start in different banks. Rows of fewer than 4
+// elements get an odd stride.
+int64_t row_stride(int64_t elements) {
   return elements < 4 ? elements | 1 : (ceil_div(elements, 4) | 1) * 4;
 }
 
-// A matmul's lanes all read the same element of a row at once, which in global memory would use one
-// word of a sector. So an operand that lies there is first copied to a spare tile. This is the
-// width of that tile, which has room for both operands of a weight's gradient.
+// In a matmul, the lanes of a warp read the same element of a row at once. In global memory that
+// would use one word of a 32-byte sector. So an operand in global memory is first copied to a spare
+// buffer in shared memory. This is that buffer's width. A weight's gradient (`is_sum`) needs room
+// for both its operands.
 int64_t spare_width(const Dims& a, const Dims& b, bool is_sum) {
-  return is_sum ? tile_stride(a[0]) + tile_stride(b[1]) : tile_stride(a[1]);
+  return is_sum ? row_stride(a[0]) + row_stride(b[1]) : row_stride(a[1]);
 }
 int64_t weight_size(const Dims& shape) { return shape[0] * (shape[1] | 1); }
 
@@ -40,14 +42,14 @@ bool is_along_rows(const encoding::Task& reduction) {
   return shape.size() == 2 && shape[1] == 1;
 }
 
-// What the tasks of a run need so far.
+// The shared memory, registers and parameters that the tasks accepted so far need.
 class Budget {
  public:
   bool operator()(const encoding::Task& task, std::span<const int> row_dims) {
     const Opcode opcode = task.head.opcode;
     const bool is_sum = row_dims[0] == TiledRun::kSummed;
     const bool is_layer = opcode == Opcode::matmul && !is_sum;
-    // Other kernels are as good at what comes before the first layer.
+    // Fusion starts at the first layer. The ordinary kernels do as well on the work before it.
     if (slots_ == 0 && !is_layer) return false;
     if (slots_ == 0) dtype_ = task.inputs[0].dtype;
     if (!has_stage(task, is_sum) || !suits_operands(task, row_dims)) return false;
@@ -63,7 +65,7 @@ class Budget {
     }
     if (is_sum) next.sum_bytes_ += bytes_in_registers(task);
     for (size_t i = is_sum ? 1 : 0; i < task.outputs.size(); ++i) {
-      next.row_ += tile_stride(task.outputs[i].layout.strides[0]);
+      next.row_ += row_stride(task.outputs[i].layout.strides[0]);
     }
     if (!next.fits()) return false;
     *this = next;
@@ -71,7 +73,7 @@ class Budget {
   }
 
  private:
-  // Products in 16 bits or TF32 are left to cuBLAS, which has the tensor cores.
+  // Matmuls in 16 bits or TF32 are left to cuBLAS, which uses the tensor cores.
   bool has_stage(const encoding::Task& task, bool is_sum) const {
     if (dtype_ != DType::float32 && dtype_ != DType::float64) return false;
     switch (task.head.opcode) {
@@ -84,7 +86,7 @@ class Budget {
       case Opcode::softmax:
       case Opcode::log_softmax:
         return task.inputs[0].dtype == dtype_;
-      case Opcode::check_value:  // the kernel has one alarm, which names one op
+      case Opcode::check_value:  // the kernel has one FaultReporter, which names one op
         return task.inputs[0].dtype == dtype_ &&
                checker_.value_or(task.head.origin) == task.head.origin;
       case Opcode::sum:
@@ -95,7 +97,8 @@ class Budget {
     }
   }
 
-  // Each is a matrix with at most a column for each thread. A tile holds only one dtype.
+  // Each operand must be a matrix with at most one column for each thread. The buffers all have one
+  // dtype, in which a bool is stored as 0 or 1.
   bool suits_operands(const encoding::Task& task, std::span<const int> row_dims) const {
     for (size_t i = 0; i < row_dims.size(); ++i) {
       const encoding::Value& x = task.operand(i);
@@ -121,28 +124,28 @@ class Budget {
 
   bool fits() const {
     return weight_ * size_of(dtype_) <= kMostWeightBytes && sum_bytes_ <= kMostSumBytes &&
-           (weight_ + kShortestBand * (row_ + spare_)) * size_of(dtype_) <= kSharedBytes &&
+           (weight_ + kFewestTileRows * (row_ + spare_)) * size_of(dtype_) <= kSharedBytes &&
            slots_ <= kMostSlots;
   }
 
   DType dtype_ = DType::float32;
-  int64_t weight_ = 0;  // elements of the largest
-  int64_t row_ = 0;     // elements, in all the tiles
-  int64_t spare_ = 0;   // and in the spare one
+  int64_t weight_ = 0;  // elements of the largest weight
+  int64_t row_ = 0;     // elements for one row of the batch, over all the buffers
+  int64_t spare_ = 0;   // the same, for the spare buffer
   int64_t sum_bytes_ = 0;
   size_t slots_ = 0;
   bool has_loss_ = false;
-  std::optional<const char*> checker_;  // the name of the op that has checks in the run
+  std::optional<const char*> checker_;  // the name of the op whose checks are in the kernel
 };
 
 }  // namespace
 
-RunFilter filter_for_bands(int64_t rows) { return rows > 0 ? RunFilter(Budget()) : nullptr; }
+RunFilter fused_mlp_filter(int64_t rows) { return rows > 0 ? RunFilter(Budget()) : nullptr; }
 
-// Writes the stages as C++, and notes the slots that they name.
-class BandsKernel::Writer {
+// Writes the stages as C++ types, and collects the slots that they refer to.
+class FusedMlpKernel::Writer {
  public:
-  Writer(BandsKernel& kernel, std::span<const Instruction> instructions, const TiledRun& run)
+  Writer(FusedMlpKernel& kernel, std::span<const Instruction> instructions, const TiledRun& run)
       : kernel_(kernel), instructions_(instructions), run_(run) {}
 
   void write() {
@@ -151,37 +154,38 @@ class BandsKernel::Writer {
       const bool is_layer = instructions_[i].opcode == Opcode::matmul && run_.row_dims[i][0] == 0;
       if (is_layer) weight = std::max(weight, weight_size(instructions_[i].input(1).shape()));
     }
-    const int64_t tile_size = place_tiles(kSharedBytes / size_of(kernel_.dtype_) - weight);
+    const int64_t buffer_size = place_buffers(kSharedBytes / size_of(kernel_.dtype_) - weight);
 
     for (size_t i = 0; i < instructions_.size(); ++i) {
       stages_.push_back(stage_of(instructions_[i], run_.row_dims[i]));
     }
     KernelCall& call = kernel_.start_;
     call.define(fmt::format(
-        "{}constexpr int kTileSize = {}, kWeightSize = {}, kSlots = {};\n"
+        "{}constexpr int kBufferSize = {}, kWeightSize = {}, kSlots = {};\n"
         "using Stages = List<\n    {}>;\n",
-        formulas_, tile_size, weight, kernel_.slots_.size(), fmt::join(stages_, ",\n    ")));
+        formulas_, buffer_size, weight, kernel_.slots_.size(), fmt::join(stages_, ",\n    ")));
     call.add_argument(kernel_.dtype_);
     call.add_argument(static_cast<int>(kernel_.height_));
-    call.add_argument("kTileSize, kWeightSize, kSlots, Stages");
+    call.add_argument("kBufferSize, kWeightSize, kSlots, Stages");
   }
 
  private:
-  struct Tile {
+  struct Buffer {
     int64_t stride;
     int64_t start = 0;
   };
 
-  // Each local storage gets a tile, and bands are as tall as `room` elements then allow.
-  int64_t place_tiles(int64_t room) {
+  // Gives each local storage a buffer in shared memory, and makes a batch tile as tall as `room`
+  // elements allow. Returns the size of all the buffers.
+  int64_t place_buffers(int64_t room) {
     int64_t row = 0;
-    std::vector<Tile*> in_order;
+    std::vector<Buffer*> in_order;
     for (const Instruction& instruction : instructions_) {
       for (const Argument& y : instruction.outputs) {
         const Storage* storage = y.view->storage.get();
-        if (std::ranges::count(run_.local, storage) == 0 || tiles_.contains(storage)) continue;
-        const int64_t stride = tile_stride(storage->bytes() / run_.rows / size_of(y.view->dtype));
-        in_order.push_back(&(tiles_[storage] = {stride, row}));
+        if (std::ranges::count(run_.local, storage) == 0 || buffers_.contains(storage)) continue;
+        const int64_t stride = row_stride(storage->bytes() / run_.rows / size_of(y.view->dtype));
+        in_order.push_back(&(buffers_[storage] = {stride, row}));
         row += stride;
       }
     }
@@ -190,15 +194,15 @@ class BandsKernel::Writer {
       const Instruction& in = instructions_[i];
       if (in.opcode != Opcode::matmul) continue;
       const bool is_sum = run_.row_dims[i][0] == TiledRun::kSummed;
-      const bool a_is_far = !tiles_.contains(in.input(0).storage.get());
-      const bool b_is_far = is_sum && !tiles_.contains(in.input(1).storage.get());
-      spare = std::max(spare, (a_is_far ? tile_stride(in.input(0).shape()[is_sum ? 0 : 1]) : 0) +
-                                  (b_is_far ? tile_stride(in.input(1).shape()[1]) : 0));
+      const bool a_is_global = !buffers_.contains(in.input(0).storage.get());
+      const bool b_is_global = is_sum && !buffers_.contains(in.input(1).storage.get());
+      spare = std::max(spare, (a_is_global ? row_stride(in.input(0).shape()[is_sum ? 0 : 1]) : 0) +
+                                  (b_is_global ? row_stride(in.input(1).shape()[1]) : 0));
     }
     spare_start_ = std::exchange(row, row + spare);
-    const int64_t fit = room / std::max<int64_t>(row, 1) / kShortestBand * kShortestBand;
-    kernel_.height_ = std::min<int64_t>(fit, kTallestBand);
-    for (Tile* tile : in_order) tile->start *= kernel_.height_;
+    const int64_t fit = room / std::max<int64_t>(row, 1) / kFewestTileRows * kFewestTileRows;
+    kernel_.height_ = std::min<int64_t>(fit, kMostTileRows);
+    for (Buffer* buffer : in_order) buffer->start *= kernel_.height_;
     spare_start_ *= kernel_.height_;
     return row * kernel_.height_;
   }
@@ -214,29 +218,29 @@ class BandsKernel::Writer {
     return kernel_.slots_.size() - 1;
   }
 
-  // The type that finds x's elements. `layout` is its own, with the rows first.
-  std::string matrix(const Argument& x, const Layout& layout, bool slides = true) {
+  // The type that accesses x's elements. `layout` is x's layout, with the batch's rows first.
+  std::string matrix(const Argument& x, const Layout& layout, bool is_batched = true) {
     const int64_t step = layout.rank() > 1 && layout.shape[1] > 1 ? layout.strides[1] : 0;
-    if (const auto tile = tiles_.find(x.view->storage.get()); tile != tiles_.end()) {
-      return fmt::format("InTile<{}, {}, {}, {}>", tile->second.start + layout.offset,
-                         tile->second.stride, step, x.view->dtype == DType::bool_);
+    if (const auto buffer = buffers_.find(x.view->storage.get()); buffer != buffers_.end()) {
+      return fmt::format("InShared<{}, {}, {}, {}>", buffer->second.start + layout.offset,
+                         buffer->second.stride, step, x.view->dtype == DType::bool_);
     }
-    return fmt::format("InMemory<{}, {}, {}, {}, {}>", add_slot(x), type_name(x.view->dtype),
-                       layout.strides[0], step, slides);
+    return fmt::format("InGlobal<{}, {}, {}, {}, {}>", add_slot(x), type_name(x.view->dtype),
+                       layout.strides[0], step, is_batched);
   }
   std::string matrix(const Argument& x) { return matrix(x, x.view->layout); }
 
-  // The same for an operand of a matmul, which is copied to the spare tile from `start` on, unless
-  // it has a tile of its own. The stage that does so goes before the matmul's.
-  std::string in_a_tile(const Argument& x, const Layout& layout, int64_t& start) {
+  // The same for an operand of a matmul, which must be in shared memory. If x has no buffer, this
+  // adds a stage that copies it to the spare buffer at `start`, and advances `start`.
+  std::string in_shared(const Argument& x, const Layout& layout, int64_t& start) {
     const std::string source = matrix(x, layout);
-    if (tiles_.contains(x.view->storage.get())) return source;
-    const int64_t stride = tile_stride(layout.shape[1]);
-    std::string tile = fmt::format("InTile<{}, {}, 1, false>", start, stride);
+    if (buffers_.contains(x.view->storage.get())) return source;
+    const int64_t stride = row_stride(layout.shape[1]);
+    std::string buffer = fmt::format("InShared<{}, {}, 1, false>", start, stride);
     stages_.push_back(
-        fmt::format("Map<{}, Apply<Copy, List<{}>, {}>>", layout.shape[1], tile, source));
+        fmt::format("Map<{}, Apply<Copy, List<{}>, {}>>", layout.shape[1], buffer, source));
     start += stride * kernel_.height_;
-    return tile;
+    return buffer;
   }
 
   std::string apply(const Instruction& in, std::span<const Argument> inputs) {
@@ -254,7 +258,8 @@ class BandsKernel::Writer {
     return text + ">";
   }
 
-  // Each step that takes a slot is a statement of its own, to number them in a fixed order.
+  // C++ evaluates a call's arguments in any order. So no call here has two arguments that add
+  // slots, and the slots are numbered the same by every compiler.
   std::string stage_of(const Instruction& in, std::span<const int> row_dims) {
     const Dims& shape = in.output().shape();
     if (in.opcode == Opcode::elementwise) {
@@ -263,8 +268,8 @@ class BandsKernel::Writer {
     const View& x = in.input(0);
     int64_t spare = spare_start_;
     if (in.opcode == Opcode::matmul && row_dims[0] == 0) {
-      const std::string a = in_a_tile(in.inputs[0], x.layout, spare);
-      const std::string w = matrix(in.inputs[1], in.input(1).layout, /*slides=*/false);
+      const std::string a = in_shared(in.inputs[0], x.layout, spare);
+      const std::string w = matrix(in.inputs[1], in.input(1).layout, /*is_batched=*/false);
       return fmt::format("Layer<{}, {}, {}, {}, {}, {}>", kernel_.height_, x.shape()[1], shape[1],
                          a, w, apply(in, in.inputs.subspan(2)));
     }
@@ -273,18 +278,18 @@ class BandsKernel::Writer {
 
     const size_t sum = add_sum(in.outputs[0]);
     if (in.opcode == Opcode::matmul) {
-      const std::string a = in_a_tile(in.inputs[0], x.layout.transposed(0, 1), spare);
-      return fmt::format("SumOfProducts<{}, {}, {}, {}, {}, {}>", type_name(x.dtype), shape[0],
-                         shape[1], a, in_a_tile(in.inputs[1], in.input(1).layout, spare), sum);
+      const std::string a = in_shared(in.inputs[0], x.layout.transposed(0, 1), spare);
+      return fmt::format("WeightGradient<{}, {}, {}, {}, {}, {}>", type_name(x.dtype), shape[0],
+                         shape[1], a, in_shared(in.inputs[1], in.input(1).layout, spare), sum);
     }
     const std::string input = matrix(in.inputs[0]);
     if (in.opcode == Opcode::cross_entropy) {
       kernel_.loss_ = &in;
-      const bool has_slope = in.outputs.size() > 1;
-      return fmt::format("Loss<{}, {}, {}, {}>", input, has_slope ? matrix(in.outputs[1]) : input,
-                         has_slope, sum);
+      const bool has_grad = in.outputs.size() > 1;
+      return fmt::format("Loss<{}, {}, {}, {}>", input, has_grad ? matrix(in.outputs[1]) : input,
+                         has_grad, sum);
     }
-    return fmt::format("SumOfRows<{}, {}, {}, {}, {}>", x.layout.numel() / run_.rows, input,
+    return fmt::format("ColumnSums<{}, {}, {}, {}, {}>", x.layout.numel() / run_.rows, input,
                        shape.product() == 1, in.opcode == Opcode::mean, sum);
   }
 
@@ -294,30 +299,30 @@ class BandsKernel::Writer {
     if (in.opcode == Opcode::check_value) {
       kernel_.check_ = &in;
       const size_t low = add_slot(in.inputs[1]);
-      return fmt::format("Within<{}, {}, Number<{}>, Number<{}>>", width, x, low,
+      return fmt::format("CheckRange<{}, {}, Number<{}>, Number<{}>>", width, x, low,
                          add_slot(in.inputs[2]));
     }
-    const bool is_total = in.opcode == Opcode::sum || in.opcode == Opcode::mean;
-    return fmt::format("{}<{}, {}, {}, {}>", is_total ? "SumAlongRows" : "SoftmaxOfRows", width, x,
+    const bool reduces = in.opcode == Opcode::sum || in.opcode == Opcode::mean;
+    return fmt::format("{}<{}, {}, {}, {}>", reduces ? "RowSums" : "RowSoftmax", width, x,
                        matrix(in.outputs[0]),
                        in.opcode == Opcode::mean || in.opcode == Opcode::log_softmax);
   }
 
-  BandsKernel& kernel_;
+  FusedMlpKernel& kernel_;
   std::span<const Instruction> instructions_;
   const TiledRun& run_;
-  std::map<const Storage*, Tile> tiles_;
+  std::map<const Storage*, Buffer> buffers_;
   int64_t spare_start_ = 0;
   std::vector<std::string> stages_;
   std::string formulas_ = formula_of(Program::identity(), "Copy");
 };
 
-BandsKernel::BandsKernel(std::span<const Instruction> instructions, const TiledRun& run)
+FusedMlpKernel::FusedMlpKernel(std::span<const Instruction> instructions, const TiledRun& run)
     : rows_(run.rows), dtype_(instructions[0].input().dtype) {
   Writer(*this, instructions, run).write();
 }
 
-void BandsKernel::lower(Target& target) const {
+void FusedMlpKernel::lower(Target& target) const {
   const int64_t blocks = std::min(ceil_div(rows_, height_), sums_ > 0 ? kMostBlocks : kMaxBlocks);
   const bool has_parts = blocks > 1 && sums_ > 0;
   const View parts = has_parts ? target.temporary({blocks, sums_}, dtype_) : View();
@@ -325,8 +330,8 @@ void BandsKernel::lower(Target& target) const {
   KernelCall call = start_;
   call.add(rows_, sums_);
   add_labels(call, loss_, target);
-  if (check_ != nullptr) add_alarm(call, check_->opcode, check_->origin, target);
-  if (check_ == nullptr) call.add(std::array<int64_t, 3>{});  // room for the Alarm
+  if (check_ != nullptr) add_reporter(call, check_->opcode, check_->origin, target);
+  if (check_ == nullptr) call.add(std::array<int64_t, 3>{});  // an unused FaultReporter
   int outputs = 0;
   for (const auto& [operand, first_sum] : slots_) {
     const bool is_part = has_parts && first_sum >= 0;
@@ -338,13 +343,13 @@ void BandsKernel::lower(Target& target) const {
   target.launch(call);
   if (!has_parts) return;
 
-  const Teams teams = teams_for(sums_, blocks, sums_, 1);
-  KernelCall add("bands.cuh", "AddParts", dtype_, outputs);
-  add.add(parts.data(), blocks, sums_, teams);
+  const ThreadGroups groups = groups_for(sums_, blocks, sums_, 1);
+  KernelCall add("fused_mlp.cuh", "SumPartials", dtype_, outputs);
+  add.add(parts.data(), blocks, sums_, groups);
   for (const auto& [operand, first_sum] : slots_) {
     if (first_sum >= 0) add.add(operand.view->data(), first_sum);
   }
-  add.blocks = teams.blocks_for(sums_);
+  add.blocks = groups.blocks_for(sums_);
   target.launch(add);
 }
 
