@@ -178,7 +178,7 @@ Operation decode_transfer(Mnemonic& mnemonic) {
 }
 
 // atom d, [address], b, c:  d gets the old value, and memory gets update(old, b, c). Only a
-// compare-and-swap has a c. Lanes take turns, which is all that atomicity asks.
+// compare-and-swap has a c. The lanes run one after another, which is all that atomicity asks.
 template <class T, class Update>
 Operation atomic(Update /*update*/, size_t operand_count = 3) {
   const Instruction::Run run = [](const Instruction& instruction, Warp& warp, Mask lanes) {

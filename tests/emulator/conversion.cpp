@@ -10,7 +10,7 @@
 namespace wick::emulator {
 namespace {
 
-// What is out of range becomes the nearest integer that is not. What NaN becomes is in the manual.
+// A value out of range is clamped to the type's limits. NaN converts as PTX's manual says.
 template <class To, class From>
 To to_integer(From x) {
   using Limits = std::numeric_limits<To>;

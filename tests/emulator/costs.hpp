@@ -1,5 +1,5 @@
-// What each kernel costs, in the terms of NVIDIA's Nsight Compute guide, so that a card can confirm
-// the numbers. WICK_EMULATOR_COSTS=1 counts them, and prints a table at exit.
+// What each kernel costs, in the terms of NVIDIA's Nsight Compute guide, so that a real GPU can
+// confirm the numbers. WICK_EMULATOR_COSTS=1 counts them, and prints a table at exit.
 //
 // Global memory. A load or a store by one warp is one *request*. Memory answers in *sectors*,
 // aligned pieces of 32 bytes, however little of a sector is wanted:
@@ -10,18 +10,18 @@
 // The first is called *coalesced*. A kernel *moves* 32 bytes for each sector of each request. The
 // *least* that it could move is each sector once, if a cache caught all the repeats.
 //
-// Shared memory is dealt out among 32 *banks*, 4 bytes at a time. A bank gives one word in a cycle,
-// so lanes that want different words of one bank take turns. That is a *bank conflict*:
+// Shared memory is interleaved over 32 *banks*, 4 bytes at a time. A bank serves one word in a
+// cycle, so lanes that want different words of one bank are serialized. That is a *bank conflict*:
 //
 //   s[lane], or s[0] in every lane      1-way, which is no conflict
 //   s[2 * lane]                         2-way
 //   s[32 * lane]                        32-way
 //
-// Lanes. A warp runs each instruction for all 32 lanes, and those that branched elsewhere or are
-// switched off by a predicate are *idle*. And a launch lasts at least as long as its busiest
-// thread.
+// Divergence. A warp issues each instruction for all 32 lanes, and lanes that branched elsewhere
+// or are switched off by a predicate are *idle*. A launch lasts at least as long as its busiest
+// thread, so that thread's instructions are counted too.
 //
-// These count PTX. The assembler will merge and drop some instructions, and none of it is a time.
+// These are counts of PTX, and not times. The assembler will merge and drop some instructions.
 #pragma once
 
 #include <string>
@@ -31,7 +31,8 @@
 
 namespace wick::emulator {
 
-// Of one launch. cuBLAS's kernels are not public, so a call is charged its operands, once each.
+// The cost of one launch. cuBLAS's kernels are not public, so a call to cuBLAS is charged for
+// moving each of its operands once.
 struct Cost {
   std::string kernel;
   int64_t blocks = 0;
@@ -39,7 +40,7 @@ struct Cost {
   int64_t sectors = 0;
   int64_t distinct_sectors = 0;  // those that were read, plus those that were written
   int64_t worst_conflict = 0;    // in ways; 0 if it uses no shared memory
-  int64_t conflicts = 0;         // turns beyond the first, in all
+  int64_t conflicts = 0;         // extra cycles that bank conflicts cost, in all
   int64_t warp_instructions = 0;
   int64_t lane_instructions = 0;  // by lanes that were not idle
   int64_t longest_thread = 0;     // in instructions

@@ -1,5 +1,4 @@
-// The emulator's costs, on kernels whose answers are known. bench/costs.py applies them to Wick's
-// own.
+// The emulator's costs, on kernels whose answers are known. bench/costs.py measures Wick's kernels.
 #include "costs.hpp"
 
 #include <dlfcn.h>
@@ -15,7 +14,7 @@ const std::vector<Cost>& all_costs() {
   return **static_cast<std::vector<Cost>**>(dlsym(driver, "_ZN4wick8emulator5costsE"));
 }
 
-// Of one warp that runs `body`.
+// The cost of one warp that runs `body`.
 Cost cost_of(const std::string& body, int n = 0) {
   const BareGpu gpu;
   const CUdeviceptr x = gpu.upload(std::vector<int>(2048));

@@ -9,8 +9,8 @@ namespace wick::emulator {
 
 struct Counts {
   int64_t kernels_loaded;
-  int64_t kernel_launches;  // outside graphs, as are the products
-  int64_t products;
+  int64_t kernel_launches;  // outside graphs, as are the matmuls
+  int64_t matmuls;
   int64_t copies_to_device;
   int64_t copies_to_host;
   int64_t waits;

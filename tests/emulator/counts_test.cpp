@@ -25,8 +25,8 @@ TEST_CASE("a large upload does not wait for the work before it") {
   CHECK(equal(uploaded.cpu(), batch));
 }
 
-TEST_CASE("two products of cuBLAS share one copy of a batch that moves") {
-  constexpr int64_t kLong = 4100;  // a sum that sends any product to cuBLAS
+TEST_CASE("two cuBLAS matmuls share one copy of a batch that moves") {
+  constexpr int64_t kLong = 4100;  // a k that sends any matmul to cuBLAS
   const Tensor batches = arange(0.0, 4.0).view({4, 1, 1}).expand({4, 2, kLong}).contiguous();
   const Tensor w = ones({kLong, 3});
   const Tensor v = ones({5, kLong});

@@ -1,9 +1,9 @@
 // cuBLASLt's search for an algorithm, and the call that runs one.
 //
-// All our algorithms compute the same (product.hpp). But like real ones, each may count on what the
-// caller promised during the search, and a product that breaks such a promise is a fault.
+// All our algorithms compute the same result (matmul.hpp). But like real ones, each may rely on
+// what the caller promised during the search, and a matmul that breaks such a promise is a fault.
 //
-// The real library can also let a caller down, and WICK_EMULATOR_BLAS makes this one do so:
+// The real library can also let a caller down, and WICK_EMULATOR_BLAS makes the emulator do so:
 //
 //   no_algorithm   the search finds nothing
 //   refuse_first   cublasLtMatmul refuses the search's first choice
@@ -44,17 +44,17 @@ std::string_view misbehaviour() {
   return name;
 }
 
-int64_t depth_of(const Product& product) {
-  return product.a.is_transposed ? product.a.layout.rows : product.a.layout.columns;
+int64_t depth_of(const Matmul& matmul) {
+  return matmul.a.is_transposed ? matmul.a.layout.rows : matmul.a.layout.columns;
 }
 
 // Best first. One needs a workspace, so that the caller's handling of workspaces is tested.
-std::vector<Algorithm> search(const Product& product, const Preference& preference) {
+std::vector<Algorithm> search(const Matmul& matmul, const Preference& preference) {
   std::vector<Algorithm> found;
   if (misbehaviour() == "no_algorithm") return found;
   if (misbehaviour() == "bad_split") {
     int32_t splits = 2;
-    while (depth_of(product) % splits == 0) ++splits;
+    while (depth_of(matmul) % splits == 0) ++splits;
     found.push_back({.id = kFaultyId, .splits = splits, .workspace_bytes = 0});
   }
   if (preference.workspace_bytes >= kWorkspaceBytes) {
@@ -86,14 +86,14 @@ void check_alignment(char name, const Matrix& matrix, uint64_t alignment) {
   }
 }
 
-void check_operands(const Product& product, const Algorithm& algorithm) {
-  const std::array matrices = {&product.a, &product.b, &product.c, &product.d};
+void check_operands(const Matmul& matmul, const Algorithm& algorithm) {
+  const std::array matrices = {&matmul.a, &matmul.b, &matmul.c, &matmul.d};
   for (size_t i = 0; i < matrices.size(); ++i) {
     check_alignment("ABCD"[i], *matrices[i], algorithm.alignments[i]);
   }
-  const Matrix& d = product.d;
-  if (product.a.data == d.data || product.b.data == d.data) fault("D is also A or B");
-  if (product.c.data == d.data && product.c.layout != d.layout) {
+  const Matrix& d = matmul.d;
+  if (matmul.a.data == d.data || matmul.b.data == d.data) fault("D is also A or B");
+  if (matmul.c.data == d.data && matmul.c.layout != d.layout) {
     fault("C and D are one matrix, but have two layouts");
   }
 }
@@ -156,16 +156,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   return context_call<cublasStatus_t>(__func__, [&] {
     library_handles.at(handle);
     const Algorithm algorithm = algorithm_in(opaque);
-    Product product = describe(operation, a_layout, b_layout, c_layout, d_layout);
-    product.a.data = std::bit_cast<Address>(a);
-    product.b.data = std::bit_cast<Address>(b);
-    product.c.data = std::bit_cast<Address>(c);
-    product.d.data = std::bit_cast<Address>(d);
-    product.alpha = read_number(alpha, product.compute_type);
-    product.beta = read_number(beta, product.compute_type);
-    check_operands(product, algorithm);
-    if (product.beta != 0.0 && c == nullptr) fault("beta is not 0, but there is no C");
-    if (product.beta == 0.0) product.c.data = 0;
+    Matmul matmul = describe(operation, a_layout, b_layout, c_layout, d_layout);
+    matmul.a.data = std::bit_cast<Address>(a);
+    matmul.b.data = std::bit_cast<Address>(b);
+    matmul.c.data = std::bit_cast<Address>(c);
+    matmul.d.data = std::bit_cast<Address>(d);
+    matmul.alpha = read_number(alpha, matmul.compute_type);
+    matmul.beta = read_number(beta, matmul.compute_type);
+    check_operands(matmul, algorithm);
+    if (matmul.beta != 0.0 && c == nullptr) fault("beta is not 0, but there is no C");
+    if (matmul.beta == 0.0) matmul.c.data = 0;
 
     const auto scratch = std::bit_cast<Address>(workspace);
     if (scratch % kWorkspaceAlignment != 0) fault("the workspace is misaligned");
@@ -175,17 +175,17 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       return CUBLAS_STATUS_NOT_SUPPORTED;
     }
     // The garbage is finite, so that only a comparison of values can find it.
-    if (algorithm.id == kFaultyId) product.alpha /= algorithm.splits;
+    if (algorithm.id == kFaultyId) matmul.alpha /= algorithm.splits;
 
-    // The workspace is written, so that two products that share one are seen to race.
+    // The workspace is written, so that two matmuls that share one are seen to race.
     const auto run = [=] {
       if (workspace_bytes > 0) {
         std::fill_n(reach(scratch, workspace_bytes, Access::write), algorithm.workspace_bytes,
                     kPoison);
       }
-      product.run();
+      matmul.run();
     };
-    if (!streams().at(stream).capture) ++counts.products;
+    if (!streams().at(stream).capture) ++counts.matmuls;
     streams().at(stream).push({"cublasLtMatmul", run});
     return CUBLAS_STATUS_SUCCESS;
   });

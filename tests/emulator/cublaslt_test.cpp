@@ -1,4 +1,4 @@
-// The emulated cuBLASLt: one product by hand, the promises that it holds a caller to, and each of
+// The emulated cuBLASLt: one matmul by hand, the promises that it holds a caller to, and each of
 // the ways in which it can be told to misbehave.
 #include "bare_gpu.hpp"
 #include "outcome.hpp"
@@ -11,8 +11,8 @@ using Floats = std::vector<float>;
 //
 //   [1 3] [1 3]   [100 100]   [107 115]
 //   [2 4] [2 4] + [100 100] = [110 122]
-struct SmallProduct {
-  SmallProduct() {
+struct SmallMatmul {
+  SmallMatmul() {
     must(blas.cublasLtCreate(&handle));
     must(blas.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     must(blas.cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, 2, 2, 2));
@@ -70,13 +70,13 @@ struct SmallProduct {
 
 }  // namespace
 
-TEST_CASE_METHOD(SmallProduct, "a product is checked as a kernel is") {
+TEST_CASE_METHOD(SmallMatmul, "a matmul is checked as a kernel is") {
   CHECK(run(0) == right);
   CHECK_THAT(outcome_of([&] { run(0, 4); }), Mentions("A is not aligned to the 8 bytes"));
   CHECK_THAT(outcome_of([&] { run(0, 8); }), Mentions("out of bounds"));
 }
 
-TEST_CASE_METHOD(SmallProduct, "cuBLAS can be made to misbehave") {
+TEST_CASE_METHOD(SmallMatmul, "cuBLAS can be made to misbehave") {
   SECTION("by finding no algorithm") {
     const Switch misbehaviour("WICK_EMULATOR_BLAS", "no_algorithm");
     CHECK(search().empty());

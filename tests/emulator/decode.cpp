@@ -1,4 +1,4 @@
-// Mnemonics, the instructions that only steer, and the search for the family of any other.
+// Mnemonics, the control-flow instructions, and the search for any other instruction's decoder.
 #include "decode.hpp"
 
 #include <algorithm>

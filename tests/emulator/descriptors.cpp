@@ -26,34 +26,34 @@ bool is_transposed(int32_t operation) {
   return operation == CUBLAS_OP_T;
 }
 
-void check_types(const MatmulDescription& operation, const Product& product) {
-  const cudaDataType_t type = product.a.layout.type;
-  const cudaDataType_t result = product.d.layout.type;
+void check_types(const MatmulDescription& operation, const Matmul& matmul) {
+  const cudaDataType_t type = matmul.a.layout.type;
+  const cudaDataType_t result = matmul.d.layout.type;
   const bool is_half = size_of(type) == 2;
   const bool is_double = type == CUDA_R_64F || type == CUDA_C_64F;
   const bool compute_fits =
       is_double ? operation.compute == CUBLAS_COMPUTE_64F
-                : operation.compute == CUBLAS_COMPUTE_32F || (product.is_tf32 && !is_half);
-  if (product.b.layout.type != type || product.c.layout.type != result ||
+                : operation.compute == CUBLAS_COMPUTE_32F || (matmul.is_tf32 && !is_half);
+  if (matmul.b.layout.type != type || matmul.c.layout.type != result ||
       (result != type && !(is_half && result == CUDA_R_32F)) || !compute_fits ||
       operation.scale_type != (is_half ? CUDA_R_32F : type)) {
     fault("this combination of data, scale and compute types is not known");
   }
 }
 
-void check_shapes(const Product& product) {
+void check_shapes(const Matmul& matmul) {
   const auto shape = [](const Matrix& matrix) {
     const MatrixLayout& layout = matrix.layout;
     return matrix.is_transposed ? std::pair(layout.columns, layout.rows)
                                 : std::pair(layout.rows, layout.columns);
   };
-  const auto [m, k] = shape(product.a);
-  const auto [b_rows, n] = shape(product.b);
-  if (b_rows != k || shape(product.c) != std::pair(m, n) || shape(product.d) != std::pair(m, n)) {
+  const auto [m, k] = shape(matmul.a);
+  const auto [b_rows, n] = shape(matmul.b);
+  if (b_rows != k || shape(matmul.c) != std::pair(m, n) || shape(matmul.d) != std::pair(m, n)) {
     fault("the shapes of A, B, C and D do not fit");
   }
-  const MatrixLayout& d = product.d.layout;
-  for (const Matrix* matrix : {&product.a, &product.b, &product.c}) {
+  const MatrixLayout& d = matmul.d.layout;
+  for (const Matrix* matrix : {&matmul.a, &matmul.b, &matmul.c}) {
     if (matrix->layout.batches != d.batches) fault("the batch counts differ");
   }
   if (d.batches < 1 || (d.batches > 1 && d.batch_stride == 0)) fault("D's batch is not valid");
@@ -66,26 +66,26 @@ Handles<cublasLtMatmulPreference_t, Preference>& preferences() {
   return *all;
 }
 
-Product describe(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
-                 cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d) {
+Matmul describe(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d) {
   const MatmulDescription& operation = operations.at(handle);
-  Product product{};
-  product.a = {layouts.at(a), 0, is_transposed(operation.transpose_a)};
-  product.b = {layouts.at(b), 0, is_transposed(operation.transpose_b)};
-  product.c = {layouts.at(c)};
-  product.d = {layouts.at(d)};
-  product.compute_type = operation.scale_type;
-  product.is_tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  Matmul matmul{};
+  matmul.a = {layouts.at(a), 0, is_transposed(operation.transpose_a)};
+  matmul.b = {layouts.at(b), 0, is_transposed(operation.transpose_b)};
+  matmul.c = {layouts.at(c)};
+  matmul.d = {layouts.at(d)};
+  matmul.compute_type = operation.scale_type;
+  matmul.is_tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   if (operation.epilogue == CUBLASLT_EPILOGUE_BIAS) {
     if (operation.bias == 0) fault("the epilogue has no bias");
-    const MatrixLayout& result = product.d.layout;
-    product.bias = {{result.type, result.rows, 1, result.rows}, operation.bias};
+    const MatrixLayout& result = matmul.d.layout;
+    matmul.bias = {{result.type, result.rows, 1, result.rows}, operation.bias};
   } else if (operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
     fault("unknown epilogue {}", operation.epilogue);
   }
-  check_types(operation, product);
-  check_shapes(product);
-  return product;
+  check_types(operation, matmul);
+  check_shapes(matmul);
+  return matmul;
 }
 
 }  // namespace wick::emulator

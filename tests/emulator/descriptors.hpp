@@ -1,4 +1,4 @@
-// The objects by which a caller describes a product to cuBLASLt, and the rules that they must obey.
+// The objects by which a caller describes a matmul to cuBLASLt, and the rules that they must obey.
 #pragma once
 
 #include <cublasLt.h>
@@ -6,7 +6,7 @@
 #include <array>
 
 #include "api.hpp"
-#include "product.hpp"
+#include "matmul.hpp"
 
 namespace wick::emulator {
 
@@ -28,8 +28,8 @@ struct Preference {
 
 Handles<cublasLtMatmulPreference_t, Preference>& preferences();
 
-// The product that these describe, with no addresses but the bias's. Faults if they do not fit.
-Product describe(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
-                 cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d);
+// The matmul that these describe, with no addresses but the bias's. Faults if they do not fit.
+Matmul describe(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d);
 
 }  // namespace wick::emulator

@@ -100,7 +100,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   });
 }
 
-// Every process gets the same, so the ranks of a job see that they share a GPU.
+// Every process gets the same UUID, so the ranks of a job see that they share a GPU.
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   return api_call<CUresult>(__func__, [&] {
     require_device(device);

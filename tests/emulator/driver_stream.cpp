@@ -77,7 +77,7 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
   });
 }
 
-// The default stream, and the streams that take turns with it, are not emulated.
+// The default stream, and the streams that synchronize with it, are not emulated.
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return context_call<CUresult>(__func__, [&] {
     if (flags != CU_STREAM_NON_BLOCKING) fault("unknown flags {:#x}", flags);

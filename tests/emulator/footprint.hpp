@@ -39,7 +39,7 @@ struct Footprint {
   void compact();
 };
 
-// That of the node which is running, or null outside a graph.
+// The footprint of the node that is running, or null outside a graph.
 extern Footprint* current_footprint;
 
 // Calls visit(i, j, address), with i < j, wherever two compacted footprints share a byte that at

@@ -10,7 +10,7 @@
 
 namespace wick::emulator {
 
-// A kernel, a copy or a product, with its own copy of every argument.
+// A kernel, a copy or a matmul, with its own copy of every argument.
 struct Work {
   std::string name;
   std::function<void()> run;

@@ -36,7 +36,7 @@ Operation decode_wrapping(Mnemonic& mnemonic) {
   return {};
 }
 
-// PTX leaves the result of a division by zero to the machine. All ones will not pass for right.
+// PTX leaves division by zero unspecified. We return all ones, which no test will take for correct.
 template <class T>
 Bits quotient(T a, T b) {
   if (b == 0) return ~Bits{0};

@@ -26,7 +26,7 @@ inline constexpr uint64_t kDeviceBytes = uint64_t{8} << 30;
 
 enum class Access { read, write };
 
-// A stretch of addresses, and where its bytes really are.
+// A range of device addresses, and where its bytes really are.
 struct Region {
   Address begin = 0;
   uint64_t size = 0;

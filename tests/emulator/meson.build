@@ -7,7 +7,7 @@ toolkit_minor = toolkit_version % 1000 / 10
 cublas_major = cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublasLt.h>',
                               include_directories: toolkit_headers)
 
-# PTX instructions choose their own rounding, and fuse a product with a sum only where they say so.
+# PTX instructions choose their own rounding, and fuse a multiply and an add only where they say so.
 emulator_args = ['-ffp-contract=off', '-fopenmp-simd']
 emulator_args += cpp.get_supported_arguments('-march=native')  # it runs only where it was built
 foreach argument : kernel_args
@@ -33,7 +33,7 @@ emulated_driver = shared_library('cuda',
   soversion: 1, cpp_args: emulator_args, link_with: floating, include_directories: toolkit_headers,
   dependencies: [eigen, fmt, threads], override_options: 'optimization=2')
 
-emulated_cublas = shared_library('cublasLt', 'cublaslt.cpp', 'descriptors.cpp', 'product.cpp',
+emulated_cublas = shared_library('cublasLt', 'cublaslt.cpp', 'descriptors.cpp', 'matmul.cpp',
   soversion: cublas_major, cpp_args: emulator_args, include_directories: toolkit_headers,
   link_with: emulated_driver, dependencies: [eigen, fmt], override_options: 'optimization=2')
 

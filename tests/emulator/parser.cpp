@@ -162,7 +162,7 @@ class KernelParser {
     uint64_t size;
   };
 
-  // .shared .align 4 .b8 board[1024]
+  // .shared .align 4 .b8 buffer[1024]
   Declaration read_declaration() {
     Declaration declared{};
     declared.space = space_named(tokens_.next().substr(1));

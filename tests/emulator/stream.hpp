@@ -24,8 +24,7 @@ class Stream {
   bool has_reached(uint64_t position) const { return finished_ >= position; }
   void run_until(uint64_t position);
 
-  // Says whether the stream is idle. If not, it gets halfway there, so that polling comes to an
-  // end.
+  // Says whether the stream is idle. If not, it runs half the queue, so that a polling loop ends.
   bool poll();
 
   // While there is one, work becomes its nodes instead of being queued.

@@ -1,5 +1,5 @@
-// A product, by way of dense copies of its operands.
-#include "product.hpp"
+// A matmul, by way of dense copies of its operands.
+#include "matmul.hpp"
 
 #include <Eigen/Core>
 #include <bit>
@@ -74,25 +74,25 @@ Dense<T> scaled(Dense<T> matrix, std::complex<double> factor) {
 }
 
 template <class T>
-void multiply(const Product& product, int64_t batch) {
+void multiply(const Matmul& matmul, int64_t batch) {
   // With the rows of op(A) stored as columns, each result is a dot product of two packed vectors.
-  Dense<T> rows = read<T>(product.a, batch, !product.a.is_transposed);
-  Dense<T> columns = read<T>(product.b, batch, product.b.is_transposed);
-  if (product.is_tf32) {
+  Dense<T> rows = read<T>(matmul.a, batch, !matmul.a.is_transposed);
+  Dense<T> columns = read<T>(matmul.b, batch, matmul.b.is_transposed);
+  if (matmul.is_tf32) {
     round_to_tf32(rows);
     round_to_tf32(columns);
   }
-  Dense<T> d = scaled<T>(rows.transpose().lazyProduct(columns), product.alpha);
-  if (product.c.data != 0) d += scaled(read<T>(product.c, batch), product.beta);
-  if (product.bias.data != 0) d.colwise() += read<T>(product.bias, batch).col(0);
-  for_each_column<T>(product.d, batch, Access::write, [&](int64_t j, auto column) {
+  Dense<T> d = scaled<T>(rows.transpose().lazyProduct(columns), matmul.alpha);
+  if (matmul.c.data != 0) d += scaled(read<T>(matmul.c, batch), matmul.beta);
+  if (matmul.bias.data != 0) d.colwise() += read<T>(matmul.bias, batch).col(0);
+  for_each_column<T>(matmul.d, batch, Access::write, [&](int64_t j, auto column) {
     column = d.col(j).template cast<typename decltype(column)::Scalar>();
   });
 }
 
 }  // namespace
 
-void Product::run() const {
+void Matmul::run() const {
   const CostMeter meter("cuBLAS", 0);
   for (const Matrix* x : {&a, &b, &c, &d, &bias}) {
     if (CostMeter::current == nullptr || x->data == 0) continue;

@@ -30,7 +30,7 @@ struct Matrix {
   bool is_transposed = false;
 };
 
-struct Product {
+struct Matmul {
   Matrix a, b, c, d;
   Matrix bias;  // one column, which is added to each of D's
   std::complex<double> alpha, beta;
