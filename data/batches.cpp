@@ -1,4 +1,5 @@
-// The row numbers of splits and batches. All of it is ordinary ops, so it runs on any device.
+// Computes the row indices of splits and batches. It uses only ordinary ops, so it runs on any
+// device.
 #include <algorithm>
 #include <cmath>
 #include <wick/batches.hpp>
@@ -10,7 +11,7 @@
 namespace wick::data::detail {
 namespace {
 
-// The permutation that a generator in `state` would draw. The thread's own is left as it was.
+// The permutation that a generator in `state` would draw. The thread's generator is unchanged.
 Tensor replay_permutation(int64_t n, RandomState state, Device device) {
   struct Restore {
     RandomState before = get_rng_state();
@@ -20,19 +21,21 @@ Tensor replay_permutation(int64_t n, RandomState state, Device device) {
   return randperm(n, {.device = device});
 }
 
-// The same permutation. But if `state` is that of the thread's own generator, the generator
-// advances, so that the next shuffle is a different one.
+// As replay_permutation, except that if the thread's generator is in `state`, the generator
+// advances, so that the next shuffle differs from this one.
 Tensor draw_permutation(int64_t n, RandomState state, Device device) {
   if (state == get_rng_state()) return randperm(n, {.device = device});
   return replay_permutation(n, state, device);
 }
 
-// Shares of a batch fit together only if every rank has the same order.
+// The ranks' shares of a batch are disjoint only if every rank shuffles the same way. Without a
+// seed to agree on, they all use rank 0's generator.
 bool uses_rank_zeros_order(const BatchOptions& options) {
   return options.shuffle && options.world_size > 1 && !options.seed;
 }
 
-// Ranks that differed in any of this would repeat some rows and leave out others.
+// The settings that all ranks must agree on. Otherwise some rows would be used twice, and others
+// never.
 std::string describe_pass(const BatchOptions& options, int64_t rows, int64_t size, int64_t first) {
   std::string text = fmt::format("rows {} to {} in batches of {}", first, rows, size);
   if (options.drop_last) text += ", without a short one";
@@ -41,7 +44,7 @@ std::string describe_pass(const BatchOptions& options, int64_t rows, int64_t siz
   return text;
 }
 
-// The first `test_rows` of `order` are for testing, and the others for training.
+// The first `test_rows` indices of `order` are the test set, and the rest are the training set.
 SplitOf<Tensor> split_in_order(const Tensor& order, int64_t test_rows) {
   if (test_rows < 1 || test_rows >= order.size(0)) {
     fail<ValueError>("split: holding out {} of {} rows leaves one side empty.", test_rows,
@@ -57,7 +60,7 @@ SplitOf<Tensor> split_rows(int64_t rows, Device device, double test_fraction) {
     fail<ValueError>("split: the test fraction must lie between 0 and 1, not {}.", test_fraction);
   }
   const int64_t test_rows = std::llround(test_fraction * static_cast<double>(rows));
-  // If each rank drew its own order, one rank would train on the rows that another tests on.
+  // If each rank drew a different permutation, one rank would train on another's test rows.
   const RandomState state =
       Job::current().gather_generators("a split, which every rank must make")[0];
   return split_in_order(draw_permutation(rows, state, device), test_rows);
@@ -65,7 +68,7 @@ SplitOf<Tensor> split_rows(int64_t rows, Device device, double test_fraction) {
 
 SplitOf<Tensor> split_rows_every(int64_t rows, Device device, int64_t n) {
   if (n < 2) fail<ValueError>("split_every: n must be at least 2, not {}.", n);
-  // A stable sort brings the test rows to the front, and keeps each side in its order.
+  // A stable sort brings the test rows to the front, and keeps the order within each set.
   const Tensor is_for_training = arange(rows, {.device = device}) % n != 0;
   return split_in_order(is_for_training.sort().indices, rows / n + (rows % n != 0 ? 1 : 0));
 }
@@ -105,14 +108,16 @@ RowBatches::Iterator RowBatches::begin() const {
     }
     state = from.order;
   } else if (options_.seed) {
-    // While the seed stays the same, each pass takes the next stretch of its sequence.
+    // Shuffling n rows uses n offsets of the seed's random sequence. So while the seed stays the
+    // same, each pass starts where the previous pass ended.
     const bool has_same_seed = from.epoch > 0 && from.order.seed == *options_.seed;
     state = {*options_.seed, has_same_seed ? from.order.offset + static_cast<uint64_t>(rows_) : 0};
   } else {
     if (is_shared && (options_.shuffle || is_random_)) {
       state = Job::current().gather_generators("the shuffle of shared batches")[0];
     }
-    // Without a shuffle to advance the generator, the next pass could get the same state.
+    // No shuffle will advance the generator, so advance it here. Otherwise the next pass could get
+    // the same state, and repeat this pass's random augmentation.
     if (is_random_ && !options_.shuffle && state == get_rng_state()) {
       set_rng_state({state.seed, state.offset + 1});
     }
@@ -158,7 +163,7 @@ Tensor RowBatches::Iterator::operator*() const {
 
 std::pair<int64_t, int64_t> RowBatches::share_at(int64_t row) const {
   const int64_t length = std::min(batch_size_, rows_ - row);
-  // Rounding up gives spare rows to the low ranks, so rank 0, which reports, is never left empty.
+  // Rounding up ensures that rank 0, which reports the loss, never gets an empty share.
   const auto boundary = [&](int64_t rank) {
     return row + (length * rank + options_.world_size - 1) / options_.world_size;
   };

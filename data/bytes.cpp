@@ -1,5 +1,5 @@
-// Between packed bytes and tensors. Bytes are always copied and never cast, because no format
-// promises that its elements are aligned.
+// Converts between the packed bytes of a file and tensors. The bytes are always copied, never
+// reinterpreted in place, because no format guarantees that its elements are aligned.
 #include "bytes.hpp"
 
 #include <fmt/ranges.h>
@@ -10,7 +10,7 @@ namespace wick::data {
 
 namespace {
 
-// A large tensor goes a piece at a time, so that it is never in memory twice.
+// A large tensor is read and written in pieces of this size, so it is never in memory twice.
 constexpr int64_t kPieceBytes = 4 << 20;
 
 }  // namespace
@@ -21,8 +21,8 @@ Packed::Packed(const std::string& path, std::string_view what, Element its_eleme
   if (sizes.size() > kMaxRank) {
     refuse(path, "{} has {} dimensions; the limit is {}.", what, sizes.size(), kMaxRank);
   }
-  // Dividing the limit cannot overflow, as multiplying the sizes could. A 0 counts as 1, since
-  // even an empty tensor has strides.
+  // Multiplying the sizes could overflow, so divide the limit by them instead. A size of 0 counts
+  // as 1, since even an empty tensor has strides, which are products of its other sizes.
   uint64_t room = uint64_t{1} << 48;
   for (const uint64_t size : sizes) {
     room /= std::max<uint64_t>(size, 1);
@@ -37,7 +37,7 @@ Packed::Packed(const std::string& path, std::string_view what, Element its_eleme
 Tensor Packed::unpack(char* elements, std::endian order, Device device) const {
   const DType dtype = element.dtype;
   char* const end = elements + bytes();
-  const int64_t width = element.bytes() / (is_complex(dtype) ? 2 : 1);  // a complex is two numbers
+  const int64_t width = element.bytes() / (is_complex(dtype) ? 2 : 1);  // a complex has two parts
   if (order == std::endian::big && width > 1) {
     for (char* number = elements; number != end; number += width) {
       std::reverse(number, number + width);
@@ -45,7 +45,7 @@ Tensor Packed::unpack(char* elements, std::endian order, Device device) const {
   }
   // A bool that holds any byte but 0 or 1 is undefined behaviour in C++.
   if (dtype == DType::bool_) std::replace_if(elements, end, [](char c) { return c != 0; }, 1);
-  // A little-endian number with zeros after it is the same number, wider.
+  // Appending zero bytes widens an unsigned little-endian integer without changing its value.
   std::string widened(element.is_widened ? 2 * bytes() : 0, '\0');
   if (element.is_widened) {
     for (int64_t at = 0; elements + at != end; at += width) {
@@ -76,8 +76,8 @@ std::vector<Tensor> pieces_of(const Tensor& tensor) {
   const int64_t rows = values.size(0);
   if (rows == 1) return pieces_of(values[0]);
   std::vector<Tensor> pieces;
-  for (const Tensor& band : values.split(std::max<int64_t>(kPieceBytes / (bytes / rows), 1))) {
-    for (const Tensor& piece : pieces_of(band)) pieces.push_back(piece);
+  for (const Tensor& slab : values.split(std::max<int64_t>(kPieceBytes / (bytes / rows), 1))) {
+    for (const Tensor& piece : pieces_of(slab)) pieces.push_back(piece);
   }
   return pieces;
 }

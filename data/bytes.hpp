@@ -1,5 +1,5 @@
-// What the tensor formats share. Each is a header that gives a dtype and a shape, and then the
-// elements, packed. Only the headers differ.
+// The code that the tensor formats share. Each format is a header, which gives a dtype and a shape,
+// followed by the packed elements. Only the headers differ.
 #pragma once
 
 #include <bit>
@@ -13,8 +13,8 @@ namespace wick::data {
 static_assert(std::endian::native == std::endian::little,
               "the formats assume a little-endian host");
 
-// How a file stores each element. Wick has no uint16 or uint32, so those are widened to the signed
-// dtype of twice their size, which holds all their values.
+// How a file stores each element. Wick has no uint16 or uint32, so it widens them to int32 and
+// int64, which hold all their values.
 struct Element {
   Element(DType its_dtype, bool widened = false) : dtype(its_dtype), is_widened(widened) {}
   int64_t bytes() const { return size_of(dtype) / (is_widened ? 2 : 1); }  // in the file
@@ -23,10 +23,10 @@ struct Element {
   bool is_widened;
 };
 
-// A kind of element and a shape that are safe to compute with.
+// The element type and shape of a tensor in a file, checked so that its size cannot overflow.
 struct Packed {
-  // Throws if a file's header gives too many dimensions, or sizes whose product is absurd.
-  // `what` names the tensor for that message.
+  // Throws if the header gives too many dimensions, or more than 2^48 elements. `what` names the
+  // tensor in that error.
   Packed(const std::string& path, std::string_view what, Element its_element,
          std::span<const uint64_t> sizes);
 

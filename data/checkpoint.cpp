@@ -1,5 +1,5 @@
-// A checkpoint is its parts' state dicts, nested under their names. A load makes two passes, one
-// to check and one to copy, so that a file which does not fit leaves the run as it was.
+// A checkpoint is the state dicts of its parts, each nested under the part's name. Loading checks
+// every part before it copies any, so a file that does not fit leaves the run unchanged.
 #include <filesystem>
 #include <set>
 #include <wick/checkpoint.hpp>
@@ -17,7 +17,7 @@ constexpr const char* kVersionKey = "wick_checkpoint_version";
 constexpr const char* kVersion = "1";
 constexpr const char* kGenerators = "ranks.random";  // only from a job of several processes
 
-// Seeds and offsets are unsigned, and Wick has no uint64. The cast keeps all their bits.
+// Seeds and offsets are unsigned, and Wick has no uint64. The cast to int64 keeps all their bits.
 template <Integer T>
 Tensor count(T value) {
   return scalar_tensor(static_cast<int64_t>(value), {.device = Device::cpu()});
@@ -50,7 +50,7 @@ Position to_position(const StateDict& state) {
   return position;
 }
 
-// The calling thread's generator, as a part like any other.
+// The calling thread's random number generator, wrapped so that it is saved like any other part.
 struct Generator {
   StateDict state_dict() const { return to_state_dict(get_rng_state()); }
   void check_state_dict(const StateDict& state) const { to_random_state(state); }
@@ -58,7 +58,7 @@ struct Generator {
 };
 constexpr Generator kGenerator;
 
-// What a process is doing, for the error if the others of its job are not doing the same.
+// Describes this call, for the error that is thrown if the other ranks make a different call.
 std::string describe(std::string_view method, const std::string& path) {
   return fmt::format("Checkpoint::{} of {}, which every rank must call", method, path);
 }
@@ -72,7 +72,7 @@ Tensor to_tensor(const std::vector<RandomState>& generators) {
   return from_vector(numbers, {std::ssize(generators), 2}, {.device = Device::cpu()});
 }
 
-// Takes the ranks' generators out of `state`, since they belong to none of its parts.
+// Removes the ranks' generators from `state` and returns them, since they belong to no part.
 std::vector<RandomState> take_generators(StateDict& state, const std::string& path) {
   if (!state.contains(kGenerators)) return {};
   const Tensor saved = state[kGenerators];
@@ -137,7 +137,7 @@ void Checkpoint::load() const {
   }
   const std::vector<RandomState> generators = take_generators(state, path_);
 
-  // A part that nobody takes would be lost by the next save.
+  // If the file has a part that this run lacks, the next save would silently drop that part.
   std::set<std::string> unclaimed;
   for (const auto& [name, tensor] : state) unclaimed.insert(name.substr(0, name.find('.')));
   for (const Part& part : parts_) unclaimed.erase(part.name);
@@ -157,7 +157,7 @@ void Checkpoint::load() const {
 }
 
 bool Checkpoint::resume() const {
-  // Only a missing file means a fresh start. Any other trouble is for `load` to report.
+  // Only a missing file means a fresh start. `load` reports any other problem.
   const bool found = Job::current().on_rank_zero(describe("resume", path_), [this] {
     std::error_code ignored;
     const bool is_missing =

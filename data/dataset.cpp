@@ -1,4 +1,4 @@
-// Datasets of tensors: checking that the tensors belong together, and picking rows of them.
+// Datasets of tensors: checking that the tensors have the same rows and device, and selecting rows.
 #include <wick/dataset.hpp>
 
 #include "check.hpp"
@@ -39,11 +39,11 @@ Batches Dataset::batches(int64_t batch_size, const BatchOptions& options) const 
 }
 
 Split Dataset::split(double test_fraction) const {
-  return detail::take_sides(*this, detail::split_rows(size(), device(), test_fraction));
+  return detail::apply_split(*this, detail::split_rows(size(), device(), test_fraction));
 }
 
 Split Dataset::split_every(int64_t n) const {
-  return detail::take_sides(*this, detail::split_rows_every(size(), device(), n));
+  return detail::apply_split(*this, detail::split_rows_every(size(), device(), n));
 }
 
 }  // namespace wick::data

@@ -22,7 +22,7 @@ std::string find_file(const std::filesystem::path& folder, const std::string& na
          "dataset-fashion-mnist puts it in /usr/share/datasets/fashion-mnist.");
 }
 
-// The bytes of one part, "train" or "t10k", on the CPU.
+// Loads one part, "train" or "t10k", as uint8 tensors on the CPU.
 Dataset load_part(const std::string& folder, const std::string& part) {
   const std::string x_path = find_file(folder, part + "-images-idx3-ubyte");
   const std::string y_path = find_file(folder, part + "-labels-idx1-ubyte");
@@ -42,7 +42,8 @@ Dataset load_part(const std::string& folder, const std::string& part) {
   return {x, y};
 }
 
-// Pixels travel as bytes and are widened where they arrive, which moves a quarter as much.
+// The pixels are copied to the device as uint8 and converted there, which transfers a quarter of
+// the bytes that float32 would.
 Dataset widen(const Dataset& bytes) {
   return {bytes.x.to(current_device()) / 255, bytes.y.to(current_device()).to(DType::int64)};
 }
@@ -50,8 +51,8 @@ Dataset widen(const Dataset& bytes) {
 }  // namespace
 
 Split fashion_mnist(const std::string& folder) {
-  // Unzipping the training images is most of the cost, and cannot be divided. So it goes to a
-  // thread of its own, while this one does the test images and starts the device.
+  // Decompressing the training images is most of the cost, and a gzip stream cannot be split among
+  // threads. So a second thread does that, while this one loads the test set and starts the device.
   std::future<Dataset> train = std::async(std::launch::async, load_part, folder, "train");
   const Dataset test = widen(load_part(folder, "t10k"));
   return {widen(train.get()), test};

@@ -1,4 +1,5 @@
-// Files, through POSIX: the standard library has no fsync, and no way to say why a write failed.
+// File access through POSIX, because the C++ standard library has no fsync, and no way to say why a
+// write failed.
 #include "file.hpp"
 
 #include <fcntl.h>
@@ -16,7 +17,7 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-// A signal can interrupt a call that waits, as on a network drive. It is then simply made again.
+// A signal can interrupt a blocking system call, as on a network drive. The call is then repeated.
 auto retry(const auto& call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
@@ -27,8 +28,8 @@ Descriptor open_file(const std::string& path, int flags) {
   return Descriptor(retry([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); }));
 }
 
-// Absolute, and with symbolic links followed. The file need not exist. weakly_canonical stops at a
-// link whose target is still to be made, so such a link is followed here.
+// The absolute path, with symbolic links followed. The file need not exist. weakly_canonical stops
+// at a link whose target does not exist yet, so the loop follows such links.
 std::filesystem::path resolve(const std::string& path) try {
   namespace fs = std::filesystem;
   constexpr int kMostLinks = 40;  // as in Linux
@@ -131,20 +132,21 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   draft_ = target_ + ".wick-draft";
   lock_draft();
   check(retry([&] { return ::ftruncate(descriptor_.get(), 0); }) == 0);
-  // Some file systems have no permissions to keep, so this may fail.
+  // Some file systems have no permissions, so a failure here is ignored.
   if (replaces) ::fchmod(descriptor_.get(), old.st_mode & 0777);
 }
 
-// The draft has a fixed name, so one left by a killed process is reused and litter never piles
-// up. The price is that two savers must take turns. The one that waited may find that the file
-// it opened has since been renamed or removed, and then starts again.
+// The draft has a fixed name, so a draft left by a killed process is reused, and stale files never
+// pile up. The price is that two processes saving to one path must take turns, by locking the
+// draft. A process that waited for the lock may find that the file it opened has since been renamed
+// or removed, and then opens the draft again.
 void AtomicFile::lock_draft() {
   struct stat opened{};
   struct stat named{};
   do {
     descriptor_ = open_file(draft_, O_WRONLY | O_CREAT | O_NOFOLLOW);
     check(descriptor_.get() >= 0);
-    // Some cluster file systems have no locks, which is no reason to lose a run.
+    // Some cluster file systems have no locks. Saving without a lock is better than not saving.
     retry([&] { return ::flock(descriptor_.get(), LOCK_EX); });
     check(::fstat(descriptor_.get(), &opened) == 0);
   } while (::stat(draft_.c_str(), &named) != 0 || named.st_ino != opened.st_ino);
@@ -169,8 +171,8 @@ int64_t AtomicFile::seek(int64_t offset, int whence) {
   return reached;
 }
 
-// The data must reach the disk before the new name does, or a power cut could leave the name on
-// an empty file. The name itself is the folder's data, so the folder is synced last.
+// The data must reach the disk before the rename does, or a power cut could leave an empty file
+// under the final name. A rename changes the folder, not the file, so the folder is synced last.
 void AtomicFile::commit() {
   check(retry([&] { return ::fsync(descriptor_.get()); }) == 0);
   check(::rename(draft_.c_str(), target_.c_str()) == 0);

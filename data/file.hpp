@@ -1,4 +1,4 @@
-// The two ways that Wick touches a file: reading with every length checked, and saving atomically.
+// The two ways that Wick accesses a file: reads that check every length, and atomic saves.
 #pragma once
 
 #include <string>
@@ -9,18 +9,18 @@
 
 namespace wick::data {
 
-// "path: message", as a FileError.
+// Throws a FileError with the text "path: message".
 template <class... Args>
 [[noreturn]] void refuse(const std::string& path, fmt::format_string<Args...> format,
                          Args&&... args) {
   fail<FileError>("{}: {}", path, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// For a catch block around a load or a save. A lack of memory, which by itself says nothing of the
-// file, becomes an OutOfMemoryError with the path. Any other exception goes on as it is.
+// Call this in a catch block around a load or a save. It turns a failed allocation, whose message
+// names no file, into an OutOfMemoryError with the path. Any other exception is rethrown unchanged.
 [[noreturn]] void rethrow_for_file(const std::string& path);
 
-// An open file of the operating system's, closed when this goes. Closing keeps errno.
+// Owns a file descriptor. The destructor closes it, and leaves errno unchanged.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -37,7 +37,7 @@ class Descriptor {
   int number_;
 };
 
-// Bytes of a known length, to be read: a file, or a member of an archive.
+// A source of bytes whose length is known: a file, or a member of an archive.
 class Input {
  public:
   explicit Input(std::string path) : path_(std::move(path)) {}
@@ -46,11 +46,11 @@ class Input {
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
 
-  // Each throws, before anything is allocated, if the file does not reach that far.
+  // Both throw, before allocating anything, if the input has fewer than offset + count bytes.
   void require_length(int64_t offset, int64_t count) const;
   std::string read(int64_t offset, int64_t count) const;
 
-  // Throws because this is not a `format` file, and gives `reason`.
+  // Throws a FileError which says that the input is not in `format`, and gives `reason`.
   [[noreturn]] virtual void refuse_as_not(std::string_view format, std::string_view reason) const;
 
  protected:
@@ -66,7 +66,7 @@ class InputFile final : public Input {
 
   int descriptor() const { return descriptor_.get(); }
 
-  // Says what the file is instead, if that is something people often mistake for a `format` file.
+  // Also names the file's real format, if it is a common mistake such as a pickle or a zip archive.
   [[noreturn]] void refuse_as_not(std::string_view format, std::string_view reason) const override;
 
  private:
@@ -75,8 +75,9 @@ class InputFile final : public Input {
   Descriptor descriptor_;
 };
 
-// Writes a draft beside `path`, which `commit` renames over it. A rename is all or nothing, so
-// neither a kill nor a full disk can harm the old file. Without a commit the draft is removed.
+// Writes to a temporary file beside `path`, the draft, which `commit` renames to `path`. A rename
+// is atomic, so neither a killed process nor a full disk can harm the old file. Without a commit,
+// the destructor removes the draft.
 class AtomicFile {
  public:
   explicit AtomicFile(std::string path);

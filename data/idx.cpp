@@ -2,8 +2,8 @@
 //
 //   00 00 | type | rank | a 4-byte size for each dimension | the elements, row-major
 //
-// The files usually come gzipped. zlib's reader passes plain files through, so one path reads
-// both. The catch is that a gzipped file's length says little about how much it holds.
+// The files usually come gzipped. zlib's reader passes plain files through, so the same code reads
+// both kinds. The catch is that a gzipped file's length says little about how much data it holds.
 #include <unistd.h>
 #include <zlib.h>
 
@@ -105,8 +105,8 @@ Tensor load_idx(const std::string& path, Device device) try {
            file.size(), packed.element.dtype, packed.shape);
   }
 
-  // Memory grows with the data that really arrives, not with the claim. realloc suits that: it
-  // grows a large block by remapping its pages, where a vector would copy and zero them.
+  // The buffer grows with the data that is read, not with the size in the header. realloc
+  // grows a large block by remapping its pages, where a std::vector would copy and zero them.
   std::unique_ptr<char, void (*)(void*)> elements(nullptr, std::free);
   for (int64_t done = 0; done < bytes; done += kUnzipBytes) {
     const int64_t count = std::min(kUnzipBytes, bytes - done);

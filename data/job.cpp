@@ -1,4 +1,5 @@
-// Which job this process belongs to, and a generator for each rank. job.hpp has the idea.
+// Tracks the job that this process belongs to, and gives each rank its own random number generator.
+// job.hpp explains the design.
 #include "job.hpp"
 
 #include <atomic>
@@ -11,8 +12,8 @@ namespace {
 
 std::atomic<const Job*> joined = nullptr;
 
-// A program may load a checkpoint first and join its job afterwards. At the load it does not know
-// its rank, so the generators of all ranks are kept until `join` can choose among them.
+// A program may load a checkpoint before it joins its job. At that point it does not know its rank,
+// so the saved generators of all ranks are kept until `join` can choose among them.
 struct LastRestored {
   std::mutex mutex;
   std::vector<RandomState> generators;
@@ -23,7 +24,8 @@ LastRestored& last_restored() {
   return last;
 }
 
-// A generator that has been reseeded or drawn from since the load is left as it is.
+// Switches from rank 0's saved generator to this rank's. If the generator has been reseeded or
+// used since the load, it is left unchanged.
 void take_own_generator(const std::vector<RandomState>& saved, int rank) {
   if (rank < std::ssize(saved) && get_rng_state() == saved[0]) set_rng_state(saved[rank]);
 }

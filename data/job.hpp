@@ -1,13 +1,14 @@
 // Job: the processes, called ranks, that run one program to train one model.
 //
-// Left alone, each rank would write the checkpoint, draw a progress bar, and shuffle and split the
-// rows in its own way. So checkpoints, progress bars and datasets go through this interface. As
-// written here it is a job of one process. To run as several, derive from it and call `join`, as
-// extras/distributed/job.cpp does for the ranks that mpirun starts.
+// Without coordination, every rank would write the checkpoint, draw a progress bar, and shuffle and
+// split the rows differently. So checkpoints, progress bars and datasets go through this interface.
+// The base class is a job of one process. To run as several, derive from it and call `join`, as
+// extras/distributed/mpi_job.cpp does for the ranks that mpirun starts.
 //
-// The ranks need two kinds of random numbers. Dropout must differ, or every share of a batch would
-// lose the same units: so each rank has its own generator, and a checkpoint keeps them all. A
-// shuffle or a split must not differ, or shares would overlap: so it uses rank 0's generator.
+// The ranks need two kinds of random numbers. Dropout masks must differ between ranks, or every
+// share of a batch would drop the same units. So each rank has its own generator, and a checkpoint
+// saves them all. Shuffles and splits must be the same on every rank, or the shares would overlap.
+// So they use rank 0's generator.
 #pragma once
 
 #include <functional>
@@ -20,17 +21,17 @@ class Job {
   virtual ~Job() = default;
 
   static const Job& current();
-  static void join(const Job& job);  // makes it current, so it must never be destroyed
+  static void join(const Job& job);  // makes `job` current; it must never be destroyed
 
   virtual int size() const { return 1; }
   virtual int rank() const { return 0; }
 
-  // The rest are collectives: every rank must make the same calls in the same order. `call` says
-  // what this rank is doing, and all ranks throw if they do not all say the same.
+  // The remaining methods are collectives: every rank must make the same calls in the same order.
+  // `call` describes what this rank is doing. If the descriptions differ, every rank throws.
 
   virtual void require_agreement(const std::string& /*call*/) const {}
 
-  // Only rank 0 does the work, but every rank gets its answer, or its FileError.
+  // Only rank 0 runs `work`, but every rank gets its result, or the FileError that it threw.
   virtual bool on_rank_zero(const std::string& /*call*/, const std::function<bool()>& work) const {
     return work();
   }
@@ -40,11 +41,11 @@ class Job {
     return {get_rng_state()};
   }
 
-  // Reseeds each rank that has the seed of a lower rank, and no other.
+  // Reseeds any rank whose seed equals a lower rank's, so that no two draw the same numbers.
   void separate_generators(const std::string& call) const;
 
-  // For a checkpoint that has given every rank the generator of rank 0. Each rank takes its own
-  // from `saved`, or gets a new one if the job that saved them had fewer ranks.
+  // Call this after a checkpoint has given every rank the generator of rank 0. Each rank takes its
+  // generator from `saved`, or is reseeded if the job that saved the checkpoint had fewer ranks.
   void restore_generators(const std::string& call, const std::vector<RandomState>& saved) const;
 };
 

@@ -33,7 +33,8 @@ struct NpyHeader {
   std::optional<std::vector<uint64_t>> shape;
 };
 
-// Just enough Python to read that one dict. Each function consumes what it names.
+// A recursive-descent parser for just enough Python to read the header's dict. Each method consumes
+// the construct that it is named for.
 class HeaderParser {
  public:
   HeaderParser(const std::string& path, std::string_view text) : path_(path), rest_(text) {}
@@ -87,7 +88,7 @@ class HeaderParser {
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc()) expected("a size");
     rest_.remove_prefix(end - rest_.data());
-    accept("L");  // Python 2 wrote long integers so
+    accept("L");  // Python 2 wrote this suffix after a long integer
     return value;
   }
 

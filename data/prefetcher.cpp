@@ -1,12 +1,13 @@
-// Reading batches ahead, on other threads, without making the run depend on their timing.
+// Prefetching: reading batches ahead on other threads, without making results depend on timing.
 //
-// The order of a pass is known when it starts, so the threads can take its batches in turn. They
-// stay at most two batches each ahead of the loop, which bounds the memory.
+// The order of a pass is known when it starts, so each thread claims the next unread batch. The
+// threads stay at most two batches each ahead of the training loop, which bounds the memory.
 //
-// The catch is random augmentation. If a thread's generator simply ran on, a sample's draws would
-// depend on which thread read it and on what that thread had read before, so a resumed run would
-// differ from an unbroken one. Instead each sample gets a seed of its own, made from the state that
-// the pass was shuffled with and from the sample's row. A checkpoint holds that state already.
+// The catch is random augmentation. If each thread simply kept drawing from its generator, a
+// sample's random numbers would depend on which thread read it and on what that thread had read
+// before, so a resumed run would differ from an uninterrupted one. Instead, each sample gets its
+// own seed, derived from the sample's row and from the generator state that shuffled the pass. A
+// checkpoint already holds that state.
 #include <condition_variable>
 #include <latch>
 #include <mutex>
@@ -23,7 +24,8 @@ namespace wick::data::detail {
 struct Reader {
   std::function<Sample(int64_t)> read;
   int threads = 1;
-  // Even one thread for each pass makes two, when a test pass runs within a training pass.
+  // Serializes calls when `threads` is 1. Each pass has its own thread, so a test pass inside a
+  // training pass would otherwise call the reader from two threads at once.
   std::mutex one_at_a_time;
 };
 
@@ -32,7 +34,7 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int64_t kBatchesAhead = 2;  // for each thread
 
-// For a catch block.
+// Call this in a catch block. It wraps the current exception in a SampleError.
 [[noreturn]] void rethrow_for_sample(int64_t index) {
   std::string cause = "its reader threw something that is not a std::exception.";
   try {
@@ -44,8 +46,8 @@ constexpr int64_t kBatchesAhead = 2;  // for each thread
   std::throw_with_nested(SampleError(fmt::format("sample {}: {}", index, cause), index));
 }
 
-// Copies a sample to its slot. The first makes the batch, with room for `rows` like it.
-void place(const Sample& sample, Sample& batch, int64_t slot, int64_t rows) {
+// Copies a sample into row `slot` of the batch. Slot 0 also allocates the batch, with `rows` rows.
+void copy_into_batch(const Sample& sample, Sample& batch, int64_t slot, int64_t rows) {
   for (size_t k = 0; k < sample.size(); ++k) {
     const Tensor& part = sample[k];
     if (slot == 0) {
@@ -74,16 +76,16 @@ class Prefetcher {
         indices_(samples.indices.to_vector<int64_t>()),
         order_(first.order.to_vector<int64_t>()),
         batches_(*first.batches),
-        // With ~, this is no block of the sequence that the shuffle itself drew from.
+        // Inverting the seed's bits selects a different random sequence from the shuffle's.
         seed_(philox::block(~first.shuffled_with.seed, first.shuffled_with.offset).wide(0)),
         first_row_(first.row),
         count_(first.left()) {
-    // The seed of a new thread depends on how many came before it (random.hpp). Waiting until these
-    // have theirs keeps them from racing with threads that the program starts next.
+    // A new thread's seed depends on how many threads were seeded before it (random.hpp). Waiting
+    // until each is seeded keeps it from racing with the threads that the program starts next.
     for (int64_t i = 0; i < std::min<int64_t>(reader_->threads, count_); ++i) {
       const auto started = std::make_shared<std::latch>(1);
       threads_.push_back(start_thread([this, started](const std::stop_token& stop) {
-        // With workers of their own, n readers would start n threads for each core.
+        // If each of n readers had a thread pool, there would be n threads for every core.
         wick::detail::modes.works_alone = true;
         get_rng_state();
         started->count_down();
@@ -100,7 +102,7 @@ class Prefetcher {
       fail<ValueError>("batches: a pass over a LazyDataset cannot go back, or past its end.");
     }
     wanted_ = number;
-    next_ = std::max(next_, wanted_);  // the loop may have stepped over some
+    next_ = std::max(next_, wanted_);  // the loop may have skipped some batches
     ready_.erase(ready_.begin(), ready_.lower_bound(wanted_));
     changed_.notify_all();
     changed_.wait(lock, [&] { return ready_.contains(wanted_); });
@@ -137,7 +139,7 @@ class Prefetcher {
   Sample read_batch(int64_t row, const std::stop_token& stop) const {
     const auto [from, to] = batches_.share_at(row);
     Sample batch;
-    // An empty share still needs the shapes of a sample, so it reads the first of the batch.
+    // An empty share still needs a sample's shapes, so it reads the batch's first sample.
     if (from == to) read_sample(order_[row], batch, 0, 0);
     for (int64_t at = from; at < to && !stop.stop_requested(); ++at) {
       read_sample(order_[at], batch, at - from, to - from);
@@ -145,12 +147,12 @@ class Prefetcher {
     return batch;
   }
 
-  // The sample is copied before the next call, so a reader may give a view of a buffer it reuses.
+  // The sample is copied before the next call, so a reader may return a view of a reused buffer.
   void read_sample(int64_t row, Sample& batch, int64_t slot, int64_t rows) const try {
     set_rng_state({philox::block(seed_, row).wide(0), 0});
     std::unique_lock turn(reader_->one_at_a_time, std::defer_lock);
     if (reader_->threads == 1) turn.lock();
-    place(reader_->read(indices_[row]), batch, slot, rows);
+    copy_into_batch(reader_->read(indices_[row]), batch, slot, rows);
   } catch (...) {
     rethrow_for_sample(indices_[row]);
   }
@@ -163,10 +165,10 @@ class Prefetcher {
   const int64_t first_row_;
   const int64_t count_;  // batches, which are numbered from 0 at first_row_
 
-  std::mutex mutex_;  // guards the three below the condition
+  std::mutex mutex_;  // guards wanted_, next_ and ready_
   std::condition_variable_any changed_;
   int64_t wanted_ = 0;  // the batch that the loop is at
-  int64_t next_ = 0;    // the first that no thread has taken
+  int64_t next_ = 0;    // the first batch that no thread has claimed
   std::map<int64_t, Result> ready_;
   std::vector<std::jthread> threads_;  // last, so that they stop before the rest is destroyed
 };

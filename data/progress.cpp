@@ -1,4 +1,4 @@
-// Drawing the progress bar. Between drawings a step costs one look at the clock.
+// Draws the progress bar. Between redraws, a step costs one read of the clock.
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,8 +17,8 @@ namespace {
 constexpr double kSecondsBetweenDrawings = 0.5;
 constexpr int64_t kBarWidth = 20;
 
-// Go back to the margin and clear the line, and clip instead of wrapping: a carriage return
-// cannot take back a line that has wrapped.
+// ANSI escape codes: return to the margin, clear the line, and turn off line wrapping, since a
+// carriage return cannot erase a line that has wrapped. kEndRedraw turns wrapping back on.
 constexpr std::string_view kBeginRedraw = "\r\x1b[K\x1b[?7l";
 constexpr std::string_view kEndRedraw = "\x1b[?7h";
 
@@ -76,7 +76,7 @@ void ProgressBar::draw(int64_t done) {
     line += fmt::format("  {} {:.4g}", name, value.item<double>());
   }
 
-  // The clock is read after the values, so the rate counts work done and not just work queued.
+  // Reading the values waited for the device, so the rate counts finished work, not queued work.
   drawn_at_ = now();
   const double seconds = std::max(drawn_at_ - started_at_, 1e-9);
   const double rate = static_cast<double>(done) / seconds;

@@ -5,8 +5,8 @@
 //   {"0.bias": {"dtype": "F32", "shape": [10], "data_offsets": [0, 40]},
 //    "__metadata__": {"any": "text"}}
 //
-// The offsets must cover the data exactly, with no hole or overlap. Once that is checked, no
-// header can make a load allocate more than the file's own size, or twice that if it widens.
+// The offsets must cover the data exactly, with no hole or overlap. Once that is checked, no header
+// can make the tensors larger than the file, or twice as large if U16 or U32 is widened.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -38,8 +38,9 @@ struct Entry {
   uint64_t end;
 };
 
-// Takes each entry as the parser finishes it, instead of building the whole document. That keeps
-// the file's order, shows repeated keys, and stops a hostile header before it fills the memory.
+// Handles each entry as the JSON parser finishes it, instead of building the whole document. That
+// keeps the file's order, detects repeated keys, and rejects a hostile header before it fills the
+// memory.
 class Header {
  public:
   Header(const std::string& path, const std::string& text) : path_(path) {
@@ -60,7 +61,8 @@ class Header {
  private:
   using Event = json::parse_event_t;
 
-  // Depth 1 has the names, depth 2 their fields, and depth 3 the numbers in a field's list.
+  // The parser's callback, which returns whether to keep the value. Depth 1 has the tensors' names,
+  // depth 2 their fields, and depth 3 the numbers in a field's list.
   bool keep(int depth, Event event, const json& value) {
     list_length_ = depth < 3 ? 0 : list_length_ + 1;
     if (depth > 3 || list_length_ > kMaxListLength) {

@@ -8,9 +8,10 @@
 
 namespace wick::data {
 
-// 0.1 + 0.2 and 0.3 differ in their last bit. Dividing by so small a deviation would turn rounding
-// into signal, so a column is constant if its range is within a few roundings of its size. The rest
-// are mapped to [0, 1] first, where squares can neither underflow nor overflow.
+// 0.1 + 0.2 and 0.3 differ in their last bit. Dividing by so small a deviation would amplify
+// rounding error into signal, so a column counts as constant if its range is within a few rounding
+// errors of its magnitude. Columns are mapped to [0, 1] before their variance is taken, so that
+// the squares neither underflow nor overflow.
 std::pair<Tensor, Tensor> detail::moments(const Tensor& x) {
   const NoGradGuard no_grad;
   const Tensor low = x.amin(0);

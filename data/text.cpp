@@ -1,4 +1,4 @@
-// UTF-8 and quoting. The JSON library already checks UTF-8 and escapes strings, so it does both.
+// UTF-8 validation and quoting. The JSON library already implements both, so this file calls it.
 #include "text.hpp"
 
 #include <algorithm>

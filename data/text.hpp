@@ -1,4 +1,4 @@
-// Text from a file is not ours: it may be in any encoding, of any length, and hold any byte.
+// Helpers for untrusted text from a file, which may have any encoding, any length and any bytes.
 #pragma once
 
 #include <string>
@@ -8,10 +8,10 @@ namespace wick::data {
 
 bool is_utf8(std::string_view text);
 
-// For a message: in quotes, cut short, and with control characters spelt out.
+// `text` for an error message: quoted, truncated, and with control characters escaped.
 std::string quote(std::string_view text);
 
-// As a JSON string. Throws ValueError unless it is UTF-8.
+// `text` as a JSON string. Throws ValueError unless it is valid UTF-8.
 std::string to_json(std::string_view text);
 
 }  // namespace wick::data

@@ -1,4 +1,4 @@
-// Tensors in files of every format: the framework's own, and the archives.
+// Loading and saving tensors in every format: safetensors, .npy, IDX, .npz and sharded safetensors.
 #pragma once
 
 #include <wick/archives.hpp>

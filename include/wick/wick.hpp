@@ -1,4 +1,4 @@
-// All of Wick. Only <wick/eigen.hpp> is left out, for the programs that want it.
+// All of Wick, except <wick/eigen.hpp>, which a program that uses Eigen includes separately.
 #pragma once
 
 #if __cplusplus < 202002L

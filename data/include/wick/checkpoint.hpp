@@ -1,4 +1,4 @@
-// Checkpoint: all that a run needs in order to go on as if it had never stopped.
+// Checkpoint: all the state that a run needs in order to continue as if it had never stopped.
 //
 //   data::Checkpoint checkpoint("run.safetensors",
 //                               {{"model", net}, {"optimizer", adam}, {"position", position}});
@@ -6,19 +6,20 @@
 //   ...
 //   checkpoint.save();    // after any step
 //
-// It is one safetensors file. Each part's tensors go under its name ("model.0.weight"), and this
-// thread's random state is always among them.
+// A checkpoint is one safetensors file. Each part's tensors are saved under the part's name
+// ("model.0.weight"). The calling thread's random state is always saved too.
 //
 // In a data-parallel job every rank makes the same calls, with the same path. Rank 0 writes the
-// file, with the random state of each, and all read it. They need not be as many as saved it.
+// file, which holds every rank's random state, and all ranks read it. A job may resume with a
+// different number of ranks.
 #pragma once
 
 #include <wick/state_dict.hpp>
 
 namespace wick::data {
 
-// Modules, optimizers, schedules, Position and Curve all fit. `check_state_dict` throws whatever
-// `load_state_dict` would, and changes nothing.
+// What can be part of a checkpoint: modules, optimizers, schedules, Position and Curve all qualify.
+// `check_state_dict` throws whatever `load_state_dict` would throw, and changes nothing.
 template <class T>
 concept Stateful = requires(T& part, const StateDict& state) {
   { part.state_dict() } -> std::convertible_to<StateDict>;
@@ -46,9 +47,9 @@ class Checkpoint {
 
   Checkpoint(std::string path, std::vector<Part> parts);
 
-  void save() const;    // the path holds the old file or the whole new one
+  void save() const;    // atomic: the path holds the old file or the whole new one
   void load() const;    // checks every part before it changes any
-  bool resume() const;  // loads if the file exists, and says whether it did
+  bool resume() const;  // loads if the file exists, and returns whether it did
 
  private:
   std::string path_;

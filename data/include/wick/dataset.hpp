@@ -1,9 +1,9 @@
-// Datasets that live on one device, whole: Dataset for inputs and targets, and TensorDataset for
-// any number of tensors. For one that is too large for that, see lazy_dataset.hpp.
+// Datasets that are held entirely on one device: Dataset for inputs and targets, and TensorDataset
+// for any number of tensors. For data that does not fit in memory, see lazy_dataset.hpp.
 //
 //   for (auto [x, y] : train.batches(128, {.shuffle = true})) step(x, y);
 //
-// The row numbers of a pass (batches.hpp) are kept on the device too, and a batch is gathered
+// The row indices of a pass (batches.hpp) are kept on the device too, and each batch is gathered
 // there, so a step neither uploads anything nor makes the host wait.
 #pragma once
 
@@ -14,8 +14,8 @@
 namespace wick::data {
 
 struct Dataset;
-using Batches = BatchesOf<Dataset>;  // what Dataset::batches gives
-using Split = SplitOf<Dataset>;      // take it apart with auto [train, test]
+using Batches = BatchesOf<Dataset>;  // what Dataset::batches returns
+using Split = SplitOf<Dataset>;      // unpack it with auto [train, test]
 
 // Inputs and targets, with a row for each sample.
 struct Dataset {
@@ -24,19 +24,19 @@ struct Dataset {
 
   int64_t size() const;                         // n; throws if x and y disagree
   Device device() const { return x.device(); }  // where its batches are gathered
-  Dataset rows(const Tensor& index) const;      // a copy of those rows
+  Dataset rows(const Tensor& index) const;      // a copy of the rows that `index` lists
 
-  // For a range-for loop. Every loop over it is a new pass.
+  // The batches, for a range-for loop. Every loop over the result is a new pass.
   Batches batches(int64_t batch_size, const BatchOptions& options = {}) const;
 
-  Split split(double test_fraction) const;  // at random; the ranks of a job all get rank 0's
+  Split split(double test_fraction) const;  // at random; every rank gets rank 0's split
   Split split_every(int64_t n) const;       // rows 0, n, 2n, ... are for testing
 };
 
 namespace detail {
-int64_t common_rows(std::span<const Tensor> tensors);  // throws if they disagree
+int64_t common_rows(std::span<const Tensor> tensors);  // throws if their row counts differ
 
-// The mean and the standard deviation of each column. That of a constant column is exactly 0.
+// The mean and the standard deviation of each column. A constant column's deviation is exactly 0.
 std::pair<Tensor, Tensor> moments(const Tensor& x);
 }  // namespace detail
 
@@ -50,7 +50,7 @@ struct TensorDataset {
     requires(sizeof...(Tensors) == N && N > 0)
   explicit TensorDataset(const Tensors&... each) : tensors{each...} {}
 
-  // Each is as Dataset's.
+  // These behave as Dataset's methods do.
   int64_t size() const { return detail::common_rows(tensors); }
   Device device() const { return tensors[0].device(); }
   TensorDataset rows(const Tensor& index) const {
@@ -62,15 +62,15 @@ struct TensorDataset {
     return {*this, batch_size, options};
   }
 
-  // At random, or with every n-th row for testing.
+  // Splits at random, or with every n-th row for testing.
   SplitOf<TensorDataset> split(double test_fraction) const {
-    return detail::take_sides(*this, detail::split_rows(size(), device(), test_fraction));
+    return detail::apply_split(*this, detail::split_rows(size(), device(), test_fraction));
   }
   SplitOf<TensorDataset> split_every(int64_t n) const {
-    return detail::take_sides(*this, detail::split_rows_every(size(), device(), n));
+    return detail::apply_split(*this, detail::split_rows_every(size(), device(), n));
   }
 
-  // With tuple_size and tuple_element below, this is what `auto [x, y, w]` asks of a type.
+  // With tuple_size and tuple_element below, this enables the structured binding `auto [x, y, w]`.
   template <size_t I>
   Tensor get() const {
     return tensors[I];
@@ -101,7 +101,7 @@ Split fashion_mnist(const std::string& folder);
 
 }  // namespace wick::data
 
-// NOLINTBEGIN(bugprone-std-namespace-modification): the standard invites these two
+// NOLINTBEGIN(bugprone-std-namespace-modification): the standard allows these specializations
 template <size_t N>
 struct std::tuple_size<wick::data::TensorDataset<N>> : std::integral_constant<size_t, N> {};
 template <size_t I, size_t N>

@@ -1,5 +1,5 @@
-// LazyDataset: samples that a function of yours reads one at a time, so that they need not fit in
-// memory. It does the work of PyTorch's Dataset and DataLoader.
+// LazyDataset: samples that your function, the reader, loads one at a time, so that they need not
+// fit in memory. It does the work of PyTorch's Dataset and DataLoader.
 //
 //   data::LazyDataset train(paths.size(), [&](int64_t i) {
 //     Tensor x = load_npy(paths[i]);
@@ -7,9 +7,10 @@
 //   });
 //   for (auto [x, y] : train.batches(32, {.shuffle = true})) step(x, y);
 //
-// While one batch trains, another thread reads the next ones. There the current device is the CPU
-// and gradients are off, and the generator is seeded anew for each sample. So random augmentation
-// differs from pass to pass, but repeats with the seed and survives a resume.
+// While one batch trains, a background thread prefetches the next batches. On that thread the
+// current device is the CPU, gradients are off, and the generator is reseeded for each sample. So
+// random augmentation differs from pass to pass, but is reproducible from the seed, even across a
+// resume.
 //
 // Read next: prefetcher.cpp.
 #pragma once
@@ -23,14 +24,14 @@ namespace wick::data {
 
 // How a LazyDataset calls its reader.
 struct ReaderOptions {
-  int threads = 1;  // with 1, no two calls overlap; with more, the reader must allow that
+  int threads = 1;  // with 1, calls never overlap; with more, the reader must be thread-safe
 };
 
-// A reader threw, or gave a sample that does not fit its batch. std::rethrow_if_nested gives the
-// original exception.
+// The reader threw, or returned a sample whose shape or dtype does not match its batch.
+// std::rethrow_if_nested gives the original exception.
 struct SampleError : Error {
   SampleError(const std::string& message, int64_t sample) : Error(message), index(sample) {}
-  int64_t index;  // what the reader was called with
+  int64_t index;  // the index that the reader was called with
 };
 
 namespace detail {
@@ -65,7 +66,7 @@ auto as_tuple(const Result& result) {
 
 }  // namespace detail
 
-// Passes over a LazyDataset. Each loop has its own threads, which end with it.
+// The batches of a LazyDataset. Each loop starts prefetch threads, which end when the loop does.
 template <size_t N>
 class LazyBatches {
  public:
@@ -76,7 +77,7 @@ class LazyBatches {
   // For a range-for loop.
   using End = detail::RowBatches::End;
   struct Iterator : detail::RowBatches::Iterator {
-    // The batch, on the current device. One that fails leaves the position before it.
+    // The batch, on the current device. If reading it throws, the position does not advance.
     TensorDataset<N> operator*() const {
       const detail::Sample batch = detail::wait_for_batch(*prefetcher, row);
       detail::RowBatches::Iterator::operator*();
@@ -92,7 +93,7 @@ class LazyBatches {
     std::shared_ptr<detail::Prefetcher> prefetcher;
   };
 
-  int64_t size() const { return rows_.size(); }  // in a whole pass, even after a resume
+  int64_t size() const { return rows_.size(); }  // batches in a whole pass, even after a resume
 
   // `begin` starts a pass, and the threads that read ahead.
   Iterator begin() const {
@@ -106,17 +107,17 @@ class LazyBatches {
   detail::RowBatches rows_;
 };
 
-// Samples of N tensors each. Its methods are those of Dataset, and its copies share the reader.
+// A dataset whose samples have N tensors each. It has Dataset's methods. Copies share the reader.
 template <size_t N>
 class LazyDataset {
  public:
-  // `read(i)`, for i in 0..count-1, gives a tensor, or a pair, tuple or array of tensors and
-  // numbers. Each must have the same shape and dtype throughout a batch.
+  // `read(i)`, for i in 0..count-1, returns a tensor, or a pair, tuple or array of tensors and
+  // numbers. All the samples of a batch must have the same shapes and dtypes.
   template <class Read>
   LazyDataset(int64_t count, Read read, const ReaderOptions& options = {})
       : samples_(
             count,
-            // The pointer lets `read` own what cannot be copied, such as an open file.
+            // The shared_ptr lets `read` hold move-only objects, such as an open file.
             [own = std::make_shared<Read>(std::move(read))](int64_t index) {
               const auto sample = detail::as_tuple((*own)(index));
               static_assert(std::tuple_size_v<decltype(sample)> == N);
@@ -127,24 +128,24 @@ class LazyDataset {
             options) {}
 
   int64_t size() const { return samples_.indices.size(0); }  // how many samples it has
-  // Those samples. It reads none.
+  // The subset of samples that `index` lists. No sample is read.
   LazyDataset rows(const Tensor& index) const {
     LazyDataset picked = *this;
     picked.samples_.indices = samples_.indices.index_select(0, index.cpu());
     return picked;
   }
 
-  // For a range-for loop. Every loop over it is a new pass.
+  // The batches, for a range-for loop. Every loop over the result is a new pass.
   LazyBatches<N> batches(int64_t batch_size, const BatchOptions& options = {}) const {
     return {samples_, batch_size, options};
   }
 
-  // At random, or with every n-th sample for testing. Neither reads any.
+  // Splits at random, or with every n-th sample for testing. No sample is read.
   SplitOf<LazyDataset> split(double test_fraction) const {
-    return detail::take_sides(*this, detail::split_rows(size(), Device::cpu(), test_fraction));
+    return detail::apply_split(*this, detail::split_rows(size(), Device::cpu(), test_fraction));
   }
   SplitOf<LazyDataset> split_every(int64_t n) const {
-    return detail::take_sides(*this, detail::split_rows_every(size(), Device::cpu(), n));
+    return detail::apply_split(*this, detail::split_rows_every(size(), Device::cpu(), n));
   }
 
  private:

@@ -5,16 +5,16 @@
 //
 //   epoch 1 [########------------] 190/469  loss 0.4127  372/s  0:01 left
 //
-// Reading a loss makes the host wait for the device, so `show` only keeps the tensor. It is read
-// when the bar is drawn: twice a second at most on a terminal, and once more at the end. A log
-// gets that last line alone.
+// Reading a loss makes the host wait for the device, so `show` only keeps the tensor. The value is
+// read when the bar is drawn: at most twice a second on a terminal, and once more at the end. If
+// the output is not a terminal, only that last line is written.
 #pragma once
 
 #include <wick/state_dict.hpp>
 
 namespace wick::data {
 
-// What a bar is called, and where and whether it is drawn.
+// A bar's label, and where and whether it is drawn.
 struct ProgressOptions {
   std::string label{};
   std::optional<bool> quiet{};  // print and read nothing; by default, on all ranks but 0
@@ -22,7 +22,7 @@ struct ProgressOptions {
   std::optional<bool> live{};   // redraw in place; by default, if writing to a terminal
 };
 
-// The bar alone, for a loop that is not over a range. Move it with `update`.
+// A progress bar with no range, for any other kind of loop. Advance it with `update`.
 class ProgressBar {
  public:
   ProgressBar(int64_t total, ProgressOptions options);
@@ -33,7 +33,7 @@ class ProgressBar {
   void show(const std::string& name, const Tensor& value);  // one element
   void show(const std::string& name, double value);         // a number on the host
   void update(int64_t done);                                // 0 starts the clock
-  bool is_due(int64_t done) const;  // whether `update` would draw, and so read what is shown
+  bool is_due(int64_t done) const;  // whether `update` would draw, and so read the shown tensors
   void set_total(int64_t total) { total_ = total; }  // how many steps make a full bar
 
  private:
@@ -47,7 +47,7 @@ class ProgressBar {
   bool line_is_open_ = false;
 };
 
-// A range that moves its bar as a loop goes through it.
+// A range that advances its progress bar as a loop iterates over it.
 template <class Range>
 class Progress : public ProgressBar {
  public:
@@ -57,7 +57,7 @@ class Progress : public ProgressBar {
 
   // For a range-for loop.
   struct Iterator {
-    // As the range's own, but each step also moves the bar.
+    // These forward to the range's iterator, and `++` also advances the bar.
     decltype(auto) operator*() const { return *inner; }
     Iterator& operator++() {
       ++inner;
@@ -86,10 +86,10 @@ class Progress : public ProgressBar {
   auto end() { return range_.end(); }
 
  private:
-  Range range_;  // a reference if the range has a name, and its owner if it was a temporary
+  Range range_;  // a reference to an lvalue, or a temporary that was moved here
 };
 
-// Wraps any range that has a size(). A temporary is kept, and one with a name must outlive the bar.
+// Wraps any range that has a size(). A temporary is kept, but a named range must outlive the bar.
 template <class Range>
 Progress<Range> progress(Range&& range, ProgressOptions options = {}) {
   return {std::forward<Range>(range), std::move(options)};
