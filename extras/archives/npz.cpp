@@ -1,8 +1,8 @@
 // Loading .npz: a zip archive with a .npy file for each array. libzip does the unpacking.
 //
 // Deflate can shrink data a thousandfold, and members of a zip may even share their bytes, so a
-// small file can ask for all the memory there is: a decompression bomb. But the archive's directory
-// gives the size of each member. Those are checked first, and no member is read past its size.
+// small file can expand to fill all the memory: a decompression bomb. But the archive's directory
+// gives each member's size. Those sizes are checked first, and no member is read past its size.
 #include <unistd.h>
 #include <zip.h>
 
@@ -24,7 +24,7 @@ constexpr int64_t kAlwaysAllowedBytes = int64_t{1} << 30;
 constexpr int64_t kAllowedGrowth = 100;
 constexpr uint64_t kBestCompression = 1032;  // deflate spends at least 2 bits on 258 bytes
 
-// A member unpacks from its start to its end, which is how read_npy reads.
+// One file of the archive. It can only be read sequentially, which is how read_npy reads.
 class Member final : public Input {
  public:
   Member(const std::string& path, zip_t* archive, const zip_stat_t& entry)
@@ -57,7 +57,7 @@ Archive open_archive(const InputFile& file) {
   int code = 0;
   Archive archive(zip_fdopen(copy.get(), 0, &code), zip_discard);
   if (!archive) {
-    // The directory is at the end, so it is the first thing that a broken download lacks.
+    // The zip directory is at the end of the file, so a truncated download loses it first.
     if (code == ZIP_ER_NOZIP) refuse(file.path(), "the file is cut off: it has no zip directory.");
     zip_error_t error;
     zip_error_init_with_code(&error, code);
@@ -85,7 +85,7 @@ std::vector<zip_stat_t> choose_members(const InputFile& file, zip_t* archive,
     }
     const std::string_view member = entry.name;
     const std::string name = array_name(member);
-    // Zipping by hand adds entries for folders, and on a Mac some for the Finder.
+    // Desktop zip tools add entries for folders, and on a Mac for the Finder's metadata.
     if (member.ends_with('/') || member.starts_with("__MACOSX/")) continue;
     if (!only.empty() && std::ranges::find(only, name) == only.end()) continue;
     if (member.ends_with("data.pkl")) file.refuse_as_not("a .npz file", "it holds a pickle");
@@ -121,7 +121,7 @@ void check_sizes(const InputFile& file, const std::vector<zip_stat_t>& members, 
   }
 }
 
-// save_npz writes it as JSON, in the archive's comment. Another program's comment is no metadata.
+// save_npz writes the metadata as JSON, in the archive's comment. Any other comment is ignored.
 void read_metadata(zip_t* archive, StateDict& arrays) {
   const char* comment = zip_get_archive_comment(archive, nullptr, ZIP_FL_ENC_RAW);
   if (comment == nullptr) return;

@@ -1,4 +1,4 @@
-// What stands in for npz.cpp and save_npz.cpp in a build without them.
+// Stubs for npz.cpp and save_npz.cpp, in a build without .npz support.
 #include <wick/archives.hpp>
 
 #include "file.hpp"

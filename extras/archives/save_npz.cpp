@@ -1,6 +1,7 @@
 // Saving .npz through libzip, which reads each member from a "source" and writes the archive to
-// another. A source is a function that answers commands. Ours let a tensor go in a piece at a time,
-// and the archive come out into an AtomicFile, so that neither is ever whole in memory.
+// another source. A source is a callback that answers commands such as read and seek. Wick's
+// sources stream each tensor in pieces, and stream the archive into an AtomicFile, so that no whole
+// copy of either is held in memory.
 #include <zip.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ using namespace data;
 
 constexpr int kDeflateLevel = 6;  // zlib's default, and so NumPy's
 
-// Every member has one date, so that equal arrays give equal files. Zip stores local time.
+// All members get the same timestamp, so that equal arrays give equal files. Zip stores local time.
 time_t fixed_time() {
   std::tm noon{};
   noon.tm_year = 80;
@@ -29,7 +30,7 @@ time_t fixed_time() {
   return std::mktime(&noon);
 }
 
-// NumPy has no metadata, so that goes in the archive's comment, which NumPy passes over.
+// .npz has no place for metadata, so it goes in the archive's comment, which NumPy ignores.
 std::string comment_for(const std::string& path, const StateDict& arrays) {
   if (arrays.metadata.empty()) return {};
   std::string comment;
@@ -42,7 +43,8 @@ std::string comment_for(const std::string& path, const StateDict& arrays) {
                    path, UINT16_MAX);
 }
 
-// An exception must not pass through libzip, which is C. So it is kept, to be thrown afterwards.
+// An exception must not unwind through libzip, which is C. So a source stores it in `failure`, to
+// be rethrown after libzip returns.
 class Source {
  public:
   explicit Source(std::exception_ptr& failure) : failure_(failure) {}
@@ -72,7 +74,7 @@ class Source {
   std::exception_ptr& failure_;
 };
 
-// One .npy file.
+// Supplies the bytes of one .npy file.
 class ArraySource final : public Source {
  public:
   ArraySource(std::exception_ptr& failure, const std::string& path, const Tensor& array)
@@ -104,11 +106,12 @@ class ArraySource final : public Source {
   std::vector<Tensor> pieces_;
   std::string buffer_;  // the header, and then each piece in turn
   uint64_t bytes_;
-  size_t sent_ = 0;  // of the buffer
+  size_t sent_ = 0;  // bytes of the buffer that libzip has read
   size_t next_piece_ = 0;
 };
 
-// The archive: empty if read. libzip seeks in it to fill in each checksum once that is known.
+// Receives the archive, and is empty if read. libzip seeks back in it to fill in each member's
+// checksum once that is known.
 class FileSource final : public Source {
  public:
   FileSource(std::exception_ptr& failure, AtomicFile& file) : Source(failure), file_(file) {}
@@ -131,7 +134,7 @@ class FileSource final : public Source {
 
 void save(const std::string& path, const StateDict& arrays, int method) try {
   const std::string comment = comment_for(path, arrays);
-  // libzip takes an archive of nothing to mean no file. In zip it is just the closing record.
+  // libzip writes no file for an empty archive. An empty zip is just its end-of-directory record.
   if (arrays.empty()) {
     return save_text(
         path, "PK\5\6" + std::string(16, '\0') + encode_little_endian(comment.size(), 2) + comment);
@@ -164,7 +167,7 @@ void save(const std::string& path, const StateDict& arrays, int method) try {
     if (index < 0) zip_source_free(source);
     check(index >= 0 && zip_set_file_compression(archive.get(), index, method, kDeflateLevel) == 0);
   }
-  // This does all the writing. It frees the archive only if it succeeds.
+  // zip_close does all the writing. It frees the archive only if it succeeds.
   zip_t* const closing = archive.release();
   if (zip_close(closing) != 0) archive.reset(closing);
   check(!archive);

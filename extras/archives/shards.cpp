@@ -3,8 +3,8 @@
 //
 //   {"metadata": {...}, "weight_map": {"h.0.bias": "model-00001-of-00002.safetensors", ...}}
 //
-// The index comes with the download, so it must not be able to name a file outside its folder. A
-// shard may still be a symbolic link, as every file in Hugging Face's cache is.
+// The index is untrusted, so it must not be able to name a file outside its folder. A shard may
+// still be a symbolic link, as every file in Hugging Face's cache is.
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <wick/archives.hpp>
@@ -18,7 +18,7 @@ namespace {
 
 using namespace data;
 using nlohmann::json;
-using Shards = std::map<std::string, std::vector<std::string>>;  // the tensors of each
+using Shards = std::map<std::string, std::vector<std::string>>;  // each shard's tensor names
 
 constexpr int64_t kMaxIndexBytes = 100'000'000;
 constexpr int kMaxDepth = 64;
@@ -28,7 +28,7 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." && !has_separator;
 }
 
-// Takes the names as the parser meets them, and has it keep nothing.
+// Collects the names in the parser's callback, so that the JSON document is never built.
 Shards read_index(const InputFile& file) {
   using Event = json::parse_event_t;
   const std::string& path = file.path();
@@ -73,7 +73,7 @@ Shards read_index(const InputFile& file) {
 StateDict load_sharded_safetensors(const std::string& index, Device device) try {
   const Shards shards = read_index(InputFile(index));
   const std::filesystem::path folder = std::filesystem::path(index).parent_path();
-  // A shard that was never downloaded is found before gigabytes of the others are read.
+  // Open every shard first, so that a missing one is reported before gigabytes are read.
   for (const auto& [shard, names] : shards) const InputFile trial(folder / shard);
 
   StateDict all;

@@ -1,4 +1,4 @@
-// What stands in for shards.cpp in a build without archives.
+// A stub for shards.cpp, in a build without archives.
 #include <wick/archives.hpp>
 
 #include "file.hpp"

@@ -1,11 +1,11 @@
-// Collectives: from any tensor to a plain buffer that a transport can take, and back.
+// Collectives: copying any tensor to a plain buffer that a transport (MPI or NCCL) takes, and back.
 //
-// A transport sees an address and a length. Given a column of a matrix as that, it would write
-// over the column's neighbours. So a tensor goes as it is only if it is contiguous, of a dtype
-// that the transport knows, and in memory that it can reach. Any other goes by way of a copy.
+// A transport sees only an address and a length. Given a column of a matrix, it would overwrite the
+// neighbouring columns. So a tensor is sent in place only if it is contiguous, has a dtype that the
+// transport supports, and is in memory that the transport can reach. Any other goes through a copy.
 //
-// A collective is not an instruction. Under `compile` it runs the queue first, as a read does, so
-// a step becomes two plans with the exchange between them.
+// A collective is not an instruction. Under `compile` it first runs the queued instructions, as a
+// read does, so a step becomes two plans with the communication between them.
 #include "group.hpp"
 #include "transport.hpp"
 #include "write.hpp"
@@ -19,7 +19,7 @@ void require_untracked(const Tensor& x) {
       "it has no derivative, but the tensor requires a gradient. Use detach() or a NoGradGuard.");
 }
 
-// Calls send(data, by_nccl) on x's elements as `dtype`, and leaves in x whatever comes back.
+// Calls send(data, by_nccl) on x's elements, converted to `dtype`, and stores the result in x.
 template <class Send>
 void exchange(std::string_view name, const Tensor& x, DType dtype, const Send& send) {
   require_untracked(x);
@@ -30,18 +30,19 @@ void exchange(std::string_view name, const Tensor& x, DType dtype, const Send& s
   const Tensor buffer = x.to(dtype).to(by_nccl ? x.device() : Device::cpu()).contiguous();
   prepare_to_read(*view_of(buffer).storage);
   std::byte* data = x.numel() > 0 ? view_of(buffer).data() : nullptr;
-  roll_call(fmt::format("{} of {}{} on {}", name, x.dtype(), x.shape(), by_nccl ? "cuda" : "cpu"));
+  agree_on(fmt::format("{} of {}{} on {}", name, x.dtype(), x.shape(), by_nccl ? "cuda" : "cpu"));
   if (x.numel() > 0) send(data, by_nccl);
   if (!buffer.is_same(x)) x.copy_(buffer);
 }
 
 }  // namespace
 
-// Narrow numbers are added as wide ones, and so rounded once and not once for each rank.
+// Narrow dtypes are summed in their wider compute type, so the sum is rounded to the narrow dtype
+// once, not once for each rank.
 void sum_as(std::string_view name, const Tensor& x) {
   const DType dtype = compute_type(x.dtype());
   exchange(name, x, dtype, [&](std::byte* data, bool by_nccl) {
-    // A complex number is two real ones.
+    // A complex number is summed as two real numbers.
     const DType real = dtype == DType::complex64 ? DType::float32 : DType::float64;
     const auto sum = by_nccl ? nccl::sum : mpi::sum;
     is_complex(dtype) ? sum(data, 2 * x.numel(), real) : sum(data, x.numel(), dtype);
@@ -66,8 +67,8 @@ void all_reduce(const Tensor& x, ReduceOp op) {
     sum_as("all_reduce (avg)", total);
     x.copy_(total / world_size());
   } else {
-    // MPI's own minimum and maximum may keep a NaN on one rank and drop it on another.
-    roll_call(op == ReduceOp::min ? "all_reduce (min)" : "all_reduce (max)");
+    // MPI_MIN and MPI_MAX may keep a NaN on one rank and drop it on another, so gather and reduce.
+    agree_on(op == ReduceOp::min ? "all_reduce (min)" : "all_reduce (max)");
     const Tensor all = all_gather(x);
     x.copy_(op == ReduceOp::min ? all.amin(0) : all.amax(0));
   }
@@ -83,7 +84,7 @@ void broadcast(const Tensor& x, int source) {
   op.result(x);
 }
 
-// Each rank fills its own row and leaves the rest zero, so the sum has everyone's.
+// Each rank fills its own row and leaves the others zero, so the sum holds every rank's row.
 Tensor all_gather(const Tensor& x) {
   const Op op("all_gather", x);
   require_untracked(x);
@@ -97,7 +98,7 @@ Tensor all_gather(const Tensor& x) {
 
 void barrier() {
   synchronize();
-  roll_call("barrier");
+  agree_on("barrier");
 }
 
 }  // namespace wick::distributed

@@ -1,13 +1,13 @@
-// Averaging gradients.
+// Averaging gradients across the ranks.
 //
 // Rank r has n_r of the batch's n rows, and the gradient g_r of its mean loss over them. The
 // gradient of the mean over the whole batch is
 //
 //   g = sum over r of (n_r / n) g_r
 //
-// which is the plain mean of the g_r only if the shares are equal, as the last seldom are. So a
-// step first adds up the n_r, and in the same message finds which parameters any rank has used.
-// Those gradients are then weighted as they are packed into a few flat buckets, since every
+// which is the plain mean of the g_r only if the shares are equal, and the last batch's seldom are.
+// So a step first sums the n_r, and in the same message finds which parameters have a gradient on
+// any rank. Those gradients are weighted as they are packed into a few flat buckets, since every
 // message has a fixed cost. Nothing is unpacked: each gradient becomes a view of its bucket.
 #include <algorithm>
 #include <unordered_map>
@@ -24,7 +24,7 @@ namespace {
 
 constexpr int64_t kBucketBytes = 32 << 20;
 
-// One flat tensor, with a slice of it in the shape of each member.
+// Several tensors that are sent as one flat tensor. Each member has a slice of it, in its shape.
 struct Bucket {
   DType dtype;
   Device device;
@@ -62,7 +62,7 @@ void sum_gradients(const std::vector<Tensor>& parameters, Scalar weight) {
   const std::vector<Bucket> buckets = make_buckets(parameters, compute_type);
   for (const Bucket& bucket : buckets) {
     for (size_t i = 0; i < bucket.members.size(); ++i) {
-      // Letting go of the old gradient now allows `compile` to treat it as a temporary.
+      // Releasing the old gradient now lets `compile` treat it as a temporary.
       const Tensor gradient = std::exchange(bucket.members[i].impl().grad, Tensor());
       if (gradient.defined()) {
         map_into(Program::cached<2>(std::multiplies()), bucket.dtype,
@@ -93,7 +93,8 @@ void broadcast_buffers(const nn::ModuleBase& model) {
   }
 }
 
-// Equal gradients keep the weights equal only if the ranks also agree on all of this.
+// Equal gradients keep the weights equal only if the ranks also agree on the learning rates and on
+// which parameters are frozen.
 std::string describe_step(const optim::Optimizer& optimizer) {
   std::string text = "a step with lr";
   for (size_t g = 0; g < optimizer.group_count(); ++g) text += fmt::format(" {}", optimizer.lr(g));
@@ -103,13 +104,14 @@ std::string describe_step(const optim::Optimizer& optimizer) {
   return text;
 }
 
-// One tensor at a time and by name, so that a rank with another model is told where it differs.
+// Tensors are broadcast one at a time and by name, so that if a rank has a different model, the
+// error names the first tensor that differs.
 void copy_from_rank_zero(const std::string& name, const Tensor& x) {
   broadcast_as(fmt::format("the starting value for '{}'", name), x, 0);
 }
 
-// The model's other parameters count too: clipping by their gradients' norm must be the same on
-// every rank.
+// The optimizer's parameters, and the model's other parameters too: gradient clipping may include
+// those in its norm, which must be the same on every rank.
 std::vector<Parameter> parameters_of(const nn::ModuleBase& model,
                                      const optim::Optimizer& optimizer) {
   std::vector<Parameter> parameters = optimizer.parameters();
@@ -120,14 +122,14 @@ std::vector<Parameter> parameters_of(const nn::ModuleBase& model,
   return parameters;
 }
 
-// The ranks compare a hash of the gradient's values, as part of a roll call.
+// The ranks compare a hash of the gradient's values, by putting it in an agreement check.
 void require_same_gradient(const Parameter& parameter) {
   const std::vector<double> values = parameter.grad().detach().to_vector<double>();
   const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
                                values.size() * sizeof(double));
   try {
-    roll_call(fmt::format("a step of '{}' by a gradient with the hash {:x}", parameter.name,
-                          std::hash<std::string_view>()(bytes)));
+    agree_on(fmt::format("a step of '{}' by a gradient with the hash {:x}", parameter.name,
+                         std::hash<std::string_view>()(bytes)));
   } catch (const DistributedError& error) {
     fail<DistributedError>(
         "the gradient of '{}' is not the same on every rank, so the ranks would drift apart. Call "
@@ -139,7 +141,7 @@ void require_same_gradient(const Parameter& parameter) {
 }
 
 void require_same_step(const std::string& step) try {
-  roll_call(step);
+  agree_on(step);
 } catch (const DistributedError& error) {
   fail<DistributedError>(
       "the ranks would drift apart: after averaging, all must keep the same gradients, clip them "
@@ -151,13 +153,13 @@ constexpr optim::SameGradientsGuard::Checks kChecks{require_same_gradient, requi
 
 }  // namespace
 
-// What the copies of a DataParallel share: the parameters that it keeps equal on all ranks, and the
-// two settings that hold for as long as any copy lives.
+// The state that copies of a DataParallel share: the parameters that are kept equal on all ranks,
+// and two guards that stay in force as long as any copy lives.
 class DataParallel::Replicas {
  public:
-  // Those that are new start from rank 0's values.
+  // Starts tracking these parameters. Any that are new take rank 0's values.
   void include(const std::vector<Parameter>& parameters) {
-    if (world_size() == 1) return;  // one rank has no other to drift apart from
+    if (world_size() == 1) return;  // a single rank cannot diverge from another
     for (const Parameter& parameter : parameters) {
       if (parameters_.contains(&parameter.impl())) continue;
       copy_from_rank_zero(parameter.name, parameter);
@@ -167,7 +169,7 @@ class DataParallel::Replicas {
 
  private:
   std::unordered_map<TensorImpl*, Tensor> parameters_;
-  SeedStreamGuard own_random_numbers_{rank()};
+  SeedStreamGuard seed_stream_{rank()};
   optim::SameGradientsGuard same_gradients_{world_size() > 1 ? &kChecks : nullptr};
 };
 
@@ -199,7 +201,7 @@ void DataParallel::average_gradients(int64_t rows) const {
   const Op op("average_gradients");
   const NoGradGuard no_grad;
   if (rows < 0) fail<ValueError>("a share cannot have {} rows.", rows);
-  if (rows == 0) {  // a mean over no rows is NaN, which even a weight of 0 would spread
+  if (rows == 0) {  // a mean over no rows is NaN, and 0 * NaN would spread it to all ranks
     zero_grad();
     model_.zero_grad();
   }

@@ -1,8 +1,9 @@
-// Joining the group, keeping in step with it, and leaving it.
+// Joining the process group, checking that its ranks make the same calls, and leaving it.
 //
-// mpirun ends the job when a rank is killed. A rank that catches an error and returns from main
-// is harder: MPI_Finalize would wait for the others, while they wait for its gradients. So the
-// end of the program answers the roll call too, and the ranks that are waiting throw.
+// mpirun ends the job when a rank is killed. A rank that catches an error and returns from main is
+// harder: MPI_Finalize would wait for the other ranks, while they wait for its gradients. To avoid
+// that deadlock, a rank that exits takes part in agreement checks too, as "the end of the program".
+// The waiting ranks see the mismatch, and throw.
 #include "group.hpp"
 
 #include <unistd.h>
@@ -17,10 +18,10 @@
 namespace wick::distributed {
 namespace {
 
-// For a process that finds itself alone. If its launcher started several, each would take itself
-// for a whole job of one, and all would write one checkpoint. mpirun's count of processes is tried
-// before Slurm's, since mpirun may itself have been started by Slurm. SLURM_NTASKS is not tried: it
-// is also set in a batch script, which is a single process.
+// Called when a process seems to be the only rank. If its launcher started several, each would run
+// as a job of one, and all would write the same checkpoint. mpirun's process count is checked
+// before Slurm's, since Slurm may have started mpirun. SLURM_NTASKS is not checked, because it is
+// also set in a batch script, which is a single process.
 void require_launched_alone() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* launched = std::getenv(name);
@@ -33,8 +34,8 @@ void require_launched_alone() {
   }
 }
 
-// Starting MPI is slow, so it is left alone unless a launcher has set it up: Open MPI's, MPICH's
-// or Slurm's. A plain `srun` starts processes without doing so.
+// Initializing MPI is slow, so it is skipped unless a launcher (Open MPI's, MPICH's or Slurm's) has
+// set up MPI's environment. A plain `srun` starts processes without doing so.
 bool was_launched() {
   const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
   if (std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}, is_set)) {
@@ -44,7 +45,8 @@ bool was_launched() {
   return false;
 }
 
-// Empty if there is none. The ranks compare hashes, and send the words only to explain a mismatch.
+// Describes how the ranks' calls differ, or returns "" if they agree. The ranks compare hashes, and
+// send the full descriptions only to explain a mismatch.
 std::string find_disagreement(const std::string& call) {
   if (!is_connected()) return {};
   const std::vector<uint64_t> calls = mpi::gather(std::hash<std::string>()(call));
@@ -58,55 +60,56 @@ std::string find_disagreement(const std::string& call) {
                      odd_rank, other);
 }
 
-pid_t joined_process = 0;     // only this one is a rank: a forked child inherits its exit handlers
-bool owes_roll_call = false;  // at the end, if it was Wick that started MPI
+// The process that is the rank. A forked child inherits the exit handlers, but must not leave MPI.
+pid_t joined_process = 0;
+bool must_agree_on_exit = false;  // true if Wick started MPI, until agree_on_exit runs
 
 void leave() {
   if (::getpid() != joined_process) return;
-  last_roll_call();
+  agree_on_exit();
   mpi::finish();
 }
 
-Place join() {
+Membership join() {
   const bool wick_starts_mpi = !mpi::is_started();
   if (wick_starts_mpi && !was_launched()) return {};
-  const Place place = mpi::join();
-  if (place.world_size == 1) require_launched_alone();
+  const Membership joined = mpi::join();
+  if (joined.world_size == 1) require_launched_alone();
   joined_process = ::getpid();
-  owes_roll_call = wick_starts_mpi;
+  must_agree_on_exit = wick_starts_mpi;
   if (wick_starts_mpi) std::atexit(leave);
-  if (place.world_size > 1) join_job(place.rank, place.world_size);
+  if (joined.world_size > 1) join_job(joined.rank, joined.world_size);
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
-    set_num_threads(std::min(get_num_threads(), place.cores));
+    set_num_threads(std::min(get_num_threads(), joined.cores));
   }
-  return place;
+  return joined;
 }
 
-const Place& place() {
-  static const Place mine = join();
+const Membership& membership() {
+  static const Membership mine = join();
   return mine;
 }
 
 }  // namespace
 
-void init() { place(); }
-int rank() { return place().rank; }
-int world_size() { return place().world_size; }
-int local_rank() { return place().local_rank; }
-bool is_connected() { return place().is_connected; }
+void init() { membership(); }
+int rank() { return membership().rank; }
+int world_size() { return membership().world_size; }
+int local_rank() { return membership().local_rank; }
+bool is_connected() { return membership().is_connected; }
 
 Device local_device() {
   const int turn = local_rank();
   return cuda::is_available() ? Device::cuda(turn % cuda::device_count()) : Device::cpu();
 }
 
-void roll_call(const std::string& call) {
+void agree_on(const std::string& call) {
   const std::string disagreement = find_disagreement(call);
   if (!disagreement.empty()) throw DistributedError(disagreement);
 }
 
-void last_roll_call() {
-  if (!std::exchange(owes_roll_call, false)) return;
+void agree_on_exit() {
+  if (!std::exchange(must_agree_on_exit, false)) return;
   while (!find_disagreement("the end of the program").empty()) continue;
 }
 
@@ -114,7 +117,7 @@ void abandon_job() { joined_process = 0; }
 
 void sum_on_host(const std::string& call, std::vector<int64_t>& numbers) {
   if (!is_connected()) return;
-  roll_call(fmt::format("{} ({} numbers)", call, numbers.size()));
+  agree_on(fmt::format("{} ({} numbers)", call, numbers.size()));
   mpi::sum(reinterpret_cast<std::byte*>(numbers.data()), std::ssize(numbers), DType::int64);
 }
 

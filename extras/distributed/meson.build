@@ -1,8 +1,8 @@
 distributed_public = include_directories('include')
 public_headers += distributed_public
 
-# MPI's C interface is all that is used. Meson would want a C compiler before it looked for that
-# as `mpi`, and the C++ one brings in a second library, so pkg-config is asked first.
+# Wick uses only MPI's C interface. Meson's `mpi` dependency needs a C compiler to find that, and
+# its C++ form links a second library, so pkg-config is tried first.
 mpi = dependency('', required: false)
 foreach name : get_option('distributed').disabled() ? [] : ['ompi-c', 'mpich']
   if not mpi.found()
@@ -32,6 +32,6 @@ parts += {'distributed': {
   'dependencies': [nn_dep, optim_dep, data_dep, mpi, has_nccl ? cuda_dep : []],
   'include_directories': distributed_public,
   'cpp_args': at_most_o2 + ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
-  'sources': files('collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'job.cpp',
+  'sources': files('collectives.cpp', 'data_parallel.cpp', 'group.cpp', 'mpi_job.cpp',
                    mpi.found() ? 'mpi.cpp' : 'mpi_absent.cpp',
                    has_nccl ? 'nccl.cpp' : 'nccl_absent.cpp')}}

@@ -1,4 +1,4 @@
-// All that Wick asks of MPI.
+// The MPI transport. Every call that Wick makes to MPI is in this file.
 #include <mpi.h>
 #include <sched.h>
 
@@ -11,17 +11,18 @@
 namespace wick::distributed::mpi {
 namespace {
 
-// Long buffers go in pieces: MPI counts in ints, and takes scratch memory to match each call.
+// Long buffers are sent in pieces, because MPI's counts are ints, and because it allocates scratch
+// memory in proportion to each call.
 constexpr int64_t kPieceBytes = 1 << 20;
 
-// A copy of MPI_COMM_WORLD, so that our messages never meet the program's own.
+// A duplicate of MPI_COMM_WORLD, so that Wick's messages never mix with the program's.
 MPI_Comm world = MPI_COMM_NULL;
 
 std::exception_ptr interruption;
 std::atomic<bool> is_interrupted = false;
 
-// Each core is divided among the ranks that may run on it. That gives the right answer whether
-// mpirun has bound them to cores, to sockets or to nothing.
+// Divides this rank's cores by the most ranks that may run on any of them. That gives the right
+// answer whether mpirun has bound the ranks to cores, to sockets or not at all.
 int share_of_cores(MPI_Comm machine) {
 #ifdef __linux__
   cpu_set_t mine{};
@@ -50,21 +51,21 @@ bool is_started() {
   return started != 0;
 }
 
-Place join() {
+Membership join() {
   int provided = 0;
   if (!is_started()) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
   MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
 
-  Place place{.is_connected = true};
-  MPI_Comm_rank(world, &place.rank);
-  MPI_Comm_size(world, &place.world_size);
+  Membership joined{.is_connected = true};
+  MPI_Comm_rank(world, &joined.rank);
+  MPI_Comm_size(world, &joined.world_size);
   MPI_Comm machine = MPI_COMM_NULL;
-  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &machine);
-  MPI_Comm_rank(machine, &place.local_rank);
-  place.cores = share_of_cores(machine);
+  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, joined.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &joined.local_rank);
+  joined.cores = share_of_cores(machine);
   MPI_Comm_free(&machine);
-  return place;
+  return joined;
 }
 
 void finish() { MPI_Finalize(); }
@@ -86,8 +87,9 @@ void broadcast(std::byte* data, int64_t bytes, int source) {
   }
 }
 
-// MPI_Allgather blocks, so `interrupt` could not end the wait. This polls the non-blocking form
-// instead. MPI cannot cancel that, and may write to the buffer after a throw, so it is never freed.
+// MPI_Allgather blocks, so `interrupt` could not end the wait. This polls MPI_Iallgather instead.
+// MPI cannot cancel that request, and may still write to the buffer after a throw, so the buffer is
+// never freed.
 std::vector<uint64_t> gather(uint64_t word) {
   static auto& words = *new std::vector<uint64_t>;
   if (is_interrupted) std::rethrow_exception(interruption);

@@ -1,4 +1,4 @@
-// What stands in for MPI in a build without it. One rank alone asks only `is_started`.
+// Stubs for a build without MPI. A process that no launcher started calls only `is_started`.
 #include <wick/distributed.hpp>
 
 #include "transport.hpp"
@@ -15,7 +15,7 @@ namespace {
 }  // namespace
 
 bool is_started() { return false; }
-Place join() { refuse(); }
+Membership join() { refuse(); }
 void finish() { refuse(); }
 void sum(std::byte*, int64_t, DType) { refuse(); }
 void broadcast(std::byte*, int64_t, int) { refuse(); }

@@ -1,11 +1,11 @@
-// NCCL: sums and broadcasts from GPU to GPU, with no stop at the host.
+// NCCL: all-reduce and broadcast directly between GPUs, without a copy to the host.
 //
 // A call is queued on the GPU's one stream, like any kernel. It therefore runs after whatever
 // wrote its buffer and before whatever reads or reuses it, and the host need not wait.
 //
 // The catch is that after a network fault, NCCL's kernel waits for its peers for ever, and so does
-// whoever waits for the stream. A watchdog thread therefore asks NCCL for errors. When there is
-// one, it stops the kernels, and every later read or collective throws.
+// anything that waits for the stream. So a watchdog thread polls NCCL for errors. When it finds
+// one, it aborts the kernels, and every later read or collective throws.
 #include <nccl.h>
 #include <unistd.h>
 
@@ -24,7 +24,7 @@
 namespace wick::distributed::nccl {
 namespace {
 
-// Opened on first use, as CUDA's own libraries are.
+// The library is loaded on first use, as CUDA's libraries are.
 struct Nccl : cuda::Library {
   Nccl() : Library("libnccl.so.2", "Add its folder to LD_LIBRARY_PATH.") {}
 
@@ -74,7 +74,7 @@ class Connection {
     check(call(communicator_, gpu_.stream()), task);
   }
 
-  // The other ranks' sums need this rank's part, so no rank disconnects before all have finished.
+  // The other ranks' collectives need this rank, so no rank disconnects until all have finished.
   void close() {
     if (::getpid() != process_) return;  // a forked child inherits this call, but is no rank
     const cuda::Gpu::Lock lock(gpu_);
@@ -82,7 +82,7 @@ class Connection {
     is_closing_ = true;
     watchdog_.join();
     if (is_lost_) return abandon_job();
-    last_roll_call();
+    agree_on_exit();
     library().abort(communicator_);
   }
 
@@ -98,10 +98,10 @@ class Connection {
     }
     fault_ = std::make_exception_ptr(error_from(state, "reach the other ranks"));
     is_lost_ = true;
-    mpi::interrupt(fault_);  // this rank may be at a roll call that a stuck one will never answer
+    mpi::interrupt(fault_);  // this rank may be in an agreement check, waiting for a stuck rank
     gpu_.spoil(fault_);
-    // Aborting frees the communicator, so a call that is using it gets time to return. One that
-    // does not is itself stuck behind the fault, and only the abort can release it.
+    // Aborting frees the communicator, so a call that is using it gets time to return. A call that
+    // does not return is blocked by the same fault, and only the abort can release it.
     const std::unique_lock not_in_use(mutex_, 5s);
     library().abort(communicator_);
   }
@@ -119,14 +119,14 @@ class Connection {
 std::optional<Device> my_gpu;
 Connection* connection = nullptr;  // null if the ranks go through the host instead
 
-// Why this rank cannot use NCCL, or nothing if it can. NCCL allows one rank to a GPU, and two
-// ranks may know one GPU by different numbers, so it is their UUIDs that are compared.
-std::string find_obstacle(Device device) {
+// Why this rank cannot use NCCL, or "" if it can. NCCL allows one rank per GPU. Two ranks may know
+// the same GPU by different indices, so they compare UUIDs.
+std::string why_unusable(Device device) {
   CUdevice handle = 0;
   CUuuid uuid{};
   cuda::check(cuda::driver().cuDeviceGet(&handle, device.index()), "find the GPU");
   cuda::check(cuda::driver().cuDeviceGetUuid(&uuid, handle), "identify the GPU");
-  roll_call("the first collective on a GPU");
+  agree_on("the first collective on a GPU");
   const auto gpus = mpi::gather(std::hash<std::string_view>()({uuid.bytes, sizeof(uuid.bytes)}));
   if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) return "some ranks share a GPU.";
   try {
@@ -138,11 +138,11 @@ std::string find_obstacle(Device device) {
 }
 
 void connect(Device device) {
-  const std::string obstacle = find_obstacle(device);
-  const std::vector<uint64_t> is_blocked = mpi::gather(obstacle.empty() ? 0 : 1);
+  const std::string reason = why_unusable(device);
+  const std::vector<uint64_t> is_blocked = mpi::gather(reason.empty() ? 0 : 1);
   if (const auto first = std::ranges::find(is_blocked, 1); first != is_blocked.end()) {
     if (first - is_blocked.begin() != rank()) return;
-    std::cerr << "wick: using MPI through the host, not NCCL: " + obstacle + "\n";
+    std::cerr << "wick: using MPI through the host, not NCCL: " + reason + "\n";
     return;
   }
 
@@ -150,7 +150,7 @@ void connect(Device device) {
   const cuda::Gpu::Lock lock(cuda::gpu_of(device));
   ncclUniqueId id{};
   if (rank() == 0) check(library().make_id(&id), "start");
-  roll_call("the start of NCCL");
+  agree_on("the start of NCCL");
   mpi::broadcast(reinterpret_cast<std::byte*>(&id), sizeof(id), 0);
   ncclComm_t communicator = nullptr;
   check(library().join(&communicator, world_size(), id, rank()), "connect the GPUs");

@@ -1,4 +1,4 @@
-// What stands in for NCCL in a build without it: tensors on a GPU go by way of the host.
+// Stubs for a build without NCCL, in which tensors on a GPU are sent through the host.
 #include <wick/distributed.hpp>
 
 #include "transport.hpp"

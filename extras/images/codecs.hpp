@@ -1,5 +1,5 @@
-// What Wick asks of libpng and libjpeg. Each has a source file to itself, so a program that uses no
-// images links neither library.
+// Wick's interface to libpng and libjpeg. Only png.cpp and jpeg.cpp call those libraries, so a
+// statically linked program that uses no images needs neither.
 #pragma once
 
 #include <csetjmp>
@@ -10,11 +10,11 @@
 
 namespace wick::data {
 
-// An image as its file has it: row by row, with the channels of a pixel side by side.
+// A decoded image in its file's layout: row by row, with the channels of each pixel interleaved.
 struct Pixels {
   // Throws if the size, which comes from the file's header, is over the limit.
   void set_size(const std::string& path, int64_t rows, int64_t columns, int64_t max_pixels);
-  // The memory is left untouched, so a file that is cut off costs no more than what it holds.
+  // The memory is uninitialized, so a truncated file commits only the pages that it fills.
   void allocate() { bytes = std::make_unique_for_overwrite<uint8_t[]>(height * row_bytes()); }
   int64_t row_bytes() const { return width * channels * depth; }
 
@@ -27,8 +27,8 @@ struct Pixels {
   std::unique_ptr<uint8_t[]> bytes;
 };
 
-// "PNG" or "JPEG", by the file's first bytes, since downloads are often named .jpg whatever they
-// are. It throws for an image in another format, and is empty for a file that is no image.
+// Returns "PNG" or "JPEG", judged by the file's signature, since downloads are often named .jpg
+// whatever they hold. Throws for another known image format, and returns "" for anything else.
 std::string_view image_format(const InputFile& file);
 
 // `stream` reads `file`, from its start.
@@ -36,9 +36,9 @@ Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels);
 Pixels decode_jpeg(const InputFile& file, FILE* stream, int64_t max_pixels);
 std::string encode_png(const std::string& path, const Pixels& pixels);  // RGB or RGBA, of 8 bits
 
-// Both libraries are C, and report an error by a jump out of their code. This turns that jump into
-// a FileError. A jump runs no destructors, so the calls given to `run` must hold nothing that has
-// one.
+// Both libraries are C, and their error handlers must not return, so they leave by longjmp. This
+// class turns that jump into a FileError. longjmp runs no destructors, so the code given to `run`
+// must not hold an object that has a destructor.
 class ErrorJump {
  public:
   explicit ErrorJump(const std::string& path) : path_(path) {}

@@ -1,4 +1,4 @@
-// What stands in for png.cpp and jpeg.cpp in a build without their libraries.
+// Stubs for png.cpp and jpeg.cpp, in a build without libpng and libjpeg.
 #include "codecs.hpp"
 
 namespace wick::data {

@@ -1,6 +1,6 @@
-// From a file's pixels to the image that a person sees. Files differ in their depth, their channels
-// and even in which way is up, and a model needs them all alike. Past the decoder it is all
-// ordinary ops, on [channels, height, width].
+// From a file's pixels to the image that a person sees. Files differ in their bit depth, their
+// channels and even their orientation, and a model needs them all alike. After the decoder,
+// everything is ordinary ops on [channels, height, width].
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,13 +32,15 @@ Pixels decode(const std::string& path, int64_t max_pixels) {
   return (format == "PNG" ? decode_png : decode_jpeg)(file, stream.get(), max_pixels);
 }
 
-// A camera stores rows as its sensor saw them, and notes how it was held as a number from 1 to 8.
-// EXIF data is laid out like a TIFF file, with "II" for little-endian or "MM" for big:
+// A camera stores rows as its sensor saw them, and records its orientation as a number from 1 to 8.
+// EXIF data is laid out like a TIFF file, starting with "II" for little-endian or "MM" for
+// big-endian. The numbers in brackets are sizes in bytes:
 //
-//   II | 42 | offset of the entries (4 bytes)  ...  count (2) | tag (2) type (2) count (4) value
-//   (4) | ...
+//   header      "II" or "MM" | 42 (2) | offset of the directory (4)
+//   directory   number of entries (2) | entry | entry | ...
+//   entry       tag (2) | type (2) | count (4) | value (4)
 //
-// As in a viewer, data that makes no sense leaves the image as it is.
+// As in a viewer, malformed EXIF data leaves the image unrotated.
 uint64_t orientation_in(std::string_view exif) {
   constexpr uint64_t kOrientationTag = 0x112, kLongType = 4, kEntryBytes = 12;
   const std::endian order = exif.starts_with("MM") ? std::endian::big : std::endian::little;
@@ -54,8 +56,8 @@ uint64_t orientation_in(std::string_view exif) {
   return 1;
 }
 
-// 1 is upright, 2 mirrored, 3 upside down, and 4 both. 5 to 8 are those four again after a
-// transpose.
+// Orientation 1 is upright, 2 is mirrored, 3 is rotated by 180 degrees, and 4 is both. 5 to 8 are
+// the same four after a transpose.
 Tensor turn_upright(Tensor image, uint64_t orientation) {
   if (orientation < 1 || orientation > 8) return image;
   if (orientation > 4) image = image.transpose(1, 2);
@@ -74,7 +76,7 @@ Tensor to_floats(const Tensor& planes) {
 }
 
 Tensor to_mode(Tensor image, Pixels::Ink ink, ImageMode mode) {
-  if (ink != Pixels::Ink::none) {  // cyan ink takes away red, and so on; black takes away all three
+  if (ink != Pixels::Ink::none) {  // cyan ink absorbs red, and so on; black absorbs all three
     const Tensor left = ink == Pixels::Ink::cmyk ? 1 - image : image;
     image = left.narrow(0, 0, 3) * left[3];
   }
@@ -84,11 +86,11 @@ Tensor to_mode(Tensor image, Pixels::Ink ink, ImageMode mode) {
     const Tensor alpha = has_alpha ? image[-1] : ones_like(image[0]);
     return cat({colour.expand({3, image.size(1), image.size(2)}), alpha.unsqueeze(0)});
   }
-  // Just dropping alpha would turn a black drawing on a transparent ground all black.
+  // Composite over white. Dropping alpha could turn black lines on a clear background all black.
   if (has_alpha) colour = colour * image[-1] + (1 - image[-1]);
   if (mode == ImageMode::rgb) return colour.size(0) == 3 ? colour : cat({colour, colour, colour});
   if (colour.size(0) == 1) return colour;
-  // The eye's weights, as in ITU-R BT.601.
+  // Luma: each colour is weighted by how bright it looks, as in ITU-R BT.601.
   return (0.299 * colour[0] + 0.587 * colour[1] + 0.114 * colour[2]).unsqueeze(0);
 }
 
@@ -156,7 +158,7 @@ Tensor load_image(const std::string& path, const ImageOptions& options) try {
   if (height <= strip)
     return to_mode(to_floats(planes), pixels.ink, options.mode).to(current_device());
 
-  // Each op makes a temporary as large as its input, so a large image goes a strip at a time.
+  // Each op makes a temporary as large as its input, so a large image is converted in strips.
   const int64_t channels = options.mode == ImageMode::grey  ? 1
                            : options.mode == ImageMode::rgb ? 3
                                                             : 4;

@@ -1,5 +1,6 @@
-// A folder of images by class. Listing it decodes no image, and the list is sorted, since a file
-// system gives names in any order and a seed must give the same run on every machine.
+// ImageFolder: a folder with a subfolder of images for each class. Listing it decodes no image. The
+// list is sorted, since a file system returns names in any order, and a seed must give the same run
+// on every machine.
 #include <algorithm>
 #include <filesystem>
 #include <wick/image.hpp>
@@ -17,7 +18,7 @@ constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".cr3",  ".gif", ".
                                             ".ico",  ".pbm", ".pcx",  ".svg", ".tga",  ".pgm",
                                             ".ppm",  ".tif", ".tiff", ".webp"};
 
-// Without what a desktop leaves about: .DS_Store, ._cat.jpg, .ipynb_checkpoints, __MACOSX.
+// The folder's entries, sorted, without clutter such as .DS_Store, ._cat.jpg and __MACOSX.
 std::vector<fs::path> visible_in(const fs::path& folder) {
   std::vector<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -32,10 +33,10 @@ bool holds_image(const fs::path& path) {
   return fs::is_regular_file(path) && !fs::is_empty(path) && !image_format(InputFile(path)).empty();
 }
 
-// A file's content decides whether it is an image. But one that is named as an image is never
-// passed over: if it is none, that is an error, here or when it is read.
+// A file is listed if its content is an image, whatever its name. A file with an image's extension
+// is never skipped: if it cannot be decoded, that is an error, either here or when it is loaded.
 //
-// Links are followed. If they go in a circle, the system refuses the path after 40 of them.
+// Symbolic links are followed. If they form a cycle, the system rejects the path after 40 links.
 void add_images(const fs::path& folder, std::vector<std::string>& images) {
   for (const fs::path& path : visible_in(folder)) {
     std::string extension = path.extension();

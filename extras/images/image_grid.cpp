@@ -1,5 +1,5 @@
-// Many images as one. Each is copied into a cell that has padding above it and to its left, and one
-// more strip of padding closes the bottom and the right.
+// Tiles many images into one. Each image is copied into a cell that has padding above it and to its
+// left, and one more strip of padding closes the bottom and the right.
 #include <cmath>
 #include <wick/image.hpp>
 #include <wick/ops.hpp>

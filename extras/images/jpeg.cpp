@@ -1,9 +1,13 @@
 // JPEG, through libjpeg.
 //
-// libjpeg is made for viewers: where data is missing or corrupt it warns, paints grey and goes on.
-// A model would learn from that grey, so here those warnings are errors. And each scan of a
-// progressive JPEG visits the whole image but may take only a few bytes, so a small file could take
-// minutes. Cameras and editors write about ten scans, and the count is limited.
+// libjpeg is made for viewers: where it finds data missing or corrupt, it warns, fills in grey and
+// continues. A model would learn from that grey, so here those warnings are errors. This catches
+// truncation, but not all corruption: a JPEG has no checksum, and a changed byte often decodes to
+// wrong pixels with no warning.
+//
+// Each scan of a progressive JPEG visits the whole image but may take only a few bytes, so a small
+// file could take minutes to decode. Cameras and editors write about ten scans, and Wick limits the
+// number.
 #include "codecs.hpp"
 
 // clang-format off: jpeglib.h needs <cstdio> before it, and jerror.h needs jpeglib.h
@@ -41,7 +45,8 @@ void on_jpeg_error(j_common_ptr jpeg) {
   decoder_of(jpeg).errors.jump("cannot read this JPEG: ", message);
 }
 
-// A negative level is a warning. Those that are let pass are quirks of cameras, and lose no pixels.
+// A negative level is a warning. The warnings that are allowed here are common in intact files from
+// cameras, so they do not show that pixels were lost.
 void on_message(j_common_ptr jpeg, int level) {
   const int code = jpeg->err->msg_code;
   const bool is_harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR ||
@@ -62,8 +67,8 @@ int next_byte(j_decompress_ptr jpeg) {
   return *jpeg->src->next_input_byte++;
 }
 
-// An APP1 segment holds EXIF, or other data such as XMP. libjpeg could collect these for us, but
-// takes time that is quadratic in their number.
+// An APP1 segment holds EXIF, or other data such as XMP. libjpeg could collect these segments
+// itself, but takes time that is quadratic in their number.
 boolean on_app1(j_decompress_ptr jpeg) {
   JpegDecoder& decoder = decoder_of(reinterpret_cast<j_common_ptr>(jpeg));
   const int high = next_byte(jpeg);

@@ -1,9 +1,11 @@
 // PNG, through libpng, which expands palettes, grey of under 8 bits and a transparent colour.
 //
-// A PNG is deflated, so it can be a decompression bomb in three ways: by its size, which is checked
-// from the header; by deflated text or colour profiles, which are never unpacked; and by pixel data
-// that goes on after the last row, which libpng would unpack to its end. So each row may read only
-// so many bytes of the file.
+// A PNG is compressed with deflate, so it can be a decompression bomb in three ways:
+//
+// - By its dimensions. They are checked from the header.
+// - By compressed text or colour profiles. Those chunks are never decompressed.
+// - By pixel data that continues after the last row, which libpng would decompress to its end. So
+//   each row has a budget of bytes that it may read from the file.
 #include <png.h>
 
 #include "codecs.hpp"
@@ -12,7 +14,7 @@ namespace wick::data {
 namespace {
 
 constexpr int64_t kUnlimited = INT64_MAX;
-constexpr int64_t kSpareBytes = 1 << 16;  // for a row, beyond twice its own size
+constexpr int64_t kSpareBytes = 1 << 16;  // a row's budget is twice its size, plus this
 
 struct PngDecoder {
   PngDecoder(const InputFile& input, FILE* stream)
@@ -43,7 +45,7 @@ void on_read(png_structp png, png_bytep to, size_t count) {
   if (std::fread(to, 1, count, decoder.file) != count) {
     decoder.errors.jump(std::feof(decoder.file) != 0 ? "the file is cut off" : "cannot read it");
   }
-  // A chunk opens with its length. libpng takes memory for EXIF data on the strength of that claim.
+  // A chunk starts with its length, which libpng trusts when it allocates memory for EXIF data.
   const bool opens_chunk = (png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0;
   if (opens_chunk && png_get_uint_32(to) > decoder.file_size)
     decoder.errors.jump("the file is cut off");
@@ -60,8 +62,8 @@ Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels) {
     info = png_create_info_struct(png);
     if (info == nullptr) throw std::bad_alloc();
     png_set_read_fn(png, &decoder, on_read);
-    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // ours gives a clearer message
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // all but the pixels'
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // set_size has a clearer error
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // skip metadata chunks
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT,
                                 reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png, info);
@@ -82,8 +84,8 @@ Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels) {
       png_read_row(png, &pixels.bytes[row % pixels.height * pixels.row_bytes()], nullptr);
     }
   });
-  // EXIF data may follow the pixels. A file that ends before it, or without its end chunk, is whole
-  // enough: the pixels' checksums have been tested.
+  // EXIF data may follow the pixels. A file that is truncated after its pixels is accepted, since
+  // the checksums of the pixel data have already been verified.
   decoder.budget = kUnlimited;
   try {
     decoder.errors.run([&] { png_read_end(png, info); });

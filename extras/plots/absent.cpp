@@ -1,5 +1,5 @@
-// What stands in for curves in a build without plots. No Curve can be made, so the other functions
-// are here only for a program to link.
+// Stubs for a build without plots. Curve's constructor throws, so the other functions are here only
+// so that a program links.
 #include <wick/curve.hpp>
 
 #include "check.hpp"

@@ -1,6 +1,6 @@
-// Choosing ticks that a person would. Cutting 0.31..2.27 into quarters gives 0.31, 0.8, 1.29, ...,
-// which are hard to read a value off. So the step is rounded up to 1, 2 or 5 times a power of ten,
-// and the ticks are its multiples: 0.5, 1, 1.5, 2. A log scale has the powers of ten themselves.
+// Choosing round tick values. Cutting 0.31..2.27 into quarters gives 0.31, 0.8, 1.29, ..., which
+// make a chart hard to read. So the step is rounded up to 1, 2 or 5 times a power of ten, and the
+// ticks are its multiples: 0.5, 1, 1.5, 2. On a log scale, the ticks are powers of ten.
 #include "axis.hpp"
 
 #include <algorithm>
@@ -13,13 +13,13 @@ constexpr int kMostSteps = 8;
 // The multiples of a round step that lie in low..high.
 std::vector<double> round_values(double low, double high, double smallest_step = 0) {
   const double rough = std::max(high / kMostSteps - low / kMostSteps, smallest_step);
-  // A flat curve has no range to divide, and neither has one that is flat but for rounding.
+  // A curve that is flat, or flat except for rounding error, has no range to divide.
   if (!std::isnormal(rough) || rough < std::abs(high) * 1e-9) return {low};
   const double power = std::pow(10.0, std::floor(std::log10(rough)));
   const double digit = rough / power;
   const double step = power * (digit <= 1 ? 1 : digit <= 2 ? 2 : digit <= 5 ? 5 : 10);
 
-  constexpr double kSlack = 1e-6;  // 0.3 / 0.1 is 2.9999999999999996, but 0.3 deserves its tick
+  constexpr double kSlack = 1e-6;  // 0.3 / 0.1 is 2.9999999999999996, but 0.3 still needs a tick
   std::vector<double> values;
   for (auto n = std::llround(std::ceil(low / step - kSlack));
        static_cast<double>(n) <= high / step + kSlack; ++n) {
@@ -56,7 +56,7 @@ std::vector<double> Axis::ticks() const {
   if (std::isnan(low)) return {};
   if (!is_log || high / 10 < low) return round_values(low, high);
 
-  // Over a few decades the powers of ten are too few, so 2 and 5 times each join them.
+  // A range of under three decades has too few powers of ten, so add 2 and 5 times each power.
   std::vector<double> values;
   const bool is_wide = high / 1000 >= low;
   for (const double exponent : round_values(std::floor(std::log10(low)), std::log10(high), 1)) {

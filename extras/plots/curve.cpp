@@ -1,15 +1,15 @@
-// Keeping a curve in fixed memory without losing its worst moments.
+// Downsampling a curve into fixed memory without losing its spikes.
 //
-// Keeping every other value would be simplest, but a spike lasts one step. So each stretch of steps
-// keeps its extremes. With room for four stretches:
+// Keeping every other value would be simplest, but a spike may last only one step. So each stretch
+// of consecutive steps keeps its minimum and maximum. With room for four stretches:
 //
 //   values   3 2 9 2 1 1 2 0
 //   highs    3   9   1   2
 //   lows     2   2   1   0
 //
-// A low is kept as the maximum of -x, so that one op, the maximum, joins any two stretches. A NaN
-// would win that and hide a spike beside it, so the finite values have a pair of their own. A row
-// is [x, -x, finite x, finite -x], with -infinity for "no value".
+// A minimum is kept as the maximum of -x, so that a single op, the maximum, merges two stretches. A
+// NaN would win that maximum and hide a spike beside it, so the finite values get a second pair of
+// columns. A stretch's row is [x, -x, finite x, finite -x], with -infinity for "no value".
 //
 // Read next: curve_chart.cpp and curve_svg.cpp, which draw the stretches.
 #include <algorithm>
@@ -45,8 +45,8 @@ Tensor join(const Tensor& rows, int64_t neighbours) {
   return rows.view({-1, neighbours, kColumns}).amax(1);
 }
 
-// [kCapacity, kColumns], with `rows` from row `first` on and no value in the rest.
-Tensor place(const Tensor& rows, int64_t first) {
+// Pads `rows` to [kCapacity, kColumns] with "no value", so that they start at row `first`.
+Tensor pad_rows(const Tensor& rows, int64_t first) {
   Tensor all = full({kCapacity, kColumns}, -HUGE_VAL, {rows.dtype(), rows.device()});
   all.narrow(0, first, rows.size(0)).copy_(rows);
   return all;
@@ -83,17 +83,17 @@ void Curve::finish_step() {
   }
 }
 
-// Blocks and stretches are both powers of two long, so a block is either a whole number of
-// stretches or lies within one. The recent steps start in mid-block only after a load.
+// The lengths of blocks and stretches are both powers of two, so a block either is a whole number
+// of stretches or lies within one stretch. The recent steps start in mid-block only after a load.
 Tensor Curve::extremes() const {
   Tensor earlier = extremes_.to(recent_.device());
   if (steps_ == folded_) return earlier;
-  if (stride() > stride_after(folded_)) earlier = place(join(earlier, 2), 0);
+  if (stride() > stride_after(folded_)) earlier = pad_rows(join(earlier, 2), 0);
 
   const int64_t offset = folded_ % kCapacity;
-  const Tensor block = place(rows_of(recent_.narrow(0, offset, steps_ - folded_)), offset);
+  const Tensor block = pad_rows(rows_of(recent_.narrow(0, offset, steps_ - folded_)), offset);
   const Tensor joined = join(block, std::min(stride(), kCapacity));
-  return maximum(earlier, place(joined, (folded_ - offset) / stride()));
+  return maximum(earlier, pad_rows(joined, (folded_ - offset) / stride()));
 }
 
 std::vector<Curve::Stretch> Curve::stretches() const {
@@ -128,7 +128,7 @@ StateDict Curve::state_dict() const {
   return {{"extremes", extremes()}, {"steps", scalar_tensor(steps_, {.device = Device::cpu()})}};
 }
 
-// A state has either a row of "extremes" for each stretch, or just one of its "values".
+// A state has a row of "extremes" for each stretch or, in an older format, one of its "values".
 void Curve::check_state_dict(const StateDict& state) const {
   const bool has_values = state.contains("values");
   const char* name = has_values ? "values" : "extremes";
@@ -147,7 +147,7 @@ void Curve::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   const auto steps = state["steps"].item<int64_t>();
   const Tensor rows = state.contains("values") ? rows_of(state["values"]) : state["extremes"];
-  extremes_ = place(rows.narrow(0, 0, stretches_after(steps)), 0);
+  extremes_ = pad_rows(rows.narrow(0, 0, stretches_after(steps)), 0);
   folded_ = steps_ = steps;
 }
 

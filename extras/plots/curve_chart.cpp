@@ -13,8 +13,8 @@ namespace {
 
 using Stretch = Curve::Stretch;
 
-// Joins neighbours, so that there are at most `count` stretches.
-std::vector<Stretch> squeeze(const std::vector<Stretch>& stretches, size_t count) {
+// Merges neighbouring stretches, so that at most `count` remain.
+std::vector<Stretch> downsample(const std::vector<Stretch>& stretches, size_t count) {
   std::vector<Stretch> joined(std::min(count, stretches.size()), {NAN, NAN, {}});
   for (size_t i = 0; i < stretches.size(); ++i) {
     Stretch& into = joined[i * joined.size() / stretches.size()];
@@ -29,7 +29,7 @@ std::vector<Stretch> squeeze(const std::vector<Stretch>& stretches, size_t count
 
 std::ostream& operator<<(std::ostream& out, const Curve& curve) {
   constexpr int kRows = 8;
-  const std::vector<Stretch> columns = squeeze(curve.stretches(), 60);
+  const std::vector<Stretch> columns = downsample(curve.stretches(), 60);
   Axis axis;
   axis.cover(columns);
   if (std::isnan(axis.low)) return out << curve.name() << ": nothing finite to draw\n";

@@ -54,8 +54,8 @@ std::string draw_axes(const Axis& axis, double steps) {
   return svg;
 }
 
-// A stretch is drawn at its last step, counting from 1, so a loss for each epoch stands where that
-// epoch ends.
+// A stretch is drawn at its last step, counting from 1, so a loss that is recorded once an epoch
+// appears where that epoch ends.
 std::string draw_series(const Series& series, const std::vector<Curve::Stretch>& all,
                         const Axis& axis, double steps, const char* colour) {
   std::string svg;
@@ -111,7 +111,7 @@ void save_svg(const std::string& path, const std::vector<Series>& series,
                      draw_axes(axis, steps) +
                      label(kLeft + kWidth / 2, kBase + 38, "middle", options.x_label);
 
-  // The legend and any notes go under the chart, a line each, where they can hide no curve.
+  // The legend and any notes go under the chart, one per line, where they cannot hide a curve.
   double y = kLegendTop;
   const auto add_line = [&](const std::string& text) {
     body += label(kLeft + 28, y, "start", text);

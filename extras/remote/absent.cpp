@@ -1,4 +1,4 @@
-// What stands in for remote devices in a build without them.
+// Stubs for a build without remote devices.
 #include <wick/remote.hpp>
 
 #include "backend.hpp"

@@ -1,4 +1,5 @@
-// A channel's life: connect, shake hands, greet, then read and write until something ends it.
+// A channel's life: connect, do the TLS handshake, exchange greetings, then read and write frames
+// until the connection closes.
 #include "channel.hpp"
 
 #include <fcntl.h>
@@ -17,10 +18,10 @@ namespace wick::remote {
 
 namespace {
 
-constexpr double kLongestOpening = 10;  // seconds; until then, the peer may be anybody
-constexpr auto kGathering = std::chrono::milliseconds(1);
+constexpr double kHandshakeTimeout = 10;  // seconds; the peer is not yet authenticated
+constexpr auto kBatchingDelay = std::chrono::milliseconds(1);
 
-// Five heartbeats to a timeout, so that one which comes late does no harm.
+// At least five heartbeats per timeout, so that one late heartbeat does not close the connection.
 double tick_for(double timeout) { return std::clamp(timeout / 5, 0.01, 1.0); }
 
 }  // namespace
@@ -56,7 +57,7 @@ void require_sensible_timeout(double seconds) {
 
 auto Channel::then(void (Channel::*next)()) {
   return [this, next](const asio::error_code& error, const auto&... /*result*/) {
-    if (error == asio::error::operation_aborted) return;  // a timer was set anew
+    if (error == asio::error::operation_aborted) return;  // a timer was reset
     error ? close_after(error) : (this->*next)();
   };
 }
@@ -94,9 +95,9 @@ void Channel::start() {
 }
 
 void Channel::shake_hands() {
-  // A child process must not keep the connection, and the server's memory, alive after we exit.
+  // Close on exec: a child process must not keep the connection, and the server's memory, alive.
   ::fcntl(stream_.next_layer().native_handle(), F_SETFD, FD_CLOEXEC);
-  stream_.next_layer().set_option(tcp::no_delay(true));  // we do our own gathering
+  stream_.next_layer().set_option(tcp::no_delay(true));  // the channel does its own batching
   stream_.async_handshake(side_, then(&Channel::greet));
 }
 
@@ -193,8 +194,8 @@ bool Channel::send(ByteSpan message, ByteSpan data) {
   filling_.insert(filling_.end(), data.begin(), data.end());
   if (std::exchange(will_write_, true)) return true;
   asio::post(io_, [this] {
-    gatherer_.expires_after(kGathering);
-    gatherer_.async_wait([this](const asio::error_code& error) {
+    batch_timer_.expires_after(kBatchingDelay);
+    batch_timer_.async_wait([this](const asio::error_code& error) {
       if (!error) write(/*even_if_empty=*/false);
     });
   });
@@ -224,7 +225,8 @@ void Channel::write(bool even_if_empty) {
 void Channel::written() {
   is_writing_ = false;
   write(/*even_if_empty=*/false);
-  // While we are not reading we cannot hear the peer, and it is enough that it hears us.
+  // While reading is stalled, no heartbeat can arrive. So a completed write counts as proof that
+  // the peer is alive.
   const std::lock_guard lock(mutex_);
   if (is_stalled_) silence_ = 0;
 }
@@ -234,11 +236,11 @@ void Channel::wait_for_tick() {
   ticker_.async_wait(then(&Channel::tick));
 }
 
-// Silence is counted in ticks and not read off the clock, so that a program which was itself
-// stopped for a while does not wake up and blame its peer.
+// Silence is counted in ticks, not read from the clock. Otherwise a process that was suspended for
+// a while would wake up and conclude that its peer had timed out.
 void Channel::tick() {
   const bool is_opening = !is_open();
-  const double limit = is_opening ? std::min(timeout_, kLongestOpening) : timeout_;
+  const double limit = is_opening ? std::min(timeout_, kHandshakeTimeout) : timeout_;
   silence_ += tick_;
   if (silence_ >= limit) {
     return close(fmt::format(

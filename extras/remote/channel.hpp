@@ -1,13 +1,13 @@
-// Channel: frames over TLS, the same at both ends.
+// Channel: sends and receives frames over TLS. The client and the server use the same class.
 //
-// A thread of its own does all the talking, so the thread that computes never has to:
+// Each channel has an I/O thread, so the thread that computes never touches the socket:
 //
 //   send() -> [ filling ] -> [ writing ] ~~~ network ~~~ [ reading ] -> [ ready ] -> receive()
 //
-// - Batching. Messages gather for a millisecond, or while the last frame is being written.
-// - Back-pressure. Those four buffers are all there is. When `ready` is not taken, reading stops,
-//   TCP makes the other side's write wait, `filling` fills up, and send() blocks.
-// - Liveness. The thread sends heartbeats however long a computation takes. So silence can only
+// - Batching. Messages accumulate for a millisecond, or while the previous frame is being written.
+// - Back-pressure. These four buffers are the only ones. If nobody takes `ready`, reading stops,
+//   TCP blocks the other side's write, its `filling` buffer fills up, and its send() blocks.
+// - Liveness. The I/O thread sends heartbeats however long a computation takes. So silence can only
 //   mean that the peer or the network is gone, and a short timeout is safe.
 #pragma once
 
@@ -25,7 +25,7 @@ namespace wick::remote {
 
 using asio::ip::tcp;
 
-// "HOST:PORT", with an IPv6 host in brackets. Throws DeviceError.
+// Resolves "HOST:PORT", where an IPv6 host is in brackets. Throws DeviceError.
 tcp::resolver::results_type resolve(std::string_view address);
 std::string address_of(const tcp::endpoint& endpoint);
 
@@ -33,18 +33,18 @@ void require_sensible_timeout(double seconds);
 
 class Channel {
  public:
-  // Both return at once, and go on to shake hands.
+  // Both constructors return at once. The handshake continues on the I/O thread.
   Channel(const tcp::resolver::results_type& server, std::string_view secret, double timeout);
   Channel(tcp::socket client, std::string_view secret, double timeout);
   ~Channel();
 
-  // These give false once the channel has closed.
+  // These return false once the channel has closed. `receive` also does if its timeout expires.
   bool wait_until_open();
   bool send(ByteSpan message, ByteSpan data = {});
-  bool receive(Bytes& frame, std::optional<std::chrono::seconds> timeout = {});  // or it runs out
+  bool receive(Bytes& frame, std::optional<std::chrono::seconds> timeout = {});
   bool is_open();
 
-  void flush();  // does not wait for more messages to gather
+  void flush();  // sends now, without waiting to batch more messages
 
   static constexpr std::string_view kHungUp = "it closed the connection";
   void close(std::string_view reason);
@@ -62,7 +62,7 @@ class Channel {
   Channel(Side side, std::string_view secret, double timeout);
   void start();
 
-  // These run on the channel's thread. `then` makes the handler that goes on to the next one.
+  // These run on the I/O thread. `then` makes a completion handler that calls the next step.
   auto then(void (Channel::*next)());
   void close_after(const asio::error_code& error);
   void shake_hands();
@@ -81,7 +81,7 @@ class Channel {
   Tls tls_;
   asio::ssl::stream<tcp::socket> stream_{io_, tls_.context()};
   asio::steady_timer ticker_{io_};
-  asio::steady_timer gatherer_{io_};
+  asio::steady_timer batch_timer_{io_};
   Side side_;
   double timeout_;  // these three are in seconds
   double tick_;
@@ -92,15 +92,15 @@ class Channel {
   Bytes writing_;
   bool is_writing_ = false;
 
-  std::mutex mutex_;  // guards the rest
+  std::mutex mutex_;  // guards the members below
   std::condition_variable changed_;
   State state_ = State::opening;
   std::string why_closed_;
   Bytes filling_ = Bytes(kLengthBytes);
   Bytes ready_;
   bool is_ready_ = false;
-  bool is_stalled_ = false;  // `reading_` is whole, and waits for `ready_` to be taken
-  bool will_write_ = false;  // the thread will come for `filling_` without being told
+  bool is_stalled_ = false;  // `reading_` holds a whole frame, but `ready_` has not been taken
+  bool will_write_ = false;  // a write of `filling_` is already scheduled
 
   std::jthread thread_;
 };

@@ -1,7 +1,8 @@
-// The remote backend: each call becomes a message, and only those that need an answer wait.
+// The remote backend: each call becomes a message, and only the calls that need a reply wait.
 //
-// To "allocate" is to make up an id and tell the server of it, which takes no round trip. The id
-// stands where an address would, in the Storage; as with a GPU's, the host never follows it.
+// To allocate, the client picks a new id and sends it to the server, which takes no round trip. The
+// Storage holds that id in place of an address. As with a GPU's addresses, the host never
+// dereferences it.
 #include <pthread.h>
 
 #include <bitset>
@@ -36,7 +37,7 @@ class Client final : public Backend {
     if (!channel_->wait_until_open()) {
       fail<DeviceError>("cannot connect to remote:{}: {}.", address, channel_->why_closed());
     }
-    // The server may be an older or a newer build, with other fused opcodes.
+    // The server may be an older or a newer build, with different fused opcodes.
     ask(message_.start(Request::opcodes));
     Reader opcodes = next_reply();
     for (size_t i = 0; i < kOpcodes.size() && !opcodes.empty(); ++i) {
@@ -46,8 +47,8 @@ class Client final : public Backend {
 
   const std::string& address() const { return address_; }
 
-  // `fork` copies the connection, but not the thread that works it, nor a thread that may hold the
-  // mutex. The parent also goes on using the socket. So the child must touch none of them.
+  // `fork` copies the connection, but neither its I/O thread nor a thread that may hold the mutex.
+  // The parent also keeps using the socket. So the child must not touch the channel or the mutex.
   void mark_as_inherited() { is_inherited_ = true; }
 
   bool is_connected() {
@@ -66,7 +67,7 @@ class Client final : public Backend {
     channel_.reset();
   }
 
-  // Another thread may be waiting for the server, and the end of the program must not.
+  // Called at exit, which must not block on another thread that is waiting for the server.
   void disconnect_if_idle() {
     if (is_inherited_) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -125,8 +126,8 @@ class Client final : public Backend {
     return true;
   }
 
-  // Work is skipped until its error has been reported. So only after an error is there news to ask
-  // for, and an ordinary step costs no round trip.
+  // The server skips updates only after an error, and until that error has been reported. So the
+  // client asks about skipped updates only after an error, and a normal step costs no round trip.
   SkippedUpdates take_skipped_updates(Storage& storage) override {
     if (!may_have_skipped_ || !storage.has_memory()) return {};
     const auto lock = lock_or_fail();
@@ -163,9 +164,10 @@ class Client final : public Backend {
   void empty_cache() override { tell(Request::empty_cache); }
 
  private:
-  // The network's buffers have room for thousands of training steps, and a read would wait for
-  // them all. So after each stretch of instructions we wait for the end of the one before.
-  static constexpr int kStretch = 2048;
+  // Flow control. The network's buffers have room for thousands of training steps, and a read would
+  // wait for them all. So after this many instructions the client sends a ping, and waits for the
+  // reply to the previous ping.
+  static constexpr int kPingInterval = 2048;
 
   std::unique_lock<std::mutex> lock_or_fail() {
     if (is_inherited_) {
@@ -177,7 +179,8 @@ class Client final : public Backend {
     return std::unique_lock(mutex_);
   }
 
-  // The server gives an error to the thread whose work failed, so it must know whose each is.
+  // The server reports an error to the client thread whose work failed, so it must be told
+  // whenever requests start coming from a different thread.
   std::unique_lock<std::mutex> lock_for_this_thread() {
     auto lock = lock_or_fail();
     if (std::exchange(last_thread_, thread_number()) != thread_number()) {
@@ -194,7 +197,7 @@ class Client final : public Backend {
   }
 
   void send(Request request, const Instruction& instruction) {
-    // Making an id sends a message of its own, so that comes first.
+    // Allocating an id sends a separate message, so do that before building this one.
     for (const auto arguments : {instruction.outputs, instruction.inputs}) {
       for (const Argument& argument : arguments) {
         if (argument.view != nullptr) id_of(*argument.view->storage);
@@ -202,12 +205,12 @@ class Client final : public Backend {
     }
     const auto lock = lock_for_this_thread();
     send(message_.start(request).instruction(instruction, id_of));
-    if (++since_query_ < kStretch) return;
+    if (++since_query_ < kPingInterval) return;
     ask(message_.start(Request::ping));
     owed_a_ping_ = true;
   }
 
-  // The rest are called with the mutex held.
+  // The methods below are called with the mutex held.
 
   bool try_to_send(Writer& message, ByteSpan data = {}) {
     return channel_ && channel_->send(message.finish(data.size()), data);
@@ -217,7 +220,7 @@ class Client final : public Backend {
     if (!try_to_send(message, data)) fail_as_lost();
   }
 
-  // Answers come in order, so after this the next one is the answer to `query`.
+  // Replies arrive in order, so after this call the next reply is the one to `query`.
   void ask(Writer& query) {
     send(query);
     channel_->flush();
@@ -237,7 +240,8 @@ class Client final : public Backend {
     located(reply.failure()).raise();
   }
 
-  // Its text already names the op at fault, which is not the one that is waiting here.
+  // Adds the server's address. The message already names the op that failed, which is usually not
+  // the op that is waiting here.
   Failure located(Failure failure) const {
     failure.message += fmt::format(" (on remote:{})", address_);
     return failure;
@@ -262,21 +266,23 @@ class Client final : public Backend {
   Writer message_;
   Bytes frame_;
   Reader replies_;       // what is left of `frame_`
-  int64_t last_id_ = 0;  // ids are never used again, so a stale one cannot name a new storage
+  int64_t last_id_ = 0;  // ids are never reused, so a stale id cannot name a new storage
   int since_query_ = 0;
   bool owed_a_ping_ = false;
-  int64_t last_thread_ = 0;  // that the server was told of
+  int64_t last_thread_ = 0;  // the last thread that the server was told of
   std::optional<std::chrono::seconds> reply_timeout_;
   std::bitset<kOpcodes.size()> accepted_;
 
-  bool must_fetch_skipped_ = false;  // an error has come since it was last fetched
+  bool must_fetch_skipped_ = false;  // an error has arrived since `skipped_` was last fetched
   std::unordered_map<int64_t, SkippedUpdates> skipped_;  // by id, until an optimizer takes it
-  std::atomic<bool> may_have_skipped_ = false;  // either of those; it is read without the mutex
+  // True if a fetch is due or `skipped_` has entries. It is read without the mutex.
+  std::atomic<bool> may_have_skipped_ = false;
 };
 
 }  // namespace remote
 
-// A remote Device is a place in this list. Tensors may outlive a connection, so none is removed.
+// The index of a remote Device is a position in this list of clients. Tensors may outlive a
+// connection, so no client is ever removed.
 class RemoteDevices {
  public:
   static Device add(std::unique_ptr<remote::Client> client) {
@@ -286,7 +292,7 @@ class RemoteDevices {
     return {DeviceType::remote, static_cast<int>(all().clients_.size()) - 1};
   }
 
-  // Every new tensor asks, so a thread remembers its last answer and spares the lock.
+  // Every new tensor calls this, so each thread caches its last result to avoid the lock.
   static remote::Client& at(int index) {
     thread_local std::pair<int, remote::Client*> last{-1, nullptr};
     if (last.first != index) {
@@ -304,7 +310,7 @@ class RemoteDevices {
       of(found->second).disconnect();
     }
     const Device device = remote::connect(address);
-    const std::lock_guard lock(all().mutex_);  // so that no fork copies the map half changed
+    const std::lock_guard lock(all().mutex_);  // so that a fork never sees a half-changed map
     all().shared_.insert_or_assign(std::string(address), device);
     return device;
   }
@@ -315,8 +321,8 @@ class RemoteDevices {
   }
 
  private:
-  // The forking thread holds the list's mutex, so that the child gets a whole list. It does not
-  // wait for `connecting_`, which can be held for seconds; the child replaces that mutex instead.
+  // The forking thread holds the list's mutex, so that the child gets a consistent list. It does
+  // not wait for `connecting_`, which can be held for seconds; the child replaces that mutex.
   RemoteDevices() {
     const auto in_child = [] {
       for (const auto& client : all().clients_) client->mark_as_inherited();

@@ -1,4 +1,4 @@
-// One request at a time: decode it, check it, do it. interpreter.hpp has the idea.
+// Decodes, validates and executes one request at a time. interpreter.hpp explains the design.
 #include "interpreter.hpp"
 
 #include <algorithm>
@@ -17,8 +17,8 @@ constexpr size_t kLongestProgram = 1024;         // in bytes
 constexpr size_t kMostQueuedOperands = 1 << 16;  // in all the queues
 constexpr size_t kMostQueues = 64;
 
-// Stands for a program that is past the limits, so that the rest of its instruction is still read,
-// and its outputs can be marked as lost.
+// A placeholder for a program that exceeds the limits. It lets the rest of the instruction be
+// decoded, so that the instruction's outputs can be marked as lost.
 const Program& refused_program() {
   return Program::cached<1>([](Expr x) { return x; });
 }
@@ -27,7 +27,7 @@ Failure current_failure() { return Failure::from(std::current_exception()); }
 
 }  // namespace
 
-// How the wire gives back what an instruction points to: see core/encoding.hpp.
+// Decodes the names, programs, scalars and storages of an instruction: see core/encoding.hpp.
 class Interpreter::InstructionReader {
  public:
   InstructionReader(Interpreter& interpreter, Reader& in) : interpreter_(interpreter), in_(in) {}
@@ -57,7 +57,7 @@ class Interpreter::InstructionReader {
 Interpreter::Interpreter(Host& host, Send send, std::function<bool()> is_connected)
     : host_(host), send_(std::move(send)), tenant_(host, std::move(is_connected)) {}
 
-// With the storages gone first, whatever is still queued is dead work, and is dropped.
+// The storages are released first, so any queued instructions are dead code, and are dropped.
 Interpreter::~Interpreter() {
   storages_.clear();
   tenant_.begin_turn();
@@ -109,7 +109,7 @@ void Interpreter::serve(Reader message) {
   }
 }
 
-// The client is waiting, so it gets an answer whatever happens.
+// The client is waiting, so it gets a reply even if the request fails.
 void Interpreter::serve_query(Request request, Reader& message) try {
   reply_.start(Reply::ok);
   if (request != Request::ping) launch(thread_number());
@@ -210,8 +210,8 @@ void Interpreter::write(Reader& message) {
   const int64_t offset = message.integer();
   const ByteSpan data = message.rest();
   const View to = byte_range(id, offset, std::ssize(data));
-  const auto own = waiting_.find(thread_number());
-  if (own != waiting_.end() && own->second.queue->holds(*to.storage)) launch(thread_number());
+  const auto own = queues_.find(thread_number());
+  if (own != queues_.end() && own->second.queue->holds(*to.storage)) launch(thread_number());
   FailureLog& log = *tenant_.failures();
   try {
     require_within_limit(*to.storage);
@@ -242,7 +242,7 @@ void Interpreter::read(Reader& message) {
 }
 
 void Interpreter::execute(Reader& message, bool queued) {
-  if (queued_operands_ > kMostQueuedOperands || waiting_.size() > kMostQueues) launch_all();
+  if (queued_operands_ > kMostQueuedOperands || queues_.size() > kMostQueues) launch_all();
   if (!queued) launch(thread_number());
 
   InstructionReader reader(*this, message);
@@ -272,28 +272,29 @@ void Interpreter::execute(Reader& message, bool queued) {
   run_or_skip(instruction);
 }
 
-// Each thread of the client has a queue of its own, as it would locally. With one for all, timing
-// would decide where a plan ends, and so what is fused, and so how its sums are rounded.
+// Each client thread has a separate queue, as it would locally. With one shared queue, timing would
+// decide where a plan ends, and so which ops are fused, and so how sums are rounded.
 void Interpreter::enqueue(const Instruction& instruction) {
-  Waiting& own = waiting_.try_emplace(thread_number(), *plans_).first->second;
+  ThreadQueue& own = queues_.try_emplace(thread_number(), *plans_).first->second;
   own.queue->push(instruction);
   const size_t operands = instruction.inputs.size() + instruction.outputs.size();
   own.operands += operands;
   queued_operands_ += operands;
 }
 
-// A queue is launched as it is destroyed, and its failures go to its own thread.
+// Destroying a queue launches it. Its failures are reported to the client thread that owns it.
 void Interpreter::launch(int64_t thread) {
   const detail::Override<int64_t> owner(detail::modes.thread, thread);
-  if (const auto taken = waiting_.extract(thread)) queued_operands_ -= taken.mapped().operands;
+  if (const auto taken = queues_.extract(thread)) queued_operands_ -= taken.mapped().operands;
 }
 
 void Interpreter::launch_all() {
-  while (!waiting_.empty()) launch(waiting_.begin()->first);
+  while (!queues_.empty()) launch(queues_.begin()->first);
 }
 
-// Strides of 0 let four bytes pose as 2^48 elements. That would take days to sum, and the
-// kernels that make packed copies of their operands would make them outside the memory limit.
+// With strides of 0, a storage of four bytes can back a view of 2^48 elements. Summing that would
+// take days, and a kernel that packs its operands would allocate the copy outside the memory limit.
+// So a view's element count is limited too, and not only its storage's size.
 void Interpreter::require_affordable(const Instruction& instruction) const {
   for (const auto operands : {instruction.outputs, instruction.inputs}) {
     for (const Argument& operand : operands) {

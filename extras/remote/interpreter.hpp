@@ -1,15 +1,16 @@
-// Interpreter: carries out one client's requests. It knows nothing of sockets.
+// Interpreter: executes one client's requests. It knows nothing of sockets.
 //
-// All that a client can name is in this object's table of ids, so clients cannot meet. Nothing
-// runs until `validate` has passed it. The client is far ahead by the time a request fails, so the
-// failure is noted on the storages that it spoils (core/failure.hpp), for a later read to find.
+// A client can name only the storages in this object's table of ids, so clients are isolated from
+// each other. No instruction runs until `validate` has accepted it. The client is far ahead by the
+// time a request fails, so the failure is recorded on the storages that the request should have
+// written (core/failure.hpp), and a later read of them reports it.
 //
-// Queued instructions go into an ordinary `compile` queue. The client releases an id as soon as
-// its last tensor dies, so the queue sees the same temporaries as it would have seen there, and
+// Queued instructions go into an ordinary `compile` queue. The client releases an id as soon as its
+// last tensor dies, so the queue sees the same temporaries as it would in the client's process, and
 // makes the same plan.
 //
-// Its queue is in the thread's modes, and so is the number of the client's thread that it is
-// working for. So it needs a thread to itself.
+// An interpreter uses the thread-local modes for the current queue, and for the number of the
+// client thread that it is serving. So each interpreter needs a separate thread.
 #pragma once
 
 #include <map>
@@ -26,7 +27,7 @@ class Interpreter {
  public:
   using Send = std::function<void(ByteSpan message, ByteSpan data)>;
 
-  // Once `is_connected` gives false, the work that remains is dropped.
+  // Once `is_connected` returns false, the remaining work is dropped.
   Interpreter(Host& host, Send send, std::function<bool()> is_connected);
   ~Interpreter();
 
@@ -35,11 +36,11 @@ class Interpreter {
  private:
   class InstructionReader;
 
-  struct Waiting {
-    explicit Waiting(detail::QueuePool& plans) : queueing(plans) {}
+  struct ThreadQueue {
+    explicit ThreadQueue(detail::QueuePool& plans) : queueing(plans) {}
 
     detail::Queueing queueing;
-    Queue* queue = std::exchange(detail::modes.queue, nullptr);  // the server's thread has none
+    Queue* queue = std::exchange(detail::modes.queue, nullptr);  // leave no queue active
     size_t operands = 0;
   };
 
@@ -67,10 +68,10 @@ class Interpreter {
   Send send_;
   Writer reply_;
   Tenant tenant_;
-  std::set<std::string, std::less<>> names_;              // plans point to these
-  std::map<std::string, Program, std::less<>> programs_;  // and these, found by their bytes
+  std::set<std::string, std::less<>> names_;              // op names, which plans point to
+  std::map<std::string, Program, std::less<>> programs_;  // likewise, keyed by their bytes
   std::shared_ptr<detail::QueuePool> plans_ = detail::make_queue_pool();
-  std::map<int64_t, Waiting> waiting_;  // by the client's thread
+  std::map<int64_t, ThreadQueue> queues_;  // by the client's thread
   size_t queued_operands_ = 0;
   std::unordered_map<int64_t, std::shared_ptr<Storage>> storages_;
   detail::Override<bool> validate_plans_{detail::modes.validate, true};

@@ -5,13 +5,13 @@
 #include <wick/remote.hpp>
 
 int main(int argc, char** argv) try {
-  // The threads that start later inherit this, which leaves both signals to `sigwait` below.
+  // Block both signals. Later threads inherit the mask, so only `sigwait` below receives them.
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGINT);
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);  // a log that nobody reads any more is no reason to die
+  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe on the log must not kill the server
 
   wick::remote::ServerOptions options;
   std::string device = "cpu";

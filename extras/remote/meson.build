@@ -1,7 +1,7 @@
 remote_public = include_directories('include')
 public_headers += remote_public
 
-# Asio is only headers, and Debian gives it no pkg-config file. So the preprocessor is asked.
+# Asio is header-only, and Debian gives it no pkg-config file, so the preprocessor looks for it.
 openssl = dependency('openssl', version: '>=3.0', required: get_option('remote'),
                      include_type: 'system')
 server_cli = dependency('CLI11', required: get_option('remote'), include_type: 'system')
@@ -17,10 +17,10 @@ if not has_remote
   subdir_done()
 endif
 
-# The tests and the benchmark also reach under the public header.
+# The tests and the benchmark also include the internal headers.
 #
-# Left to itself, Asio picks its allocator by which header a file includes first, and then one file
-# may free what another allocated differently.
+# By default Asio picks its allocator according to which header a file includes first, so one file
+# could free memory that another allocated differently. The define fixes the choice.
 remote_dep = declare_dependency(include_directories: [remote_public, '.'],
                                 compile_args: '-DASIO_HAS_STD_ALIGNED_ALLOC',
                                 dependencies: [compile_dep, openssl, threads])

@@ -1,7 +1,8 @@
-// Finding the secret, and making one.
+// Finding the shared secret, and generating one.
 //
-// Whoever records a handshake can try guesses against it at leisure, so a password will not do:
-// the secret must be long and random. It is never an argument, since `ps` shows those to everyone.
+// Anyone who records a handshake can test guesses against it offline, so a password will not do:
+// the secret must be long and random. It is never a command-line argument, since `ps` shows those
+// to every user.
 #include "secret.hpp"
 
 #include <fmt/ranges.h>
@@ -50,8 +51,8 @@ std::string read_secret(const std::string& path) {
   return line;
 }
 
-// mkstemp makes a file that only its owner can read. Linking it into place once it is whole means
-// that of two servers which start together, one wins and the other reads the winner's.
+// mkstemp creates a file that only its owner can read. The file is linked into place once it is
+// complete, so if two servers start together, one link succeeds and both read the same secret.
 void make_secret(const std::string& path) {
   std::array<unsigned char, 32> random{};
   if (RAND_bytes(random.data(), random.size()) != 1) {

@@ -6,11 +6,11 @@
 
 namespace wick::remote {
 
-// The first of `given`, WICK_TOKEN and the contents of the secret's file. Throws if there is none,
-// if it is short, or if other users can read the file.
+// Returns the first that is set of `given`, WICK_TOKEN and the token file's first line. Throws if
+// there is no secret, if it is too short, or if other users can access the file.
 std::string find_secret(const std::string& given);
 
-// The same, but where there is none it makes the file, and tells `log` so.
+// As find_secret, but if there is no secret, this writes a random one to the file and logs that.
 std::string find_or_make_secret(const std::string& given,
                                 const std::function<void(const std::string&)>& log);
 

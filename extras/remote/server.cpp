@@ -1,7 +1,8 @@
-// The server: one thread accepts connections, and each gets a Channel and an Interpreter.
+// The server: one thread accepts connections, and each connection gets a Channel and an
+// Interpreter.
 //
-// A session's interpreter owns all that its client made. However the connection ends, the
-// session's loop ends, the interpreter is destroyed, and the memory is free.
+// A session's interpreter owns everything that its client allocated. However the connection ends,
+// the session's loop exits and destroys the interpreter, which frees that memory.
 #include <unistd.h>
 
 #include <asio/post.hpp>
@@ -27,7 +28,8 @@ ServerOptions completed(ServerOptions options) {
                      options.memory_limit, options.max_clients);
   }
   require_sensible_timeout(options.timeout);
-  // A GPU says when it is full. The kernel promises memory that it lacks, and then kills.
+  // A GPU needs no limit, since allocation fails when it is full. The CPU does: Linux overcommits
+  // memory, and kills the process when the memory runs out.
   if (options.memory_limit == 0) {
     options.memory_limit = options.device.is_cpu()
                                ? ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 2
@@ -85,14 +87,14 @@ class Server::Listener {
         admit(std::move(socket));
       } catch (const std::exception& failure) {
         options_.log(fmt::format("turned a connection away: {}", failure.what()));
-        // Whatever has run out, such as file descriptors, will not be back at once.
+        // An exhausted resource, such as file descriptors, needs time to recover, so back off.
         if (error) std::this_thread::sleep_for(std::chrono::milliseconds(100));
       }
       accept();
     });
   }
 
-  // Only the accepting thread touches the list, so a session asks it to be removed.
+  // Only the accepting thread touches the list, so a session posts its removal to that thread.
   void admit(tcp::socket socket) {
     if (std::ssize(sessions_) >= options_.max_clients) {
       fail<DeviceError>("the limit is {} clients.", options_.max_clients);

@@ -1,4 +1,4 @@
-// Counting and clearing the blocks that a tenant takes. tenant.hpp has the idea.
+// Counts and zeroes the memory blocks that a tenant takes. tenant.hpp explains the design.
 #include "tenant.hpp"
 
 #include "check.hpp"
@@ -22,8 +22,8 @@ Tenant::~Tenant() {
   std::erase(host_.tenants, this);
 }
 
-// What an idle client has cached counts against the limit too, so it is taken back before giving
-// up.
+// An idle client's cached blocks count against the limit too. So before failing, empty every
+// tenant's cache and try again.
 std::byte* Tenant::allocate(int64_t bytes) {
   try {
     return cache_.allocate(bytes);
@@ -50,7 +50,7 @@ std::byte* Tenant::take_block(int64_t bytes) {
                    .program = &Program::identity()});
       return blocks_.emplace(block.data(), block.storage).first->first;
     } catch (const OutOfMemoryError&) {
-      // Given nothing, the cache frees what it holds and asks once more.
+      // Return null below. The cache then frees its unused blocks, and tries once more.
     }
   }
   host_.memory -= bytes;
@@ -60,7 +60,7 @@ std::byte* Tenant::take_block(int64_t bytes) {
 void Tenant::return_block(std::byte* block) {
   const int64_t bytes = blocks_.at(block)->bytes();
   blocks_.erase(block);
-  device_.empty_cache();  // or the block would stay with the process, uncounted
+  device_.empty_cache();  // or the device's allocator would keep the block, uncounted
   host_.memory -= bytes;
 }
 

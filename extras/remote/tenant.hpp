@@ -1,12 +1,12 @@
 // Tenant: one client's share of the server's device.
 //
-// Allocators recycle blocks, so a fresh tensor holds whatever its last owner left. That owner must
-// not be another client. Clearing every allocation would double the cost of a cheap op, so each
-// tenant has a cache of its own instead, and clears a block just once, as it enters that cache:
+// Allocators recycle blocks, so a new tensor holds whatever the block's last owner left, and that
+// must not be another client's data. Zeroing every allocation would double the cost of a cheap op.
+// Instead each tenant has a private cache, and a block is zeroed once, as it enters that cache:
 //
-//   device's allocator --(counted, cleared)--> tenant's cache <--> tensors and plan arenas
+//   device's allocator --(counted, zeroed)--> tenant's cache <--> tensors and plan arenas
 //
-// A warm training step then pays nothing, and can see no bytes but zeros and its own.
+// A warmed-up training step then pays nothing, and a client sees only zeros and its own data.
 #pragma once
 
 #include <mutex>
@@ -53,13 +53,13 @@ class Tenant final : public Backend {
     return device_.prepare(instructions, moving, runs);
   }
 
-  // It throws once the client has gone. A plan on the CPU may run for minutes, but comes through
-  // here for each instruction.
+  // Throws once the client has disconnected. A plan on the CPU may run for minutes, but it calls
+  // this for each instruction, so it stops early.
   PendingErrors run(const Instruction& instruction) override;
   bool is_connected() const { return is_connected_(); }
 
-  // Work that is queued on a GPU cannot be taken back. So tenants use it in turns, and each waits
-  // for its own work before it lets go: none can then build up a backlog. The CPU needs no turns.
+  // Work that is queued on a GPU cannot be cancelled. So tenants take turns on a GPU, and each
+  // synchronizes before it ends its turn, so that none builds up a backlog. The CPU needs no turns.
   void begin_turn();
   void end_turn();
 

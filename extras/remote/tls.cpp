@@ -1,4 +1,4 @@
-// Telling OpenSSL about the key. tls.hpp has the idea.
+// Configures OpenSSL with the pre-shared key. tls.hpp explains the design.
 #include "tls.hpp"
 
 #include <openssl/sha.h>
@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kIdentity = "wick";
 
-// Where an OpenSSL context keeps the address of its key.
+// The index of the slot in which an OpenSSL context keeps the address of its key.
 int key_slot() {
   static const int slot = SSL_CTX_get_ex_new_index(0, nullptr, nullptr, nullptr, nullptr);
   return slot;
@@ -34,7 +34,7 @@ unsigned give_identity_and_key(SSL* ssl, const char* /*hint*/, char* identity,
 }
 
 Tls::Key key_from(std::string_view secret) {
-  // A connection's thread may still be sending as the program exits, so OpenSSL must not tidy up.
+  // A channel's thread may still be sending at exit, so disable OpenSSL's exit-time cleanup.
   OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   Tls::Key key{};
   if (SHA256(reinterpret_cast<const unsigned char*>(secret.data()), secret.size(), key.data()) ==
@@ -50,7 +50,7 @@ Tls::Tls(Side side, std::string_view secret)
     : key_(key_from(secret)), context_(asio::ssl::context::tlsv13) {
   SSL_CTX* settings = context_.native_handle();
   SSL_CTX_set_ex_data(settings, key_slot(), &key_);
-  // A key from the callbacks below goes with SHA-256, so only the suites that use it will do.
+  // OpenSSL ties a key from the callbacks below to SHA-256, so the cipher suite must use that hash.
   SSL_CTX_set_ciphersuites(settings, "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256");
   SSL_CTX_set_num_tickets(settings, 0);
   if (side == Side::server) {
@@ -58,7 +58,8 @@ Tls::Tls(Side side, std::string_view secret)
     return;
   }
   SSL_CTX_set_psk_client_callback(settings, give_identity_and_key);
-  // An impostor could ignore the key and offer a certificate. With nobody trusted, any one fails.
+  // An impostor could ignore the key and offer a certificate. The client verifies certificates and
+  // trusts no authority, so every certificate fails.
   context_.set_verify_mode(asio::ssl::verify_peer);
 }
 

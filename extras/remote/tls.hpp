@@ -1,7 +1,8 @@
 // TLS 1.3 with a pre-shared key: each side proves that it knows the secret, without sending it.
 //
-// There are no certificates to make or trust. The handshake still agrees on fresh keys by
-// Diffie-Hellman, so a secret that leaks later does not open what was recorded before.
+// There are no certificates to make or trust. The handshake still agrees on fresh session keys by
+// Diffie-Hellman, which gives forward secrecy: a secret that leaks later does not decrypt traffic
+// that was recorded earlier.
 #pragma once
 
 #include <array>

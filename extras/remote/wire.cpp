@@ -1,4 +1,4 @@
-// Writing messages and reading them back. wire.hpp has the idea.
+// Serializes and deserializes messages. wire.hpp describes the format.
 #include "wire.hpp"
 
 #include <complex>
@@ -19,8 +19,9 @@ T read_raw(Reader& in) {
 
 }  // namespace
 
-// 0, -1, 1, -2, ... become 0, 1, 2, 3, ..., so that a small negative stride is short too. That
-// goes out seven bits at a time, lowest first, and the eighth bit says that more follow.
+// A zigzag varint, as in Protocol Buffers. Zigzag maps 0, -1, 1, -2, ... to 0, 1, 2, 3, ..., so
+// that a small negative stride is short too. The result is written seven bits to a byte, lowest
+// first, and a byte's top bit says that more bytes follow.
 Writer& Writer::integer(int64_t value) {
   uint64_t bits = static_cast<uint64_t>(value) << 1 ^ static_cast<uint64_t>(value >> 63);
   for (; bits >= 0x80; bits >>= 7) bytes_.push_back(static_cast<std::byte>(bits | 0x80));
@@ -84,7 +85,7 @@ Failure Reader::failure() {
   return {choice(Failure::Type::out_of_memory, "type of error"), std::string(text())};
 }
 
-// How the wire writes what an instruction points to: see core/encoding.hpp.
+// Encodes the names, programs, scalars and storages of an instruction: see core/encoding.hpp.
 class Writer::InstructionWriter {
  public:
   InstructionWriter(Writer& out, const std::function<int64_t(Storage&)>& id_of)
@@ -102,7 +103,7 @@ class Writer::InstructionWriter {
     if (value.kind() == Kind::complex) out_.real(value.imag());
   }
 
-  // As a text, so that the server can look its bytes up among the programs that it has seen.
+  // A program is sent as one string, so the server can look it up among those it has decoded.
   void program(const Program* value) {
     if (value == nullptr) return name(nullptr);
     Writer body;

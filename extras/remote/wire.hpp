@@ -1,10 +1,11 @@
-// The wire: requests and instructions as bytes. docs/remote.md has the protocol on one page.
+// The wire format: requests and instructions as bytes. docs/remote.md has the whole protocol.
 //
 //   frame      length, then any number of messages; an empty frame is a heartbeat
 //   message    length, kind, fields
 //
-// A length is four bytes. Every other integer takes as few as it needs, since most are sizes and
-// strides. A storage travels as an id that the client chose, and never as an address.
+// A length is four bytes. Every other integer is a varint, which takes as few bytes as it needs,
+// since most are small sizes and strides. A storage is sent as an id that the client chose, never
+// as an address.
 //
 // A Reader trusts nothing: it throws rather than read past its end or give a value out of range.
 #pragma once
@@ -35,25 +36,25 @@ enum class Request : std::uint8_t {
   launch,   // the thread whose queue it is
   reset_peak_memory,
   empty_cache,
-  thread,  // the number of the client's thread that makes the requests from here on
-  // Only these are answered.
+  thread,  // the number of the client thread that makes the following requests
+  // Only the requests below get a reply.
   read,  // id, offset, bytes
   synchronize,
   ping,
   stats,
-  opcodes,     // for each: its description if the server accepts it, or else an empty text
-  skipped,     // for each storage that has missed a step: its id, whether it is lost, how many
+  opcodes,     // for each opcode: its description if the server accepts it, or else ""
+  skipped,     // for each storage with skipped updates: its id, whether it is lost, and the count
   unreported,  // the failures that no thread has been told of
 };
 
-enum class Reply : std::uint8_t { ok, failed };  // then what was asked for, or a Failure
+enum class Reply : std::uint8_t { ok, failed };  // followed by the result, or by a Failure
 
-// Two builds mean the same by an opcode if they agree on its number and on this.
+// Two builds agree on an opcode if they give it the same number and the same description.
 inline std::string description_of(Opcode opcode) {
   return std::string(info(opcode).name) + ": " + info(opcode).operands;
 }
 
-inline constexpr int64_t kLongestList = 1 << 15;  // of damaged storages, in one answer
+inline constexpr int64_t kLongestList = 1 << 15;  // storages in one reply to `skipped`
 
 using Bytes = std::vector<std::byte>;
 using ByteSpan = std::span<const std::byte>;
@@ -72,7 +73,7 @@ class Writer {
   Writer& failure(const Failure& value);
   Writer& instruction(const Instruction& in, const std::function<int64_t(Storage&)>& id_of);
 
-  // The message so far. Its length counts `data` more bytes, which the caller sends after it.
+  // Returns the message, with a length that counts `data` more bytes, which the caller sends next.
   ByteSpan finish(size_t data = 0);
 
  private:

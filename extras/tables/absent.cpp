@@ -1,4 +1,4 @@
-// What stands in for tables in a build without them: a program still links, and is told the cause.
+// Stubs for a build without tables. A program still links, and gets an error that names the cause.
 #include <wick/confusion.hpp>
 #include <wick/encoder.hpp>
 

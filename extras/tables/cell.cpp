@@ -49,7 +49,7 @@ std::optional<std::string_view> amount_in(std::string_view cell) {
   constexpr std::string_view kSigns[] = {"(", "-", "+", "−",   "–",   "'",   "<",   ">", "≤",
                                          "≥", "=", "~", "USD", "US$", "R$",  "$",   "€", "£",
                                          "¥", "₹", "₩", "₽",   "EUR", "GBP", "CHF", "-"};
-  // They are taken off in this order, so a minus is listed twice: -$5 and $-5.
+  // The signs are stripped in this order, so a minus is listed twice: for -$5 and for $-5.
   for (const std::string_view sign : kSigns) {
     if (cell.starts_with(sign)) cell = trim(cell.substr(sign.size()));
   }

@@ -1,5 +1,5 @@
-// The C library's strptime reads the fields. This file has the layouts to try, and the checks that
-// strptime leaves out: it takes 30 February, and reads the 24 of 3/9/24 as the year 24.
+// Parsing dates. The C library's strptime reads the fields. This file lists the layouts to try, and
+// adds the checks that strptime lacks: it accepts 30 February, and reads 3/9/24 as the year 24.
 #include "date.hpp"
 
 #include <chrono>
@@ -16,14 +16,14 @@ using namespace std::chrono;
 constexpr size_t kShortest = 6;  // 3/9/24
 constexpr size_t kLongest = 64;
 
-// Gives what is left of `text`, or null if it does not fit. Months have their English names,
-// whatever the program's locale.
+// Returns the unparsed rest of `text`, or null if it does not match `layout`. Months have their
+// English names, whatever the program's locale.
 const char* match(const char* text, const char* layout, std::tm& fields) {
   static const locale_t english = newlocale(LC_ALL_MASK, "C", nullptr);
   return strptime_l(text, layout, &fields, english);
 }
 
-// The fraction of a day that `text`, the rest of a cell after its date, spells.
+// Parses the time of day that follows a date in a cell, as a fraction of a day.
 std::optional<double> parse_time(const char* text) {
   if (*text == '\0') return 0;
   if (std::strchr("T ,", *text) == nullptr) return {};
@@ -58,7 +58,8 @@ std::optional<double> parse_date(std::string_view cell, bool day_first, int late
   if (cell.find_first_of("0123456789") == cell.npos) return {};
   const std::string text(cell);
   const auto either = [&](const char* day, const char* month) { return day_first ? day : month; };
-  // With points, the day comes first in every country. 1.2.10 is likelier a version than a date.
+  // A date with points has its day first. 1.2.10 is likelier a version number, so a year of two
+  // digits is accepted only in the form 01.02.10.
   const char* short_with_points = text[2] == '.' && text[5] == '.' ? "%d.%m.%y" : "%d.%m.%Y";
   for (const char* layout : {"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", short_with_points,
                              either("%d/%m/%Y", "%m/%d/%Y"), either("%d/%m/%y", "%m/%d/%y"),

@@ -1,5 +1,5 @@
 // Fitting and applying an Encoder. Both work a column at a time, in doubles, since float32 would
-// blur a timestamp before it was scaled. Throughout, NaN stands for a gap.
+// round off a timestamp before it was scaled. Throughout, NaN stands for a gap: a missing value.
 //
 // Read next: column_kind.cpp, for how a column's kind is chosen and how ids are found.
 #include <algorithm>
@@ -43,7 +43,7 @@ Values read_values(const Table& table, const Feature& feature) {
   return values;
 }
 
-// The inputs that a column gives, before scaling. The first is the column's own values.
+// The network inputs that a column produces, before scaling. The first is the column's values.
 std::vector<Values> read_inputs(const Table& table, const Feature& feature) {
   const Values values = read_values(table, feature);
   std::vector<Values> inputs{values};
@@ -62,8 +62,9 @@ std::vector<Values> read_inputs(const Table& table, const Feature& feature) {
   return inputs;
 }
 
-// Each row's category, counted from `first`, or 0. "Male" is "MALE" unless both were seen. Likewise
-// each kind of gap stands for the others unless it was seen itself, since NA may be North America.
+// The index of each row's category, counted from `first`, or 0 for an unseen category. "Male"
+// matches "MALE" unless training saw both. Likewise, any spelling of a missing value matches the
+// others unless training saw that exact spelling, since NA may be North America.
 std::vector<int64_t> read_indices(const Table& table, const Feature& feature, int64_t first) {
   std::unordered_map<std::string, int64_t> exact;
   std::unordered_map<std::string, int64_t> similar;
@@ -83,7 +84,8 @@ std::vector<int64_t> read_indices(const Table& table, const Feature& feature, in
   return indices;
 }
 
-// Counts the rows whose cell the encoder has nothing for, as `is_unknown(row)` says.
+// Adds notes that count the rows for which `is_unknown(row)` is true: gaps that were filled with
+// the mean, and values never seen in training.
 void note_unknown(const Table& table, const Feature& feature, const auto& is_unknown,
                   std::vector<std::string>& notes) {
   const std::vector<bool> gaps = table.gaps(feature.name);
@@ -113,7 +115,7 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
   // Sorted, so that the order of the columns in the file does not change the model.
   std::set<std::pair<std::string, std::string>> sorted;
   for (const std::string& name : names) sorted.emplace(fold(name), table.column(name));
-  std::map<std::string, std::optional<Kind>> chosen;  // the columns that the user has spoken for
+  std::map<std::string, std::optional<Kind>> chosen;  // the columns that the user has overridden
   for (const std::string& name : keep) chosen[table.column(name)];
   for (const std::string& name : categories) chosen[table.column(name)] = Kind::category;
   for (const std::string& name : numbers) chosen[table.column(name)] = Kind::number;
@@ -121,8 +123,8 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
   Encoder encoder;
   for (const auto& [folded, name] : sorted) {
     const std::vector<bool> gaps = table.gaps(name);
-    std::vector<std::string> cells;       // that are no gaps
-    std::map<std::string, int64_t> rows;  // for each spelling
+    std::vector<std::string> cells;       // the cells that are not gaps
+    std::map<std::string, int64_t> rows;  // how many rows have each spelling
     for (size_t row = 0; const std::string& cell : table.text(name)) {
       ++rows[plain_spaces(cell)];
       if (!gaps[row++]) cells.push_back(plain_spaces(cell));
@@ -133,7 +135,7 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
       continue;
     }
     auto [kind, reason] = kind_of_column(cells);
-    const char* sign = sign_of_id(name, kind, cells, sorted.size() == 1);
+    const char* sign = why_id_like(name, kind, cells, sorted.size() == 1);
     if (sign != nullptr && !chosen.contains(name)) {
       note += fmt::format("{}{}. To learn from it, name it in .keep, .categories or .numbers.",
                           sign, kind == Kind::category ? fmt::format(" ({})", reason) : "");
@@ -161,9 +163,9 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
       std::erase_if(input, [](double value) { return std::isnan(value); });
       const auto [mean, deviation] =
           detail::moments(from_vector(input, {std::ssize(input)}, kDoubles));
-      // An input that never varied taught the network nothing, so an infinite scale holds it at 0.
-      // Sines and marks are small already, and dividing a rare mark by its deviation would make it
-      // huge.
+      // An input that was constant in training taught the network nothing, so an infinite scale
+      // holds it at 0. Sines, cosines and missing-value indicators keep a scale of 1: they are
+      // small already, and dividing a rare indicator by its deviation would make it huge.
       const double scale = deviation.item<double>();
       encoder.mean_.push_back(mean.item<double>());
       encoder.scale_.push_back(scale == 0 ? HUGE_VAL : &input == inputs.data() ? scale : 1);

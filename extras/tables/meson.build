@@ -11,5 +11,6 @@ endif
 
 links += libcsv
 parts += {'tables': {'dependencies': [tables_dep, libcsv], 'cpp_args': at_most_o2, 'sources': files(
-  'cell.cpp', 'column_kind.cpp', 'confusion.cpp', 'date.cpp', 'decimal.cpp', 'encoder.cpp',
-  'grid.cpp', 'header.cpp', 'save_csv.cpp', 'spaces.cpp', 'table.cpp', 'target.cpp', 'totals.cpp')}}
+  'cell.cpp', 'column_kind.cpp', 'confusion.cpp', 'csv_cells.cpp', 'date.cpp', 'decimal.cpp',
+  'encoder.cpp', 'header.cpp', 'save_csv.cpp', 'spaces.cpp', 'summary_rows.cpp', 'table.cpp',
+  'target.cpp')}}

@@ -1,5 +1,5 @@
-// Writing CSV that reads back as it was meant, in Wick and in a spreadsheet: text stays text, and
-// a number keeps every bit.
+// Writing CSV that round-trips, in Wick and in a spreadsheet: text stays text, and a number is
+// written with enough digits to restore every bit.
 #include <csv.h>
 
 #include <algorithm>

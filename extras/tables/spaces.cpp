@@ -1,4 +1,4 @@
-// The spaces that turn up in tables. A spreadsheet writes a no-break one in "1 000", for example.
+// The Unicode spaces that occur in tables. A spreadsheet writes "1 000" with a no-break space.
 #include "spaces.hpp"
 
 #include <algorithm>
@@ -10,7 +10,7 @@ constexpr std::string_view kSpaces[] = {" ",      "\t",     "\r",     "\n",     
                                         "\u2002", "\u2003", "\u2007", "\u2009", "\u200a",
                                         "\u200b", "\u202f", "\u2060", "\u3000", "\ufeff"};
 
-// The bytes in the space that `text` starts with, or ends with. 0 if there is none.
+// The length in bytes of the space that `text` starts with, or ends with. 0 if there is none.
 size_t space_at(std::string_view text, bool is_end) {
   if (text.empty()) return 0;
   if (const char c = is_end ? text.back() : text.front(); c > ' ' && c <= '~') return 0;

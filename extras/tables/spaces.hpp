@@ -1,4 +1,4 @@
-// Spaces of every kind in UTF-8 text. They look alike, so they must not tell two cells apart.
+// Normalizing the many Unicode spaces, so that cells which look alike compare equal.
 #pragma once
 
 #include <string>
@@ -6,10 +6,10 @@
 
 namespace wick::data {
 
-// Without the spaces at its ends, no-break and zero-width ones included.
+// Removes the spaces at both ends, including no-break and zero-width spaces.
 std::string_view trim(std::string_view text);
 
-// With every kind of space made an ordinary one, so that text that looks alike compares equal.
+// Replaces every kind of space with an ASCII space.
 std::string plain_spaces(std::string_view text);
 
 }  // namespace wick::data

@@ -1,4 +1,4 @@
-// Asking a table for a column: as text, numbers, labels or dates.
+// Reading a column of a table as text, numbers, labels or dates.
 //
 // Read next: table_contents.hpp, which finds the columns and judges each cell.
 #include <cfloat>
@@ -7,7 +7,7 @@
 
 namespace wick::data {
 
-using Record = Grid::Record;
+using Record = CsvCells::Record;
 
 Table load_csv(const std::string& path, const CsvOptions& options) try {
   if (options.decimal && options.decimal != '.' && options.decimal != ',') {
@@ -33,7 +33,8 @@ const std::string& Table::column(const std::string& name) const {
   return contents_->names[contents_->find(name)];
 }
 
-// One plain number is enough to make the rest bad cells. Amounts need half, since "7 Up" is a name.
+// One plain number makes the column numeric, and its words malformed cells. Amounts such as $12
+// must be at least half of the cells, since "7 Up" looks like an amount but is a name.
 bool Table::is_text(const std::string& name) const {
   const size_t column = contents_->find(name);
   int64_t words = 0;
@@ -51,7 +52,7 @@ bool Table::holds_classes(const std::string& name) const {
   const std::vector<double> numbers = values(name);
   const size_t most = std::min<size_t>(10, numbers.size() / 2);
   const std::vector<std::string> cells = text(name);
-  std::map<double, std::string_view> spellings;  // the first of each value
+  std::map<double, std::string_view> spellings;  // the first spelling of each value
   std::optional<size_t> respelt;                 // the first row that spells a value another way
   for (size_t row = 0; row < numbers.size(); ++row) {
     if (std::isnan(numbers[row])) continue;
@@ -60,7 +61,7 @@ bool Table::holds_classes(const std::string& name) const {
     if (!respelt && cells[row] != first) respelt = row;
   }
   if (!respelt) return true;
-  // As labels, 1 and 1.0 are two classes. Where only the numbers suggest classes, that is a slip.
+  // As labels, 1 and 1.0 are two classes. In a column of numbers, that is probably a mistake.
   contents_->refuse_cell(contents_->rows[*respelt], contents_->find(name),
                          fmt::format("equals {} above. If they are one class, spell them alike",
                                      quote(spellings[numbers[*respelt]])));

@@ -1,10 +1,11 @@
-// From a grid of text to named columns: what lies behind a Table.
+// The implementation of Table: from CSV cells to named columns.
 //
-// Loading settles the table's structure: its header, its rows and its decimal marks. Cells are
-// judged later, when their column is asked for. Most of this file is about failing well, since a
-// wrong structure shows up far from its cause: each message names the line, the value and the cure.
+// Loading infers the table's structure: its header, its rows and its decimal marks. Cells are
+// parsed later, when their column is requested. Most of this file is error reporting, since a wrong
+// guess at the structure shows up far from its cause: each message names the line, the value and
+// the fix.
 //
-// Read next: evidence.hpp, for what the cells show of the structure.
+// Read next: csv_dialect.hpp, for how the structure is inferred from the cells.
 #pragma once
 
 #include <fmt/ranges.h>
@@ -14,15 +15,15 @@
 #include <map>
 
 #include "cell.hpp"
+#include "csv_dialect.hpp"
 #include "date.hpp"
-#include "evidence.hpp"
 #include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {
 
 struct Table::Contents {
-  using Record = Grid::Record;
+  using Record = CsvCells::Record;
 
   static constexpr size_t kMaxColumns = 1'000'000;
 
@@ -31,15 +32,15 @@ struct Table::Contents {
   Contents(const InputFile& file, const CsvOptions& given)
       : path(file.path()),
         options(given),
-        shared_grid(std::make_shared<Grid>(read_grid(file, options))) {
+        shared_csv(std::make_shared<CsvCells>(read_cells(file, options))) {
     const size_t header_index = split_header_from_rows();
     name_columns();
     if (!is_header_given()) {
-      const std::optional<std::string> pending = pending_for_header(grid, header_index);
-      if (pending) refuse(path, "{}{}", *pending, separator_hint());
+      const std::optional<std::string> ambiguity = header_ambiguity(csv, header_index);
+      if (ambiguity) refuse(path, "{}{}", *ambiguity, separator_hint());
     }
     decimals = options.decimal ? std::vector(headings.size(), DecimalMark{*options.decimal, true})
-                               : find_decimal_marks(grid, rows, headings.size());
+                               : find_decimal_marks(csv, rows, headings.size());
     if (options.summary_rows != SummaryRows::keep) settle_summaries();
     if (rows.empty()) {
       refuse(path,
@@ -48,7 +49,7 @@ struct Table::Contents {
              header.line);
     }
     for (const Record& row : rows) require_fit(row);
-    if (headings[0].empty() && has_cells(0) && !starts_with_row_numbers(grid, rows)) {
+    if (headings[0].empty() && has_cells(0) && !starts_with_row_numbers(csv, rows)) {
       names.insert(names.begin(), numbered_name(0));
       positions.insert(positions.begin(), 0);
     }
@@ -59,28 +60,28 @@ struct Table::Contents {
     return options.header_line || options.no_header || options.row_names;
   }
 
-  // Gives the header's index among the records. With `no_header`, the first row stands in for it.
+  // Returns the header's index among the records. With `no_header`, that is the first row of data.
   size_t split_header_from_rows() {
-    const auto is_empty = [&](const Record& record) { return grid.is_empty(record); };
-    std::vector<Record>& records = grid.records;
+    const auto is_empty = [&](const Record& record) { return csv.is_empty(record); };
+    std::vector<Record>& records = csv.records;
     // Empty rows above a header are spacing. With no header, they may be the first rows of data.
     const bool may_be_data = options.no_header && !options.skip_empty_rows;
     if (may_be_data && !records.empty() && is_empty(records[0])) refuse_empty_row(records[0].line);
     records.erase(records.begin(), std::ranges::find_if_not(records, is_empty));
     if (records.empty()) refuse(path, "there is no table in it, only blank lines or a title.");
-    const size_t index = is_header_given() ? 0 : find_header(grid);
+    const size_t index = is_header_given() ? 0 : find_header(csv);
     header = records[index];
     rows.assign(records.begin() + index + (options.no_header ? 0 : 1), records.end());
 
-    // ",," may be a spreadsheet's spacing, but it is also how pandas writes a row of NaN, so it
-    // stays. In a table of one column, a blank line has the same two meanings.
+    // ",," may be a spreadsheet's spacing, but it is also how pandas writes a row of NaN, so it is
+    // kept by default. In a table of one column, a blank line has the same two meanings.
     std::erase_if(rows, [&](const Record& row) {
       return is_empty(row) && (options.skip_empty_rows || (row.width == 1 && header.width > 1));
     });
     const bool has_one_column = std::ranges::max(records, {}, &Record::width).width == 1;
-    if (has_one_column && !options.skip_empty_rows && grid.first_blank_line &&
-        *grid.first_blank_line < records.back().line) {
-      refuse_empty_row(*grid.first_blank_line);
+    if (has_one_column && !options.skip_empty_rows && csv.first_blank_line &&
+        *csv.first_blank_line < records.back().line) {
+      refuse_empty_row(*csv.first_blank_line);
     }
     return index;
   }
@@ -93,11 +94,11 @@ struct Table::Contents {
   }
 
   bool has_cells(size_t column) const {
-    return std::ranges::any_of(rows, [&](auto& row) { return !grid.cell(row, column).empty(); });
+    return std::ranges::any_of(rows, [&](auto& row) { return !csv.cell(row, column).empty(); });
   }
 
-  // Columns with no name are left out. All but the first must be empty, as after a separator at
-  // the end of each line.
+  // Unnamed columns are left out. Except for the first column, they must be empty, as they are when
+  // each line ends with a separator.
   void name_columns() {
     if (header.width > kMaxColumns) {
       refuse(path, "line {} has {} columns; the limit is {}.", header.line, header.width,
@@ -105,7 +106,7 @@ struct Table::Contents {
     }
     if (options.row_names) headings.emplace_back();
     for (size_t column = 0; column < header.width; ++column) {
-      const std::string cell(grid.cell(header, column));
+      const std::string cell(csv.cell(header, column));
       headings.push_back(options.no_header ? numbered_name(column) : cell);
     }
     if (options.no_header && !has_cells(header.width - 1)) headings.pop_back();
@@ -118,7 +119,7 @@ struct Table::Contents {
 
   void settle_summaries() {
     const bool skips = options.summary_rows == SummaryRows::skip;
-    const std::vector<Summary> summaries = find_summaries(grid, rows, positions, decimals, skips);
+    const std::vector<Summary> summaries = find_summaries(csv, rows, positions, decimals, skips);
     std::vector<uint32_t> lines(summaries.size());
     std::ranges::transform(summaries, lines.begin(), [&](auto& one) { return rows[one.row].line; });
     if (!skips && !summaries.empty()) {
@@ -127,7 +128,7 @@ struct Table::Contents {
       refuse(path,
              "line {}, column {}: {} suggests that this row sums up others, and is not data.{} "
              "Remove the row, or skip or keep summary rows with .summary_rows.",
-             lines.front(), column + 1, quote(grid.cell(rows[row], column)),
+             lines.front(), column + 1, quote(csv.cell(rows[row], column)),
              others.empty() ? ""
                             : fmt::format(" The same goes for line {}{}.", fmt::join(others, ", "),
                                           others.size() + 1 < lines.size() ? " and more" : ""));
@@ -136,13 +137,13 @@ struct Table::Contents {
   }
 
   bool has_numbers(const Record& row) const {
-    return std::ranges::any_of(grid.cells_of(row), looks_numeric);
+    return std::ranges::any_of(csv.cells_of(row), looks_numeric);
   }
 
   // A wrong guess at the layout shows only later, as a row that does not fit or a missing name.
-  // These two say, for the end of such a message, which guess to overrule.
+  // These two functions return a hint to append to such an error, naming the option to set.
   std::string separator_hint() const {
-    for (const std::string_view text : grid.cells_of(grid.records[grid.records.size() / 2])) {
+    for (const std::string_view text : csv.cells_of(csv.records[csv.records.size() / 2])) {
       const size_t at = text.find_first_of("\t;|");
       if (at == text.npos || options.separator) continue;
       return fmt::format(" If {} divides the cells, give the separator with .separator.",
@@ -158,35 +159,36 @@ struct Table::Contents {
   }
 
   void require_fit(const Record& row) const {
-    if (grid.is_empty(row)) return;
+    if (csv.is_empty(row)) return;
     if (row.width <= positions.back()) {
       refuse(path,
              "line {} ends before column {} ({}): it has {} of {} cells, starting with {}.{}{}",
              row.line, *std::ranges::lower_bound(positions, row.width) + 1,
              quote(names[std::ranges::lower_bound(positions, row.width) - positions.begin()]),
-             row.width, positions.back() + 1, quote(grid.cell(row, 0)), title_hint(row),
+             row.width, positions.back() + 1, quote(csv.cell(row, 0)), title_hint(row),
              separator_hint());
     }
     for (size_t column = 1; column < row.width; ++column) {
       const bool is_named = column < headings.size() && !headings[column].empty();
-      if (is_named || grid.cell(row, column).empty()) continue;
+      if (is_named || csv.cell(row, column).empty()) continue;
       if (options.no_header) {
         refuse(path, "line {} has {} cells, but line {} has {}.{}{}", row.line, row.width,
                header.line, header.width, title_hint(row), separator_hint());
       }
       const bool may_have_row_names = &row == rows.data() && column == headings.size();
       refuse(path, "line {}, column {}: {} has no name above it in the header on line {}.{}{}{}",
-             row.line, column + 1, quote(grid.cell(row, column)), header.line, title_hint(row),
+             row.line, column + 1, quote(csv.cell(row, column)), header.line, title_hint(row),
              may_have_row_names ? " If rows start with a name, read them with .row_names." : "",
              separator_hint());
     }
   }
 
-  // A title can be as wide as the table. The name that was asked for is then further down.
+  // A title can be as wide as the table, and be mistaken for the header. The requested name then
+  // appears in a later row.
   std::string lower_header_hint(const std::string& name) const {
     const std::string folded = fold(name);
     for (const Record& row : Rows(rows).first(std::min(rows.size(), kSampleRecords))) {
-      if (std::ranges::count(grid.cells_of(row), folded, fold) == 0) continue;
+      if (std::ranges::count(csv.cells_of(row), folded, fold) == 0) continue;
       return fmt::format(
           " Line {} has that name: if it names the columns, give the header line with "
           ".header_line.",
@@ -195,7 +197,7 @@ struct Table::Contents {
     return "";
   }
 
-  // An index into `names`.
+  // The index in `names` of the column called `name`. Throws unless there is exactly one.
   size_t find(const std::string& name) const {
     std::vector<size_t> similar;
     std::vector<size_t> exact;
@@ -219,11 +221,11 @@ struct Table::Contents {
   }
 
   std::string_view cell(const Record& row, size_t name) const {
-    return grid.cell(row, positions[name]);
+    return csv.cell(row, positions[name]);
   }
 
   [[noreturn]] void refuse_cell(const Record& row, size_t name, std::string_view problem) const {
-    if (grid.is_empty(row)) refuse_empty_row(row.line);
+    if (csv.is_empty(row)) refuse_empty_row(row.line);
     const std::string_view text = cell(row, name);
     refuse(path, "line {}, column {} ({}): {}.", row.line, positions[name] + 1, quote(names[name]),
            text.empty() ? "the cell is empty" : fmt::format("{} {}", quote(text), problem));
@@ -258,7 +260,8 @@ struct Table::Contents {
     return looks_missing(text) && std::ranges::count(options.keep_labels, text) == 0;
   }
 
-  // By convention 68 is 2068, and 69 is 1969. But a date of birth cannot lie in the future.
+  // Parses a date. By convention the year 68 is 2068 and 69 is 1969, but a date of birth cannot lie
+  // in the future. So a two-digit year that lands in the future is an error without `latest_year`.
   double date(const Record& row, size_t name, std::optional<bool> day_first,
               std::optional<int> latest_year) const {
     const std::string_view text = cell(row, name);
@@ -286,8 +289,8 @@ struct Table::Contents {
     return for_each_row([&](auto& row) { return is_missing(cell(row, name)) ? NAN : read(row); });
   }
 
-  // Labels are the same only if they look the same, since 7.1 and 7.10 may be two sections of a
-  // law, and 07 and 7 two codes. A label's value only decides its place in the order.
+  // Two labels are equal only if their text is, since 7.1 and 7.10 may be two sections of a law,
+  // and 07 and 7 two codes. A label's numeric value is used only for sorting.
   using LabelKey = std::pair<double, std::string>;
   LabelKey label_key(const Record& row, size_t name) const {
     const std::string_view text = cell(row, name);
@@ -302,8 +305,8 @@ struct Table::Contents {
 
   std::string path;
   CsvOptions options;
-  std::shared_ptr<Grid> shared_grid;  // with every selection of these rows
-  Grid& grid = *shared_grid;
+  std::shared_ptr<CsvCells> shared_csv;  // shared with the tables that `select` makes
+  CsvCells& csv = *shared_csv;
   Record header{};
   std::vector<Record> rows;
   std::vector<std::string> headings;  // for each cell of a record; empty if it has no name

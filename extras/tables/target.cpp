@@ -1,5 +1,5 @@
-// Reading the column that is to be learned. A gap in it cannot be filled as a feature's is, since
-// the model would be taught, and tested on, a made-up answer. So its row is left out.
+// Reading the target column. A missing target cannot be imputed as a missing feature is, since the
+// model would be trained and tested on a made-up answer. So its row is left out.
 #include <algorithm>
 #include <set>
 #include <wick/encoder.hpp>
@@ -23,8 +23,8 @@ Table rows_with_target(const Table& table, const std::string& name,
     if (!gaps[row]) rows.push_back(row);
     if (gaps[row] && !cells[row].empty()) marks.emplace_back(cells[row]);
   }
-  // Among labels, a None or an NA on many rows is as likely to be a class. Those rows stay, for
-  // `labels` to report. So do all rows if none has a target.
+  // Among labels, a None or an NA on over a tenth of the rows may well be a class. Then all rows
+  // are kept, so that `Table::labels` reports the problem. They are also kept if none has a target.
   const bool may_be_class = !marks.empty() && table.is_text(name);
   if (rows.empty() || (may_be_class && 10 * marks.size() > cells.size())) return table;
 
@@ -37,7 +37,7 @@ Table rows_with_target(const Table& table, const std::string& name,
   return table.select(rows);
 }
 
-// "Oak" and "oak" may well be two classes, and so may a label on one row, but a slip is likelier.
+// "Oak" and "oak" may be two classes, and a label on one row may be real, but a typo is likelier.
 void note_misspelt_labels(const Labels& labels, std::vector<std::string>& notes) {
   std::vector<int64_t> rows(labels.classes.size());
   for (const int64_t index : labels.indices.to_vector<int64_t>()) ++rows[index];

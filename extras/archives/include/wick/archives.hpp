@@ -1,7 +1,7 @@
 // Archives of tensors: NumPy's .npz, and safetensors that were saved in several shards.
 //
 // Loads are checked and saves are atomic, as in tensor_files.hpp. In a build without the extra
-// `archives`, each function throws FileError. So do those for .npz in a build without libzip.
+// `archives`, every function throws FileError. So do the .npz functions in a build without libzip.
 #pragma once
 
 #include <wick/state_dict.hpp>
@@ -14,8 +14,8 @@ StateDict load_sharded_safetensors(const std::string& index, Device device = cur
 // What `load_npz` takes from an archive.
 struct NpzOptions {
   std::vector<std::string> only{};  // the arrays to load; by default, all
-  // The most that they may unpack to. By default 1 GiB, or 100 times the file's size if that is
-  // more.
+  // A limit on the arrays' uncompressed size. The default is the larger of 1 GiB and 100 times the
+  // file's size.
   std::optional<int64_t> max_bytes{};
 };
 

@@ -8,8 +8,8 @@
 //     parallel.step(x.size(0));
 //   }
 //
-// The ranks start from the same weights and step by the same gradient, so they stay the same, bit
-// for bit. That gradient is the one a single process would get from the whole batch.
+// The ranks start from the same weights and step by the same gradient, so their weights stay equal,
+// bit for bit. That gradient is the one that a single process would get from the whole batch.
 //
 // DataParallel's calls are collectives (distributed.hpp). Read next: data_parallel.cpp.
 #pragma once
@@ -21,8 +21,8 @@
 
 namespace wick::distributed {
 
-// `options`, set to take this rank's share of every batch. All ranks get the order that rank 0
-// draws, and starting a loop over such batches is a collective.
+// Returns `options`, set to take this rank's share of every batch. All ranks use rank 0's shuffle,
+// so starting a loop over such batches is a collective.
 data::BatchOptions share(data::BatchOptions options = {});
 
 // What the ranks exchange besides gradients.
@@ -33,21 +33,23 @@ struct DataParallelOptions {
 // Keeps one model the same on every rank. Call its `step` in place of the optimizer's.
 class DataParallel {
  public:
-  // Copies rank 0's parameters and buffers to the others, and gives each rank random numbers of
-  // its own, for dropout. The optimizer must outlive this; schedules and checkpoints still take it.
+  // Copies rank 0's parameters and buffers to the other ranks, and gives each rank different random
+  // numbers, for dropout. The optimizer must outlive this object. Schedules and checkpoints still
+  // take the optimizer itself.
   //
-  // While this lives, `manual_seed` gives each rank a different seed, and the step of any
-  // optimizer throws if a gradient is not the same on every rank.
+  // While this object lives, `manual_seed` gives each rank a different seed, and any optimizer's
+  // step throws if a gradient differs between ranks.
   DataParallel(const nn::ModuleBase& model, optim::Optimizer& optimizer,
                const DataParallelOptions& options = {});
 
-  void zero_grad() const { optimizer_->zero_grad(); }  // the optimizer's own; no rank waits
+  void zero_grad() const { optimizer_->zero_grad(); }  // local: no rank waits
 
-  // `rows` is what this rank's loss is a mean over: as a rule, the size of its share. It may be 0.
+  // Averages the gradients and steps the optimizer. `rows` is how many rows this rank's loss is a
+  // mean over, usually the size of its share. It may be 0.
   void step(int64_t rows) const;
 
-  // All of `step` but the optimizer's part, for clipping or anything else that must see the whole
-  // batch's gradient. A parameter that no rank used is left without one.
+  // The first half of `step`, for clipping or anything else that must see the whole batch's
+  // gradient. A parameter that no rank used is left without a gradient.
   void average_gradients(int64_t rows) const;
 
  private:

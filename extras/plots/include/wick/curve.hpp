@@ -4,9 +4,9 @@
 //   for (auto [x, y] : batches) curve.add(step(x, y));
 //   std::cout << curve;
 //
-// The values stay on their device until the curve is drawn, so `add` never waits. Its memory is
-// fixed: when that is full, neighbouring steps are joined into stretches. A stretch keeps its
-// extremes and any NaN, so one bad step in a million still shows.
+// The values stay on their device until the curve is drawn, so `add` never waits. A curve's memory
+// is fixed: when it is full, neighbouring steps are merged into *stretches*. A stretch keeps its
+// minimum, its maximum and any NaN, so one bad step in a million still shows.
 #pragma once
 
 #include <wick/state_dict.hpp>
@@ -17,10 +17,10 @@ namespace wick::data {
 struct ChartOptions {
   std::string title{};            // by default, the name of a curve that is drawn alone
   std::string x_label = "steps";  // what the horizontal axis counts
-  bool log_scale = false;         // of the values; those not above 0 are drawn at the bottom
+  bool log_scale = false;         // for the values; any of 0 or less are drawn at the bottom
 };
 
-// Its name is the title of its chart, or its entry in a legend.
+// A named series of values. The name is the title of its chart, or its entry in a legend.
 class Curve {
  public:
   explicit Curve(std::string name);
@@ -28,27 +28,27 @@ class Curve {
   void add(const Tensor& value);  // one element
   void add(double value);         // a number that is on the host already
 
-  const std::string& name() const { return name_; }  // as it was made with
+  const std::string& name() const { return name_; }  // as given to the constructor
   int64_t steps() const { return steps_; }           // how many values were added
   int64_t stride() const;                            // steps in a stretch
 
-  // What is kept of `stride` neighbouring steps.
+  // The summary of `stride` consecutive steps.
   struct Stretch {
-    double low;  // of its finite values; NaN if it has none
+    double low;  // the least finite value; NaN if there is none
     double high;
     std::optional<double> non_finite;  // a NaN or an infinity that it holds
   };
 
   std::vector<Stretch> stretches() const;  // at most 512, from steps 0, stride, 2 * stride, ...
 
-  // The value that stands out in each stretch: one that is not finite, or else the one that lies
-  // furthest from the curve's median.
+  // The most extreme value of each stretch: a NaN or an infinity if it has one, or else the value
+  // that lies furthest from the curve's median.
   std::vector<double> values() const;
 
-  // Draws it alone, with each stretch's range, and a mark for any NaN or infinity.
+  // Draws this curve alone, with each stretch's range, and a mark for any NaN or infinity.
   void save_svg(const std::string& path, const ChartOptions& options = {}) const;
 
-  // So that it can be part of a Checkpoint.
+  // These let a Curve be part of a Checkpoint.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
@@ -59,7 +59,7 @@ class Curve {
 
   std::string name_;
   Tensor extremes_;  // a row for each stretch of the first `folded_` steps
-  Tensor recent_;    // the values since then
+  Tensor recent_;    // the values of the later steps
   int64_t folded_ = 0;
   int64_t steps_ = 0;
 };

@@ -1,5 +1,5 @@
-// A confusion matrix: how often each class was taken for each other one. An accuracy of 0.95 can
-// hide a rare class that is never found, and this shows it:
+// A confusion matrix: how often each actual class was predicted as each class. An accuracy of 0.95
+// can hide a rare class that is never predicted, which the matrix reveals:
 //
 //   actual \ predicted  healthy  ill
 //   healthy                  95    0

@@ -4,14 +4,16 @@
 //   data::Encoded x = encoder(table);
 //   Tensor hidden = linear(x.numbers) + embedding(x.categories).sum(1);
 //
+// A *gap* is a missing value. Each kind of column is encoded as follows:
+//
 //   a number, or True/False   one input, standardized; a gap gets the mean
 //   a date                    the same, and a sine and a cosine each for the time of year, of the
 //                             week and of the day, so that 31 December lies next to 1 January
-//   any of these, with gaps   one more input, which marks them: a gap may mean something
-//   a category                an index, for an nn::Embedding; so is each spelling of a gap
+//   any of these, with gaps   one more input that indicates a gap, which may itself be informative
+//   a category                an index, for an nn::Embedding; each spelling of a gap is a category
 //
-// Summing embeddings gives just what a linear layer would make of one-hot columns, but a column of
-// 50,000 towns costs one index a row, not 50,000 zeros.
+// Summing embeddings equals applying a linear layer to one-hot columns, but a column of 50,000
+// towns costs one index a row, not 50,000 numbers.
 #pragma once
 
 #include <wick/state_dict.hpp>
@@ -21,7 +23,7 @@ namespace wick::data {
 
 // Rows of a table, as a network takes them. Either tensor may have no columns.
 struct Encoded {
-  Encoded rows(const Tensor& index) const;  // a copy of those rows, without the notes
+  Encoded rows(const Tensor& index) const;  // a copy of the listed rows, without the notes
 
   Tensor numbers;                    // [rows, Encoder::numbers()] float32
   Tensor categories;                 // [rows, columns of categories] int64; 0 if never seen
@@ -38,21 +40,21 @@ class Encoder {
   struct Feature {
     std::string name;
     Kind kind = Kind::number;
-    bool marks_gaps = false;                // it has the extra input for that
-    std::optional<bool> day_first{};        // as its dates were, for new ones that do not show it
+    bool marks_gaps = false;                // it has the extra input that indicates a gap
+    std::optional<bool> day_first{};        // the training dates' order, for ambiguous new dates
     std::vector<std::string> categories{};  // sorted; gaps too, as they were spelt
     std::optional<int> latest_year{};       // as in the options of the training table
   };
 
-  // Give it the training rows alone, so that nothing about the others leaks into the model. Of
-  // `names`, it leaves out the empty columns and those that look like ids, and judges the kind of
-  // the rest. The other three lists overrule it. `notes` has a line for each column.
+  // Fit to the training rows only, so that nothing about the other rows leaks into the model. Of
+  // the columns in `names`, it leaves out those that are empty or look like ids, and infers the
+  // kind of the rest. The other three lists override those choices, and `notes` explains each one.
   using Names = std::vector<std::string>;
   static Encoder fit(const Table& table, const Names& names, const Names& keep = {},
                      const Names& categories = {}, const Names& numbers = {});
 
-  // Finds the columns by name. A cell that is neither a gap nor of its column's kind is a FileError
-  // among numbers or dates, and otherwise a value never seen. The result is on the current device.
+  // Encodes a table, on the current device. Columns are found by name. In a column of numbers or
+  // dates, a malformed cell is a FileError. In other columns, it counts as an unseen value.
   Encoded operator()(const Table& table) const;
 
   const std::vector<Feature>& features() const { return features_; }  // sorted by name
@@ -60,19 +62,19 @@ class Encoder {
   int64_t numbers() const { return std::ssize(mean_); }               // inputs for a linear layer
   int64_t categories() const;  // rows for an embedding: one for each category, and row 0
 
-  // To save it with a model, or as part of a Checkpoint. The notes are not saved.
+  // These save the encoder with a model, or as part of a Checkpoint. The notes are not saved.
   StateDict state_dict() const;
   void check_state_dict(const StateDict& state) const;
   void load_state_dict(const StateDict& state);
 
  private:
   std::vector<Feature> features_;
-  std::vector<double> mean_;  // for each of the numbers
+  std::vector<double> mean_;  // for each numeric input
   std::vector<double> scale_;
   std::vector<std::string> notes_;
 };
 
-// The column that is to be learned.
+// The target: the column that a model is to predict.
 struct Target {
   Table table;                       // the rows that have a target
   Tensor y;                          // [rows] int64 into `classes`, or [rows, 1] float64
@@ -80,7 +82,7 @@ struct Target {
   std::vector<std::string> notes;    // sentences on rows left out, and on labels that look misspelt
 };
 
-// Reads it as classes or as numbers. By default, `Table::holds_classes` chooses.
+// Reads the named column as classes or as numbers. By default, `Table::holds_classes` chooses.
 Target read_target(const Table& table, const std::string& name, std::optional<bool> classify = {});
 
 }  // namespace wick::data

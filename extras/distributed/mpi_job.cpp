@@ -1,8 +1,7 @@
-// The ranks that mpirun started, as the Job that checkpoints, datasets and progress bars work
-// through. data/job.hpp says what each function must do.
-#include "job.hpp"
-
+// Implements data::Job over the ranks that mpirun started. Checkpoints, datasets and progress bars
+// coordinate through it, and data/job.hpp says what each method must do.
 #include "group.hpp"
+#include "job.hpp"
 
 namespace wick::distributed {
 namespace {
@@ -14,10 +13,10 @@ class MpiJob final : public data::Job {
   int size() const override { return size_; }
   int rank() const override { return rank_; }
 
-  void require_agreement(const std::string& call) const override { roll_call(call); }
+  void require_agreement(const std::string& call) const override { agree_on(call); }
 
   bool on_rank_zero(const std::string& call, const std::function<bool()>& work) const override {
-    roll_call(call);  // before the work, so that a rank which is out of step damages no file
+    agree_on(call);  // before the work, so that mismatched ranks cannot overwrite a file
     std::vector<int64_t> answer = {0};
     std::string failure;
     try {
@@ -31,8 +30,8 @@ class MpiJob final : public data::Job {
     return answer[0] != 0;
   }
 
-  // Each rank fills in its own two numbers and leaves the rest 0, so the sum has everyone's. The
-  // casts keep all the bits.
+  // Each rank fills in its seed and offset and leaves the other entries 0, so the sum holds every
+  // rank's state. The casts keep all the bits.
   std::vector<RandomState> gather_generators(const std::string& call) const override {
     const auto [seed, offset] = get_rng_state();
     std::vector<int64_t> numbers(2 * size_);

@@ -1,8 +1,8 @@
-// From the bytes of a CSV file to its cells. libcsv knows the rules for quotes; what it leaves to
-// us is to count lines and to find the separator.
+// Splits the bytes of a CSV file into cells. libcsv handles the quoting. This file counts the lines
+// and infers the separator.
 //
 // Read next: table.cpp, which gives the cells a meaning.
-#include "grid.hpp"
+#include "csv_cells.hpp"
 
 #include <csv.h>
 
@@ -16,11 +16,11 @@
 namespace wick::data {
 namespace {
 
-constexpr int64_t kMaxBytes = int64_t{2} << 30;  // so that a Grid can count in 32 bits
+constexpr int64_t kMaxBytes = int64_t{2} << 30;  // so that CsvCells can use 32-bit offsets
 constexpr size_t kTitleRecords = 10;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Takes one line off `text`, with its end: LF, CRLF or a lone CR.
+// Removes the first line from `text` and returns it, with its ending: LF, CRLF or a lone CR.
 std::string_view take_line(std::string_view& text) {
   size_t length =
       std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();
@@ -30,27 +30,28 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-// Feeds libcsv a line at a time, and gathers what it calls back with into a Grid.
+// Feeds libcsv a line at a time, and collects the cells and records that its callbacks report.
 class Parser {
  public:
   explicit Parser(char separator) {
-    // In its lenient mode a stray quote would swallow the rows after it without a word.
+    // Strict mode. In the lenient mode, a stray quote would silently swallow the rows after it.
     csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
     csv_set_delim(&parser_, separator);
     csv_set_blk_size(&parser_, 1 << 16);
-    grid.separator = separator;
+    csv.separator = separator;
   }
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
   ~Parser() { csv_free(&parser_); }
 
-  // False if a quote is out of place. `record_line` is then where that record began.
+  // Returns false if a quote is misplaced. `record_line` is then the line where that record began.
   bool parse(std::string_view text, int64_t first_line, size_t most_records) {
     for (line_ = 1; line_ < first_line && !text.empty(); ++line_) take_line(text);
-    // Wick's own files start with a quote. In others, an apostrophe is part of its cell.
+    // Files from save_csv start with a quote. In other files, a leading apostrophe is part of its
+    // cell, not a formula guard.
     has_guards_ = text.starts_with('"');
     for (record_line = line_; !text.empty(); ++line_) {
-      if (grid.records.size() >= most_records) return true;
+      if (csv.records.size() >= most_records) return true;
       const std::string_view line = take_line(text);
       if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_record, this) < line.size()) {
         if (csv_error(&parser_) == CSV_ENOMEM) throw std::bad_alloc();
@@ -60,32 +61,32 @@ class Parser {
     return csv_fini(&parser_, end_cell, end_record, this) == 0;
   }
 
-  Grid grid;
+  CsvCells csv;
   uint32_t record_line = 1;
 
  private:
-  static void end_cell(void* letters, size_t count, void* self) {
+  static void end_cell(void* chars, size_t count, void* self) {
     Parser& parser = *static_cast<Parser*>(self);
-    Grid& grid = parser.grid;
-    std::string_view cell(static_cast<const char*>(letters), count);
+    CsvCells& csv = parser.csv;
+    std::string_view cell(static_cast<const char*>(chars), count);
     if (parser.has_guards_ && cell.starts_with('\'') && needs_formula_guard(cell.substr(1))) {
       cell.remove_prefix(1);
     }
-    grid.letters += trim(cell);
-    grid.bounds.push_back(static_cast<uint32_t>(grid.letters.size()));
+    csv.chars += trim(cell);
+    csv.bounds.push_back(static_cast<uint32_t>(csv.chars.size()));
   }
 
   static void end_record(int /*line_end*/, void* self) {
     Parser& parser = *static_cast<Parser*>(self);
-    Grid& grid = parser.grid;
+    CsvCells& csv = parser.csv;
     const uint32_t first =
-        grid.records.empty() ? 0 : grid.records.back().first + grid.records.back().width;
-    const auto width = static_cast<uint32_t>(grid.bounds.size() - 1 - first);
+        csv.records.empty() ? 0 : csv.records.back().first + csv.records.back().width;
+    const auto width = static_cast<uint32_t>(csv.bounds.size() - 1 - first);
     const bool has_ended = parser.record_line > parser.line_;  // CRLF calls this twice
     if (width > 0) {
-      grid.records.push_back({parser.record_line, first, width});
-    } else if (!has_ended && !grid.records.empty() && !grid.first_blank_line) {
-      grid.first_blank_line = parser.line_;
+      csv.records.push_back({parser.record_line, first, width});
+    } else if (!has_ended && !csv.records.empty() && !csv.first_blank_line) {
+      csv.first_blank_line = parser.line_;
     }
     parser.record_line = parser.line_ + 1;
   }
@@ -95,11 +96,13 @@ class Parser {
   bool has_guards_ = false;
 };
 
-// The right separator cuts the most records into the same number of cells. The comma is tried
-// last and loses ties, because it also turns up inside numbers and names.
+// Each record votes for its number of cells, and the separator that splits the most records into
+// the same number wins. The comma is tried last and loses ties, because it also occurs inside
+// numbers and names.
 //
-// Titles must not vote. The header has to be cut too, so if a separator leaves one of the first
-// few records whole, then whatever it cut above that record was not part of its table.
+// Title lines must not vote. The true separator splits the header and every record below it. So if
+// a separator leaves one of the first few records unsplit, the records above that one are not part
+// of the table, and their votes are discarded.
 char find_separator(std::string_view text, int64_t first_line) {
   char best = ',';
   int64_t best_votes = 0;
@@ -107,7 +110,7 @@ char find_separator(std::string_view text, int64_t first_line) {
     Parser parser(separator);
     parser.parse(text, first_line, kSampleRecords);
     std::map<uint32_t, int64_t> votes;
-    const std::vector<Grid::Record>& records = parser.grid.records;
+    const std::vector<CsvCells::Record>& records = parser.csv.records;
     for (size_t i = 0; i < records.size(); ++i) {
       if (records[i].width > 1) {
         ++votes[records[i].width];
@@ -137,7 +140,7 @@ void require_text(const InputFile& file, std::string_view text) {
 
 }  // namespace
 
-Grid read_grid(const InputFile& file, const CsvOptions& options) {
+CsvCells read_cells(const InputFile& file, const CsvOptions& options) {
   if (file.size() > kMaxBytes) {
     refuse(file.path(), "it has {} bytes; the limit for CSV is {} GiB.", file.size(),
            kMaxBytes >> 30);
@@ -149,7 +152,7 @@ Grid read_grid(const InputFile& file, const CsvOptions& options) {
 
   const int64_t first_line = options.header_line.value_or(1);
   Parser parser(options.separator ? *options.separator : find_separator(text, first_line));
-  parser.grid.letters.reserve(text.size());
+  parser.csv.chars.reserve(text.size());
   if (!parser.parse(text, first_line, SIZE_MAX)) {
     refuse(file.path(),
            "line {} has a quote that is out of place or never closed. A cell with a quote in it "
@@ -157,7 +160,7 @@ Grid read_grid(const InputFile& file, const CsvOptions& options) {
            "with .separator.",
            parser.record_line);
   }
-  return std::move(parser.grid);
+  return std::move(parser.csv);
 }
 
 }  // namespace wick::data

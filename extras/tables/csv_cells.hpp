@@ -1,4 +1,4 @@
-// A CSV file as a grid of text, before anything is known about headers or numbers.
+// The cells of a CSV file as text, before anything is known about headers or numbers.
 #pragma once
 
 #include <ranges>
@@ -9,19 +9,20 @@
 
 namespace wick::data {
 
-// All the cells lie end to end in one string, so a cell costs its letters and four bytes.
-// Spaces around a cell are gone, and so are blank lines. A line of separators alone is a record.
-struct Grid {
+// All the cells are concatenated in one string, so a cell costs its text and a four-byte offset. A
+// record is one row of the file. Cells are trimmed and blank lines are dropped, but a line that
+// holds only separators is a record.
+struct CsvCells {
   struct Record {
     uint32_t line;   // where it starts in the file, from 1
-    uint32_t first;  // its first cell
+    uint32_t first;  // the index of its first cell
     uint32_t width;
   };
 
   std::string_view cell(const Record& record, size_t column) const {
     if (column >= record.width) return "";
     const size_t index = record.first + column;
-    return std::string_view(letters).substr(bounds[index], bounds[index + 1] - bounds[index]);
+    return std::string_view(chars).substr(bounds[index], bounds[index + 1] - bounds[index]);
   }
   auto cells_of(const Record& record) const {
     const auto at = [this, record](size_t column) { return cell(record, column); };
@@ -32,17 +33,17 @@ struct Grid {
   }
 
   char separator = ',';
-  std::string letters;
+  std::string chars;
   std::vector<uint32_t> bounds{0};
   std::vector<Record> records;
   std::optional<uint32_t> first_blank_line;  // below the first record
 };
 
-using Rows = std::span<const Grid::Record>;
+using Rows = std::span<const CsvCells::Record>;
 
 // How many records are looked at to find the separator and the header.
 inline constexpr size_t kSampleRecords = 100;
 
-Grid read_grid(const InputFile& file, const CsvOptions& options);
+CsvCells read_cells(const InputFile& file, const CsvOptions& options);
 
 }  // namespace wick::data
