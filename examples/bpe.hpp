@@ -2,8 +2,9 @@
 //
 // With a token for each byte, any text can be written, but it takes many tokens. With a token for
 // each word, text is short, but a new word cannot be written at all. BPE starts from the 256 bytes.
-// Its training finds the commonest pair of neighbours in a corpus, makes that pair a new token, and
-// repeats, 50,000 times for GPT-2. So a common word ends up as one token, and a rare one as a few.
+// Training finds the most frequent pair of adjacent tokens in a corpus, merges that pair into a new
+// token, and repeats, 50,000 times for GPT-2. So a common word ends up as one token, and a rare
+// word as a few.
 //
 // merges.txt lists those pairs in the order that they were learned, and vocab.json numbers the
 // tokens. To encode, cut the text into words, and replay the merges on each, the earliest first:
@@ -14,7 +15,7 @@
 //   o w               l  ow  er
 //   l ow              low  er            No line joins "low" and "er", so these are the tokens.
 //
-// To decode, put the tokens' bytes end to end.
+// To decode, concatenate the tokens' bytes.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -34,9 +35,10 @@
 
 namespace gpt {
 
-// Both files write each byte as a visible character, so that a space can separate two tokens. A
-// byte that is visible in Latin-1 stands for itself, and the other 68 take U+0100 onwards, in
-// order. That makes the space Ġ and the newline Ċ. This maps those characters, in UTF-8, to bytes.
+// Both files write each byte as a printable character, so that a space can separate two tokens. A
+// byte that is printable in Latin-1 stands for itself, and the other 68 bytes take U+0100 onwards,
+// in order. That makes the space Ġ and the newline Ċ. The result maps each such character, in
+// UTF-8, to its byte.
 inline std::unordered_map<std::string, char> byte_spellings() {
   std::unordered_map<std::string, char> bytes;
   for (int byte = 0, spare = 0x100; byte < 256; ++byte) {
@@ -50,8 +52,8 @@ inline std::unordered_map<std::string, char> byte_spellings() {
   return bytes;
 }
 
-// Cuts valid UTF-8 into words. No merge crosses from one to the next, or the vocabulary would be
-// spent on "dog.", "dog!" and "dog?". A word keeps the one space before it:
+// Pre-tokenization: splits valid UTF-8 into words. No merge crosses a word boundary, or the
+// vocabulary would be spent on "dog.", "dog!" and "dog?". A word keeps the one space before it:
 //
 //   "I'll pay  $20"    I | 'll | ␣pay | ␣ | ␣$ | 20
 inline std::vector<std::string_view> split_words(std::string_view text) {
@@ -76,7 +78,7 @@ inline std::vector<std::string_view> split_words(std::string_view text) {
 
   std::vector<std::string_view> words;
   while (!text.empty()) {
-    // PCRE2 would otherwise check all the rest of the text again for each word.
+    // Without NO_UTF_CHECK, PCRE2 would validate all the remaining text again for each word.
     const int result = pcre2_match(pattern, bytes_of(text), text.size(), 0,
                                    PCRE2_ANCHORED | PCRE2_NO_UTF_CHECK, match.get(), nullptr);
     if (result < 0) throw wick::Error("PCRE2 failed, with error " + std::to_string(result) + ".");
@@ -88,7 +90,7 @@ inline std::vector<std::string_view> split_words(std::string_view text) {
 
 class Tokenizer {
  public:
-  // The token that stood between documents in training. No merge makes it.
+  // The special token that separated documents in training. No merge produces it.
   static constexpr std::string_view kEndOfText = "<|endoftext|>";
 
   Tokenizer(const std::string& vocab_path, const std::string& merges_path) {
@@ -99,7 +101,8 @@ class Tokenizer {
     read_merges(merges_path, lines);
   }
 
-  // From a tokenizer.json, which holds both. A merge there is a line, or a list of its two tokens.
+  // Loads a tokenizer.json, which holds both the vocabulary and the merges. Each merge there is
+  // either a line as in merges.txt, or a list of its two tokens.
   explicit Tokenizer(const std::string& path) try {
     nlohmann::json json = parse(path);
     nlohmann::json& words = json["pre_tokenizer"];
@@ -125,7 +128,7 @@ class Tokenizer {
     throw wick::FileError(path + ": it is not valid JSON, or not a tokenizer: " + error.what());
   }
 
-  // Wherever the text holds kEndOfText, that is the one token, as in `transformers`.
+  // Each occurrence of kEndOfText in the text becomes that one token, as in `transformers`.
   std::vector<int64_t> encode(std::string_view text) const {
     require_utf8(text);
     const int64_t separator = id_of(kEndOfText);
@@ -139,8 +142,8 @@ class Tokenizer {
     }
   }
 
-  // A token's bytes, which may be only part of a character (text.hpp). A model may have more rows
-  // than the vocabulary has tokens.
+  // A token's bytes, which may be only part of a character (text.hpp). A model may have more logits
+  // than the vocabulary has tokens, so an unknown id decodes to kReplacement.
   std::string_view decode(int64_t id) const {
     const auto found = tokens_.find(id);
     return found == tokens_.end() ? kReplacement : found->second;
@@ -156,9 +159,10 @@ class Tokenizer {
     int64_t result;
   };
 
-  // The obvious way searches the word for its earliest pair, merges that, and searches again: n^2
-  // steps for n bytes, and a "word" may be a page of Chinese. But a merge makes only two new pairs,
-  // one on each side. So the tokens are a linked list, and the pairs wait in a heap: n log n.
+  // The obvious algorithm searches the word for the pair whose merge was learned earliest, merges
+  // it, and searches again. That is O(n^2) for n bytes, and a "word" may be a page of Chinese. But
+  // a merge creates only two new pairs, one on each side. So the tokens are kept in a linked list,
+  // and the candidate pairs in a heap, which takes O(n log n).
   void encode_word(std::string_view word, std::vector<int64_t>& ids) const {
     struct Link {
       int64_t id, previous, next;
@@ -178,7 +182,7 @@ class Tokenizer {
       const auto found = merges_.find({list[i].id, list[list[i].next].id});
       return found == merges_.end() ? nullptr : &found->second;
     };
-    using Pair = std::pair<int64_t, int64_t>;  // a rank and a place, so the leftmost wins a tie
+    using Pair = std::pair<int64_t, int64_t>;  // rank and position: the leftmost wins a tie
     std::priority_queue<Pair, std::vector<Pair>, std::greater<>> heap;
     const auto offer = [&](int64_t i) {
       if (const Merge* merge = merge_at(i)) heap.emplace(merge->rank, i);
@@ -207,7 +211,7 @@ class Tokenizer {
     return found == ids_.end() ? kNone : found->second;
   }
 
-  // The bytes of a token as the files spell it. Any other character stands for itself.
+  // The bytes of a token, from its spelling in the files. Other characters stand for themselves.
   static std::string unspell(std::string_view spelling) {
     static const auto kBytes = byte_spellings();
     std::string bytes;
@@ -258,8 +262,8 @@ class Tokenizer {
       made.insert(result);
     }
 
-    // A file that has lost its end would still encode any text, into tokens that the model does not
-    // expect. The sign is a token that nothing makes, though both its halves are tokens.
+    // A truncated merges file would still encode any text, but into tokens that the model does not
+    // expect. It shows up as a token that no merge produces, though it is two tokens joined.
     constexpr size_t kLongestChecked = 256;
     for (const auto& [id, bytes] : tokens_) {
       if (made.contains(id) || bytes.size() > kLongestChecked) continue;

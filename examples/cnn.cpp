@@ -30,7 +30,7 @@ void run(const std::string& folder, int epochs, bool eager) {
     schedule.step();
   }
 
-  net.eval();  // no dropout, and batch norm uses what it has learnt
+  net.eval();  // no dropout, and batch norm uses its running statistics
   const NoGradGuard no_grad;
   Tensor right = tensor(0);
   for (auto [x, y] : test.batches(500)) right += (net(x.unsqueeze(1)).argmax(1) == y).sum();

@@ -1,7 +1,8 @@
 // A small convolutional network for 28 x 28 images.
 //
 // A convolution looks for the same small pattern everywhere, so it needs far fewer weights than a
-// linear layer. Each pooling then halves the image, and the next layer's 3 x 3 sees twice as far.
+// linear layer. Each pooling layer then halves the height and width, so the next 3 x 3 kernel spans
+// twice as much of the original image.
 #pragma once
 
 #include <wick/wick.hpp>

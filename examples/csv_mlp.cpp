@@ -3,9 +3,10 @@
 //   csv_mlp examples/data/penguins.csv --target species --save penguins.safetensors
 //   csv_mlp new_birds.csv --load penguins.safetensors --output predictions.csv
 //
-// The rows are used in three ways. Training rows set the weights. Validation rows say when to stop,
-// since a network that goes on too long learns noise. Test rows decide nothing, so that their score
-// is what new rows can expect. csv_mlp.hpp has the model, and <wick/encoder.hpp> its inputs.
+// The rows are split three ways. The training set fits the weights. The validation set says when to
+// stop, since a network that trains too long overfits: it learns the noise. The test set decides
+// nothing, so its score estimates the score on new rows. csv_mlp.hpp has the model, and
+// <wick/encoder.hpp> makes its inputs.
 #include "csv_mlp.hpp"
 
 #include <CLI/CLI.hpp>
@@ -30,7 +31,8 @@ struct Flags {
   bool random_split = false, eager = false;
 };
 
-// The library names an option, such as .no_header, as the way out. This puts its flag there.
+// Prints a message. Where the library suggests an option, such as .no_header, this substitutes the
+// command-line flag, --no-header.
 void say(std::string message) {
   for (std::string option :
        {"separator", "decimal", "header_line", "no_header", "row_names", "keep_labels", "keep",
@@ -43,19 +45,19 @@ void say(std::string message) {
   std::cerr << "csv_mlp: " << message << '\n';
 }
 
-// Calls `read`, and adds a way out to any complaint about a cell.
+// Calls `read`, and appends `hint` to any FileError that it throws.
 auto with_hint(const std::string& hint, const auto& read) try {
   return read();
 } catch (const FileError& error) {
   throw FileError(error.what() + (" " + hint));
 }
 
-// Early stopping: it trains until the validation loss stops falling, and keeps the best weights.
+// Early stopping: trains until the validation loss stops falling, and keeps the best weights.
 void fit(Model& model, const data::Encoded& x, const data::Dataset& train,
          const data::Dataset& validation, const Flags& flags) {
   const int64_t batch_size = flags.batch_size.value_or(std::max<int64_t>(64, train.size() / 100));
   const data::Batches batches = train.batches(batch_size, {.shuffle = true});
-  // Weight decay prefers small weights, which should count for less the more data there is.
+  // Weight decay regularizes by favouring small weights. The more data, the less of it is needed.
   const double decay = 2 / static_cast<double>(batches.size());
   optim::AdamW adam(model.parameters(), {.lr = flags.lr, .weight_decay = decay});
   const auto step = [&](const Tensor& rows, const Tensor& y) {
@@ -91,7 +93,7 @@ void fit(Model& model, const data::Encoded& x, const data::Dataset& train,
   data::save_svg(flags.plot, {training, {validating, batches.size()}}, {"loss on " + model.target});
 }
 
-// A score means little without a baseline: what a guess that ignores every column would get.
+// A score means little without a baseline: the score of a prediction that ignores every column.
 void report(const Model& model, const Tensor& predicted, const Tensor& y, const Tensor& train_y) {
   const auto mean = [](const Tensor& x) { return x.to(DType::float64).mean().item<double>(); };
   if (model.classifies()) {
@@ -105,7 +107,7 @@ void report(const Model& model, const Tensor& predicted, const Tensor& y, const 
               << "test accuracy " << mean(predicted == y) << '\n';
     return;
   }
-  // R2 is the share of the variance that the model explains. With no variance there is none.
+  // R2 is the fraction of the variance that the model explains. It is undefined if y is constant.
   const auto error = [&](const Tensor& guess) { return mean((guess - y).square()); };
   std::cout << "baseline RMSE " << std::sqrt(error(train_y.mean())) << ", from the mean\n"
             << "test RMSE " << std::sqrt(error(predicted)) << '\n'
@@ -122,7 +124,8 @@ void learn(const data::Table& file, const Flags& flags) {
                 [&] { return data::read_target(file, target, classify); });
   std::ranges::for_each(notes, say);
 
-  // The x of each of these is row numbers. Too few rows to spare any must validate themselves.
+  // These datasets hold row indices as their x. If there are too few rows to hold some out for
+  // validation, the training set is the validation set too.
   const data::Dataset all{arange(table.rows()), y};
   const auto [rest, test] = flags.random_split ? all.split(0.2) : all.split_every(5);
   const auto [train, validation] = rest.size() < 25 ? data::Split{rest, rest} : rest.split(0.2);
@@ -159,7 +162,7 @@ void learn(const data::Table& file, const Flags& flags) {
   if (!flags.save.empty()) save_safetensors(flags.save, model.state_dict());
 }
 
-// Gives the table back with one more column.
+// Writes the table with one more column, which holds the predictions.
 void predict(const data::Table& table, const Flags& flags) {
   Model model = load_model(flags.load);
   const data::Encoded x = model.encoder(table);

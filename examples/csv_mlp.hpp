@@ -1,7 +1,7 @@
-// A model of one column of a table: a small network, and all that it takes to use it on new rows.
+// A model that predicts one column of a table: a small network, with its pre- and post-processing.
 //
-// Weights alone are not enough. New rows must be encoded as the training rows were, and the answer
-// turned back into a class's name or the target's units. So all of that is saved in the one file.
+// Weights alone are not enough. New rows must be encoded as the training rows were, and the output
+// turned back into a class name or the target's units. So all of that is saved in one file.
 #pragma once
 
 #include <wick/wick.hpp>
@@ -10,7 +10,7 @@ namespace csv_mlp {
 
 using namespace wick;
 
-// float32 would blur a timestamp, so the target is in doubles until it has been scaled.
+// float32 would round off a timestamp, so the target stays in float64 until it is standardized.
 inline constexpr TensorOptions kDoubles{.dtype = DType::float64};
 
 struct Model {
@@ -20,7 +20,7 @@ struct Model {
   int64_t hidden;
   data::Standardizer output{zeros({1}, kDoubles), ones({1}, kDoubles)};  // of the target
   nn::Linear first{encoder.numbers(), hidden};
-  // An embedding. It starts near zero, so a category that training never saw has next to no effect.
+  // An embedding table. It starts near zero, so a category unseen in training has little effect.
   Tensor effects = (0.01 * randn({encoder.categories(), hidden})).requires_grad_();
   nn::Linear last{hidden, classifies() ? std::ssize(classes) : 1};
 
@@ -35,7 +35,7 @@ struct Model {
                         : nn::mse_loss(scores, output(y).to(DType::float32));
   }
 
-  // The network's output for any number of rows, taken a few at a time to bound the memory.
+  // The network's output for any number of rows, computed in batches to bound the memory.
   Tensor scores(const data::Encoded& x) {
     const NoGradGuard no_grad;
     std::vector<Tensor> parts;
@@ -49,7 +49,7 @@ struct Model {
         "data, or the training diverged and needs a smaller --lr.");
   }
 
-  // Class numbers [rows], or values [rows, 1].
+  // Class indices [rows], or values [rows, 1].
   Tensor predict(const data::Encoded& x) {
     return classifies() ? scores(x).argmax(1) : output.invert(scores(x));
   }
@@ -62,7 +62,7 @@ struct Model {
             {last.bias, "net.2.bias"}};
   }
 
-  // It holds the live weights, so copying into them loads the model.
+  // The result shares the model's tensors, so copying into them loads the model.
   StateDict state_dict() const {
     StateDict state{{"output.mean", output.mean}, {"output.scale", output.scale}};
     state.merge("inputs.", encoder.state_dict());

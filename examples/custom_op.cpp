@@ -6,8 +6,8 @@ using namespace wick;
 
 namespace {
 
-// The forward pass may be any C++ at all: here, a loop on the host. The rule, by contrast, is
-// written in Wick's ops, and so can be differentiated in its turn.
+// The forward pass may be any C++ at all: here, a loop on the host. The backward function, `rule`,
+// is written in Wick's ops, so it can be differentiated in turn.
 //
 // atan'(x) = 1 / (1 + x^2)
 Tensor arctan(const Tensor& x) {
@@ -20,7 +20,7 @@ Tensor arctan(const Tensor& x) {
   return custom_function("arctan", forward, wrt(x, rule, x));
 }
 
-// The same with a slip in the rule.
+// The same op with a mistake in its backward function, for gradcheck to catch.
 Tensor wrong_arctan(const Tensor& x) {
   const auto rule = [](const Tensor& dy, const Tensor& input) { return dy / (1 + input); };
   return custom_function("wrong_arctan", [&] { return arctan(x); }, wrt(x, rule, x));

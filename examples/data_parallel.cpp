@@ -21,7 +21,7 @@ struct Flags {
   std::string save;
 };
 
-// Unless it is given a number, each rank takes a GPU of its own.
+// Unless the name picks a GPU by number, each rank takes one by its local rank.
 Device choose_device(const std::string& name) {
   const bool takes_turns = name == "best" || (name == "cuda" && cuda::is_available());
   return takes_turns ? distributed::local_device() : Device::parse(name);
@@ -99,7 +99,7 @@ int main(int argc, char** argv) {
     require_distinct_files({flags.checkpoint, flags.save});
     run(flags);
   } catch (const std::exception& error) {
-    std::cerr << "data_parallel: " + std::string(error.what()) + "\n";  // one write, for one line
+    std::cerr << "data_parallel: " + std::string(error.what()) + "\n";  // one write keeps it whole
     return 1;
   }
 }

@@ -1,4 +1,4 @@
-// One tensor's way through a small network, printed after each module.
+// The forward pass of a small network, with the activations printed after each module.
 #include <wick/wick.hpp>
 
 using namespace wick;

@@ -1,4 +1,4 @@
-// Jobs for the model of gpt.hpp and the tokenizer of bpe.hpp.
+// A command line for the model of gpt.hpp and the tokenizer of bpe.hpp.
 //
 //   gpt train FILE                      learn a text one byte at a time, then write more of it
 //   gpt continue FOLDER --prompt TEXT   load a published GPT-2, and continue the text
@@ -83,7 +83,7 @@ gpt::Config read_config(const std::string& path) {
   if (!json.is_object()) throw refusal("it is not valid JSON, or holds no object.");
   const auto field = [&](const std::string& key) { return json.value(key, nlohmann::json()); };
 
-  // Other values of these would need code that gpt.hpp does not have.
+  // gpt.hpp implements only these values of these settings.
   const nlohmann::json plain{{"activation_function", "gelu_new"},
                              {"tie_word_embeddings", true},
                              {"scale_attn_weights", true},
@@ -108,7 +108,7 @@ gpt::Config read_config(const std::string& path) {
 }
 
 gpt::Model load_published(const std::string& folder, const gpt::Config& config) {
-  // The files also hold each layer's causal mask, and sometimes the embedding a second time.
+  // Skip each layer's causal mask, and any second copy of the embedding, that the files hold.
   const std::string file = folder + "/model.safetensors";
   const std::string index = file + ".index.json";
   const bool is_sharded = !std::filesystem::exists(file) && std::filesystem::exists(index);
@@ -136,7 +136,7 @@ gpt::Model load_published(const std::string& folder, const gpt::Config& config) 
 
 constexpr int64_t kUsualCount = 20;
 
-// Calls goes_on(id) on each token of the prompt, and then on each new one until it returns false.
+// Calls goes_on(id) on each token of the prompt, then on each new token until it returns false.
 void continue_prompt(const Flags& flags, const gpt::Config& config, const std::vector<int64_t>& ids,
                      const std::function<bool(int64_t)>& goes_on) {
   gpt::Model model = load_published(flags.path, config);

@@ -1,10 +1,10 @@
-// GPT-2 (Radford and others, 2019): given some tokens, scores for the one that comes next.
+// GPT-2 (Radford and others, 2019): given some tokens, it computes logits for the next token.
 //
-// Each position carries a vector. In each block, attention lets it read from earlier positions,
-// and a small MLP works on what it has read. Both only *add* to the vector, so the gradient has a
-// straight road back through any number of blocks.
+// Each position carries a vector, the *residual stream*. In each block, attention lets a position
+// read from earlier positions, and an MLP then processes each position separately. Both only *add*
+// to the stream, so the gradient has a direct path back through any number of blocks.
 //
-// Names and layouts are those of the published weights, so that they load as they are.
+// The names and layouts are those of the published weights, so that those load unchanged.
 #pragma once
 
 #include <cmath>
@@ -17,7 +17,7 @@ using namespace wick;
 
 struct Config {
   int64_t vocabulary = 0;
-  int64_t context = 64;  // the most tokens it can look at
+  int64_t context = 64;  // the most tokens that the model can attend to
   int64_t width = 128;
   int64_t heads = 4;
   int64_t layers = 4;
@@ -35,17 +35,19 @@ struct Projection : nn::Module {
   Tensor& bias;
 };
 
-// The layers that add to the running vector start small: there are two in every block.
+// The initial standard deviation of a layer that adds to the residual stream. There are two such
+// layers in each block, and their variances add up, so it is divided by sqrt(2 * layers).
 inline double added_deviation(const Config& c) {
   return 0.02 / std::sqrt(2.0 * static_cast<double>(c.layers));
 }
 
-// A position reads only from earlier ones, so a new token changes nothing that has been computed.
-// All that it needs of the past is each block's keys and values. Keeping those, a "KV cache", lets
-// generation pass one token through the model at each step, and not the whole text again.
+// Attention is causal: a position reads only from itself and earlier positions. So a new token
+// changes nothing that has been computed, and needs only each block's past keys and values. Keeping
+// them in a "KV cache" lets generation run the model on one token per step, not on the whole text.
 struct Cache {
-  // Takes and returns [key or value, batch, head, length, width of a head]: the new positions, and
-  // then all so far. They are written in place, since `cat` would copy the past at every step.
+  // Appends the keys and values of new positions, and returns those of all positions so far. Both
+  // are [key or value, batch, head, length, head width]. The buffer is allocated once and written
+  // in place, since `cat` would copy the whole cache at every step.
   Tensor append(const Tensor& more) {
     if (!room.defined()) {
       room = empty({2, more.size(1), more.size(2), capacity, more.size(4)},
@@ -67,13 +69,13 @@ struct Attention : nn::ModuleOf<Attention> {
         c_attn(add("c_attn", Projection(c.width, 3 * c.width))),
         c_proj(add("c_proj", Projection(c.width, c.width, added_deviation(c)))) {}
 
-  // x is [batch, length, width]: a text from its start, or the one token that follows the cache's.
+  // x is [batch, length, width]: a text from its start, or the one token after those in the cache.
   Tensor forward(const Tensor& x, Cache* cache) {
-    // To [query, key or value, batch, head, length, width of a head].
+    // Split into heads: [query, key or value, batch, head, length, head width].
     const Tensor qkv =
         c_attn(x).view({x.size(0), x.size(1), 3, heads, -1}).permute({2, 0, 3, 1, 4});
     const auto attend = [&](const Tensor& keys, const Tensor& values) {
-      // The newest token may see every key, so alone it needs no mask.
+      // The newest token may attend to every key, so a single token needs no causal mask.
       return nn::scaled_dot_product_attention(qkv[0], keys, values, {.is_causal = x.size(1) > 1});
     };
     const Tensor kept = cache != nullptr ? cache->append(qkv.narrow(0, 1, 2)) : Tensor();
@@ -121,7 +123,7 @@ struct Blocks : nn::ModuleOf<Blocks> {
     for (int64_t i = 0; i < c.layers; ++i) blocks.push_back(&add(std::to_string(i), Block(c)));
   }
 
-  // `caches` has one for each block, or is empty.
+  // `caches` has a KV cache for each block, or is empty.
   Tensor forward(Tensor x, std::span<Cache> caches) {
     for (size_t i = 0; i < blocks.size(); ++i) {
       x = (*blocks[i])(x, caches.empty() ? nullptr : &caches[i]);
@@ -152,9 +154,10 @@ struct Model : nn::Module {
     return nn::cross_entropy(logits.flatten(0, 1), text.slice(1, {.start = 1}).flatten());
   }
 
-  // Appends `count` tokens. At a temperature of 0, each is the likeliest. Otherwise noise is added
-  // first, of just the kind (Gumbel's) that makes the winner a draw from the softmax.
-  // `goes_on` is shown each new token, and may return false to make it the last.
+  // Appends `count` tokens. At a temperature of 0, each is the likeliest token (greedy decoding).
+  // Otherwise it is sampled by the Gumbel-max trick: for uniform u, the argmax of
+  // logits - temperature * log(-log u) is a draw from softmax(logits / temperature).
+  // `goes_on` is called with each new token, and may return false to stop.
   Tensor generate(Tensor tokens, int64_t count, double temperature,
                   const std::function<bool(int64_t)>& goes_on = {}) {
     const NoGradGuard no_grad;
@@ -162,12 +165,12 @@ struct Model : nn::Module {
         std::min(config.context, tokens.size(0) + std::min(count, config.context));
     std::vector<Cache> caches(config.layers, Cache{capacity});
     for (int64_t i = 0; i < count; ++i) {
-      // Past the context, the model sees a window of the latest tokens. Each step moves all of them
-      // to other positions, so nothing that was kept still holds.
+      // Past the context length, the model sees a sliding window of the latest tokens. Each step
+      // shifts every token's position, which invalidates the cached keys and values.
       if (tokens.size(0) > config.context) caches.clear();
       const int64_t unread = i == 0 || caches.empty() ? config.context : 1;
       const Tensor x = read(tokens.slice(0, {.start = -unread}).unsqueeze(), caches);
-      Tensor logits = scores(x[0][-1]);  // the other positions' next tokens are known
+      Tensor logits = scores(x[0][-1]);  // only the last position predicts a new token
       if (temperature > 0) logits = logits - temperature * (-rand_like(logits).log()).log();
       const Tensor next = logits.argmax(0, true);
       tokens = cat({tokens, next});
@@ -177,20 +180,20 @@ struct Model : nn::Module {
   }
 
   Config config;
-  nn::Embedding& wte;  // what each token is
-  nn::Embedding& wpe;  // where it is
+  nn::Embedding& wte;  // the token embedding: what each token is
+  nn::Embedding& wpe;  // the position embedding: where it is
   Blocks& h;
   nn::LayerNorm& ln_f;
 
  private:
-  // The final vector of each token. Their positions follow those in the caches.
+  // Each token's residual stream after the last block. The positions continue from the caches.
   Tensor read(const Tensor& tokens, std::span<Cache> caches) {
     const int64_t first = caches.empty() ? 0 : caches[0].length;
     const Tensor positions = first + arange(tokens.size(1), {.device = tokens.device()});
     return h(wte(tokens) + wpe(positions), caches);
   }
 
-  // A token's score is how well the final vector matches that token's own embedding.
+  // Weight tying: a token's logit is the dot product of the final vector and its embedding.
   Tensor scores(const Tensor& x) { return nn::linear(ln_f(x), wte.weight); }
 };
 

@@ -5,7 +5,7 @@ if not pcre2.found()
   left_out += {'text in the gpt example': 'PCRE2'}
 endif
 
-# Each example, with the parts that it uses beyond those that they all do.
+# Each example, with the parts of the library that it needs besides `common_parts`.
 parts_of = {
   'cnn': [],
   'csv_mlp': ['tables', 'plots'],
@@ -25,13 +25,13 @@ parts_of = {
 common_parts = ['data', 'optim', 'nn', 'ops', 'autograd', 'tensor', 'compile', 'cpu', 'core',
                 'device-names']
 
-# An example's time goes in the library, unless it has loops of its own: a tokenizer, a simulator.
-# Optimising the others would only double the time to compile CLI11.
+# An example spends its time in the library, unless it has hot loops such as a tokenizer or a
+# simulator. Optimising the other examples would only double the time to compile CLI11.
 has_loops = ['gpt', 'ppo']
 is_optimised = get_option('b_sanitize') == 'none' and optimization in ['2', '3']
 
-# `./run` links a *lean* twin of an example, so as not to compile the whole library first. The twin
-# has the kernels for this processor alone, CUDA only beside a GPU, and no remote devices.
+# `./run` links a *lean* variant of an example, to avoid compiling the whole library first. It has
+# the kernels for this processor only, CUDA only if there is a GPU, and no remote devices.
 not_linked = {}
 foreach with_cuda : [false, true]
   not_linked += {with_cuda.to_string(): static_library('wick-not-linked-' + with_cuda.to_string(),
@@ -56,4 +56,4 @@ foreach name, extra_parts : parts_of
   lean_twins += executable(name + '-lean', objects: example.extract_all_objects(recursive: false),
                            link_with: lean, dependencies: needs, build_by_default: false)
 endforeach
-alias_target('lean', lean_twins)  # linking them all shows that the table above is whole
+alias_target('lean', lean_twins)  # linking them all checks that `parts_of` is complete

@@ -1,7 +1,8 @@
 // Solves  u'' = -π² sin πx  with  u(0) = u(1) = 0,  by training a network to be u.
 //
-// There is no data. The loss is how far the network's own second derivative is from the right
-// side, so training differentiates a second derivative: three passes back along the tape.
+// This is a physics-informed neural network. There is no data: the loss is how far the network's
+// second derivative is from the right-hand side. So training differentiates a second derivative,
+// which takes three backward passes.
 // The true solution, used only to check the result, is u = sin πx.
 #include <CLI/CLI.hpp>
 #include <numbers>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr double kPi = std::numbers::pi;
 
-// Each point's u depends on its own x alone, so the gradient of the sum is each one's slope.
+// Each point's u depends only on that point's x, so the gradient of the sum is du/dx at each point.
 Tensor derivative(const Tensor& u, const Tensor& x) {
   return grad(u.sum(), {x}, {.create_graph = true})[0];
 }

@@ -1,11 +1,12 @@
 // Learns to balance a pole on a cart, and then runs the frozen policy in a control loop.
 //
-// Nobody says which push was right. The policy gives each a probability, and acts at random by
-// those. A second net, the critic, guesses how much reward is still to come. An action's
-// *advantage* is how much better things went than the critic had guessed, and training makes
-// actions with a high advantage likelier. That is a policy gradient. Proximal policy optimization
-// (Schulman and others, 2017) adds a limit on how far one batch of experience may move each
-// probability, so that the batch can be used several times.
+// This is reinforcement learning: no label says which push was right. The policy network gives each
+// action a probability, and the agent samples from those. A second network, the critic, estimates
+// the *value* of a state: the discounted reward still to come. An action's *advantage* is how much
+// better things went than the critic expected, and training makes actions with a high advantage
+// likelier. That is a policy gradient. Proximal policy optimization (Schulman and others, 2017)
+// also limits how far one batch of experience may move each probability, so that the batch can be
+// reused for several epochs.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -19,8 +20,8 @@ using namespace wick;
 namespace {
 
 constexpr int kLongestEpisode = 500;  // steps of 20 ms; each earns a reward of 1
-constexpr int64_t kCarts = 16;        // that gather experience side by side
-constexpr int64_t kHorizon = 128;     // steps that each takes between two rounds of training
+constexpr int64_t kCarts = 16;        // environments that gather experience side by side
+constexpr int64_t kHorizon = 128;     // steps that each cart takes between two rounds of training
 constexpr double kDiscount = 0.98;
 
 // The equations of Barto, Sutton and Anderson (1983), without friction, by Euler's method.
@@ -55,13 +56,13 @@ nn::Sequential make_net(int64_t outputs) {
   return {nn::Linear(4, 64), nn::Tanh(), nn::Linear(64, 64), nn::Tanh(), nn::Linear(64, outputs)};
 }
 
-// Each has a row for every step of every cart.
+// A rollout. Each tensor has a row for every step of every cart.
 struct Experience {
   Tensor states;
   Tensor actions;
-  Tensor log_chances;  // that the policy gave those actions at the time
+  Tensor log_chances;  // the log-probabilities that the policy gave those actions at the time
   Tensor advantages;
-  Tensor returns;  // what the critic should have guessed
+  Tensor returns;  // the critic's targets
 };
 
 class Agent {
@@ -90,9 +91,13 @@ class Agent {
       }
     }
 
-    // A step's surprise is its reward and the critic's next guess, less its guess before. Rewards
-    // are scaled so that a pole that never falls is worth 1. An advantage is a fading sum of the
-    // surprises to come, up to the episode's end ("generalized advantage estimation").
+    // Generalized advantage estimation. With the critic's value V, a step's temporal-difference
+    // error is  delta = reward + discount * V(next state) - V(state),  where a fallen pole has
+    // V = 0. The advantage sums the errors up to the episode's end, with fading weights:
+    //
+    //   A[t] = delta[t] + 0.95 * discount * A[t + 1]
+    //
+    // Rewards are scaled by 1 - discount, so that a pole that never falls has a value of 1.
     const Tensor x = cat(states);
     const Tensor guesses = critic_(x).view({kHorizon, kCarts});
     const Tensor later = critic_(cat(next_states)).view({kHorizon, kCarts});
@@ -108,8 +113,9 @@ class Agent {
             (advantages + guesses).flatten()};
   }
 
-  // Once a ratio is 20% past 1 in the direction that its advantage wants, `minimum` picks the
-  // clamped term, which has no gradient.
+  // PPO's clipped objective. `ratio` is an action's probability now, divided by its probability in
+  // the rollout. Once the ratio has moved 20% in the direction that the advantage favours,
+  // `minimum` picks the clamped term, which has no gradient.
   void improve(const Experience& seen) {
     const auto step = compile([&](const Tensor& rows) {
       const Tensor x = seen.states[rows];
@@ -151,7 +157,7 @@ class Agent {
   std::vector<CartPole> carts_;
 };
 
-// What would run in the product. Inside the loop there is no tensor, allocation or lock.
+// The deployed controller. Its loop makes no tensor, allocates no memory and takes no lock.
 double control(Frozen& policy) {
   const std::span<float> state = policy.input<float>(0);
   const std::span<const float> scores = policy.output<float>(0);

@@ -1,8 +1,8 @@
-// Finding a learning rate by trying many: a small model for each rate and seed, trained with `fit`.
+// A learning-rate sweep: trains a small model with `fit` for each learning rate and seed.
 //
-// A model this small is too little work to share among threads, so each thread trains whole models
-// of its own. The chart has the usual shape. A low rate has not arrived when the training ends, a
-// high one jumps about, and the good rates lie in the valley between.
+// A model this small is too little work to split among threads, so each thread trains whole models.
+// The chart has the usual U shape: a low rate has not converged when training ends, a high rate is
+// unstable, and the good rates lie in the valley between.
 #include <CLI/CLI.hpp>
 #include <atomic>
 #include <future>
@@ -22,8 +22,8 @@ data::Dataset ripples(int64_t rows) {
   return {x, (2 * x.norm(2, 1, true)).cos()};
 }
 
-// The loss on new points, after training. The generator belongs to a thread, so a seed gives the
-// same result whichever thread takes it.
+// The test loss after training. Each thread has its own generator, so a seed gives the same result
+// whichever thread runs the trial.
 double trial(double rate, int seed, int epochs) {
   manual_seed(seed);
   const data::Dataset train = ripples(1024);
@@ -38,7 +38,7 @@ double trial(double rate, int seed, int epochs) {
   return nn::mse_loss(net(test.x), test.y).item<double>();
 }
 
-// Gives the losses as [seeds, rates]. Each thread takes the next trial that nobody has begun.
+// Returns the losses as [seeds, rates]. Each thread takes the next trial that has not been started.
 Tensor sweep(int seeds, int epochs) {
   std::vector<double> losses(static_cast<size_t>(seeds) * kRates);
   std::atomic<int> next = 0;

@@ -1,11 +1,11 @@
-// Text as bytes: reading a file of it, and finding whole characters in a stream of it.
+// Text as bytes: reading a text file, and finding whole characters in a stream of bytes.
 //
-// UTF-8 spells a character with 1 to 4 bytes. The first says how many, and the others each carry
-// six bits:
+// UTF-8 encodes a character in 1 to 4 bytes. The first byte gives the length, and each continuation
+// byte carries six bits:
 //
 //   a  0xxxxxxx     é  110xxxxx 10xxxxxx     語  1110xxxx 10xxxxxx 10xxxxxx     🙂  11110xxx ...
 //
-// A model's tokens are runs of bytes, and pay no heed to that: GPT-2 writes 語 as two tokens.
+// A model's tokens are byte strings that ignore character boundaries: GPT-2's 語 is two tokens.
 #pragma once
 
 #include <cerrno>
@@ -24,18 +24,18 @@ inline std::string read_file(const std::string& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-// U+FFFD, which stands in for bytes that spell no character.
+// U+FFFD, the replacement character, which is printed for bytes that are not valid UTF-8.
 inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
-// The character that some bytes start with.
+// Measures the first character of `bytes`, which may be incomplete or invalid.
 struct Character {
   explicit Character(std::string_view bytes) {
     const auto byte = [&](size_t i) { return static_cast<unsigned char>(bytes[i]); };
     const unsigned first = byte(0);
-    if (first >= 0x80 && (first < 0xC2 || first > 0xF4)) return;  // starts no character
+    if (first >= 0x80 && (first < 0xC2 || first > 0xF4)) return;  // not a valid first byte
     needs = first < 0x80 ? 1 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-    // These limits on the second byte rule out a longer spelling than is needed, the surrogates of
-    // UTF-16, and numbers past U+10FFFF.
+    // These limits on the second byte rule out overlong encodings, the surrogates of UTF-16, and
+    // code points past U+10FFFF.
     unsigned low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
     unsigned high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
     for (; has < needs && has < bytes.size() && byte(has) >= low && byte(has) <= high; ++has) {
@@ -49,8 +49,8 @@ struct Character {
   size_t has = 1;    // how many of those bytes are there
 };
 
-// Removes and returns what can be printed. A character that has only begun stays in `bytes`, for
-// the next token to finish. Bytes that nothing could finish become kReplacement.
+// Removes the complete characters from `bytes` and returns them. An incomplete last character
+// stays, for the next token to finish. Invalid bytes become kReplacement.
 inline std::string take_characters(std::string& bytes) {
   std::string text;
   std::string_view rest = bytes;

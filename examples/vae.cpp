@@ -1,14 +1,15 @@
 // A variational autoencoder (Kingma and Welling, 2014) learns to draw new clothes.
 //
-// The model says how an image x comes about: draw a short code z from the standard normal p(z), and
-// let a decoder turn it into pixels, p(x|z). We would like to maximise log p(x), but that is an
-// integral over every z. So an encoder guesses which codes could have made x, as a normal q(z|x),
-// and we maximise the evidence lower bound (ELBO), which is tight when that guess is exact:
+// The model says how an image x comes about: draw a short latent code z from the standard normal
+// p(z), and let a decoder turn it into pixels, p(x|z). We would like to maximise log p(x), but that
+// is an integral over every z. So an encoder estimates which codes could have made x, as a normal
+// q(z|x), and we maximise the evidence lower bound (ELBO), which is tight when q is the exact
+// posterior p(z|x):
 //
 //   log p(x)  >=  E_q[log p(x|z)]  -  KL(q(z|x) || p(z))
 //
-// The first term asks that a code be enough to redraw its image. The second keeps the codes near
-// p(z), so that a z which comes from no image at all still decodes to something like one.
+// The first term rewards reconstructing an image from its code. The second keeps the codes near
+// p(z), so that a z drawn from p(z), which came from no image, still decodes to a plausible image.
 #include <CLI/CLI.hpp>
 #include <iomanip>
 #include <wick/wick.hpp>
@@ -20,15 +21,15 @@ namespace {
 constexpr int64_t kPixels = 784, kHidden = 400, kCode = 20;
 
 struct Vae : nn::Module {
-  // Gives -ELBO, in nats, for each image of x: [batch, 784], from 0 to 1.
+  // Returns -ELBO, in nats, for each image of x, which is [batch, 784] with values from 0 to 1.
   Tensor forward(const Tensor& x) override {
     const Tensor h = encoder(x);
     const Tensor mu = mean(h);
     const Tensor log_var = log_variance(h);  // unlike a variance, its log may be any number
 
-    // The reparameterisation trick. One draw from q stands in for the expectation, but a draw has
-    // no derivative with respect to mu and sigma. Written as mu + sigma * noise, all the chance is
-    // in the noise, and the gradient flows to the encoder through an ordinary product and sum.
+    // The reparameterisation trick. One sample from q estimates the expectation, but sampling has
+    // no derivative with respect to mu and sigma. In z = mu + sigma * noise, all the randomness is
+    // in the noise, so the gradient reaches the encoder through an ordinary multiply and add.
     const Tensor z = mu + (0.5 * log_var).exp() * randn_like(mu);
 
     // The decoder gives the logit of each pixel, so -log p(x|z) is a sum of binary cross-entropies.
@@ -39,7 +40,7 @@ struct Vae : nn::Module {
     return redrawing.sum(1) + divergence.sum(1);
   }
 
-  // New images, [count, 1, 28, 28]. The encoder has no part in this.
+  // New images, [count, 1, 28, 28]. Sampling needs only the decoder.
   Tensor sample(int64_t count) {
     return decoder(randn({count, kCode})).sigmoid().view({count, 1, 28, 28});
   }

@@ -16,10 +16,10 @@ int main(int argc, char** argv) {
   optim::Adam adam(net.parameters(), {.lr = 0.05});
 
   std::function<Tensor()> step = [&] {
-    adam.zero_grad();                       // forget the last step's gradients
+    adam.zero_grad();                       // clear the last step's gradients
     Tensor loss = nn::mse_loss(net(x), y);  // how wrong is the network?
-    loss.backward();                        // how does each weight change that?
-    adam.step();                            // move each weight a little the better way
+    loss.backward();                        // how does each weight affect the loss?
+    adam.step();                            // move each weight a little, to lower the loss
     return loss;
   };
   const bool eager = argc > 1 && std::string(argv[1]) == "--eager";

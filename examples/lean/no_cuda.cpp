@@ -1,4 +1,4 @@
-// What stands in for the CUDA backend in an example that `./run` links on a machine with no GPU.
+// A stub for the CUDA backend, which `./run` links into an example on a machine with no GPU.
 #include "backend.hpp"
 #include "check.hpp"
 

@@ -1,4 +1,4 @@
-// What stands in for the remote backend in an example that `./run` links for a local device.
+// A stub for the remote backend, which `./run` links into an example that uses a local device.
 #include "check.hpp"
 
 namespace wick {
