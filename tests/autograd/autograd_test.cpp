@@ -110,7 +110,7 @@ TEST_CASE("a saved value that has changed is an error, however it was reached") 
   CHECK_THAT(x.grad(), Equals({1, 1}));
 }
 
-TEST_CASE("a value that no rule needs may change freely") {
+TEST_CASE("a value that no backward function needs may change freely") {
   const Tensor x = leaf({1, 2});
   const Tensor h = x * 1;
   const Tensor y = h * tensor({3, 4});
@@ -278,7 +278,7 @@ TEST_CASE("the tape can be drawn, and names stay text") {
                            "n0 -> n1;\nn0 -> n1;", "n1 -> n2;", "sum"));
 }
 
-TEST_CASE("a custom rule may write to its gradient, and a hook outlasts a freeze") {
+TEST_CASE("a custom backward function may write to its gradient, and a hook outlasts a freeze") {
   const Tensor a = leaf({1});
   const Tensor b = leaf({1});
   b.register_hook([](const Tensor& g) { return g * 10; });
@@ -307,7 +307,7 @@ TEST_CASE("a higher derivative with respect to a tensor that played no part is a
   CHECK_THROWS_AS(grad(x.grad(), {p}), AutogradError);
 }
 
-TEST_CASE("a custom rule that leaves the tape has a first derivative, and refuses a second") {
+TEST_CASE("a backward function that leaves the tape has a first derivative, but no second") {
   const Tensor x = leaf({1, 2});
   Tensor squares = zeros({2});
   std::vector<float> kept;
@@ -352,7 +352,7 @@ TEST_CASE("a custom rule that leaves the tape has a first derivative, and refuse
   }
 }
 
-TEST_CASE("a slope that the forward function kept as a number has no derivative") {
+TEST_CASE("a derivative that the forward function kept as a number cannot be differentiated") {
   const Tensor x = leaf(2.0);
   float value = 0;
   const auto forward = [&] {
@@ -393,7 +393,7 @@ TEST_CASE("a number read on the host has no derivative, even beside a saved tens
              Equals(6));
 }
 
-TEST_CASE("a custom rule in ops has a second derivative, whatever its forward function does") {
+TEST_CASE("a backward function in ops has a second derivative, whatever the forward does") {
   using In = const Tensor&;
   const Tensor x = leaf({-1, 2});
   const auto on_host = [&] { return slopes_on_host(x) * x / 3; };
@@ -475,7 +475,7 @@ TEST_CASE("a thread cannot add to a gradient whose sum another has only queued")
   CHECK_THAT(view, Equals(11));
 }
 
-TEST_CASE("a forward function may read through a pointer, and keep its rule's derivative") {
+TEST_CASE("a forward function may read through a pointer, and keep its second derivative") {
   const DeviceGuard on_cpu(Device::cpu());
   const Tensor x = tensor({1.0, 2.0}).requires_grad_();
   const auto forward = [&] {
@@ -502,7 +502,7 @@ TEST_CASE("jacobian, hessian and jvp") {
 }
 
 TEST_CASE(
-    "a rule that captures has a second derivative only if its captures are said to be constant") {
+    "a backward function has a second derivative only if its captures are declared constant") {
   const Tensor x = leaf({3});
   const auto second = [&](const auto& rule) {
     const Tensor y = custom_function("square", [&] { return x * x; }, wrt(x, rule, x));

@@ -1,4 +1,5 @@
-// Ops with several results or one rule for all inputs, and the gradients of a tensor's pieces.
+// Ops with several results or one backward function for all inputs, and the gradients of a
+// tensor's pieces.
 #include <algorithm>
 
 #include "testing.hpp"
@@ -13,7 +14,7 @@ Tensor leaf(const NestedList& values, DType dtype = DType::float32) {
 }
 
 // r cos(angle) and r sin(angle). Each is the other's derivative with respect to the angle, up to
-// the sign, so the rule saves both results.
+// the sign, so the backward function saves both results.
 Tensors cartesian(const Tensor& r, const Tensor& angle) {
   const auto rule = [](const BackwardContext& context, In radius, In x, In y) {
     const Tensor dx = context.grad_output(0);
@@ -52,7 +53,7 @@ std::vector<Cut> all_cuts() {
           one_by_one([](In x, int64_t dim, int64_t i) { return x.slice(dim, {i, i + 1}); })};
 }
 
-// How many elements the ops in `work` produce, leaving out the lines that only name a rule.
+// How many elements the ops in `work` produce, except events that only name a backward function.
 int64_t elements_produced(const std::function<void()>& work) {
   const Trace trace({.instructions = true});
   work();
@@ -78,7 +79,7 @@ TEST_CASE("an op with several results has first and second derivatives, through 
   }
 }
 
-TEST_CASE("a joint rule runs once, and is told which gradients came and which are needed") {
+TEST_CASE("a joint backward function runs once, told which gradients came and which are needed") {
   const Tensor a = leaf({1, 2});
   const Tensor b = leaf({3, 4});
   std::string seen;
@@ -108,7 +109,7 @@ TEST_CASE("a joint rule runs once, and is told which gradients came and which ar
   CHECK_FALSE(multiples(a)[0].requires_grad());
 }
 
-TEST_CASE("one result may have one rule for all inputs, even an input that is given twice") {
+TEST_CASE("one result may have one backward function for all inputs, even a repeated input") {
   const auto product = [](const Tensors& x) {
     const auto rule = [](const BackwardContext& context, In a, In b, In y) {
       const Tensor shared = context.grad_output() * y;
@@ -137,7 +138,7 @@ TEST_CASE("each of several results has its own hooks, grad() and place in grad")
   CHECK_THAT(grad(loss, {y[1]})[0], Equals({20}));
   CHECK_THROWS_WITH(grad(y[0], {y[1]}), Mentions("no output was computed from input 0"));
 
-  // The rule writes to its gradients, which here are the caller's one tensor.
+  // The backward function writes to its gradients, which here are the caller's one tensor.
   const Tensor given = ones({1});
   CHECK_THAT(grad(multiples(x), {x}, {.grad_outputs = {given, given}})[0], Equals({5}));
   CHECK_THAT(given, Equals({1}));
@@ -158,7 +159,7 @@ TEST_CASE("a write to one result leaves the others alone, and is an error if it 
   CHECK_THROWS_WITH(point[0].sum().backward(), Mentions("cartesian backward", "its result [2]"));
 }
 
-TEST_CASE("a joint rule's mistakes are errors that name the op") {
+TEST_CASE("a joint backward function's mistakes are errors that name the op") {
   const Tensor x = leaf({1, 2});
   const auto with_rule = [&](const auto& rule) {
     custom_function("bad", [&] { return x * 1; }, wrt_all({x}, rule)).sum().backward();
@@ -182,7 +183,7 @@ TEST_CASE("a joint rule's mistakes are errors that name the op") {
   CHECK_THROWS_WITH(point[1].sum().backward(), Mentions("cartesian backward", "retain_graph"));
 }
 
-TEST_CASE("a joint rule that leaves the tape refuses a second derivative of just that gradient") {
+TEST_CASE("a joint backward function refuses a second derivative only where it leaves the tape") {
   const Tensor a = leaf({1, 2});
   const Tensor b = leaf({3, 4});
   Tensor kept;

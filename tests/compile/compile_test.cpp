@@ -226,7 +226,7 @@ TEST_CASE("random programs with views and writes agree with eager mode") {
   }
 }
 
-TEST_CASE("bias, activations and their gradients end up in the products") {
+TEST_CASE("bias, activations and their gradients are fused into the matmuls") {
   nn::Sequential net{nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 16), nn::Tanh(),
                      nn::Linear(16, 2)};
   optim::Adam adam(net.parameters());
@@ -241,9 +241,9 @@ TEST_CASE("bias, activations and their gradients end up in the products") {
   step();
   const Trace trace;
   step();
-  // Three products forward and five back, three bias sums, the loss, its gradient, and Adam. On
-  // the CPU, the last bias's sum fuses with the loss's gradient. A GPU takes them all in one
-  // kernel.
+  // Three matmuls forward and five back, three bias sums, the loss, its gradient, and Adam.
+  // On the CPU, the last bias's sum fuses with the loss's gradient.
+  // A GPU takes them all in one kernel.
   CHECK(step.stats().launched == (current_device().is_cuda() ? 14 : 13));
   CHECK(step.stats().queued == 20);
   std::ostringstream text;
@@ -325,7 +325,7 @@ TEST_CASE("a lack of memory names its op, and spares the work that does not depe
   const Tensor calls = zeros({1});
   // Each size is one that cuBLAS takes, but a packed copy would need 2^48 bytes or more.
   const Tensor rows = ones({1, 1}, {.dtype = DType::bfloat16}).expand({1 << 23, 1 << 24});
-  const bool is_scratch = GENERATE(false, true);  // the product needs such a copy
+  const bool is_scratch = GENERATE(false, true);  // the matmul needs such a copy
   const auto step = compile([&] {
     const Tensor huge = is_scratch ? matmul(rows, rows[0]) : rows.cumsum(1);
     weight -= huge.sum();

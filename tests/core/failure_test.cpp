@@ -177,7 +177,7 @@ TEST_CASE("after a bad label, a save from any thread throws, unless the call its
   }
 }
 
-TEST_CASE("every check of values spoils its op's result, and its gradient") {
+TEST_CASE("every failed check of values invalidates its op's result and gradient") {
   const Tensor x = full({2, 2}, 0.5).requires_grad_();
   const Tensor bad = tensor({0, 2});
   const std::function<Tensor()> op = one_of<std::function<Tensor()>>(
@@ -224,7 +224,7 @@ TEST_CASE("of two threads on one device, the one that looks up a bad token gets 
   CHECK_NOTHROW(synchronize());
 }
 
-TEST_CASE("a bad token does not spoil the good results around it, for any other thread") {
+TEST_CASE("a bad token does not invalidate the good results around it, for any other thread") {
   const Tensor table = arange(3.0).view({3, 1});
   const auto all = [&] {
     const Tensor before = nn::embedding(tensor({1}), table);

@@ -51,8 +51,8 @@ bool eventually(const Condition& holds) {
   return holds();
 }
 
-// Calls work(i) on thread i of the caller's team. No piece ends until all have been claimed, so no
-// thread can take two.
+// Calls work(i) on thread i of the caller's thread pool. No piece ends until all have been claimed,
+// so no thread can take two.
 void on_each_of(int threads, const std::function<void(int64_t)>& work) {
   std::latch all_claimed(threads);
   cpu::run_in_threads(threads, threads, [&](cpu::Context&, int64_t i, int64_t) {
@@ -75,7 +75,7 @@ std::set<std::string> threads_since(const std::set<std::string>& earlier) {
   return folders;
 }
 
-// A small training run, whose products, sums and updates are worth different numbers of threads.
+// A small training run, whose matmuls, sums and updates are worth different numbers of threads.
 struct Training {
   void step() {
     adam.zero_grad();

@@ -8,7 +8,7 @@ using namespace wick;
 
 namespace {
 
-// A bad cell spoils its own column only. ValueError is for a target of one class, or huge numbers.
+// A bad cell fails only its own column. ValueError is for a target of one class, or huge numbers.
 void unless_refused(const auto& read) {
   try {
     read();
@@ -48,7 +48,7 @@ void read_columns(const data::Table& table) {
       fuzz::require(table.numbers({name}).isfinite().all().item<bool>());
       fuzz::require(!is_text);
     } catch (const FileError&) {
-      // a bad cell spoils its own column only
+      // a bad cell fails only its own column
     }
   }
 }

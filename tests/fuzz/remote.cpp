@@ -31,7 +31,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   return 0;
 }
 
-// Most changes to a frame spoil a length, and then nothing after it is read. So usually change
+// Most changes to a frame break a length, and then nothing after it is read. So usually change
 // the inside of one message, and put its length right. Often that is a nudge to one small integer.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* bytes, size_t size, size_t room, unsigned seed) {
   std::minstd_rand random(seed);

@@ -1,6 +1,6 @@
 // The kernels of attention and the norms give what their definitions give, in values and gradients.
 //
-// The sizes lie on both sides of the kernels' edges: vectors of 16, tiles of 64 and bands of 256.
+// The sizes lie on both sides of the kernels' edges: vectors of 16, tiles of 64 and chunks of 256.
 // The definition runs on the CPU in float64, so a device without these kernels is checked too.
 #include <sstream>
 
@@ -87,7 +87,7 @@ TEST_CASE("attention and the norms use their kernels where a backend has them") 
   }
 }
 
-TEST_CASE("attention agrees with its definition across tiles, bands and threads") {
+TEST_CASE("attention agrees with its definition across tiles, chunks and threads") {
   const auto [heads, queries, keys, features, value_features] =
       GENERATE(table<int64_t, int64_t, int64_t, int64_t, int64_t>({{1, 1, 1, 1, 1},
                                                                    {2, 5, 70, 16, 3},

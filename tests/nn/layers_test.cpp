@@ -133,7 +133,7 @@ TEST_CASE("a finite mask stays finite, however narrow the scores are") {
              Equals({{2, 4}, {3, 6}}));
 }
 
-TEST_CASE("a key that a query may not see cannot spoil its result") {
+TEST_CASE("a key that a query may not see cannot affect its result") {
   const Tensor values = tensor({{1.0, 2.0}, {3.0, 6.0}});
   const AutocastGuard autocast(GENERATE(false, true));
   const Tensor keys = tensor({{1.0, 0.0}, {GENERATE(kNan, kInf), 1.0}});

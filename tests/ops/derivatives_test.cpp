@@ -119,7 +119,7 @@ TEST_CASE("derivatives of views, indexing and joins") {
              CASE(kMatrix, x[0].cpu().square())});
 }
 
-TEST_CASE("derivatives of products") {
+TEST_CASE("derivatives of matmuls, and of dot and outer products") {
   const std::vector<Dims> batches = {{2, 2, 3}, {2, 3, 2}, {2}};
   check_all({CASE(kPair, mm(x[0], x[1].transpose())), CASE(kPair, matmul(x[0], x[1][0])),
              CASE(kPair, matmul(x[0][0], x[1].transpose())), CASE(kPair, dot(x[0][0], x[1][1])),

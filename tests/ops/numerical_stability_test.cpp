@@ -32,7 +32,7 @@ TEST_CASE("a large mean does not swamp a small variance") {
   CHECK_THAT(constant.std(), Equals(0));
 }
 
-TEST_CASE("a fully masked row gets no gradient, and spoils no other") {
+TEST_CASE("a fully masked row gets no gradient, and affects no other row") {
   const Tensor x = tensor({{0.0, -kInf}, {-kInf, -kInf}}).requires_grad_();
   const Tensor y = x.logsumexp(1);
   CHECK_THAT(y, Equals({0.0, -kInf}));
@@ -191,7 +191,7 @@ TEST_CASE("a number is not squeezed into the tensor's type") {
   CHECK((full({1}, 0.1, {DType::float16}) == 0.1).item<bool>());
 }
 
-TEST_CASE("a float32 product is not rounded to TF32") {
+TEST_CASE("a float32 matmul is not rounded to TF32") {
   const Tensor x = full({128, 128}, 1 + 0x1p-12);
   CHECK_THAT(matmul(x, eye(128)), Equals(x));
 }
@@ -200,7 +200,7 @@ TEST_CASE("more batches than a GPU grid has rows") {
   CHECK_THAT(matmul(ones({65536, 2, 2}), ones({65536, 2, 1})), Equals(full({65536, 2, 1}, 2)));
 }
 
-TEST_CASE("under autocast, a scaled product takes and gives what a plain one does") {
+TEST_CASE("under autocast, a scaled matmul takes and gives what a plain one does") {
   const AutocastGuard autocast;
   const Tensor w = tensor({{3.0}, {4.0}}).requires_grad_();
   for (const DType dtype : {DType::float32, DType::bfloat16}) {

@@ -254,7 +254,7 @@ TEST_CASE("random chains of views and ops match the naive reference") {
   }
 }
 
-TEST_CASE("products of any size, layout and thread count match the integer product") {
+TEST_CASE("matmuls of any size, layout and thread count match the integer matmul") {
   std::mt19937_64 random(0);
   const int threads = get_num_threads();
   manual_seed(0);

@@ -46,7 +46,7 @@ inline std::string idx_file(char type, const std::vector<uint32_t>& shape, std::
   return bytes.append(data);
 }
 
-// A stand-in for one part of MNIST, "train" or "t10k". Image i has the label i % 10, and a white
+// A mock of one part of MNIST, "train" or "t10k". Image i has the label i % 10, and a white
 // stripe in the row of that number.
 inline void write_mnist_part(const Scratch& scratch, const std::string& part, uint32_t count) {
   std::string images(size_t{count} * 784, '\0');

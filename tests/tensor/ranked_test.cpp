@@ -37,7 +37,7 @@ TEST_CASE("elements are checked, and refused off the CPU") {
   CHECK_THROWS_AS(t.copy_from(t.to(current_device())), DeviceError);
 }
 
-TEST_CASE("arithmetic and products keep their rank") {
+TEST_CASE("arithmetic and matmuls keep their rank") {
   const Tensor2D m(2, 3, 2.0F);
   const Tensor3D batch(4, 3, 5, 1.0F);
   const Tensor2D square = matmul(m, m.transpose()) / 2 - Tensor2D(1, 2, 1);

@@ -97,7 +97,7 @@ TEST_CASE("a file that is broken or ambiguous is refused, with the cause") {
   CHECK_THROWS_WITH(column_a(text), Mentions(cause));
 }
 
-TEST_CASE("evidence in the same column, or an option, settles a doubt") {
+TEST_CASE("another cell of the column, or an option, settles an ambiguous decimal mark") {
   CHECK(column_a("a;b\n1,125;x\n0,5;y\n") == std::vector{1.125F, 0.5F});
   CHECK(column_a("a;b\n1.125;x\n", {.decimal = '.'}) == std::vector{1.125F});
   CHECK(column_a("a\n1,5\n", {.separator = ';'}) == std::vector{1.5F});
@@ -291,7 +291,7 @@ TEST_CASE("labels are one class only if they look the same, and numbers sort by 
   CHECK(classes_of("a\n9007199254740992\n9007199254740993\n").size() == 2);
 }
 
-TEST_CASE("a column of spoilt numbers is not text") {
+TEST_CASE("a column of malformed numbers is not text") {
   const auto is_text = [](const std::string& first, const std::string& rest) {
     return table_of("a,b\n" + first + ",1\n" + rest + ",2\n" + rest + ",3\n", {.separator = ','})
         .is_text("a");
