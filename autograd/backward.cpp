@@ -1,9 +1,9 @@
-// backward(): a pass along the whole tape, whose results are added to each leaf's grad().
+// backward(): a backward pass over the whole tape, which adds each leaf's gradient to its grad().
 //
-// `run_backward` is the whole of it: give the loss a gradient of 1, run the engine, and add what it
-// found to the grad() of each node's owner. The rest is care for threads and for late errors.
+// `run_backward` has the main steps: give the loss a gradient of 1, run the engine, and add each
+// gradient to the grad() of the node's tensor. The other functions handle threads and late errors.
 //
-// Read next: nn/include/wick/module.hpp, for where the leaves are kept.
+// Read next: nn/include/wick/module.hpp, for the modules that own the leaves.
 #include <wick/autograd.hpp>
 
 #include "all_or_nothing.hpp"
@@ -17,20 +17,20 @@ using detail::modes;
 
 namespace {
 
-// Threads take turns to add to a grad(), under a lock. But under `compile` the addition is only
-// queued, and runs after the lock has been released. Until then no other thread may add.
-void require_not_queued_elsewhere(const Node& node, const Tensor& total) {
-  if (!total.defined() || node.queued_by == &modes || node.queued_sum.expired()) return;
+// A lock lets one thread at a time add to a grad(). But under `compile` the addition is only
+// queued, and runs after the lock has been released. Until it has run, no other thread may add.
+void require_not_queued_elsewhere(const Node& node, const Tensor& sum) {
+  if (!sum.defined() || node.queued_by == &modes || node.queued_sum.expired()) return;
   fail<AutogradError>(
       "backward: a compiled function on another thread is still adding to the grad() of a tensor "
       "{}. Let each thread find its own gradients with grad(), and add those up afterwards.",
-      total.shape());
+      sum.shape());
 }
 
 // grad() += gradient, for a pass that started from `outputs`. The sum is made in place unless it
 // has to be on the tape.
 void add_to_grad(NodeGradient found, std::span<const Tensor> outputs,
-                 std::span<const Tensor> their_gradients) {
+                 std::span<const Tensor> grad_outputs) {
   auto& [node, gradient] = found;
   const Tensor owner(node->grad_owner.lock());
   if (!owner.defined()) return;
@@ -39,34 +39,35 @@ void add_to_grad(NodeGradient found, std::span<const Tensor> outputs,
     gradient = gradient.to(owner.device()).to(owner.dtype());
   }
 
-  // Without the lock, two threads that both read a total of 5 and added 1 would leave 6.
+  // Without the lock, two threads that both read a sum of 5 and added 1 would leave 6.
   const std::lock_guard lock(node->grad_mutex);
-  Tensor& total = owner.impl().grad;
-  require_not_queued_elsewhere(*node, total);
-  if (!total.defined()) {
-    total = gradient_for_user(std::move(gradient), node, outputs, their_gradients);
-  } else if (modes.grad || total.requires_grad()) {
-    total = gradient_for_user(total + gradient, node, outputs, their_gradients);
+  Tensor& sum = owner.impl().grad;
+  require_not_queued_elsewhere(*node, sum);
+  if (!sum.defined()) {
+    sum = gradient_for_user(std::move(gradient), node, outputs, grad_outputs);
+  } else if (modes.grad || sum.requires_grad()) {
+    sum = gradient_for_user(sum + gradient, node, outputs, grad_outputs);
   } else {
-    total += gradient;
+    sum += gradient;
   }
-  const bool is_queued = modes.queue != nullptr && modes.queue->holds(*view_of(total).storage);
+  const bool is_queued = modes.queue != nullptr && modes.queue->holds(*view_of(sum).storage);
   node->queued_by = &modes;
   node->queued_sum = is_queued ? modes.queue->until_flush() : std::weak_ptr<void>();
 }
 
-// When gradients are accumulated over several batches, a pass that fails late must add to no
-// grad(). Otherwise, repeating its batch would count that batch twice for some of the weights.
+// When gradients are accumulated over several batches, a pass that hits a late error
+// (core/failure.hpp) must not add to any grad(). Otherwise, repeating the failed batch would count
+// it twice for some of the weights.
 void add_all_or_nothing(const NodeGradients& found) {
-  detail::PooledVector<Tensor> totals;
+  detail::PooledVector<Tensor> sums;
   for (const auto& [node, gradient] : found) {
     const std::lock_guard lock(node->grad_mutex);
     const auto owner = node->grad_owner.lock();
-    if (owner && owner->grad.defined()) totals.push_back(owner->grad);
+    if (owner && owner->grad.defined()) sums.push_back(owner->grad);
   }
-  if (totals.empty()) return;
+  if (sums.empty()) return;
   AllOrNothing additions(found.size());
-  for (const Tensor& total : totals) additions.add_target(view_of(total));
+  for (const Tensor& sum : sums) additions.add_target(view_of(sum));
   for (const NodeGradient& each : found) additions.add_source(view_of(each.gradient));
   additions.finish();
 }

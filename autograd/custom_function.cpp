@@ -1,4 +1,4 @@
-// Running the two halves of a custom function. off_tape.hpp says why they are watched.
+// Runs a custom function's forward and backward code. off_tape.hpp says why both are watched.
 #include <wick/custom_function.hpp>
 
 #include "check.hpp"
@@ -28,41 +28,43 @@ CustomCall::CustomCall(const char* name, const Tensors& inputs) : name_(name) {
 
 CustomCall::Tensors CustomCall::run_forward(const std::function<Tensors()>& forward) {
   const NoGradGuard no_grad;
-  // With no input on the tape, no rule will run, and an enclosing function's watch goes on.
+  // If no input is tracked, no backward function will run, so there is nothing to watch for. The
+  // watch of an enclosing custom function, if any, then stays in effect.
   OffTapeWatch watch;
   const Override<OffTapeWatch*> watching(modes.off_tape, inputs_.empty() ? modes.off_tape : &watch);
   Tensors results = forward();
   forward_lost_track_ = watch.has_lost_track;
 
-  // If a result shared memory with an input or another result, a write to it would change that
-  // tensor without the tape's knowing. The new tensor has no off-tape mark: from here on, the rules
-  // describe how it was made.
+  // If a result shared memory with an input or another result, a write to the result would change
+  // the other tensor without the tape recording it. So shared results are copied. The new tensor
+  // has no off-tape mark, since from here on the backward functions describe how it was computed.
   for (Tensor& y : results) y = make_tensor(view_of(unshared(std::move(y))));
   return results;
 }
 
-CustomCall::Tensors CustomCall::run_rule(const std::function<Tensors(const Tensors&)>& rule,
-                                         const Tensors& dys, bool may_hold_numbers,
-                                         bool may_capture_input) const {
-  // One dy may be on its way to several rules. Wick's own never write to it, but a user's might.
+CustomCall::Tensors CustomCall::run_backward(const std::function<Tensors(const Tensors&)>& backward,
+                                             const Tensors& dys, bool may_hold_numbers,
+                                             bool may_capture_input) const {
+  // Several backward functions may receive the same dy. Wick's never write to dy, but a user's
+  // function might, so it gets a copy.
   Tensors copies = dys;
   for (Tensor& dy : copies) {
     if (dy.defined()) dy = dy.clone();
   }
-  if (!modes.grad) return rule(copies);
+  if (!modes.grad) return backward(copies);
 
-  // Say the rule is dy * 3 * x * value, where `value = x.item<float>()`. Nothing tells `value` from
-  // a true constant, so captures are trusted only on their author's word. And if the forward
-  // function read x on the host, it may have changed any number that the rule holds, so then none
-  // is trusted.
+  // Suppose that the backward function computes dy * 3 * x * value, with `value = x.item<float>()`.
+  // Wick cannot tell `value` from a true constant, so it trusts captures only if they are declared
+  // with `constant_captures`. And a forward function that read x on the host may have changed any
+  // number that the backward function holds, so in that case no number is trusted.
   OffTapeWatch watch{
       .has_lost_track = may_capture_input || (forward_lost_track_ && may_hold_numbers),
       .distrusts_host = forward_lost_track_};
   const Override<OffTapeWatch*> watching(modes.off_tape, &watch);
-  Tensors dxs = rule(copies);
+  Tensors dxs = backward(copies);
 
-  // A marked dx is still the right gradient, and a program may want no more than that. So the
-  // error is put on the tape, on edges from dx to everything that dx may depend on.
+  // A marked dx is still the correct gradient, and the program may never differentiate it. So the
+  // error is deferred: dx gets edges that throw, to everything that dx may depend on.
   for (Tensor& dx : dxs) {
     if (!dx.defined() || !(watch.has_lost_track || is_off_tape(dx))) continue;
     Edges edges;

@@ -1,4 +1,4 @@
-// BackwardPass: one walk along the tape. engine.cpp has the idea.
+// BackwardPass: one walk over the tape, in reverse. engine.cpp has the idea.
 #pragma once
 
 #include <map>
@@ -16,18 +16,18 @@ struct NodeGradient {
 };
 using NodeGradients = detail::PooledVector<NodeGradient>;
 
-// While it lives, ops on this thread are recorded only if `create_graph` is set.
+// While a BackwardPass exists, this thread's ops are recorded only if `create_graph` is set.
 class BackwardPass {
  public:
-  // If `wanted` is given, only edges that lead to one of those nodes are followed. `grad` uses that
-  // to skip the rules whose results nobody asked for.
+  // If `wanted` is given, only edges that lead to one of its nodes are followed. `grad` uses that
+  // to skip the backward functions whose results nobody asked for.
   BackwardPass(bool create_graph, std::optional<bool> retain_graph,
                const std::unordered_set<const Node*>* wanted = nullptr);
 
   void start_from(const Tensor& output, Tensor gradient);
 
-  // Returns the gradients of the nodes that `keeps` picks. No grad() changes here, so a pass that
-  // fails half way leaves them all as they were.
+  // Returns the gradients of the nodes for which `keeps` is true. No grad() changes here, so a pass
+  // that fails halfway leaves every grad() as it was.
   using Keeps = std::function<bool(const Node&)>;
   NodeGradients run(const Keeps& keeps);
 
@@ -36,7 +36,7 @@ class BackwardPass {
   struct Waiting {
     std::shared_ptr<Node> node;
     GradientSum sum;
-    std::vector<GradientSum> by_result;  // used instead of `sum` if it has a joint rule
+    std::vector<GradientSum> by_result;  // replaces `sum` for a joint backward function
   };
 
   Waiting& waiting_at(const std::shared_ptr<Node>& node);
@@ -47,7 +47,7 @@ class BackwardPass {
 
   TraceSpan section_ = Tracer::section("backward");
   GradModeGuard recording_;
-  AutocastGuard no_autocast_{false};  // the forward pass has settled every dtype
+  AutocastGuard no_autocast_{false};  // the forward pass has already chosen every dtype
   bool retain_;
   const std::unordered_set<const Node*>* wanted_;
 

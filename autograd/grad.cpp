@@ -1,4 +1,4 @@
-// grad(): a pass along just the part of the tape that leads to the given inputs.
+// grad(): a backward pass over only the part of the tape that leads to the given inputs.
 #include <unordered_map>
 #include <wick/autograd.hpp>
 
@@ -25,8 +25,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   }
   check_start("grad", outputs, options.grad_outputs);
 
-  // Only the nodes on a path from an input to an output need to be visited. The oldest come
-  // first, so each node is looked at after all of its inputs.
+  // Only the nodes on a path from an input to an output need to be visited. `nodes_behind` lists
+  // them in topological order, so each node is examined after all of its inputs.
   std::unordered_set<const Node*> wanted;
   const auto is_wanted = [&](const detail::Edge& edge) {
     return wanted.contains(edge.input.get());

@@ -1,7 +1,7 @@
-// Checking derivatives against the definition:  f'(x) ≈ (f(x + h) - f(x - h)) / 2h.
+// Checking derivatives against central differences:  f'(x) ≈ (f(x + h) - f(x - h)) / 2h.
 //
-// The error of that estimate is about h^2 from the curvature plus ε/h from rounding. With
-// h = 1e-6 in float64 it is near 1e-10. In float32 no h would be good enough.
+// That estimate has a truncation error of about h^2, and a rounding error of about ε/h for machine
+// epsilon ε. With h = 1e-6 in float64 their sum is near 1e-10. In float32 no h is good enough.
 #include <cmath>
 #include <wick/autograd.hpp>
 #include <wick/modes.hpp>
@@ -29,8 +29,8 @@ std::vector<Tensor> differentiable(std::vector<Tensor> inputs) {
 }
 
 // The function's values with one element of one input moved by `step`.
-std::vector<double> nudged(const TensorFunction& function, const std::vector<Tensor>& inputs,
-                           size_t input, int64_t element, double step) {
+std::vector<double> perturbed(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                              size_t input, int64_t element, double step) {
   const std::vector<Tensor> moved = fresh_copies(inputs);
   moved[input].detach().flatten()[element] += step;
   return function(moved).to_vector<double>();
@@ -66,8 +66,8 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
     }
     const auto rows = jacobian(output, at[i]);
     for (int64_t j = 0; j < at[i].numel(); ++j) {
-      const std::vector<double> above = nudged(function, at, i, j, options.eps);
-      const std::vector<double> below = nudged(function, at, i, j, -options.eps);
+      const std::vector<double> above = perturbed(function, at, i, j, options.eps);
+      const std::vector<double> below = perturbed(function, at, i, j, -options.eps);
       for (size_t k = 0; k < rows.size(); ++k) {
         const double estimate = (above.at(k) - below.at(k)) / (2 * options.eps);
         if (std::fabs(rows[k][j] - estimate) <= options.atol + options.rtol * std::fabs(estimate)) {
@@ -88,7 +88,7 @@ bool gradgradcheck(const TensorFunction& function, const std::vector<Tensor>& in
                    const GradcheckOptions& options) {
   const GradModeGuard recording(true);
   const Tensor output = function(fresh_copies(inputs));
-  // Any uneven dy will do. This one leaves the random generator alone.
+  // Any dy whose elements differ will do. Sines leave the random generator's state unchanged.
   const Tensor counts = arange(output.numel(), {DType::float64, output.device()});
   std::vector<Tensor> with_dy = inputs;
   with_dy.push_back((counts + 1).sin().view(output.shape()).requires_grad_());

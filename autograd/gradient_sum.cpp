@@ -29,68 +29,68 @@ int64_t overlapping_dim(const Layout& layout) {
   return found >= 0 ? found : std::max_element(shape.begin(), shape.end()) - shape.begin();
 }
 
-// buffer[place] += values. This is the only function that adds to a GradientSum's buffer.
+// buffer[region] += values. This is the only function that adds to a GradientSum's buffer.
 //
-// One add_ cannot do that if `place` overlaps itself. Take the windows of two over [a b c d]:
+// One add_ cannot do that if `region` overlaps itself. Take the windows of size 2 over [a b c d]:
 //
 //   a b
-//   b c      b and c are there twice, and two additions to one element at once would lose one
+//   b c      b and c appear twice. Two simultaneous additions to one element could lose a term.
 //   c d
 //
-// But no element is twice in one column, so two add_ calls will do, a column each. In general the
-// layout is cut along a dimension that causes the overlap, until no piece overlaps itself. Along a
-// stride of 0 all the pieces are one place in memory, so their values are summed first.
-void add_in_place(const Tensor& buffer, const Layout& place, const Tensor& values) {
-  if (!place.overlaps_itself()) {
-    make_view(buffer, place).add_(values);
+// But no element appears twice in one column, so two add_ calls will do, one for each column. In
+// general the layout is split along a dimension that causes the overlap, until no piece overlaps
+// itself. Along a stride of 0 all pieces have the same address, so their values are summed first.
+void add_in_place(const Tensor& buffer, const Layout& region, const Tensor& values) {
+  if (!region.overlaps_itself()) {
+    make_view(buffer, region).add_(values);
     return;
   }
-  const int64_t d = overlapping_dim(place);
-  if (place.strides[d] == 0) return add_in_place(buffer, place.selected(d, 0), values.sum(d));
-  for (int64_t i = 0; i < place.shape[d]; ++i) {
-    add_in_place(buffer, place.selected(d, i), values.select(d, i));
+  const int64_t d = overlapping_dim(region);
+  if (region.strides[d] == 0) return add_in_place(buffer, region.selected(d, 0), values.sum(d));
+  for (int64_t i = 0; i < region.shape[d]; ++i) {
+    add_in_place(buffer, region.selected(d, i), values.select(d, i));
   }
 }
 
 }  // namespace
 
-const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& place,
+const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& region,
                                      const Tensor& gradient) {
   if (!buffer_.defined()) {
-    // A whole gradient that nobody else can see serves as the buffer, and saves filling a new one.
-    const bool may_reuse = !is_grad_enabled() && wholes_.defined() && is_exclusive(wholes_);
-    buffer_ = may_reuse ? std::exchange(wholes_, Tensor()) : zeros(shape, options_of(gradient));
+    // An unshared dense gradient can serve as the buffer, which saves zeroing a new one.
+    const bool may_reuse = !is_grad_enabled() && dense_.defined() && is_exclusive(dense_);
+    buffer_ = may_reuse ? std::exchange(dense_, Tensor()) : zeros(shape, options_of(gradient));
   }
   if (detail::is_tracked(gradient)) {
     tracked_.push_back(gradient);
-    places_.push_back(place);
+    regions_.push_back(region);
   }
   const NoGradGuard no_grad;  // `take` records all the additions as one op
-  // An in-place write that is skipped leaves its target readable (core/failure.hpp). Here that
-  // would be a sum with a term missing. As this op's own result, the buffer is marked as lost
-  // instead.
-  view_of(buffer_).storage->hand_to_this_op();
-  if (gradient.numel() > 0) add_in_place(buffer_, place, gradient);
+  // After a late error, a skipped in-place write leaves its target readable (core/failure.hpp).
+  // Here the target would be a sum with a missing term. Counting the buffer as this op's result
+  // makes a skipped write mark it as lost instead.
+  view_of(buffer_).storage->set_made_by_this_op();
+  if (gradient.numel() > 0) add_in_place(buffer_, region, gradient);
   return buffer_;
 }
 
 Tensor GradientSum::take() {
   if (!tracked_.empty()) {
-    // A second derivative needs the additions on the tape. They go there as one op, from all the
-    // terms to the buffer. Each term was added to one place, so its gradient is that place of dy.
-    const auto rule = [places = std::move(places_)](const BackwardContext& context) {
+    // A second derivative needs the additions on the tape. They are recorded as one op, from all
+    // the terms to the buffer. A term's gradient is the region of dy that the term was added to.
+    const auto backward = [regions = std::move(regions_)](const BackwardContext& context) {
       const Tensor dy = context.grad_output().contiguous();
       std::vector<Tensor> parts;
-      parts.reserve(places.size());
-      for (const Layout& at : places)
+      parts.reserve(regions.size());
+      for (const Layout& at : regions)
         parts.push_back(dy.as_strided(at.shape, at.strides, at.offset));
       return parts;
     };
     const Op op("add_slices", tracked_);
-    op.record(buffer_, wrt_all(std::move(tracked_), rule));
+    op.record(buffer_, wrt_all(std::move(tracked_), backward));
   }
   if (buffer_.defined()) add(std::move(buffer_));
-  return std::move(wholes_);
+  return std::move(dense_);
 }
 
 }  // namespace wick

@@ -1,9 +1,9 @@
 // GradientSum: adds up the gradients that reach one node.
 //
-// Usually that is just a + b. The exception is a slice, such as the row x[t]. The gradient that it
-// sends back to x is as large as x, and zero except in row t. A loop over the n rows of x would
-// make and add n such tensors, so its backward pass would cost n^2. Instead, all the slices of x
-// share one buffer of zeros, and each adds its gradient to its own place:
+// Usually that is just a + b. The exception is a slice, such as the row x[t]. The gradient that the
+// slice sends back to x is as large as x, and zero except in row t. A loop over the n rows of x
+// would make and add n such tensors, so its backward pass would cost n^2. Instead, all slices of x
+// share one buffer of zeros, and each adds its gradient to its own region of the buffer:
 //
 //   from x[2]   dy = c     buffer = [0  0  c]
 //   from x[0]   dy = a     buffer = [a  0  c]
@@ -20,25 +20,23 @@ namespace wick {
 
 class GradientSum {
  public:
-  // Adds a gradient of the whole shape.
-  void add(Tensor gradient) {
-    wholes_ = wholes_.defined() ? wholes_ + gradient : std::move(gradient);
-  }
+  // Adds a dense gradient: one with the node's full shape.
+  void add(Tensor gradient) { dense_ = dense_.defined() ? dense_ + gradient : std::move(gradient); }
 
-  // Adds the gradient of a slice, whose layout within a contiguous tensor of `shape` is `place`.
+  // Adds the gradient of a slice, whose layout within a contiguous tensor of `shape` is `region`.
   // The layout may overlap itself. Returns the buffer, for a trace to show.
-  const Tensor& add_slice(const Dims& shape, const Layout& place, const Tensor& gradient);
+  const Tensor& add_slice(const Dims& shape, const Layout& region, const Tensor& gradient);
 
-  // The sum of all that was added, undefined if nothing was. Call it once.
+  // The sum of all the added gradients, or an undefined tensor if there were none. Call it once.
   Tensor take();
 
  private:
-  Tensor wholes_;  // the sum of the whole gradients; others may hold it, so it is never written
+  Tensor dense_;   // the sum of the dense gradients; it may be shared, so it is never written
   Tensor buffer_;  // the sum of the slices' gradients
 
-  // Under create_graph, the slices' gradients that are on the tape, and their places.
+  // Under create_graph, the slices' gradients that are on the tape, and their regions.
   std::vector<Tensor> tracked_;
-  std::vector<Layout> places_;
+  std::vector<Layout> regions_;
 };
 
 }  // namespace wick

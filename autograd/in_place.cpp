@@ -1,13 +1,13 @@
-// Gradients through views that are written to.
+// Gradients through in-place writes, including writes through views.
 //
 // After  y[1] = v  the whole of y is a new value: v in row 1, and the old y everywhere else. So the
-// write gives the *base*, y, a new node, whose rules split its gradient the same way:
+// write gives the *base*, y, a new node, whose backward functions split dy in the same way:
 //
 //   dv = dy[1]            d(old y) = dy with row 1 set to zero
 //
 // A view that was made earlier, such as t = y.transpose(), shows the new values too, but its node
-// still leads to the old y. So it gets a new node when it is next used. The ops that made the view
-// need not be repeated for that: its layout says which elements of y it shows, which is enough.
+// still leads to the old y. So the view gets a new node when it is next used. That does not require
+// replaying the ops that made the view, because its layout says which elements of y it shows.
 #include "in_place.hpp"
 
 #include "check.hpp"
@@ -18,10 +18,10 @@ namespace wick {
 
 namespace {
 
-// The layouts of a base and of a view of it, shifted so that the base begins at 0 in a buffer of
-// `length` elements. A gradient has other memory than its tensor, so these are the layouts to use
-// on it: if the base is elements 100 to 105 of its storage and the view 103 to 105, they become 0
-// to 5 and 3 to 5.
+// The layouts of a base and of one of its views, shifted so that the base begins at 0 in a buffer
+// of `length` elements. A gradient lives in a different buffer from its tensor, so it is indexed
+// with these shifted layouts. If the base is elements 100 to 105 of its storage and the view is 103
+// to 105, they become 0 to 5 and 3 to 5.
 struct ViewInBase {
   ViewInBase(const Layout& its_base, const Layout& its_view) : base(its_base), view(its_view) {
     const auto [begin, end] = base.extent();
@@ -40,20 +40,19 @@ void attach_view(const Tensor& view, const char* name, const Tensor& x) {
   const ViewInBase where(layout_of(x), layout_of(view));
   if (x.is_contiguous()) return attach_slice(view, name, x, where.view);
 
-  // Otherwise a position in memory is no index into x. So rebuild the memory: add dy to a buffer of
-  // zeros through the view's layout, and read that buffer through x's.
-  const auto rule = [where](const Tensor& dy, const detail::Saved* /*saved*/) {
+  // If x is not contiguous, a position in memory is not a row-major index into x. So mirror x's
+  // memory: add dy to a buffer of zeros with the view's layout, and read it with x's layout.
+  const auto backward = [where](const Tensor& dy, const detail::Saved* /*saved*/) {
     GradientSum buffer;
     buffer.add_slice({where.length}, where.view, dy);
     return as_strided(buffer.take(), where.base);
   };
-  detail::attach(view, name, {detail::Edge{detail::node_of(x), rule, {}}});
+  detail::attach(view, name, {detail::Edge{detail::node_of(x), backward, {}}});
 }
 
-// dy, the gradient of the base, with the base's own strides. The view's layout then picks from dy
-// the gradients of just the elements that it picks from the base. Usually dy has those strides
-// already. It is then copied only if the caller will write to it, and some other tensor or node can
-// see it.
+// Returns dy, the gradient of the base, with the base's strides. The view's layout then selects the
+// same elements from dy as it does from the base. Usually dy has those strides already. It is then
+// copied only if the caller will write to it and another tensor or node shares it.
 Tensor laid_out_as_base(const Tensor& dy, const ViewInBase& where, bool writable) {
   const bool may_reuse = !writable || (!is_grad_enabled() && is_exclusive(dy));
   if (layout_of(dy) == where.base && where.base.is_contiguous() && may_reuse) return dy;
@@ -89,8 +88,8 @@ void renew_view(const Tensor& view) {
   attach_view(view, "view", base);
 }
 
-// A write goes on the tape if it brings in values that need a gradient, or overwrites some. Three
-// kinds of write cannot be recorded, and each is an error rather than a wrong gradient.
+// A write is recorded if the source or the overwritten values require a gradient. Three kinds of
+// write cannot be recorded, and each throws instead of giving a wrong gradient.
 bool write_is_tracked(const Tensor& target, const Tensor& source) {
   if (!is_grad_enabled() || kind_of(target.dtype()) < Kind::floating) return false;
   const Tensor base = root_of(target);
@@ -118,8 +117,8 @@ void record_write(const char* name, const Tensor& target, const Tensor& source) 
   const ViewInBase where(layout_of(base), layout_of(target));
   const bool is_whole = where.base == where.view;
 
-  // For y[1] = v, `inside` is the rule for v and gives dy[1]. `outside` is the rule for the old y,
-  // and gives dy with row 1 set to zero.
+  // For y[1] = v, `inside` is the backward function for v, and returns dy[1]. `outside` is the
+  // backward function for the old y, and returns dy with row 1 set to zero.
   //
   // A loop that fills n rows makes n such nodes, and if each copied all of dy, that would cost n^2.
   // So `outside` zeroes the row in place where it can. `inside` runs first, and must then return a
@@ -136,10 +135,10 @@ void record_write(const char* name, const Tensor& target, const Tensor& source) 
   detail::Edges edges;
   wrt(source, inside).add_to(edges, base);
   // A write of the whole base leaves nothing of the old values, so they need no edge. But a node
-  // with no edges would pass for a leaf, so after y.fill_(0) the edge stays, and gives zeros.
+  // with no edges would look like a leaf, so after y.fill_(0) the edge stays, and gives zeros.
   if (!is_whole || edges.empty()) wrt(base, outside).add_to(edges, base);
   detail::attach(base, name, std::move(edges));
-  ++base.impl().recorded_writes;  // which puts the nodes of all its views out of date
+  ++base.impl().recorded_writes;  // this makes the nodes of all the base's views stale
 }
 
 }  // namespace wick

@@ -7,17 +7,17 @@
 
 namespace wick {
 
-// x's memory under another layout. The caller records its derivative.
+// A view of x's memory with another layout. The caller records the view's derivative.
 Tensor make_view(const Tensor& x, const Layout& layout);
 
 // The same with the derivative recorded, for any layout that stays within the elements of x.
 // The layout may overlap itself, as the patches of a convolution do; x may not.
 Tensor as_strided(const Tensor& x, const Layout& layout);
 
-// The tensor whose memory x is a view of, or x itself.
+// x's base if x is a view, and otherwise x itself.
 Tensor root_of(const Tensor& x);
 
-// Whether writing `source` to `target` has to go on the tape. Throws if it has to but cannot.
+// Whether writing `source` to `target` must be recorded. Throws if it must be but cannot be.
 bool write_is_tracked(const Tensor& target, const Tensor& source);
 
 // Records that `source` (undefined for a number) is being written to `target`.

@@ -1,8 +1,8 @@
-// Whole derivatives of a function, from backward passes alone.
+// Jacobians, Hessians and Jacobian-vector products, computed with backward passes alone.
 //
-// The Jacobian J of y = f(x) holds every dy[i] / dx[j]. One backward pass gives u J for a vector u
-// of our choice. With u = [0 1 0] that is row 1 of J, so a pass for each row gives all of it. And
-// since a backward pass is made of ordinary ops, it can be differentiated in its turn.
+// The Jacobian J of y = f(x) holds every dy[i] / dx[j]. One backward pass gives the vector-Jacobian
+// product u J, for a vector u of our choice. With u = [0 1 0] that is row 1 of J, so one pass per
+// row gives all of J. A backward pass is made of ordinary ops, so it can be differentiated too.
 #include <wick/autograd.hpp>
 #include <wick/ops.hpp>
 
@@ -13,7 +13,7 @@ namespace wick {
 
 namespace {
 
-// x as a new node on the tape, so that only the function's own use of it counts.
+// x as a new node on the tape, so that the gradient counts only the function's uses of x.
 Tensor as_variable(const Tensor& x, bool create_graph) {
   return create_graph && x.requires_grad() ? x.view(x.shape()) : x.detach().requires_grad_();
 }

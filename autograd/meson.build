@@ -4,6 +4,6 @@ autograd_dep = declare_dependency(include_directories: [autograd_public, '.'],
                                   dependencies: tensor_dep)
 
 parts += {'autograd': {'dependencies': autograd_dep, 'sources': files(
-  'backward.cpp', 'custom_function.cpp', 'engine.cpp', 'grad.cpp', 'gradcheck.cpp',
-  'gradient_sum.cpp', 'in_place.cpp', 'jacobian.cpp', 'off_tape.cpp', 'op.cpp', 'picture.cpp',
-  'rules.cpp', 'tape.cpp', 'user_gradients.cpp')}}
+  'backward.cpp', 'backward_functions.cpp', 'custom_function.cpp', 'engine.cpp', 'grad.cpp',
+  'gradcheck.cpp', 'gradient_sum.cpp', 'in_place.cpp', 'jacobian.cpp', 'off_tape.cpp', 'op.cpp',
+  'picture.cpp', 'tape.cpp', 'user_gradients.cpp')}}

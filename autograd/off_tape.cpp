@@ -18,15 +18,15 @@ bool is_off_tape(const Tensor& x) {
   return impl.is_off_tape || (impl.base && impl.base->is_off_tape);
 }
 
-// Marks y if the tape does not show all that it depends on. An op that is made of other ops ends
-// after them, so it overwrites the mark that they gave y. That lets logsumexp detach a maximum
-// inside, and still count as recorded.
+// Marks y if the tape does not record all of y's dependencies. A composite op ends after the ops
+// inside it, so it overwrites the mark that they gave y. That lets logsumexp detach a maximum
+// internally, and still count as recorded.
 void OffTapeWatch::note_op(std::string_view name, const std::vector<Tensor>& inputs,
                            const Tensor& y) const {
   if (!is_floating(y.dtype())) return;  // a mask or an index has a derivative of 0 in any case
   const bool is_in_place = name.ends_with('_');
   const auto is_y = [&](const Tensor& x) { return x.is_same(y); };
-  if (!is_in_place && std::ranges::any_of(inputs, is_y)) return;  // it handed back an input
+  if (!is_in_place && std::ranges::any_of(inputs, is_y)) return;  // the op returned an input
 
   const auto is_unrecorded = [&](const Tensor& x) {
     return is_off_tape(x) || (x.requires_grad() && !y.requires_grad());

@@ -1,15 +1,16 @@
-// Values that depend on a tensor with a gradient, by a way that the tape did not record.
+// Values that depend on a tensor with a gradient, in a way that the tape did not record.
 //
-// A second derivative is the derivative of what a rule computed, so it is right only if the tape
-// saw how the rule got from x to its result. These rules for x^3 all give the right gradient:
+// A second derivative differentiates a backward function. So it is correct only if the tape records
+// how that function's result depends on x. For x^3, all of these give the correct gradient:
 //
 //   dy * 3 * x * x                            on the tape, so the second derivative is 6x
 //   dy * 3 * squares                          with x * x kept from the forward function
-//   dy * from_vector(slopes)                  worked out in a loop over x.to_vector()
+//   dy * from_vector(derivatives)             computed in a loop over x.to_vector()
 //
-// To the tape, `squares` and `slopes` are constants, and their second derivative would be 0. So
-// while the code of a custom function runs, Wick marks each such value as "off the tape", and the
-// result of every op on one. If a rule's result is marked, its derivative is an error.
+// To the tape, `squares` and `derivatives` are constants, so the second derivative would be 0. To
+// prevent that, while the code of a custom function runs, Wick marks each such value as "off the
+// tape". The mark spreads from an op's inputs to its result, as in taint tracking. If a backward
+// function returns a marked gradient, differentiating that gradient is an error.
 //
 // Read next: custom_function.cpp.
 #pragma once
@@ -27,11 +28,12 @@ struct OffTapeWatch {
   void note_op(std::string_view name, const std::vector<Tensor>& inputs, const Tensor& y) const;
   void note_read(const Tensor& x);  // the host is about to see x's elements
 
-  // Values that depend on x have left the world of tensors, as by a read on the host. No mark can
-  // follow them there, so every later result is marked.
+  // Values that depend on x are now outside any tensor, as after a read on the host. The mark
+  // cannot follow such values, so every later result is marked.
   bool has_lost_track = false;
 
-  // The forward function lost track, so any tensor that the rule makes from host values is marked.
+  // The forward function lost track. So any tensor that the backward function makes from host
+  // values is marked.
   bool distrusts_host = false;
 };
 

@@ -1,4 +1,4 @@
-// Watching an op as it starts and ends, for the trace, the anomaly mode and custom functions.
+// What runs when an op starts and ends, for tracing, the anomaly mode and custom functions.
 #include <algorithm>
 #include <wick/op.hpp>
 #include <wick/ops.hpp>
@@ -51,8 +51,8 @@ void Op::inspect(const Tensor& y) const {
 
   if (modes.off_tape != nullptr) modes.off_tape->note_op(name_, inputs_, y);
 
-  // The anomaly mode checks only the op that the user called, since a composed op may make a NaN
-  // inside and then mask it. It skips views, which compute nothing.
+  // The anomaly mode checks only the op that the user called, since a composite op may produce a
+  // NaN internally and then mask it. Views are skipped, since they compute nothing.
   if (!modes.anomaly || !outermost_) return;
   const auto shares_with_y = [&](const Tensor& x) { return x.shares_storage(y); };
   const bool is_in_place = std::string_view(name_).ends_with('_');

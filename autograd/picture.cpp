@@ -1,4 +1,4 @@
-// The tape as a Graphviz picture. Arrows point the way the values went; gradients go against them.
+// The tape as a Graphviz graph. Arrows follow the forward pass; gradients flow against them.
 #include <unordered_map>
 #include <wick/autograd.hpp>
 

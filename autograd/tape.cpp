@@ -1,7 +1,7 @@
-// Writing the tape, and a tensor's own gradient. tape.hpp has the idea.
+// Recording the tape, and the members of Tensor that deal with gradients. tape.hpp has the idea.
 //
-// When an op ends with `record`, each `wrt` calls `save` for the values that its rule needs, and
-// makes an Edge. Then `attach` gathers the edges in a new Node, and gives that to the result.
+// When an op ends with `record`, each `wrt` calls `save` for the values that its backward function
+// needs, and makes an Edge. Then `attach` puts the edges in a new Node, for the op's result.
 //
 // Read next: engine.cpp, which walks the tape.
 #include "tape.hpp"
@@ -25,12 +25,12 @@ namespace {
 
 constinit Numbering<Node> sequences;
 
-// The engine takes nodes in order of their numbers, so a node's number must be above its inputs',
-// even if another thread numbered those.
+// The engine visits nodes from the highest sequence number down. So a node's number must be higher
+// than its inputs' numbers, even if the inputs were made on another thread.
 uint64_t sequence_after(const Edges& edges) {
-  uint64_t least = 0;
-  for (const Edge& edge : edges) least = std::max(least, edge.input->sequence + 1);
-  return sequences.next(least);
+  uint64_t minimum = 0;
+  for (const Edge& edge : edges) minimum = std::max(minimum, edge.input->sequence + 1);
+  return sequences.next(minimum);
 }
 
 // Whether a result of this dtype goes on the tape. Integers do not: they do not vary smoothly.
@@ -54,20 +54,20 @@ Node::Node(const char* its_name, const Dims& its_shape, DType its_dtype, Edges i
       shape(its_shape),
       dtype(its_dtype) {
   if (modes.module != nullptr && (modes.trace != nullptr || modes.anomaly)) {
-    place = std::make_unique<Place>(Place{modes.module->path(), &modes.module->type()});
+    origin = std::make_unique<Origin>(Origin{modes.module->path(), &modes.module->type()});
   }
 }
 
-// By default, destroying a node would destroy its inputs' nodes from inside its own destructor, and
-// so on down the tape: a million ops would take a million nested calls, and overflow the stack. So
-// the outermost destructor keeps a list of edges to release, and the inner ones only add to it.
+// The default destructor would destroy the inputs' nodes recursively, all the way down the tape. A
+// million ops would take a million nested calls, and overflow the stack. So the outermost
+// destructor keeps a work list of edges to release, and nested destructors only add to that list.
 Node::~Node() {
   thread_local detail::PooledVector<Edges>* unfinished = nullptr;
   if (edges.empty()) return;
   if (unfinished != nullptr) {
     try {
       unfinished->push_back(std::move(edges));
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): so this one nests after all
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): fall back to recursion
     }
     return;
   }
@@ -80,8 +80,8 @@ Node::~Node() {
   }
 }
 
-// After  v = y[0]; y *= 2;  the values of v are those of the new y, but its node still leads to the
-// old y. So a view whose base has been written to gets a new node first (in_place.cpp).
+// After  v = y[0]; y *= 2;  v shows the values of the new y, but v's node still leads to the old y.
+// So a view whose base has been written to gets a new node before it is used (in_place.cpp).
 const std::shared_ptr<Node>& detail::node_of(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   if (impl.follows_base && impl.recorded_writes != impl.base->recorded_writes) renew_view(x);
@@ -95,8 +95,9 @@ Tensor snapshot(const Tensor& x, std::shared_ptr<Node> node) {
   return Tensor(std::move(impl));
 }
 
-// Saving copies no elements. It keeps their storage alive, and notes the storage's version, which
-// every write raises. If the version is another when the rule runs, rules.cpp throws.
+// Saving copies no elements. It keeps the storage alive, and records the storage's version, which
+// every write increments. If the version has changed by the time that the backward function runs,
+// `require_saved_intact` in backward_functions.cpp throws.
 Saved detail::save(const Operand& value, std::span<const Tensor> results) {
   if (!value.is_tensor()) return {value};
   const Tensor& x = value.tensor();
@@ -104,17 +105,17 @@ Saved detail::save(const Operand& value, std::span<const Tensor> results) {
     if (x.is_same(results[i])) return save(saved_result[i], results);
   }
   Tensor saved = snapshot(x, node_of(x));
-  // A write through a raw pointer raises no version. If the tensor lies in the user's own array,
-  // and that were refilled before the backward pass, the rule would read the next batch. So it is
-  // copied.
+  // A write through a raw pointer does not increment the version. Suppose that the tensor wraps the
+  // user's array, and the user refills the array before the backward pass. The backward function
+  // would silently read the next batch. So such a tensor is copied.
   if (view_of(x).storage->may_change_unseen()) saved.impl().view = view_of(x.detach().clone());
   const uint64_t version = view_of(saved).storage->version();
   return {std::move(saved), version};
 }
 
-// The rule of y = exp(x) needs y. But y's node owns the rule's saved values, so if the saved y
-// owned that node in turn, neither would ever be freed. A result is therefore saved without its
-// node, and rules.cpp puts the node back when a second derivative needs it.
+// The backward function of y = exp(x) needs y. But y's node owns the saved values, so a saved y
+// that owned the node would form a reference cycle, and neither would ever be freed. A result is
+// therefore saved without its node. `call_backward` restores the node for a second derivative.
 Saved detail::save(SavedResult which, std::span<const Tensor> results) {
   if (which.index < 0 || which.index >= std::ssize(results)) {
     fail<IndexError>("there is no result {} to save: the op has {}.", which.index, results.size());
@@ -128,22 +129,22 @@ void detail::attach(const Tensor& result, const char* name, Edges edges) {
   std::shared_ptr<Node>& node = result.impl().node;
   const std::shared_ptr<Node> old = std::exchange(
       node, detail::make_pooled<Node>(name, result.shape(), result.dtype(), std::move(edges)));
-  // Only a tensor that is being written in place has an old node. If it was asked to keep its
-  // gradient, as only a leaf usually does, that should be the gradient of its new values. So the
-  // new node takes that job over.
+  // Only a tensor that is being written in place has an old node. After `retain_grad`, its grad()
+  // should be the gradient of the new values, so `grad_owner` moves to the new node.
   if (old) node->grad_owner = std::exchange(old->grad_owner, {});
 }
 
-void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const Layout& place) {
+void attach_slice(const Tensor& slice, const char* name, const Tensor& x, const Layout& region) {
   detail::attach(slice, name, {Edge{detail::node_of(x), {}, {}}});
-  slice.impl().node->view = detail::make_pooled<Layout>(place);
+  slice.impl().node->view = detail::make_pooled<Layout>(region);
 }
 
-// Makes the picture in tape.hpp: one node for the op, and a small one for each result.
+// Builds the second diagram of tape.hpp: one node for the op, and a small one for each result.
 void detail::attach_joint(std::span<const Tensor> results, const char* name,
-                          const std::vector<Tensor>& inputs, JointFunction rule, SavedList saved) {
-  auto joint = std::make_unique<JointRule>();
-  joint->rule = std::move(rule);
+                          const std::vector<Tensor>& inputs, JointFunction backward,
+                          SavedList saved) {
+  auto joint = std::make_unique<JointBackward>();
+  joint->backward = std::move(backward);
   joint->saved = std::move(saved);
   joint->results.reserve(results.size());
   for (const Tensor& y : results) joint->results.push_back({{}, y.shape(), y.dtype(), y.device()});
@@ -156,7 +157,7 @@ void detail::attach_joint(std::span<const Tensor> results, const char* name,
     joint->input_of_edge.push_back(i);
   }
 
-  // Gradients arrive at the results' nodes, so the shape and dtype of this one are never used.
+  // Gradients arrive at the results' nodes, so this node's shape and dtype are never used.
   const auto node = detail::make_pooled<Node>(name, Dims(), DType::float32, std::move(edges));
   node->joint = std::move(joint);
   for (int64_t i = 0; i < std::ssize(results); ++i) {
@@ -165,12 +166,12 @@ void detail::attach_joint(std::span<const Tensor> results, const char* name,
   }
 }
 
-// A result's node is first made by `attach_joint`, and dies with the result's tensor. But the rule
-// may have saved that result, and a second derivative then needs it on the tape. So a node that has
-// died is made again.
+// A result's node is first made by `attach_joint`, and is freed with the result's tensor. But the
+// op may have saved that result, and a second derivative then needs the result on the tape. So a
+// node that has been freed is made again.
 std::shared_ptr<Node> node_of_result(const std::shared_ptr<Node>& node, int64_t index) {
   if (!node->joint) return node;
-  const detail::JointRule::Result& y = node->joint->results[index];
+  const detail::JointBackward::Result& y = node->joint->results[index];
   std::shared_ptr<Node> own = y.node.lock();
   if (own || !is_differentiable(y.dtype)) return own;
   own = detail::make_pooled<Node>(node->name, y.shape, y.dtype, Edges{Edge{node, {}, {}}});
@@ -197,7 +198,7 @@ Tensor Tensor::requires_grad_(bool required) const& {
   TensorImpl& self = impl();
   if (!required) {
     if (!is_leaf()) fail<AutogradError>("only a leaf can be frozen; detach() this tensor instead.");
-    // The node is put aside and not destroyed, so that its hooks can come back with the gradient.
+    // The node is kept, so that its hooks are restored if the tensor requires a gradient again.
     self.node->grad_owner.reset();
     self.frozen_leaf = std::move(self.node);
     return op.result(*this);
@@ -229,7 +230,7 @@ void Tensor::set_grad(const Tensor& grad) const {
     fail<ValueError>("set_grad: the tensor is {}{} on {}, but the gradient is {}{} on {}.", dtype(),
                      shape(), device(), grad.dtype(), grad.shape(), grad.device());
   }
-  // Later passes add to it in place, so it must share memory with nothing.
+  // Later backward passes add to grad() in place, so it must not share memory with another tensor.
   impl().grad = grad.defined() ? grad.detach().clone() : Tensor();
 }
 

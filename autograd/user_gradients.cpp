@@ -1,4 +1,4 @@
-// Gradients as they come from the user, and as they go back.
+// Checking the gradients that the user passes in, and preparing the gradients that are returned.
 #include "user_gradients.hpp"
 
 #include "check.hpp"
@@ -48,13 +48,13 @@ Tensor starting_gradient(std::span<const Tensor> outputs, std::span<const Tensor
   return is_given(gradients, i) ? gradients[i].to(outputs[i].dtype()) : ones_like(outputs[i]);
 }
 
-// Under create_graph the gradient also gets a node with edges that carry nothing, to `input` and to
-// each tensor that the pass started from. The derivative of 3x + y with respect to x is the
-// constant 3, which the tape would not connect to x or y. With those edges, `grad` can tell a
-// second derivative with respect to x or y, which is 0, from one with respect to a tensor that
-// played no part, which is a mistake.
+// Under create_graph, the gradient also gets a node with edges that propagate no gradient: one to
+// `input`, and one to each tensor that the pass started from. Here is why. The derivative of 3x + y
+// with respect to x is the constant 3, which the tape would not connect to x or y. With the extra
+// edges, `grad` can tell two cases apart: a second derivative with respect to x or y, which is 0,
+// and one with respect to an unrelated tensor, which is a mistake.
 Tensor gradient_for_user(Tensor gradient, const std::shared_ptr<Node>& input,
-                         std::span<const Tensor> outputs, std::span<const Tensor> their_gradients) {
+                         std::span<const Tensor> outputs, std::span<const Tensor> grad_outputs) {
   Tensor own = detail::unshared(std::move(gradient));
   if (!is_grad_enabled()) return own.impl().base || own.requires_grad() ? own.detach() : own;
 
@@ -63,7 +63,7 @@ Tensor gradient_for_user(Tensor gradient, const std::shared_ptr<Node>& input,
   detail::Edges edges;
   wrt(own, unchanged).add_to(edges, own);
   edges.push_back({input, nothing, {}});
-  for (const std::span<const Tensor> starts : {outputs, their_gradients}) {
+  for (const std::span<const Tensor> starts : {outputs, grad_outputs}) {
     for (const Tensor& start : starts) {
       if (detail::is_tracked(start)) edges.push_back({node_of(start), nothing, {}});
     }

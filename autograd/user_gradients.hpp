@@ -8,7 +8,7 @@
 
 namespace wick {
 
-// Throws unless a pass can start from these. `gradients` is empty, or has an entry for each output,
+// Throws unless a pass can start at `outputs`. `gradients` is empty, or has an entry per output,
 // which may be undefined if the output has one element.
 void check_start(std::string_view caller, std::span<const Tensor> outputs,
                  std::span<const Tensor> gradients);
@@ -17,9 +17,9 @@ void check_start(std::string_view caller, std::span<const Tensor> outputs,
 Tensor starting_gradient(std::span<const Tensor> outputs, std::span<const Tensor> gradients,
                          size_t i);
 
-// A gradient with respect to `input`, as a tensor that shares memory with nothing. The pass that
-// found it started from `outputs` and `their_gradients`.
+// Prepares a gradient with respect to `input` for the user: the result shares memory with no other
+// tensor. `outputs` and `grad_outputs` are what the backward pass started from.
 Tensor gradient_for_user(Tensor gradient, const std::shared_ptr<Node>& input,
-                         std::span<const Tensor> outputs, std::span<const Tensor> their_gradients);
+                         std::span<const Tensor> outputs, std::span<const Tensor> grad_outputs);
 
 }  // namespace wick

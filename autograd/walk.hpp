@@ -1,4 +1,4 @@
-// Listing the tape without recursion, which a long one would overflow.
+// Listing the tape's nodes without recursion, since a long tape would overflow the stack.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace wick {
 
-// Every node that the outputs depend on, oldest first: so each comes after all of its inputs.
+// Every node that the outputs depend on, in topological order: each comes after all its inputs.
 inline std::vector<const Node*> nodes_behind(const std::vector<Tensor>& outputs) {
   std::vector<const Node*> nodes;
   std::unordered_set<const Node*> seen;

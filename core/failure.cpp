@@ -1,14 +1,14 @@
-// Keeping the log of failures, and the conditions of storages. failure.hpp has the idea.
+// The log of failures, and the error states of storages. failure.hpp has the idea.
 //
 // The life of one failure, say a bad label under `compile`:
 //
 //   add            The failure gets a number, say 7, and an entry in the log.
-//   note_lost      The loss was not computed. Its storage keeps the error.
-//   failure_of     Each later instruction asks about its inputs, finds the error, and is skipped.
-//   note_written   A weight whose update was skipped is unchecked: its PendingErrors cover 7.
+//   note_lost      The loss was not computed. Its storage is marked as lost.
+//   failure_of     Each later instruction checks its inputs, finds the error, and is skipped.
+//   note_written   A weight whose update was skipped is unchecked: its pending errors include 7.
 //   report         The program reads something. The entry leaves the log, and is thrown.
 //
-// After that the weight's PendingErrors covers no entry, so the weight can be used again.
+// After that the weight's pending errors match no entry, so the weight can be used again.
 #include "failure.hpp"
 
 #include <cstdio>
@@ -23,7 +23,7 @@ namespace wick {
 
 namespace {
 
-constexpr size_t kMostUnreported = 1024;
+constexpr size_t kMaxUnreported = 1024;
 constexpr const char* kNoHostMemory = "the host is out of memory.";
 constexpr std::string_view kNeverComputed = "a tensor was never computed, after this error: ";
 
@@ -65,11 +65,11 @@ int64_t thread_number() {
   return detail::modes.thread;
 }
 
-// One failure may have thousands of later instructions skipped, each of which is logged. Those with
-// the same thread and message are merged into one entry, whose range of numbers grows. Once the log
-// is full, a failure is merged into its thread's latest entry whatever its message.
+// One failure may cause thousands of later instructions to be skipped, and each skip is logged.
+// Entries with the same thread and message are merged into one, whose range of numbers grows. Once
+// the log is full, a failure is merged into its thread's latest entry whatever its message.
 void FailureLog::insert(const Entry& entry, bool may_merge) {
-  const bool is_full = unreported_.size() == kMostUnreported;
+  const bool is_full = unreported_.size() == kMaxUnreported;
   const auto earlier = std::find_if(unreported_.rbegin(), unreported_.rend(), [&](const Entry& x) {
     return x.thread == entry.thread &&
            (is_full || (may_merge && x.failure.message == entry.failure.message));
@@ -83,33 +83,30 @@ void FailureLog::insert(const Entry& entry, bool may_merge) {
   has_unreported_ = true;
 }
 
-// The log has no list of the storages that are unchecked, so `report` cannot clear them. Instead
-// each is brought up to date here, whenever it is looked at. Its mark ends once every check that
-// it covers has its verdict, and every failure that it covers has been thrown.
-Condition& FailureLog::refreshed_condition(Storage& storage) {
-  Condition& condition = storage.condition();
+// The log has no list of unchecked storages, so `report` cannot clear their states. Instead a
+// storage's state is updated lazily here, whenever it is inspected. Its pending errors are cleared
+// once every check in their range has finished, and every failure in their range has been thrown.
+ErrorState& FailureLog::refreshed_state(Storage& storage) {
+  ErrorState& state = storage.error_state();
   if (storage.take_abandoned()) {
-    condition.loss = {Failure::Type::out_of_memory,
-                      std::string(kNeverComputed).append(kNoHostMemory)};
+    state.error = {Failure::Type::out_of_memory, std::string(kNeverComputed).append(kNoHostMemory)};
   }
-  const bool awaits_verdict = open_checks_ > 0 && oldest_open_ <= condition.pending.newest;
-  const auto is_covered = [&](const Entry& entry) {
-    return entry.numbers.meets(condition.pending);
-  };
-  if (!awaits_verdict && std::ranges::none_of(unreported_, is_covered)) condition.pending = {};
-  storage.set_marked(condition.loss || condition.pending || condition.skipped_steps > 0);
-  return condition;
+  const bool has_open_check = open_checks_ > 0 && oldest_open_ <= state.pending.newest;
+  const auto is_covered = [&](const Entry& entry) { return entry.numbers.overlaps(state.pending); };
+  if (!has_open_check && std::ranges::none_of(unreported_, is_covered)) state.pending = {};
+  storage.set_marked(state.error || state.pending || state.skipped_steps > 0);
+  return state;
 }
 
 std::optional<Failure> FailureLog::failure_of(Storage& storage, PendingErrors& pending) {
   if (!storage.is_marked()) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  const Condition& condition = refreshed_condition(storage);
-  pending |= condition.pending;
+  const ErrorState& state = refreshed_state(storage);
+  pending |= state.pending;
   for (const Entry& entry : unreported_) {
-    if (entry.numbers.meets(condition.pending)) return entry.failure;
+    if (entry.numbers.overlaps(state.pending)) return entry.failure;
   }
-  return condition.loss;
+  return state.error;
 }
 
 PendingErrors FailureLog::add(const Failure& failure) {
@@ -119,48 +116,48 @@ PendingErrors FailureLog::add(const Failure& failure) {
   return numbers;
 }
 
-// New values in all of a storage make its past irrelevant. A write to a part only adds to it.
+// Overwriting a whole storage clears its earlier errors. A partial write can only add to them.
 void FailureLog::note_written(Storage& storage, PendingErrors pending, bool is_whole) {
   if (!pending && !storage.is_marked()) return;
   const std::lock_guard lock(mutex_);
-  Condition& condition = refreshed_condition(storage);
+  ErrorState& state = refreshed_state(storage);
   if (is_whole) {
-    condition.loss.reset();
-    condition.is_withheld = false;
-    condition.pending = {};
+    state.error.reset();
+    state.is_withheld = false;
+    state.pending = {};
   }
-  condition.pending |= pending;
-  refreshed_condition(storage);
+  state.pending |= pending;
+  refreshed_state(storage);
 }
 
 void FailureLog::note_lost(Storage& storage, PendingErrors pending, const Failure& cause) {
   const std::lock_guard lock(mutex_);
-  Condition& condition = storage.condition();
-  condition.pending |= pending;
-  condition.loss = cause;
-  condition.is_withheld = false;
-  if (!cause.message.starts_with(kNeverComputed)) condition.loss->message.insert(0, kNeverComputed);
+  ErrorState& state = storage.error_state();
+  state.pending |= pending;
+  state.error = cause;
+  state.is_withheld = false;
+  if (!cause.message.starts_with(kNeverComputed)) state.error->message.insert(0, kNeverComputed);
   storage.set_marked(true);
 }
 
 void FailureLog::note_withheld(Storage& storage, const Failure& reason) {
   const std::lock_guard lock(mutex_);
-  storage.condition().loss = reason;
-  storage.condition().is_withheld = true;
+  storage.error_state().error = reason;
+  storage.error_state().is_withheld = true;
   storage.set_marked(true);
 }
 
 void FailureLog::note_skipped_step(Storage& storage) {
   const std::lock_guard lock(mutex_);
-  ++storage.condition().skipped_steps;
+  ++storage.error_state().skipped_steps;
   storage.set_marked(true);
 }
 
 SkippedUpdates FailureLog::take_skipped_updates(Storage& storage) {
   if (!storage.is_marked()) return {};
   const std::lock_guard lock(mutex_);
-  Condition& condition = refreshed_condition(storage);
-  return {condition.loss && !condition.is_withheld, std::exchange(condition.skipped_steps, 0)};
+  ErrorState& state = refreshed_state(storage);
+  return {state.error && !state.is_withheld, std::exchange(state.skipped_steps, 0)};
 }
 
 PendingErrors FailureLog::open_check() {
@@ -176,20 +173,19 @@ void FailureLog::close_check(int64_t number, int64_t thread, const std::optional
   --open_checks_;
 }
 
-// Two kinds of entry are due: this thread's own, and those that `storage` may depend on. All of
-// them leave the log, and the oldest is thrown, since the others usually follow from it. With none
-// due, a lost storage still throws, because it has no values to give.
+// Two kinds of entry must be reported: this thread's own, and those that `storage` may depend on.
+// All of them leave the log, and the oldest is thrown, since it usually caused the others. If there
+// is no such entry, reading a lost storage still throws, because the storage has no values.
 void FailureLog::report(Storage* storage) {
   const bool is_marked = storage != nullptr && storage->is_marked();
   if (!is_marked && !has_unreported_) return;
   const std::lock_guard lock(mutex_);
-  const Condition condition = is_marked ? refreshed_condition(*storage) : Condition();
+  const ErrorState state = is_marked ? refreshed_state(*storage) : ErrorState();
   const auto is_due = [&](const Entry& entry) {
-    return entry.thread == thread_number() || entry.numbers.meets(condition.pending);
+    return entry.thread == thread_number() || entry.numbers.overlaps(state.pending);
   };
   const auto first = std::ranges::find_if(unreported_, is_due);
-  const std::optional<Failure> failure =
-      first != unreported_.end() ? first->failure : condition.loss;
+  const std::optional<Failure> failure = first != unreported_.end() ? first->failure : state.error;
   std::erase_if(unreported_, is_due);
   has_unreported_ = !unreported_.empty();
   if (failure) failure->raise();

@@ -1,4 +1,4 @@
-// A storage's memory, and the test for two views sharing some of it.
+// A storage's memory, and the test for whether two views overlap.
 #include "storage.hpp"
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace {
 
 constinit Numbering<Storage> op_calls;
 
-// The number of the outermost op in progress, which it gets when it first needs one.
+// A unique number for the outermost op call in progress, assigned on first use. 0 outside an op.
 uint64_t this_op_call() {
   detail::Modes& modes = detail::modes;
   if (modes.op == nullptr) return 0;
@@ -25,17 +25,17 @@ uint64_t this_op_call() {
 Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, backend_for(device)) {}
 
 Storage::Storage(Device device, int64_t bytes, Backend& backend)
-    : backend_(&backend), bytes_(bytes), maker_(this_op_call()), device_(device) {}
+    : backend_(&backend), bytes_(bytes), creator_(this_op_call()), device_(device) {}
 
 Storage::~Storage() { release(); }
 
-bool Storage::was_made_by_this_op() const { return maker_ != 0 && maker_ == this_op_call(); }
+bool Storage::was_made_by_this_op() const { return creator_ != 0 && creator_ == this_op_call(); }
 
-void Storage::hand_to_this_op() { maker_ = this_op_call(); }
+void Storage::set_made_by_this_op() { creator_ = this_op_call(); }
 
-Condition& Storage::condition() {
-  if (!condition_) condition_ = std::make_unique<Condition>();
-  return *condition_;
+ErrorState& Storage::error_state() {
+  if (!error_state_) error_state_ = std::make_unique<ErrorState>();
+  return *error_state_;
 }
 
 void Storage::allocate() {
@@ -53,8 +53,9 @@ bool View::may_overlap(const View& other) const {
   const bool shared = storage == other.storage;
   if (!shared && !(storage->is_exposed() && other.storage->is_exposed())) return false;
 
-  // Two slices of one tensor may interleave, as its left and right halves do. Stacked, they make
-  // one layout with one more dimension, and that can be tested for overlapping itself.
+  // Two slices of one tensor may interleave without overlapping, as a matrix's left and right
+  // halves do. Stacking the two gives one layout with an extra dimension. If that layout does not
+  // overlap itself, the slices are disjoint.
   if (shared && dtype == other.dtype && layout.rank() < kMaxRank && shape() == other.shape() &&
       layout.strides == other.layout.strides) {
     Layout both = layout;

@@ -1,9 +1,9 @@
-// Storage: a block of bytes on one device. View: a storage, with the dtype and the layout that make
-// those bytes a tensor's elements. Many views may share a storage, which lives as long as any does.
+// Storage: a block of bytes on one device. View: a storage, plus the dtype and layout that turn its
+// bytes into a tensor's elements. Many views may share a storage, and they keep it alive.
 //
-// A storage gets its memory when it is first used, not when it is made. Usually that is a moment
-// later. But `compile` may find that an intermediate result need never be stored, and that result
-// then costs no allocation.
+// A storage allocates lazily: when its memory is first used, not when it is made. Usually that is a
+// moment later. But `compile` may find that an intermediate result never has to be stored, and that
+// result then costs no allocation.
 //
 // On a first reading, `memory`, `version` and View are all that matter here.
 //
@@ -20,12 +20,12 @@
 namespace wick {
 
 class Backend;
-struct Condition;
+struct ErrorState;
 
 class Storage {
  public:
   Storage(Device device, int64_t bytes);
-  Storage(Device device, int64_t bytes, Backend& backend);  // one that stands in for the device's
+  Storage(Device device, int64_t bytes, Backend& backend);  // overrides the device's backend
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -39,22 +39,23 @@ class Storage {
     if (memory_ == nullptr) allocate();
     return memory_;
   }
-  void release();  // gives the memory back now
+  void release();  // frees the memory now
 
-  // Uses memory that someone else owns: a user's buffer, or a place in a plan's arena.
+  // Uses memory that someone else owns: a user's buffer, or part of a compiled plan's arena.
   void borrow(std::byte* memory) {
     memory_ = memory;
     owns_memory_ = false;
   }
 
-  // Counts writes, through any view. The tape uses it to notice that a saved value has changed.
-  // Two threads that write at once may count as one, which is harmless, since the count still
+  // The version counts writes, through any view. Autograd uses it to detect that a saved tensor has
+  // changed. Two simultaneous writes may count as one, which is harmless, since the version still
   // changes. So a plain load and store will do, and are cheaper than an atomic increment.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
 
-  // The user holds a raw pointer, so the memory cannot be taken for another tensor. If that pointer
-  // can write, the values may also change at any time, and work on them cannot be put off.
+  // A storage is *exposed* once the user has a raw pointer to it. Its memory then cannot be reused
+  // for another tensor. If the pointer is writable, the values may also change at any time, so work
+  // on them cannot be deferred.
   bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
   bool may_change_unseen() const { return may_change_unseen_.load(std::memory_order_relaxed); }
   void expose(bool to_writes) {
@@ -62,22 +63,22 @@ class Storage {
     if (to_writes) may_change_unseen_.store(true, std::memory_order_relaxed);
   }
 
-  // It is the user's const memory. Set before any other thread can see the storage.
+  // Whether the storage wraps the user's const memory. Set it before sharing with other threads.
   bool is_read_only() const { return is_read_only_; }
   void make_read_only() { is_read_only_ = true; }
 
   // Whether the storage is part of the result, or a temporary, of the op that is in progress.
   bool was_made_by_this_op() const;
-  void hand_to_this_op();  // for a result that several ops fill, a part each
+  void set_made_by_this_op();  // for a result that several ops fill piece by piece
 
-  // A storage is *marked* while an error may affect its values, and its Condition says how
-  // (failure.hpp). Anyone may test the mark. Only a FailureLog, under its mutex, uses the other
-  // two.
+  // A storage is *marked* while a late error may affect its values, and its ErrorState has the
+  // details (failure.hpp). Any thread may test the mark. Only a FailureLog, holding its mutex, may
+  // call `set_marked` and `error_state`.
   bool is_marked() const { return marked_.load(std::memory_order_relaxed); }
   void set_marked(bool marked) { marked_.store(marked, std::memory_order_relaxed); }
-  Condition& condition();
+  ErrorState& error_state();
 
-  // Marks it as lost without allocating, for when the host has no memory even for a Condition.
+  // Marks the storage as lost without allocating, for when the host is out of memory.
   void abandon() noexcept {
     abandoned_ = true;
     set_marked(true);
@@ -91,8 +92,8 @@ class Storage {
   std::byte* memory_ = nullptr;
   int64_t bytes_;
   std::atomic<uint64_t> version_ = 0;
-  uint64_t maker_;  // the op call that made it, or 0
-  std::unique_ptr<Condition> condition_;
+  uint64_t creator_;  // the number of the op call that made this storage, or 0
+  std::unique_ptr<ErrorState> error_state_;
   Device device_;
   bool owns_memory_ = true;
   bool is_read_only_ = false;
@@ -111,7 +112,7 @@ struct View {
   std::byte* data() const { return storage->memory() + layout.offset * size_of(dtype); }
   View with(const Layout& other) const { return {storage, dtype, other}; }
 
-  // Whether the two might have bytes in common, and whether they are the very same elements.
+  // Whether two views might have bytes in common, and whether they are exactly the same elements.
   bool may_overlap(const View& other) const;
   bool is_same(const View& other) const {
     return storage == other.storage && dtype == other.dtype && layout == other.layout;

@@ -1,23 +1,24 @@
-// Gradients as values, checks on them, and a picture of the tape. For `backward`, see Tensor.
+// Functional autograd, gradient checks, and a picture of the tape. See also Tensor::backward.
 #pragma once
 
 #include <wick/state_dict.hpp>
 
 namespace wick {
 
-// For `grad`. The middle two mean what they do in BackwardOptions.
+// Options for `grad`. `retain_graph` and `create_graph` mean the same as in BackwardOptions.
 struct GradOptions {
   std::vector<Tensor> grad_outputs{};  // one for each output; outputs of one element need none
   std::optional<bool> retain_graph{};  // keep the saved tensors; by default, if create_graph
-  bool create_graph = false;           // make the results differentiable in their turn
+  bool create_graph = false;           // record the pass, for higher derivatives
   bool allow_unused = false;           // give zeros for an input that no output depends on
 };
 
-// The gradient of the outputs with respect to each input, by reverse mode (backpropagation). It
-// leaves every grad() alone.
+// The gradient of the outputs with respect to each input, by reverse mode (backpropagation). No
+// tensor's grad() changes.
 //
-// An input that plays no part is usually a mistake, so it is an error. A derivative counts as
-// depending on all that its function did: the second derivative of 3x is zeros, and no error.
+// An input that no output depends on is usually a mistake, so it is an error. A derivative counts
+// as depending on everything that its function depended on. So the second derivative of 3x is
+// zeros, and not an error.
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 
@@ -44,18 +45,18 @@ void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& gra
 // y = f(x), made of ops so that the tape can follow it.
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
 
-// For `jacobian`, `hessian` and `jvp`.
+// Options for `jacobian`, `hessian` and `jvp`.
 struct DerivativeOptions {
-  bool create_graph = false;  // make the result differentiable in its turn
+  bool create_graph = false;  // record the computation, so that the result is differentiable
 };
 
 // Every dy[i] / dx[j], with y's dimensions first. It takes a backward pass for each element of y.
 Tensor jacobian(const UnaryFunction& function, const Tensor& x, DerivativeOptions options = {});
 
-// Every second derivative of a function that gives one number: x's dimensions, twice.
+// Every second derivative of a scalar function. The result has x's dimensions twice over.
 Tensor hessian(const UnaryFunction& function, const Tensor& x, DerivativeOptions options = {});
 
-// y, and the Jacobian times v: how fast y changes as x moves in the direction v.
+// y, and the Jacobian-vector product J v: how fast y changes as x moves in the direction v.
 std::pair<Tensor, Tensor> jvp(const UnaryFunction& function, const Tensor& x, const Tensor& v,
                               DerivativeOptions options = {});
 
@@ -73,7 +74,7 @@ using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
 // Compares every derivative of `function`, with respect to each input that requires a gradient,
 // with a finite difference. Those inputs must be float64. Returns true, or throws AutogradError
-// with the first one that differs.
+// for the first derivative that differs.
 bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs,
                const GradcheckOptions& options = {});
 
@@ -81,7 +82,7 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
 bool gradgradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs,
                    const GradcheckOptions& options = {});
 
-// The tape behind `output`, in Graphviz's DOT language. Leaves among `named` show their names.
+// The tape that led to `output`, in Graphviz's DOT language. Leaves in `named` show their names.
 std::string tape_to_graphviz(const Tensor& output, const std::vector<Parameter>& named = {});
 
 }  // namespace wick

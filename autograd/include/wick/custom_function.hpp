@@ -6,41 +6,43 @@
 //   }
 //
 // Give one `wrt` for each input, or one `wrt_all` for them all; op.hpp explains both. With
-// `wrt_all`, the forward function may return a std::vector of several results. It runs without
-// gradients, so it may do anything, such as read raw memory. Check the rules with `gradcheck`.
+// `wrt_all`, the forward function may return a std::vector of several results. The forward function
+// runs without recording, so it may do anything, such as read raw memory. Check your backward
+// functions with `gradcheck`.
 //
-// A rule has a derivative of its own if it is made of ops on dy, the inputs and `saved_result`. A
-// second derivative throws if the rule reads values on the host, or uses a tensor that the forward
-// function computed from an input. It also throws if the rule captures anything, since a capture
-// may depend on an input, as x.item() does. `constant_captures` says that none does.
+// A backward function can itself be differentiated if it is made of ops on dy, the inputs and
+// `saved_result`. A second derivative throws if the backward function reads values on the host, or
+// uses a tensor that the forward function computed from an input. It also throws if the backward
+// function captures anything, since a capture may depend on an input, as x.item() does. Use
+// `constant_captures` to promise that no capture does.
 #pragma once
 
 #include <wick/op.hpp>
 
 namespace wick {
 
-// A rule whose author vouches for its captures: they depend on no input, and so have no derivative.
+// Marks a backward function whose captures depend on no input, and so are constants to autograd.
 //
-//   wrt(x, constant_captures([slope](const Tensor& dy) { return dy * slope; }))
-template <class Rule>
-struct ConstantCaptures : Rule {};
-template <class Rule>
-ConstantCaptures<Rule> constant_captures(Rule rule) {
-  return {std::move(rule)};
+//   wrt(x, constant_captures([scale](const Tensor& dy) { return dy * scale; }))
+template <class Backward>
+struct ConstantCaptures : Backward {};
+template <class Backward>
+ConstantCaptures<Backward> constant_captures(Backward backward) {
+  return {std::move(backward)};
 }
 
 namespace detail {
 
-template <class Rule>
-inline constexpr bool kHasCaptures = !(std::is_empty_v<Rule> || std::is_pointer_v<Rule>);
+template <class Backward>
+inline constexpr bool kHasCaptures = !(std::is_empty_v<Backward> || std::is_pointer_v<Backward>);
 
-// Whether a rule has captures that nobody has vouched for.
-template <class Rule>
-inline constexpr bool kMayCaptureInput = kHasCaptures<Rule>;
-template <class Rule>
-inline constexpr bool kMayCaptureInput<ConstantCaptures<Rule>> = false;
+// Whether a backward function has captures and is not wrapped in `constant_captures`.
+template <class Backward>
+inline constexpr bool kMayCaptureInput = kHasCaptures<Backward>;
+template <class Backward>
+inline constexpr bool kMayCaptureInput<ConstantCaptures<Backward>> = false;
 
-// One call of a custom function. It runs the user's code, and watches what that depends on.
+// One call of a custom function. It runs the user's code, and tracks that code's dependencies.
 class CustomCall {
  public:
   using Tensors = std::vector<Tensor>;
@@ -49,37 +51,39 @@ class CustomCall {
 
   Tensors run_forward(const std::function<Tensors()>& forward);
 
-  // `d`, with a rule that goes through `run_rule`.
-  template <class Rule, class... Needs>
-  auto watched(const Derivative<Rule, Needs...>& d) const {
-    auto rule = [call = *this, rule = d.rule](const Tensor& dy, const auto&... saved) -> Tensor {
-      const auto run = [&](const Tensors& dys) { return Tensors{rule(dys[0], saved...)}; };
-      return call.run_rule(run, {dy}, kMayHoldNumbers<Rule, Needs...>, kMayCaptureInput<Rule>)[0];
+  // A copy of `d` whose backward function is called through `run_backward`.
+  template <class Backward, class... Needs>
+  auto watched(const Derivative<Backward, Needs...>& d) const {
+    auto wrapped = [call = *this, backward = d.backward](const Tensor& dy,
+                                                         const auto&... saved) -> Tensor {
+      const auto run = [&](const Tensors& dys) { return Tensors{backward(dys[0], saved...)}; };
+      return call.run_backward(run, {dy}, kMayHoldNumbers<Backward, Needs...>,
+                               kMayCaptureInput<Backward>)[0];
     };
-    return Derivative<decltype(rule), Needs...>{d.input, std::move(rule), d.needs};
+    return Derivative<decltype(wrapped), Needs...>{d.input, std::move(wrapped), d.needs};
   }
 
-  template <class Rule, class... Needs>
-  auto watched(const JointDerivative<Rule, Needs...>& d) const {
-    auto rule = [call = *this, rule = d.rule](const BackwardContext& context,
-                                              const auto&... saved) {
+  template <class Backward, class... Needs>
+  auto watched(const JointDerivative<Backward, Needs...>& d) const {
+    auto wrapped = [call = *this, backward = d.backward](const BackwardContext& context,
+                                                         const auto&... saved) {
       const auto run = [&](const Tensors& dys) -> Tensors {
-        return rule(BackwardContext(*context.joint_, dys, context.is_needed_), saved...);
+        return backward(BackwardContext(*context.joint_, dys, context.is_needed_), saved...);
       };
-      return call.run_rule(run, context.gradients_, kMayHoldNumbers<Rule, Needs...>,
-                           kMayCaptureInput<Rule>);
+      return call.run_backward(run, context.gradients_, kMayHoldNumbers<Backward, Needs...>,
+                               kMayCaptureInput<Backward>);
     };
-    return JointDerivative<decltype(rule), Needs...>{d.inputs, std::move(rule), d.needs};
+    return JointDerivative<decltype(wrapped), Needs...>{d.inputs, std::move(wrapped), d.needs};
   }
 
  private:
-  // Whether a plain number can reach the rule: among its captures, or as a saved Operand.
-  template <class Rule, class... Needs>
+  // Whether a plain number can reach the backward function: as a capture, or as a saved Operand.
+  template <class Backward, class... Needs>
   static constexpr bool kMayHoldNumbers =
-      kHasCaptures<Rule> || (std::same_as<Needs, Operand> || ...);
+      kHasCaptures<Backward> || (std::same_as<Needs, Operand> || ...);
 
-  Tensors run_rule(const std::function<Tensors(const Tensors&)>& rule, const Tensors& dys,
-                   bool may_hold_numbers, bool may_capture_input) const;
+  Tensors run_backward(const std::function<Tensors(const Tensors&)>& backward, const Tensors& dys,
+                       bool may_hold_numbers, bool may_capture_input) const;
 
   const char* name_;
   std::vector<std::shared_ptr<Node>> inputs_;  // the nodes of the inputs that are on the tape
@@ -98,10 +102,10 @@ Tensor custom_function(const char* name, const Forward& forward,
   return op.record(y, call.watched(derivatives)...);
 }
 
-// One `wrt_all`. Like `forward`, it returns a Tensor or a std::vector<Tensor>.
-template <class Forward, class Rule, class... Needs>
+// With one `wrt_all`. It returns what `forward` does: a Tensor or a std::vector<Tensor>.
+template <class Forward, class Backward, class... Needs>
 auto custom_function(const char* name, const Forward& forward,
-                     const detail::JointDerivative<Rule, Needs...>& derivative) {
+                     const detail::JointDerivative<Backward, Needs...>& derivative) {
   const Op op(name, derivative.inputs);
   detail::CustomCall call(name, derivative.inputs);
   // The braces put one tensor in a list, and leave a list as it is.

@@ -1,8 +1,9 @@
-// What happens around every rule, so that no op has to do it: before, a check that the saved
-// tensors are intact; after, bringing the gradient to its input's shape and dtype.
+// The steps around every backward function, so that no op has to repeat them. Before the call,
+// check that the saved tensors are unchanged. After the call, convert the gradient to the input's
+// shape and dtype.
 //
 // Read next: backward.cpp, which starts the engine and delivers its results.
-#include "rules.hpp"
+#include "backward_functions.hpp"
 
 #include "check.hpp"
 
@@ -16,11 +17,11 @@ using detail::SavedList;
 
 namespace {
 
-// For y = w * x the rule of w is dy * x. If x has been overwritten since, that would silently give
-// the gradient of some other product.
-template <class EdgeOrJointRule>
-void require_saved_intact(const EdgeOrJointRule& owner) {
-  if (!owner.rule) {
+// For y = w * x, the backward function for w computes dy * x. If x has been overwritten since the
+// forward pass, the gradient would be silently wrong. The storage's version reveals such a write.
+template <class EdgeOrJoint>
+void require_saved_intact(const EdgeOrJoint& owner) {
+  if (!owner.backward) {
     fail<AutogradError>(
         "an earlier backward pass freed the tensors that this op saved. To pass through it twice, "
         "give the first pass {{.retain_graph = true}}; to stop at a tensor, detach() it.");
@@ -36,22 +37,22 @@ void require_saved_intact(const EdgeOrJointRule& owner) {
   }
 }
 
-// Calls the rule with `dy` and the values that it saved.
+// Calls the backward function with `dy` and the saved values.
 //
-// A result is saved without its node, to avoid a cycle. If this pass is being recorded, the result
-// gets the node back: the rule of y = exp(x) is dy * y, and a second derivative that took y for a
-// constant would be 0.
-template <class EdgeOrJointRule, class Gradient>
-auto call_rule(const std::shared_ptr<Node>& node, const EdgeOrJointRule& owner,
-               const Gradient& dy) {
+// A result is saved without its node, to avoid a reference cycle. If this pass is being recorded,
+// the saved result gets its node back. The backward function of y = exp(x) is dy * y, and a second
+// derivative that treated y as a constant would be 0.
+template <class EdgeOrJoint, class Gradient>
+auto call_backward(const std::shared_ptr<Node>& node, const EdgeOrJoint& owner,
+                   const Gradient& dy) {
   require_saved_intact(owner);
-  if (!modes.grad) return owner.rule(dy, owner.saved.data());
+  if (!modes.grad) return owner.backward(dy, owner.saved.data());
   SavedList on_tape = owner.saved;
   for (Saved& saved : on_tape) {
     if (saved.result_index == detail::kNoResult) continue;
     saved.value = snapshot(saved.value.tensor(), node_of_result(node, saved.result_index));
   }
-  return owner.rule(dy, on_tape.data());
+  return owner.backward(dy, on_tape.data());
 }
 
 // Undoes the broadcasting and promotion that the input went through. A bias [3] that was added to
@@ -63,36 +64,36 @@ Tensor unbroadcast(Tensor gradient, const Node& input) {
     fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
                      input.shape);
   }
-  // Only for lower precision (docs/precision.md): a 32-bit input may get a 16-bit gradient. Under
-  // autocast, its sum is kept in 32 bits, and not rounded to 16 only to be widened again.
+  // This matters only in mixed precision (docs/precision.md), where a 32-bit input may get a 16-bit
+  // gradient. Autocast keeps the sum in 32 bits, instead of rounding it to 16 bits first.
   const AutocastGuard wide_sum(size_of(input.dtype) > size_of(gradient.dtype()));
   return gradient.sum_to_size(input.shape).to(input.dtype);
 }
 
 }  // namespace
 
-Tensor apply_rule(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
-  // These two lines make errors and traces say "mul backward", say, and not the ops in the rule.
-  const detail::Override<bool> backward(modes.backward, true);
+Tensor apply_backward(const std::shared_ptr<Node>& node, const Edge& edge, const Tensor& dy) {
+  // These two lines make errors and traces say "mul backward", instead of naming the ops inside.
+  const detail::Override<bool> in_backward(modes.backward, true);
   const Op op(node->name, dy);
-  Tensor dx = call_rule(node, edge, dy);
+  Tensor dx = call_backward(node, edge, dy);
   return dx.defined() ? op.result(unbroadcast(std::move(dx), *edge.input)) : Tensor();
 }
 
-// The rule deals in all the op's inputs, but the node has edges only for those that need a
-// gradient. For cat({a, constant, b}), edges 0 and 1 stand for inputs 0 and 2; `input_of_edge`
-// translates.
-std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
-                                     const std::function<bool(const Edge&)>& is_wanted) {
-  const detail::Override<bool> backward(modes.backward, true);
+// A joint backward function returns a gradient for every input of the op, but the node has edges
+// only for the inputs that require one. For cat({a, constant, b}), edges 0 and 1 lead to inputs 0
+// and 2. `input_of_edge` holds that mapping.
+std::vector<Tensor> apply_joint_backward(const std::shared_ptr<Node>& node, std::vector<Tensor> dys,
+                                         const std::function<bool(const Edge&)>& is_wanted) {
+  const detail::Override<bool> in_backward(modes.backward, true);
   const Op op(node->name, dys);
-  const detail::JointRule& joint = *node->joint;
+  const detail::JointBackward& joint = *node->joint;
   const Edges& edges = node->edges;
 
   std::vector<bool> is_needed(joint.input_count);
   for (size_t i = 0; i < edges.size(); ++i) is_needed[joint.input_of_edge[i]] = is_wanted(edges[i]);
   const std::vector<Tensor> by_input =
-      call_rule(node, joint, BackwardContext(joint, std::move(dys), is_needed));
+      call_backward(node, joint, BackwardContext(joint, std::move(dys), is_needed));
   if (by_input.size() != joint.input_count) {
     fail<AutogradError>(
         "the rule gave {} gradients for {} inputs. For an input that needs none, give Tensor().",
@@ -108,11 +109,11 @@ std::vector<Tensor> apply_joint_rule(const std::shared_ptr<Node>& node, std::vec
   return by_edge;
 }
 
-void add_slice_gradient(const char* name, const Node& input, const Layout& place, const Tensor& dy,
+void add_slice_gradient(const char* name, const Node& input, const Layout& region, const Tensor& dy,
                         GradientSum& sum) {
-  const detail::Override<bool> backward(modes.backward, true);
+  const detail::Override<bool> in_backward(modes.backward, true);
   const Op op(name, dy);
-  op.result(sum.add_slice(input.shape, place, dy.to(input.dtype)));
+  op.result(sum.add_slice(input.shape, region, dy.to(input.dtype)));
 }
 
 Tensor apply_hooks(const Node& node, Tensor gradient) {
@@ -120,7 +121,7 @@ Tensor apply_hooks(const Node& node, Tensor gradient) {
   for (const auto& slot : hooks) {
     const HookHandle::Hook hook = *slot;
     if (!hook) continue;
-    // The same tensor may be on its way to other nodes too, and the hook might write to it.
+    // Other nodes may receive the same gradient tensor, and the hook might write to it.
     gradient = detail::unshared(std::move(gradient));
     const Tensor replacement = hook(gradient);
     if (!replacement.defined()) continue;
@@ -134,7 +135,7 @@ Tensor apply_hooks(const Node& node, Tensor gradient) {
 
 Tensor BackwardContext::grad_output(size_t result) const {
   if (has_grad_output(result)) return gradients_[result];
-  const detail::JointRule::Result& y = joint_->results[result];
+  const detail::JointBackward::Result& y = joint_->results[result];
   return zeros(y.shape, {y.dtype, y.device});
 }
 
