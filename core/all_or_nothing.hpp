@@ -1,8 +1,10 @@
 // AllOrNothing: in-place updates that must all run, or all be skipped (failure.hpp).
 //
-// An optimizer's step is many instructions. If one gradient was never computed, the updates that do
-// not need it would still run, and leave the model between two steps. So first list every tensor
-// that will be updated, and every tensor that the updates need, in one `depend` instruction.
+// An optimizer's step is many instructions. If a late error left one gradient uncomputed, the
+// updates that do not need that gradient would still run, and leave the model half updated. So the
+// step begins with one `depend` instruction, which lists every tensor that will be updated (the
+// targets) and every tensor that the updates read (the sources). If any of them has failed, all the
+// targets get a pending error, and all their updates are skipped.
 #pragma once
 
 #include <wick/pool.hpp>
@@ -14,16 +16,16 @@ namespace wick {
 
 class AllOrNothing {
  public:
-  // What the op in progress has made so far, such as an optimizer's new state, counts from here on
-  // as older than the op. So it keeps its values if the updates are skipped, where a result would
-  // be lost.
+  // From here on, tensors that the current op has already made, such as an optimizer's new state,
+  // count as older than the op. They then keep their values if the updates are skipped, whereas a
+  // result of the op would be marked as lost.
   explicit AllOrNothing(size_t expected) {
     detail::modes.op_call = 0;
     targets_.reserve(expected);
     sources_.reserve(expected);
   }
 
-  // The views must live until `finish`. A source comes after its targets.
+  // The views must live until `finish`. Add a source after the targets that depend on it.
   void add_target(const View& view) { add(targets_, view); }
   void add_source(const View& view) { add(sources_, view); }
 
@@ -36,7 +38,8 @@ class AllOrNothing {
   }
 
  private:
-  // An instruction has one device and a limit on its operands. Past either, another is begun.
+  // An instruction has one device and a limited number of operands. If `view` does not fit the
+  // current instruction, a new one is started.
   void add(detail::PooledVector<Argument>& list, const View& view) {
     if (view.layout.numel() == 0) return;
     const bool fits =
@@ -51,7 +54,8 @@ class AllOrNothing {
   Device device_;
 };
 
-// What became of a target since this was last asked. An optimizer needs it to count its steps.
+// Whether `target` is lost, and how many of its updates were skipped since the last call. An
+// optimizer needs this to keep its step count right.
 inline SkippedUpdates take_skipped_updates(const View& target) {
   return target.storage->backend().take_skipped_updates(*target.storage);
 }

@@ -1,4 +1,5 @@
-// The door that every instruction passes through, and what happens there to one that cannot run.
+// `dispatch`, which every instruction passes through, and the propagation of errors from an
+// instruction's inputs to its outputs. failure.hpp has the idea.
 #include "backend.hpp"
 
 #include <algorithm>
@@ -18,13 +19,13 @@ bool any_is_marked(std::span<const Argument> operands) {
 }
 
 // The failure of an instruction's input, if any, and the pending errors that its results inherit.
-struct Inputs {
-  explicit Inputs(const Instruction& instruction) {
-    look_at(instruction.inputs);
-    if (info(instruction.opcode).has(OpcodeInfo::kReadsOutputs)) look_at(instruction.outputs);
+struct InputErrors {
+  explicit InputErrors(const Instruction& instruction) {
+    inspect(instruction.inputs);
+    if (info(instruction.opcode).has(OpcodeInfo::kReadsOutputs)) inspect(instruction.outputs);
   }
 
-  void look_at(std::span<const Argument> operands) {
+  void inspect(std::span<const Argument> operands) {
     for (const Argument& x : operands) {
       if (x.view == nullptr || !x.view->storage->is_marked()) continue;
       Storage& storage = *x.view->storage;
@@ -40,16 +41,16 @@ struct Inputs {
   PendingErrors pending;
 };
 
-void run_and_note(const Instruction& instruction, PendingErrors pending) {
+void run_and_propagate(const Instruction& instruction, PendingErrors pending) {
   const Storage& first = *instruction.output().storage;
   Backend& backend = first.backend();
-  // `depend` has no kernel, and `Inputs` has already looked at its operands. But the failures of a
-  // remote storage are noted on its server, so there it has to be sent.
+  // `depend` has no kernel, and InputErrors has already checked its operands. But a remote
+  // storage's failures are logged on the server, so a remote `depend` has to be sent there.
   if (instruction.opcode != Opcode::depend || first.device().is_remote())
     pending |= backend.run(instruction);
   if (!pending && !any_is_marked(instruction.outputs)) return;
 
-  // An output never overlaps itself, so one with as many bytes as its storage replaces them all.
+  // An output never overlaps itself, so one as large as its storage overwrites all of it.
   const bool replaces = !info(instruction.opcode).has(OpcodeInfo::kReadsOutputs);
   for (const Argument& output : instruction.outputs) {
     const auto& [storage, dtype, layout] = *output.view;
@@ -58,8 +59,9 @@ void run_and_note(const Instruction& instruction, PendingErrors pending) {
   }
 }
 
-// A weight whose update is skipped still has its old values. The result of `cat` with one piece
-// skipped has a hole, and nothing can be made of it.
+// Records that an instruction did not run. The target of an in-place op, such as a weight whose
+// update is skipped, still has its old values, and only gets a pending error. Any other output is
+// lost: the result of `cat` with one piece skipped has a hole, so it is useless.
 Failure skip(const Instruction& instruction, const Failure& cause, PendingErrors of_inputs) {
   FailureLog& log = *instruction.output().storage->backend().failures();
   PendingErrors pending = log.add(cause);
@@ -95,29 +97,30 @@ void dispatch(Instruction&& instruction) {
 }
 
 void run_now(const Instruction& instruction) {
-  const Inputs inputs(instruction);
+  const InputErrors inputs(instruction);
   if (inputs.failure) inputs.failed_input->backend().failures()->report(inputs.failed_input);
-  run_and_note(instruction, inputs.pending);
+  run_and_propagate(instruction, inputs.pending);
 }
 
 std::optional<Failure> run_or_skip(const Instruction& instruction,
-                                   const std::optional<Failure>& refusal) {
-  const Inputs inputs(instruction);
+                                   const std::optional<Failure>& known_failure) {
+  const InputErrors inputs(instruction);
   if (inputs.failure) return skip(instruction, *inputs.failure, inputs.pending);
-  if (refusal) return skip(instruction, *refusal, inputs.pending);
+  if (known_failure) return skip(instruction, *known_failure, inputs.pending);
 
-  // A run that fails may have given some outputs memory, which `skip` would take for old values.
-  std::vector<Storage*> blank;
+  // A failed run may have allocated some outputs, and `skip` would mistake that memory for old
+  // values. So those outputs are released again on failure.
+  std::vector<Storage*> unallocated;
   for (const Argument& output : instruction.outputs) {
     Storage* storage = output.view->storage.get();
-    if (instruction.in_place && !storage->has_memory()) blank.push_back(storage);
+    if (instruction.in_place && !storage->has_memory()) unallocated.push_back(storage);
   }
   try {
     const ErrorOrigin origin(instruction.origin);
-    run_and_note(instruction, inputs.pending);
+    run_and_propagate(instruction, inputs.pending);
     return std::nullopt;
   } catch (const std::exception&) {
-    for (Storage* storage : blank) storage->release();
+    for (Storage* storage : unallocated) storage->release();
     return skip(instruction, Failure::from(std::current_exception()), inputs.pending);
   }
 }
@@ -132,7 +135,7 @@ void read(void* to, const View& from) {
   prepare_to_read(storage);
   if (from.layout.numel() == 0) return;
   storage.backend().download(to, from);
-  storage.backend().failures()->report(&storage);  // the wait may have brought a Fault to light
+  storage.backend().failures()->report(&storage);  // the download may have revealed a Fault
 }
 
 }  // namespace wick

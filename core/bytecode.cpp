@@ -1,4 +1,4 @@
-// From a program's steps to operations on an accumulator. bytecode.hpp has the idea.
+// Compiles a program's steps to accumulator operations. bytecode.hpp has the idea.
 #include "bytecode.hpp"
 
 #include <algorithm>
@@ -25,7 +25,7 @@ Bytecode::Bytecode(const Program& program) : read_later(program.outputs().size()
     for (const int arg : steps[i].arguments()) ++reads[arg];
   }
 
-  std::vector<size_t> written;  // the outputs so far
+  std::vector<size_t> written;  // the outputs stored so far
   const auto read = [&](int step) {
     for (const size_t k : written) read_later[k] |= step < program.inputs() ? 1U << step : 0;
     return slot_of[step];
@@ -35,7 +35,7 @@ Bytecode::Bytecode(const Program& program) : read_later(program.outputs().size()
       if (outputs[k] != step) continue;
       operations.push_back({kStore, {static_cast<std::uint8_t>(k)}});
       written.push_back(k);
-      slot_of[step] = k;  // later steps read it from there
+      slot_of[step] = k;  // later steps read the value from the output's slot
     }
   };
 
@@ -58,7 +58,7 @@ Bytecode::Bytecode(const Program& program) : read_later(program.outputs().size()
   }
   for (const int output : outputs) {
     if (!steps[output].arguments().empty()) continue;
-    operations.push_back({kLoad, {read(output)}});  // it is only an input or a constant
+    operations.push_back({kLoad, {read(output)}});  // this output is just an input or a constant
     store_outputs(output);
   }
   operations.back().code = kFinish;  // every program ends with a store

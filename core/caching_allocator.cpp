@@ -1,4 +1,4 @@
-// Free lists by size class, and the rule that keeps them bounded.
+// Free lists by size class, and the policy that limits their size.
 #include "caching_allocator.hpp"
 
 #include <algorithm>

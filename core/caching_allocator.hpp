@@ -1,8 +1,9 @@
 // CachingAllocator: keeps freed blocks for the next tensor of about the same size.
 //
-// A training step asks for the same sizes as the step before it. The system would hand large
-// blocks back to the kernel and fault them in again, and CUDA would stall the whole device; with
-// a cache, a warm step calls neither. Only the bookkeeping is here, so the CPU and CUDA share it.
+// A training step asks for the same sizes as the step before it. Without a cache, the C library
+// would return large blocks to the operating system and page-fault them in again, and CUDA's
+// allocator would stall the whole device. With a cache, steps after the first call neither. Only
+// the bookkeeping is here, so the CPU and CUDA share this class.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +28,7 @@ class CachingAllocator {
   CachingAllocator(const CachingAllocator&) = delete;
   CachingAllocator& operator=(const CachingAllocator&) = delete;
 
-  // If the system has no memory, this returns the cache to it and tries again before it throws.
+  // If the system is out of memory, this empties the cache and tries once more before it throws.
   std::byte* allocate(std::int64_t bytes);
   void release(std::byte* block, std::int64_t bytes) noexcept;
 
@@ -35,16 +36,16 @@ class CachingAllocator {
   void reset_peak();
   void empty_cache();
 
-  // Sizes are rounded up to one of eight steps between each power of two and the next, so that
-  // near misses can share a block and at most an eighth is wasted.
+  // Sizes are rounded up to a *size class*, of which there are eight between each power of two and
+  // the next. Similar sizes can then reuse each other's blocks, and at most an eighth is wasted.
   struct SizeClass {
     int index;
     std::int64_t bytes;
   };
 
-  // Like a floating-point number: an exponent, and the size in units of 2^exponent, rounded up.
-  // 5000 bytes end in line 78, which is 1001110 in binary. Its top four bits make 9 and leave an
-  // exponent of 3, so the block is (9 + 1) * 2^3 lines, or 5120 bytes.
+  // A class is like a floating-point number: an exponent, and a mantissa that is rounded up. The
+  // last of 5000 bytes is in cache line 78, which is 1001110 in binary. The top four bits give a
+  // mantissa of 9 and leave an exponent of 3, so the block is (9 + 1) * 2^3 lines, or 5120 bytes.
   static constexpr SizeClass size_class(std::int64_t bytes) {
     constexpr std::int64_t kLine = 64;  // a cache line
     const auto lines = static_cast<std::uint64_t>(std::max<std::int64_t>(bytes - 1, 0) / kLine);

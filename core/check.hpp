@@ -1,7 +1,7 @@
 // How the library reports a mistake: `fail<ShapeError>("cannot add {} to {}.", a, b)`.
 //
-// The caller says what is wrong. The op that the user called and the module that it ran in
-// are added here, so a check deep inside a composed op still speaks in the user's terms.
+// The caller says what is wrong. `fail` adds the op that the user called and the module that it ran
+// in, so a check deep inside a composite op still gives a message in the user's terms.
 #pragma once
 
 #include <fmt/format.h>
@@ -14,7 +14,7 @@
 
 namespace wick {
 
-std::string op_title(const char* op);  // "linear", or "linear backward" while a derivative runs
+std::string op_title(const char* op);  // "linear", or "linear backward" in a backward function
 
 // "op: message (in module 0 (Linear))"
 std::string with_context(std::string_view message);
@@ -35,8 +35,8 @@ template <class Exception, class... Args>
   throw_formatted<Exception>(format, fmt::make_format_args(args...));
 }
 
-// Work that was put off runs during some later op, perhaps in another module. While this lives,
-// errors name `op`, which asked for the work, and not the place where the thread happens to be.
+// Deferred work runs during some later op, perhaps in another module. During this scope, errors
+// name `op`, the op that requested the work, instead of the op and module now in progress.
 class [[nodiscard]] ErrorOrigin {
  public:
   explicit ErrorOrigin(const char* op) : op_(detail::modes.op, op) {}

@@ -1,4 +1,4 @@
-// Where a thread is: the op and the module in progress, as errors and traces name them.
+// A thread's current op and module, and their names in errors and traces.
 #include <cxxabi.h>
 
 #include <wick/modes.hpp>

@@ -6,8 +6,9 @@
 
 namespace wick {
 
-// A weak reference does not make the linker fetch its definition from a static library. These are
-// called only for a remote device, and whatever made one has brought them in.
+// A weak reference does not make the linker pull in its definition from a static library, so a
+// program without remote devices does not link the remote backend. These two are called only for a
+// remote device, and the code that made that device has already pulled them in.
 [[gnu::weak]] Backend& remote_backend(int index);
 [[gnu::weak]] std::string remote_address(int index);
 

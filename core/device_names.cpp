@@ -1,5 +1,5 @@
-// From the name of a device to the device. Only a program that calls this, or connects to a server
-// itself, links the remote backend and OpenSSL, so it is a file apart.
+// Parsing a device's name. This file is separate so that the remote backend and OpenSSL are linked
+// only into programs that call Device::parse, or that connect to a server themselves.
 #include <charconv>
 
 #include "check.hpp"

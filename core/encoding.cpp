@@ -1,4 +1,4 @@
-// The parts of the encoding that are no templates. encoding.hpp has the idea.
+// The parts of the encoding that are not templates. encoding.hpp has the idea.
 #include "encoding.hpp"
 
 #include "check.hpp"
@@ -9,7 +9,7 @@ Bound::Bound(const Task& task, const std::function<View(const Value&)>& view_for
              std::span<const Scalar> scalars)
     : instruction_(task.head) {
   const size_t count = task.outputs.size() + task.inputs.size();
-  views_.reserve(count);  // so that they stay where the arguments point
+  views_.reserve(count);  // a reallocation would leave the arguments' pointers dangling
   arguments_.reserve(count);
   for (const auto* values : {&task.outputs, &task.inputs}) {
     for (const Value& value : *values) {

@@ -1,11 +1,11 @@
-// The encoding: an instruction as a list of integers, and back.
+// The encoding: serializes an instruction to a list of integers, and deserializes it.
 //
 //   instruction   opcode and attributes, counts of operands, op's name, program, operand...
 //   view          storage's number, offset, dtype and rank, then each size and stride
 //   scalar        -1, its value
 //
-// `compile` keeps such a list as the key to a plan, and a remote device sends it to its server.
-// They differ only in how they write down what an instruction merely points to:
+// `compile` uses such a list as the key of its plan cache, and a remote device sends the list to
+// its server. The two uses differ only in how they write these five things:
 //
 //                   in a plan's key                       on the wire
 //   an integer      eight bytes                           as few bytes as it needs
@@ -14,9 +14,9 @@
 //   a program       its id                                its steps
 //   an op's name    its address                           its text
 //
-// So `encode` and `decode` leave those five to their `Writer` and `Reader`.
+// So `encode` and `decode` delegate those five to a `Writer` and a `Reader`.
 //
-// Read next: compile/recording.cpp and extras/remote/wire.cpp, which are the two of each.
+// Read next: compile/recording.cpp and extras/remote/wire.cpp, for the two uses.
 #pragma once
 
 #include <functional>
@@ -26,27 +26,29 @@
 
 namespace wick::encoding {
 
-inline constexpr int64_t kMostOperands = 8192;  // of outputs, and of inputs
+inline constexpr int64_t kMostOperands = 8192;  // the limit on outputs, and also on inputs
 
-// Small fields share an integer, as the digits of a number in this base.
+// Small fields are packed into one integer, as the digits of a number in this base.
 inline constexpr int64_t kDigit = 16;
 static_assert(kDTypeCount <= kDigit && kMaxRank < kDigit);
 
-// An operand as it is decoded. It has a number, a "slot", in place of its storage or its scalar.
+// A decoded operand. It refers to its storage by a number, its "slot", or to a scalar by index.
 struct Value {
   int slot = -1;
-  int scalar = -1;  // one of the two is set
+  int scalar = -1;  // exactly one of `slot` and `scalar` is set
   DType dtype = DType::float32;
   Layout layout{};
-  bool in_place = false;  // of an output, as its instruction had it; fusion may mix the two kinds
+  // For an output: Instruction::in_place of the instruction that it came from. It is kept for each
+  // output because a fused task may have outputs of both kinds.
+  bool in_place = false;
 
   bool is_view() const { return slot >= 0; }
   friend bool operator==(const Value&, const Value&) = default;
 };
 
-// An instruction as it is decoded.
+// A decoded instruction.
 struct Task {
-  Instruction head;  // all of it but the operands
+  Instruction head;  // everything except the operands
   std::vector<Value> outputs{};
   std::vector<Value> inputs{};
 
@@ -55,10 +57,10 @@ struct Task {
   }
 };
 
-// A task made an instruction again, with the operands that it points to.
+// A task bound to real storages and scalars. It holds a runnable Instruction and its operands.
 class Bound {
  public:
-  // `scalars` must outlive it.
+  // `scalars` must outlive this object.
   Bound(const Task& task, const std::function<View(const Value&)>& view_for,
         std::span<const Scalar> scalars);
   Bound(const Bound&) = delete;
@@ -72,7 +74,7 @@ class Bound {
   Instruction instruction_;
 };
 
-// No instruction takes more integers than this, if each of the five kinds above takes one.
+// An upper bound on the encoded length, if each of the five things above takes one integer.
 inline size_t most_integers(const Instruction& in) {
   return 4 + (3 + 2 * kMaxRank) * (in.outputs.size() + in.inputs.size());
 }
@@ -107,10 +109,11 @@ void encode(const Instruction& in, Writer& out) {
   }
 }
 
-// `value`, or a ValueError unless it is from 0 to `count` - 1. The integers may come from anyone.
+// Returns `value` if it is in [0, count), and otherwise throws ValueError. The integers that are
+// decoded may come from an untrusted client.
 int64_t within(int64_t value, int64_t count, const char* what);
 
-// What it gives has fields that are in range, but has yet to be validated.
+// Every field of the result is in range, but the task must still be validated before it runs.
 template <class Reader>
 Task decode(Reader& in) {
   const auto dtype = [](int64_t digits) {

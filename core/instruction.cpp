@@ -1,4 +1,4 @@
-// Instructions and their faults, in words.
+// Helpers for Instruction, and the text of instructions and faults.
 #include "instruction.hpp"
 
 #include <algorithm>

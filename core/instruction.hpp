@@ -1,8 +1,9 @@
-// Instruction: all that passes from the ops above to the devices below.
+// Instruction: the only interface between the ops above and the devices below.
 //
-// An op checks its arguments and then describes its work as a few of these: an opcode, and the
-// views and scalars it works on. A backend sees nothing else: no tape, and no modules. Running
-// on a GPU, tracing and `compile` are all just things to do with this stream.
+// An op checks its arguments, and then describes its work as a few instructions. Each is an opcode,
+// with the views and scalars to work on. A backend sees nothing else: no tape, and no modes. So the
+// stream of instructions is Wick's intermediate representation. Running on a GPU, tracing and
+// `compile` are all just different ways to consume that stream.
 //
 // An instruction points to its operands and owns none, so making one allocates nothing.
 //
@@ -19,7 +20,7 @@
 
 namespace wick {
 
-// A view or a scalar, by reference.
+// An operand of an instruction: a pointer to either a view or a scalar.
 struct Argument {
   Argument() = default;
   Argument(const View& its_view) : view(&its_view) {}
@@ -34,14 +35,14 @@ struct Instruction {
   std::span<const Argument> outputs{};
   std::span<const Argument> inputs{};
   const Program* program = nullptr;
-  DType compute = DType::float32;  // of the program
-  bool tf32 = false;               // its matmuls may use TF32
+  DType compute = DType::float32;  // the type that the program computes in
+  bool tf32 = false;               // whether matmuls may use TF32
 
-  // `dispatch` sets these two, for errors that come late (failure.hpp).
+  // `dispatch` sets these two, for late errors (failure.hpp).
   const char* origin = nullptr;  // the op that the user called
-  bool in_place = false;         // it changes a tensor from before that op, and not the op's result
+  bool in_place = false;         // the output existed before that op, and is not its result
 
-  double* elapsed_us = nullptr;  // in a compiled plan: where a KernelTimer adds up its time
+  double* elapsed_us = nullptr;  // in a compiled plan, a KernelTimer adds the kernel's time here
 
   const View& output(size_t i = 0) const { return *outputs[i].view; }
   const View& input(size_t i = 0) const { return *inputs[i].view; }
@@ -50,28 +51,28 @@ struct Instruction {
     return i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
   }
 
-  // How the operands of `foreach` divide up.
+  // A `foreach` instruction runs its program on several groups of operands (opcodes.inc).
   size_t groups() const { return outputs.size() / program->outputs().size(); }
   size_t views_per_group() const;
-  bool is_number_in_each_group(size_t view) const;  // whether that input is always 0-dim
+  bool is_number_in_each_group(size_t view) const;  // whether that input is 0-dim in every group
 
-  Dims broadcast_shape() const;  // of all its views together
+  Dims broadcast_shape() const;  // the shape that all the views broadcast to
 };
 
-// `shape` with a size of 1 in each of those dimensions.
+// `shape` with a size of 1 in each of `dims`: the shape of a reduction over `dims`.
 Dims without_dims(Dims shape, DimSet dims);
 
-// Throws unless the instruction keeps the rules of opcodes.inc and stays inside its storages, so
-// that a backend can run it without further checks.
+// Throws unless the instruction meets the requirements in opcodes.inc and stays inside its
+// storages. A backend can run a valid instruction without further checks.
 void validate(const Instruction& instruction);
 
-// One line, such as "sum s1 float32[1, 3] <- s0 float32[2, 3]". `names` holds the storages met
-// so far, which are numbered in that order.
+// One line, such as "sum s1 float32[1, 3] <- s0 float32[2, 3]". `names` lists the storages seen so
+// far, and storage i of that list is printed as s<i>.
 std::string to_string(const Instruction& instruction, std::vector<const Storage*>& names);
 
-// A bad value, found while an instruction ran.
+// A value outside [low, high], such as a bad index or label, found while an instruction ran.
 struct Fault {
-  Opcode opcode;  // one of the checks; `cross_entropy` reports check_label
+  Opcode opcode;  // one of the check_* opcodes; `cross_entropy` reports check_label
   Scalar value;
   Scalar low;
   Scalar high;

@@ -21,7 +21,7 @@ Layout Layout::contiguous(const Dims& shape) {
   return layout;
 }
 
-// From the first element, each dimension reaches up or down, by the sign of its stride.
+// From the first element, a positive stride extends the range up, and a negative one down.
 Layout::Extent Layout::extent() const {
   if (numel() == 0) return {};
   Extent range{offset, offset + 1};
@@ -34,17 +34,17 @@ Layout::Extent Layout::extent() const {
 
 bool Layout::fits_within(int64_t count) const {
   // Each term is bounded first, so that adding them up cannot overflow.
-  const auto is_modest = [](int64_t step, int64_t times) {
+  const auto is_small = [](int64_t step, int64_t times) {
     return std::fabs(static_cast<double>(step) * static_cast<double>(times)) <= 16.0 * kMaxElements;
   };
   for (int64_t d = 0; d < rank(); ++d) {
-    if (!is_modest(strides[d], std::max<int64_t>(shape[d] - 1, 1))) return false;
+    if (!is_small(strides[d], std::max<int64_t>(shape[d] - 1, 1))) return false;
   }
-  return is_modest(offset, 1) && extent().begin >= 0 && extent().end <= count;
+  return is_small(offset, 1) && extent().begin >= 0 && extent().end <= count;
 }
 
-// Places are distinct if each stride is longer than all the shorter ones can reach together,
-// just as each digit of a number outweighs all the digits to its right.
+// All addresses are distinct if each stride is longer than the distance that the smaller strides
+// can span together, just as each digit of a number outweighs all the digits to its right.
 bool Layout::overlaps_itself() const {
   if (is_contiguous()) return false;
   for (int64_t d = 0; d < rank(); ++d) {
@@ -94,7 +94,7 @@ Layout Layout::transposed(int64_t a, int64_t b) const {
   return result;
 }
 
-// A new dimension of size 1. Its only index is 0, so its stride never moves anything.
+// A new dimension of size 1. Its only index is 0, so its stride never affects an address.
 Layout Layout::unsqueezed(int64_t dim) const {
   Layout result = *this;
   result.shape.insert(dim, 1);
@@ -113,18 +113,19 @@ Layout Layout::broadcast_to(const Dims& target) const {
   return result;
 }
 
-// Seen from the inside out, the elements form runs that are evenly spaced in memory. New sizes
-// may divide a run in any way, but no dimension can span two runs with one stride.
+// From the innermost dimension outwards, the old dimensions merge into *runs*, within which the
+// elements are evenly spaced in memory. The new sizes may divide a run in any way. But no new
+// dimension can span two runs, since it has only one stride.
 //
 // The left half of a [2, 8] matrix has shape [2, 4] and strides [8, 1]: two runs, of 4 and of 2.
-// It can be seen as [2, 2, 2], with strides [8, 2, 1]. As [8] it would have to jump the gap.
+// It can be viewed as [2, 2, 2] with strides [8, 2, 1], but not as [8], which would span the gap.
 std::optional<Layout> Layout::reshaped(const Dims& target) const {
   Layout result = contiguous(target);
   result.offset = offset;
   if (is_contiguous()) return result;
 
   int64_t next = rank() - 1;  // the innermost old dimension that is in no run yet
-  int64_t left = 1;           // how many times the current run can still be divided
+  int64_t left = 1;           // the factor of the current run's length that is still unused
   int64_t stride = 1;
   for (int64_t d = target.size() - 1; d >= 0; --d) {
     while (left % target[d] != 0) {
@@ -143,9 +144,9 @@ std::optional<Layout> Layout::reshaped(const Dims& target) const {
   return result;
 }
 
-// Each step of `inner` changes an index into this shape by some amount along each dimension. As
-// long as no index wraps round into the next dimension, it also moves a fixed distance in the
-// buffer.
+// One step along a dimension of `inner` changes each index into this shape by a fixed amount. As
+// long as no index carries into the next dimension, the step also moves a fixed distance in the
+// buffer, and that distance is the result's stride.
 std::optional<Layout> Layout::composed(const Layout& inner) const {
   if (is_contiguous()) return Layout{inner.shape, inner.strides, offset + inner.offset};
   if (inner.numel() == 0) return std::nullopt;
@@ -192,7 +193,7 @@ Dims broadcast_shapes(const Dims& a, const Dims& b) {
 }
 
 void check_shape(const Dims& shape) {
-  double count = 1;  // a double cannot wrap round, and is exact up to the limit
+  double count = 1;  // a double cannot wrap around, and is exact up to the limit
   for (const int64_t size : shape) {
     if (size < 0) fail<ShapeError>("the shape {} has a negative size.", shape);
     count *= static_cast<double>(std::max<int64_t>(size, 1));

@@ -10,7 +10,7 @@
 //   x[0].expand({2, 3})   [2, 3]   [ 0, 1]    0        [[0 1 2] [0 1 2]]
 //
 // The last row is broadcasting: a stride of 0 repeats without copying. Such a layout can be
-// read but not written, because two of its elements are one place in memory.
+// read but not written, because several of its elements have the same address.
 //
 // Read next: layout.cpp, for the arithmetic of each view. strided_loop.hpp has the loops that walk
 // several layouts at once.
@@ -26,7 +26,7 @@ struct Layout {
   Dims strides;  // in elements; may be zero or negative
   int64_t offset = 0;
 
-  static Layout contiguous(const Dims& shape);  // row after row, with no gaps
+  static Layout contiguous(const Dims& shape);  // row-major, with no gaps
 
   int64_t rank() const { return shape.size(); }
   int64_t numel() const { return shape.product(); }
@@ -39,7 +39,7 @@ struct Layout {
     return true;
   }
 
-  // The positions in the buffer from the lowest element up to, but not including, `end`.
+  // The range [begin, end) of buffer positions, from the lowest element to just past the highest.
   struct Extent {
     int64_t begin = 0;
     int64_t end = 0;
@@ -47,7 +47,7 @@ struct Layout {
   Extent extent() const;
   bool fits_within(int64_t count) const;  // safe for any strides and offset, however large
 
-  // Whether two elements might be one place in memory. It is exact for what the view ops make.
+  // Whether two elements might have the same address. It is exact for layouts made by view ops.
   bool overlaps_itself() const;
 
   // These trust their arguments; the ops in ops/views.cpp check them first.
@@ -57,24 +57,24 @@ struct Layout {
   Layout transposed(int64_t a, int64_t b) const;
   Layout unsqueezed(int64_t dim) const;
   Layout broadcast_to(const Dims& target) const;
-  std::optional<Layout> reshaped(const Dims& target) const;  // nothing, if it takes a copy
+  std::optional<Layout> reshaped(const Dims& target) const;  // nullopt if that needs a copy
 
-  // A view of a view. `inner` picks elements from a contiguous tensor of this shape, and the result
-  // picks the same ones from this layout's buffer. It is nothing if no strides can do that.
+  // A view of a view. `inner` selects elements from a contiguous tensor of this shape. The result
+  // selects the same elements from this layout's buffer, or is nullopt if no strides can do that.
   std::optional<Layout> composed(const Layout& inner) const;
 
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
-// Broadcasting lines shapes up at their last dimension, and stretches sizes of 1 to fit.
+// Broadcasting aligns shapes at their last dimension, and stretches sizes of 1 to fit.
 bool broadcasts_to(const Dims& shape, const Dims& target);
 Dims broadcast_shapes(const Dims& a, const Dims& b);  // throws ShapeError
 
 // No tensor has more elements than this, so index arithmetic cannot overflow 64 bits.
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
-void check_shape(const Dims& shape);  // throws ShapeError if it is negative or past the limit
+void check_shape(const Dims& shape);  // throws ShapeError for a negative size or too many elements
 
-// `shape` with its -1, if it has one, worked out so that it holds `numel` elements.
+// `shape` with its -1, if it has one, replaced by the size that gives `numel` elements.
 Dims infer_shape(const Dims& shape, int64_t numel);
 
 }  // namespace wick

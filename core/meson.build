@@ -3,11 +3,10 @@ public_headers += core_public
 core_dep = declare_dependency(include_directories: [core_public, '.'], dependencies: [fmt, threads])
 
 parts += {'core': {'dependencies': core_dep, 'sources': files(
-  'backend.cpp', 'bytecode.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp', 'dtype.cpp',
-  'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp', 'opcodes/signature.cpp',
-  'opcodes/validate.cpp', 'opcodes/window.cpp', 'pool.cpp', 'program.cpp', 'start_thread.cpp',
-  'storage.cpp',
-  'strided_loop.cpp', 'trace.cpp')}}
+  'backend.cpp', 'bytecode.cpp', 'caching_allocator.cpp', 'context.cpp', 'device.cpp', 'dims.cpp',
+  'dtype.cpp', 'encoding.cpp', 'failure.cpp', 'instruction.cpp', 'layout.cpp',
+  'opcodes/signature.cpp', 'opcodes/validate.cpp', 'opcodes/window.cpp', 'pool.cpp', 'program.cpp',
+  'start_thread.cpp', 'storage.cpp', 'strided_loop.cpp', 'trace.cpp')}}
 
-# A linker takes an object whole, and this one brings in the remote backend.
+# A separate object, since a linker takes an object whole, and this one needs the remote backend.
 parts += {'device-names': {'dependencies': core_dep, 'sources': files('device_names.cpp')}}

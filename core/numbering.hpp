@@ -1,8 +1,8 @@
-// Numbering: unique numbers for all threads, without a counter that they all keep writing.
+// Numbering: numbers that are unique across threads, without contention on one counter.
 //
-// A counter that two cores add to in turn moves between their caches each time, which costs about
-// as much as a small op. So a thread reserves a run of numbers, and hands those out by itself. One
-// thread alone still counts 0, 1, 2, ..., since each of its runs follows the last.
+// When two cores increment a counter in turn, its cache line moves between them each time, which
+// costs about as much as a small op. So a thread reserves a range of numbers, and takes numbers
+// from that range privately. A single thread still counts 0, 1, 2, ..., since its ranges adjoin.
 #pragma once
 
 #include <atomic>
@@ -10,31 +10,32 @@
 
 namespace wick {
 
-// There is one Numbering for each kind of `Thing`, because a thread keeps one run for each kind.
-template <class Thing>
+// Make only one Numbering for each `Tag`, because a thread keeps one range for each tag.
+template <class Tag>
 class Numbering {
  public:
-  // `least` may be up to one more than any number given so far. A fresh run is above all those.
-  std::uint64_t next(std::uint64_t least = 0) {
-    thread_local Run run;
-    if (run.next == run.end || run.next < least || run.restarts != restarts_) {
-      run.restarts = restarts_;
-      run.next = reserved_.fetch_add(kRunLength);
-      run.end = run.next + kRunLength;
+  // Returns an unused number that is at least `minimum`. `minimum` may be at most one more than the
+  // highest number given out so far, so a newly reserved range always satisfies it.
+  std::uint64_t next(std::uint64_t minimum = 0) {
+    thread_local Range range;
+    if (range.next == range.end || range.next < minimum || range.restarts != restarts_) {
+      range.restarts = restarts_;
+      range.next = reserved_.fetch_add(kRangeLength);
+      range.end = range.next + kRangeLength;
     }
-    return run.next++;
+    return range.next++;
   }
 
-  // Counts from 0 again. Every thread drops the rest of its run, which would now be given twice.
+  // Counts from 0 again. Every thread drops the rest of its range, which will be reserved anew.
   void restart() {
     reserved_ = 0;
     ++restarts_;
   }
 
  private:
-  static constexpr std::uint64_t kRunLength = 1 << 16;
+  static constexpr std::uint64_t kRangeLength = 1 << 16;
 
-  struct Run {
+  struct Range {
     std::uint64_t next = 0;
     std::uint64_t end = 0;
     std::uint64_t restarts = 0;

@@ -1,11 +1,11 @@
-// Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): random numbers by counting.
+// Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): a counter-based random number generator.
 //
-// An ordinary generator steps through a sequence, so draw n needs all the draws before it.
-// Philox scrambles the number n itself, under a key. Any thread of any device can then make
-// any draw alone, and all of them agree.
+// An ordinary generator steps through a sequence, so draw n needs all the draws before it. Philox
+// instead scrambles the counter n itself, with the seed as the key. Any thread of any device can
+// then compute any draw independently, and they all get the same value.
 //
-// One block is 128 bits. It makes four floats, or two doubles or integers: element i of a
-// tensor is lane i % lanes of block offset + i / lanes.
+// One block is 128 bits. It gives kLanes values: four floats, or two doubles or integers. Element i
+// of a tensor is value  i % kLanes  of block  offset + i / kLanes.
 #pragma once
 
 #include "scalar_math.hpp"
@@ -18,8 +18,8 @@ using scalar::Unsigned;
 struct Block {
   unsigned words[4];
 
-  WICK_HOST_DEVICE Unsigned wide(int lane) const {
-    return Unsigned{words[2 * lane + 1]} << 32 | words[2 * lane];
+  WICK_HOST_DEVICE Unsigned wide(int index) const {
+    return Unsigned{words[2 * index + 1]} << 32 | words[2 * index];
   }
 };
 
@@ -44,27 +44,27 @@ WICK_HOST_DEVICE Block block(Unsigned seed, Unsigned counter) {
 
 // In [0, 1). It takes only as many bits as T's mantissa holds, so it never rounds up to 1.
 template <class T>
-WICK_HOST_DEVICE T uniform(const Block& x, int lane) {
+WICK_HOST_DEVICE T uniform(const Block& x, int index) {
   if constexpr (sizeof(T) == 4) {
-    return static_cast<float>(x.words[lane] >> 8) * 0x1p-24F;
+    return static_cast<float>(x.words[index] >> 8) * 0x1p-24F;
   } else {
-    return static_cast<double>(x.wide(lane) >> 11) * 0x1p-53;
+    return static_cast<double>(x.wide(index) >> 11) * 0x1p-53;
   }
 }
 
-// Box and Muller: two uniforms give a point in the plane, at radius sqrt(-2 ln u) and a uniform
-// angle. Its two coordinates are independent normals.
+// Box-Muller transform: two uniforms give a point in the plane, at radius sqrt(-2 ln u) and a
+// uniform angle. The point's two coordinates are independent standard normals.
 template <class T>
-WICK_HOST_DEVICE T normal(const Block& x, int lane) {
-  const int pair = lane - lane % 2;
+WICK_HOST_DEVICE T normal(const Block& x, int index) {
+  const int pair = index - index % 2;
   const T radius = scalar::sqrt(-2 * scalar::log(1 - uniform<T>(x, pair)));
   const T angle = static_cast<T>(6.283185307179586) * uniform<T>(x, pair + 1);
-  return radius * (lane % 2 == 0 ? scalar::cos(angle) : scalar::sin(angle));
+  return radius * (index % 2 == 0 ? scalar::cos(angle) : scalar::sin(angle));
 }
 
-// In [0, range). The remainder favours small values by at most range / 2^64.
-WICK_HOST_DEVICE Int integer(const Block& x, int lane, Unsigned range) {
-  return static_cast<Int>(range == 0 ? x.wide(lane) : x.wide(lane) % range);
+// In [0, range), where a range of 0 stands for 2^64. The modulo bias is at most range / 2^64.
+WICK_HOST_DEVICE Int integer(const Block& x, int index, Unsigned range) {
+  return static_cast<Int>(range == 0 ? x.wide(index) : x.wide(index) % range);
 }
 
 }  // namespace wick::philox

@@ -1,4 +1,4 @@
-// Each thread's lists of free blocks. pool.hpp has the idea.
+// Each thread's free lists. pool.hpp has the idea.
 #include <array>
 #include <new>
 #include <utility>
@@ -13,30 +13,30 @@ constexpr std::size_t kLargest = 4096;
 
 // AddressSanitizer can only catch the use of a freed block if the block was really freed.
 #ifdef __SANITIZE_ADDRESS__
-constexpr std::size_t kMostBytes = 0;
+constexpr std::size_t kMaxCachedBytes = 0;
 #else
-constexpr std::size_t kMostBytes = 1 << 20;
+constexpr std::size_t kMaxCachedBytes = 1 << 20;
 #endif
 
 struct FreeBlock {
   FreeBlock* next;
 };
 
-// It has no destructor, so a global tensor can still be freed after its thread has cleaned up.
+// Pool has no destructor, so a global tensor can still be freed after its thread has cleaned up.
 struct Pool {
-  std::array<FreeBlock*, kLargest / kStep + 1> lists{};  // by size, in steps
-  std::size_t room = 0;                                  // how many more bytes it may keep
-  bool was_opened = false;
+  std::array<FreeBlock*, kLargest / kStep + 1> lists{};  // indexed by size / kStep
+  std::size_t room = 0;                                  // how many more bytes it may cache
+  bool is_initialized = false;
 };
 constinit thread_local Pool pool;
 
-// A pool has room from its thread's first allocation until that thread ends.
-struct Opening {
-  Opening() {
-    pool.was_opened = true;
-    pool.room = kMostBytes;
+// A pool caches blocks only from its thread's first allocation until that thread ends.
+struct PoolLifetime {
+  PoolLifetime() {
+    pool.is_initialized = true;
+    pool.room = kMaxCachedBytes;
   }
-  ~Opening() {
+  ~PoolLifetime() {
     pool.room = 0;
     for (FreeBlock*& list : pool.lists) {
       while (list != nullptr) ::operator delete(std::exchange(list, list->next));
@@ -55,8 +55,8 @@ void* take_from_pool(std::size_t bytes) {
     pool.room += steps * kStep;
     return std::exchange(list, list->next);
   }
-  if (!pool.was_opened) {
-    thread_local const Opening opening;
+  if (!pool.is_initialized) {
+    thread_local const PoolLifetime lifetime;
   }
   return ::operator new(steps * kStep);
 }

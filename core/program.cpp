@@ -76,7 +76,7 @@ Program::Program(std::vector<Step> steps, std::vector<int> outputs)
   }
 }
 
-// A step names only earlier ones, so one sweep from the end marks all that the outputs need.
+// Dead-code elimination. Steps use only earlier steps, so one reverse sweep finds all used ones.
 void Program::drop_unused_steps() {
   std::vector<bool> used(steps_.size());
   for (const int output : outputs_) used[output] = true;
@@ -122,7 +122,7 @@ std::vector<Expr> Program::operator()(std::span<const Expr> inputs) const {
   return results;
 }
 
-// A value that is read once is written where it is read. The others get a name.
+// A value that is used once is printed inline. The others are printed as named temporaries.
 std::string to_string(const Program& program) {
   const std::span<const Step> steps = program.steps();
   std::vector<int> reads(steps.size());

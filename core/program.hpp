@@ -1,12 +1,13 @@
 // Program: what an elementwise instruction does to each element.
 //
-// It is a short list of steps, each naming earlier ones. `a + b` is a program of one sum, and
-// a whole Adam update is a longer one, so a backend needs a single elementwise kernel:
+// A program is a short list of steps, whose arguments are earlier steps. `a + b` is a program with
+// one addition, and a whole Adam update is a longer program. So a backend needs only a single
+// elementwise kernel. Here is dy * (1 - y * y), the backward function of tanh:
 //
 //   0: input 0     1: input 1     2: mul 1 1     3: constant 1     4: sub 3 2     5: mul 0 4
 //
-// Nobody writes steps by hand. Call a formula with Exprs in place of numbers, and each operator
-// appends its step. The program above is
+// Nobody writes steps by hand. A *formula* is a generic lambda. Call it with Exprs in place of
+// numbers, and each operator appends its step instead of computing. The program above is
 //
 //   Program::of<2>([](auto dy, auto y) { return dy * (1 - y * y); })
 //
@@ -77,8 +78,8 @@ enum class ScalarOp : std::uint8_t {
   WICK_SCALAR_OPS(WICK_ROW)
 #undef WICK_ROW
 
-  // Reductions. Each reduces its argument over some dimensions, and every element along those gets
-  // the result. With them, x / sum(x) is one program. Only `map_reduce` can run it (opcodes.inc).
+  // Reductions. Each reduces its argument over some dimensions, and broadcasts the result back
+  // along them. So x / sum(x) is one program, which only `map_reduce` can run (opcodes.inc).
   sum_over,
   mean_over,
   max_over,
@@ -87,7 +88,7 @@ enum class ScalarOp : std::uint8_t {
 
 constexpr bool is_reduction(ScalarOp op) { return op >= ScalarOp::sum_over; }
 
-// A row of that table, as data. `domain` has a bit for each Kind that the function exists for.
+// A row of WICK_SCALAR_OPS, as data. `domain` has a bit for each Kind that the op supports.
 struct ScalarOpInfo {
   static constexpr int kInt = 1 << static_cast<int>(Kind::integer);
   static constexpr int kFloat = 1 << static_cast<int>(Kind::floating);
@@ -129,7 +130,7 @@ struct Step {
   ScalarOp op = ScalarOp::input;
   std::array<int, 3> args{};  // earlier steps
   double constant = 0;
-  DimSet dims = 0;  // of a reduction
+  DimSet dims = 0;  // the dimensions that a reduction reduces
 
   std::span<const int> arguments() const { return std::span(args).first(info(op).arity); }
 };
@@ -140,7 +141,7 @@ class Expr {
   Expr(std::vector<Step>& steps, int index) : steps_(&steps), index_(index) {}
   Expr(double constant) : constant_(constant) {}
 
-  // Appends a step, or finds the same one made earlier. One argument must be no constant.
+  // Appends a step, or reuses an equal earlier one. At least one argument must not be a constant.
   static Expr apply(ScalarOp op, std::span<const Expr> args, DimSet dims = 0);
   static Expr apply(ScalarOp op, std::initializer_list<Expr> args) {
     return apply(op, std::span(args));
@@ -227,7 +228,7 @@ class Program {
     }
   }
 
-  // The same, made on first use and kept for good: a queued instruction may point to it.
+  // The same, but built once and never freed, since a queued instruction may point to it.
   template <size_t Inputs, class Formula>
     requires std::is_empty_v<Formula>
   static const Program& cached(Formula formula) {
@@ -235,12 +236,12 @@ class Program {
     return program;
   }
 
-  // For a formula run by hand, on Exprs that append to `steps`.
+  // For a caller that has evaluated a formula itself, on Exprs that append to `steps`.
   static Program from_results(std::vector<Step>& steps, std::span<const Expr> results);
 
   static const Program& identity();  // copies, converts and fills
 
-  // This program's outputs, had it been given `inputs`: the way to fuse it into another.
+  // Evaluates this program on Exprs, which inlines it into another. Fusion works this way.
   std::vector<Expr> operator()(std::span<const Expr> inputs) const;
 
   int inputs() const { return inputs_; }
@@ -249,16 +250,15 @@ class Program {
   bool accepts(DType compute) const {
     return (domain_ >> static_cast<int>(kind_of(compute)) & 1) != 0;
   }
-  // A backend may give each reduction's result back to the program as one more input.
+  // A backend may pass each reduction's result back to the program as an extra input.
   bool has_room_for_reductions() const {
     return inputs_ + reductions_ <= kMaxInputs && reductions_ <= kMaxOutputs;
   }
   bool is_identity() const { return inputs_ == 1 && steps_.size() == 1 && outputs_.size() == 1; }
-  DimSet reduced_dims() const {
-    return reduced_dims_;
-  }  // the same for all reductions; 0 without any
+  // All reductions of a program reduce the same dimensions. The set is empty if there are none.
+  DimSet reduced_dims() const { return reduced_dims_; }
   int reductions() const { return reductions_; }
-  uint64_t id() const { return id_; }  // no other program has it, so caches can key on it
+  uint64_t id() const { return id_; }  // unique, so caches can use it as a key
   const Bytecode& bytecode() const { return bytecode_; }
 
  private:

@@ -1,7 +1,7 @@
 // The maths of one element, written once for the CPU and the GPU.
 //
 // Arithmetic happens in one of five compute types: Int, float, double and the two Complex.
-// Narrower dtypes are widened on load and narrowed on store, and truth is 1 or 0. That is why
+// Narrower dtypes are widened on load and narrowed on store, and a bool is 1 or 0. That is why
 // twelve dtypes need no more than five versions of any kernel.
 //
 // This file includes nothing on the GPU, because NVRTC compiles it there at run time.
@@ -73,8 +73,9 @@ inline constexpr bool kIsBool = false;
 template <>
 inline constexpr bool kIsBool<bool> = true;
 
-// Any number as any other type. Complex loses its imaginary part, and floats their fraction.
-// C++ leaves NaN and huge floats undefined as integers; here they become the lowest Int.
+// Converts between any two number types. Complex loses its imaginary part, and floats their
+// fraction. C++ leaves the conversion of NaN and huge floats to integers undefined; here they
+// become the lowest Int.
 template <class To, class From>
 WICK_HOST_DEVICE To convert(From x) {
   if constexpr (kIsComplex<To>) {
@@ -115,10 +116,10 @@ WICK_HOST_DEVICE Int sub(Int a, Int b) { return static_cast<Int>(Unsigned(a) - U
 WICK_HOST_DEVICE Int mul(Int a, Int b) { return static_cast<Int>(Unsigned(a) * Unsigned(b)); }
 WICK_HOST_DEVICE Int neg(Int x) { return sub(Int{0}, x); }
 
-// A weight of zero silences its term, even an infinite one.
+// w * x, except that a weight of 0 gives 0 even if x is infinite or NaN.
 template <class T> WICK_HOST_DEVICE T weigh(T w, T x) { return mul(w, w == T{} ? T{} : x); }
 
-// ---- Real types. `a != a` is the test for NaN, which must win every comparison. ----
+// ---- Real types. `a != a` is the test for NaN, which maximum and minimum propagate. ----
 
 template <class T> WICK_HOST_DEVICE T lt(T a, T b) { return a < b ? T{1} : T{0}; }
 template <class T> WICK_HOST_DEVICE T le(T a, T b) { return a <= b ? T{1} : T{0}; }
@@ -179,8 +180,8 @@ WICK_HOST_DEVICE T floor_divide(T a, T b) {
   return r != 0 && (r < 0) != (b < 0) ? truncated - 1 : truncated;
 }
 
-// The processor traps on a divisor of 0, and on the lowest integer over -1. The op reports the
-// first before it gets here; the second wraps.
+// The processor traps on a divisor of 0, and on the lowest integer divided by -1. The op reports
+// division by 0 before it gets here, and the other case wraps around.
 WICK_HOST_DEVICE Int remainder(Int a, Int b) {
   if (b == 0 || b == -1) return 0;
   const Int r = a % b;
@@ -192,7 +193,8 @@ WICK_HOST_DEVICE Int floor_divide(Int a, Int b) {
   return a % b != 0 && (a < 0) != (b < 0) ? a / b - 1 : a / b;
 }
 
-// By squaring. A negative exponent gives 1 / base^n, which truncates to 0 unless base is ±1.
+// Exponentiation by squaring. A negative exponent gives 1 / base^n, which truncates to 0 unless the
+// base is ±1.
 WICK_HOST_DEVICE Int pow(Int base, Int exponent) {
   if (exponent < 0) {
     if (base != 1 && base != -1) return 0;
@@ -238,7 +240,7 @@ WICK_HOST_DEVICE bool sorts_before(T a, T b) {
   return a < b || (a == a && b != b);
 }
 
-// Whether `candidate` takes over from an earlier `best`. The first NaN is never displaced.
+// Whether `candidate` replaces an earlier `best` in argmax or argmin. The first NaN always wins.
 template <class T>
 WICK_HOST_DEVICE bool displaces(T candidate, T best, bool largest) {
   if (best != best) return false;

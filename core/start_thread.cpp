@@ -11,7 +11,8 @@ namespace wick {
 
 namespace {
 
-// The mask is inherited, and not set by the new thread, so that no signal can arrive before it is.
+// The caller blocks signals while it starts the thread, so that the thread inherits the mask. If
+// the new thread set the mask itself, a signal could arrive first.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
@@ -41,7 +42,7 @@ const cpu_set_t cores_at_start = cores_of_main_thread();
 void use_cores_of_process() {
   cpu_set_t cores = cores_of_main_thread();
   if (CPU_COUNT(&cores) == 1) cores = cores_at_start;
-  sched_setaffinity(0, sizeof cores, &cores);  // it refuses an empty set
+  sched_setaffinity(0, sizeof cores, &cores);  // an empty set is rejected, and changes nothing
 }
 
 }  // namespace

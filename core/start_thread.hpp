@@ -1,10 +1,11 @@
-// How the library starts a thread of its own, inside a program that is not its own.
+// How the library starts its threads without disturbing the program that embeds it.
 //
 // A new thread inherits two settings from the thread that starts it, and both would do harm:
 //
-//   signals    The system gives a signal to any thread that has not blocked it. A program that
-//              blocks SIGTERM in its threads, to wait for it in one, would be killed through ours.
-//   affinity   Workers of a thread that is pinned to one core would all crowd onto that core.
+//   signal mask   The system delivers a signal to any thread that has not blocked it. A program may
+//                 block SIGTERM in all its threads, to wait for it in one. If Wick's threads left
+//                 SIGTERM unblocked, it would reach one of them and kill the program.
+//   affinity      If the starting thread is pinned to one core, all workers would share that core.
 #pragma once
 
 #include <functional>
@@ -12,8 +13,8 @@
 
 namespace wick {
 
-// The thread blocks all signals but those of its own faults and of a profiler, and may use the
-// process's cores.
+// The new thread blocks all signals except its own faults and the profiler's SIGPROF. It may
+// run on any of the process's cores.
 std::jthread start_thread(std::function<void(const std::stop_token&)> body);
 
 }  // namespace wick

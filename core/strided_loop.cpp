@@ -8,7 +8,7 @@ namespace wick {
 
 namespace {
 
-// The stride that `layout` has along dimension d of a shape of rank `rank` it is broadcast to.
+// The stride of `layout` along dimension d, after it is broadcast to `rank` dimensions.
 int64_t broadcast_stride(const Layout& layout, int64_t d, int64_t rank) {
   const int64_t own = d - (rank - layout.rank());
   return own < 0 || layout.shape[own] == 1 ? 0 : layout.strides[own];
@@ -24,7 +24,8 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
     return std::abs(broadcast_stride(*layouts[0], d, full_rank));
   };
 
-  // A dimension of size 1 needs no loop. The others go in by an insertion sort.
+  // A dimension of size 1 needs no loop. For Order::memory, an insertion sort orders the other
+  // dimensions by the first operand's stride, largest first.
   int64_t dims[kMaxRank];
   int count = 0;
   for (int64_t d = 0; d < full_rank; ++d) {
@@ -36,7 +37,8 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
     dims[place] = d;
   }
 
-  // A loop joins the one outside it if, for every operand, `size` of its steps make one of those.
+  // A loop merges with the loop outside it if, for every operand, the outer stride is `size` times
+  // the inner stride.
   for (int i = 0; i < count; ++i) {
     const int64_t size = full_shape[dims[i]];
     numel *= size;
@@ -59,7 +61,7 @@ StridedLoop::StridedLoop(const Dims& full_shape, std::span<const Layout* const> 
   }
 }
 
-// Of the long loops it takes the innermost, whose elements lie closest together.
+// Among the long loops this picks the innermost, whose elements are closest together.
 void StridedLoop::avoid_short_rows() {
   if (row_length() >= 8) return;
   int chosen = rank - 1;

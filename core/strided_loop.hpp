@@ -1,4 +1,4 @@
-// StridedLoop: the fewest nested loops that visit the same element of several layouts.
+// StridedLoop: the fewest nested loops that visit corresponding elements of several layouts.
 //
 // The obvious way to add two strided tensors is one loop for each dimension. But if stepping
 // off the end of one dimension lands, in every operand, just where the next outer step would,
@@ -8,7 +8,7 @@
 //   shape [n, h, w, c]      x: [hwc, wc, c, 1]      bias: [0, 0, 0, 1]
 //   shape [nhw, c]          x: [c, 1]               bias: [0, 1]
 //
-// Kernels on both devices start from this, so they only ever meet the simplified problem.
+// Kernels on both devices start from this, so they only ever see the collapsed loops.
 #pragma once
 
 #include <span>
@@ -30,7 +30,7 @@ struct StridedLoop {
   StridedLoop(const Dims& full_shape, std::initializer_list<const Layout*> layouts, Order order)
       : StridedLoop(full_shape, std::span(layouts), order) {}
 
-  // How far element `index` lies from an operand's first, counting over the outer `loops` loops.
+  // The offset from an operand's first element, at iteration `index` of the outer `loops` loops.
   int64_t offset(int operand, int64_t index, int loops) const {
     int64_t result = 0;
     for (int d = loops - 1; d > 0; --d) {
@@ -41,8 +41,8 @@ struct StridedLoop {
   }
   int64_t offset(int operand, int64_t index) const { return offset(operand, index, rank); }
 
-  // A kernel pays for starting each row, and a row of 2 or 3 elements fills no vector. If the
-  // innermost loop is that short, this moves a longer one inside it.
+  // Each row has a start-up cost, and a row of 2 or 3 elements cannot fill a SIMD vector. If the
+  // innermost loop is that short, this makes a longer loop the innermost.
   void avoid_short_rows();
 
   // The innermost loop is a "row".
@@ -58,8 +58,8 @@ struct StridedLoop {
   int64_t strides[kMaxOperands][kMaxRank];
 };
 
-// A reduction as two loop nests: `kept` finds an output (operand 0) and where its inputs start
-// (operand 1), and `reduced` walks over those inputs (operand 0).
+// A reduction as two loop nests. `kept` visits each output element (operand 0) and the first of its
+// input elements (operand 1). From there, `reduced` visits all those input elements (operand 0).
 struct ReductionLoops {
   StridedLoop kept;
   StridedLoop reduced;

@@ -1,14 +1,15 @@
-// TiledRun: instructions in a row that a backend may take a tile of the batch at a time.
+// Batch tiling. A TiledRun is a sequence of consecutive instructions that a backend may run on one
+// *batch tile* at a time: a few rows of the batch.
 //
 // In an MLP, row i of every activation and of every gradient depends only on row i of the batch.
-// Only the loss and the weights' gradients mix rows, and those are sums over them:
+// Only the loss and the weights' gradients mix rows, and both are sums over the rows:
 //
-//   h  = tanh(x w)      by rows          for each tile of rows:
-//   dh = ...            by rows              h, dh for just those rows
-//   dw = x' dh          a sum                dw += x' dh
+//   h  = tanh(x w)      row by row          for each batch tile:
+//   dh = ...            row by row              compute h and dh for the tile's rows
+//   dw = x' dh          a sum over rows         dw += x' dh
 //
-// So a tile can go forward and backward through all the layers while it is in the cache, and h and
-// dh never exist whole. `compile` finds such runs (compile/batch_tiling.cpp).
+// So a tile can go forward and backward through all the layers while it stays in the cache, and h
+// and dh are never stored in full. `compile` finds such runs (compile/batch_tiling.cpp).
 #pragma once
 
 #include <functional>
@@ -19,25 +20,26 @@
 namespace wick {
 
 struct TiledRun {
-  // In place of a dimension that counts the rows, an operand may be one of these.
+  // Values in `row_dims` for an operand that has no batch dimension.
   static constexpr int kShared = -1;  // an input that every tile reads whole, or a scalar
-  static constexpr int kSummed = -2;  // a contiguous float32 or float64 output: the tiles' sum
+  static constexpr int kSummed = -2;  // a contiguous float32 or float64 output, summed over tiles
 
-  size_t first = 0;  // among the plan's instructions
+  size_t first = 0;  // the index of the run's first instruction in the plan
   int64_t rows = 0;
 
-  // For each instruction, and each of its outputs and then inputs, the dimension that counts rows.
+  // The batch dimension of each operand of each instruction, with outputs before inputs.
   std::vector<std::vector<int>> row_dims{};
 
-  // Storages that nothing outside the run uses. The plan gives them no memory: the backend needs
-  // only one tile of each. Their rows follow one another, `bytes() / rows` apart.
+  // Storages that are used only inside the run. The plan gives them no memory, since the backend
+  // needs only one tile of each. Their rows are consecutive, `bytes() / rows` bytes apart.
   std::vector<Storage*> local{};
 
   size_t end() const { return first + row_dims.size(); }
 };
 
-// A backend's say in what one run holds. It is asked in turn about each task that could be next,
-// with that task's `row_dims`. The task joins if it says yes, so it can keep count of a budget.
+// Lets a backend choose which tasks a run includes. The filter is called on each candidate task in
+// order, with the task's `row_dims`. A task that it accepts always joins the run, so the filter can
+// keep track of a budget.
 using RunFilter = std::function<bool(const encoding::Task& task, std::span<const int> row_dims)>;
 
 }  // namespace wick

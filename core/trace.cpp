@@ -11,8 +11,8 @@ namespace {
 
 using detail::modes;
 
-// Events are numbered through a thread's whole life. So one that ends after its trace has gone,
-// or has been cleared, finds nothing rather than a stranger.
+// A thread never reuses an event number. So an event that ends after its trace was destroyed or
+// cleared matches nothing, instead of matching an unrelated event.
 thread_local int64_t next_event = 0;
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Tracer: the library's side of a Trace. Events open and close like brackets.
+// Tracer: the internal interface for recording a Trace. Events nest like brackets.
 #pragma once
 
 #include <wick/modes.hpp>
@@ -13,7 +13,7 @@ class TraceSpan;
 // Each of these does nothing, or gives -1, while this thread has no Trace.
 struct Tracer {
   static int64_t begin(TraceEvent::Type type, std::string name);
-  static TraceEvent* find(int64_t event);  // null once it has been cleared
+  static TraceEvent* find(int64_t event);  // null unless it is the innermost open event
   static void end(int64_t event);
 
   static bool wants_instructions();
@@ -42,8 +42,8 @@ class [[nodiscard]] TraceSpan {
   int64_t event_;
 };
 
-// Adds the time of a scope to that of a plan's instruction, if this thread has a Trace. A worker
-// thread has none, so of work that is shared, only the caller's share is timed.
+// Adds the duration of a scope to the time of a plan's instruction, if this thread has a Trace.
+// Worker threads have no Trace, so only the calling thread's share of parallel work is timed.
 class [[nodiscard]] KernelTimer {
  public:
   explicit KernelTimer(double* total_us)

@@ -6,8 +6,8 @@
 
 namespace wick {
 
-// A quoted string that Graphviz shows as it is. Inside quotes it still gives a meaning to
-// backslashes and to HTML entities.
+// Quotes a string so that Graphviz shows it literally. Even inside quotes, Graphviz interprets
+// backslashes and HTML entities.
 inline std::string graphviz_quote(std::string_view text) {
   std::string quoted = "\"";
   for (const char c : text) {

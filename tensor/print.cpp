@@ -12,8 +12,8 @@ namespace wick {
 
 namespace {
 
-constexpr int64_t kMostInFull = 1000;  // elements
-constexpr int64_t kEdge = 3;           // shown at each end of a shortened dimension
+constexpr int64_t kMaxInFull = 1000;  // elements
+constexpr int64_t kEdge = 3;          // shown at each end of a shortened dimension
 constexpr size_t kLineWidth = 100;
 constexpr std::string_view kOpening = "tensor(";
 
@@ -61,7 +61,7 @@ class Printer {
  public:
   explicit Printer(const Tensor& x) : full_shape_(x.shape()) {
     Tensor shown = x;
-    for (int64_t d = 0; d < x.dim() && x.numel() > kMostInFull; ++d) {
+    for (int64_t d = 0; d < x.dim() && x.numel() > kMaxInFull; ++d) {
       if (x.size(d) <= 2 * kEdge) continue;
       shown = cat({shown.narrow(d, 0, kEdge), shown.narrow(d, -kEdge, kEdge)}, d);
     }
@@ -70,8 +70,8 @@ class Printer {
     for (const std::string& element : elements_) width_ = std::max(width_, element.size());
   }
 
-  // The next bracketed list at depth `dim`. Its items are parted by a line break for each dimension
-  // inside them, so matrices have a blank line between them; numbers fill a line and then wrap.
+  // The next bracketed list at depth `dim`. Items are separated by one line break for each of their
+  // dimensions, so matrices have a blank line between them. Numbers fill a line and then wrap.
   std::string block(int64_t dim) {
     if (dim == shape_.size()) return fmt::format("{:>{}}", elements_[next_++], width_);
     const size_t indent = kOpening.size() + static_cast<size_t>(dim) + 1;
@@ -110,7 +110,7 @@ std::string to_string(const Tensor& tensor) {
 
   std::string text(kOpening);
   text += tensor.numel() == 0 ? "[]" : Printer(tensor).block(0);
-  if (tensor.numel() == 0 || tensor.numel() > kMostInFull) {
+  if (tensor.numel() == 0 || tensor.numel() > kMaxInFull) {
     text += fmt::format(", shape={}", tensor.shape());
   }
   const DType dtype = tensor.dtype();

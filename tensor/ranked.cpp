@@ -14,7 +14,7 @@ Tensor element_of(Tensor x, const Dims& index) {
   return x;
 }
 
-// A double has 53 bits for its digits, so 2^53 + 1 would read as 2^53.
+// The element as a double. A double has 53 bits of precision, so 2^53 + 1 would read as 2^53.
 double exactly(const Tensor& element) {
   if (element.dtype() != DType::int64) return element.item<double>();
   constexpr int64_t kLargestExact = int64_t{1} << 53;
@@ -25,11 +25,11 @@ double exactly(const Tensor& element) {
   return static_cast<double>(value);
 }
 
-// Reading the element as a double would make it a constant, so one on the tape stays a tensor.
+// Reading an element as a double would drop its gradient, so a tracked element stays a tensor.
 template <class Formula>
 void update(const Tensor& element, Formula formula, const Operand& value) {
   if (value.is_tensor() || (is_grad_enabled() && element.requires_grad())) {
-    element.copy_(formula(element.clone(), value));  // the rule may save the old value
+    element.copy_(formula(element.clone(), value));  // the op may save the old value
   } else {
     element.fill_(formula(exactly(element), value.scalar().real()));
   }
@@ -66,7 +66,8 @@ double ElementRef::constant() const {
   return *this;
 }
 
-// A copy, since a rule may save its operand, and the matrix may be written before the rule runs.
+// The element is copied, since the op may save its operand for the backward pass, and the matrix
+// may be written before then.
 ElementRef::operator Operand() const {
   const Tensor element = element_of(tensor_, index_);
   return is_grad_enabled() && element.requires_grad() ? Operand(element.clone()) : exactly(element);

@@ -1,4 +1,4 @@
-// A list for the order and a map for the look-up.
+// StateDict keeps a vector for the order of its entries, and a map for look-up by name.
 #include <wick/state_dict.hpp>
 
 #include "check.hpp"
@@ -57,9 +57,9 @@ StateDict StateDict::under(const std::string& prefix) const {
 void StateDict::require_same_layout(const StateDict& expected) const {
   std::string problems;
   int count = 0;
-  constexpr int kMostShown = 12;
+  constexpr int kMaxShown = 12;
   const auto note = [&](const std::string& name, const std::string& problem) {
-    if (++count <= kMostShown) problems += fmt::format("\n  '{}' {}", name, problem);
+    if (++count <= kMaxShown) problems += fmt::format("\n  '{}' {}", name, problem);
   };
   for (const auto& [name, wanted] : expected) {
     if (!contains(name)) {
@@ -73,7 +73,7 @@ void StateDict::require_same_layout(const StateDict& expected) const {
   for (const auto& [name, tensor] : entries_) {
     if (!expected.contains(name)) note(name, "is not expected");
   }
-  if (count > kMostShown) problems += fmt::format("\n  and {} more", count - kMostShown);
+  if (count > kMaxShown) problems += fmt::format("\n  and {} more", count - kMaxShown);
   if (count > 0) {
     fail<ShapeError>("the saved state does not fit, so nothing was loaded:{}", problems);
   }

@@ -1,4 +1,4 @@
-// Making tensors, and asking them what they are.
+// Making a TensorImpl, and the accessors for a tensor's shape, dtype and device.
 #include <wick/pool.hpp>
 
 #include "backend.hpp"
@@ -25,9 +25,9 @@ bool detail::WICK_STRING_ABI() noexcept { return true; }
 
 const char this_library = 0;
 
-// A program and a plug-in that each link the static library have a copy each of its modes, its
-// queue and its count of nodes. One copy would ignore the other's NoGradGuard, read results that
-// the other has only queued, and walk their joint tape in the wrong order.
+// If a program and a plug-in each link the static library, each has its own modes, queue and node
+// counter. One copy would ignore the other's NoGradGuard, read results that the other has only
+// queued, and walk a tape that both had recorded in the wrong order.
 void detail::require_this_library(const Tensor& x) {
   if (!x.defined() || x.impl().library == &this_library) return;
   fail<ValueError>(
@@ -48,8 +48,8 @@ Tensor make_tensor(const Dims& shape, DType dtype, Device device) {
 bool is_exclusive(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   const Storage& storage = *impl.view.storage;
-  // Two holders of the storage cannot show a later write to anyone: a base that only x keeps alive,
-  // and the queue of `compile`, which runs its instructions in order.
+  // Two owners of the storage do not count, since neither could reveal a later write. One is a base
+  // that only x keeps alive. The other is `compile`'s queue, which runs instructions in order.
   const Queue* queue = detail::modes.queue;
   const int64_t holders = impl.view.storage.use_count() - (impl.base.use_count() == 1 ? 1 : 0) -
                           (queue != nullptr && queue->holds(storage) ? 1 : 0);

@@ -46,7 +46,7 @@ std::ostream& operator<<(std::ostream& out, const Trace& trace) {
 
 std::string Trace::to_graphviz() const {
   std::string boxes;
-  std::string arrows;  // these come last: an arrow inside a cluster would pull its ends in
+  std::string arrows;  // written last, or Graphviz would pull an arrow's ends into its cluster
   std::map<uint64_t, std::string> makers;  // by tensor id, the box that last made or wrote it
   int clusters = 0;
   for (size_t i = 0; i < events_.size(); ++i) {

@@ -1,7 +1,7 @@
 // A trace as a profile: where the time went, by op and by module.
 //
 // Events nest, so adding up their durations would count an op once for itself and again for each
-// module around it. Instead each event adds its time to its own row, and takes the same from its
+// module around it. Instead each event adds its time to its own row, and subtracts it from its
 // parent's row. What is left in a row is its *self time*, and the rows add up to the whole.
 #include "trace_summary.hpp"
 
@@ -67,22 +67,22 @@ std::string Trace::summary() const {
   using Type = TraceEvent::Type;
   TimeTable by_op;
   TimeTable by_module;
-  struct Level {
+  struct Scope {
     TimeTable::Row* op;
     TimeTable::Row* module;
     bool is_backward = false;
   };
-  const Level top{by_op.row("(outside ops)"), by_module.row("(outside modules)")};
+  const Scope top{by_op.row("(outside ops)"), by_module.row("(outside modules)")};
 
   double total_us = 0;
-  std::vector<Level> enclosing = {top};
+  std::vector<Scope> enclosing = {top};
   const std::vector<double> times = total_times_us(events_);
   for (size_t i = 0; i < events_.size(); ++i) {
     const TraceEvent& event = events_[i];
     enclosing.resize(event.depth + 1);
-    const Level parent = enclosing.back();
-    Level& own = enclosing.emplace_back(parent);
-    if (event.type == Type::op && parent.op == top.op) {  // not one that another op is made of
+    const Scope parent = enclosing.back();
+    Scope& own = enclosing.emplace_back(parent);
+    if (event.type == Type::op && parent.op == top.op) {  // not an op inside another op
       ++(own.op = by_op.row(event.name))->calls;
     } else if (event.type == Type::module) {  // the backward pass enters a module for each node
       (own.module = by_module.row(event.name))->calls += own.is_backward ? 0 : 1;
@@ -93,7 +93,7 @@ std::string Trace::summary() const {
       own.op = by_op.row("(tracing)");  // the plan's listing, as queued or as launched
     }
     own.is_backward |= event.type == Type::section && event.name == "backward";
-    for (const auto row : {&Level::op, &Level::module}) {
+    for (const auto row : {&Scope::op, &Scope::module}) {
       (own.*row)->us += times[i];
       (parent.*row)->us -= times[i];
     }

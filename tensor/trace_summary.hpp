@@ -5,8 +5,8 @@
 
 namespace wick {
 
-// The time of each event and all that is nested in it, with a plan's kernels counted for the ops
-// that they came from.
+// The inclusive time of each event, which counts the events nested in it. The time of a plan's
+// kernels is attributed to the ops that they came from.
 std::vector<double> total_times_us(const std::vector<TraceEvent>& events);
 
 std::string describe_time(double us);  // "12.3 us", "4.56 ms" or "7.89 s"

@@ -1,8 +1,8 @@
 // Opcode: what an instruction does. The table in opcodes.inc has a row for each.
 //
-// That file is included twice, with two meanings for WICK_OPCODE: once to make the enum, and once
-// to make an array of the rest of each row. So the two cannot disagree. The validator, the printer,
-// `compile` and the remote protocol all look opcodes up here.
+// That file is included twice, with two definitions of WICK_OPCODE (the "X macro" technique): once
+// to make the enum, and once to make an array of the other columns. So the two cannot disagree. The
+// validator, the printer, `compile` and the remote protocol all look opcodes up here.
 #pragma once
 
 #include <array>
@@ -38,10 +38,10 @@ struct OpcodeInfo {
   enum Trait : std::uint8_t {
     kNone = 0,
     kFused = 1,         // a backend may decline it: see Backend::accepts
-    kMayFault = 2,      // it may find a bad value, so it runs even if nobody wants its results
+    kMayFault = 2,      // it may find a bad value, so it runs even if its outputs are unused
     kByRows = 4,        // a row of its outputs depends only on the same row of its inputs
-    kReadsOutputs = 8,  // what the outputs held before matters, as it would for an input
-    kPacksInputs = 16,  // a kernel may copy its inputs, so a broadcast one can cost memory
+    kReadsOutputs = 8,  // the outputs' previous values matter, as an input's values do
+    kPacksInputs = 16,  // a kernel may copy its inputs, so a broadcast input can cost memory
   };
 
   const char* name;
@@ -61,8 +61,8 @@ struct OpcodeInfo {
   }
 };
 
-// The kernels of attention and the norms keep a few rows in scratch memory, which a server does not
-// count against a client. These limits bound it, and longer rows are left to the definitions.
+// The attention and norm kernels keep a few rows in scratch memory, which a server does not count
+// against a client's quota. These limits bound that memory. Longer rows use the plain definitions.
 inline constexpr std::int64_t kMostHeadFeatures = 512;
 inline constexpr std::int64_t kMostNormFeatures = 1 << 18;
 
@@ -71,7 +71,7 @@ constexpr const OpcodeInfo& info(Opcode opcode) {
   return kOpcodes[static_cast<std::size_t>(opcode)];
 }
 
-// Its first two inputs are a seed, and an offset in that seed's sequence.
+// The first two inputs of a random opcode are a seed, and an offset in that seed's sequence.
 constexpr bool is_random(Opcode opcode) {
   return opcode == Opcode::uniform || opcode == Opcode::normal || opcode == Opcode::integers;
 }

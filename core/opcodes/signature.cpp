@@ -1,4 +1,4 @@
-// Reading a text such as "y:Any[*m] <- x:Any[*k], index:int64[*m]", and matching operands to it.
+// Parses a signature such as "y:Any[*m] <- x:Any[*k], index:int64[*m]", and matches the operands.
 //
 // The first operand to use a letter decides what that letter stands for, and the others must
 // agree. Given y of shape [5, 3], the star is [5] and m is 3, so the index must be [5, 3] too.
@@ -14,7 +14,7 @@ namespace wick {
 
 namespace {
 
-// One operand of the text. Its shape is `std::nullopt` for a scalar.
+// One operand of a signature. Its shape is `std::nullopt` for a scalar.
 struct Pattern {
   explicit Pattern(std::string_view text)
       : name(text.substr(0, text.find(':'))),
@@ -39,7 +39,7 @@ bool is_of_type(DType dtype, std::string_view type) {
   return type == "any" || type == "Any" || type == to_string(dtype);
 }
 
-// Gives `known` a value if it has none yet, and says whether it has this one.
+// Sets `known` to `value` if it is still empty, and returns whether the two are equal.
 template <class T>
 bool agrees(std::optional<T>& known, const T& value) {
   if (!known) known = value;

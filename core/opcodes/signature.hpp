@@ -1,4 +1,4 @@
-// The check of an instruction against the operands that its row in opcodes.inc lists.
+// Checks an instruction against its signature: the operands that its row in opcodes.inc lists.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace wick {
 
-// What is wrong, such as "index must be int64", or nothing. Every view must already be sound.
+// Returns the mismatch, such as "index must be int64", or "". The views must already be valid.
 std::string mismatch_with_signature(const Instruction& instruction);
 
 }  // namespace wick

@@ -1,8 +1,8 @@
-// The rules of opcodes.inc, as code.
+// The validator: the requirements of opcodes.inc, as code.
 //
-// Ops check their own arguments, with messages meant for users, so what they emit is valid and
-// is not checked again. The tests do check it, for every instruction they cause, and so must
-// anything that takes instructions from outside the process.
+// Ops check their own arguments, with messages meant for users. The instructions that they emit are
+// therefore valid, and are not checked again. The tests do validate every instruction, and so must
+// any code that takes instructions from outside the process.
 #include <algorithm>
 #include <utility>
 
@@ -32,11 +32,11 @@ class Validator {
  private:
   using Check = OpcodeInfo::Check;
 
-  void require(bool holds, std::string_view rule) const {
-    if (!holds) fail<ValueError>("invalid {} instruction: {}.", info(in_.opcode).name, rule);
+  void require(bool holds, std::string_view requirement) const {
+    if (!holds) fail<ValueError>("invalid {} instruction: {}.", info(in_.opcode).name, requirement);
   }
 
-  // One output, and inputs that are so many views and then so many scalars.
+  // Requires one output, and as inputs, `views` views followed by `scalars` scalars.
   void require_operands(size_t views, size_t scalars) const {
     require(in_.outputs.size() == 1 && in_.inputs.size() == views + scalars,
             "the number of operands is wrong");
@@ -94,7 +94,7 @@ class Validator {
             "only a map_reduce has reductions, and it needs one");
   }
 
-  // `inputs` feed the program, after `implicit` values that are no operand.
+  // The program's inputs are `implicit` non-operands, such as a matmul's result, then `inputs`.
   void check_map(std::span<const Argument> inputs, size_t implicit) const {
     check_program();
     require(in_.outputs.size() == in_.program->outputs().size() &&

@@ -1,4 +1,4 @@
-// Reading a window out of an instruction whose operands match its text in opcodes.inc.
+// Reads the window from an instruction whose operands match its signature in opcodes.inc.
 #include "window.hpp"
 
 namespace wick {

@@ -17,13 +17,13 @@
 
 namespace wick {
 
-// No kernel size, stride, padding or dilation is larger, so a product of two cannot overflow.
+// The limit on kernel size, stride, padding and dilation. A product of two cannot overflow.
 inline constexpr int64_t kMostWindowSetting = 1 << 24;
 
 // A pooling instruction has no more taps than this, so a kernel can hold a whole window at once.
 inline constexpr int64_t kMostPoolingTaps = 4096;
 
-// One direction: down, or across.
+// The window along one spatial dimension: height (`down`) or width (`across`).
 struct Axis {
   int64_t pixels;
   int64_t taps;
@@ -50,8 +50,8 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
-// The operands of a convolution or pooling instruction, by the part that they play. In the
-// instruction for a gradient, each may be the gradient of that part: `y` is dy, and so on.
+// The operands of a convolution or pooling instruction, named by their role in the forward op. In a
+// backward instruction, each may be the gradient of that tensor: `y` is then dy, and so on.
 struct WindowOperands {
   explicit WindowOperands(const Instruction& instruction);
 
@@ -61,9 +61,10 @@ struct WindowOperands {
   Window window{};
 };
 
-// When a line of pixels is resized, output i lies at  first + i step,  counted in inputs. A pixel
-// is a square with its value at the centre, and the edges of the two lines meet: hence the halves.
-// With `align_corners`, the centres of their end pixels meet instead.
+// Sampling positions for resizing a line of pixels: output i lies at  first + i * step  in input
+// coordinates. A pixel is a square with its value at the centre, and by default the outer edges of
+// the two lines coincide, which gives the half-pixel offsets below. With `align_corners`, the
+// centres of the end pixels coincide instead.
 struct Stretch {
   // A `factor` above 0 is the exact scale, which `outputs` was rounded down from.
   Stretch(int64_t inputs, int64_t outputs, bool align_corners, double factor) {

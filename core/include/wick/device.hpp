@@ -1,7 +1,7 @@
 // Device: where a tensor's memory lives and where its ops run.
 //
-// A Device is only a name; the work is done by a Backend (backend.hpp). Ops never move data,
-// since a hidden copy is a hidden cost: mixing devices is an error, and `to` is the way across.
+// A Device is only a name; a Backend does the work (backend.hpp). Ops never move data between
+// devices, since a hidden copy is a hidden cost. Mixing devices is an error: copy with `to`.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,10 @@
 
 namespace wick {
 
-// There is one backend for each.
+// Each device type has its own backend.
 enum class DeviceType : std::uint8_t { cpu, cuda, remote };
 
-// A small value, to copy freely. By default it is the CPU.
+// A device type and an index. It is cheap to copy, and the default is the CPU.
 class Device {
  public:
   constexpr Device() = default;
@@ -46,7 +46,7 @@ class Device {
   int index_ = 0;
 };
 
-// Its name, such as "cpu" or "cuda:0".
+// The device's name, such as "cpu" or "cuda:0".
 std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& out, Device device);
 
@@ -65,13 +65,13 @@ void set_num_threads(int count);
 // One device's memory. If several threads make tensors, the CPU's peak is an upper bound.
 struct MemoryStats {
   std::int64_t live_bytes = 0;          // held by tensors now
-  std::int64_t peak_bytes = 0;          // the most that live_bytes has been
-  std::int64_t cached_bytes = 0;        // freed by tensors, kept for the next ones
+  std::int64_t peak_bytes = 0;          // the highest value of live_bytes so far
+  std::int64_t cached_bytes = 0;        // freed by tensors, and kept for reuse
   std::int64_t system_allocations = 0;  // calls to the system's or CUDA's allocator so far
 };
 
 MemoryStats memory_stats(Device device = current_device());  // counts all threads
-void reset_peak_memory(Device device = current_device());    // starts again from live_bytes
+void reset_peak_memory(Device device = current_device());    // sets peak_bytes to live_bytes
 void empty_cache(Device device = current_device());          // returns cached memory to the system
 
 namespace cuda {

@@ -24,7 +24,7 @@ inline constexpr int kMaxRank = 8;  // the most dimensions that a tensor may hav
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
-// One axis. Negative values count from the last.
+// One axis. Negative values count from the last axis.
 struct Dim {
   template <std::convertible_to<int64_t> T>
     requires Integer<T> || std::is_enum_v<T>
@@ -79,14 +79,14 @@ class Dims {
   // Whether any of the values equals this one.
   bool contains(int64_t value) const;
 
-  // Of a shape, the number of elements. That of an empty list is 1.
+  // The product of the values: for a shape, the number of elements. An empty list gives 1.
   int64_t product() const {
     int64_t result = 1;
     for (const int64_t value : *this) result *= value;
     return result;
   }
 
-  // The same values in the same order.
+  // Two lists are equal if they have the same values in the same order.
   friend bool operator==(const Dims& a, const Dims& b) {
     if (a.size_ != b.size_) return false;
     for (int64_t i = 0; i < a.size_; ++i) {
@@ -102,7 +102,7 @@ class Dims {
   int64_t size_ = 0;
 };
 
-// As "[2, 3]".
+// Formats the list as "[2, 3]".
 std::string to_string(const Dims& dims);
 std::ostream& operator<<(std::ostream& out, const Dims& dims);
 

@@ -1,10 +1,10 @@
-// DType: what one element of a tensor is, and what type an op on two of them gives.
+// DType: the element type of a tensor, and the type promotion for an op on two dtypes.
 //
 // The dtypes fall into four kinds, each able to hold the one before it:
 //
 //   boolean < integer < floating < complex
 //
-// Mixing kinds gives the higher one; within a kind, the narrowest type that holds both.
+// Mixing kinds gives the higher kind. Within a kind, it gives the narrowest dtype that holds both.
 #pragma once
 
 #include <concepts>
@@ -15,7 +15,7 @@
 
 namespace wick {
 
-// The number in a name is the bits of one element. bfloat16 has float32's range, with 8 bits of
+// The number in a name is an element's size in bits. bfloat16 has float32's range, with 8 bits of
 // precision where float16 has 11.
 enum class DType : std::uint8_t {
   bool_,
@@ -35,7 +35,7 @@ enum class DType : std::uint8_t {
 // For tables that have a row for each dtype.
 inline constexpr int kDTypeCount = 12;
 
-// In order, so that kinds can be compared with <.
+// The kinds, in promotion order, so that they can be compared with <.
 enum class Kind : std::uint8_t { boolean, integer, floating, complex };
 
 // The kind that a dtype belongs to. A complex dtype does not count as floating.
@@ -48,7 +48,7 @@ constexpr bool is_floating(DType dtype) { return kind_of(dtype) == Kind::floatin
 constexpr bool is_complex(DType dtype) { return kind_of(dtype) == Kind::complex; }
 
 namespace detail {
-// As a local of `size_of`, this would be copied to the stack at every call.
+// As a local variable of `size_of`, this table would be copied to the stack at every call.
 inline constexpr std::int64_t kElementBytes[kDTypeCount] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
 }  // namespace detail
 

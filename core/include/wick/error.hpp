@@ -6,16 +6,17 @@
 //   (in module 2 (Linear))
 //
 // Errors of shape, dtype and device are thrown at the call, before anything is changed.
-// One that depends on values, such as a bad label, is thrown on the CPU at the call, or at the end
-// of the compiled function. On CUDA and on a remote device it is thrown at the thread's next read,
-// or at any thread's read of what the failed work wrote (core/failure.hpp).
+//
+// An error that depends on values, such as a bad label, may come later. On the CPU it is thrown at
+// the call, or at the end of a compiled function. On CUDA and on a remote device it is thrown at
+// the thread's next read, or when any thread reads an output of the failed op (core/failure.hpp).
 #pragma once
 
 #include <stdexcept>
 
 namespace wick {
 
-// Catch this one to catch them all.
+// The base class of all Wick's exceptions.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -25,7 +26,7 @@ struct ShapeError : Error {
   using Error::Error;
 };
 
-// The op is not defined for this dtype, or its result would not fit the target's.
+// The op is not defined for this dtype, or its result would not fit the target's dtype.
 struct DTypeError : Error {
   using Error::Error;
 };
@@ -50,12 +51,12 @@ struct AutogradError : Error {
   using Error::Error;
 };
 
-// A device has no room, even after emptying its cache. A program may catch this and go on.
+// A device is out of memory, even after emptying its cache. A program may catch this and go on.
 struct OutOfMemoryError : Error {
   using Error::Error;
 };
 
-// A file is missing, cut off, malformed or cannot be written.
+// A file is missing, truncated, malformed or cannot be written.
 struct FileError : Error {
   using Error::Error;
 };

@@ -1,11 +1,11 @@
 // Modes: the settings that change what an op does, and the guards that set them for a scope.
 //
 // Modes belong to a thread, so one thread can evaluate without gradients while another trains.
-// A guard puts back the value it found, which makes guards nest and survive exceptions:
+// A guard's destructor restores the previous value, so guards nest and are exception-safe:
 //
 //   {
 //     NoGradGuard no_grad;
-//     y = net(x);             // leaves nothing on the tape
+//     y = net(x);             // records nothing on the tape
 //   }
 #pragma once
 
@@ -27,11 +27,10 @@ struct Modes {
   bool autocast = false;
   bool tf32 = false;
   bool anomaly = false;
-  bool backward = false;  // the op in progress is a derivative rule
-  bool validate = false;  // check each instruction before it runs; the tests turn this on
-  bool fused = true;      // use fused kernels; the tests turn this off to run plain definitions
-  bool works_alone =
-      false;  // share no op among threads: this one is a worker, or one of many readers
+  bool backward = false;     // the op in progress is a backward function
+  bool validate = false;     // check each instruction before it runs; the tests turn this on
+  bool fused = true;         // use fused kernels; the tests turn this off to run plain definitions
+  bool works_alone = false;  // use no worker threads; set in workers and data loaders, for example
   Device device;
   std::int64_t thread = 0;              // see `thread_number`
   std::uint64_t op_call = 0;            // see Storage::was_made_by_this_op
@@ -66,7 +65,7 @@ class [[nodiscard]] Override {
 
 std::string class_name(const std::type_info& type);  // without its namespace
 
-// While it lives, ops belong to the module `name`, of class `type`.
+// During this scope, errors and traces attribute ops to the module `name`, of class `type`.
 class ModuleScope {
  public:
   ModuleScope(const char* name, const std::type_info& type);
@@ -82,7 +81,7 @@ class ModuleScope {
   const char* name_;
   const std::type_info& type_;
   const ModuleScope* parent_;
-  std::int64_t event_ = -1;  // its place in the trace
+  std::int64_t event_ = -1;  // its event in the trace
 };
 
 }  // namespace detail
@@ -100,23 +99,23 @@ struct [[nodiscard]] GradModeGuard : private detail::Override<bool> {
   explicit GradModeGuard(bool enabled) : Override(detail::modes.grad, enabled) {}
 };
 
-// Ops leave nothing on the tape.
+// Ops are not recorded on the tape.
 struct [[nodiscard]] NoGradGuard : GradModeGuard {
   NoGradGuard() : GradModeGuard(false) {}
 };
 
-// Matrix products of float32 tensors take and give bfloat16. Sums, softmax, norms and losses
-// give float32, and parameters, their gradients and the optimizer stay float32.
+// Matmuls and convolutions of float32 tensors take and give bfloat16. Sums, softmax, norms and
+// losses give float32. Parameters, their gradients and the optimizer stay float32.
 struct [[nodiscard]] AutocastGuard : private detail::Override<bool> {
   explicit AutocastGuard(bool enabled = true) : Override(detail::modes.autocast, enabled) {}
 };
 
-// A GPU may round the operands of float32 products to 10 bits of mantissa, for speed.
+// A GPU may round the operands of float32 matmuls to 10 bits of mantissa, for speed.
 struct [[nodiscard]] Tf32Guard : private detail::Override<bool> {
   explicit Tf32Guard(bool enabled = true) : Override(detail::modes.tf32, enabled) {}
 };
 
-// The first op to produce a NaN, forward or backward, throws. It reads every result: slow.
+// The first op to produce a NaN, forward or backward, throws. Checking every result is slow.
 struct [[nodiscard]] AnomalyGuard : private detail::Override<bool> {
   explicit AnomalyGuard(bool enabled = true) : Override(detail::modes.anomaly, enabled) {}
 };

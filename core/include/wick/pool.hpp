@@ -1,12 +1,12 @@
-// The pool: where the small objects behind tensors and the tape get their memory.
+// The pool: a per-thread allocator for the small objects behind tensors and the tape.
 //
-// One tracked op makes about nine of them, forward and back: storages, tensors, a node, its edges
-// and what they save. From `new`, they would cost as much as the arithmetic of a small op. But a
-// training step frees just the sizes that the next step asks for. So each thread keeps the blocks
-// that it frees, in a list for each size, and an allocation takes the first of its list.
+// One tracked op makes about nine such objects, counting its backward pass: storages, tensors, a
+// node, its edges and their saved values. Allocating them with `new` would cost as much as the
+// arithmetic of a small op. But a training step frees exactly the sizes that the next step asks
+// for. So each thread keeps a free list for each size, and an allocation pops the first block.
 //
 // No other thread sees those lists, so they need no lock. A block may be freed on any thread, and
-// joins that thread's list. The elements of tensors are another matter: see cpu/memory.hpp.
+// joins that thread's list. Tensors' elements use a different allocator: see cpu/memory.hpp.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +18,7 @@ namespace wick::detail {
 void* take_from_pool(std::size_t bytes);
 void return_to_pool(void* block, std::size_t bytes) noexcept;
 
-// The same, in the form that the standard library's containers take.
+// The pool as an allocator for the standard library's containers.
 template <class T>
 struct PoolAllocator {
   using value_type = T;

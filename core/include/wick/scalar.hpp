@@ -10,7 +10,7 @@
 
 namespace wick {
 
-// Any C++ number converts to one.
+// Any C++ number converts to a Scalar.
 class Scalar {
  public:
   Scalar() = default;
@@ -36,11 +36,11 @@ class Scalar {
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
 
-  // What it was made from. A bool counts as integral.
+  // The kind of number that it was made from. A bool counts as integral.
   Kind kind() const { return kind_; }
   bool is_integral() const { return kind_ <= Kind::integer; }
 
-  // Its value. `integer` is meaningful only when is_integral().
+  // The value. `integer` is meaningful only when is_integral().
   std::int64_t integer() const { return integer_; }
   double real() const { return real_; }
   double imag() const { return imag_; }

@@ -21,10 +21,10 @@
 
 namespace wick {
 
-// How much a Trace records, and how it times it.
+// How much a Trace records, and how it measures time.
 struct TraceOptions {
   bool instructions = false;  // also record the ops that an op is made of, and their instructions
-  // Wait for the device after each op, so that times are the device's. Nothing is then fused.
+  // Wait for the device after each op, so that times include its work. This prevents fusion.
   bool synchronize = false;
   bool times = false;  // print each line's time; without that, two runs print the same
 };
@@ -52,8 +52,8 @@ struct TraceEvent {
   double duration_us = 0;
 
   // Under `compile` an op only queues its work, and the kernels run later, in a "plan" section.
-  // This is the op's share of their time. For the section it is negative: all that it gave to the
-  // ops.
+  // For an op, this is its share of those kernels' time. For the section, it is minus the sum of
+  // the ops' shares, so that no time is counted twice.
   double kernel_us = 0;
 };
 
@@ -65,7 +65,7 @@ class Trace {
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
 
-  const TraceOptions& options() const { return options_; }           // as it was made with
+  const TraceOptions& options() const { return options_; }           // as given to the constructor
   const std::vector<TraceEvent>& events() const { return events_; }  // in the order they began
   void clear();  // forgets the events so far, and goes on recording
 
@@ -81,8 +81,8 @@ class Trace {
 
   TraceOptions options_;
   std::vector<TraceEvent> events_;
-  std::vector<int64_t> numbers_;  // that Tracer gave out for them, which rise
-  std::vector<size_t> open_;      // the places of those that have not ended, outermost first
+  std::vector<int64_t> numbers_;  // each event's number from Tracer, in increasing order
+  std::vector<size_t> open_;      // indices of the unfinished events, outermost first
   double origin_us_;
   Trace* outer_;
 };

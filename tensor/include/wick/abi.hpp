@@ -1,9 +1,9 @@
 // A program must be compiled for the same standard library as Wick was.
 //
-// Two of libstdc++'s flags change the layout of std::vector and std::string. A program that differs
-// from the library in one would link, and then misread every list of tensors that it is given. So
-// each source file calls a function whose name spells out its flags, and the library defines only
-// the one for its own. The linker's "undefined reference" then names the flag.
+// Two of libstdc++'s flags change the layout of std::vector and std::string. A program whose flags
+// differ from the library's would link, and then misread every list of tensors that it is given. So
+// each source file calls functions whose names spell out its flags, and the library defines only
+// the functions for its own flags. The linker's "undefined reference" then names the wrong flag.
 #pragma once
 
 #include <version>

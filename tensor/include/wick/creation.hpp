@@ -1,12 +1,12 @@
-// Ways to make a tensor: filled, counted, or from values on the host. See also random.hpp.
+// Ways to make a tensor: constants, ranges, or from values on the host. See also random.hpp.
 #pragma once
 
 #include <wick/tensor.hpp>
 
 namespace wick {
 
-// Left out, the dtype is the natural one (float32 unless the values say otherwise) and the
-// device is current_device(). The `_like` functions take both from their argument.
+// By default the dtype is float32, unless the values imply another, and the device is
+// current_device(). The `_like` functions take both defaults from their argument.
 struct TensorOptions {
   std::optional<DType> dtype{};
   std::optional<Device> device{};
@@ -40,14 +40,14 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 Tensor eye(int64_t n, const TensorOptions& options = {});
 Tensor eye_of_shape(const Dims& shape, const TensorOptions& options);
 
-// One that need not be square. A template, so that the {} in eye(3, {}) is not taken for 0 columns.
+// A rectangular `eye`. It is a template so that the {} in eye(3, {}) is not taken for 0 columns.
 template <Integer T>
 Tensor eye(int64_t rows, T columns, const TensorOptions& options = {}) {
   return eye_of_shape({rows, static_cast<int64_t>(columns)}, options);
 }
 
-// A number, or a braced list of these. It is one recursive type because, given an overload for
-// each rank, C++ could not tell {{1.f}, {2.f}} from {1.f, 2.f}.
+// A number, or a braced list of NestedLists. It is one recursive type because, with an overload
+// for each rank, C++ could not tell {{1.f}, {2.f}} from {1.f, 2.f}.
 class NestedList {
  public:
   template <Number T>
@@ -93,8 +93,8 @@ Tensor from_vector(const std::vector<T>& values, const Dims& shape = {-1},
   }
 }
 
-// A CPU tensor over the caller's memory, which must outlive it and its views. Strides count
-// elements; left out, they are row-major.
+// A CPU tensor over the caller's memory, which must outlive the tensor and its views. Strides count
+// elements, and are row-major by default.
 Tensor from_blob(void* data, DType dtype, const Dims& shape, const std::optional<Dims>& strides);
 template <Number T>
 Tensor from_blob(T* data, const Dims& shape, const std::optional<Dims>& strides = {}) {

@@ -1,4 +1,4 @@
-// CPU matrices as Eigen sees them, and Eigen's as Wick sees them, without a copy.
+// Zero-copy conversions between Wick's CPU matrices and Eigen's matrices.
 //
 // wick.hpp does not include this header, so that only programs which want Eigen compile it.
 // Whichever side owns the memory must outlive the other.
@@ -22,7 +22,7 @@ auto as_eigen(const Tensor& x) {
                                                       Stride(x.strides()[0], x.strides()[1]));
 }
 
-// For a matrix, an array, a map or a block of one, in either storage order.
+// A tensor over an Eigen matrix, array, map or block, in either storage order.
 template <class Dense>
 Tensor2DView from_eigen(Dense&& m) {
   static_assert(std::is_lvalue_reference_v<Dense> ||

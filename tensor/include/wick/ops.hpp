@@ -75,7 +75,7 @@ inline Tensor operator~(const Tensor& x) { return x.bitwise_not(); }
 bool equal(const Tensor& a, const Tensor& b);
 bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8);
 
-// ---- Products (ops/matmul.cpp) ----
+// ---- Matmuls, and dot and outer products (ops/matmul.cpp) ----
 
 Tensor matmul(const Tensor& a, const Tensor& b);  // [..., m, k] by [..., k, n], or vectors
 Tensor mm(const Tensor& a, const Tensor& b);      // [m, k] by [k, n]
@@ -83,13 +83,13 @@ Tensor bmm(const Tensor& a, const Tensor& b);     // [batch, m, k] by [batch, k,
 Tensor dot(const Tensor& a, const Tensor& b);     // sum a[i] b[i], for two vectors
 Tensor outer(const Tensor& a, const Tensor& b);   // [m] by [n] gives [m, n]
 
-// bmm(a, b) + addend, in one instruction. The addend broadcasts to the product.
+// bmm(a, b) + addend, in one instruction. The addend broadcasts to the result's shape.
 Tensor bmm_add(const Tensor& a, const Tensor& b, const Tensor& addend);
 
-// The factors of `addmm` and `baddbmm`.
+// The scale factors of `addmm` and `baddbmm`.
 struct ProductScales {
-  Scalar beta = 1;   // of the input
-  Scalar alpha = 1;  // of the product
+  Scalar beta = 1;   // scales the input
+  Scalar alpha = 1;  // scales the matmul's result
 };
 
 // beta * input + alpha * a b, for matrices and for batches of them.
@@ -102,7 +102,7 @@ Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 
 // ---- The rest ----
 
-// Joins tensors along a dimension that they have: [2, 3] and [4, 3] give [6, 3].
+// Joins tensors along an existing dimension: [2, 3] and [4, 3] give [6, 3].
 Tensor cat(const std::vector<Tensor>& tensors, int64_t dim = 0);
 
 // Joins tensors of one shape along a new dimension: [3] and [3] give [2, 3].

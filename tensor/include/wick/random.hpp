@@ -1,9 +1,9 @@
 // Random tensors. The generator is only a seed and a count of what has been drawn (philox.hpp).
 //
-// A seed gives the same integer and uniform draws on every device and at every thread count,
-// and normal draws that agree within rounding. Each thread has a generator of its own, so that
-// threads do not disturb each other's sequence. One that never calls manual_seed gets a seed made
-// from the latest that any thread gave, and from how many threads have begun to draw since.
+// A seed gives the same integer and uniform draws on every device and at every thread count, and
+// normal draws that agree within rounding. Each thread has its own generator, so that threads do
+// not disturb each other's sequences. A thread that never calls manual_seed derives its seed from
+// the latest seed that any thread set, and from how many threads have started drawing since then.
 //
 // A program that never calls manual_seed draws the same numbers in every run. For new ones, call
 // manual_seed(std::random_device()()).
@@ -13,7 +13,7 @@
 
 namespace wick {
 
-// All there is to a generator. Restoring it repeats the draws that followed it.
+// The whole state of a generator. Restoring it repeats the draws that followed it.
 struct RandomState {
   uint64_t seed = 0;
   uint64_t offset = 0;  // blocks of four 32-bit words drawn so far
@@ -42,8 +42,8 @@ Tensor randint(int64_t low, int64_t high, const Dims& shape, const TensorOptions
 // 0, 1, ..., n - 1 in a random order.
 Tensor randperm(int64_t n, const TensorOptions& options = {});
 
-// Draws indices, each with a chance in proportion to its weight: [count] of them for weights
-// [classes], and [rows, count] for [rows, classes]. Without replacement, no index comes up twice.
+// Draws indices, each with a probability proportional to its weight. The result is [count] for
+// weights [classes], and [rows, count] for [rows, classes]. Without replacement, no index repeats.
 Tensor multinomial(const Tensor& weights, int64_t count, bool replacement = false);
 
 }  // namespace wick

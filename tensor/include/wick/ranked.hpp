@@ -17,10 +17,12 @@
 
 namespace wick {
 
-// One element of a CPU tensor. Writes to it go on the tape like any others. So does its use as
-// an operand, as in t * m(0, 0). It also reads as a double, which, like `item`, carries no
-// gradient. Arithmetic such as 2 * m(0, 0) gives a double too, and so throws if the element needs a
-// gradient. Reading an integer past 2^53 throws: use `get`.
+// A reference to one element of a CPU tensor. Writes to the element are recorded on the tape, and
+// so is its use as an operand, as in t * m(0, 0).
+//
+// It also converts to a double, which carries no gradient, as with `item`. Arithmetic such as
+// 2 * m(0, 0) gives a double too, and therefore throws if the element requires a gradient. Reading
+// an integer past 2^53 throws: use `get`.
 class ElementRef {
  public:
   ElementRef(Tensor tensor, const Dims& index);  // throws if it is out of range or not on the CPU
@@ -56,7 +58,7 @@ namespace detail {
 
 const Tensor& with_rank(const Tensor& x, int64_t rank);  // x, or throws ShapeError
 Tensor deep_copy(const Tensor& x);
-Tensor owned(Tensor x);  // x itself if nobody else can see its elements, and otherwise a deep copy
+Tensor owned(Tensor x);  // x itself if its elements are not shared, and otherwise a deep copy
 void copy_exactly(const Tensor& to, const Tensor& from);
 Dims unflattened(int64_t position, const Dims& shape);  // 5 in [2, 3] is (1, 2)
 
@@ -111,7 +113,7 @@ class RankedView : public Tensor {
   // Unlike copy_, this neither broadcasts nor crosses devices.
   void copy_from(const Tensor& source) const { detail::copy_exactly(*this, source); }
 
-  // As Tensor's, with the rank kept in the type. Only a transpose shares this one's elements.
+  // Like Tensor's members, but the rank stays in the type. Only `transpose` shares the elements.
   Ranked<Rank> clone() const { return Ranked<Rank>(Tensor::clone()); }
   Ranked<Rank> to(Device device) const { return Ranked<Rank>(Tensor::to(device)); }
   Ranked<Rank> to(DType dtype) const { return Ranked<Rank>(Tensor::to(dtype)); }
@@ -126,7 +128,7 @@ template <int Rank>
 class Ranked : public RankedView<Rank> {
  public:
   Ranked() : Ranked(empty(Dims::filled(Rank, 0))) {}
-  // Takes over the elements of a temporary, and copies any that someone else can see.
+  // Takes over the elements of a temporary, and copies elements that are shared.
   explicit Ranked(Tensor x) : RankedView<Rank>(detail::owned(std::move(x))) {}
   Ranked(const RankedView<Rank>& view) : RankedView<Rank>(detail::deep_copy(view)) {}
 
@@ -178,7 +180,7 @@ template <class A, class B>
 concept RankedOperands =
     rank_in_type<A>() >= 0 && rank_in_type<B>() >= 0 && rank_in_type<A>() + rank_in_type<B>() > 0;
 
-// An element with another, or with a number.
+// The operands are two elements, or an element and a number.
 template <class A, class B>
 concept ElementOperands = (std::same_as<A, ElementRef> && (std::same_as<B, A> || Number<B>)) ||
                           (Number<A> && std::same_as<B, ElementRef>);
@@ -223,7 +225,7 @@ template <class A, class B> requires detail::ElementOperands<A, B>
 auto operator/(const A& a, const B& b) { return detail::constant(a) / detail::constant(b); }
 // clang-format on
 
-// So are -x, a^b, and the angle of the point (x, y).
+// Negation, pow and atan2 of elements give plain numbers too.
 inline double operator-(const ElementRef& x) { return -x.constant(); }
 inline double pow(const ElementRef& a, const ElementRef& b) {
   return std::pow(a.constant(), b.constant());
@@ -238,13 +240,13 @@ Ranked<Rank> operator-(const RankedView<Rank>& x) {
   return Ranked<Rank>(x.neg());
 }
 
-// A batch of products if either side is a batch, and otherwise one matrix.
+// A batched matmul if either side is a batch, and otherwise one matrix.
 template <int A, int B>
 Ranked<(A > B ? A : B)> matmul(const RankedView<A>& a, const RankedView<B>& b) {
   return Ranked<(A > B ? A : B)>(a.matmul(b));
 }
 
-// The products of ops.hpp, with their ranks checked by the compiler.
+// The matmuls of ops.hpp, with their ranks checked by the compiler.
 Tensor2D mm(const Tensor2DView& a, const Tensor2DView& b);
 Tensor3D bmm(const Tensor3DView& a, const Tensor3DView& b);
 Tensor3D bmm_add(const Tensor3DView& a, const Tensor3DView& b, const Tensor& addend);

@@ -1,4 +1,4 @@
-// StateDict: tensors by name, in order. Models, optimizers and files all speak it.
+// StateDict: tensors by name, in order. Models, optimizers and files all use it.
 #pragma once
 
 #include <map>
@@ -7,7 +7,7 @@
 
 namespace wick {
 
-// A tensor that knows what its model calls it, such as "0.weight". Plain tensors have no name.
+// A tensor with its name in the model, such as "0.weight". Plain tensors have no name.
 struct Parameter : Tensor {
   Parameter(Tensor tensor, std::string its_name = {})
       : Tensor(std::move(tensor)), name(std::move(its_name)) {}
@@ -29,7 +29,7 @@ class StateDict {
   StateDict() = default;
   StateDict(std::initializer_list<Entry> entries);
 
-  void set(const std::string& name, Tensor tensor);  // adds it, or replaces it in its place
+  void set(const std::string& name, Tensor tensor);  // appends, or replaces at the same position
   void erase(const std::string& name);               // the other entries keep their order
 
   // Look-up by name. `at` and [] throw ValueError if it is missing.
@@ -43,11 +43,11 @@ class StateDict {
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
 
-  // A copy shares its tensors' memory, as a module's state does with the module. A clone does not,
-  // so it keeps the values of this moment while training goes on.
+  // Copying a StateDict shares the tensors' memory, just as a module's state shares the module's.
+  // `clone` copies the elements, so the clone keeps the current values while training goes on.
   StateDict clone() const;
 
-  // Nesting: `merge` puts `prefix` before each of the other's names, and `under` takes it off.
+  // Nesting: `merge` adds `other`'s entries with a prefix. `under` selects and strips a prefix.
   void merge(const std::string& prefix, const StateDict& other);
   StateDict under(const std::string& prefix) const;
 

@@ -1,4 +1,4 @@
-// Tensor: a handle to a strided view of some memory, with its place on the autograd tape.
+// Tensor: a handle to a strided view of some memory, and to its node on the autograd tape.
 //
 // Copying a Tensor copies the handle, as in PyTorch; `clone` copies the elements. For the same
 // reason `const` protects the handle and not the elements, so in-place ops (their names end in
@@ -44,7 +44,7 @@ struct Slice {
   }
 };
 
-// For `var` and `std`.
+// Options for `var` and `std`.
 struct VarianceOptions {
   // An integer that refuses a bool, or x.var(0, {true}) would set it and leave `keepdim` false.
   struct Correction {
@@ -58,14 +58,14 @@ struct VarianceOptions {
   bool keepdim = false;
 };
 
-// What a backward pass leaves behind.
+// Options for a backward pass.
 struct BackwardOptions {
   std::optional<bool> retain_graph{};  // keep the saved tensors; by default, if create_graph
   bool create_graph = false;           // record the backward pass, for higher derivatives
 };
 
-// An array of up to 8 dimensions, of one dtype, on one device. A negative `dim` counts from the
-// end.
+// An array of up to 8 dimensions, with one dtype, on one device. A negative `dim` argument counts
+// from the last dimension.
 class Tensor {
  public:
   Tensor() = default;  // undefined, like Python's None
@@ -79,7 +79,7 @@ class Tensor {
   Tensor& operator=(Tensor&&) & noexcept = default;
   Tensor& operator=(const Operand& values) &&;
 
-  // ---- What it is (tensor.cpp) ----
+  // ---- Properties (tensor.cpp) ----
 
   bool defined() const { return impl_ != nullptr; }  // if not, nearly every other member throws
   const Dims& shape() const;                         // the size of each dimension
@@ -92,8 +92,8 @@ class Tensor {
   bool is_contiguous() const;  // whether they lie in row-major order, with no gaps
   uint64_t id() const;         // its number in a Trace; see reset_tensor_ids
 
-  // Whether the two are handles to one tensor, and whether they look into one buffer, as a view
-  // and its base do. To compare elements, use `equal`.
+  // Whether two handles refer to the same tensor, and whether two tensors share a storage, as a
+  // view and its base do. To compare elements, use `equal`.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   bool shares_storage(const Tensor& other) const;
 
@@ -138,7 +138,7 @@ class Tensor {
     return static_cast<T*>(expose(dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>));
   }
 
-  // ---- Copies (ops/transfer.cpp). All but `clone` return this tensor if it already fits. ----
+  // ---- Copies (ops/transfer.cpp). All but `clone` return this tensor if nothing changes. ----
 
   Tensor clone() const;       // new memory with the same values; gradients flow back through it
   Tensor contiguous() const;  // in row-major order, with no gaps
@@ -183,7 +183,7 @@ class Tensor {
   Tensor real() const;  // the real part of a complex tensor; any other gives itself
   Tensor imag() const;  // the imaginary part; only a complex tensor has one
 
-  // ---- Pieces, which are views, and patterns, which are copies (ops/assemble.cpp) ----
+  // ---- Splitting, which gives views, and rearranging, which copies (ops/assemble.cpp) ----
 
   // Along `dim`: pieces of one size, of given sizes, or at most `chunks`. The last may be short.
   std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
@@ -207,7 +207,7 @@ class Tensor {
   // ---- Writes (ops/write.cpp) ----
   //
   // The right side is broadcast to this tensor's shape, and may overlap it: the result is as if
-  // it had been copied first. Only `copy_` takes one from another device.
+  // it had been copied first. Only `copy_` accepts a source on another device.
 
   Tensor copy_(const Operand& source) const;  // converts to this tensor's dtype
   Tensor fill_(Scalar value) const;           // every element becomes `value`
@@ -247,7 +247,7 @@ class Tensor {
   // x[index] = values, or += with `accumulate`. Where an index repeats, the last write wins.
   Tensor index_put_(const Tensor& index, const Operand& values, bool accumulate = false) const;
 
-  // The slices along `dim` that a list of indices names; and a copy with `source` added to those.
+  // The slices along `dim` that `index` lists, and a copy with `source` added to those slices.
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
   // For dim 0, `gather` gives y[i][j] = x[index[i][j]][j]. The others give a copy of x with
@@ -257,7 +257,7 @@ class Tensor {
   Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
   Tensor nonzero() const;  // a row of indices for each element that is not 0; waits for the device
 
-  // ---- Functions of each element (ops/unary.cpp, ops/binary.cpp, ops/compare.cpp) ----
+  // ---- Elementwise functions (ops/unary.cpp, ops/binary.cpp, ops/compare.cpp) ----
 
   Tensor abs() const;         // |x|; of a complex number, its magnitude
   Tensor neg() const;         // -x
@@ -291,7 +291,7 @@ class Tensor {
   Tensor relu() const;     // max(x, 0); NaN stays NaN
   Tensor conj() const;     // a - bi for a + bi
   Tensor pow(const Operand& exponent) const;  // x^exponent
-  // Each element, moved into [min, max]. Either bound may be left out, as {}.
+  // Each element, limited to [min, max]. Either bound may be left out, as {}.
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
   // `value` where the bool mask is true, and x elsewhere.
   Tensor masked_fill(const Tensor& mask, const Operand& value) const;
@@ -364,7 +364,7 @@ class Tensor {
   Tensor softmax(Dim dim) const;      // e^x / sum e^x: scores become probabilities
   Tensor log_softmax(Dim dim) const;  // x - logsumexp(x): finite where softmax rounds to 0
 
-  Tensor matmul(const Tensor& other) const;  // the matrix product; ops.hpp has the shapes
+  Tensor matmul(const Tensor& other) const;  // matrix multiplication; ops.hpp has the shapes
 
   // ---- Gradients (autograd/tape.cpp, autograd/backward.cpp) ----
 
@@ -378,9 +378,9 @@ class Tensor {
   Tensor detach() const;                    // a view that is off the tape: no gradient flows back
   Tensor grad() const;                      // undefined until a backward pass reaches this tensor
   void set_grad(const Tensor& grad) const;  // stores a copy; Tensor() clears it
-  void retain_grad() const;                 // keeps a grad() for this tensor, though it is no leaf
+  void retain_grad() const;                 // keeps a grad() even if this tensor is not a leaf
 
-  // Adds to the grad() of every leaf behind this tensor. A pass that throws changes none of them.
+  // Adds to the grad() of every leaf that this tensor depends on. If it throws, none changes.
   // Unless this tensor has one element, give the gradient of the loss with respect to it.
   void backward(const BackwardOptions& options = {}) const;
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
@@ -388,7 +388,7 @@ class Tensor {
   // `hook` sees this tensor's gradient and returns a replacement, or Tensor() to keep it.
   HookHandle register_hook(std::function<Tensor(const Tensor&)> hook) const;
 
-  // The insides (tensor_impl.hpp). `impl` throws if this tensor is undefined.
+  // The implementation (tensor_impl.hpp). `impl` throws if this tensor is undefined.
   TensorImpl& impl() const {
     if (!impl_) throw_undefined();
     return *impl_;
@@ -441,11 +441,11 @@ class HookHandle {
 namespace detail {
 
 void require_this_library(const Tensor& x);  // throws if another copy of Wick made x
-Tensor unshared(Tensor x);  // x itself if nobody else can see its elements, and otherwise a copy
+Tensor unshared(Tensor x);  // x itself if its elements are not shared, and otherwise a copy
 
 }  // namespace detail
 
-// Numbers the next tensor 0 again, so that a program's traces repeat.
+// Restarts tensor ids at 0, so that a program's traces are reproducible.
 void reset_tensor_ids();
 
 // The values as text, shortened if there are many. It waits for the device.
