@@ -1,14 +1,15 @@
-// Finding the runs of tasks that work row by row (core/tiled_run.hpp).
+// Batch tiling: finding *runs* of tasks that can take the batch one tile of rows at a time.
+// core/tiled_run.hpp has the idea.
 //
-// A run starts at any task whose result has many rows, and takes in each later task that works on
-// the same rows. Other tasks come in between, such as the scalar arithmetic on a loss. Each of
-// those is moved in front of the run if it can be, and otherwise behind it:
+// A run starts at any task whose result has many rows, and grows by each later task that works on
+// the same rows. Other tasks lie in between, such as the scalar arithmetic on a loss. Each of them
+// is moved before the run if its dependencies allow, and otherwise after the run:
 //
-//   h  = x w            by rows: in the run
-//   s  = 2 * scale      no rows, and needs nothing from the run: in front of it
-//   g  = h * s          by rows: in the run
+//   h  = x w            row-wise: in the run
+//   s  = 2 * scale      has no rows, and needs nothing from the run: before it
+//   g  = h * s          row-wise: in the run
 //   t  = sum(g, 0)      a sum over the rows: in the run
-//   u  = g / t          has rows, but needs the finished sum: behind it
+//   u  = g / t          row-wise, but needs the finished sum: after it
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
@@ -20,15 +21,15 @@ namespace wick::compiler {
 
 namespace {
 
-// A run ends after this many tasks in a row have not joined it, which keeps the search linear.
+// A run ends once this many consecutive tasks have not joined it, which keeps the search linear.
 constexpr size_t kMostPassedOver = 16;
 
-// The dimension that counts the rows in each operand, outputs first.
+// The batch dimension of each operand, outputs first, or else TiledRun::kShared or kSummed.
 using RowDims = std::vector<int>;
 
-// The task's RowDims if each row of its results depends only on the same row of its inputs, and
-// otherwise nothing. An input without such rows, like a bias, is read whole by every tile.
-std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
+// The task's RowDims if it is *row-wise*: each row of its outputs depends only on the same row of
+// its inputs. An input with no batch dimension, like a bias, is read whole by every tile.
+std::optional<RowDims> as_row_wise(const Task& task, int64_t rows) {
   const OpcodeInfo& about = info(task.head.opcode);
   const int64_t rank = task.outputs[0].layout.rank();
   const auto has_rows = [&](const Value& x) {
@@ -37,15 +38,16 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   const bool is_matmul = task.head.opcode == Opcode::matmul && rank == 2;
   const bool is_reduction = about.check == OpcodeInfo::Check::reduction;
   // An opcode with kByRows, such as softmax, mixes the elements along its last dimension. So its
-  // first dimension is safe to cut only if it has at least two.
+  // first dimension can be tiled only if the rank is at least 2.
   const bool works_by_rows =
       task.head.opcode == Opcode::elementwise || is_matmul || is_reduction ||
       about.check == OpcodeInfo::Check::range ||
       (about.has(OpcodeInfo::kByRows) && rank > 1 && !about.has(OpcodeInfo::kReadsOutputs));
   if (!works_by_rows || !std::ranges::all_of(task.outputs, has_rows)) return std::nullopt;
 
-  // A sum of a whole matrix gives one row, which looks like the rows of a batch of one. And what a
-  // check reads need not be shaped like what it marks.
+  // Except for a map or a matmul, the first input must have the rows too. A sum of a whole matrix
+  // gives one row, which looks like a batch of one. And a range check's input need not have the
+  // shape of its output.
   const bool is_map = task.head.opcode == Opcode::elementwise || is_matmul;
   if (!is_map && !has_rows(task.inputs[0])) return std::nullopt;
 
@@ -56,8 +58,8 @@ std::optional<RowDims> as_rows(const Task& task, int64_t rows) {
   return dims;
 }
 
-// The task's RowDims if its first result is a sum over the rows, to which each tile can add its
-// part. A weight's gradient, x' dy, is one: the batch is dimension 1 of x' and dimension 0 of dy.
+// The task's RowDims if its first output is a sum over the batch, to which each tile can add its
+// part. A weight's gradient, x' dy, is such a sum: the batch is dimension 1 of x' and 0 of dy.
 std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   const Opcode opcode = task.head.opcode;
   const Value& y = task.outputs[0];
@@ -84,10 +86,10 @@ std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
   return std::nullopt;
 }
 
-// nn::linear takes [batch, length, features] as a matrix of batch * length rows. Elementwise work
-// on such a tensor, and a sum of all of it, are reshaped in the same way here. They then have the
-// same rows as the matmuls around them, and can join their run. Other tasks come back unchanged.
-Task on_matrices(const Task& task, int64_t rows) {
+// nn::linear views [batch, length, features] as a matrix of batch * length rows. This reshapes an
+// elementwise task on such a tensor, or a reduction of all of it, in the same way. The task then
+// has the same rows as the matmuls around it, and can join their run. Other tasks are unchanged.
+Task as_matrices(const Task& task, int64_t rows) {
   const bool is_whole_sum = info(task.head.opcode).check == OpcodeInfo::Check::reduction &&
                             task.outputs[0].layout.numel() == 1;
   const Dims shape = (is_whole_sum ? task.inputs : task.outputs)[0].layout.shape;
@@ -111,8 +113,8 @@ bool keeps_rows_apart(const Value& value, int dim, int64_t rows, const Slot& slo
   return stride * rows * size_of(value.dtype) == slot.bytes && begin >= 0 && end <= stride;
 }
 
-// Some tasks, and how they use each slot. `is_written` has an entry for every slot that they use,
-// which is false if they only read it.
+// A list of tasks, and how they use each slot. `is_written` has an entry for every slot that the
+// tasks use, which is false if they only read the slot.
 struct Group {
   void add(const Task& task) {
     tasks.push_back(task);
@@ -124,8 +126,8 @@ struct Group {
 
   bool writes(int slot) const { return is_written.contains(slot) && is_written.at(slot); }
 
-  // Whether moving `task` past these would change a result: it reads a slot that they write, or
-  // writes one that they use.
+  // Whether `task` has a data dependency on the group, and so cannot move past it: `task` reads a
+  // slot that the group writes, or writes a slot that the group uses.
   bool is_ordered_with(const Task& task) const {
     return std::ranges::any_of(task.inputs, [&](const Value& x) { return writes(x.slot); }) ||
            std::ranges::any_of(task.outputs,
@@ -146,12 +148,12 @@ class RunBuilder {
         filter_(std::move(filter)),
         run_{.rows = rows} {}
 
-  // Returns whether the task has joined the run. If a layer is as wide as the batch is tall, its
-  // weight's gradient looks as though it had rows too, so both ways are tried.
+  // Returns whether the task joined the run. If a layer's width equals the batch size, its weight's
+  // gradient looks row-wise by its shape alone. So try the task both as row-wise and as a sum.
   bool place(const Task& given) {
-    const Task task = on_matrices(given, run_.rows);
+    const Task task = as_matrices(given, run_.rows);
     const bool is_behind = after_.is_ordered_with(task);
-    for (const auto& dims : {as_rows(task, run_.rows), as_sum(task, run_.rows)}) {
+    for (const auto& dims : {as_row_wise(task, run_.rows), as_sum(task, run_.rows)}) {
       if (is_behind || !dims || !fits(task, *dims) || !filter_(task, *dims)) continue;
       if (dims->front() == TiledRun::kSummed) summed_.push_back(task.outputs[0].slot);
       members_.add(task);
@@ -163,7 +165,7 @@ class RunBuilder {
     return false;
   }
 
-  // Appends the tasks that were placed, in their new order, and returns the run among them.
+  // Appends the placed tasks to `tasks`, in their new order, and returns the run.
   TiledRun finish(std::vector<Task>& tasks) {
     for (const Group* group : {&before_, &members_, &after_}) {
       tasks.insert(tasks.end(), group->tasks.begin(), group->tasks.end());
@@ -172,8 +174,8 @@ class RunBuilder {
   }
 
  private:
-  // Whether the task may take one tile at a time, in turn with the members. Only slots that the run
-  // writes can be a problem, since the rest are complete before it starts.
+  // Whether the task can run tile by tile, interleaved with the run's members. Only slots that the
+  // run writes can be a problem, since all other slots are complete before the run starts.
   bool fits(const Task& task, const RowDims& dims) const {
     for (size_t i = 0; i < dims.size(); ++i) {
       const bool is_output = i < task.outputs.size();
@@ -181,8 +183,8 @@ class RunBuilder {
       if (!value.is_view()) continue;
       if (!is_output && !members_.writes(value.slot)) continue;
 
-      // A run only fills new slots. It then changes nothing that an earlier task still needs, and
-      // if it fails half way, there is no old value to have lost.
+      // A run may write only new slots. Then it overwrites nothing that an earlier task needs,
+      // and a failure half way through the batch destroys no old value.
       const Slot& slot = graph_.slots[value.slot];
       const bool is_first_use = !members_.is_written.contains(value.slot);
       const bool is_fresh =
@@ -196,8 +198,8 @@ class RunBuilder {
         continue;
       }
 
-      // Of any other slot, only the present tile's rows are sure to be there. So the task may not
-      // read all of it, nor see it through a view that mixes the rows.
+      // In any other slot, only the current tile's rows are sure to exist. So the task may not read
+      // the whole slot, nor use a view that mixes the rows.
       if (dims[i] == TiledRun::kShared) return false;
       if (!keeps_rows_apart(value, dims[i], run_.rows, slot)) return false;
     }
@@ -211,7 +213,7 @@ class RunBuilder {
   Group before_;
   Group members_;
   Group after_;
-  std::vector<int> summed_;  // slots
+  std::vector<int> summed_;  // the slots that hold sums over the batch
 };
 
 }  // namespace
@@ -222,7 +224,7 @@ std::vector<TiledRun> find_tiled_runs(Graph& graph, const Backend& backend) {
   std::vector<bool> is_used(graph.slots.size());
   const std::vector<Task>& tasks = graph.tasks;
   for (size_t start = 0; start < tasks.size();) {
-    // A first pass finds how far the run goes, so that no task after its end is moved.
+    // A trial pass finds where the run ends, so that no later task is reordered.
     const Dims& shape = tasks[start].outputs[0].layout.shape;
     const int64_t rows = shape.empty() ? 0 : shape[0];
     size_t end = start + 1;

@@ -1,12 +1,12 @@
 // Fusion: doing elementwise work while its input is still in a register.
 //
 // Run alone, each elementwise task reads and writes whole tensors to do very little arithmetic.
-// So we go through them in order, and try to merge each with a task that wrote one of its inputs.
-// Three things must hold:
+// So this pass visits each such task, the *consumer*, and tries to merge it with a *producer*, a
+// task that wrote one of its inputs. Three conditions must hold:
 //
 //   order    one of the two can move past every task between them (`conflict`)
 //   meaning  a single program can do the work of both (program_fusion.hpp)
-//   memory   the move does not raise the peak (liveness.hpp)
+//   memory   the move does not raise peak memory (liveness.hpp)
 #include <algorithm>
 #include <optional>
 
@@ -17,7 +17,8 @@ namespace wick::compiler {
 
 namespace {
 
-// Whether the order of the two matters: one writes a slot that the other reads or writes.
+// Whether two tasks have a data dependency, and so must keep their order: one writes a slot that
+// the other reads or writes.
 bool conflict(const Task& a, const Task& b) {
   const auto writes_what_is_used = [](const Task& writer, const Task& user) {
     return std::any_of(writer.outputs.begin(), writer.outputs.end(), [&](const Value& output) {
@@ -27,6 +28,7 @@ bool conflict(const Task& a, const Task& b) {
   return !a.is_removed && !b.is_removed && (writes_what_is_used(a, b) || writes_what_is_used(b, a));
 }
 
+// One greedy pass over the tasks, for elementwise fusion or, if `fuses_sums`, reduction fusion.
 class Fuser {
  public:
   Fuser(Graph& graph, bool fuses_sums)
@@ -47,7 +49,8 @@ class Fuser {
   }
 
  private:
-  static constexpr size_t kFurthest = 256;  // keeps the time to make a plan linear
+  // How many tasks back to look for a producer. The limit keeps planning time linear.
+  static constexpr size_t kFurthest = 256;
 
   bool may_consume(const Task& task) const {
     return !task.is_in_run &&
@@ -68,8 +71,9 @@ class Fuser {
     return std::nullopt;
   }
 
-  // A tensor that was filled with a number, such as the 1 that starts a backward pass, is that
-  // number. Any view of it will do, since the fill covered the whole slot.
+  // Constant propagation. If the producer only fills a slot with a scalar, like the 1 that starts
+  // a backward pass, the consumer can read that scalar instead. The fill must cover the whole slot,
+  // so that every view of the slot sees the same value.
   bool is_filled(const Task& producer, const Value& input, DType compute) const {
     const Value& output = producer.outputs[0];
     return producer.head.opcode == Opcode::elementwise && producer.head.program->is_identity() &&
@@ -78,7 +82,7 @@ class Fuser {
            output.layout.numel() * size_of(compute) == graph_.slots[input.slot].bytes;
   }
 
-  // Returns where the changed task now is.
+  // Tries the producer of each input in turn. Returns the position of the fused task, if any.
   std::optional<size_t> fuse_with_a_producer(size_t consumer) {
     for (size_t k = 0; k < tasks_[consumer].inputs.size(); ++k) {
       const Value input = tasks_[consumer].inputs[k];
@@ -95,6 +99,8 @@ class Fuser {
     return std::nullopt;
   }
 
+  // The fused task takes the producer's position if the consumer can move up to there, and
+  // otherwise the consumer's. Returns that position, or nothing if the two cannot be fused.
   std::optional<size_t> try_to_fuse(size_t first, size_t second) {
     Task& producer = tasks_[first];
     Task& consumer = tasks_[second];
@@ -105,7 +111,8 @@ class Fuser {
     const bool moves_up = can_pass(consumer);
     if (!moves_up && !can_pass(producer)) return std::nullopt;
 
-    // With these two taken out of the count, any reader left is some other task.
+    // Take the reads of these two tasks out of the counts. A slot that still has a reader is then
+    // needed by some third task, so the fused task must still store it.
     count_reads(producer, -1);
     count_reads(consumer, -1);
     const auto is_needed = [&](int slot) {
@@ -131,13 +138,14 @@ class Fuser {
   bool fuses_sums_;
   Graph& graph_;
   std::vector<Task>& tasks_;
-  std::vector<int> readers_;  // by slot
+  std::vector<int> readers_;  // by slot: how many inputs of tasks refer to it
   Liveness liveness_;
 };
 
 }  // namespace
 
-// From the end back: a slot is alive if the user holds it or a living task reads it.
+// Dead code elimination, from the last task to the first. A slot is live if the user holds it or
+// a live task reads it. A task is live if it writes a live slot, or if it may report a bad value.
 void remove_dead_work(Graph& graph) {
   std::vector<bool> is_alive;
   is_alive.reserve(graph.slots.size());
@@ -158,7 +166,8 @@ void fuse(Graph& graph) {
   Fuser(graph, /*fuses_sums=*/false).run();
   remove_dead_work(graph);
 
-  // Fusing can leave an input that is an output in all but the strides that mean nothing.
+  // After fusion, an input may be the same elements as an output, yet have a different stride in a
+  // dimension of size 1. Make the two views identical: an in-place task requires an exact match.
   for (Task& task : graph.tasks) {
     for (Value& input : task.inputs) {
       for (const Value& output : task.outputs) {

@@ -1,4 +1,4 @@
-// Counting the bytes that are alive. liveness.hpp has the idea.
+// Counting the live bytes at each task. liveness.hpp has the idea.
 #include "liveness.hpp"
 
 #include <algorithm>
@@ -22,7 +22,7 @@ Liveness::Liveness(const Graph& graph)
       }
     }
   }
-  // Note each change where it happens, and a running sum gives the total at every task.
+  // Record each allocation and each free at its task. A prefix sum then gives the live bytes.
   for (size_t i = 0; i < graph.slots.size(); ++i) {
     const Slot& slot = graph.slots[i];
     if (!lives_[i].is_used() || !slot.is_new) continue;
@@ -34,27 +34,27 @@ Liveness::Liveness(const Graph& graph)
 }
 
 bool Liveness::try_merge(size_t first, size_t second, const Task& fused, size_t place) {
-  // A temporary that only the two tasks knew of is gone, unless the fused one mentions it.
-  std::map<int, Life> changed;
+  // A temporary that only these two tasks used disappears, unless the fused task still uses it.
+  std::map<int, Lifetime> changed;
   for (const Value& output : graph_.tasks[first].outputs) {
-    const Life& life = lives_[output.slot];
+    const Lifetime& life = lives_[output.slot];
     if (graph_.slots[output.slot].is_temporary() && life.first >= first && life.last <= second)
       changed[output.slot] = {};
   }
   for (const auto* values : {&fused.outputs, &fused.inputs}) {
     for (const Value& value : *values) {
       if (!value.is_view() || !graph_.slots[value.slot].is_new) continue;
-      const Life& life = lives_[value.slot];
+      const Lifetime& life = lives_[value.slot];
       changed[value.slot] = {std::min(life.first, place), std::max(life.last, place)};
     }
   }
 
-  // Nothing changes outside first..second, so only that stretch is counted again.
+  // Nothing changes outside first..second, so only that range is recounted.
   std::vector<int64_t> bytes(&bytes_at_[first], &bytes_at_[second + 1]);
   for (const auto& [index, life] : changed) {
     const Slot& slot = graph_.slots[index];
     for (size_t i = first; i <= second; ++i) {
-      const auto held = [&](const Life& l) {
+      const auto held = [&](const Lifetime& l) {
         return l.first <= i && (i <= l.last || slot.is_held) ? allocated(slot.bytes) : 0;
       };
       bytes[i - first] += held(life) - held(lives_[index]);

@@ -1,37 +1,38 @@
-// Liveness: when each slot needs memory, and how much that comes to at each task.
+// Liveness analysis: when each slot needs memory, and how many bytes are live at each task.
 //
-// It pictures what eager mode does. A new slot is allocated when it is first written, and a
-// temporary is freed when it has last been read. Fusion and the memory plan both measure
-// themselves against this, so that compiling does not raise a program's peak.
+// It models eager mode, where a new slot is allocated at its first write, and a temporary is freed
+// after its last read. Fusion and memory planning both compare their memory use with this model,
+// so that compiling does not raise a program's peak memory.
 #pragma once
 
 #include "graph.hpp"
 
 namespace wick::compiler {
 
+// The lifetime of each slot of a graph, and the peak of the bytes that are live at once.
 class Liveness {
  public:
   explicit Liveness(const Graph& graph);
 
-  const std::vector<Life>& lives() const { return lives_; }
+  const std::vector<Lifetime>& lives() const { return lives_; }
   int64_t peak() const { return peak_; }
 
-  // Tasks `first` and `second` are to become `fused`, at `place`, which is one of the two. That
-  // can make results appear sooner or inputs linger. Returns false if that would raise the peak.
-  // Otherwise it updates the slots' lives, and returns true.
+  // Proposes to replace tasks `first` and `second` with `fused`, at `place`, the position of one of
+  // the two. That can allocate outputs earlier or free inputs later. Returns false if the peak
+  // would rise. Otherwise it updates the slots' lifetimes, and returns true.
   bool try_merge(size_t first, size_t second, const Task& fused, size_t place);
 
  private:
   const Graph& graph_;
-  std::vector<Life> lives_;
+  std::vector<Lifetime> lives_;
   std::vector<int64_t> bytes_at_;  // by task; after `try_merge`, an upper bound
   int64_t peak_ = 0;
 };
 
-// Below this, speed counts for more than memory.
+// Extra memory up to this size is accepted in exchange for speed.
 inline constexpr int64_t kNegligibleBytes = 64 << 10;
 
-// What the allocator hands out for this many bytes.
+// The size of the block that the caching allocator returns for a request of `bytes`.
 int64_t allocated(int64_t bytes);
 
 }  // namespace wick::compiler

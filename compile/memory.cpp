@@ -1,16 +1,18 @@
-// The memory plan: temporaries that are never alive together can have the same address.
+// Memory planning: temporaries whose lifetimes do not overlap can share an address.
 //
-// Picture each temporary as a rectangle, as wide as its life and as tall as its size. They are
-// packed largest first, each as low as it will go. The arena's size is the top of the pile.
+// All temporaries live in one allocation, the *arena*. Picture each as a rectangle, as wide as its
+// lifetime and as tall as its size in bytes. The planner places them greedily, largest first, each
+// at the lowest offset where it fits. The top of the highest rectangle is the arena's size.
 //
 //   address ^   [ dz2 ][  dz1  ]
 //           |  [ h2 ]
 //           | [      h1      ]
 //           +--------------------> instructions
 //
-// The results that the user holds get their memory before the plan starts, where eager mode
-// would allocate each only as it is computed. So that this costs nothing, a result's memory is
-// lent to temporaries until then: the first layer's gradient, written last, houses activations.
+// The results that the user holds are allocated before the plan starts, whereas eager mode would
+// allocate each one only when it is computed. To make up for that, temporaries borrow a result's
+// memory until it is written. The first layer's gradient, which is written last, can hold
+// activations in the meantime.
 #include <algorithm>
 #include <optional>
 
@@ -20,39 +22,40 @@ namespace wick::compiler {
 
 namespace {
 
-class Pile {
+// First-fit allocation in one buffer. Allocations with disjoint lifetimes may share bytes.
+class OffsetAllocator {
  public:
-  int64_t lowest_gap(const Life& life, int64_t bytes) const {
+  int64_t lowest_gap(const Lifetime& life, int64_t bytes) const {
     int64_t offset = 0;
-    for (const Rectangle& other : rectangles_) {
-      if (!other.life.meets(life)) continue;
+    for (const Allocation& other : allocations_) {
+      if (!other.life.overlaps(life)) continue;
       if (offset + bytes <= other.begin) break;
       offset = std::max(offset, other.end);
     }
     return offset;
   }
 
-  void add(const Life& life, int64_t offset, int64_t bytes) {
-    const auto is_higher = [offset](const Rectangle& other) { return other.begin > offset; };
-    rectangles_.insert(std::find_if(rectangles_.begin(), rectangles_.end(), is_higher),
-                       {life, offset, offset + bytes});
+  void add(const Lifetime& life, int64_t offset, int64_t bytes) {
+    const auto is_higher = [offset](const Allocation& other) { return other.begin > offset; };
+    allocations_.insert(std::find_if(allocations_.begin(), allocations_.end(), is_higher),
+                        {life, offset, offset + bytes});
   }
 
  private:
-  struct Rectangle {
-    Life life;
+  struct Allocation {
+    Lifetime life;
     int64_t begin;
     int64_t end;
   };
-  std::vector<Rectangle> rectangles_;  // from the lowest up
+  std::vector<Allocation> allocations_;  // sorted by offset
 };
 
-// A run's last task works on the first tile before its first task works on the second. So all its
-// slots are alive from its start to its end. Those that only pass rows from task to task need no
-// place at all.
-void allow_for_tiles(const Graph& graph, const TiledRun& run, std::vector<Life>& lives,
+// In a TiledRun, the last task handles the first tile before the first task handles the second.
+// So every slot that the run uses is live for the whole run. But a temporary that only passes rows
+// between the run's tasks needs no place in the arena, since the backend keeps just one tile of it.
+void allow_for_tiles(const Graph& graph, const TiledRun& run, std::vector<Lifetime>& lives,
                      MemoryPlan& plan) {
-  const Life whole{run.first, run.end() - 1};
+  const Lifetime whole{run.first, run.end() - 1};
   for (size_t i = run.first; i < run.end(); ++i) {
     const Task& task = graph.tasks[i];
     for (size_t k = 0; k < task.outputs.size(); ++k) {
@@ -66,7 +69,7 @@ void allow_for_tiles(const Graph& graph, const TiledRun& run, std::vector<Life>&
     for (const auto* values : {&graph.tasks[i].outputs, &graph.tasks[i].inputs}) {
       for (const Value& value : *values) {
         if (!value.is_view()) continue;
-        Life& life = lives[value.slot];
+        Lifetime& life = lives[value.slot];
         life = {std::min(life.first, whole.first), std::max(life.last, whole.last)};
       }
     }
@@ -82,12 +85,12 @@ MemoryPlan without_arena(const Graph& graph) {
 MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
                              int64_t eager_peak) {
   MemoryPlan plan{.placements = std::vector<Placement>(graph.slots.size())};
-  std::vector<Life> lives = Liveness(graph).lives();
+  std::vector<Lifetime> lives = Liveness(graph).lives();
   for (const TiledRun& run : runs) allow_for_tiles(graph, run, lives, plan);
 
   std::vector<int> temporaries;
   std::vector<int> results;
-  int64_t in_tiles = 0;  // bytes, if they existed whole
+  int64_t in_tiles = 0;  // the full size, in bytes, of the slots that exist only as tiles
   for (size_t slot = 0; slot < graph.slots.size(); ++slot) {
     if (!lives[slot].is_used() || !graph.slots[slot].is_new) continue;
     if (plan.placements[slot].host == Placement::kTile) {
@@ -99,11 +102,11 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
   std::stable_sort(temporaries.begin(), temporaries.end(),
                    [&](int a, int b) { return graph.slots[a].bytes > graph.slots[b].bytes; });
 
-  // A cache line on the CPU; what cuBLAS likes best elsewhere.
+  // Align to a cache line on the CPU. Elsewhere, use the 256 bytes that cuBLAS prefers.
   const int64_t alignment = graph.device.is_cpu() ? 64 : 256;
-  Pile arena;
-  std::vector<Pile> lent(graph.slots.size());
-  const auto borrow = [&](const Life& life, int64_t bytes) -> std::optional<Placement> {
+  OffsetAllocator arena;
+  std::vector<OffsetAllocator> lent(graph.slots.size());
+  const auto borrow = [&](const Lifetime& life, int64_t bytes) -> std::optional<Placement> {
     for (const int host : results) {
       if (life.last >= lives[host].first || bytes > graph.slots[host].bytes) continue;
       const int64_t offset = lent[host].lowest_gap(life, bytes);
@@ -112,10 +115,10 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
     return std::nullopt;
   };
   for (const int slot : temporaries) {
-    const Life& life = lives[slot];
+    const Lifetime& life = lives[slot];
     const int64_t bytes = (graph.slots[slot].bytes + alignment - 1) / alignment * alignment;
     Placement place{.offset = arena.lowest_gap(life, bytes)};
-    // Borrow only what would otherwise make the arena grow.
+    // Borrow a result's memory only if the arena would otherwise have to grow.
     if (place.offset + bytes > plan.arena_bytes) place = borrow(life, bytes).value_or(place);
     if (place.host == Placement::kArena) {
       arena.add(life, place.offset, bytes);
@@ -126,9 +129,9 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
     plan.placements[slot] = place;
   }
 
-  // A GPU's plan needs fixed addresses. On the CPU, an allocation is next to nothing beside the
-  // work on a tensor big enough for its memory to matter.
-  constexpr int64_t kHeldByTiles = 1 << 20;  // roughly, however many rows there are
+  // Drop the arena if it would raise peak memory, but only on the CPU. There, an allocation costs
+  // almost nothing beside the work on a large tensor. A GPU's plan needs fixed addresses.
+  constexpr int64_t kHeldByTiles = 1 << 20;  // roughly, whatever the batch size
   int64_t peak = allocated(plan.arena_bytes) + std::min(in_tiles, kHeldByTiles);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
   if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {

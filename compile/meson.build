@@ -1,7 +1,8 @@
 compile_public = include_directories('include')
 public_headers += compile_public
 compile_dep = declare_dependency(include_directories: compile_public, dependencies: core_dep)
-plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)  # for `freeze` and `fit`
+# The private headers, for `freeze` and `fit`.
+plans_dep = declare_dependency(include_directories: '.', dependencies: compile_dep)
 
 parts += {'compile': {'dependencies': compile_dep, 'sources': files(
   'fusion.cpp', 'liveness.cpp', 'memory.cpp', 'plan.cpp', 'queue.cpp', 'recording.cpp',

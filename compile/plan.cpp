@@ -1,14 +1,15 @@
 // Making a plan, and launching it. plan.hpp has the idea.
 //
-// The same things go by three sets of names, from the most general to the most particular:
+// The same work is described at three levels, from the most general to the most specific:
 //
-//   in the graph   a task          reads and writes  slots, which are only numbers
-//   in the plan    an instruction  reads and writes  placeholders: storages that own no memory
-//   in one call    the recording   binds each slot to a storage of the user's tensors
+//   level       unit of work           its operands are
+//   the graph   task                   slots, which are only numbers
+//   the plan    instruction            placeholders: storages that own no memory
+//   one call    recorded instruction   the storages of the user's tensors, one for each slot
 //
-// The constructor goes from the first to the second, once. On every call, `reserve` lends each
-// placeholder the memory of the storage that it stands for, or a place in the arena, and `launch`
-// runs the instructions. All the other functions are for when something fails.
+// The constructor turns the graph into instructions, once. On every call, `reserve` points each
+// placeholder at the memory of the user's storage, or at an offset in the arena, and `launch` runs
+// the instructions. `run_in_turn`, `resume` and `skip_all` are slow paths, chiefly for failures.
 #include "plan.hpp"
 
 #include <algorithm>
@@ -21,8 +22,8 @@ namespace wick::compiler {
 
 namespace {
 
-// A slot may be only a part of its storage, as a batch is of a dataset. A plan's offsets count from
-// the start of the slot, which in this call is this many bytes into the storage.
+// A slot may cover only part of its storage, as one batch does of a dataset. A plan's offsets count
+// from the start of the slot. This returns where the slot starts in this call's storage, in bytes.
 int64_t start_of(int slot, const Graph& graph, const Recording& recording) {
   return recording.bindings()[slot].origin + graph.slots[slot].start;
 }
@@ -31,7 +32,7 @@ Storage& storage_of(int slot, const Recording& recording) {
   return *recording.bindings()[slot].storage;
 }
 
-// The task as an instruction on the call's own storages.
+// The task as an instruction on this call's storages, with no placeholders.
 encoding::Bound on_own_storages(const Task& task, const Graph& graph, const Recording& recording) {
   const auto view_for = [&](const Value& value) {
     View view{recording.bindings()[value.slot].storage, value.dtype, value.layout};
@@ -46,7 +47,7 @@ encoding::Bound on_own_storages(const Task& task, const Graph& graph, const Reco
 void skip_all(const Recording& recording, const Failure& cause) {
   const Graph graph = recording.to_graph();
   for (const Recording::Binding& binding : recording.bindings()) {
-    if (binding.is_new) binding.storage->release();  // memory that was reserved holds no values
+    if (binding.is_new) binding.storage->release();  // reserved memory holds no values yet
   }
   for (const Task& task : graph.tasks) {
     run_or_skip(on_own_storages(task, graph, recording).instruction(), cause);
@@ -63,10 +64,10 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
     const encoding::Bound bound = on_own_storages(task, graph, recording);
     const auto cause = run_or_skip(bound.instruction(), i == first ? failure : std::nullopt);
 
-    // `run_or_skip` takes it that the outputs of a skipped in-place task keep their old values, if
-    // they have memory. Two kinds have memory and no old values: an output that `reserve` allocated
-    // and nothing has written, and a new result that fusion put in one task with an in-place write.
-    // Reading those would give garbage, so they are marked as lost here.
+    // `run_or_skip` assumes that if an in-place task is skipped, each output that has memory keeps
+    // its old values. But two kinds of output have memory and no old values: one that `reserve`
+    // allocated and nothing has written, and a new result that was fused with an in-place write.
+    // Reading either would give garbage, so they are marked as lost here.
     if (cause) {
       all_ran = false;
       for (const Value& output : task.outputs) {
@@ -76,7 +77,7 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
         recording.backend().failures()->note_lost(storage_of(output.slot, recording), {}, *cause);
       }
     }
-    // As in eager mode, a temporary gives up its memory after its last use.
+    // As in eager mode, a temporary is freed after its last use.
     for (const auto* values : {&task.inputs, &task.outputs}) {
       for (const Value& value : *values) {
         if (!value.is_view() || !graph.slots[value.slot].is_temporary()) continue;
@@ -115,9 +116,9 @@ Plan::Plan(const Recording& recording, Purpose purpose)
   for (TiledRun& run : runs_) translate_for_backend(run);
 }
 
-// A run was found in terms of tasks and slots, but a backend sees only instructions and
-// placeholders. So list the placeholders that only the run uses, and count its start in
-// instructions.
+// A TiledRun was found in terms of tasks and slots, but a backend sees only instructions and
+// placeholders. So list the placeholders that are local to the run, and convert `first` from an
+// index of tasks to an index of instructions.
 void Plan::translate_for_backend(TiledRun& run) const {
   for (size_t i = run.first; i < run.end(); ++i) {
     for (const Value& y : graph_.tasks[i].outputs) {
@@ -144,16 +145,16 @@ void Plan::optimize_graph(Purpose purpose) {
   memory_ = place_temporaries(graph_, runs_, eager_peak);
   if (memory_.has_arena || runs_.empty()) return;
 
-  // The tasks of a run take turns on each tile, so whatever any of them uses is alive for the whole
-  // run. Here that came to more memory than eager mode ever holds. Try again without runs.
+  // Batch tiling keeps every slot that a run uses live for the whole run. Here that needed more
+  // memory than eager mode's peak, so plan the memory again without batch tiling.
   graph_.tasks = std::move(in_order);
   runs_.clear();
   memory_ = place_temporaries(graph_, {}, eager_peak);
 }
 
-// The view that the plan's instructions use for `value`. Each slot gets one placeholder, except
-// that a temporary which borrows a result's memory (memory.cpp) is a view of that result's
-// placeholder.
+// The view that the plan's instructions use for `value`. Each slot gets one placeholder. The
+// exception is a temporary that borrows a result's memory (memory.cpp), which becomes a view of
+// that result's placeholder.
 View Plan::placeholder_for(const Value& value) {
   int slot = value.slot;
   Layout layout = value.layout;
@@ -189,9 +190,9 @@ std::vector<std::string> Plan::listing(const Recording& recording) {
   return lines;
 }
 
-// Points every placeholder at its memory for this call, and has the backend prepare the
-// instructions if it has not yet. A plan with no arena needs neither, since it runs on the call's
-// own storages.
+// Points every placeholder at its memory for this call. The first time, it also has the backend
+// prepare the instructions as an Executable. A plan with no arena needs neither step, since it runs
+// directly on the call's storages.
 void Plan::reserve(const Recording& recording, std::byte* arena) {
   if (!memory_.has_arena) return;
   for (int slot = 0; slot < std::ssize(placeholders_); ++slot) {
@@ -202,9 +203,9 @@ void Plan::reserve(const Recording& recording, std::byte* arena) {
                                           start_of(slot, graph_, recording));
   }
 
-  // The backend is told which placeholders may have another address at the next launch. On the CPU
-  // all may, since each call gets a new arena. A GPU keeps its arena, and builds the temporaries'
-  // addresses into the executable. So if that arena has been replaced, the executable must be too.
+  // Tell the backend which placeholders may have a different address at the next launch. On the CPU
+  // any may, since each call gets a new arena. A GPU keeps its arena, and builds the temporaries'
+  // addresses into the executable. So a GPU's executable is prepared again if the arena has moved.
   const bool arena_moves = graph_.device.is_cpu();
   const std::byte* previous = std::exchange(arena_, arena);
   if (!executable_ || (arena != previous && !arena_moves)) {
@@ -214,7 +215,7 @@ void Plan::reserve(const Recording& recording, std::byte* arena) {
         moving.push_back(placeholders_[i].get());
       }
     }
-    executable_ = nullptr;  // first, so that a `prepare` that throws leaves no stale one behind
+    executable_ = nullptr;  // so that no stale executable is left if `prepare` throws
     executable_ = backend_.prepare(instructions_, moving, runs_);
   }
 }
@@ -230,8 +231,8 @@ bool Plan::launch(const Recording& recording, PendingErrors pending) {
     interruption = thrown;
   }
 
-  // A GPU may find out only later that a label was bad, so the results are unchecked until then
-  // (failure.hpp). The backend saw only placeholders, so mark the user's storages here.
+  // A GPU may find out only later that a label was bad, so the results carry a pending error until
+  // then (failure.hpp). The backend saw only placeholders, so mark the user's storages here.
   for (size_t i = 0; pending && i < graph_.tasks.size(); ++i) {
     for (const Value& output : graph_.tasks[i].outputs) {
       if (graph_.slots[output.slot].is_temporary()) continue;
@@ -241,10 +242,10 @@ bool Plan::launch(const Recording& recording, PendingErrors pending) {
   return !interruption || resume(recording, *interruption);
 }
 
-// One instruction has failed in the middle of a launch. Of those after it, the ones that do not
-// need its result must still run, so `run_in_turn` takes over. It uses the call's own storages, but
-// the temporaries so far are in the arena. So each temporary's storage first borrows its place
-// there.
+// An instruction has failed in the middle of a launch. Later instructions that do not depend on it
+// must still run, so `run_in_turn` takes over. That function works on the call's storages, but the
+// temporaries computed so far are in the arena. So first point each temporary's storage at the
+// memory that the plan gave it.
 bool Plan::resume(const Recording& recording, const Executable::Interruption& interruption) {
   for (int slot = 0; slot < std::ssize(graph_.slots); ++slot) {
     const Placement& place = memory_.placements[slot];

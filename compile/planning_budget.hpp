@@ -1,14 +1,16 @@
 // PlanningBudget: stops `compile` from making plans that are never used again.
 //
-// Making a plan takes as long as several eager steps, and pays only if later calls reuse it. An
-// LSTM on sequences of a hundred lengths would make one at every call. So a call that plans runs up
-// a debt, and every other call pays a little of it back. While the debt is over the limit, calls
-// run eagerly. That leaves a function whose calls never repeat one planned call in about 64:
+// Making a plan takes as long as several eager steps, and pays only if later calls reuse the plan.
+// An LSTM on sequences of a hundred different lengths would make a new plan at every call. So a
+// call that makes a plan runs up a debt, and every other call repays a little. While the debt is
+// over the limit, calls run eagerly. A large function whose calls never repeat is thus planned
+// about once in 64 calls:
 //
 //   call    1  2  3  4  5 ... 68  69  70 ...
 //           P  P  P  P  e      e   P   e         P makes a plan, and e is eager
 //
-// If the calls settle down, one of those finds its plan made already, and they stay planned.
+// If the calls start to repeat, a planned call finds its plan in the cache and adds no debt. All
+// the calls after it are then planned too.
 #pragma once
 
 #include <algorithm>
@@ -24,8 +26,9 @@ class PlanningBudget {
 
   void note_new_plan(int64_t instructions) { planned_ += instructions; }
 
-  // A call's cost is its instructions, so a small function may try many shapes. It is capped, so
-  // that even a huge one can plan its first step, its usual step and its short last batch.
+  // A call costs its number of planned instructions, so a small function may try many shapes. The
+  // cost is capped, so that even a huge function can plan three calls: its first step, its usual
+  // step and its short last batch.
   void end_call() {
     if (planned_ == 0) {
       debt_ = std::max<int64_t>(debt_ - last_cost_ / kCallsToRepay, 0);

@@ -10,8 +10,7 @@ namespace wick::compiler {
 
 namespace {
 
-// A multiply-add in a matmul is counted as a sixteenth of an elementwise op, as the CPU's kernels
-// do.
+// As in the CPU's kernels, a matmul's multiply-add counts as a sixteenth of an elementwise op.
 double estimated_work(const Task& task) {
   int64_t elements = 1;
   for (size_t i = 0; i < task.outputs.size() + task.inputs.size(); ++i) {
@@ -40,7 +39,7 @@ void PlanProfile::charge(const Graph& fused, std::span<const int64_t> ops, doubl
   std::vector<double> work_of_kernel(work_.size());
   for (size_t i = 0; i < work_.size(); ++i) work_of_kernel[kernel_of(i)] += work_[i];
 
-  // What no timer saw, such as waiting for another thread's tiles, is spread in proportion.
+  // Time that no timer covered, such as waiting for other threads, is shared in proportion.
   const double timed_us = std::reduce(elapsed_us_.begin(), elapsed_us_.end());
   for (size_t i = 0; i < ops.size() && timed_us > 0; ++i) {
     const size_t kernel = kernel_of(i);

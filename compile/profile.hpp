@@ -1,9 +1,9 @@
 // PlanProfile: charges the time of a plan's kernels to the ops that they came from, for a Trace.
 //
-// Under `compile` an op takes a microsecond to queue its work, and the kernels run later. So the
-// queue notes which op sent each instruction, and a launch times each kernel. A fused kernel came
-// from several instructions, and no clock can tell their parts apart. Its time is divided by an
-// estimate of each one's arithmetic:
+// Under `compile`, an op takes a microsecond to queue its work, and the kernels run later. So the
+// queue records which op sent each instruction, and a launch times each kernel. A fused kernel came
+// from several instructions, whose times cannot be measured separately. The kernel's time is
+// divided among them by an estimate of each instruction's arithmetic:
 //
 //   relu(x w' + b), for x [128, 784]      linear 98%, relu 2%
 //
@@ -19,7 +19,7 @@ class PlanProfile {
   explicit PlanProfile(const Graph& as_queued);
   void attach_to(Graph& fused);  // points each task at its timer
 
-  // After a launch that took `launch_us`. `ops` has the trace's event for each queued instruction.
+  // Call after a launch that took `launch_us`. `ops` has each queued instruction's trace event.
   void charge(const Graph& fused, std::span<const int64_t> ops, double launch_us);
 
  private:

@@ -1,5 +1,4 @@
-// When two tasks may become one, and how their programs are joined. program_fusion.hpp has the
-// idea.
+// When two tasks may be fused, and how their programs are joined. program_fusion.hpp has the idea.
 #include "program_fusion.hpp"
 
 #include <algorithm>
@@ -39,9 +38,9 @@ std::optional<Task> reshaped(Task task, const Dims& shape) {
 
 namespace {
 
-// Whether output k can be handed to the consumer as it was computed. Unfused, it would be stored in
-// its dtype and loaded again, and that may change it: x.to(int32) * 2 must see 1 where x is 1.5.
-// A comparison is safe, since its 0 or 1 is the same after being stored as a bool.
+// Whether output k can go straight to the consumer, in the compute type. Without fusion it would be
+// stored in its dtype and loaded again, which may change the value: x.to(int32) * 2 must see 1
+// where x is 1.5. A comparison is safe, since its 0 or 1 is unchanged by being stored as a bool.
 bool survives_storing(const Task& task, size_t k) {
   const DType dtype = task.outputs[k].dtype;
   if (dtype == task.head.compute) return true;
@@ -49,18 +48,18 @@ bool survives_storing(const Task& task, size_t k) {
     const ScalarOp op = task.head.program->steps()[task.head.program->outputs()[k]].op;
     return op == ScalarOp::eq || op == ScalarOp::ne || op == ScalarOp::lt || op == ScalarOp::le;
   }
-  // A 16-bit matmul is summed in float32, and rounding it later is only more accurate.
+  // A 16-bit matmul accumulates in float32. Skipping the rounding only makes it more accurate.
   return is_floating(dtype) && task.head.opcode == Opcode::matmul && dtype == task.inputs[0].dtype;
 }
 
-// Joins two tasks that have one shape. For example:
+// Joins two tasks of the same shape. For example:
 //
 //   producer   t = a + b        inputs a, b       steps  0: a   1: b   2: add 0 1
 //   consumer   y = t * a        inputs t, a       steps  0: t   1: a   2: mul 0 1
 //   joined     y = (a + b) a    inputs a, b       steps  0: a   1: b   2: add 0 1   3: mul 2 0
 //
-// A matmul's first two inputs are its matrices. Its program never sees those, but gets an element
-// of their matmul as input 0.
+// A matmul's first two inputs are its matrices. Its program, the epilogue, does not read them.
+// Instead, the epilogue's input 0 is an element of the matmul's result.
 class ProgramFusion {
  public:
   ProgramFusion(const Task& producer, const Task& consumer)
@@ -72,17 +71,17 @@ class ProgramFusion {
     // The producer's inputs that its program reads.
     const std::span<const Value> fed = std::span(producer_.inputs).subspan(is_matmul ? 2 : 0);
 
-    // A program's first steps are its inputs, so list those first, each once. What the producer
-    // computes, like t above, is no longer an input.
-    if (is_matmul) inputs_.emplace_back();  // stands for the matmul itself
+    // A program's first steps are its inputs, so list the inputs first, without duplicates. A value
+    // that the producer computes, like t above, is no longer an input.
+    if (is_matmul) inputs_.emplace_back();  // stands for the matmul's result
     for (const Value& input : fed) add_input(input);
     for (const Value& input : consumer_.inputs) {
       if (!produced(input)) add_input(input);
     }
     steps_.resize(inputs_.size());
 
-    // Calling a program on Exprs appends its steps to `steps_`. Call the producer's, and then the
-    // consumer's with the producer's results in the place of the inputs that they were stored in.
+    // Calling a program on Exprs appends its steps to `steps_`. Call the producer's program first.
+    // Then call the consumer's, passing the producer's results where it would have loaded them.
     std::vector<Expr> arguments;
     if (is_matmul) arguments.emplace_back(steps_, 0);
     for (const Value& input : fed) arguments.push_back(read(input));
@@ -105,7 +104,7 @@ class ProgramFusion {
       task.outputs.push_back(output);
       results.push_back(first[k]);
     }
-    if (is_matmul && !put_product_first(task.outputs, results)) return std::nullopt;
+    if (is_matmul && !put_accumulator_first(task.outputs, results)) return std::nullopt;
 
     // A result that is a bare constant has no step yet. Give it one before the steps are counted.
     for (const Expr& result : results) result.index_in(steps_);
@@ -123,7 +122,7 @@ class ProgramFusion {
   }
 
  private:
-  // Which of the producer's outputs `value` is.
+  // The index of the producer's output that is the same as `value`, if there is one.
   std::optional<size_t> produced(const Value& value) const {
     for (size_t k = 0; k < producer_.outputs.size(); ++k) {
       if (same_elements(producer_.outputs[k], value)) return k;
@@ -131,9 +130,9 @@ class ProgramFusion {
     return std::nullopt;
   }
 
-  // The fused task visits one element at a time. So a slot that either task writes must be seen
-  // by both through one and the same view; a transposed read, say, would need elements that are
-  // not there yet.
+  // The fused task computes one element at a time. So if either task writes a slot, both must
+  // access that slot through the same view. A transposed read, for example, would need elements
+  // that have not been computed yet.
   bool is_legal() const {
     for (const Task* writer : {&producer_, &consumer_}) {
       for (const Value& output : writer->outputs) {
@@ -150,8 +149,8 @@ class ProgramFusion {
       const std::optional<size_t> k = produced(input);
       if (k && !survives_storing(producer_, *k)) return false;
     }
-    // A matmul keeps its partial sums in its output, before the program runs. So in w -= a b, they
-    // would overwrite the old w that the program has yet to read.
+    // A matmul accumulates partial sums in its output before the epilogue runs. In w -= a b, those
+    // sums would overwrite the old w, which the epilogue has yet to read.
     const auto is_read = [&](const Value& output) {
       return mentions(producer_.inputs, output.slot) ||
              (mentions(consumer_.inputs, output.slot) && !produced(output));
@@ -160,9 +159,9 @@ class ProgramFusion {
            std::none_of(consumer_.outputs.begin(), consumer_.outputs.end(), is_read);
   }
 
-  // A matmul's partial sums go in its first output, which must be contiguous and keep its
+  // A matmul accumulates in its first output, which must be contiguous and have the matmul's own
   // dtype. This moves such an output to the front, and returns false if there is none.
-  bool put_product_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
+  bool put_accumulator_first(std::vector<Value>& outputs, std::vector<Expr>& results) const {
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (outputs[k].dtype != producer_.outputs[0].dtype || !outputs[k].layout.is_contiguous()) {
         continue;
@@ -198,9 +197,9 @@ std::optional<Task> fuse_tasks(const Task& producer, const Task& consumer,
   const bool takes_a_program =
       producer.head.opcode == Opcode::elementwise || producer.head.opcode == Opcode::matmul;
   if (!takes_a_program || producer.head.compute != consumer.head.compute) return std::nullopt;
-  // A number that is computed from scalars, such as the 1 / n of a mean's gradient, can be computed
-  // again for each element. On a GPU that costs less than a launch. Strides of 0 give the producer
-  // the consumer's shape, and then the two are fused like any others.
+  // Rematerialization: a single value that is computed from scalars, such as the 1 / n in a mean's
+  // gradient, can be recomputed for each element. On a GPU that costs less than a kernel launch.
+  // Broadcasting gives the producer the consumer's shape, and then the two are fused as usual.
   const Value& first = producer.outputs[0];
   const bool is_number = producer.outputs.size() == 1 && first.layout.numel() == 1 &&
                          std::ranges::none_of(producer.inputs, &Value::is_view);

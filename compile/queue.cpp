@@ -27,7 +27,8 @@ class PlanQueue final : public Queue {
       if (run_or_skip(instruction) && failed_on_ == nullptr) failed_on_ = &backend;
       return;
     }
-    // The user may change such memory, or look at it, right after this op. So it cannot wait.
+    // Through a raw pointer, the user may write or read an operand right after this op. Such an
+    // instruction cannot be deferred.
     const auto may_change = [this](const Argument& x) {
       return x.view != nullptr && x.view->storage->may_change_unseen() &&
              std::ranges::count(steady_, x.view->storage.get()) == 0;
@@ -69,13 +70,14 @@ class PlanQueue final : public Queue {
         launch(recording_);
       }
     } catch (const std::bad_alloc&) {
-      start_afresh();
+      reset();
       throw;
     }
-    start_afresh();
+    reset();
   }
 
-  // Between these two, a call's work is kept, if no flush comes first.
+  // For a replay. `take_kept` returns the recording of all the work queued since `start_keeping`,
+  // or nothing if the queue was flushed in between.
   void start_keeping(std::span<const Storage* const> steady) {
     is_whole_ = true;
     steady_ = steady;
@@ -85,14 +87,15 @@ class PlanQueue final : public Queue {
     recording_.seal();
     std::optional<Recording> kept = std::exchange(recording_, {});
     backend_ = nullptr;
-    start_afresh();
+    reset();
     return kept;
   }
 
   void launch(const Recording& recording) try {
     if (!run_or_skip_all(recording) && failed_on_ == nullptr) failed_on_ = &recording.backend();
   } catch (const std::bad_alloc&) {
-    // Even to skip an instruction takes a little memory. How far the work got is not known.
+    // Even skipping an instruction allocates a little. We cannot tell how much of the work ran, so
+    // every new storage is abandoned.
     for (const Recording::Binding& binding : recording.bindings()) {
       if (binding.is_new) binding.storage->abandon();
     }
@@ -104,9 +107,9 @@ class PlanQueue final : public Queue {
     if (failed_on_ != nullptr) std::exchange(failed_on_, nullptr)->failures()->report();
   }
 
-  // After the last flush of a call. While the budget is spent, plans that lie idle are dropped.
-  // Their age counts only the calls that made a plan. Were eager calls to count, each of a few
-  // sizes would lose its plan before the budget allowed one for the next.
+  // Called after the last flush of a call. While the budget is spent, idle plans are evicted. A
+  // plan's age counts only the calls that made a plan. If eager calls counted too, a function that
+  // cycles through a few sizes would lose each plan before the budget allowed the next.
   void end_call() {
     failed_on_ = nullptr;
     is_whole_ = false;
@@ -131,18 +134,18 @@ class PlanQueue final : public Queue {
   struct KeptPlan {
     std::unique_ptr<Plan> plan;
     int64_t number;
-    int64_t last_call = 0;  // that launched it
+    int64_t last_call = 0;  // the value of `calls_` at the plan's last launch
   };
 
-  void start_afresh() {
+  void reset() {
     recording_.clear();
     waiting_ = 0;
     traced_ops_.clear();
     token_.reset();
   }
 
-  // The most recently used comes first, so the usual search is one comparison, and there is no
-  // hash to compute. The least recently used is the one to go.
+  // An LRU cache. The most recently used plan comes first, so a look-up is usually one comparison,
+  // with no hash to compute. When the cache is full, the least recently used plan is evicted.
   Plan& find_or_make_plan(const Recording& recording) {
     auto found = std::ranges::find_if(plans_, [&](const auto& kept) {
       return kept.number == recording.plan_number || kept.plan->fits(recording);
@@ -160,14 +163,14 @@ class PlanQueue final : public Queue {
     return *plans_.front().plan;
   }
 
-  // Returns whether every instruction ran. Whatever goes wrong, each has run or has been skipped,
-  // so no result is left to be read with no values in it.
+  // Returns whether every instruction ran. Whatever goes wrong, each instruction is either run or
+  // marked as skipped, so the user can never read an uninitialized result.
   bool run_or_skip_all(const Recording& recording) {
     const TraceSpan section = Tracer::section("plan");
     PendingErrors pending;
     for (const Recording::Binding& binding : recording.bindings()) {
       if (!binding.storage->is_marked()) continue;
-      // Unfused, a failed input spoils only what really depends on it.
+      // An input has failed. Run without fusion, so that only the results that depend on it fail.
       if (recording.backend().failures()->failure_of(*binding.storage, pending)) {
         return run_in_turn(recording.to_graph(), recording);
       }
@@ -176,7 +179,7 @@ class PlanQueue final : public Queue {
     Plan* plan = nullptr;
     try {
       plan = &ready_plan(recording);
-    } catch (const OutOfMemoryError&) {  // eager mode needs less at once, and may get further
+    } catch (const OutOfMemoryError&) {  // eager mode needs less at once, and may succeed
       arena_.reset();
       return run_in_turn(recording.to_graph(), recording);
     } catch (const std::exception&) {
@@ -200,8 +203,8 @@ class PlanQueue final : public Queue {
       show("as launched", [&] { return plan.listing(recording); });
     }
 
-    // Only one plan runs at a time, so they all share one arena. A GPU's plans have its address
-    // built in, so there it is kept. The CPU's go back to the allocator, for others to use.
+    // Only one plan runs at a time, so all plans share one arena. A GPU's plans have the arena's
+    // address built in, so a GPU keeps it. On the CPU it is freed after each launch.
     const Device device = recording.device();
     if (!arena_ || arena_->device() != device || arena_->bytes() < plan.arena_bytes() ||
         device.is_cpu()) {
@@ -219,23 +222,23 @@ class PlanQueue final : public Queue {
   }
 
   Recording recording_;
-  bool is_whole_ = false;  // it is to be kept, and has all of this call's work so far
+  bool is_whole_ = false;  // the recording is to be kept, and has all of this call's work so far
   std::span<const Storage* const> steady_;  // see `run_and_record`
-  Backend* backend_ = nullptr;              // of the work that waits, here or with that backend
-  int64_t waiting_ = 0;                     // recorded instructions that need a kernel
-  std::vector<int64_t> traced_ops_;         // under a Trace: the op that sent each instruction
+  Backend* backend_ = nullptr;       // of the pending work, whether recorded here or deferred
+  int64_t waiting_ = 0;              // recorded instructions that need a kernel
+  std::vector<int64_t> traced_ops_;  // under a Trace: the op that sent each instruction
   Backend* failed_on_ = nullptr;
   std::shared_ptr<void> token_;
   std::optional<Storage> arena_;
-  std::unordered_set<const Storage*> pointed_at_;  // in this call
+  std::unordered_set<const Storage*> pointed_at_;  // the user got a pointer in this call
   std::vector<KeptPlan> plans_;
   compiler::PlanningBudget budget_;
-  int64_t calls_ = 0;  // that have made a plan
+  int64_t calls_ = 0;  // counts only the calls that made a plan
   CompileStats stats_;
 };
 
-// A plan is changed by launching it, so threads cannot share one. Each call borrows a whole
-// queue, plans and all; there are as many as there have ever been calls at once.
+// Launching a plan modifies it, so threads cannot share one. Each call borrows a whole queue, with
+// its plans, from this pool. The pool grows to the largest number of concurrent calls.
 struct QueuePool {
   std::mutex mutex;
   std::vector<std::unique_ptr<PlanQueue>> idle;
@@ -253,7 +256,7 @@ Queueing::Queueing(QueuePool& pool) : pool_(pool) {
   if (modes.queue != nullptr) return;
   const std::lock_guard lock(pool.mutex);
   if (pool.idle.empty()) {
-    pool.idle.reserve(++pool.made);  // so that giving a queue back cannot fail
+    pool.idle.reserve(++pool.made);  // so that returning a queue to the pool cannot fail
     pool.idle.push_back(std::make_unique<PlanQueue>());
   }
   queue_ = std::move(pool.idle.back());
@@ -269,7 +272,8 @@ void Queueing::finish() {
 
 Queueing::~Queueing() {
   if (!queue_) return;
-  // One exception is on its way already, so a failure of this work has to wait for a read.
+  // Work is left in the queue only if an exception is in flight. A second one cannot be thrown, so
+  // a failure of this work stays pending until a read.
   try {
     queue_->flush();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its results are marked as lost

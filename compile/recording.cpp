@@ -1,5 +1,5 @@
-// Instructions to a plan's key, and that key to a graph. The key is their encoding, one after
-// another, and at the end a word for each slot.
+// Encoding instructions as the key of a plan, and decoding that key into a graph. The key is the
+// instructions' encodings in order, followed by one word for each slot.
 #include "recording.hpp"
 
 #include <algorithm>
@@ -9,15 +9,16 @@ namespace wick::compiler {
 
 namespace {
 
-constexpr int64_t kHeld = 1;  // flags in a slot's word, below its size if it is new
+constexpr int64_t kHeld = 1;  // flags in a slot's word; a new slot's size is in the bits above them
 constexpr int64_t kNew = 2;
 
 int64_t rounded_down(int64_t bytes) { return bytes & -Recording::kOriginStep; }
 
 }  // namespace
 
-// Where the storage is in the table, or would go. Multiplying by 2^64 over the golden ratio spreads
-// addresses evenly, and a taken place sends us on to the next.
+// The storage's position in the hash table, or the empty position where it would go. Multiplying by
+// 2^64 over the golden ratio spreads addresses evenly (Fibonacci hashing). On a collision, the next
+// position is tried (linear probing).
 size_t Recording::position(const Storage* storage) const {
   const size_t mask = table_.size() - 1;
   size_t i = (std::bit_cast<size_t>(storage) * 0x9E3779B97F4A7C15ULL >> 32) & mask;
@@ -26,7 +27,7 @@ size_t Recording::position(const Storage* storage) const {
 }
 
 int Recording::slot_of(const View& view) {
-  if (8 * bindings_.size() >= table_.size()) {  // so sparse that a search seldom takes two looks
+  if (8 * bindings_.size() >= table_.size()) {  // keep the table sparse, so collisions are rare
     table_.assign(std::max<size_t>(2 * table_.size(), 128), -1);
     for (size_t slot = 0; slot < bindings_.size(); ++slot) {
       table_[position(bindings_[slot].storage.get())] = static_cast<int>(slot);
@@ -57,7 +58,7 @@ class Recording::Writer {
   void name(const char* text) { integer(std::bit_cast<int64_t>(text)); }
   void scalar(const Scalar& value) { recording_.scalars_.push_back(value); }
 
-  // Its address will not do as a key, since another program may come to have it.
+  // The key holds the program's id and not its address, which a later program might reuse.
   void program(const Program* value) {
     integer(value != nullptr ? static_cast<int64_t>(value->id()) + 1 : 0);
     recording_.programs_.push_back(value);
@@ -99,7 +100,7 @@ void Recording::append(const Instruction& instruction) {
   const std::pair before(programs_.size(), scalars_.size());
   try {
     encoding::encode(instruction, writer);
-  } catch (const std::bad_alloc&) {  // half an instruction would spoil all that follow it
+  } catch (const std::bad_alloc&) {  // half an instruction would corrupt the recording
     programs_.resize(before.first);
     scalars_.resize(before.second);
     throw;
@@ -107,8 +108,8 @@ void Recording::append(const Instruction& instruction) {
   used_ = static_cast<size_t>(writer.end() - words_.data());
 }
 
-// If the only reference to a storage is ours, every tensor over it has gone, and so has every
-// node of the tape that saved it. No later code can tell whether it was ever written.
+// If the recording holds the only reference to a storage, then no tensor views it and no node of
+// the tape has saved it. No later code can tell whether that storage was ever written.
 void Recording::seal() {
   int64_t* out = make_room(bindings_.size());
   for (const Binding& binding : bindings_) {
@@ -163,8 +164,8 @@ Graph Recording::to_graph() const {
     }
   };
 
-  // Of a storage that has memory, the slot is just the range of bytes that the tasks touch.
-  std::vector<Layout::Extent> touched(bindings_.size());  // from each origin
+  // If a storage already has memory, its slot is just the range of bytes that the tasks touch.
+  std::vector<Layout::Extent> touched(bindings_.size());  // relative to each slot's origin
   for_each_view([&](Value& value, int64_t size) {
     value.layout.offset /= size;
     const auto [begin, end] = value.layout.extent();

@@ -3,9 +3,9 @@
 //   structure   opcodes, programs, dtypes, layouts, and which operands share a storage
 //   parameters  the storages themselves, and the values of the scalars
 //
-// The structure is a flat list of integers (core/encoding.hpp). It is at once the key into the
-// cache of plans and, if there is no plan yet, all that is needed to make one. Appending to it is
-// the whole cost of queueing an instruction.
+// The structure is a flat list of integers (core/encoding.hpp). It is the key into the cache of
+// plans and, on a miss, it has all that is needed to make a plan. Queueing an instruction costs no
+// more than appending to this list.
 #pragma once
 
 #include "graph.hpp"
@@ -14,9 +14,10 @@ namespace wick::compiler {
 
 class Recording {
  public:
-  // Offsets are recorded from an origin near the first one seen. So batch i of a large tensor has
-  // the same structure for every i, and only its origin differs.
-  // Origins are multiples of the widest element, so that a plan's operands keep their alignment.
+  // A view's offset is recorded relative to an *origin*, which lies just at or below the first
+  // offset seen in that storage. So batch i of a large tensor has the same structure for every i,
+  // and only the origin differs. Origins are multiples of the widest element's size, so that a
+  // plan's operands keep their alignment.
   static constexpr int64_t kOriginStep = 16;
   struct Binding {
     std::shared_ptr<Storage> storage;
@@ -25,7 +26,7 @@ class Recording {
   };
 
   void append(const Instruction& instruction);
-  void seal();  // adds which storages are still held; nothing can be appended after it
+  void seal();  // records which storages are still held; nothing can be appended afterwards
   void clear();
 
   // These change a sealed recording, for `freeze` and for a replay.
@@ -47,7 +48,7 @@ class Recording {
   bool has_same_work(const Recording& other) const;  // the structure, and every bit of the scalars
   Graph to_graph() const;
 
-  // Of the plan that last launched it, so that a replay need not compare the whole structure again.
+  // The plan that last launched this recording, so that a replay can skip comparing the structure.
   mutable int64_t plan_number = -1;
 
  private:
@@ -63,7 +64,7 @@ class Recording {
   std::vector<const Program*> programs_;  // by instruction
   std::vector<Binding> bindings_;         // by slot
   std::vector<Scalar> scalars_;
-  std::vector<int> table_;  // storages to slots, by open addressing: unlike a map, it is reused
+  std::vector<int> table_;  // a hash table from storage to slot; `clear` keeps its memory
 };
 
 }  // namespace wick::compiler

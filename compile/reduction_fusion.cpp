@@ -1,16 +1,16 @@
-// Fusing a sum with the elementwise work before and after it, into one `map_reduce`.
+// Reduction fusion: merging a sum with the elementwise work around it, into one `map_reduce`.
 //
-// The backward pass of softmax is three tasks, and crosses memory three times:
+// The backward pass of softmax is three tasks, and so three passes over memory:
 //
 //   t = dy y       s = sum(t, last dim)       dx = t - s y
 //
-// But imagine s broadcast back along the row. Then the sum is one more function of each element,
-// `sum_over` (program.hpp), all three tasks have one shape, and plain fusion joins them:
+// Now imagine s broadcast back along the row. The sum becomes one more step of a program,
+// `sum_over` (program.hpp). All three tasks then have one shape, and elementwise fusion joins them:
 //
 //   dx = dy y - sum_over(dy y) y
 //
-// So this file rewrites both tasks as elementwise ones, fuses those, and calls the result a
-// `map_reduce`.
+// So this file rewrites the producer and the consumer as elementwise tasks, fuses them, and gives
+// the result the opcode `map_reduce`.
 #include <algorithm>
 
 #include "program_fusion.hpp"
@@ -19,8 +19,8 @@ namespace wick::compiler {
 
 namespace {
 
-// The reductions here are sums and means. This is the shape that such a task goes over, and which
-// of its dimensions are reduced: for the row sums of a [5, 3], it is [5, 3] and the last dimension.
+// The shape that a sum or a mean iterates over, and which of its dimensions are reduced. For the
+// row sums of a [5, 3] matrix, the shape is [5, 3] and the last dimension is reduced.
 struct Extent {
   Dims shape;
   DimSet reduced = 0;
@@ -40,9 +40,9 @@ Extent extent_of(const Task& task) {
   return extent;
 }
 
-// The task as an elementwise one over the whole extent. An output that has one element for each
-// reduction then has a stride of 0 in the reduced dimensions.
-std::optional<Task> spread(Task task, const Extent& extent, Graph& graph) {
+// The task rewritten as an elementwise task over the whole extent. A reduced output is broadcast to
+// that shape, so it has a stride of 0 in the reduced dimensions.
+std::optional<Task> as_elementwise(Task task, const Extent& extent, Graph& graph) {
   if (task.head.opcode == Opcode::elementwise) {
     std::optional<Task> aligned = reshaped(task, extent.shape);
     if (!aligned) aligned = reshaped(task, without_dims(extent.shape, extent.reduced));
@@ -84,8 +84,8 @@ std::optional<Task> fuse_with_reduction(const Task& producer, const Task& consum
                                         Graph& graph) {
   if (!has_reduction(producer) && !has_reduction(consumer)) return std::nullopt;
   const Extent extent = extent_of(has_reduction(producer) ? producer : consumer);
-  const std::optional<Task> first = spread(producer, extent, graph);
-  const std::optional<Task> second = spread(consumer, extent, graph);
+  const std::optional<Task> first = as_elementwise(producer, extent, graph);
+  const std::optional<Task> second = as_elementwise(consumer, extent, graph);
   std::optional<Task> task =
       first && second ? fuse_tasks(*first, *second, is_needed, graph) : std::nullopt;
   if (!task || task->head.program->reductions() == 0 ||
@@ -95,14 +95,14 @@ std::optional<Task> fuse_with_reduction(const Task& producer, const Task& consum
   }
 
   task->head.opcode = Opcode::map_reduce;
-  // A backend works out the extent from the inputs' shapes, so those must still give it.
-  // In sum(full(shape, 2)), the only input left is a scalar, and nothing would tell the shape.
+  // A backend infers the extent from the inputs' shapes, so fusion must not change what they imply.
+  // In sum(full(shape, 2)), the only input left would be a scalar, which has no shape.
   if (extent_of(*task) != extent) return std::nullopt;
   for (Value& y : task->outputs) {
-    // An input such as one number for each row is read by many threads. If one of them overwrote
-    // it, the others might see the new value. So no output may be an input.
+    // A broadcast input, such as one value for each row, is read by many threads. If one thread
+    // overwrote it, the others might read the new value. So no output may also be an input.
     if (mentions(task->inputs, y.slot)) return std::nullopt;
-    // Undo `spread`: an output with one element for each reduction gets its size of 1 back.
+    // Undo the broadcast of `as_elementwise`: a reduced output gets its sizes of 1 back.
     for (int64_t d = 0; d < y.layout.rank(); ++d) {
       if (y.layout.strides[d] == 0) y.layout.shape[d] = 1;
     }

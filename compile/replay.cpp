@@ -15,8 +15,8 @@ std::vector<std::byte> bytes_of(const std::shared_ptr<Storage>& storage) {
   return bytes;
 }
 
-// A constant that the function uploads, as with tensor({1, 2}), has a new storage at each call, and
-// only its recording holds that. Two of those are alike if their values are.
+// A constant that the function uploads, as with tensor({1, 2}), gets a new storage at each call,
+// which only the recording holds. Two such storages are the same input if their bytes are equal.
 bool is_same_input(const Recording::Binding& a, const Recording::Binding& b) {
   if (a.is_new) return true;
   if (a.origin != b.origin) return false;

@@ -4,12 +4,12 @@
 // same as last time. For a small training step that is over half of the time. A caller that *knows*
 // that the instructions would be the same can keep the recording, and change only its parameters:
 //
-//   addresses   of the batch's row numbers, and of the place for the loss      `move`
-//   scalars     the offsets of random draws                                    `advance_draws`
-//               the optimizer's rate, and its corrections                      `set_last_scalars`
+//   addresses   of the batch's row indices, and of where the loss is stored    `move`
+//   scalars     the random generators' offsets                                 `advance_draws`
+//               the optimizer's learning rate and bias corrections             `set_last_scalars`
 //
-// The launch is the one that `compile` would have made, with the same plan and the same handling of
-// errors. Knowing when that is right is the caller's job: see optim/fit.cpp.
+// The launch is the same as `compile` would have made, with the same plan and error handling. The
+// caller must decide when a replay is valid: see optim/fit.cpp.
 #pragma once
 
 #include <functional>
@@ -20,36 +20,38 @@
 
 namespace wick::compiler {
 
-// Calls `function` as `compile` does. Gives its recording only if all of its work was one launch,
-// which a read of a value, a second device or a server prevents. So does an op on memory that the
-// user has a pointer to, unless it is listed as `steady`: the function will not use that pointer.
+// Calls `function` as `compile` does. Returns the recording only if all the work was one launch.
+// Reading a value, or using a second device or a server, prevents that. So does an op on memory
+// that the user has a pointer to, unless that storage is listed in `steady`, which is a promise
+// that the function will not use the pointer.
 std::optional<Recording> run_and_record(detail::QueuePool& pool,
                                         std::span<const Storage* const> steady,
                                         const std::function<void()>& function);
 
-// No other thread may use the pool, and this one may not be inside `compile`.
+// Launches a kept recording. No other thread may be using the pool, and the calling thread must not
+// be inside `compile`.
 void launch_again(detail::QueuePool& pool, const Recording& recording);
 
 class Replay {
  public:
-  // Null if a second launch would not start from the same values as the first.
+  // Returns nothing if a second launch would not start from the same values as the first.
   static std::optional<Replay> of(Recording recording);
 
-  // A slot's instructions now use `storage`, and the first of them starts at `byte_offset`. That
-  // must differ from the recorded offset by a multiple of Recording::kOriginStep.
+  // `move` rebinds a slot to `storage`, with the slot's first recorded view at `byte_offset`. That
+  // offset must differ from the recorded one by a multiple of Recording::kOriginStep.
   size_t slot_of(const Storage& storage) const;
   void move(size_t slot, const std::shared_ptr<Storage>& storage, int64_t byte_offset) {
     recording_.move(slot, storage, byte_offset);
   }
-  void advance_draws(uint64_t seed, uint64_t by);  // those of the generator with that seed
+  void advance_draws(uint64_t seed, uint64_t by);  // for the random draws that use this seed
   void set_last_scalars(std::span<const Scalar> values);
 
   void launch(detail::QueuePool& pool) { launch_again(pool, recording_); }
 
-  // Whether the two would now do the same work on the same tensors.
+  // Whether the two replays would now do the same work on the same tensors.
   bool is_same_as(const Replay& other) const;
 
-  // Frees the results that nobody else holds, such as old gradients, until the next launch.
+  // Frees the results that only the recording holds, such as old gradients, until the next launch.
   void release_results();
 
  private:

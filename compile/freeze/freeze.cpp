@@ -1,4 +1,4 @@
-// The side of `freeze` that knows tensors. wick/freeze.hpp has the idea.
+// The part of `freeze` that works with tensors. wick/freeze.hpp has the idea.
 #include <algorithm>
 #include <set>
 #include <wick/freeze.hpp>
@@ -31,10 +31,10 @@ std::unique_ptr<FrozenPlan> record_call(const Function& function,
   const detail::Override<StoragesMade*> watching(storages_made, &made);
   const std::unique_ptr<Freezer> freezer = make_freezer([&](const Storage& storage) {
     const auto found = made.find(&storage);
-    return found != made.end() && !found->second.expired();  // or another has taken its address
+    return found != made.end() && !found->second.expired();  // if expired, the address was reused
   });
   const detail::Override<Queue*> queueing(detail::modes.queue, freezer.get());
-  const AnomalyGuard unwatched(false);  // it would read every value
+  const AnomalyGuard unwatched(false);  // anomaly detection would read every value
 
   std::vector<Tensor> inputs;
   for (const Tensor& example : examples) {
@@ -62,9 +62,10 @@ std::multiset<std::string> kept_values(const StoragesMade& made) {
 
 }  // namespace
 
-// A tensor that a call leaves behind may be a cache, such as a mask, or state, as in
-// `phase = phase + 1`. State may also need no new elements at all, as when two tensors are swapped.
-// A second call tells: without state, it does all that the first did, and leaves nothing new.
+// A function must keep no state, but one call cannot show that. A tensor that outlives the call may
+// be a harmless cache, such as a mask, or it may be state, as in `phase = phase + 1`. State may
+// also need no new tensor at all, as when two tensors are swapped. So call the function twice.
+// Without state, the second call records the same plan, and leaves no new values behind.
 Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& examples) {
   // Inside `compile`, the weights may be waiting for an update.
   if (modes.queue != nullptr) modes.queue->flush();
@@ -88,7 +89,8 @@ Frozen::Frozen(Frozen&& other) noexcept = default;
 Frozen::~Frozen() = default;
 
 Frozen& Frozen::operator=(Frozen other) {
-  // A plan has its buffers' addresses built in, so it is prepared again around this one's.
+  // A plan has its buffers' addresses built in. To keep this object's buffers, the other plan is
+  // prepared again on them.
   plan_ = plan_ && other.plan_ ? other.plan_->copy(plan_.get()) : std::move(other.plan_);
   return *this;
 }

@@ -1,15 +1,15 @@
-// The queue behind `freeze`, which sorts instructions into two kinds.
+// The queue behind `freeze`. It does constant folding, by sorting instructions into two kinds.
 //
 //   w = weight * scale      depends on no input: it runs now, and w is a *constant*
 //   y = x w + bias          depends on the input x: it is recorded, and y is a *variable*
 //
-// A recorded instruction never mentions the user's storages. In place of a variable's it has a
-// *twin*, a storage of the same size that belongs to the plan. In place of a constant it has a copy
-// of the values as they are at that moment. For a matmul that copy is row-major, which for a
-// weight that is read transposed is all the packing that it needs.
+// A recorded instruction never refers to the user's storages. Each variable is replaced by its
+// *twin*, a storage of the same size that belongs to the plan. Each constant is replaced by a
+// snapshot of its current values. For a matmul the snapshot is row-major, which is all the packing
+// that a transposed weight needs.
 //
-// A variable's own storage never gets values, so it is marked as withheld (core/failure.hpp). That
-// is how a function that reads one is refused, however it goes about it.
+// A variable's original storage never gets values, so it is marked as withheld (core/failure.hpp).
+// Any attempt to read a variable, by whatever route, then throws.
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -45,7 +45,7 @@ Dims memory_order(const Layout& layout) {
   return order;
 }
 
-// A copy of x's present values, from any device. Broadcast dimensions stay so.
+// A contiguous copy of x's current values, from any device. Broadcast dimensions stay broadcast.
 View row_major_snapshot(const View& x) {
   Layout distinct = x.layout;
   for (int64_t d = 0; d < distinct.rank(); ++d) {
@@ -65,8 +65,7 @@ View row_major_snapshot(const View& x) {
   return copy.with(copy.layout.broadcast_to(x.shape()));
 }
 
-// The same, with its elements in the order that they have in x. An embedding's rows then stay
-// whole.
+// The same, but keeping x's order in memory, so that an embedding's rows stay contiguous.
 View snapshot(const View& x) {
   const Dims order = memory_order(x.layout);
   const View copy = row_major_snapshot(x.with(x.layout.permuted(order)));
@@ -75,7 +74,8 @@ View snapshot(const View& x) {
   return copy.with(copy.layout.permuted(back));
 }
 
-// Appends a buffer like x: the one at that place in `old`, if it fits.
+// Appends a buffer of x's shape and dtype. It reuses the buffer at the same index of `old` if that
+// buffer matches.
 const View& add_buffer(std::vector<View>& buffers, const View& x, const std::vector<View>* old) {
   const size_t i = buffers.size();
   const bool fits = old != nullptr && i < old->size() && (*old)[i].shape() == x.shape() &&
@@ -86,17 +86,17 @@ const View& add_buffer(std::vector<View>& buffers, const View& x, const std::vec
 class OnePlan final : public FrozenPlan {
  public:
   // `recording` is sealed. It is only ever copied, so several plans can share it.
-  OnePlan(std::shared_ptr<const Recording> recording, const std::vector<View>& its_inputs,
-          const std::vector<View>& its_outputs, std::vector<View> recorded,
+  OnePlan(std::shared_ptr<const Recording> recording, const std::vector<View>& example_inputs,
+          const std::vector<View>& example_outputs, std::vector<View> recorded,
           const FrozenPlan* predecessor = nullptr)
       : recording_(std::move(recording)), recorded_(std::move(recorded)), own_(*recording_) {
-    for (const View& x : its_inputs) {
+    for (const View& x : example_inputs) {
       const View& buffer =
           add_buffer(inputs, x, predecessor != nullptr ? &predecessor->inputs : nullptr);
       std::memcpy(buffer.data(), x.data(), buffer.storage->bytes());
       own_.replace(*recorded_[inputs.size() - 1].storage, buffer.storage);
     }
-    for (const View& y : its_outputs) {
+    for (const View& y : example_outputs) {
       const View& buffer =
           add_buffer(outputs, y, predecessor != nullptr ? &predecessor->outputs : nullptr);
       buffer.storage->memory();
@@ -107,14 +107,14 @@ class OnePlan final : public FrozenPlan {
     arena_ = new_storage(plan_->arena_bytes());
     plan_->reserve(own_, arena_->memory());
     kernels_ = &static_cast<const cpu::KernelList&>(plan_->executable());
-    // The first run shows how much scratch memory the kernels take. The second touches every page,
-    // so that the system need not find one later. Either may write to the inputs.
+    // The first run measures how much scratch memory the kernels need. The second touches every
+    // page, so that no later run takes a page fault. Either run may overwrite the inputs.
     run_kernels();
     context_.reserve_peak();
     run_kernels();
     context_.take_fault();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      std::memcpy(inputs[i].data(), its_inputs[i].data(), inputs[i].storage->bytes());
+      std::memcpy(inputs[i].data(), example_inputs[i].data(), inputs[i].storage->bytes());
     }
   }
 
@@ -142,8 +142,8 @@ class OnePlan final : public FrozenPlan {
     return !context_.take_fault();
   }
 
-  // The values that variables start with. Parts of those may never have been written, as in a `cat`
-  // of a constant and an input, so they can differ between two calls that do the same.
+  // The snapshots that hold variables' initial values. Parts of these may be uninitialized, as in a
+  // `cat` of a constant and an input, so `is_same_as` must not compare them.
   std::set<const Storage*> starts;
 
  private:
@@ -154,7 +154,7 @@ class OnePlan final : public FrozenPlan {
 
   std::shared_ptr<const Recording> recording_;
   std::vector<View> recorded_;  // the inputs and then the outputs, as they are in the recording
-  Recording own_;               // the same, with this plan's buffers in their place
+  Recording own_;               // a copy of the recording, bound to this plan's buffers
   std::shared_ptr<Storage> arena_;
   std::optional<Plan> plan_;
   const cpu::KernelList* kernels_ = nullptr;
@@ -165,7 +165,7 @@ class FoldingFreezer final : public Freezer {
  public:
   explicit FoldingFreezer(IsOwn is_own) : is_own_(std::move(is_own)) {}
 
-  // After a refusal, the program may still hold a variable.
+  // If `freeze` has thrown, the program may still hold a variable. Mark each variable as lost.
   ~FoldingFreezer() override {
     for (const auto& [address, about] : known_) {
       if (!about.twin) continue;
@@ -198,7 +198,7 @@ class FoldingFreezer final : public Freezer {
   void flush() override {}  // constants have been computed, and variables never will be
   bool holds(const Storage& storage) const override { return known_.contains(&storage); }
 
-  // Each result is copied to a buffer of its own. Fusion usually merges that copy away.
+  // Each result is copied to its own output buffer. Fusion usually removes that copy.
   std::unique_ptr<FrozenPlan> finish(std::span<const View> results) override {
     require_none_kept(results);
     std::vector<View> outputs;
@@ -216,15 +216,15 @@ class FoldingFreezer final : public Freezer {
   }
 
  private:
-  struct Known {
-    std::shared_ptr<Storage> storage;  // kept, so that no other comes to have its address
-    std::shared_ptr<Storage> twin{};   // of a variable
-    // Of a constant: each view of it that has been read, and the copy that was taken of that.
+  struct StorageInfo {
+    std::shared_ptr<Storage> storage;  // held, so that its address is not reused
+    std::shared_ptr<Storage> twin{};   // null for a constant
+    // For a constant: each view that has been read, with its snapshot.
     std::vector<std::pair<View, View>> copies{};
   };
 
-  // In `h = cell(x, h)`, with h outside, no old tensor is written to. But the new one outlives the
-  // call, and is state all the same. It shows as a variable that somebody else still holds.
+  // In `h = cell(x, h)`, with h declared outside, no existing tensor is written. But the new h
+  // outlives the call, so it is still state. The sign is a variable with an extra reference.
   void require_none_kept(std::span<const View> results) const {
     for (const auto& [address, about] : known_) {
       const auto is_same = [&storage = about.storage](const View& y) {
@@ -239,7 +239,7 @@ class FoldingFreezer final : public Freezer {
     }
   }
 
-  // A check of labels or indices has an output, but only so that a bad one can spoil it.
+  // A check of labels or indices has an output only so that a failure can be recorded on it.
   static bool writes_nothing(const Instruction& instruction) {
     return info(instruction.opcode).check == OpcodeInfo::Check::range;
   }
@@ -259,8 +259,8 @@ class FoldingFreezer final : public Freezer {
     }
   }
 
-  Known& known(const View& x) {
-    return known_.try_emplace(x.storage.get(), Known{x.storage}).first->second;
+  StorageInfo& known(const View& x) {
+    return known_.try_emplace(x.storage.get(), StorageInfo{x.storage}).first->second;
   }
   Storage* twin_of(const View& x) const {
     return holds(*x.storage) ? known_.at(x.storage.get()).twin.get() : nullptr;
@@ -276,11 +276,11 @@ class FoldingFreezer final : public Freezer {
          "read. Use where(), or multiply by the mask."});
   }
 
-  // What stands for x in the recording: its twin, or a copy.
-  View recorded(const View& x, bool is_factor = false) {
-    Known& about = known(x);
+  // The view that replaces x in the recording: a variable's twin, or a constant's snapshot.
+  View recorded(const View& x, bool for_matmul = false) {
+    StorageInfo& about = known(x);
     if (about.twin) return {about.twin, x.dtype, x.layout};
-    const auto take = is_factor ? row_major_snapshot : snapshot;
+    const auto take = for_matmul ? row_major_snapshot : snapshot;
     if (x.storage->may_change_unseen()) return take(x);  // the user may change it at any time
     for (const auto& [key, copy] : about.copies) {
       if (key.dtype == x.dtype && key.layout == x.layout) return copy;
@@ -288,7 +288,7 @@ class FoldingFreezer final : public Freezer {
     return about.copies.emplace_back(View{nullptr, x.dtype, x.layout}, take(x)).second;
   }
 
-  // A constant that is written to becomes a variable, and starts each run with its present values.
+  // Writing to a constant makes it a variable. Each run first restores the values that it has now.
   void prepare_to_write(const View& y) {
     if (twin_of(y) != nullptr) return;
     if (y.storage->is_exposed()) {
@@ -321,7 +321,7 @@ class FoldingFreezer final : public Freezer {
     if (!writes_nothing(instruction)) {
       for (const Argument& y : instruction.outputs) prepare_to_write(*y.view);
     }
-    // A matrix times a column is best read column by column.
+    // A matrix-vector product is fastest if the matrix is column-major, so snapshot it that way.
     const bool is_matmul = instruction.opcode == Opcode::matmul;
     const Dims& shape = instruction.output().shape();
     const bool is_by_columns = is_matmul && shape.size() == 2 && shape[1] == 1;
@@ -343,8 +343,8 @@ class FoldingFreezer final : public Freezer {
   }
 
   IsOwn is_own_;
-  std::map<const Storage*, Known> known_;
-  std::vector<View> inputs_;  // their twins
+  std::map<const Storage*, StorageInfo> known_;
+  std::vector<View> inputs_;  // the inputs' twins
   std::set<const Storage*> starts_;
   Recording recording_;
 };

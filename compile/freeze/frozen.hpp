@@ -1,7 +1,7 @@
-// The parts of `freeze` that lie below tensors. wick/freeze.hpp has the idea.
+// The parts of `freeze` that work on storages, not tensors. wick/freeze.hpp has the idea.
 //
 //   freeze.cpp      calls the user's function, with a Freezer for its queue
-//   freezer.cpp     folds constants, records the rest, and makes one plan of it
+//   freezer.cpp     folds constants, records the other instructions, and makes a plan
 //
 // The plan is an ordinary list of the CPU's kernels. It runs with no allocation, lock or system
 // call because it is given a real-time context (cpu/context.hpp).
@@ -17,7 +17,7 @@ class FrozenPlan {
   virtual ~FrozenPlan() = default;
   virtual bool run() noexcept = 0;  // false after a Fault
 
-  // The copy shares the constants. It takes over each buffer of `predecessor` that fits.
+  // The copy shares the constants. It reuses each buffer of `predecessor` that matches.
   virtual std::unique_ptr<FrozenPlan> copy(const FrozenPlan* predecessor = nullptr) const = 0;
   virtual bool is_same_as(const FrozenPlan& other) const = 0;  // in instructions and constants
 
@@ -25,9 +25,10 @@ class FrozenPlan {
   std::vector<View> outputs;
 };
 
+// The queue that records a function for `freeze`.
 class Freezer : public Queue {
  public:
-  // From now on, x stands for any values. What it holds is only the first that the plan is given.
+  // Makes x a variable. Its current values are only the initial contents of the input buffer.
   virtual void add_input(const View& x) = 0;
   virtual std::unique_ptr<FrozenPlan> finish(std::span<const View> results) = 0;
 };

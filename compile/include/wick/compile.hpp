@@ -3,18 +3,18 @@
 //   auto step = compile([&](const Tensor& x, const Tensor& y) { ...; return loss; });
 //
 // Other systems record a function once and replay the recording, which freezes whatever the host
-// did that time: a branch, a learning rate, a dropout seed. Wick runs your function on *every*
+// did on that call: a branch, a learning rate, a dropout seed. Wick runs your function on *every*
 // call, but queues the instructions instead of running them. When the function returns, or reads
-// a value, the queue is looked up by its structure among the plans made so far:
+// a value, the queue's structure is looked up in a cache of *plans*, or optimized queues:
 //
-//   queue -> seen before? -- no --> drop dead work, fuse, place temporaries -> plan
+//   queue -> seen before? -- no --> drop dead code, fuse, place temporaries -> plan
 //                 |                                                             |
 //                yes --> give the plan this call's addresses and scalars, and launch it
 //
-// So nothing can go stale. What differs from eager mode is rounding, and when you hear of a bad
-// value such as a label out of range: when the function returns, or on a GPU or a server at a later
-// read. The queue belongs to the calling thread, so call synchronize() before handing a tensor to
-// another thread from inside the function.
+// So nothing can go stale. Two things differ from eager mode. One is rounding. The other is when a
+// bad value, such as a label out of range, is reported: when the function returns or, on a GPU or a
+// server, at a later read. The queue belongs to the calling thread, so call synchronize() before
+// handing a tensor to another thread from inside the function.
 //
 // Read next: queue.cpp, then graph.hpp.
 #pragma once
@@ -29,10 +29,10 @@ namespace wick {
 // How often a compiled function has run, and how much fusion saved.
 struct CompileStats {
   std::int64_t launches = 0;
-  std::int64_t plans_made = 0;  // if this keeps up with `launches`, no two calls are alike
+  std::int64_t plans_made = 0;  // if this grows as fast as `launches`, no plan is being reused
   std::int64_t plans_kept = 0;
   std::int64_t queued = 0;    // instructions in the last launch, before fusion
-  std::int64_t launched = 0;  // and after
+  std::int64_t launched = 0;  // and after fusion
 };
 
 namespace detail {
@@ -42,15 +42,15 @@ struct QueuePool;
 std::shared_ptr<QueuePool> make_queue_pool();
 CompileStats stats_of(QueuePool& pool);
 
-// Queues this thread's instructions while it lives. Inside another, it does nothing.
+// While a Queueing exists, this thread's instructions are queued. A nested one does nothing.
 class Queueing {
  public:
   explicit Queueing(QueuePool& pool);
-  ~Queueing();  // after an exception, runs what was queued before it, as eager mode would have
+  ~Queueing();  // after an exception, runs the work queued so far, as eager mode would have
   Queueing(const Queueing&) = delete;
   Queueing& operator=(const Queueing&) = delete;
 
-  void finish();  // runs the queue, and throws if any of it is known to have failed
+  void finish();  // runs the queue, and throws if an instruction is known to have failed
 
  private:
   QueuePool& pool_;
@@ -59,7 +59,7 @@ class Queueing {
 
 }  // namespace detail
 
-// Copies share their plans. Several threads may call one at once.
+// A compiled function. Copies share their plans, and several threads may call it at once.
 template <class Function>
 class Compiled {
  public:

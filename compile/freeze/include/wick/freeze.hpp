@@ -6,11 +6,11 @@
 //   ...
 //   if (policy.run()) act_on(out);  // it reads `in`, and fills `out`
 //
-// `compile` runs your function on every call, so that nothing can go stale. `freeze` records it,
-// and keeps only the plan, with a copy of the weights. So it refuses a function that might do
-// anything else next time: one that reads a value that depends on an input, draws random numbers,
-// or changes a tensor from outside. Recurrent state goes in as an input, and comes out as an
-// output. To find state, it calls the function twice, and compares.
+// `compile` runs your function on every call, so that nothing can go stale. `freeze` records the
+// function, and keeps only the plan, with a copy of the weights. So it refuses a function that
+// might behave differently next time: one that reads a value that depends on an input, draws random
+// numbers, or changes a tensor from outside. Pass recurrent state in as an input, and return it as
+// an output. To detect hidden state, `freeze` calls the function twice and compares the recordings.
 //
 // Read next: compile/freeze/frozen.hpp.
 #pragma once
@@ -24,7 +24,7 @@ namespace wick {
 
 class FrozenPlan;
 
-// A copy shares the weights and has buffers of its own, so each thread can run one.
+// A frozen function. A copy shares the weights but has its own buffers, so each thread can run one.
 class Frozen {
  public:
   explicit Frozen(std::unique_ptr<FrozenPlan> plan);
@@ -33,13 +33,14 @@ class Frozen {
   Frozen& operator=(Frozen other);
   ~Frozen();
 
-  // Runs on this thread alone. Returns false if it met a bad index, label, probability or divisor,
-  // and the outputs then mean nothing. Subnormal numbers count as 0 while it runs.
+  // Runs on the calling thread alone. Returns false on a bad index, label, probability or divisor,
+  // and the outputs are then meaningless. Subnormal numbers are flushed to 0 during the run.
   [[nodiscard]] bool run() noexcept;
 
-  // The buffers, in row-major order. They stay where they are for as long as this object lives.
-  // An assignment keeps each one too, unless it changes that buffer's shape or dtype. It allocates,
-  // and takes the other's plan and inputs but not its buffers, so spans of those end with it.
+  // The input and output buffers, in row-major order. Their addresses are fixed while this object
+  // lives. `a = b` keeps each buffer of a, unless its shape or dtype changes. The assignment
+  // allocates, and copies b's plan and input values. It does not take over b's buffers, so spans
+  // into those are valid only while b lives.
   template <class T>
   std::span<T> input(size_t i) {
     return {static_cast<T*>(input_data(i, dtype_of<T>())), size_of_shape(input_shape(i))};
@@ -55,7 +56,7 @@ class Frozen {
   const Dims& input_shape(size_t i) const;
   const Dims& output_shape(size_t i) const;
 
-  // Copies, from and to tensors of any dtype. Unlike the rest, these two allocate.
+  // Copy from a tensor of any dtype, and to a new tensor. Unlike the methods above, these allocate.
   void set_input(size_t i, const Tensor& values);
   Tensor get_output(size_t i) const;
 
@@ -90,8 +91,8 @@ Frozen freeze_list(const std::function<std::vector<Tensor>(const std::vector<Ten
 
 }  // namespace detail
 
-// The examples give the inputs' shapes and dtypes, and their first values. Here `function` takes
-// them all as one vector.
+// Freezes a function that takes all its inputs as one vector. The examples give the inputs' shapes,
+// dtypes and initial values.
 template <class Function>
 Frozen freeze(Function&& function, const std::vector<Tensor>& examples) {
   const auto flattened = [&](const std::vector<Tensor>& inputs) {
@@ -102,7 +103,7 @@ Frozen freeze(Function&& function, const std::vector<Tensor>& examples) {
   return detail::freeze_list(flattened, examples);
 }
 
-// Here it takes one argument for each.
+// The same, for a function that takes one argument for each example.
 template <class Function, std::convertible_to<Tensor>... Examples>
 Frozen freeze(Function&& function, const Examples&... examples) {
   const auto spread = [&]([[maybe_unused]] const std::vector<Tensor>& inputs) {
