@@ -1,11 +1,11 @@
 // Batch tiling on the CPU: a TiledRun (core/tiled_run.hpp), taken a tile of rows at a time.
 //
-// One instruction at a time, each layer of a batch of thousands streams its activations through
-// memory, and the threads meet again after every one. Here each thread has a share of the rows, and
-// takes a tile of them at a time through the whole run. A tile's activations stay in that core's
-// L2 cache, and the threads meet once, to add up their sums.
+// Without tiling, each layer streams the activations of thousands of rows through memory, and the
+// threads synchronize after every instruction. Here each thread owns a share of the rows, and takes
+// one tile of them at a time through the whole run. A tile's activations stay in that core's L2
+// cache, and the threads synchronize once, to combine their partial sums.
 //
-// There are no kernels here. A tile is the run's own instructions, with fewer rows in their views.
+// This file has no kernels. A tile runs the same instructions, on views with fewer rows.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -19,12 +19,12 @@ namespace wick::cpu {
 
 namespace {
 
-// Each tile pays again for starting every kernel, and for packing the weights. So tiles are as tall
-// as a good part of a small L2 cache allows, in whole panels of a GEMM.
+// Every tile pays again to start each kernel and to pack the weights. So a tile has as many rows as
+// fit in a good part of a small L2 cache, rounded to whole GEMM panels.
 constexpr int64_t kBatchTileBytes = 256 << 10;
 constexpr int64_t kRowsInPanel = 48;
 
-// One thread's copy of the instructions, whose views it moves from tile to tile.
+// One thread's copy of the run's instructions. The thread moves the copy's views from tile to tile.
 class TiledCopy {
  public:
   TiledCopy(std::span<const Instruction> instructions, const TiledRun& run, int64_t height)
@@ -45,12 +45,13 @@ class TiledCopy {
           operand = sums_.emplace_back(Sum{whole, part, copy.opcode == Opcode::mean}).part;
         } else if (dim != TiledRun::kShared) {
           const auto local = own.find(operand.view->storage.get());
-          operand = add_window(*operand.view, dim, local != own.end() ? local->second : nullptr);
+          operand = add_view(*operand.view, dim, local != own.end() ? local->second : nullptr);
         }
       }
-      // A mean loss divides by a count of all the labels. So beside its own, a tile is given that.
+      // A mean loss divides by the count of labels in the whole batch. So a tile gets its rows of
+      // the labels, and that count as an extra input.
       if (copy.opcode == Opcode::cross_entropy) {
-        arguments[copy.outputs.size() + 1] = add_window(copy.input(1), 0, nullptr);
+        arguments[copy.outputs.size() + 1] = add_view(copy.input(1), 0, nullptr);
         arguments.emplace_back(counts_.emplace_back(&instructions[i], 0).second);
       }
       copy.inputs = std::span(arguments).subspan(copy.outputs.size());
@@ -58,14 +59,15 @@ class TiledCopy {
     }
   }
 
-  // Takes those rows through the run, and adds to `totals`: the elements of each sum in turn.
-  void run(Context& context, int64_t begin, int64_t end, int64_t height, double* totals) {
+  // Takes rows begin..end through the run. It adds to `sums`, which holds the elements of all the
+  // summed outputs, one output after another.
+  void run(Context& context, int64_t begin, int64_t end, int64_t height, double* sums) {
     const Scratch<std::byte> memory(context, local_bytes_);
     for (const auto& [storage, offset] : locals_) storage->borrow(memory.data() + offset);
     for (auto& [loss, count] : counts_) count = count_labels(context, *loss);
     height = even_piece(end - begin, height, 6);
     for (int64_t row = begin; row < end; row += height) {
-      run_tile(context, row, std::min(height, end - row), totals);
+      run_tile(context, row, std::min(height, end - row), sums);
     }
   }
 
@@ -75,23 +77,25 @@ class TiledCopy {
     return count;
   }
 
-  void store_sums(const double* totals) const {
+  void store_sums(const double* sums) const {
     for (const Sum& sum : sums_) {
       const int64_t count = sum.whole.layout.numel();
-      store({sum.whole.data(), sum.whole.dtype, 1}, std::exchange(totals, totals + count), count);
+      store({sum.whole.data(), sum.whole.dtype, 1}, std::exchange(sums, sums + count), count);
     }
   }
 
  private:
-  // An operand that has rows. One that is local to the run starts again at each tile.
-  struct Window {
+  // A view of the current tile of an operand. Usually it `slides` along the whole tensor. But an
+  // operand that is local to the run has memory for only one tile, which every tile reuses.
+  struct TileView {
     View view;
     int dim;
     int64_t first_offset;
     bool slides;
   };
 
-  // Each tile writes its own sum to `part`. Their total is kept in double, as any long sum is.
+  // An output that is summed over the batch. Each tile writes its partial sum to `part`, and the
+  // partial sums are accumulated in double.
   struct Sum {
     const View& whole;
     View part;
@@ -103,13 +107,13 @@ class TiledCopy {
     return locals_.emplace_back(std::make_shared<Storage>(Device::cpu(), bytes), offset).first;
   }
 
-  const View& add_window(const View& whole, int dim, const std::shared_ptr<Storage>& local) {
+  const View& add_view(const View& whole, int dim, const std::shared_ptr<Storage>& local) {
     const View view{local ? local : whole.storage, whole.dtype, whole.layout};
-    return windows_.emplace_back(Window{view, dim, view.layout.offset, !local}).view;
+    return views_.emplace_back(TileView{view, dim, view.layout.offset, !local}).view;
   }
 
-  void run_tile(Context& context, int64_t first_row, int64_t rows, double* totals) {
-    for (auto& [view, dim, first_offset, slides] : windows_) {
+  void run_tile(Context& context, int64_t first_row, int64_t rows, double* sums) {
+    for (auto& [view, dim, first_offset, slides] : views_) {
       view.layout.shape[dim] = rows;
       if (slides) view.layout.offset = first_offset + first_row * view.layout.strides[dim];
     }
@@ -119,23 +123,23 @@ class TiledCopy {
     }
 
     for (const Sum& sum : sums_) {
-      // The mean of all rows is that of the tiles' means, each weighted by its height.
+      // The batch's mean is the sum of the tiles' means, each weighted by its share of the rows.
       const double weight =
           sum.is_mean ? static_cast<double>(rows) / static_cast<double>(all_rows_) : 1;
       const int64_t count = sum.part.layout.numel();
       with_float_type(sum.part.dtype, [&]<class T>(T) {
         const T* part = reinterpret_cast<const T*>(sum.part.data());
-        for (int64_t i = 0; i < count; ++i) totals[i] += weight * part[i];
+        for (int64_t i = 0; i < count; ++i) sums[i] += weight * part[i];
       });
-      totals += count;
+      sums += count;
     }
   }
 
   std::vector<Instruction> instructions_;
   int64_t all_rows_;
-  std::vector<std::pair<std::shared_ptr<Storage>, int64_t>> locals_;  // and its place in scratch
+  std::vector<std::pair<std::shared_ptr<Storage>, int64_t>> locals_;  // with scratch offsets
   int64_t local_bytes_ = 0;
-  std::deque<Window> windows_;  // deques, since the arguments point into them
+  std::deque<TileView> views_;  // deques, since the arguments point into them
   std::deque<Sum> sums_;
   std::deque<std::pair<const Instruction*, Scalar>> counts_;  // of each loss's labels
   std::deque<std::vector<Argument>> arguments_;
@@ -145,10 +149,12 @@ class TiledCopy {
 
 RunFilter filter_for_tiles(int64_t rows) {
   if (rows < 128) return nullptr;
-  // With wider rows, a tile of useful height outgrows the cache. And although a tiled batch needs
-  // no memory, one of 2^38 rows is a mistake that should get eager mode's error, not run for weeks.
+  // Limit a row to 4 KiB, or a tile of useful height would outgrow the cache. Also limit the whole
+  // tensor. A tiled batch needs no memory, but a batch of 2^38 rows is a mistake that should get
+  // eager mode's out-of-memory error, and not run for weeks.
   const int64_t most_in_rows = std::min((4 << 10) * rows, int64_t{16} << 30);
-  // Each thread packs the weights for itself, and has sums of its own. Only many rows repay that.
+  // Each thread packs its own copy of the weights, and keeps its own partial sums. That pays only
+  // if the batch is large relative to the weights.
   const int64_t most_shared = std::min<int64_t>(128 * rows, 256 << 10);
   return [=](const encoding::Task& task, std::span<const int> row_dims) {
     for (size_t i = 0; i < row_dims.size(); ++i) {
@@ -185,13 +191,13 @@ Prepared prepare_tiles(std::span<const Instruction> instructions, const TiledRun
     const int64_t shares =
         std::min(threads_for(caller, work * run.rows), ceil_div(run.rows, kRowsInPanel));
     while (std::ssize(*copies) < shares) copies->emplace_back(instructions, run, height);
-    const Scratch<double> totals(caller, copies->front().summed_elements());
-    parallel_sums(caller, shares, work * run.rows, totals,
+    const Scratch<double> sums(caller, copies->front().summed_elements());
+    parallel_sums(caller, shares, work * run.rows, sums,
                   [&](Context& context, int64_t i, int64_t, double* part) {
                     (*copies)[i].run(context, run.rows * i / shares, run.rows * (i + 1) / shares,
                                      height, part);
                   });
-    copies->front().store_sums(totals.data());
+    copies->front().store_sums(sums.data());
   };
 }
 

@@ -1,4 +1,4 @@
-// The way in to the kernels: which one each opcode gets, and the table of cpu/isa_target.hpp.
+// The entry to the kernels: dispatch by opcode, and this ISA target's table (cpu/isa_target.hpp).
 #include "kernels.hpp"
 
 #if defined(__aarch64__) && defined(__linux__)
@@ -8,7 +8,7 @@
 namespace wick::cpu {
 
 void run_kernel(Context& context, const Instruction& instruction) {
-  // Storages get their memory here, before several threads could each try to give them some.
+  // Storages are allocated lazily. Allocate them here, before several threads could race to do so.
   for (const auto arguments : {instruction.inputs, instruction.outputs}) {
     for (const Argument& argument : arguments) {
       if (argument.view != nullptr) argument.view->storage->memory();
@@ -82,7 +82,7 @@ bool accepts(Opcode fused) { return fused_kernel(fused) != nullptr; }
 
 }  // namespace
 
-// The build gives each target's table a name of its own.
+// The build defines WICK_LEVEL as a different symbol for each ISA target.
 extern "C" constinit const IsaTarget WICK_LEVEL = {
     missing_extension, has_pair_dot,     accepts,      run_kernel,
     prepare_kernel,    filter_for_tiles, prepare_tiles};

@@ -1,6 +1,7 @@
-// The fused opcodes that the CPU has a kernel for. One that is not listed runs as its definition.
+// The fused opcodes that the CPU has a kernel for. An op whose opcode is not listed here falls back
+// on its definition in ordinary ops.
 //
-// A short kernel can be written here. A long one has a file of its own.
+// A short kernel can be written here. A long one gets its own file.
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 

@@ -6,8 +6,8 @@
 
 namespace wick::cpu {
 
-void run_kernel(Context& context,
-                const Instruction& instruction);  // entry.cpp; it picks among the rest
+// Runs any instruction, by calling the kernel for its opcode (entry.cpp).
+void run_kernel(Context& context, const Instruction& instruction);
 
 void run_elementwise(Context& context, const Instruction& instruction);  // elementwise.cpp
 void run_foreach(Context& caller, const Instruction& instruction);       //
@@ -21,7 +21,7 @@ void run_check(Context& context, const Instruction& instruction);        //
 void run_matmul(Context& context, const Instruction& instruction);       // matmul.cpp
 void run_generator(Context& context, const Instruction& instruction);    // generate.cpp
 
-// These give null where there is nothing to gain.
+// Each does a kernel's setup in advance, for a plan (see Prepared in isa_target.hpp).
 Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen);
 Prepared prepare_gather(const Instruction& instruction);
 Prepared prepare_foreach(const Instruction& instruction);
@@ -31,7 +31,7 @@ Prepared prepare_matmul(const Instruction& instruction, bool is_frozen);
 RunFilter filter_for_tiles(int64_t rows);  // batch_tiles.cpp
 Prepared prepare_tiles(std::span<const Instruction> instructions, const TiledRun& run);
 
-// How many rows of a `cross_entropy` count towards its mean. It reports any bad label.
+// How many rows of a `cross_entropy` count towards its mean. It also reports a bad label.
 int64_t count_labels(Context& context, const Instruction& loss);  // softmax.cpp
 
 const char* missing_extension();  // processor.cpp

@@ -1,21 +1,22 @@
 // Whether the processor has the instructions that these kernels were compiled for.
 //
-// It includes no header: beside a plain declaration, the attribute below would make a second
-// function.
+// This file includes no header. Next to a plain declaration, the `target` attribute below would
+// declare a second version of the function (function multiversioning).
 
 namespace wick::cpu {
 
 #ifdef __x86_64__
 
-// This file has the kernels' flags, so that the compiler's macros say what they use: each is 1 or
-// undefined. The attribute keeps the check itself to instructions that every x86-64 has.
+// This file is compiled with the kernels' flags, so the compiler's macros name the extensions that
+// the kernels use: each macro is 1 or undefined. The attribute restricts the check itself to
+// baseline x86-64 instructions.
 #define WICK_TEXT(macro) #macro
 #define WICK_REQUIRE(macro, name) \
   if (WICK_TEXT(macro)[0] == '1' && !__builtin_cpu_supports(name)) missing = name
 
 [[gnu::target("arch=x86-64")]] const char* missing_extension() {
   __builtin_cpu_init();
-  const char* missing = nullptr;  // in the end, the oldest extension that is
+  const char* missing = nullptr;  // ends up as the oldest missing extension
   WICK_REQUIRE(__AVX512FP16__, "avx512fp16");
   WICK_REQUIRE(__AVX512BF16__, "avx512bf16");
   WICK_REQUIRE(__GFNI__, "gfni");

@@ -1,21 +1,24 @@
 // Attention without its matrix of weights (Dao and others, "FlashAttention", 2022).
 //
 // The obvious way computes all of softmax(scores), [queries, keys], and multiplies it by v. For
-// 8,000 tokens that is 256 MB a head, which crosses memory several times. Here no more than one
-// tile of it exists at a time (attention_scores.hpp), and that stays in the cache.
+// 8,000 tokens that is 256 MB for each head, which is written and read several times. Here only one
+// tile of that matrix exists at a time (attention_scores.hpp), and the tile stays in the cache.
 //
-// A softmax seems to need its whole row first, for the maximum. But keep, for each query,
+// A softmax seems to need its whole row first, to find the maximum. The *online softmax* avoids
+// that by keeping three running values for each query:
 //
-//   top = the largest score so far      total = sum e^(score - top)      y = sum e^(score - top) v
+//   top   = the largest score so far
+//   total = the sum of e^(score - top), which is the softmax's denominator
+//   y     = the sum of e^(score - top) v
 //
-// and when a tile raises top by d, multiply total and y by e^-d. The result is y / total.
+// When a tile raises top by d, multiply total and y by e^-d. The result is y / total.
 //
-// The backward pass computes each tile's weights p again, from the final top and total. Then
+// The backward pass recomputes each tile's weights p from the final top and total. Then
 //
-//   dv += p' dy       ds = p (dy v' - along)       dq += scale ds k       dk += scale ds' q
+//   dv += p' dy       ds = p (dy v' - delta)       dq += scale ds k       dk += scale ds' q
 //
-// where `along` is the sum of p (dy v') over all of a query's keys, as in softmax's derivative.
-// Since y = p v, that is just the dot product of the query's dy and y, and needs no tile.
+// where `delta` is the sum of p (dy v') over all of a query's keys, as in softmax's derivative.
+// Since y = p v, delta is just the dot product of the query's dy and y, and needs no tile.
 #include <numeric>
 
 #include "attention_scores.hpp"
@@ -28,10 +31,11 @@ namespace attention {
 
 namespace {
 
-// How the threads divide the work. With few heads, each is cut into `shares`, which take its chunks
-// in turn: under a causal mask the later queries have far more to do, so halves would be unfair.
-struct Split {
-  Split(const Context& context, const Problem& problem) {
+// How the threads divide the work. With few heads, each head is split into `shares`, and its chunks
+// of queries are dealt to the shares round-robin. Contiguous halves would be unbalanced: under
+// a causal mask the later queries see far more keys.
+struct WorkSplit {
+  WorkSplit(const Context& context, const Problem& problem) {
     const int64_t work_per_query = std::min<int64_t>(problem.keys, 4096) *
                                    (4 + (problem.key_features + problem.value_features) / 16);
     const int64_t panels = ceil_div(problem.queries, kPanel);
@@ -44,16 +48,16 @@ struct Split {
     tasks = problem.heads * shares;
   }
 
-  // Calls body(pass, head, share) for each of both. A thread's Pass is its working memory.
-  template <class Pass, class Body>
+  // Calls body(workspace, head, share) for every head and share. Each thread has its own workspace.
+  template <class Workspace, class Body>
   void run(Context& caller, const Body& body) const {
     parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
-      const Scratch<Pass> pass(context, 1);
-      for (int64_t task = begin; task < end; ++task) body(pass[0], task / shares, task % shares);
+      const Scratch<Workspace> work(context, 1);
+      for (int64_t task = begin; task < end; ++task) body(work[0], task / shares, task % shares);
     });
   }
 
-  // Cuts `all` into parts of `size`, and calls visit(part) on those that belong to a share.
+  // Cuts `all` into parts of `size`, and calls visit(part) on the parts that belong to `share`.
   template <class Visit>
   void for_each_part(Range all, int64_t size, int64_t share, const Visit& visit) const {
     for (int64_t i = share * size; i < all.count; i += shares * size) visit(all.part(i, size));
@@ -65,7 +69,7 @@ struct Split {
   int64_t tasks;
 };
 
-// A query that sees nothing has a total of 0, and its weights are all 0.
+// A query whose keys are all masked has a denominator of 0, and its weights are defined as 0.
 template <class T>
 T inverse_of(T total) {
   return total == 0 ? 0 : 1 / total;
@@ -73,17 +77,17 @@ T inverse_of(T total) {
 
 template <class T>
 struct Forward {
-  // Leaves the chunk's results in y, top and total, with NaN not yet put back.
+  // Computes y, top and total for a chunk of queries. `store_results` puts back any confined NaN.
   void attend(const Problem& problem, int64_t head, Range chunk) {
     scores.take_chunk(problem, head, chunk);
     y.clear(chunk.count, problem.value_features);
-    // Starting from -inf, a first tile with only hidden scores would give e^(-inf + inf), or NaN.
+    // If top began at -inf, a fully masked first tile would give e^(-inf + inf), which is NaN.
     std::fill_n(top, round_up(chunk.count, kLanes), std::numeric_limits<T>::lowest());
     std::fill_n(total, round_up(chunk.count, kLanes), T{0});
 
     const Range keys = scores.keys();
     for (int64_t first = 0; first < keys.count; first += kBlock) {
-      scores.for_each_tile(keys.part(first, kBlock), [&](const Tile& tile) {
+      scores.for_each_tile(keys.part(first, kBlock), [&](const ScoreTile& tile) {
         for (int64_t i = 0; i < tile.queries; i += kLanes) exponentiate(tile, i, first > 0);
         const Matrix<const T> weights{scores.values[0], 1, kPanel};
         multiply_tiles<T>(weights, scores.v.to_read(0), y.to_write(tile.first), tile.queries,
@@ -91,15 +95,16 @@ struct Forward {
       });
     }
     for (int64_t i = 0; i < chunk.count; ++i) {
-      // Scores that are all -inf, though no mask hides them, have no softmax.
+      // If a query's scores are all -inf without being masked, its softmax is NaN.
       if (total[i] == 0 && scores.sees_a_key(i)) total[i] = NAN;
       const T factor = inverse_of(total[i]);
       for (T& value : y[i]) value *= factor;
     }
   }
 
-  // Turns the scores of kLanes queries into e^(score - top), and brings their sums up to date.
-  void exponentiate(const Tile& tile, int64_t lane, bool has_sums) {
+  // One step of the online softmax, for kLanes queries. It replaces their scores with
+  // e^(score - top), updates top and total, and rescales y.
+  void exponentiate(const ScoreTile& tile, int64_t lane, bool has_sums) {
     const int64_t first = tile.first + lane;
     using Queries = Eigen::Array<T, kLanes, 1>;
     const auto scores_of = [&](int64_t key) { return Queries::Map(&scores.values[key][lane]); };
@@ -114,15 +119,15 @@ struct Forward {
       sum += scores_of(j);
     }
 
-    T shrink[kLanes];
+    T rescale[kLanes];
 #pragma omp simd
     for (int i = 0; i < kLanes; ++i) {
-      shrink[i] = exponential(top[first + i] - largest[i]);
-      total[first + i] = total[first + i] * shrink[i] + sum[i];
+      rescale[i] = exponential(top[first + i] - largest[i]);
+      total[first + i] = total[first + i] * rescale[i] + sum[i];
       top[first + i] = largest[i];
     }
     for (int64_t i = 0; i < std::min<int64_t>(kLanes, tile.queries - lane) && has_sums; ++i) {
-      const T factor = shrink[i];
+      const T factor = rescale[i];
       for (T& value : y[first + i]) value *= factor;
     }
   }
@@ -154,16 +159,16 @@ class Backward {
     dq_.store_to(head_of(gradient, head).at(rows.first, 0));
   }
 
-  // Adds what a chunk of queries and one share of the keys give to each other's gradients.
+  // Adds the contribution of one chunk of queries and one share of the keys to dq, dk and dv.
   void add_gradients(const Instruction& instruction, const Problem& problem, int64_t head,
-                     Range chunk, const Split& split, int64_t key_share) {
+                     Range chunk, const WorkSplit& split, int64_t key_share) {
     take_chunk(instruction, problem, head, chunk);
     dq_.clear(chunk.count, problem.key_features);
     Scores<T>& scores = forward_.scores;
     split.for_each_part(scores.keys(), kBlock, key_share, [&](Range block) {
       dk_.clear(block.count, problem.key_features);
       dv_.clear(block.count, problem.value_features);
-      scores.for_each_tile(block, [&](const Tile& tile) { add_tile(problem, tile); });
+      scores.for_each_tile(block, [&](const ScoreTile& tile) { add_tile(problem, tile); });
       const Block dk = head_of(instruction.output(1), head).at(block.first, 0);
       const Block dv = head_of(instruction.output(2), head).at(block.first, 0);
       for (int64_t j = 0; j < block.count; ++j) {
@@ -182,7 +187,7 @@ class Backward {
     auto& [scores, y, top, total] = forward_;
     const auto input = [&](size_t i) { return head_of(instruction.input(i), head); };
     y.take(input(3), chunk, problem.value_features);
-    // The gradient is that of the finite results, which the forward pass replaced with NaN.
+    // The gradient is taken at the finite y that the forward pass replaced with NaN. Recompute it.
     if (problem.confines_nan && !y.is_finite()) forward_.attend(problem, head, chunk);
     scores.take_chunk(problem, head, chunk);
     load(top, input(4).at(chunk.first, 0), 1, chunk.count);
@@ -194,16 +199,16 @@ class Backward {
       const std::span<T> terms = y[i];
       const std::span<T> dy = dy_[i];
       for (size_t j = 0; j < terms.size(); ++j) terms[j] *= dy[j];
-      along_[i] = sum_of(terms.data(), problem.value_features);
+      delta_[i] = sum_of(terms.data(), problem.value_features);
       inverse_total_[i] = inverse_of(total[i]);
     }
     for (int64_t i = chunk.count; i < round_up(chunk.count, kLanes); ++i) {
-      top[i] = along_[i] = inverse_total_[i] = 0;
+      top[i] = delta_[i] = inverse_total_[i] = 0;
     }
     dy_.transpose_panels(dy_panels_, 1);
   }
 
-  void add_tile(const Problem& problem, const Tile& tile) {
+  void add_tile(const Problem& problem, const ScoreTile& tile) {
     Scores<T>& scores = forward_.scores;
     const auto& [first, queries, keys] = tile;
     const int64_t lanes = tile.lanes();
@@ -216,7 +221,7 @@ class Backward {
     const auto scale = static_cast<T>(problem.scale);
     const T* top = forward_.top + first;
     const T* inverse_total = inverse_total_ + first;
-    const T* along = along_ + first;
+    const T* delta = delta_ + first;
     for (int64_t j = 0; j < keys; ++j) {
       T* weights = scores.values[j];
       T* ds = ds_[j];
@@ -224,7 +229,7 @@ class Backward {
       for (int64_t i = 0; i < lanes; ++i) {
         const T weight = exponential(weights[i] - top[i]) * inverse_total[i];
         weights[i] = weight;
-        ds[i] = scalar::weigh(weight, scale * (ds[i] - along[i]));
+        ds[i] = scalar::weigh(weight, scale * (ds[i] - delta[i]));
       }
     }
 
@@ -246,13 +251,13 @@ class Backward {
   alignas(64) T dy_panels_[kChunk * kMostHeadFeatures];
   alignas(64) T ds_[kBlock][kPanel];
   alignas(64) T inverse_total_[kChunk];
-  alignas(64) T along_[kChunk];
+  alignas(64) T delta_[kChunk];
 };
 
 template <class T>
 void run_forward(Context& context, const Instruction& instruction) {
   const Problem problem(instruction, 3);
-  const Split split(context, problem);
+  const WorkSplit split(context, problem);
   split.run<Forward<T>>(context, [&](Forward<T>& forward, int64_t head, int64_t share) {
     split.for_each_part({0, problem.queries}, split.chunk, share, [&](Range chunk) {
       forward.attend(problem, head, chunk);
@@ -261,13 +266,14 @@ void run_forward(Context& context, const Instruction& instruction) {
   });
 }
 
-// Every query adds to the gradient of every key, so two threads on one head could collide. Hence
-// the keys are dealt into shares too, and in round r, share s of the queries meets share s + r of
-// the keys. No two tasks of a round touch the same row, and each sum has a fixed order.
+// Every query adds to the gradient of every key, so two threads on one head would race. Hence the
+// keys are split into shares too. In round r, share s of the queries is paired with share s + r of
+// the keys, modulo the number of shares. No two tasks of a round write the same row, and each sum
+// has a fixed order, so the result is deterministic.
 template <class T>
 void run_backward(Context& context, const Instruction& instruction) {
   const Problem problem(instruction, 7);
-  const Split split(context, problem);
+  const WorkSplit split(context, problem);
   for (int64_t round = 0; round < split.shares; ++round) {
     split.run<Backward<T>>(context, [&](Backward<T>& backward, int64_t head, int64_t share) {
       if (round == 0) {

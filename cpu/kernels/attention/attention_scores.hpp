@@ -1,8 +1,8 @@
 // Attention's scores, scale q k' + mask, a tile at a time. Both passes of attention.cpp use them.
 //
-// A *chunk* of queries is copied to scratch memory, and the keys and values then pass by it in
-// *blocks*. The copies are small beside the matmuls, whatever the operands' strides, and they are
-// where a NaN behind a mask is made harmless. A tile is one block against one *panel* of the chunk:
+// A *chunk* of queries is copied to scratch memory, and then meets the keys and values one *block*
+// at a time. The copies cost little beside the matmuls, whatever the operands' strides. Copying is
+// also the chance to replace a masked NaN with 0. A tile is one block by one *panel* of the chunk:
 //
 //                    chunk
 //             panel  panel  panel
@@ -10,7 +10,7 @@
 //   block   [ tile | tile | tile ]      textbook's. Each lane of a vector is then one query, so the
 //   block   [  --  | tile | tile ]      softmax's maximum and sum never have to cross lanes.
 //
-// A tile that the mask hides entirely (--) is never computed: under a causal mask, half of them.
+// A fully masked tile (--) is never computed. Under a causal mask, that is half of the tiles.
 #pragma once
 
 #include <cmath>
@@ -25,7 +25,7 @@
 
 namespace wick::cpu::attention {
 
-inline constexpr int kLanes = 16;  // queries that the softmax takes side by side
+inline constexpr int kLanes = 16;  // queries that the softmax handles at once, one in each lane
 
 // A float32 tile is 16 KiB, so it stays in the L1 cache and needs no packing.
 inline constexpr int64_t kPanel = 64;
@@ -43,8 +43,8 @@ inline Block head_of(const View& view, int64_t head) {
           strides[batch_rank]};
 }
 
-// What the forward and the backward instruction have in common: q, k and v, and from input number
-// `settings` on, the scalars and the mask.
+// The operands that the forward and backward instructions share: q, k and v, and then the scalars
+// and the mask, which start at input number `settings`.
 struct Problem {
   Problem(const Instruction& instruction, size_t settings)
       : q(instruction.input(0)),
@@ -79,7 +79,7 @@ struct Range {
   Range part(int64_t from, int64_t most) const { return {from, std::min(most, end() - from)}; }
 };
 
-// Up to kCapacity rows in scratch memory, without gaps. Only the part in use is ever touched.
+// Up to kCapacity contiguous rows in scratch memory. Only the part in use is ever touched.
 template <class T, int64_t kCapacity>
 class Rows {
  public:
@@ -111,8 +111,8 @@ class Rows {
     for (T& value : (*this)[i]) value = std::isfinite(value) ? value : 0;
   }
 
-  // Writes each panel of the rows as a matrix [features, kPanel], times `factor`. Lanes past the
-  // last row get zeros.
+  // Transposes each panel of rows into a matrix [features, kPanel], and scales it by `factor`.
+  // Lanes past the last row are set to 0.
   void transpose_panels(T* panels, T factor) {
     const int64_t padded = round_up(count_, kLanes);
     std::fill(values_ + count_ * features_, values_ + padded * features_, T{0});
@@ -138,7 +138,8 @@ class Rows {
   int64_t features_;
 };
 
-struct Tile {
+// The position and size of one tile of the scores.
+struct ScoreTile {
   int64_t first;  // its first query, counted from the start of the chunk
   int64_t queries;
   int64_t keys;
@@ -146,7 +147,7 @@ struct Tile {
   int64_t lanes() const { return round_up(queries, kLanes); }
 };
 
-// Call `take_chunk`, and then `for_each_tile` for each block of keys.
+// Computes tiles of scores. Call `take_chunk`, and then `for_each_tile` for each block of keys.
 template <class T>
 class Scores {
  public:
@@ -155,7 +156,8 @@ class Scores {
   Rows<T, kBlock> v;
   alignas(64) T values[kBlock][kPanel];
 
-  // What the tiles have shown so far, for each query of the chunk and each key of the block.
+  // A query *sees* a key that the mask does not hide from it. These report on the tiles so far, for
+  // each query of the chunk and each key of the block.
   bool sees_a_key(int64_t query) const { return last_seen_[query] != kHidden; }
   bool sees_nan(int64_t query) const { return sees_nan_[query]; }
   bool is_seen(int64_t key) const { return is_seen_[key]; }
@@ -174,7 +176,7 @@ class Scores {
     std::fill_n(last_seen_, round_up(chunk.count, kLanes), kHidden);
   }
 
-  // The keys that are not past the reach of every query of the chunk.
+  // The keys that the causal mask, if there is one, leaves to at least one query of the chunk.
   Range keys() const {
     return {0, problem_->is_causal ? std::min(problem_->keys, chunk_.end()) : problem_->keys};
   }
@@ -186,7 +188,7 @@ class Scores {
     for (int64_t first = 0; first < chunk_.count; first += kPanel) {
       const Range panel = chunk_.part(chunk_.first + first, kPanel);
       const int64_t reach = problem_->is_causal ? panel.end() - block.first : block.count;
-      const Tile tile{first, panel.count, std::min(block.count, reach)};
+      const ScoreTile tile{first, panel.count, std::min(block.count, reach)};
       if (tile.keys > 0 && compute(tile, panel.first, block.first)) visit(tile);
     }
   }
@@ -206,11 +208,11 @@ class Scores {
   }
 
   // Returns false, and computes nothing, if the mask hides the whole tile.
-  bool compute(const Tile& tile, int64_t first_query, int64_t first_key) {
+  bool compute(const ScoreTile& tile, int64_t first_query, int64_t first_key) {
     const bool is_on_diagonal = problem_->is_causal && first_key + tile.keys - 1 > first_query;
     const bool is_masked = problem_->mask != nullptr || is_on_diagonal;
     if (is_masked) {
-      take_addends(tile, first_query, first_key);
+      load_mask(tile, first_query, first_key);
       if (!note_what_is_seen(tile)) return false;
     } else {
       std::fill_n(last_seen_ + tile.first, tile.queries, T{0});
@@ -225,19 +227,20 @@ class Scores {
     const Matrix<const T> panel{q_panels_ + tile.first * features, kPanel, 1};
     multiply_tiles<T>(k.to_read(0), panel, Matrix<T>{values[0], kPanel, 1}, tile.keys, features,
                       lanes, false);
-    // A hidden score is replaced and not added to, since it may be +inf or NaN.
+    // A masked score is replaced with -inf. Adding -inf would give NaN for a score of +inf or NaN.
     for (int64_t j = 0; j < tile.keys && is_masked; ++j) {
 #pragma omp simd
       for (int64_t i = 0; i < lanes; ++i) {
-        const T sum = values[j][i] + addends_[j][i];
-        values[j][i] = addends_[j][i] == kHidden ? kHidden : sum;
+        const T sum = values[j][i] + mask_bias_[j][i];
+        values[j][i] = mask_bias_[j][i] == kHidden ? kHidden : sum;
       }
     }
     return true;
   }
 
-  // Every kind of mask becomes numbers to add to the scores. Spare lanes are hidden.
-  void take_addends(const Tile& tile, int64_t first_query, int64_t first_key) {
+  // Converts any kind of mask to an additive bias, in which -inf hides a key. Padding lanes are
+  // hidden too.
+  void load_mask(const ScoreTile& tile, int64_t first_query, int64_t first_key) {
     const int64_t lanes = tile.lanes();
     if (const View* mask = problem_->mask) {
       T* rows = values[0];  // free until the matmul
@@ -247,26 +250,26 @@ class Scores {
         for (int64_t i = 0; i < count; ++i) rows[i] = rows[i] != 0 ? 0 : kHidden;
       }
       std::fill(rows + count, rows + lanes * tile.keys, kHidden);
-      copy_transposed(addends_[0], kPanel, rows, tile.keys, tile.keys, lanes);
+      copy_transposed(mask_bias_[0], kPanel, rows, tile.keys, tile.keys, lanes);
     } else {
-      std::fill_n(addends_[0], tile.keys * kPanel, T{0});
+      std::fill_n(mask_bias_[0], tile.keys * kPanel, T{0});
     }
     for (int64_t j = 0; j < tile.keys && problem_->is_causal; ++j) {
-      std::fill_n(addends_[j], std::max<int64_t>(first_key + j - first_query, 0), kHidden);
+      std::fill_n(mask_bias_[j], std::max<int64_t>(first_key + j - first_query, 0), kHidden);
     }
   }
 
   // Returns whether any query of the tile sees any key.
-  bool note_what_is_seen(const Tile& tile) {
+  bool note_what_is_seen(const ScoreTile& tile) {
     const int64_t lanes = tile.lanes();
     T* seen = last_seen_ + tile.first;
     bool sees_any = false;
     for (int64_t j = 0; j < tile.keys; ++j) {
       int is_seen = 0;
       for (int64_t i = 0; i < lanes; ++i) {
-        const T addend = addends_[j][i];
-        is_seen |= addend != kHidden ? 1 : 0;
-        seen[i] = addend != kHidden ? addend : seen[i];
+        const T bias = mask_bias_[j][i];
+        is_seen |= bias != kHidden ? 1 : 0;
+        seen[i] = bias != kHidden ? bias : seen[i];
       }
       is_seen_[j] = is_seen_[j] || is_seen != 0;
       sees_any = sees_any || is_seen != 0;
@@ -274,21 +277,22 @@ class Scores {
     return sees_any;
   }
 
-  // A hidden key has a weight of 0, but 0 times NaN is NaN, so the matmuls must not meet key j or
-  // its value as they are. Unless NaN is to be confined, all queries see a key or none does, and
-  // one that all see is left to spread.
-  void confine_nan(const Tile& tile, int64_t j, bool is_masked) {
+  // A masked key has a weight of 0, but 0 times NaN is NaN. So the NaNs and infinities in key j and
+  // its value are replaced with 0 before the matmuls, and the queries that do see the key are
+  // flagged. Without `confines_nan`, either all queries see a key or none does. A key that all of
+  // them see is left alone, and its NaN propagates.
+  void confine_nan(const ScoreTile& tile, int64_t j, bool is_masked) {
     if (is_seen_[j] && !problem_->confines_nan) return;
     k.make_finite(j);
     v.make_finite(j);
     for (int64_t i = 0; i < tile.queries; ++i) {
-      if (!is_masked || addends_[j][i] != kHidden) sees_nan_[tile.first + i] = true;
+      if (!is_masked || mask_bias_[j][i] != kHidden) sees_nan_[tile.first + i] = true;
     }
   }
 
   alignas(64) T q_panels_[kChunk * kMostHeadFeatures];
-  alignas(64) T addends_[kBlock][kPanel];
-  alignas(64) T last_seen_[kChunk];  // the addend of the last key that each query saw
+  alignas(64) T mask_bias_[kBlock][kPanel];
+  alignas(64) T last_seen_[kChunk];  // the mask bias of the last key that each query saw
   bool sees_nan_[kChunk];
   bool holds_nan_[kBlock];
   bool is_seen_[kBlock];

@@ -1,8 +1,9 @@
-// Bilinear resizing, and its gradient. nn/resample.cpp has the definition.
+// Bilinear resizing, and its gradient. nn/resample.cpp has the definition in ordinary ops.
 //
-// That makes two copies of the whole batch for each direction. Here one row at a time is blended
-// from two rows of the input, which vectorises, and is then stretched across. The gradient runs the
-// same steps backwards, adding where they read.
+// That definition makes two copies of the whole batch for each direction. This kernel makes one
+// output row at a time. It interpolates between two input rows, which vectorises, and then
+// interpolates along the result. The gradient runs the same steps in reverse, and adds to each
+// element that the forward pass read.
 #include <algorithm>
 #include <cmath>
 
@@ -15,33 +16,33 @@ namespace wick::cpu {
 
 namespace {
 
-// The two inputs that an output lies between.
+// A linear interpolation: the two input positions that an output lies between.
 template <class T>
-struct Between {
+struct Lerp {
   int64_t low;
   int64_t high;
-  T share;  // of the higher
+  T weight;  // of the input at `high`
 
-  T blend(T a, T b) const { return (1 - share) * a + scalar::weigh(share, b); }
-  void deal(T dy, T& a, T& b) const {
-    a += (1 - share) * dy;
-    b += scalar::weigh(share, dy);
+  T blend(T a, T b) const { return (1 - weight) * a + scalar::weigh(weight, b); }
+  void backward(T dy, T& a, T& b) const {
+    a += (1 - weight) * dy;
+    b += scalar::weigh(weight, dy);
   }
 };
 
 template <class T>
-void find_places(std::span<Between<T>> places, int64_t inputs, const Instruction& instruction) {
-  const int64_t outputs = std::ssize(places);
+void find_lerps(std::span<Lerp<T>> lerps, int64_t inputs, const Instruction& instruction) {
+  const int64_t outputs = std::ssize(lerps);
   const Stretch stretch(inputs, outputs, instruction.scalar(1).integer() != 0,
                         instruction.scalar(2).real());
   for (int64_t i = 0; i < outputs; ++i) {
     const double place = std::clamp<double>(stretch.first + i * stretch.step, 0, inputs - 1);
     const auto low = static_cast<int64_t>(place);
-    places[i] = {low, place > low ? low + 1 : low, static_cast<T>(place - low)};
+    lerps[i] = {low, place > low ? low + 1 : low, static_cast<T>(place - low)};
   }
 }
 
-// Going back, x and y stand for their gradients.
+// In the backward pass, x and y stand for their gradients.
 template <class T>
 void resize(Context& context, const Instruction& instruction) {
   const bool is_forward = instruction.opcode == Opcode::bilinear;
@@ -49,10 +50,10 @@ void resize(Context& context, const Instruction& instruction) {
   const View& y = is_forward ? instruction.output() : instruction.input();
   const Dims from = x.shape().last(2);
   const Dims to = y.shape().last(2);
-  const Scratch<Between<T>> down(context, to[0]);
-  const Scratch<Between<T>> across(context, to[1]);
-  find_places(down, from[0], instruction);
-  find_places(across, from[1], instruction);
+  const Scratch<Lerp<T>> down(context, to[0]);
+  const Scratch<Lerp<T>> across(context, to[1]);
+  find_lerps(down, from[0], instruction);
+  find_lerps(across, from[1], instruction);
   const int64_t width = from[1];
   parallel_for(context, y.layout.numel() / to.product(), 4 * to.product() + from.product(),
                [&](Context& own, int64_t begin, int64_t end) {
@@ -61,18 +62,18 @@ void resize(Context& context, const Instruction& instruction) {
                  for (int64_t plane = begin; plane < end; ++plane) {
                    T* in = reinterpret_cast<T*>(x.data()) + plane * from.product();
                    if (!is_forward) std::fill_n(in, from.product(), T{0});
-                   for (const Between<T> rows : down) {
+                   for (const Lerp<T> rows : down) {
                      T* low = in + rows.low * width;
                      T* high = in + rows.high * width;
                      if (is_forward) {
                        for (int64_t j = 0; j < width; ++j) row[j] = rows.blend(low[j], high[j]);
-                       for (const Between<T>& at : across)
+                       for (const Lerp<T>& at : across)
                          *out++ = at.blend(row[at.low], row[at.high]);
                      } else {
                        std::ranges::fill(row, T{0});
-                       for (const Between<T>& at : across)
-                         at.deal(*out++, row[at.low], row[at.high]);
-                       for (int64_t j = 0; j < width; ++j) rows.deal(row[j], low[j], high[j]);
+                       for (const Lerp<T>& at : across)
+                         at.backward(*out++, row[at.low], row[at.high]);
+                       for (int64_t j = 0; j < width; ++j) rows.backward(row[j], low[j], high[j]);
                      }
                    }
                  }

@@ -1,16 +1,16 @@
-// Sliding a window over several planes at once, with one plane in each lane of a vector.
+// The channel-blocked layout: sliding a window over several planes at once, one in each lane.
 //
 // A *plane* is one channel of one image. Pooling and depthwise convolution treat each plane alone,
-// and the obvious way to use vectors is along its rows. But a row of 7 fills no vector, a stride
-// leaves gaps in one, and each border is a special case. So a region of several planes is first
-// transposed, until one vector holds the same pixel of each:
+// and the obvious way to vectorise them is along a plane's rows. But a row of 7 pixels does not
+// fill a vector, a stride leaves gaps, and each border is a special case. So a region of a *block*
+// of planes is first transposed, so that one vector holds the same pixel of each plane:
 //
 //   plane A   a0 a1 a2                pixel 0   a0 b0
 //   plane B   b0 b1 b2      ---->     pixel 1   a1 b1
 //                                     pixel 2   a2 b2
 //
 // Now the plain loop over outputs and taps is vector code, whatever the stride, dilation or width.
-// The copy has its padding written out, and the results are transposed back.
+// The transposed copy includes the padding, and the results are transposed back.
 #pragma once
 
 #include <tuple>
@@ -21,17 +21,18 @@
 
 namespace wick::cpu {
 
-// Consecutive planes of a contiguous tensor, no more than a vector has lanes.
+// Consecutive planes of a contiguous tensor, at most one for each lane of a vector.
 template <class T>
 struct Planes {
   T* data;
   int64_t count;
-  int64_t size;  // of each
+  int64_t size;  // elements in each plane
 
   void clear() const { std::fill_n(data, count * size, T{0}); }
 };
 
 template <class T>
+// One region of a block of planes, in the channel-blocked layout.
 class ChannelBlock {
  public:
   using Vector = Packet<T>;
@@ -46,9 +47,9 @@ class ChannelBlock {
     Vector values[kMostPixels + kAtOnce];
   };
 
-  // Regions whose pixels fit in a stack, as one window must. They are as wide as they can be, while
-  // staying a few windows tall, so that few pixels are loaded twice.
-  static Regions regions_of(int64_t stacks, const Window& window) {
+  // Cuts the outputs into regions whose input pixels fit in a ChannelBlock, as one window must. A
+  // region is as wide as possible while a few windows tall, so that few pixels are loaded twice.
+  static Regions regions_of(int64_t blocks, const Window& window) {
     const auto& [down, across] = window;
     const auto outputs_within = [](const Axis& axis, int64_t pixels) {
       return even_piece(axis.outputs(), (pixels - axis.reach()) / axis.stride + 1);
@@ -57,7 +58,7 @@ class ChannelBlock {
         std::max(down.reach(), std::min({4 * down.reach(), down.padded(), kSide}));
     const int64_t columns = outputs_within(across, std::max(kMostPixels / height, across.reach()));
     const int64_t rows = outputs_within(down, kMostPixels / extent(across, columns));
-    return {{stacks, down.outputs(), across.outputs()}, {1, rows, columns}};
+    return {{blocks, down.outputs(), across.outputs()}, {1, rows, columns}};
   }
 
   static int64_t threads_for_planes(const Context& context, int64_t planes, const Window& window) {
@@ -65,8 +66,8 @@ class ChannelBlock {
                        planes * (window.pixels() + window.outputs() * ceil_div(window.taps(), 4)));
   }
 
-  // Makes this the stack for that region's rows and columns. Small planes are one region each, so
-  // it is often that already.
+  // Computes the offsets for a region's rows and columns. A small plane is a single region, so the
+  // offsets from the previous call can often be reused.
   void arrange(const Window& window, const Region& region) {
     const Arrangement wanted{window, region.rows, region.columns};
     if (std::exchange(arrangement_, wanted) == wanted) return;
@@ -116,9 +117,9 @@ class ChannelBlock {
     return pixels_[corners_[output] + taps_[tap]];
   }
 
-  // For each output: state = start(output), then step(state, pixel, tap) for each tap in turn, and
-  // then finish(output, state). Each step waits for the one before, so `kCount` outputs take turns.
-  // The last few may lie past the region, and what they give means nothing.
+  // A reduction over each output's window: state = start(output), then step(state, pixel, tap) for
+  // each tap, then finish(output, state). Each step depends on the one before, so `kCount` outputs
+  // are interleaved to hide the latency. The last few may lie past the region, and give garbage.
   template <int kCount>
   void fold(const auto& start, const auto& step, const auto& finish) const {
     static_assert(kCount <= kAtOnce);
@@ -150,7 +151,8 @@ class ChannelBlock {
     }
   }
 
-  // The reverse of `fold`: each pixel becomes the sum of share(output, tap) over those that see it.
+  // The backward pass of `fold`: each pixel becomes the sum of share(output, tap) over all the
+  // outputs and taps that read that pixel.
   void spread(const auto& share) {
     fill(0);
     for_each_run_and_tap([&](Range run, int64_t tap) {
@@ -168,7 +170,7 @@ class ChannelBlock {
 
   using Arrangement = std::tuple<Window, Range, Range>;
 
-  // A rectangle, and where it lies in each plane and among the vectors.
+  // A 2-d patch, with its start and row stride both in a plane and in an array of vectors.
   struct Patch {
     int64_t rows;
     int64_t columns;
@@ -196,8 +198,8 @@ class ChannelBlock {
   void fill(T value) { std::fill_n(pixels_.values, size_, simd::pset1<Vector>(value)); }
 
   // Calls visit(offset in each plane, count, next) for stretches of up to kLanes elements. Each
-  // call of next() gives the number of the vector for one element. Whole rows of a plane follow one
-  // another, so there a stretch carries on into the next row.
+  // call of next() returns the index of the next element's vector. If the patch is as wide as the
+  // plane, its rows are contiguous, and a stretch may continue into the next row.
   static void for_each_stretch(const Patch& patch, const auto& visit) {
     const auto [rows, columns, plane_start, plane_stride, vector_start, vector_stride] = patch;
     int64_t vector = vector_start;
@@ -227,7 +229,8 @@ class ChannelBlock {
       Square square;
 #pragma GCC unroll 16
       for (int lane = 0; lane < kLanes; ++lane) {
-        // Lanes to spare repeat the last plane. A short stretch reads on, unless the planes end.
+        // Unused lanes repeat the last plane. A short stretch still loads a whole vector, unless
+        // that would read past the last plane.
         const int64_t start = std::min<int64_t>(lane, from.count - 1) * from.size + offset;
         square.packet[lane] = count == kLanes || start + kLanes <= from.count * from.size
                                   ? simd::ploadu<Vector>(from.data + start)
@@ -265,7 +268,7 @@ class ChannelBlock {
   Arrangement arrangement_;
   Vectors pixels_;                          // the region's part of the padded planes, row by row
   int32_t corners_[kMostPixels + kAtOnce];  // for each output, the pixel under its first tap
-  int32_t taps_[kMostPixels];               // for each tap, how far it is from the first
+  int32_t taps_[kMostPixels];               // for each tap, its offset from the first tap
   int64_t size_;
   int64_t tap_count_;
   Patch image_;  // the pixels that are not padding

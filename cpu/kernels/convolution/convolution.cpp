@@ -1,15 +1,16 @@
 // Convolution and its two gradients, each as matmuls on one region of outputs at a time.
 //
-// nn/convolution.cpp derives the three matmuls. Here the matrix of columns is never more than one
-// block of strips (im2col.hpp), and it takes each place in the matmul c = a b in turn:
+// nn/convolution.cpp derives the three matmuls from the *im2col matrix*, called `columns` here,
+// which has a column of input pixels for each output position. Only one block of that matrix
+// exists at a time (im2col.hpp). It plays a different part in each matmul c = a b:
 //
 //   c                 a          b
 //   y             =   w          columns
 //   dw'           =   columns    dy'
 //   d(columns)    =   w'         dy
 //
-// In the last, rows of c overlap in the strips, so the matmul itself does part of the adding up
-// that turns d(columns) into dx. A group of channels is a convolution of its own.
+// In the last, the rows of c overlap in memory, so the matmul itself does part of the summation
+// (col2im) that turns d(columns) into dx. Each group of channels is a separate convolution.
 #include "depthwise.hpp"
 #include "im2col.hpp"
 #include "loops/elements.hpp"
@@ -19,7 +20,7 @@ namespace wick::cpu {
 
 namespace {
 
-// A 1 x 1 kernel that skips no pixel can take the image as one long line, which copies faster.
+// A 1 x 1 kernel that skips no pixel can view the image as one long row, which copies faster.
 Window simplified(const Window& window) {
   if (window.taps() > 1 || window.down.padding > 0 || window.across.padding > 0 ||
       window.outputs() != window.pixels()) {
@@ -28,8 +29,8 @@ Window simplified(const Window& window) {
   return {{1, 1, 1, 0}, {window.pixels(), 1, 1, 0}};
 }
 
-// Regions of at most `most` outputs. Strips are shared between the rows of a region, so a wide
-// image is cut into rectangles rather than into single rows. Small images share a region.
+// Regions of at most `most` outputs. The rows of a region share im2col strips, so a wide image is
+// cut into regions several rows tall, and not into single rows. Small images share a region.
 Regions regions_of(int64_t images, const Window& window, int64_t most) {
   const int64_t height = window.down.outputs();
   const int64_t width = window.across.outputs();
@@ -56,10 +57,10 @@ class Convolver {
         x_stride_(groups_ * inputs_ * window_.pixels()),
         plane_(window_.outputs()),
         regions_(regions_of(operands.x->shape()[0], window_, kMostColumns)) {
-    // A multiply-add in a tile is counted as a sixteenth of an elementwise op, as for matmul.
-    const double work = static_cast<double>(operands.y->layout.numel()) * (depth_ / 16.0 + 1);
+    // As for matmul, a multiply-add in the micro-kernel counts as a sixteenth of an elementwise op.
+    const double cost = static_cast<double>(operands.y->layout.numel()) * (depth_ / 16.0 + 1);
     threads_ =
-        threads_for(context, std::min<double>(work, kMaxElements) + operands.x->layout.numel());
+        threads_for(context, std::min<double>(cost, kMaxElements) + operands.x->layout.numel());
   }
 
   // A task is some output channels of one region.
@@ -68,9 +69,9 @@ class Convolver {
     const int64_t share = ceil_div(outputs_, parts_for_balance(tasks, threads_));
     const int64_t size = even_piece(share, kMostChannels);
     const int64_t parts = ceil_div(outputs_, size);
-    share_tasks<Room>(context_, tasks * parts, threads_, [&](Room& workspace, int64_t task) {
+    share_tasks<Workspace>(context_, tasks * parts, threads_, [&](Workspace& work, int64_t task) {
       const int64_t group = task / parts % groups_;
-      output_block(workspace, regions_[task / parts / groups_], group,
+      output_block(work, regions_[task / parts / groups_], group,
                    channels_of(group, size, task % parts), bias);
     });
   }
@@ -80,7 +81,7 @@ class Convolver {
     const int64_t tasks = regions_.along(0) * groups_;
     const int64_t size = ceil_div(inputs_, parts_for_balance(tasks, threads_));
     const int64_t parts = ceil_div(inputs_, size);
-    share_tasks<Room>(context_, tasks * parts, threads_, [&](Room& workspace, int64_t task) {
+    share_tasks<Workspace>(context_, tasks * parts, threads_, [&](Workspace& work, int64_t task) {
       const int64_t group = task / parts % groups_;
       const Range inputs = piece_of(inputs_, size, task % parts);
       const Range regions{task / parts / groups_ * regions_.per_image(), regions_.per_image()};
@@ -90,7 +91,7 @@ class Convolver {
                     inputs.count * window_.pixels(), T{0});
       }
       for (int64_t r = regions.first; r < regions.end(); ++r) {
-        add_input_gradient(workspace, regions_[r], group, inputs);
+        add_input_gradient(work, regions_[r], group, inputs);
       }
     });
   }
@@ -101,15 +102,15 @@ class Convolver {
     const int64_t width = block_depth(depth_);
     const int64_t down = ceil_div(outputs_, height);
     const int64_t across = ceil_div(depth_, width);
-    const auto sum_block = [&](Room& workspace, T* dw, int64_t block, Range regions) {
+    const auto sum_block = [&](Workspace& work, T* dw, int64_t block, Range regions) {
       const int64_t group = block / across / down;
       const Range channels = channels_of(group, height, block / across % down);
       const Range taps = piece_of(depth_, width, block % across);
-      weight_gradient_block(workspace, {dw + channels.first * depth_ + taps.first, depth_, 1},
-                            regions, group, channels, taps);
+      weight_gradient_block(work, {dw + channels.first * depth_ + taps.first, depth_, 1}, regions,
+                            group, channels, taps);
     };
-    sum_over_regions<Room>(context_, std::span(w_, groups_ * outputs_ * depth_),
-                           groups_ * down * across, regions_.count(), threads_, sum_block);
+    sum_over_regions<Workspace>(context_, std::span(w_, groups_ * outputs_ * depth_),
+                                groups_ * down * across, regions_.count(), threads_, sum_block);
   }
 
  private:
@@ -117,18 +118,19 @@ class Convolver {
   static constexpr int64_t kMostChannels = 256;  // of the output, in one block
   static constexpr int64_t kMostDepth = Im2col<T>::kMostRows;
   static constexpr int64_t kMostColumns = Im2col<T>::kMostColumns;
-  // Rows in the workspace are an odd number of cache lines apart, like strips.
+  // Rows in the workspace are an odd number of cache lines apart, to avoid cache conflict misses.
   static constexpr int64_t kYStride = kMostColumns + Im2col<T>::kCacheLine;
   static constexpr int64_t kWStride = kMostDepth + Im2col<T>::kCacheLine;
 
-  struct Room {
+  struct Workspace {
     Im2col<T> columns;
-    alignas(64) T y[kMostChannels * kYStride];  // a block of y or dy, in the order of the columns
+    alignas(64) T y[kMostChannels * kYStride];  // a block of y or dy, in im2col column order
     alignas(64) T w[kMostChannels * kWStride];  // a block of w or dw'
     alignas(64) T panel[kMostColumns * kTileColumns<T>];  // some channels of dy'
   };
 
-  // All else here only moves the operands' elements, and so can move pairs of bfloat16s as well.
+  // The only arithmetic on the operands. The rest of this class just moves their elements, so it
+  // works unchanged when each element is a pair of bfloat16s (pair_dot.hpp).
   void multiply(auto... arguments) const {
     if constexpr (std::is_same_v<T, Pair>) {
       if (holds_pairs_)
@@ -139,13 +141,13 @@ class Convolver {
 
   T* x_of(int64_t group) const { return x_ + group * inputs_ * window_.pixels(); }
 
-  // A piece of a group's output channels, numbered among those of all groups.
+  // Piece `index` of a group's output channels, numbered among the channels of all groups.
   Range channels_of(int64_t group, int64_t size, int64_t index) const {
     const Range piece = piece_of(outputs_, size, index);
     return {group * outputs_ + piece.first, piece.count};
   }
 
-  // Rows of the columns in one block: whole channels if possible, so that no strip is copied twice.
+  // How many im2col rows go in a block: whole channels if possible, so no strip is copied twice.
   int64_t block_depth(int64_t total) const {
     const int64_t unit = window_.taps() <= kMostDepth ? window_.taps() : 1;
     return even_piece(total, kMostDepth / unit * unit, unit);
@@ -156,14 +158,14 @@ class Convolver {
            region.rows.first * window_.across.outputs() + region.columns.first;
   }
 
-  // Whether each channel of the region is one stretch of y, already in the order of the columns.
+  // Whether each channel of the region is contiguous in y, and so already in im2col column order.
   bool is_one_stretch(const Region& region) const {
     return region.images.count == 1 &&
            (region.rows.count == 1 || region.columns.count == window_.across.outputs());
   }
 
-  // Calls visit(in the workspace, in y, count) on stretches that cover those channels of the
-  // region.
+  // Calls visit(workspace pointer, y pointer, count) on contiguous stretches that together cover
+  // `channels` of the region.
   void for_each_stretch(T* block, const Region& region, Range channels, const auto& visit) const {
     const int64_t rows = is_one_stretch(region) ? 1 : region.rows.count;
     const int64_t line = region.size() / rows;
@@ -181,21 +183,21 @@ class Convolver {
   }
 
   // Copies a block of dy to the workspace, with zeros to fill the last vector of each row.
-  Matrix<const T> load_dy(Room& workspace, const Region& region, Range channels) const {
+  Matrix<const T> load_dy(Workspace& work, const Region& region, Range channels) const {
     for (int64_t i = 0; i < channels.count; ++i) {
-      std::fill_n(workspace.y + i * kYStride + region.size(), kLanes, T{0});
+      std::fill_n(work.y + i * kYStride + region.size(), kLanes, T{0});
     }
-    for_each_stretch(workspace.y, region, channels,
+    for_each_stretch(work.y, region, channels,
                      [](T* to, const T* from, int64_t count) { copy_row(to, from, count); });
-    return {workspace.y, kYStride, 1};
+    return {work.y, kYStride, 1};
   }
 
-  void output_block(Room& workspace, const Region& region, int64_t group, Range channels,
+  void output_block(Workspace& work, const Region& region, int64_t group, Range channels,
                     const T* bias) const {
     const bool in_place = is_one_stretch(region);
     const Matrix<T> y =
         in_place ? Matrix<T>{y_at(region.images.first, channels.first, region), plane_, 1}
-                 : Matrix<T>{workspace.y, kYStride, 1};
+                 : Matrix<T>{work.y, kYStride, 1};
     for (int64_t i = 0; i < channels.count && bias != nullptr; ++i) {
       std::fill_n(&y(i, 0), region.size(), T{bias[channels.first + i]});
     }
@@ -203,63 +205,63 @@ class Convolver {
     const int64_t depth = block_depth(depth_);
     for (int64_t p = 0; p < depth_; p += depth) {
       const Range taps{p, std::min(depth, depth_ - p)};
-      workspace.columns.arrange(window_, region, taps);
-      workspace.columns.gather(x_of(group), x_stride_);
-      multiply(w.from(0, p), workspace.columns.matrix(), y, channels.count, taps.count,
-               region.size(), p > 0 || bias != nullptr);
+      work.columns.arrange(window_, region, taps);
+      work.columns.gather(x_of(group), x_stride_);
+      multiply(w.from(0, p), work.columns.matrix(), y, channels.count, taps.count, region.size(),
+               p > 0 || bias != nullptr);
     }
     if (in_place) return;
-    for_each_stretch(workspace.y, region, channels,
+    for_each_stretch(work.y, region, channels,
                      [](const T* from, T* to, int64_t count) { copy_row(to, from, count); });
   }
 
-  void add_input_gradient(Room& workspace, const Region& region, int64_t group,
+  void add_input_gradient(Workspace& work, const Region& region, int64_t group,
                           Range inputs) const {
     const Range rows{inputs.first * window_.taps(), inputs.count * window_.taps()};
     const int64_t depth = block_depth(rows.count);
     const int64_t height = even_piece(outputs_, kMostChannels);
     for (int64_t part = 0; part * height < outputs_; ++part) {
       const Range channels = channels_of(group, height, part);
-      const Matrix<const T> dy = load_dy(workspace, region, channels);
+      const Matrix<const T> dy = load_dy(work, region, channels);
       for (int64_t p = rows.first; p < rows.end(); p += depth) {
         const Range taps{p, std::min(depth, rows.end() - p)};
-        // The matmul reads w down its columns, where rows far apart would evict one another.
+        // The matmul reads w by columns, and distant rows would evict one another. So pack w first.
         for (int64_t i = 0; i < channels.count; ++i) {
-          copy_row(workspace.w + i * kWStride, w_ + (channels.first + i) * depth_ + p, taps.count);
+          copy_row(work.w + i * kWStride, w_ + (channels.first + i) * depth_ + p, taps.count);
         }
-        workspace.columns.arrange(window_, region, taps);
-        workspace.columns.clear();
-        multiply(Matrix<const T>{workspace.w, 1, kWStride}, dy, workspace.columns.matrix(),
-                 taps.count, channels.count, region.size(), true);
-        workspace.columns.add_to(x_of(group), x_stride_);
+        work.columns.arrange(window_, region, taps);
+        work.columns.clear();
+        multiply(Matrix<const T>{work.w, 1, kWStride}, dy, work.columns.matrix(), taps.count,
+                 channels.count, region.size(), true);
+        work.columns.add_to(x_of(group), x_stride_);
       }
     }
   }
 
-  void weight_gradient_block(Room& workspace, Matrix<T> dw, Range regions, int64_t group,
+  void weight_gradient_block(Workspace& work, Matrix<T> dw, Range regions, int64_t group,
                              Range channels, Range taps) const {
-    const Matrix<T> sums{workspace.w, round_up(channels.count, kLanes), 1};  // dw'
+    const Matrix<T> sums{work.w, round_up(channels.count, kLanes), 1};  // dw'
     std::fill_n(sums.data, taps.count * sums.row_stride, T{0});
     for (int64_t r = regions.first; r < regions.end(); ++r) {
       const Region region = regions_[r];
-      workspace.columns.arrange(window_, region, taps);
-      workspace.columns.gather(x_of(group), x_stride_);
+      work.columns.arrange(window_, region, taps);
+      work.columns.gather(x_of(group), x_stride_);
       for (int64_t j = 0; j < channels.count; j += kTileColumns<T>) {
         const Range panel{channels.first + j, std::min(kTileColumns<T>, channels.count - j)};
-        add_weight_gradient(workspace, sums.from(0, j), region, panel, taps.count);
+        add_weight_gradient(work, sums.from(0, j), region, panel, taps.count);
       }
     }
     copy_transposed(dw.data, dw.row_stride, sums.data, sums.row_stride, channels.count, taps.count);
   }
 
   // sums += columns dy', for as many channels as one tile is wide.
-  void add_weight_gradient(Room& workspace, Matrix<T> sums, const Region& region, Range channels,
+  void add_weight_gradient(Workspace& work, Matrix<T> sums, const Region& region, Range channels,
                            int64_t taps) const {
-    const Matrix<const T> dy = load_dy(workspace, region, channels);
-    const ListedRows<T> columns = workspace.columns.matrix();
+    const Matrix<const T> dy = load_dy(work, region, channels);
+    const ListedRows<T> columns = work.columns.matrix();
     const int64_t n = region.size();
-    // A tile's vectors run along the channels. So few would leave most of each vector idle, so
-    // these are taken as dot products instead, whose vectors run along the outputs.
+    // The micro-kernel's vectors run along the channels, so a few channels would leave most lanes
+    // idle. Use dot products instead, whose vectors run along the output positions.
     if (3 * channels.count < kLanes && !holds_pairs_) {
       for (int64_t p = 0; p < taps; ++p) {
         for (int64_t i = 0; i < channels.count; ++i) {
@@ -269,9 +271,9 @@ class Convolver {
       return;
     }
     const int64_t width = round_up(channels.count, kLanes);
-    std::fill_n(workspace.y + channels.count * kYStride, (width - channels.count) * kYStride, T{0});
-    copy_transposed(workspace.panel, width, dy.data, kYStride, round_up(n, kLanes), width);
-    multiply(columns, Matrix<const T>{workspace.panel, width, 1}, sums, taps, n, width, true);
+    std::fill_n(work.y + channels.count * kYStride, (width - channels.count) * kYStride, T{0});
+    copy_transposed(work.panel, width, dy.data, kYStride, round_up(n, kLanes), width);
+    multiply(columns, Matrix<const T>{work.panel, width, 1}, sums, taps, n, width, true);
   }
 
   using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
@@ -283,10 +285,10 @@ class Convolver {
   T* w_;
   T* y_;
   Window window_;
-  int64_t inputs_;  // channels in a group
+  int64_t inputs_;  // input channels in a group
   int64_t groups_;
-  int64_t outputs_;   // channels in a group
-  int64_t depth_;     // rows in a group's matrix of columns
+  int64_t outputs_;   // output channels in a group
+  int64_t depth_;     // rows in a group's im2col matrix
   int64_t x_stride_;  // from one image to the next
   int64_t plane_;     // outputs in one channel of one image
   Regions regions_;

@@ -1,8 +1,8 @@
-// Depthwise convolution and its two gradients, on stacks of channels (channel_block.hpp).
+// Depthwise convolution and its two gradients, in the channel-blocked layout (channel_block.hpp).
 //
-// As a matmul, each channel would be a single row times its own columns. Nothing would be
-// used twice, and the time would go on copying. Here the lanes of a vector are different channels,
-// and the loops are the formulas themselves:
+// As a matmul, each channel would be a single row of weights times its own im2col matrix. No packed
+// value would be reused, so copying would take most of the time. Here each lane of a vector is a
+// different channel, and the loops are the formulas themselves:
 //
 //   y[output] = sum over taps of  w[tap] x[output, tap]
 //   dx[output, tap] += w[tap] dy[output]
@@ -27,87 +27,87 @@ class Depthwise {
         y_(y),
         window_(window),
         channels_(channels),
-        stacks_(ceil_div(channels, Stack::kLanes)),
-        regions_(Stack::regions_of(images, window)),
-        threads_(Stack::threads_for_planes(context, images * channels, window)) {}
+        blocks_(ceil_div(channels, Blocked::kLanes)),
+        regions_(Blocked::regions_of(images, window)),
+        threads_(Blocked::threads_for_planes(context, images * channels, window)) {}
 
   void output(T* bias) const {
-    share_tasks<Room>(
-        context_, regions_.count() * stacks_, threads_, [&](Room& work, int64_t task) {
-          // Tasks go through memory in order: images, then stacks, then the regions of a plane.
+    share_tasks<Workspace>(
+        context_, regions_.count() * blocks_, threads_, [&](Workspace& work, int64_t task) {
+          // Tasks go through memory in order: by image, then channel block, then region.
           const int64_t per_image = regions_.per_image();
-          const int64_t index = task / per_image % stacks_;
-          const Region region = regions_[task / per_image / stacks_ * per_image + task % per_image];
+          const int64_t index = task / per_image % blocks_;
+          const Region region = regions_[task / per_image / blocks_ * per_image + task % per_image];
           Vector start = simd::pset1<Vector>(0);
           if (bias != nullptr) {
-            Stack::load_whole(work.w, planes(bias, 1, index));
+            Blocked::load_whole(work.w, planes(bias, 1, index));
             start = work.w[0];
           }
-          Stack::load_whole(work.w, planes(w_, window_.taps(), index));
-          work.stack.arrange(window_, region);
-          work.stack.load_pixels(x_planes(region, index), 0);
-          work.stack.template fold<Stack::kAtOnce>(
+          Blocked::load_whole(work.w, planes(w_, window_.taps(), index));
+          work.block.arrange(window_, region);
+          work.block.load_pixels(x_planes(region, index), 0);
+          work.block.template fold<Blocked::kAtOnce>(
               [&](int64_t) { return start; },
               [&](Vector& sum, Vector x, int64_t tap) { sum = simd::pmadd(work.w[tap], x, sum); },
               [&](int64_t output, Vector sum) { work.y[output] = sum; });
-          work.stack.store_outputs(y_planes(region, index), work.y);
+          work.block.store_outputs(y_planes(region, index), work.y);
         });
   }
 
   void input_gradient() const {
     const Scratch<T> reversed_w(context_, channels_ * window_.taps());
     if (is_reversible()) return convolve_in_reverse(reversed_w);
-    // Neighbouring regions add to the same pixels, so a task is a stack of whole planes.
-    share_tasks<Room>(
-        context_, regions_.along(0) * stacks_, threads_, [&](Room& work, int64_t task) {
-          const int64_t index = task % stacks_;
-          const Range regions{task / stacks_ * regions_.per_image(), regions_.per_image()};
+    // Neighbouring regions add to the same pixels, so a task is a block of whole planes.
+    share_tasks<Workspace>(
+        context_, regions_.along(0) * blocks_, threads_, [&](Workspace& work, int64_t task) {
+          const int64_t index = task % blocks_;
+          const Range regions{task / blocks_ * regions_.per_image(), regions_.per_image()};
           const Planes<T> dx = x_planes(regions_[regions.first], index);
           dx.clear();
-          Stack::load_whole(work.w, planes(w_, window_.taps(), index));
+          Blocked::load_whole(work.w, planes(w_, window_.taps(), index));
           for (int64_t r = regions.first; r < regions.end(); ++r) {
             const Region region = regions_[r];
-            work.stack.arrange(window_, region);
-            work.stack.load_outputs(work.y, y_planes(region, index));
-            work.stack.spread([&](int64_t output, int64_t tap) {
+            work.block.arrange(window_, region);
+            work.block.load_outputs(work.y, y_planes(region, index));
+            work.block.spread([&](int64_t output, int64_t tap) {
               return simd::pmul(work.w[tap], work.y[output]);
             });
-            work.stack.add_pixels_to(dx);
+            work.block.add_pixels_to(dx);
           }
         });
   }
 
   void weight_gradient() const {
-    const auto sum_stack = [&](Room& work, T* dw, int64_t index, Range regions) {
+    const auto sum_block = [&](Workspace& work, T* dw, int64_t index, Range regions) {
       std::fill_n(work.w.values, window_.taps(), simd::pset1<Vector>(0));
       for (int64_t r = regions.first; r < regions.end(); ++r) {
         const Region region = regions_[r];
-        work.stack.arrange(window_, region);
-        work.stack.load_pixels(x_planes(region, index), 0);
-        work.stack.load_outputs(work.y, y_planes(region, index));
-        work.stack.for_each_run_and_tap([&](Range run, int64_t tap) {
+        work.block.arrange(window_, region);
+        work.block.load_pixels(x_planes(region, index), 0);
+        work.block.load_outputs(work.y, y_planes(region, index));
+        work.block.for_each_run_and_tap([&](Range run, int64_t tap) {
           work.w[tap] = simd::padd(work.w[tap], dot(work, run, tap));
         });
       }
-      Stack::store_whole(planes(dw, window_.taps(), index), work.w);
+      Blocked::store_whole(planes(dw, window_.taps(), index), work.w);
     };
-    sum_over_regions<Room>(context_, std::span(w_, channels_ * window_.taps()), stacks_,
-                           regions_.count(), threads_, sum_stack);
+    sum_over_regions<Workspace>(context_, std::span(w_, channels_ * window_.taps()), blocks_,
+                                regions_.count(), threads_, sum_block);
   }
 
  private:
-  using Stack = ChannelBlock<T>;
+  using Blocked = ChannelBlock<T>;
   using Vector = Packet<T>;
 
-  struct Room {
-    Stack stack;
-    Stack::Vectors y;
-    Stack::Vectors w;
+  struct Workspace {
+    Blocked block;
+    Blocked::Vectors y;
+    Blocked::Vectors w;
   };
 
-  // With a stride of 1, dx is itself a convolution: of dy, padded, with the kernel back to front.
-  // That keeps each sum in a register, where `spread` loads and stores it for every tap. But it
-  // also multiplies the padding by w, which would make NaN of an infinite weight.
+  // With a stride of 1, dx is itself a convolution, of the padded dy with the flipped kernel. That
+  // form keeps each sum in a register, whereas `spread` loads and stores the sum for every tap. But
+  // it also multiplies the padding by w, and 0 times an infinite weight would be NaN.
   bool is_reversible() const {
     const auto suits = [](const Axis& axis) {
       return axis.stride == 1 && axis.padding < axis.reach();
@@ -127,12 +127,12 @@ class Depthwise {
     Depthwise(context_, y_, w.data(), x_, regions_.whole[0], channels_, window).output(nullptr);
   }
 
-  // The sum of dy[output] x[output, tap] over a run. Four partial sums need not wait for each
-  // other.
-  static Vector dot(const Room& work, Range run, int64_t tap) {
+  // The sum of dy[output] x[output, tap] over a run. Four independent partial sums hide the latency
+  // of the multiply-add.
+  static Vector dot(const Workspace& work, Range run, int64_t tap) {
     Vector sums[4] = {};
     const auto add = [&](Vector& sum, int64_t output) {
-      sum = simd::pmadd(work.y[output], work.stack.pixel(output, tap), sum);
+      sum = simd::pmadd(work.y[output], work.block.pixel(output, tap), sum);
     };
     int64_t output = run.first;
     for (; output + 4 <= run.end(); output += 4) {
@@ -142,9 +142,9 @@ class Depthwise {
     return simd::padd(simd::padd(sums[0], sums[1]), simd::padd(sums[2], sums[3]));
   }
 
-  // Stack number `index` of the channels at `data`, each of which has `size` elements.
+  // Block number `index` of the channels at `data`, each of which has `size` elements.
   Planes<T> planes(T* data, int64_t size, int64_t index) const {
-    const Range channels = piece_of(channels_, Stack::kLanes, index);
+    const Range channels = piece_of(channels_, Blocked::kLanes, index);
     return {data + channels.first * size, channels.count, size};
   }
   Planes<T> x_planes(const Region& region, int64_t index) const {
@@ -162,7 +162,7 @@ class Depthwise {
   T* y_;
   Window window_;
   int64_t channels_;
-  int64_t stacks_;  // in one image
+  int64_t blocks_;  // channel blocks in one image
   Regions regions_;
   int64_t threads_;
 };
@@ -170,7 +170,8 @@ class Depthwise {
 }  // namespace
 
 bool suits_depthwise(const WindowOperands& operands) {
-  // A window of a quarter of the stack leaves room for enough outputs to repay the transposes.
+  // A window that covers at most a quarter of a ChannelBlock leaves room for enough outputs to pay
+  // for the transposes.
   constexpr int64_t kMostReach = ChannelBlock<float>::kMostPixels / 4;
   const auto& [down, across] = operands.window;
   const int64_t channels = operands.x->shape()[1];

@@ -1,4 +1,4 @@
-// Convolution in which each channel has a kernel of its own, and sees no other channel.
+// Depthwise convolution: each channel is convolved with its own kernel, independently of the rest.
 #pragma once
 
 #include "context.hpp"
@@ -6,10 +6,10 @@
 
 namespace wick::cpu {
 
-// Whether the convolution is of that kind, and has enough channels and a small enough window.
+// Whether the convolution is depthwise, with enough channels and a small enough window.
 bool suits_depthwise(const WindowOperands& operands);
 
-// The output or either gradient, as the opcode says. `bias` may be null.
+// Computes the output or one of the gradients, according to the opcode. `bias` may be null.
 void run_depthwise(Context& context, Opcode opcode, const WindowOperands& operands,
                    const View* bias);
 

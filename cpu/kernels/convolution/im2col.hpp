@@ -1,8 +1,9 @@
-// One block of a convolution's matrix of columns, in far less memory than the block would take.
+// im2col: one block of the matrix that turns a convolution into a matmul, stored compactly.
 //
-// The matrix has a row for each input channel and tap, and a column for each output. Writing it out
-// copies every pixel 9 times for a 3 x 3 kernel, and 961 times for 31 x 31. But a tap sees what the
-// tap above it sees, one line of the image later. Take a kernel 2 x 2, and so 2 x 2 outputs:
+// The im2col matrix has a row for each input channel and tap, and a column for each output. Writing
+// it out copies every pixel 9 times for a 3 x 3 kernel, and 961 times for 31 x 31. But a tap reads
+// the same pixels as the tap above it, shifted by one line of the image. Take a 3 x 3 image and a
+// 2 x 2 kernel, which give 2 x 2 outputs:
 //
 //   image     tap      its row of the matrix      strips
 //   a b c     (0, 0)   a b d e                    a b d e g h     (1, 0) starts at d
@@ -10,9 +11,10 @@
 //   g h i     (1, 0)   d e g h
 //             (1, 1)   e f h i
 //
-// So only one *strip* is copied for each column of the kernel, and a list says where in the strips
-// each row of the matrix starts. Padding, stride and dilation all end here: what is left is a plain
-// matmul. If a region has several images, a line of a strip has that line of each in turn.
+// So only one *strip* of pixels is copied for each column of the kernel, and a list says where in
+// the strips each row of the matrix starts. Padding, stride and dilation are all handled here, and
+// what remains is a plain matmul. If a region has several images, each line of a strip holds that
+// line of every image, one after another.
 #pragma once
 
 #include "matmul/micro_kernel.hpp"
@@ -27,14 +29,13 @@ class Im2col {
   static constexpr int64_t kMostColumns = 2048 / sizeof(T);
   static constexpr int64_t kCacheLine = 64 / sizeof(T);
 
-  // Makes this the block with those `rows` of the matrix, and the columns of `region`.
+  // Lays out the strips for the given `rows` of the matrix, and for the columns of `region`.
   void arrange(const Window& window, const Region& region, Range rows) {
     window_ = window;
     region_ = region;
     const Axis& down = window.down;
     const int64_t width = window.across.taps;
-    // A tap `period` rows lower in the kernel sees the same pixels, `shift` lines of outputs
-    // earlier.
+    // The tap `period` rows lower in the kernel reads the same pixels, `shift` output rows earlier.
     const int64_t period = down.stride / std::gcd(down.stride, down.dilation);
     const int64_t shift = period * down.dilation / down.stride;
     const bool can_share = shift < region.rows.count;
@@ -53,8 +54,8 @@ class Im2col {
         extra_lines += shift;
         starts_[row + below * width] = used + extra_lines * line_length();
       }
-      // A spare cache line lets the last vector of a row be read whole. An odd number of them keeps
-      // the strips from competing for the same sets of the cache.
+      // A spare cache line lets the last vector of a row be read whole. Giving each strip an odd
+      // number of cache lines keeps the strips from mapping to the same cache sets.
       const int64_t lines = region.rows.count + extra_lines;
       const int64_t size = ((ceil_div(lines * line_length(), kCacheLine) + 1) | 1) * kCacheLine;
       strips_[strip_count_++] = {tap, lines, {used, size}};
@@ -68,7 +69,7 @@ class Im2col {
   void gather(const T* x, int64_t image_stride) {
     const bool has_padding = window_.down.padding > 0 || window_.across.padding > 0;
     with_stride([&](auto stride) {
-      for (const Strip& strip : strips()) {
+      for (const PixelStrip& strip : strips()) {
         const int64_t overwritten = has_padding ? 0 : strip.lines * line_length();
         std::fill(values_ + strip.memory.first + overwritten, values_ + strip.memory.end(), T{0});
         for_each_run(strip, x, image_stride, [stride](T* to, const T* from, int64_t count) {
@@ -81,10 +82,10 @@ class Im2col {
 
   void clear() { std::fill_n(values_, strips().back().memory.end(), T{0}); }
 
-  // The reverse of `gather`: adds each value to the pixel that it would have come from.
+  // col2im, the reverse of `gather`: adds each value to the pixel that it would have come from.
   void add_to(T* dx, int64_t image_stride) {
     with_stride([&](auto stride) {
-      for (const Strip& strip : strips()) {
+      for (const PixelStrip& strip : strips()) {
         for_each_run(strip, dx, image_stride, [stride](const T* from, T* to, int64_t count) {
           if (stride == 1) return add_row(to, from, count);
           for (int64_t i = 0; i < count; ++i) to[i * stride] += from[i];
@@ -102,8 +103,8 @@ class Im2col {
     int64_t column;
   };
 
-  struct Strip {
-    Tap tap;  // the highest of those that share it
+  struct PixelStrip {
+    Tap tap;  // the topmost of the taps that share the strip
     int64_t lines;
     Range memory;  // within `values_`
   };
@@ -117,18 +118,18 @@ class Im2col {
   }
 
   int64_t line_length() const { return region_.images.count * region_.columns.count; }
-  std::span<const Strip> strips() const { return {strips_, strips_ + strip_count_}; }
+  std::span<const PixelStrip> strips() const { return {strips_, strips_ + strip_count_}; }
 
-  // Calls body(stride across). The usual strides come as constants, so that loops can use vectors.
+  // Calls body(horizontal stride). Strides 1 and 2 are constants, so that the loops vectorise.
   void with_stride(const auto& body) const {
     const int64_t stride = window_.across.stride;
     if (stride == 1) return body(std::integral_constant<int64_t, 1>());
     stride == 2 ? body(std::integral_constant<int64_t, 2>()) : body(stride);
   }
 
-  // Calls visit(values, pixels, count) for each line of each image in a strip, less its padding.
+  // Calls visit(values, pixels, count) for each line of each image in a strip, except the padding.
   template <class Pixel>
-  void for_each_run(const Strip& strip, Pixel* x, int64_t image_stride, const auto& visit) {
+  void for_each_run(const PixelStrip& strip, Pixel* x, int64_t image_stride, const auto& visit) {
     const auto [down, across] = window_;
     const int64_t top = down.pixel(region_.rows.first, strip.tap.row);
     const int64_t left = across.pixel(region_.columns.first, strip.tap.column);
@@ -152,7 +153,7 @@ class Im2col {
 
   alignas(64) T values_[kMostRows * (kMostColumns + 2 * kCacheLine)];  // enough if none are shared
   int32_t starts_[kMostRows];
-  Strip strips_[kMostRows];
+  PixelStrip strips_[kMostRows];
   int64_t strip_count_;
   Window window_;
   Region region_;

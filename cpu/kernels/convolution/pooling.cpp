@@ -1,6 +1,6 @@
-// Max and average pooling and their gradients, on stacks of planes (channel_block.hpp).
+// Max and average pooling and their gradients, in the channel-blocked layout (channel_block.hpp).
 //
-// Every plane is pooled in the same way, so a stack may run on from one image into the next.
+// Every plane is pooled in the same way, so a block of planes may span several images.
 #include <limits>
 
 #include "channel_block.hpp"
@@ -10,8 +10,8 @@ namespace wick::cpu {
 
 namespace {
 
-// One large plane would use one lane. But if the rows of windows cover it exactly, without overlap,
-// then a slice of those rows can count as a plane of its own.
+// A single large plane would use only one lane. But if the windows cover its rows exactly, with no
+// overlap or padding, then each horizontal slice can be pooled as a separate plane.
 Window in_slices(const WindowOperands& operands) {
   constexpr int64_t kEnoughPlanes = 64;
   Window window = operands.window;
@@ -27,7 +27,7 @@ Window in_slices(const WindowOperands& operands) {
 template <class T>
 class Pooling {
  public:
-  // `winner` is null for a mean, and may be for a maximum.
+  // `winner` holds each window's argmax. It is null for a mean, and optional for a maximum.
   Pooling(Context& context, const WindowOperands& operands, const View* winner)
       : context_(context),
         x_(elements_of<T>(*operands.x)),
@@ -35,47 +35,49 @@ class Pooling {
         winner_(winner != nullptr ? elements_of<T>(*winner) : nullptr),
         window_(in_slices(operands)),
         planes_(operands.x->layout.numel() / window_.pixels()),
-        regions_(Stack::regions_of(ceil_div(planes_, Stack::kLanes), window_)),
-        threads_(Stack::threads_for_planes(context, planes_, window_)) {}
+        regions_(Blocked::regions_of(ceil_div(planes_, Blocked::kLanes), window_)),
+        threads_(Blocked::threads_for_planes(context, planes_, window_)) {}
 
   void mean() const {
     const Vector taps = all(window_.taps());
-    forward(0, [&](Room& work, const Region&) {
-      work.stack.template fold<4>(
+    forward(0, [&](Workspace& work, const Region&) {
+      work.block.template fold<4>(
           [](int64_t) { return all(0); },
           [](Vector& sum, Vector x, int64_t) { sum = simd::padd(sum, x); },
           [&](int64_t output, Vector sum) { work.y[output] = simd::pdiv(sum, taps); });
     });
   }
 
-  // Neighbouring regions add to the same pixels, so a task is a stack of whole planes.
+  // Neighbouring regions add to the same pixels, so a task is a block of whole planes.
   void mean_gradient() const {
     const Vector taps = all(window_.taps());
-    share_tasks<Room>(context_, regions_.along(0), threads_, [&](Room& work, int64_t task) {
-      const Range regions{task * regions_.per_image(), regions_.per_image()};
-      const Planes<T> dx = planes(x_, window_.pixels(), regions_[regions.first]);
-      dx.clear();
-      for (int64_t r = regions.first; r < regions.end(); ++r) {
-        const Region region = regions_[r];
-        work.stack.arrange(window_, region);
-        work.stack.load_outputs(work.y, planes(y_, window_.outputs(), region));
-        for (int64_t i = 0; i < work.stack.outputs(); ++i) work.y[i] = simd::pdiv(work.y[i], taps);
-        work.stack.spread([&](int64_t output, int64_t) { return work.y[output]; });
-        work.stack.add_pixels_to(dx);
-      }
-    });
+    share_tasks<Workspace>(
+        context_, regions_.along(0), threads_, [&](Workspace& work, int64_t task) {
+          const Range regions{task * regions_.per_image(), regions_.per_image()};
+          const Planes<T> dx = planes(x_, window_.pixels(), regions_[regions.first]);
+          dx.clear();
+          for (int64_t r = regions.first; r < regions.end(); ++r) {
+            const Region region = regions_[r];
+            work.block.arrange(window_, region);
+            work.block.load_outputs(work.y, planes(y_, window_.outputs(), region));
+            for (int64_t i = 0; i < work.block.outputs(); ++i)
+              work.y[i] = simd::pdiv(work.y[i], taps);
+            work.block.spread([&](int64_t output, int64_t) { return work.y[output]; });
+            work.block.add_pixels_to(dx);
+          }
+        });
   }
 
   void maximum() const {
-    forward(kLowest, [&](Room& work, const Region& region) {
+    forward(kLowest, [&](Workspace& work, const Region& region) {
       if (winner_ != nullptr) return maximum_and_winner(work, region);
-      work.stack.template fold<4>([](int64_t) { return all(kLowest); },
+      work.block.template fold<4>([](int64_t) { return all(kLowest); },
                                   [](Vector& best, Vector x, int64_t) { best = larger(best, x); },
                                   [&](int64_t output, Vector best) { work.y[output] = best; });
     });
   }
 
-  // Each dy goes to a single pixel, which is too little work to repay a stack's transposes.
+  // Each dy goes to a single pixel, which is too little work to pay for the blocked layout.
   void maximum_gradient() const {
     const Scratch<Position> taps(context_, window_.taps());
     for (int64_t tap = 0; tap < window_.taps(); ++tap) {
@@ -87,14 +89,14 @@ class Pooling {
   }
 
  private:
-  using Stack = ChannelBlock<T>;
+  using Blocked = ChannelBlock<T>;
   using Vector = Packet<T>;
   static constexpr T kLowest = -std::numeric_limits<T>::infinity();
 
-  struct Room {
-    Stack stack;
-    Stack::Vectors y;
-    Stack::Vectors winner;
+  struct Workspace {
+    Blocked block;
+    Blocked::Vectors y;
+    Blocked::Vectors winner;
   };
 
   struct Position {
@@ -109,13 +111,13 @@ class Pooling {
 
   static Vector all(T value) { return simd::pset1<Vector>(value); }
 
-  // As scalar::maximum: a NaN on either side is kept, and of equals the second. On vectors,
-  // the comparisons and the choice are made lane by lane.
+  // Like scalar::maximum: a NaN on either side propagates, and a tie gives x. On vectors, the
+  // comparisons and the selection work lane by lane.
   static Vector larger(Vector best, Vector x) { return ((best > x) | (best != best)) ? best : x; }
 
-  // Of equals the first tap wins, and of NaNs the last. Where the whole window is -inf no tap is
-  // larger than the padding, so the winner starts as the first tap that is not padding.
-  void maximum_and_winner(Room& work, const Region& region) const {
+  // A tie goes to the first tap, but among NaNs the last wins. If the whole window is -inf, no tap
+  // beats the padding. So the winner starts as the first tap that is not padding.
+  void maximum_and_winner(Workspace& work, const Region& region) const {
     const auto& [down, across] = window_;
     Vector* first_inside = work.winner.values;
     for (int64_t row = region.rows.first; row < region.rows.end(); ++row) {
@@ -124,7 +126,7 @@ class Pooling {
                               std::max<int64_t>(-across.pixel(column, 0), 0));
       }
     }
-    work.stack.template fold<4>(
+    work.block.template fold<4>(
         [&](int64_t output) { return Best{all(kLowest), work.winner[output]}; },
         [](Best& best, Vector x, int64_t tap) {
           best.tap = ((x > best.value) | (x != x)) ? all(tap) : best.tap;
@@ -134,21 +136,22 @@ class Pooling {
           work.y[output] = best.value;
           work.winner[output] = best.tap;
         });
-    work.stack.store_outputs(planes(winner_, window_.outputs(), region), work.winner);
+    work.block.store_outputs(planes(winner_, window_.outputs(), region), work.winner);
   }
 
-  // pool(workspace, region) turns the pixels of the stack into y.
+  // pool(workspace, region) computes y from the block's pixels.
   void forward(T padding, const auto& pool) const {
-    share_tasks<Room>(context_, regions_.count(), threads_, [&](Room& work, int64_t task) {
-      const Region region = regions_[task];
-      work.stack.arrange(window_, region);
-      work.stack.load_pixels(planes(x_, window_.pixels(), region), padding);
-      pool(work, region);
-      work.stack.store_outputs(planes(y_, window_.outputs(), region), work.y);
-    });
+    share_tasks<Workspace>(
+        context_, regions_.count(), threads_, [&](Workspace& work, int64_t task) {
+          const Region region = regions_[task];
+          work.block.arrange(window_, region);
+          work.block.load_pixels(planes(x_, window_.pixels(), region), padding);
+          pool(work, region);
+          work.block.store_outputs(planes(y_, window_.outputs(), region), work.y);
+        });
   }
 
-  // A remote client may send any number as a winner, so each is checked before it is an index.
+  // A remote client may send any value as a winner, so check each one before using it as an index.
   void send_to_winners(int64_t plane, std::span<const Position> taps) const {
     const auto [down, across] = window_;
     T* const dx = x_ + plane * window_.pixels();
@@ -170,10 +173,10 @@ class Pooling {
     }
   }
 
-  // The region's stack of the planes at `data`, each of which has `size` elements.
+  // The region's block of the planes at `data`, each of which has `size` elements.
   Planes<T> planes(T* data, int64_t size, const Region& region) const {
-    const Range stack = piece_of(planes_, Stack::kLanes, region.images.first);
-    return {data + stack.first * size, stack.count, size};
+    const Range block = piece_of(planes_, Blocked::kLanes, region.images.first);
+    return {data + block.first * size, block.count, size};
   }
 
   Context& context_;  // the caller's
@@ -182,7 +185,7 @@ class Pooling {
   T* winner_;
   Window window_;
   int64_t planes_;
-  Regions regions_;  // in which an "image" is a stack
+  Regions regions_;  // in which an "image" is a block of planes
   int64_t threads_;
 };
 

@@ -1,7 +1,7 @@
-// Cutting the outputs of a convolution or a pooling into regions, which are done one at a time.
+// Tiling the outputs of a convolution or a pooling into *regions*, computed one at a time.
 //
-// A region is small enough that all it needs fits in a fixed workspace, and so in the cache. That
-// is why these kernels take no more memory for a large image than for a small one.
+// A region is small enough that its working set fits in a fixed workspace, and so in the cache.
+// That is why these kernels need no more scratch memory for a large image than for a small one.
 #pragma once
 
 #include <numeric>
@@ -11,6 +11,7 @@
 
 namespace wick::cpu {
 
+// `count` consecutive indices, from `first` on.
 struct Range {
   int64_t first;
   int64_t count;
@@ -24,7 +25,8 @@ inline Range piece_of(int64_t total, int64_t size, int64_t index) {
   return {index * size, std::min(size, total - index * size)};
 }
 
-// Of `count` positions `step` apart, from pixel `start` on, those that are not padding.
+// Takes `count` positions that are `step` apart, starting at pixel `start`. Returns the range of
+// those positions that lie inside the image, and not in the padding.
 inline Range inside_image(const Axis& axis, int64_t start, int64_t step, int64_t count) {
   const auto positions_before = [&](int64_t pixel) {
     const int64_t distance = std::max<int64_t>(pixel - start, 0);
@@ -34,7 +36,7 @@ inline Range inside_image(const Axis& axis, int64_t start, int64_t step, int64_t
   return {first, positions_before(axis.pixels) - first};
 }
 
-// The same rectangle of outputs in each of some images.
+// The same rows and columns of the output, in each of a range of images.
 struct Region {
   Range images;
   Range rows;
@@ -63,30 +65,31 @@ inline int64_t parts_for_balance(int64_t tasks, int64_t threads) {
   return std::min(threads / std::gcd(threads, tasks), ceil_div(8 * threads, tasks));
 }
 
-// Calls body(room, task) for each of 0..tasks. A thread's Room is its working memory.
-template <class Room, class Body>
+// Calls body(workspace, task) for each task in 0..tasks. Each thread has its own workspace.
+template <class Workspace, class Body>
 void share_tasks(Context& caller, int64_t tasks, int64_t threads, const Body& body) {
   parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
-    const Scratch<Room> room(context, 1);
-    for (int64_t task = begin; task < end; ++task) body(room[0], task);
+    const Scratch<Workspace> workspace(context, 1);
+    for (int64_t task = begin; task < end; ++task) body(workspace[0], task);
   });
 }
 
-// A weight's gradient is a sum over all regions. body(room, sums, block, regions) writes one block
-// of it to `sums`, as far as those regions go.
+// A weight's gradient is a sum over all regions. body(workspace, sums, block, regions) writes one
+// block of the gradient to `sums`, summed over just the given regions.
 //
-// Threads take different blocks if there are enough. Otherwise the weight is small, so they also
-// take different regions, each into its own copy of the weight. The copies are added in order.
-template <class Room, class T, class Body>
+// Threads take different blocks if there are enough. Otherwise the weight is small, so threads also
+// take different regions, and each writes to a private copy of the gradient. The copies are then
+// added in a fixed order.
+template <class Workspace, class T, class Body>
 void sum_over_regions(Context& context, std::span<T> dw, int64_t blocks, int64_t regions,
                       int64_t threads, const Body& body) {
   const int64_t parts = std::min(parts_for_balance(blocks, threads), regions);
   const Scratch<T> copies(context, (parts - 1) * dw.size());
   const auto copy = [&](int64_t part) { return copies.data() + (part - 1) * dw.size(); };
-  share_tasks<Room>(context, parts * blocks, threads, [&](Room& room, int64_t task) {
+  share_tasks<Workspace>(context, parts * blocks, threads, [&](Workspace& workspace, int64_t task) {
     const int64_t part = task / blocks;
     const int64_t first = regions * part / parts;
-    body(room, part == 0 ? dw.data() : copy(part), task % blocks,
+    body(workspace, part == 0 ? dw.data() : copy(part), task % blocks,
          Range{first, regions * (part + 1) / parts - first});
   });
   for (int64_t part = 1; part < parts; ++part) {

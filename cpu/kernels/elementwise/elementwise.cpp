@@ -1,4 +1,4 @@
-// Elementwise instructions: simplify the loops, share them out, and call the interpreter.
+// Elementwise instructions: simplify the loops, split them among threads, and call the interpreter.
 #include "interpreter.hpp"
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
@@ -22,7 +22,7 @@ class Mapper {
  public:
   explicit Mapper(const Instruction& instruction)
       : in_(instruction), loop_(loop_of(instruction)), work_(in_.program->bytecode().work) {
-    if (loop_.rank > 2) loop_.avoid_short_rows();  // a tile already packs the rows of a matrix
+    if (loop_.rank > 2) loop_.avoid_short_rows();  // in 2-d, tiles already join short rows
     // Wide elements take longer to move, and 16-bit ones must be converted.
     const int64_t size = size_of(in_.output().dtype);
     if ((size >= 8 || size == 2) && !is_copy()) ++work_;
@@ -34,7 +34,7 @@ class Mapper {
     });
   }
 
-  // Null unless one rectangle covers the loop.
+  // For a frozen plan. Returns null unless a single 2-d loop covers the whole instruction.
   Prepared bind() const {
     if (loop_.rank > 2 || (is_copy() && in_.output().dtype != in_.compute)) return nullptr;
     const Loop2d whole{0, 0, loop_.rows(), loop_.row_length()};
@@ -81,7 +81,8 @@ class Mapper {
   int64_t work_;  // for each element
 };
 
-// `foreach`. Every thread takes its share of every group, so there is one wake-up for all of them.
+// The kernel of `foreach`. Every thread takes a share of every group, so the threads are woken once
+// for the whole instruction, and not once for each tensor.
 class GroupMapper {
  public:
   explicit GroupMapper(const Instruction& instruction)
@@ -89,21 +90,21 @@ class GroupMapper {
         groups_(in_.groups()),
         outputs_(in_.program->outputs().size()),
         inputs_(in_.views_per_group()),
-        unplaced_(*in_.program, in_.compute) {
+        prototype_(*in_.program, in_.compute) {
     for (size_t g = 0; g < groups_; ++g) {
       work_ += in_.output(g * outputs_).layout.numel() * in_.program->bytecode().work;
     }
     for (size_t k = 0; k < outputs_ + inputs_; ++k) {
       const bool is_number = k >= outputs_ && in_.is_number_in_each_group(k - outputs_);
-      unplaced_.add(Block{nullptr, in_.compute, is_number ? 0 : 1});
+      prototype_.add(Block{nullptr, in_.compute, is_number ? 0 : 1});
     }
-    for (const Argument& x : in_.inputs.subspan(groups_ * inputs_)) unplaced_.add(*x.scalar);
+    for (const Argument& x : in_.inputs.subspan(groups_ * inputs_)) prototype_.add(*x.scalar);
   }
 
   void operator()(Context& caller) const {
     const int64_t shares = threads_for(caller, work_);
     parallel_pieces(caller, shares, shares, [&](Context& context, int64_t share, int64_t) {
-      Interpreter interpreter = unplaced_;
+      Interpreter interpreter = prototype_;
       size_t group = 0;
       const auto next = [&] {
         int64_t length = 0;  // a small group has no elements for the later shares
@@ -135,7 +136,7 @@ class GroupMapper {
   size_t outputs_;  // of each group
   size_t inputs_;   //
   int64_t work_ = 0;
-  Interpreter unplaced_;  // with all but the addresses
+  Interpreter prototype_;  // has everything but the operands' addresses
 };
 
 }  // namespace

@@ -1,7 +1,8 @@
-// Tensors made from nothing but each element's position: a count, or random numbers.
+// Tensors whose elements depend only on their positions: 0, 1, 2, ..., or random numbers.
 //
-// No draw depends on the one before (philox.hpp), so the number of threads changes no value,
-// and the lanes of a vector can each work on a block of their own.
+// Philox is a counter-based generator (philox.hpp), so no draw depends on the one before. The
+// values are thus the same for any number of threads, and each lane of a vector can compute a
+// different block of random bits.
 #include <numeric>
 
 #include "kernels.hpp"
@@ -15,11 +16,11 @@ namespace wick::cpu {
 
 namespace {
 
-constexpr int kBatch = 16;  // blocks that are made together
+constexpr int kBatch = 16;  // Philox blocks that are computed together
 
 // Word w of block i is words[w][i], so that a vector holds the same word of several blocks.
-struct Batch {
-  [[gnu::flatten]] Batch(uint64_t seed, uint64_t first) {
+struct PhiloxBatch {
+  [[gnu::flatten]] PhiloxBatch(uint64_t seed, uint64_t first) {
     for (int i = 0; i < kBatch; ++i) {
       const philox::Block bits = philox::block(seed, first + i);
       for (int w = 0; w < 4; ++w) words[w][i] = bits.words[w];
@@ -43,14 +44,14 @@ void fill_random(Context& context, const Instruction& instruction, const Draw& d
   parallel_for(context, ceil_div(count, kCount), 50 * kBatch, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       T values[kCount];
-      draw(Batch(seed, offset + static_cast<uint64_t>(i) * kBatch), values);
+      draw(PhiloxBatch(seed, offset + static_cast<uint64_t>(i) * kBatch), values);
       std::copy_n(values, std::min(kCount, count - i * kCount), y + i * kCount);
     }
   });
 }
 
 template <class T>
-[[gnu::flatten]] void draw_uniform(const Batch& batch, T* values) {
+[[gnu::flatten]] void draw_uniform(const PhiloxBatch& batch, T* values) {
   constexpr int kLanes = philox::kLanes<T>;
   for (int i = 0; i < kBatch; ++i) {
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -59,9 +60,9 @@ template <class T>
   }
 }
 
-// philox::normal, for both numbers of a pair at once, and with maths that vectorises.
+// philox::normal (the Box-Muller transform), for both numbers of a pair, with vectorised maths.
 template <class T>
-[[gnu::flatten]] void draw_normal(const Batch& batch, T* values) {
+[[gnu::flatten]] void draw_normal(const PhiloxBatch& batch, T* values) {
   draw_uniform(batch, values);
 #pragma omp simd
   for (int i = 0; i < kBatch * philox::kLanes<T> / 2; ++i) {
@@ -72,10 +73,11 @@ template <class T>
   }
 }
 
-// philox::integer, which is the bits modulo `range`. A division takes as long as the rest of the
-// draw, so this multiplies by 2^64 / range instead. That quotient is at most 1 too small, so
-// the range may have to come off once more. If not, that difference wraps round and is the larger.
-void draw_integers(const Batch& batch, int64_t* values, uint64_t range) {
+// philox::integer, which is the random bits modulo `range`. A division takes as long as the rest of
+// the draw, so this multiplies by the reciprocal 2^64 / range instead. The quotient may come out 1
+// too small, and then `rest - range` is the true remainder. Otherwise that subtraction wraps round
+// to a larger number, so the minimum of the two is always right.
+void draw_integers(const PhiloxBatch& batch, int64_t* values, uint64_t range) {
   const uint64_t reciprocal = range == 0 ? 0 : ~uint64_t{0} / range;
   for (int i = 0; i < kBatch; ++i) {
     for (int lane = 0; lane < 2; ++lane) {
@@ -98,7 +100,7 @@ void run_generator(Context& context, const Instruction& instruction) {
     });
   } else if (instruction.opcode == Opcode::integers) {
     const auto range = static_cast<uint64_t>(instruction.scalar(2).integer());
-    fill_random<int64_t>(context, instruction, [range](const Batch& batch, int64_t* values) {
+    fill_random<int64_t>(context, instruction, [range](const PhiloxBatch& batch, int64_t* values) {
       draw_integers(batch, values, range);
     });
   } else {

@@ -1,8 +1,9 @@
-// From a rectangle of any strides and dtypes to the plain rows that operations.hpp reads.
+// From 2-d operands of any strides and dtypes to the contiguous rows that operations.hpp reads.
 //
-// The rectangle is covered in *tiles*, and the elements of a tile count as one row. An operand
-// whose tile is a plain array of the compute type is used where it lies. Any other is *staged*:
-// converted or gathered into a buffer before the program runs, or written out from one afterwards.
+// The 2-d loop is cut into *tiles*, and the bytecode treats each tile as one row. If an operand's
+// tile is a contiguous array of the compute type, it is used in place. Otherwise it is *staged*: an
+// input is converted into a buffer before the program runs, and an output is written from a buffer
+// after the program has run.
 //
 //   x [1000, 48] + bias [48]      a tile is 21 rows. x and the result are used in place, and the
 //                                 buffer of the bias, 21 copies of it, is filled only once
@@ -20,17 +21,17 @@ namespace {
 constexpr int64_t kTileBytes = 4096;
 using Operand = Interpreter::Operand;
 
-// The slots of a program on one rectangle, and the loop over its tiles.
+// A program's slots, bound to the operands of one 2-d loop, and the loop over the tiles.
 template <class T>
 class BoundProgram {
  public:
-  // What `memory` must have room for. Buffers exactly a tile apart would compete for the same sets
-  // of the cache.
+  // The size of `memory`, in vectors. Each buffer is a cache line longer than a tile, since buffers
+  // exactly a tile apart would map to the same cache sets.
   static int64_t vectors_needed(const Bytecode& code, size_t operands) {
     return (code.constants.size() + code.spills) * kMostVectors + operands * kBufferVectors;
   }
 
-  // The operands and the memory must outlive it.
+  // The operands and the memory must outlive this object.
   BoundProgram(const Program& program, std::span<const Operand> operands, int64_t rows,
                int64_t columns, Vector* memory)
       : code_(program.bytecode()),
@@ -48,7 +49,7 @@ class BoundProgram {
       const auto& [x, scalar] = operands[k];
       const bool is_one_row =
           height_ == 1 || (width_ == columns && x.row_stride == columns * x.stride);
-      if (is_one_row && x.stride == 1 && x.dtype == dtype_for<T>() && !must_wait(k)) {
+      if (is_one_row && x.stride == 1 && x.dtype == dtype_for<T>() && !must_stage(k)) {
         *slot = {x.data, Slot::kRow};
         in_place_ |= 1U << k;
       } else if (scalar != nullptr) {
@@ -69,10 +70,10 @@ class BoundProgram {
     for (int i = 0; i < code_.spills; ++i) *slot++ = take(kMostVectors, Slot::kLocal);
   }
 
-  // For one row, whose operands have moved. False if that needs other slots.
+  // Rebinds to a new row after the operands have moved. Returns false if the slots must be rebuilt.
   bool move_to_row(int64_t columns) {
     for (size_t k = 0; k < outputs_; ++k) {
-      if ((in_place_ >> k & 1) != 0 && must_wait(k)) return false;
+      if ((in_place_ >> k & 1) != 0 && must_stage(k)) return false;
     }
     columns_ = columns;
     width_ = (staged_inputs_ | staged_outputs_) != 0 ? std::min(columns, kTile) : columns;
@@ -100,17 +101,18 @@ class BoundProgram {
       return x.block.row_stride != 0 && std::abs(x.block.row_stride) < std::abs(x.block.stride);
     });
     if (has_transposed) width_ = std::min(columns_, kTile / std::min<int64_t>(rows_, 16));
-    // Short rows are joined into one. That pays sooner if they need not be copied to do so.
+    // Short rows are joined into one tile. That pays for longer rows if joining needs no copy.
     const bool has_gaps = std::ranges::any_of(operands_, [this](const Operand& x) {
       return x.block.stride == 1 && x.block.row_stride != 0 && x.block.row_stride != columns_;
     });
     if (has_transposed || columns_ < (has_gaps ? 64 : kTile / 4)) height_ = kTile / width_;
-    if (height_ > 16)
-      height_ -= height_ % 8;  // so that the tile often ends with a whole accumulator
+    // With a multiple of 8 rows, a tile often fills a whole number of accumulators.
+    if (height_ > 16) height_ -= height_ % 8;
   }
 
-  // An output that is also an input must wait in its buffer, if that input has yet to be read.
-  bool must_wait(size_t k) const {
+  // An output that aliases an input must be staged if the program reads that input after writing
+  // the output.
+  bool must_stage(size_t k) const {
     for (unsigned inputs = k < outputs_ ? code_.read_later[k] : 0; inputs != 0;
          inputs &= inputs - 1) {
       if (operands_[outputs_ + std::countr_zero(inputs)].block.data == operands_[k].block.data)
@@ -129,7 +131,7 @@ class BoundProgram {
       visit(operands_[std::countr_zero(set)].block, slots_[std::countr_zero(set)]);
   }
 
-  // An input that is the same in every row keeps its buffer from one tile to the next.
+  // An input that is broadcast along the rows keeps its buffer from one tile to the next.
   [[gnu::always_inline]] void run_tile(int64_t row, int64_t column, int64_t rows, int64_t columns) {
     if (is_conversion_)
       return load(reinterpret_cast<T*>(slots_[0].data), operands_[1].block.at(row, column), columns,
@@ -156,17 +158,18 @@ class BoundProgram {
   int64_t columns_;
   int64_t height_ = 1;  // of a tile
   int64_t width_;
-  bool is_conversion_;     // so the input can be staged straight into the output
+  bool is_conversion_;     // the program only converts, so load straight into the output
   unsigned in_place_ = 0;  // these four have a bit for each operand
-  unsigned repeated_ = 0;  // one number for a whole tile
+  unsigned repeated_ = 0;  // inputs that have one value for the whole tile
   unsigned staged_inputs_ = 0;
   unsigned staged_outputs_ = 0;
   Slot slots_[Program::kMaxOutputs + Program::kMaxSteps];
 };
 
-// Integers are defined to be worked on as int64, but a vector holds eight times as many bytes. The
-// narrower type T gives the same results if it holds every input, and the program either only
-// chooses among them, or wraps and has its results cut to T's size anyway.
+// Integer arithmetic is defined in int64, but a vector holds eight times as many uint8s. A narrower
+// type T gives the same results if every input fits in T, and one of two things holds. Either the
+// program only compares and selects, or it only does wrapping arithmetic and its outputs are
+// truncated to T's size anyway.
 template <class T>
 bool can_run_as(const Program& program, std::span<const Operand> operands) {
   const auto holds = [](double x) {
@@ -181,16 +184,18 @@ bool can_run_as(const Program& program, std::span<const Operand> operands) {
       return step.op == ScalarOp::constant ? holds(step.constant) : test(step.op);
     });
   };
-  const auto is_cut = [](const Operand& y) {
+  const auto is_truncated = [](const Operand& y) {
     return kind_of(y.block.dtype) == Kind::integer && size_of(y.block.dtype) <= int64_t{sizeof(T)};
   };
-  return has_only(only_chooses) ||
-         (has_only(wraps) && std::ranges::all_of(operands.first(program.outputs().size()), is_cut));
+  return has_only(only_selects) ||
+         (has_only(wraps) &&
+          std::ranges::all_of(operands.first(program.outputs().size()), is_truncated));
 }
 
 }  // namespace
 
-// Calls use(T{}, rows, columns). Rows that follow one another in every operand are one long row.
+// Calls use(T{}, rows, columns), with T the narrowest type that the program can run in. If the rows
+// are adjacent in every operand, they are merged into one long row.
 template <class Use>
 void Interpreter::simplified(int64_t rows, int64_t columns, const Use& use) {
   const std::span operands(operands_, count_);

@@ -1,17 +1,18 @@
-// The interpreter for Programs, so that fusion on the CPU needs no compiler.
+// The interpreter for Programs, so that fusion on the CPU needs no run-time compiler.
 //
-// Interpreting a program for each element would spend all its time deciding what to do next.
-// Running each step over the whole tensor, as separate ops do, would send every intermediate
-// value through main memory. So run all the steps on a few vectors of elements at a time. The
-// deciding is shared among those, and a step hands its result to the next in registers:
+// Interpreting a program once for each element would spend nearly all the time on dispatch, that
+// is, on deciding what to do next. Running each step over the whole tensor, as separate ops do,
+// would send every intermediate value through main memory. So run all the steps on a few vectors of
+// elements at a time. Those elements share the cost of dispatch, and each step passes its result to
+// the next in registers:
 //
-//   for each few vectors:   load -> step 1 -> step 2 -> ... -> store
+//   for each group of vectors:   load -> step 1 -> step 2 -> ... -> store
 //
-// That crosses memory once, and the processor fetches the next elements while it works on these.
+// That is one pass over memory, and the processor prefetches the next elements as it computes.
 //
 //   core/bytecode.hpp   the list of operations, made once for each program
-//   operations.hpp      the function that does each one
-//   interpreter.cpp     the way from strides and dtypes to the plain arrays that those read
+//   operations.hpp      the function that runs each operation, on contiguous arrays
+//   interpreter.cpp     the conversion of any strides and dtypes to such arrays
 #pragma once
 
 #include "isa_target.hpp"
@@ -19,8 +20,8 @@
 
 namespace wick::cpu {
 
-// A program, and its outputs and then its inputs, each as a rectangle in memory. An output may be
-// exactly an input.
+// A program and its operands, each a 2-d Block or a scalar. Add the outputs first, and then the
+// inputs. An output may be exactly an input.
 class Interpreter {
  public:
   static constexpr int kMostOperands = Program::kMaxOutputs + Program::kMaxInputs;
@@ -33,12 +34,13 @@ class Interpreter {
 
   void run(Context& context, int64_t rows, int64_t columns);
 
-  // The same on several single rows of the compute type, with the slots set up only once. Each call
-  // of `next` moves the blocks to a row and returns its length, or 0 at the end. The strides stay.
+  // Runs on several separate rows of the compute type, and sets up the slots once. Each call of
+  // `next` points the blocks at a new row and returns its length, or 0 at the end. It must not
+  // change the strides.
   void run_rows(Context& context, const std::function<int64_t()>& next);
 
-  // The same for a frozen plan, whose addresses and scalars never change: all but the arithmetic
-  // is done now.
+  // For a frozen plan, whose addresses and scalars never change. It does all the setup now, and
+  // returns a kernel that does only the arithmetic.
   Prepared bind(int64_t rows, int64_t columns);
 
   struct Operand {
@@ -53,7 +55,7 @@ class Interpreter {
   const Program& program_;
   DType compute_;
   size_t count_ = 0;
-  union {  // which leaves them without values
+  union {  // so that the array is left uninitialized
     Operand operands_[kMostOperands];
   };
 };

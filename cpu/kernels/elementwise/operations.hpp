@@ -1,9 +1,9 @@
 // The functions that the interpreter is made of: one for each operation of core/bytecode.hpp.
 //
-// The usual interpreter is a loop around a `switch`. Here each function ends by calling the next
-// one, with the accumulator as its arguments. The compiler turns a call in that position, a *tail
-// call*, into a jump, and the calling convention passes vectors in registers. So from one operation
-// to the next, the accumulator simply stays where it is. Skia's raster pipeline works in this way.
+// The usual interpreter is a loop around a `switch`. This one is *threaded code*: each function
+// ends by calling the next, with the accumulator as its arguments. The compiler turns such a *tail
+// call* into a jump, and the calling convention passes vectors in registers. So the accumulator
+// stays in the same registers from one operation to the next. Skia's raster pipeline does this.
 #pragma once
 
 #include <array>
@@ -18,26 +18,26 @@ namespace wick::cpu {
 // x86-64 and ARM both pass 8 vectors in registers.
 inline constexpr int64_t kMostVectors = 8;
 
-// Where a value lies. The elements at byte `offset` of a row are at data + (offset & mask), so one
-// formula serves both kinds of slot.
+// The memory of one value. The elements at byte `offset` of a row are at data + (offset & mask), so
+// one branch-free formula serves both kinds of slot.
 struct Slot {
-  static constexpr int64_t kRow = -1;   // an array with an element for each of the row's
-  static constexpr int64_t kLocal = 0;  // one accumulator's worth: a spill, or copies of a number
+  static constexpr int64_t kRow = -1;   // an array as long as the row
+  static constexpr int64_t kLocal = 0;  // one accumulator's worth: a spill or a broadcast scalar
 
   std::byte* data;
   int64_t mask;
 };
 
-// These give 0, 1 or one of their arguments, whole or bit by bit. So a type that holds the
-// arguments holds the result.
-constexpr bool only_chooses(ScalarOp op) {
+// These ops return 0, 1 or one of their arguments, or combine their arguments bit by bit. So any
+// type that holds the arguments also holds the result.
+constexpr bool only_selects(ScalarOp op) {
   using enum ScalarOp;
   return op == eq || op == ne || op == lt || op == le || op == where || op == maximum ||
          op == minimum || op == bitwise_and || op == bitwise_or || op == bitwise_xor;
 }
 
-// An accumulator has a vector of T for each index in `Vectors`. In any machine but the widest, the
-// last vector may be partial.
+// The interpreter for an accumulator of one size: a vector of T for each index in `Vectors`. In
+// every Machine but the widest, the last vector may be partial.
 template <class T, class Vectors>
 class Machine;
 
@@ -46,8 +46,7 @@ class Machine<T, std::index_sequence<kIndex...>> {
  public:
   using Operation = Bytecode::Operation;
 
-  // Takes the bytes from `offset` to `end` of each row through the program. They fill one
-  // accumulator.
+  // Runs the program on bytes offset..end of each row, which must fit in one accumulator.
   static void run(const Operation* operation, const Slot* slots, size_t offset, size_t end) {
     return load(operation, slots, offset, end, Accumulator<kIndex>{}...);
   }
@@ -69,20 +68,20 @@ class Machine<T, std::index_sequence<kIndex...>> {
   struct Place {
     Place(Slot slot, size_t offset, size_t end)
         : data(reinterpret_cast<T*>(slot.data + (offset & slot.mask))),
-          // Only a row ends early. A partial store to a spill would make the next load of it wait.
-          spare(kVectors < kMostVectors ? (end & slot.mask) % sizeof(Vector) / sizeof(T) : 0) {}
+          // Only a row has a partial vector. A partial store to a spill would stall the next load.
+          tail(kVectors < kMostVectors ? (end & slot.mask) % sizeof(Vector) / sizeof(T) : 0) {}
 
     Vector read(size_t v) const {
       const T* from = data + v * kLanesOf<T>;
-      return v + 1 == kVectors && spare > 0 ? load_partial(from, spare) : load_vector(from);
+      return v + 1 == kVectors && tail > 0 ? load_partial(from, tail) : load_vector(from);
     }
     void write(size_t v, Vector x) const {
       T* to = data + v * kLanesOf<T>;
-      v + 1 == kVectors&& spare > 0 ? store_partial(to, x, spare) : store_vector(to, x);
+      v + 1 == kVectors&& tail > 0 ? store_partial(to, x, tail) : store_vector(to, x);
     }
 
     T* data;
-    size_t spare;  // the lanes of a partial last vector
+    size_t tail;  // the lanes of a partial last vector
   };
 
   [[gnu::flatten]] static void load(const Operation* operation, const Slot* slots, size_t offset,
@@ -119,7 +118,7 @@ class Machine<T, std::index_sequence<kIndex...>> {
   static constexpr Function function() {
     constexpr auto kOp = static_cast<ScalarOp>(kCode / 3);
     constexpr bool kExists = std::is_integral_v<T> && sizeof(T) < 8
-                                 ? only_chooses(kOp) || wraps(kOp)
+                                 ? only_selects(kOp) || wraps(kOp)
                                  : info(kOp).accepts(kind_of(dtype_for<T>())) && !is_reduction(kOp);
     if constexpr (kCode <= Bytecode::kFinish) {
       return std::array<Function, 3>{load, store<false>, store<true>}[kCode];
@@ -136,8 +135,8 @@ class Machine<T, std::index_sequence<kIndex...>> {
   }
 };
 
-// Runs the program on rows of `count` elements. Each operation costs a jump however few vectors it
-// has, so float32, the usual type, has a few sizes of machine for the end of a row.
+// Runs the program on rows of `count` elements. Each operation costs one jump, however few vectors
+// it covers. So float32, the usual type, has Machines of 1 to 4 vectors for the tail of a row.
 template <class T>
 [[gnu::always_inline]] inline void run_bytecode(const Bytecode& code, const Slot* slots,
                                                 int64_t count) {

@@ -1,9 +1,9 @@
 // Gather, scatter, and the check that reports a bad index.
 //
-// The first two walk the index as an elementwise op would, with one twist: the indexed tensor
-// stands still along the last dimension, and the index says how far to jump from there. The
-// obvious loop looks up an index for every element. But when whole rows are picked, as by an
-// embedding, it is the same all along the innermost loop, which becomes a plain copy or sum.
+// Gather and scatter loop over the index as an elementwise op would, with one difference. The loop
+// does not advance along the indexed tensor's last dimension, since the index gives that position.
+// The obvious loop looks up an index for every element. But when whole rows are selected, as by an
+// embedding, the index is constant in the innermost loop, which becomes a plain copy or sum.
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 #include "loops/packets.hpp"
@@ -12,7 +12,8 @@ namespace wick::cpu {
 
 namespace {
 
-Layout standing_still(Layout layout) {
+// The layout of the first element of each row. It broadcasts along the last dimension.
+Layout row_starts(Layout layout) {
   layout.shape[layout.rank() - 1] = 1;
   return layout;
 }
@@ -48,8 +49,8 @@ void gather_whole_rows(Block to, Block from, Block index, const Loop2d& part, in
   }
 }
 
-// Padding an image gives every row one index, which is mostly runs such as 7, 8, 9. Each run is a
-// plain copy. Returns false, having done nothing, unless the index is like that.
+// When an image is padded, all rows share one index, which is mostly consecutive runs like 7, 8, 9.
+// Each run is a plain copy. Returns false, having done nothing, if the index is not of this kind.
 template <class T>
 bool gather_runs(Context& context, Block to, Block from, Block index, const Loop2d& part,
                  int64_t length) {
@@ -75,14 +76,15 @@ bool gather_runs(Context& context, Block to, Block from, Block index, const Loop
   return true;
 }
 
-// Settles one target of a sorted scatter, for `width` neighbouring rows that share one index:
-// y = or += source[order[begin]], ..., source[order[end - 1]]. A "column" of y and of the source is
-// one of those rows, and a "row" of the source is a position along the indexed dimension.
+// Computes one target position of a sorted scatter, for `width` neighbouring rows that share an
+// index. It assigns the last of source[order[begin]], ..., source[order[end - 1]] to y, or adds
+// them all. The Blocks are strips (loops_2d.hpp): a Block's column is one of those rows, and its
+// row is a position along the indexed dimension.
 template <class T>
-void settle(bool adds, const Block& y, const Block& source, const Block& order, int64_t begin,
-            int64_t end, int64_t width, int64_t count) {
+void scatter_one(bool adds, const Block& y, const Block& source, const Block& order, int64_t begin,
+                 int64_t end, int64_t width, int64_t count) {
   T buffer[kStretch];
-  if (!adds || end - begin == 1) {  // one sum is rounded once, and needs no wider type
+  if (!adds || end - begin == 1) {  // a single addition needs no wider type
     const int64_t from = index_at(order, end - 1);
     if (!is_within(from, count)) return;
     const T* values = fetch(buffer, source.at(from, 0), width);
@@ -92,17 +94,17 @@ void settle(bool adds, const Block& y, const Block& source, const Block& order, 
     for (int64_t j = 0; j < width; ++j) sums[j] = scalar::add(old[j], values[j]);
     return store(y, sums, width);
   }
-  Wide<T> totals[kStretch];
-  load(totals, y, width);
+  Wide<T> wide_sums[kStretch];
+  load(wide_sums, y, width);
   for (int64_t i = begin; i < end; ++i) {
     const int64_t from = index_at(order, i);
     if (!is_within(from, count)) continue;
     const T* values = fetch(buffer, source.at(from, 0), width);
     for (int64_t j = 0; j < width; ++j) {
-      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+      wide_sums[j] = scalar::add(wide_sums[j], scalar::convert<Wide<T>>(values[j]));
     }
   }
-  store(y, totals, width);
+  store(y, wide_sums, width);
 }
 
 class Gatherer {
@@ -111,8 +113,8 @@ class Gatherer {
       : y_(instruction.output()),
         x_(instruction.input(0)),
         index_(instruction.input(1)),
-        still_(standing_still(x_.layout)),
-        loop_(y_.shape(), {&y_.layout, &still_, &index_.layout}, StridedLoop::Order::memory) {}
+        starts_(row_starts(x_.layout)),
+        loop_(y_.shape(), {&y_.layout, &starts_, &index_.layout}, StridedLoop::Order::memory) {}
 
   void operator()(Context& caller) const {
     with_type_of_size(size_of(y_.dtype), [&]<class T>(T) {
@@ -141,7 +143,7 @@ class Gatherer {
   const View& y_;
   const View& x_;
   const View& index_;
-  Layout still_;
+  Layout starts_;
   StridedLoop loop_;
 };
 
@@ -158,17 +160,18 @@ void run_scatter(Context& context, const Instruction& instruction) {
   const View& source = instruction.input(0);
   const View& index = instruction.input(1);
   const View& order = instruction.input(2);
-  const Layout rows_of_y = standing_still(y.layout);
+  const Layout rows_of_y = row_starts(y.layout);
   const StridedLoop rows(rows_of_y.shape, {&y.layout, &source.layout, &index.layout, &order.layout},
                          StridedLoop::Order::memory);
   const int64_t count = source.shape().back();
   const bool adds = instruction.scalar(3).integer() != 0;
-  // Neighbouring rows are settled together if they share their index and order.
+  // Neighbouring rows are scattered together if they share their index and order.
   const int64_t width = rows.step(2) == 0 && rows.step(3) == 0 ? rows.row_length() : 1;
   const int64_t strips_per_row = rows.row_length() / width;
 
-  // Of the positions begin..end in one strip, settles the runs of equal indices that start there.
-  const auto settle_runs = [&]<class T>(T, int64_t strip, int64_t begin, int64_t end) {
+  // Scatters each run of equal indices that starts within positions begin..end of one strip. A run
+  // is never split, so no two threads write the same target.
+  const auto scatter_runs = [&]<class T>(T, int64_t strip, int64_t begin, int64_t end) {
     const Loop2d part{strip / strips_per_row, strip % strips_per_row, 1, width};
     const Block to = strip_of(y, rows, 0, part);
     const Block from = strip_of(source, rows, 1, part);
@@ -183,8 +186,8 @@ void run_scatter(Context& context, const Instruction& instruction) {
       while (run_goes_on(next)) ++next;
       const int64_t target = index_at(targets, begin);
       for (int64_t j = 0; j < width && is_within(target, y.shape().back()); j += kStretch) {
-        settle<T>(adds, to.at(target, j), from.at(0, j), turns, begin, next,
-                  std::min(kStretch, width - j), count);
+        scatter_one<T>(adds, to.at(target, j), from.at(0, j), turns, begin, next,
+                       std::min(kStretch, width - j), count);
       }
       begin = next;
     }
@@ -193,8 +196,8 @@ void run_scatter(Context& context, const Instruction& instruction) {
     parallel_for(context, source.layout.numel() / width, 2 * width + 16,
                  [&](int64_t begin, int64_t end) {
                    for (int64_t strip = begin / count; strip * count < end; ++strip) {
-                     settle_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
-                                 std::min(end - strip * count, count));
+                     scatter_runs(type, strip, std::max<int64_t>(begin - strip * count, 0),
+                                  std::min(end - strip * count, count));
                    }
                  });
   });
@@ -209,7 +212,7 @@ void run_check(Context& context, const Instruction& instruction) {
     const auto is_bad = [=](T value) { return !((value >= low) & (value <= high)); };
     const int64_t length = loop.row_length();
     const int64_t stretches = ceil_div(length, kStretch);
-    // Of several threads' faults, the caller gets the one that comes first (parallel.hpp).
+    // If several threads find a fault, the caller gets the one at the lowest index (parallel.hpp).
     parallel_for(context, loop.rows() * stretches, std::min(length, kStretch),
                  [&](int64_t begin, int64_t end) {
                    T buffer[kStretch];
@@ -218,8 +221,8 @@ void run_check(Context& context, const Instruction& instruction) {
                      const int64_t count = std::min(kStretch, length - column);
                      const T* values = fetch(
                          buffer, block_of(x, loop, 0, {i / stretches, column, 1, count}), count);
-                     // A loop that may stop early does not vectorise, so count first and search
-                     // only then.
+                     // A loop with an early exit does not vectorise. So count the bad values
+                     // first, and search only if there are any.
                      std::conditional_t<sizeof(T) == 4, int, int64_t> bad = 0;
                      for (int64_t j = 0; j < count; ++j) bad += is_bad(values[j]) ? 1 : 0;
                      if (bad == 0) continue;

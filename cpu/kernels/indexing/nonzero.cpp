@@ -1,12 +1,12 @@
-// The places where a mask is true. The definition sorts the mask, but one thread can simply take
-// the elements in turn.
+// The indices at which a mask is true. The definition in ordinary ops sorts the mask, but one CPU
+// thread can simply scan it in order.
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 
 namespace wick::cpu {
 
-// A branch on each element of a random mask would be guessed wrongly half the time. So every place
-// is written down, and the count moves past it only if the mask is true there.
+// A branch on each element of a random mask would be mispredicted half the time. So the loop is
+// branch-free: it writes every index, but advances the count only where the mask is true.
 void run_nonzero(Context& /*context*/, const Instruction& instruction) {
   const View& mask = instruction.input();
   const int64_t rank = instruction.output().shape()[1];

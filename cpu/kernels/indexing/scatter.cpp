@@ -1,8 +1,8 @@
 // A scatter whose index has not been sorted.
 //
-// The definition sorts, because a GPU's thousands of threads would otherwise race to write. A CPU
-// thread has whole rows to itself, so it can simply take the elements in turn. That is the order
-// that a stable sort keeps, so the two agree to the last bit.
+// The definition in ordinary ops sorts the index, because a GPU's threads would otherwise race to
+// write. A CPU thread owns whole rows, so it can simply take the elements in order. A stable sort
+// keeps that same order, so the two results are bit-identical.
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 
@@ -10,7 +10,8 @@ namespace wick::cpu {
 
 namespace {
 
-// A strip of rows (loops_2d.hpp), of `length` in y and `count` in the source and the index.
+// A strip of `width` rows (loops_2d.hpp). A row has `length` elements in y, and `count` elements in
+// the source and the index.
 struct ScatterOperands {
   Block y;
   Block source;
@@ -38,37 +39,37 @@ void write_strip(Context& /*context*/, ScatterOperands s) {
   }
 }
 
-// The sums are kept in `totals`, a copy of the strip of y in a wider type.
+// Accumulates in `sums`, a copy of the strip of y in a wider type.
 template <class T>
 void add_to_strip(Context& context, ScatterOperands s) {
   const Scratch<Wide<T>> memory(context, s.width * s.length);
-  Wide<T>* totals = memory.data();
-  const auto add = [&](Wide<T>& total, T term) {
-    total = scalar::add(total, scalar::convert<Wide<T>>(term));
+  Wide<T>* sums = memory.data();
+  const auto add = [&](Wide<T>& sum, T term) {
+    sum = scalar::add(sum, scalar::convert<Wide<T>>(term));
   };
   if (s.width == 1) {
-    load(totals, s.y.transposed(), s.length);
+    load(sums, s.y.transposed(), s.length);
     const Block index = s.index.transposed();
     for_each_stretch<T>(s.source.transposed(), s.count,
                         [&](const T* terms, int64_t size, int64_t start) {
                           for (int64_t i = 0; i < size; ++i) {
                             const int64_t target = index_at(index, start + i);
-                            if (is_within(target, s.length)) add(totals[target], terms[i]);
+                            if (is_within(target, s.length)) add(sums[target], terms[i]);
                           }
                         });
-    return store(s.y.transposed(), totals, s.length);
+    return store(s.y.transposed(), sums, s.length);
   }
-  load(totals, s.y, s.width, s.length);
+  load(sums, s.y, s.width, s.length);
   T buffer[kStretch];
   for (int64_t i = 0; i < s.count; ++i) {
     const T* terms = fetch(buffer, s.source.at(i, 0), s.width);
     const Block index = s.index.at(i, 0);
     for (int64_t j = 0; j < s.width; ++j) {
       const int64_t target = index_at(index, j);
-      if (is_within(target, s.length)) add(totals[target * s.width + j], terms[j]);
+      if (is_within(target, s.length)) add(sums[target * s.width + j], terms[j]);
     }
   }
-  store(s.y, totals, s.width, s.length);
+  store(s.y, sums, s.width, s.length);
 }
 
 // Calls body(strip) on strips of rows, or on single rows if those are contiguous.
@@ -80,7 +81,7 @@ void for_each_scattered(Context& context, const Instruction& instruction, const 
   const StridedLoop rows = loop_over_strips({&y.layout, &source.layout, &index.layout});
   const int64_t length = y.shape().back();
   const int64_t count = source.shape().back();
-  constexpr int64_t kWidth = 32;  // the strip's totals are hit at random, and should fit a cache
+  constexpr int64_t kWidth = 32;  // the sums are accessed at random, and should fit in the cache
   for_each_strip(
       context, rows, lies_in_strips(y, rows) ? kWidth : 1, 4 * count,
       [&](Context& own, const Loop2d& part) {

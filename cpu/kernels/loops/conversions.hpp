@@ -12,9 +12,9 @@ enum class BFloat16 : std::uint16_t {};
 
 inline constexpr std::uint32_t kQuietNan = 0x7FC00000;
 
-// A bfloat16 is the top half of a float. Adding just under half of its last place before the cut
-// rounds to the nearest, and adding that place's own bit sends a tie to the even neighbour. A NaN
-// could be rounded up into an infinity, so it is replaced.
+// Rounds a float to bfloat16, which is its top 16 bits. Adding just under half a unit in the last
+// place before truncating rounds to nearest. Also adding the lowest kept bit breaks ties to even.
+// Rounding could turn a NaN into an infinity, so a NaN is replaced instead.
 inline std::uint32_t rounded_bits(float x) {
   const auto bits = std::bit_cast<std::uint32_t>(x);
   const std::uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
@@ -41,8 +41,8 @@ To cast(const From& x) {
   }
 }
 
-// Before AVX-512, no vector instruction converts between floats and 64-bit integers, though there
-// are some for 32-bit ones. Nearly all integers are small, so look first, and go by way of those.
+// Before AVX-512, vector instructions convert between floats and 32-bit integers, but not 64-bit
+// ones. Nearly all integers are small, so check the range first, and convert through int32.
 template <class To, class From>
 constexpr bool kGoesThroughInt32 =
     (std::is_same_v<From, int64_t> && scalar::kIsFloat<To>) ||
@@ -58,9 +58,10 @@ bool all_fit_int32(const T* x, int64_t count) {
 
 #if defined(__AVX2__) && defined(__F16C__)
 
-// Sixteen 16-bit floats, to float and back. GCC does not vectorise float16 at all, and packs each
-// intermediate value of a bfloat16 down to 16 bits. The floats move in the widest vectors there
-// are, as arithmetic on them will: a load that spans two recent stores has to wait for both.
+// Converting sixteen 16-bit floats to float32 and back, with intrinsics. GCC does not vectorise
+// float16 at all, and for bfloat16 it narrows every intermediate value to 16 bits. The floats move
+// in the widest vectors available, to match the arithmetic that will read them. A load that spans
+// two recent stores cannot be forwarded from either, and stalls.
 #ifdef __AVX512F__
 using Floats = __m512;
 #else
@@ -97,8 +98,8 @@ template <class Half>
 #else
   const __m256i packed = _mm256_packus_epi32(std::bit_cast<__m256i>(bfloat16_words(from)),
                                              std::bit_cast<__m256i>(bfloat16_words(from + 8)));
-  const __m256i y =
-      _mm256_permute4x64_epi64(packed, 0xD8);  // its quarters lay in the order 0 2 1 3
+  // The pack leaves the four 64-bit quarters in the order 0 2 1 3, so swap the middle two.
+  const __m256i y = _mm256_permute4x64_epi64(packed, 0xD8);
 #endif
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), y);
 }
@@ -120,7 +121,7 @@ template <class Half>
 template <class T>
 constexpr bool kIsHalf = std::is_same_v<T, Eigen::half> || std::is_same_v<T, BFloat16>;
 
-// Converts as many elements as it has a quicker way for than the plain loop, and says how many.
+// Converts the leading elements for which there is a fast path, and returns how many it converted.
 template <class To, class From>
 int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* from,
                         [[maybe_unused]] int64_t count) {
@@ -129,7 +130,7 @@ int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* fr
   if constexpr ((kIsHalf<From> && std::is_same_v<To, float>) ||
                 (kIsHalf<To> && std::is_same_v<From, float>)) {
     for (; i + 16 <= count; i += 16) {
-      // A caller converts one tile and then computes, so the next tile can be on its way.
+      // The caller computes on this tile next, so prefetch the following tile in the meantime.
       if constexpr (kIsHalf<From>) __builtin_prefetch(from + i + 1024);
       convert_sixteen(to + i, from + i);
     }
@@ -142,7 +143,8 @@ int64_t convert_vectors([[maybe_unused]] To* to, [[maybe_unused]] const From* fr
   return i;
 }
 
-// The compiler can vectorise a loop only if it knows the strides, so the usual ones get their own.
+// Converts one row. The compiler can vectorise a loop only if it knows the strides, so the common
+// strides get separate loops.
 template <class To, class From>
 void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {

@@ -42,9 +42,9 @@ struct Strides {
   int64_t row_stride;
 };
 
-// A transpose with one side too short for a square of vectors, as between an image's RGBRGB... and
-// RR...GG...BB... Told that side's length, the compiler shuffles vectors to suit it. Returns false
-// if the copy is not of this kind.
+// A transpose in which one side is shorter than a vector, as between an image's interleaved layout
+// (RGBRGB...) and its planar one (RR...GG...BB...). With that side's length as a constant, the
+// compiler can use vector shuffles. Returns false if the copy is not of this kind.
 template <int64_t kChannels, class T>
 bool copy_channels(T* y, const T* x, Strides to, Strides from, int64_t rows, int64_t columns) {
   if (from.stride == kChannels && columns >= 8) {
@@ -60,12 +60,12 @@ bool copy_channels(T* y, const T* x, Strides to, Strides from, int64_t rows, int
   return true;
 }
 
-// The obvious loop, y[j * stride] = x[j * stride], is the last resort. The strides are copied: a
-// store of bytes might change any memory, as far as the compiler knows, and it would read them
-// again for each element.
+// Copies and converts a 2-d block. It tries several fast paths before the obvious strided loop. The
+// strides are copied to locals because a store of bytes may alias any memory, which would make the
+// compiler reload them for each element.
 template <class To, class From>
-[[gnu::noinline]] void convert_rectangle(const Block& target, const Block& source, int64_t rows,
-                                         int64_t columns) {
+[[gnu::noinline]] void convert_block(const Block& target, const Block& source, int64_t rows,
+                                     int64_t columns) {
   Strides to{target.stride, target.row_stride};
   Strides from{source.stride, source.row_stride};
   const auto transpose = [&] {
@@ -74,7 +74,7 @@ template <class To, class From>
     std::swap(rows, columns);
   };
   if (to.row_stride == 1 && to.stride != 1 && rows > 1) transpose();
-  // Rows that follow one another on both sides are one long row.
+  // Rows that are adjacent on both sides are merged into one long row.
   if (to.row_stride == columns * to.stride && from.row_stride == columns * from.stride) {
     columns *= std::exchange(rows, 1);
   }
@@ -95,8 +95,8 @@ template <class To, class From>
       }
     }
   }
-  // A 16-bit matrix that is read transposed, as a layer's weight is: convert a few of its rows, and
-  // then turn those over.
+  // A transposed 16-bit matrix, such as a layer's weight: convert a few contiguous lines into a
+  // buffer, and then transpose the buffer.
   if constexpr (kIsHalf<From> && std::is_same_v<To, float>) {
     constexpr int64_t kLines = 16;
     if (to.stride == 1 && from.row_stride == 1 && from.stride > 1 && rows <= kStretch) {
@@ -124,23 +124,21 @@ template <class To, class From>
 template <class T>
 void load(T* buffer, const Block& from, int64_t columns, int64_t rows, int64_t pitch) {
   const Block to{reinterpret_cast<std::byte*>(buffer), dtype_for<T>(), 1, std::max(pitch, columns)};
-  with_stored_type(from.dtype, [&]<class Stored>(Stored) {
-    convert_rectangle<T, Stored>(to, from, rows, columns);
-  });
+  with_stored_type(
+      from.dtype, [&]<class Stored>(Stored) { convert_block<T, Stored>(to, from, rows, columns); });
 }
 
 template <class T>
 void store(const Block& to, const T* buffer, int64_t columns, int64_t rows, int64_t pitch) {
   const Block from{reinterpret_cast<std::byte*>(const_cast<T*>(buffer)), dtype_for<T>(), 1,
                    std::max(pitch, columns)};
-  with_stored_type(to.dtype, [&]<class Stored>(Stored) {
-    convert_rectangle<Stored, T>(to, from, rows, columns);
-  });
+  with_stored_type(
+      to.dtype, [&]<class Stored>(Stored) { convert_block<Stored, T>(to, from, rows, columns); });
 }
 
 void copy_block(const Block& to, const Block& from, int64_t columns, int64_t rows) {
   with_type_of_size(size_of(to.dtype),
-                    [&]<class T>(T) { convert_rectangle<T, T>(to, from, rows, columns); });
+                    [&]<class T>(T) { convert_block<T, T>(to, from, rows, columns); });
 }
 
 template void load(std::uint8_t*, const Block&, int64_t, int64_t, int64_t);

@@ -1,9 +1,9 @@
 // From dtypes in memory to the five compute types, and back.
 //
-// Kernels never touch a dtype directly. They `load` a stretch of elements into a small buffer of
-// the compute type, work on that, and `store` it. The buffer stays in the L1 cache, so this costs
-// little, and it deals with strides and all twelve dtypes in one place. Where memory already
-// holds what the kernel wants, `fetch` skips the copy.
+// Kernels do not handle each dtype themselves. They `load` a *stretch*, a few hundred consecutive
+// elements of a row, into a buffer of the compute type, work on the buffer, and `store` it. The
+// buffer stays in the L1 cache, so this costs little, and strides and all twelve dtypes are handled
+// in one place. If memory already holds a contiguous array of that type, `fetch` skips the copy.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ constexpr DType dtype_for() {
   }
 }
 
-// What long sums of T are kept in.
+// The accumulator type for long sums of T.
 template <class T>
 using Wide = std::conditional_t<scalar::kIsComplex<T>, Complex<double>,
                                 std::conditional_t<scalar::kIsFloat<T>, double, T>>;
@@ -63,7 +63,7 @@ T scalar_as(const Scalar& value) {
   return scalar::convert<T>(Complex<double>{value.real(), value.imag()});
 }
 
-// A rectangle of elements in memory. Strides count elements.
+// A strided 2-d array of any dtype. Strides count elements.
 struct Block {
   std::byte* data;
   DType dtype;
@@ -87,14 +87,14 @@ inline bool is_within(int64_t i, int64_t length) {
   return static_cast<uint64_t>(i) < static_cast<uint64_t>(length);
 }
 
-// The buffer's rows follow one another without gaps, unless a `pitch` says how far apart they are.
-// T is a compute type, uint8_t or int32_t.
+// `load` converts a block into a buffer, and `store` converts a buffer into a block. The buffer's
+// rows are `pitch` elements apart, or adjacent by default. T is a compute type, uint8_t or int32_t.
 template <class T>
 void load(T* buffer, const Block& from, int64_t columns, int64_t rows = 1, int64_t pitch = 0);
 template <class T>
 void store(const Block& to, const T* buffer, int64_t columns, int64_t rows = 1, int64_t pitch = 0);
 
-// Between blocks of one dtype. Only the size of an element matters, and every bit is kept.
+// Copies between blocks of one dtype. Only the size of an element matters, and every bit is kept.
 void copy_block(const Block& to, const Block& from, int64_t columns, int64_t rows);
 
 template <class T>
@@ -106,7 +106,7 @@ const T* fetch(T* buffer, const Block& from, int64_t count) {
   return buffer;
 }
 
-// Elements that `fetch` takes at a time: enough to hide its overhead, few enough for a stack.
+// The length of a stretch: long enough to amortize `fetch`, and short enough for a stack buffer.
 inline constexpr int64_t kStretch = 512;
 
 // Calls visit(values, count, position) for each stretch of a row in turn.

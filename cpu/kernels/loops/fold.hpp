@@ -1,8 +1,9 @@
-// Combining a short array into one value, with vector instructions.
+// Reducing a short array to one value, with vector instructions.
 //
-// The obvious loop, total += x[i], cannot be vectorised: each sum waits for the one before, and
-// the compiler may not reorder them. So keep a few vectors of totals, each lane taking its turn
-// at the elements, and combine those at the end. Each total is also far shorter, and rounds less.
+// The obvious loop, sum += x[i], cannot be vectorised. Each addition depends on the one before, and
+// the compiler may not reorder floating-point additions. So keep a few vectors of accumulators, in
+// which each lane reduces its own subset of the elements, and combine the lanes at the end. Each
+// accumulator also sums far fewer terms, so the rounding error is smaller.
 #pragma once
 
 #include "packets.hpp"
@@ -10,8 +11,8 @@
 
 namespace wick::cpu {
 
-// `combine` takes two Ts or two packets of them, and `across` combines a packet's lanes.
-// `neutral` is a value that `combine` ignores.
+// `combine` takes two Ts or two packets of them, and `across` reduces the lanes of one packet.
+// `neutral` is the identity of `combine`, such as 0 for a sum.
 template <class T, class Combine, class Across>
 [[gnu::always_inline]] inline T fold(const T* x, int64_t count, T neutral, Combine combine,
                                      Across across) {
@@ -24,8 +25,8 @@ template <class T, class Combine, class Across>
     Packet<T> b = a;
     for (; i + 4 * kSize <= count; i += 4 * kSize) {
 #ifdef EIGEN_VECTORIZE_AVX512
-      // An EPYC with AVX-512 keeps up with memory only if it asks well ahead, where an older one
-      // does better left alone. Asking past the end is harmless.
+      // An EPYC with AVX-512 reaches full memory bandwidth only with software prefetching, whereas
+      // an older one is faster without it. Prefetching past the end of an array is harmless.
       constexpr int64_t kAhead = 8192 / sizeof(T);
       for (int64_t k = 0; k < 4; ++k) __builtin_prefetch(x + i + k * kSize + kAhead);
 #endif
@@ -53,8 +54,8 @@ T product_of(const T* x, int64_t count) {
       [](auto lanes) { return simd::predux_mul(lanes); });
 }
 
-// The larger of the two, or the smaller, unless one is a NaN. Written with `||`, this would be a
-// branch, which the compiler does not vectorise and the processor cannot predict.
+// The larger of the two, or the smaller. A NaN propagates. With `||` in place of `|` this would be
+// a branch, which the compiler does not vectorise and the processor cannot predict.
 template <bool kLargest, class T>
 [[gnu::always_inline]] inline T extreme(T a, T b) {
   return ((kLargest ? a > b : a < b) | (a != a)) ? a : b;
@@ -62,9 +63,10 @@ template <bool kLargest, class T>
 
 // The largest or the smallest of at least one element, or a NaN if there is one.
 //
-// A processor's own maximum may drop a NaN, and making it keep one would treble the wait for each
-// result. A sum keeps every NaN, so one runs alongside, and only if that ends as NaN is the slow
-// loop needed. Looking at an element twice does no harm, so the last vectors step back to fit.
+// The processor's max instruction may drop a NaN, and making it propagate NaN would triple the
+// latency of each step. A sum does propagate NaN, so one is computed alongside, and the slow loop
+// runs only if that sum is NaN. Reading an element twice cannot change a maximum, so the last
+// vectors overlap the previous ones, and there is no scalar tail.
 template <bool kLargest, class T>
 T extreme_of(const T* x, int64_t count) {
   if constexpr (scalar::kIsFloat<T>) {
@@ -80,8 +82,8 @@ T extreme_of(const T* x, int64_t count) {
         best = pick(best, pick(pick(p[0], p[1]), pick(p[2], p[3])));
         sum = simd::padd(sum, simd::padd(simd::padd(p[0], p[1]), simd::padd(p[2], p[3])));
       }
-      const T total = simd::predux(sum);
-      if (total == total) return kLargest ? simd::predux_max(best) : simd::predux_min(best);
+      const T all_lanes = simd::predux(sum);
+      if (all_lanes == all_lanes) return kLargest ? simd::predux_max(best) : simd::predux_min(best);
     }
   }
   T result = x[0];
@@ -89,7 +91,7 @@ T extreme_of(const T* x, int64_t count) {
   return result;
 }
 
-// If there is a NaN, this may or may not be it.
+// A faster maximum, which may or may not propagate a NaN.
 template <class T>
 T largest_of(const T* x, int64_t count) {
   return fold(

@@ -1,7 +1,7 @@
-// A StridedLoop as a stack of rectangles, shared among threads.
+// A StridedLoop as a series of 2-d loops, split among threads.
 //
-// The two innermost loops make a rectangle, which a kernel can cover in whatever order suits
-// the cache. The loops outside them only say where each rectangle starts.
+// The two innermost dimensions form a *2-d loop*, which a kernel can traverse in whatever order
+// suits the cache. The outer dimensions only determine where each 2-d loop starts.
 #pragma once
 
 #include "elements.hpp"
@@ -11,13 +11,15 @@
 
 namespace wick::cpu {
 
+// A range of rows and columns within a StridedLoop.
 struct Loop2d {
-  int64_t first_row;  // counting through all the loops but the innermost
+  int64_t first_row;  // a flat index over all dimensions but the innermost
   int64_t first_column;
   int64_t rows;
   int64_t columns;
 };
 
+// The elements of operand number `operand` that `part` covers.
 [[gnu::always_inline]] inline Block block_of(const View& view, const StridedLoop& loop, int operand,
                                              const Loop2d& part) {
   const int64_t offset =
@@ -34,12 +36,12 @@ inline Block row_of(const View& view, const StridedLoop& rows, int operand, int6
 
 // For x.cumsum(0) on a matrix, the "rows" of the op are the matrix's columns. Walking down one
 // would use a single element of each cache line, and leave nothing to vectorise. So such an op
-// takes a *strip* of neighbouring rows at once, and steps along them all together:
+// takes a *strip* of neighbouring rows at once, and advances along all of them together:
 //
-//   for each position i along the rows:   for each row j of the strip:   total[j] += x[i][j]
+//   for each position i along the rows:   for each row j of the strip:   sum[j] += x[i][j]
 //
-// This loop finds the start of each row, as loop_over_rows does, with neighbours in the first
-// layout's memory innermost.
+// This function returns a loop over the start of each row, as loop_over_rows does. Its innermost
+// dimension is the one with the smallest stride in the first layout.
 inline StridedLoop loop_over_strips(std::initializer_list<const Layout*> layouts) {
   Dims shape = (*layouts.begin())->shape;
   shape[shape.size() - 1] = 1;
@@ -58,7 +60,8 @@ inline Block strip_of(const View& view, const StridedLoop& rows, int operand, co
   return block;
 }
 
-// Calls body(context, strip) on strips of up to `width` rows. Threads part at whole cache lines.
+// Calls body(context, strip) on strips of up to `width` rows. The threads' shares are multiples of
+// up to 16 rows, so that they seldom write to the same cache line.
 template <class Body>
 void for_each_strip(Context& caller, const StridedLoop& rows, int64_t width, int64_t work_per_row,
                     const Body& body) {
@@ -77,7 +80,7 @@ void for_each_strip(Context& caller, const StridedLoop& rows, int64_t width, int
                });
 }
 
-// Calls body(context, rectangle) on rectangles that cover the loop.
+// Calls body(context, part) on 2-d loops that together cover the whole loop.
 template <class Body>
 void for_each_loop_2d(Context& caller, const StridedLoop& loop, int64_t work_per_element,
                       const Body& body) {
@@ -94,8 +97,8 @@ void for_each_loop_2d(Context& caller, const StridedLoop& loop, int64_t work_per
     }
   };
 
-  // A few long rows are shared out by columns, in pieces that keep to whole cache lines. So are
-  // rows that interleave in memory, and there all the rows take a piece while it is in the cache.
+  // A few long rows are split among the threads by columns, in pieces of whole cache lines. So are
+  // rows that interleave in memory, and then every row visits a piece while it is in the cache.
   constexpr int64_t kPiece = 128;
   const bool interleave = loop.rank > 2 && std::abs(loop.strides[0][0]) < std::abs(loop.step(0));
   if ((rows < 16 || interleave) && columns >= 8 * kPiece) {

@@ -1,6 +1,6 @@
-// Eigen's "packets": one vector register, with the same few operations on every processor.
+// Eigen's *packets*: a packet is one SIMD register, with the same operations on every processor.
 //
-// The copies here are built on whole registers, for the shapes that a compiler's loops do badly.
+// This file also has vectorised copies, for the shapes that compilers vectorise badly.
 #pragma once
 
 #include <Eigen/Core>
@@ -13,7 +13,7 @@
 
 namespace wick::cpu {
 
-// Packets are no part of Eigen's documented interface, so only this line names where they live.
+// Packets are not in Eigen's public API, so only this line names their namespace.
 namespace simd = Eigen::internal;
 
 template <class T>
@@ -41,8 +41,8 @@ inline Vector load_vector(const void* from) {
 }
 inline void store_vector(void* to, Vector vector) { std::memcpy(to, &vector, sizeof vector); }
 
-// Whether a comparison held in any lane.
-// Eigen 3.4 has a quick test for floats alone, so doubles are looked at as pairs of those.
+// Whether a comparison was true in any lane. Eigen 3.4 has a fast test only for floats, so a mask
+// of doubles is reinterpreted as twice as many floats.
 template <class T>
 bool any_lane(const Packet<T>& mask) {
   if constexpr (sizeof(Packet<T>) == sizeof(Packet<float>)) {
@@ -52,8 +52,8 @@ bool any_lane(const Packet<T>& mask) {
   }
 }
 
-// A copy that is quick on short rows too, where a call to memcpy or a scalar tail would be most of
-// the work. A last, partial vector is moved as a whole one that overlaps the one before.
+// A copy that is fast on short rows too, where a call to memcpy or a scalar tail would be most of
+// the work. A partial last chunk is copied as a whole chunk that overlaps the previous one.
 template <class T, int64_t kChunk = 64 / sizeof(T)>
 [[gnu::always_inline]] inline void copy_row(T* to, const T* from, int64_t count) {
   if (count >= kChunk) {
@@ -66,8 +66,8 @@ template <class T, int64_t kChunk = 64 / sizeof(T)>
   }
 }
 
-// The first `count` lanes, and zeros in the rest. A row's end may be that of its memory, so the
-// other lanes must not be touched. Recent processors have *masked* loads and stores for this.
+// Loads the first `count` lanes, and zeros the rest. The row may end where its allocation ends, so
+// the other lanes must not be read. Recent processors have *masked* loads and stores for this.
 template <class T>
 Vector load_partial(const T* from, int64_t count) {
 #ifdef __AVX512BW__
@@ -98,8 +98,8 @@ template <class T>
 #endif
 }
 
-// to[i] += from[i], as copy_row does it. The last vector's sum is taken first, so that where it
-// overlaps the one before, nothing is added twice.
+// to[i] += from[i], with an overlapping last vector as in copy_row. The last vector's sum is
+// computed first, so that nothing in the overlap is added twice.
 template <class T, int64_t kChunk = kPacketSize<T>>
 [[gnu::always_inline]] inline void add_row(T* to, const T* from, int64_t count) {
   if (count >= kChunk) {
@@ -113,8 +113,8 @@ template <class T, int64_t kChunk = kPacketSize<T>>
   }
 }
 
-// to[i][j] = from[j][i], for `rows` rows of `to`. Element by element, one side would use a
-// single value from each cache line it touches. This moves squares, and turns them over in
+// to[i][j] = from[j][i], for `rows` rows of `to`. Element by element, one side would use a single
+// value from each cache line that it touches. This loads square tiles and transposes them in
 // registers, so both sides read or write whole vectors.
 template <class T>
 void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
@@ -126,8 +126,8 @@ void copy_transposed(T* to, int64_t to_stride, const T* from, int64_t from_strid
     }
     return;
   }
-  // Filling only 64 rows at once keeps their half-written lines in the cache. The last square in
-  // each direction steps back to fit, and copies some elements again.
+  // Writing only 64 rows at a time keeps their half-written cache lines in the cache. The last
+  // square in each direction overlaps the previous one, and copies some elements twice.
   for (int64_t top = 0; top < rows; top += 64) {
     for (int64_t column = 0; column < columns; column += kSide) {
       for (int64_t row = top; row < std::min(top + 64, rows); row += kSide) {

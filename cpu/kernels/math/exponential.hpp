@@ -4,8 +4,8 @@
 //
 //   e^x = 2^n e^r,   where r = x - n ln 2 is within ±0.35.
 //
-// Taylor's series gives e^r, and multiplying by 2^n is adding n to the exponent's bits.
-// Eigen 3.4's exp has the same idea, but overflows too soon, and in double e^-inf is not 0.
+// A Taylor series gives e^r, and adding n to the result's exponent bits multiplies it by 2^n.
+// Eigen 3.4's exp works the same way, but it overflows too soon, and its double e^-inf is not 0.
 #pragma once
 
 #include <numbers>
@@ -14,10 +14,10 @@
 
 namespace wick::cpu {
 
-// x = n ln 2 + r.
+// Range reduction: x = n ln 2 + r.
 template <class T>
-struct Doublings {
-  [[gnu::always_inline]] explicit Doublings(T x) {
+struct ExpReduction {
+  [[gnu::always_inline]] explicit ExpReduction(T x) {
     const T rounded = x * std::numbers::log2e_v<T> + kRounder<T>;
     n = rounded - kRounder<T>;
     r = x - n * static_cast<T>(kLn2Head) - n * static_cast<T>(kLn2Tail);
@@ -40,21 +40,21 @@ inline constexpr T kLowestLog = kIsFloat32<T> ? -87.33654 : -708.3964185322641;
 template <class T>
 inline constexpr T kHighestLog = kIsFloat32<T> ? 88.72283 : 709.782712893384;
 
-// Subnormal results become 0, since many processors are slow with them. A NaN stays one.
+// Subnormal results become 0, since many processors are slow with them. NaN propagates.
 template <class T>
 [[gnu::always_inline]] inline T exponential(T x) {
-  const Doublings<T> parts(x);
+  const ExpReduction<T> parts(x);
   const T y = parts.scale(series<8, 14>(parts.r, [](int k) { return 1 / factorial(k); }));
   const T overflow = x + kInfinity<T>;
   return x < kLowestLog<T> ? 0 : (x <= kHighestLog<T> ? y : overflow);
 }
 
-// Near 0, subtracting 1 from e^x would leave only rounding errors. So sum the series without its
-// first term, p = e^r - 1, and then e^x - 1 = 2^n p + (2^n - 1). That is worked out at half size,
-// because 2^n may overflow where e^x does not.
+// Near 0, subtracting 1 from e^x would cancel all the significant digits. So sum the series without
+// its first term, p = e^r - 1, and then e^x - 1 = 2^n p + (2^n - 1). The code computes half of that
+// and doubles it, because 2^n may overflow where e^x does not.
 template <class T>
 [[gnu::always_inline]] inline T exponential_minus_one(T x) {
-  const Doublings<T> parts(x);
+  const ExpReduction<T> parts(x);
   const T r = parts.r;
   const T p = r + r * r * series<7, 13>(r, [](int k) { return 1 / factorial(k + 2); });
   const T half = parts.scale(0.5);
@@ -73,9 +73,10 @@ template <class T>
   return std::copysign(std::fabs(x) > 20 ? 1 : y, x);
 }
 
-// Below 1, Taylor's series of erf x = 2/√π (x - x^3 / 3 + x^5 / (5 · 2!) - ...). Above that,
-// erf x = 1 - e^(-x^2) g(x), where g falls gently, about as 1 / x does, and is nearly a straight
-// line in t = (x - 3) / (x + 3). kTail is mpmath's `chebyfit` of g for 1 <= x <= 6, good to 1e-17.
+// Below 1, use the Taylor series erf x = 2/√π (x - x^3 / 3 + x^5 / (5 · 2!) - ...). Above 1,
+// erf x = 1 - e^(-x^2) g(x), where g decays roughly as 1 / x, and is nearly linear in
+// t = (x - 3) / (x + 3). kTail is a Chebyshev fit of g (mpmath's `chebyfit`) for 1 <= x <= 6,
+// accurate to 1e-17.
 [[gnu::always_inline]] inline double error_function(double x) {
   constexpr std::array kTail = {
       0.17900115118138996,    -0.32623356004303716,  0.24560380171233195,   -0.15011593650078744,

@@ -1,12 +1,12 @@
-// Maths on one vector of elements at a time.
+// Scalar ops applied to one SIMD vector at a time. Each element of a vector is called a *lane*.
 //
-// Simple operations need no help: the compiler vectorises scalar_math.hpp. For log, sin and their
-// like, the C library takes one number a call, so those have formulas of their own (series.hpp).
-// The float32 tanh and erf are Eigen's.
+// Simple ops need no help, since the compiler vectorises scalar_math.hpp. But the C library's log,
+// sin and so on take one number per call, so those ops have branch-free approximations here
+// (series.hpp). The float32 tanh and erf are Eigen's.
 //
-// Eigen would finish an array's last few elements with the C library, and equal inputs could
-// then give different results. Here everything goes in whole vectors, padded if need
-// be, so a result never depends on its position.
+// Eigen would finish the last few elements of an array with the C library, so equal inputs could
+// give different results. Here every element goes through the vector code, in a padded vector if
+// need be, and a result never depends on the element's position.
 #pragma once
 
 #include <Eigen/Core>
@@ -21,9 +21,10 @@
 
 namespace wick::cpu {
 
-// Division that rounds down. fmod and integer division have no vector form, but the division of
-// doubles has, and a double has digits to spare: unless the operands or their quotient are large,
-// its rounding cannot reach the next integer, and a - floor(a / b) b is exact. NaN gives up.
+// Floor division, or its remainder. fmod and integer division have no vector instructions, but
+// double division does, and a double has precision to spare. Unless the operands or their quotient
+// are large, rounding cannot carry a / b to the next integer, and a - floor(a / b) b is exact. For
+// large cases this returns NaN, or the lowest integer, to ask for the scalar fallback.
 template <ScalarOp kOp>
 [[gnu::always_inline]] inline float divide_down(float a, float b) {
   const double quotient = std::floor(static_cast<double>(a) / b);
@@ -39,7 +40,7 @@ template <ScalarOp kOp>
 [[gnu::always_inline]] inline int64_t divide_down(int64_t a, int64_t b) {
   constexpr int64_t kLimit = 1 << 30;
   const bool suits = (a > -kLimit) & (a < kLimit) & (b > -kLimit) & (b < kLimit) & (b != 0);
-  // Few processors convert whole vectors of int64, so this goes by way of kRounder (series.hpp).
+  // Few processors can convert vectors of int64 to double, so use the kRounder trick (series.hpp).
   constexpr auto kBits = std::bit_cast<uint64_t>(kRounder<double>);
   const double top = std::bit_cast<double>(kBits + a) - kRounder<double>;
   const double bottom = std::bit_cast<double>(kBits + b) - kRounder<double>;
@@ -69,8 +70,9 @@ template <ScalarOp kOp, class T>
   if constexpr (info(kOp).arity == 3) return call(a, b, c);
 }
 
-// The same, by a formula that vectorises. Some of these give up on rare arguments, such as the sine
-// of 1e30, and then return NaN or the lowest integer.
+// The same, by a formula that vectorises. Some formulas do not cover rare arguments, such as the
+// sine of 1e30. They then return NaN or the lowest integer, and `apply` recomputes that lane with
+// the scalar definition.
 template <ScalarOp kOp, class T>
 [[gnu::always_inline]] inline T by_formula(T a, T b, T c) {
   using enum ScalarOp;
@@ -95,14 +97,14 @@ template <ScalarOp kOp, class T>
 }
 
 template <ScalarOp kOp, class T>
-constexpr bool may_give_up() {
+constexpr bool may_fall_back() {
   using enum ScalarOp;
   if (kOp == floor_divide || kOp == remainder) return !std::is_same_v<T, double>;
   return kOp == sin || kOp == cos || kOp == tan || kOp == atan2 || (kOp == pow && kIsFloat32<T>);
 }
 
 template <class T>
-bool has_given_up(T y) {
+bool needs_fallback(T y) {
   return scalar::kIsFloat<T> ? y != y : y == std::numeric_limits<T>::lowest();
 }
 
@@ -130,12 +132,12 @@ template <ScalarOp kOp, class T>
     for (int i = 0; i < kLanesOf<T>; ++i) y[i] = by_formula<kOp>(x[0][i], x[1][i], x[2][i]);
   }
 
-  if constexpr (may_give_up<kOp, T>()) {
+  if constexpr (may_fall_back<kOp, T>()) {
     Bits<T> misses = 0;
 #pragma omp simd reduction(| : misses)
-    for (int i = 0; i < kLanesOf<T>; ++i) misses |= has_given_up(y[i]) ? 1 : 0;
+    for (int i = 0; i < kLanesOf<T>; ++i) misses |= needs_fallback(y[i]) ? 1 : 0;
     for (int i = 0; misses != 0 && i < kLanesOf<T>; ++i) {
-      if (has_given_up(y[i])) y[i] = by_definition<kOp>(x[0][i], x[1][i], x[2][i]);
+      if (needs_fallback(y[i])) y[i] = by_definition<kOp>(x[0][i], x[1][i], x[2][i]);
     }
   }
   return load_vector(y);

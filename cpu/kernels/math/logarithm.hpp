@@ -12,14 +12,14 @@
 namespace wick::cpu {
 
 // In another base, the logarithm is n log 2 + ln m log e. Converting each term, and not their sum,
-// makes that of 2^29 in base 2 exactly 29, where (29 ln 2) / ln 2 would be 29.000000000000004.
+// makes log2(2^29) exactly 29, whereas (29 ln 2) / ln 2 would be 29.000000000000004.
 enum class Base : std::uint8_t { e, two, ten };
 
 // For a positive, finite and normal x, the logarithm of x 2^shift.
 template <Base kBase = Base::e, class T>
 [[gnu::always_inline]] inline T logarithm_of_normal(T x, T shift = 0) {
-  // Taking off the bits of √½ leaves n in the exponent's place. Adding those of 1 puts back the
-  // exponent's bias, and keeps the sum positive.
+  // Subtracting the bits of √½ leaves n in the exponent field. Adding the bits of 1 restores the
+  // exponent's bias, which keeps the field positive.
   constexpr auto kOne = std::bit_cast<Bits<T>>(T{1});
   constexpr auto kLeast = std::bit_cast<Bits<T>>(std::numbers::sqrt2_v<T> / 2);
   constexpr Bits<T> kFraction = (Bits<T>{1} << kFractionBits<T>)-1;
@@ -29,8 +29,8 @@ template <Base kBase = Base::e, class T>
               (kRounder<T> + kBias) + shift;
   const T f = std::bit_cast<T>((bits & kFraction) + kLeast) - 1;
 
-  // f = m - 1 is exact and s is not. Since 2s = f - s f, the sum can lead with f, and the rounding
-  // of s then touches only the small terms.
+  // f = m - 1 is exact, but s is rounded. Since 2s = f - s f, the series can start with f, and the
+  // rounding error of s then affects only the small terms.
   const T s = f / (f + 2);
   const T rest = s * s * series<4, 10>(s * s, [](int k) { return 2.0 / (2 * k + 3); });
   const T ln_m = f - s * (f - rest);
@@ -54,8 +54,8 @@ template <Base kBase = Base::e, class T>
   return x < 0 ? kNan<T> : y;
 }
 
-// u = 1 + x loses the low digits of x. What it lost is x - (u - 1), and the logarithm's slope of
-// 1 / u says how much that would have added.
+// Rounding u = 1 + x loses the low digits of x. The lost part is x - (u - 1). The derivative of the
+// logarithm is 1 / u, so adding that part divided by u corrects the result.
 template <class T>
 [[gnu::always_inline]] inline T logarithm_of_one_plus(T x) {
   const T u = 1 + x;
@@ -65,9 +65,9 @@ template <class T>
   return u < 0 ? kNan<T> : y;
 }
 
-// a^b = e^(b ln a). The exponential would magnify a float logarithm's rounding up to 88 times, so
-// this works in double. A negative base needs a whole exponent, and an odd one keeps its sign.
-// It gives NaN for 0^0 and the like, which the caller must settle.
+// a^b = e^(b ln a). The exponential would magnify a float logarithm's rounding error up to 88
+// times, so this works in double. A negative base needs an integer exponent, and an odd exponent
+// keeps the base's sign. For 0^0 and similar cases it returns NaN, and the caller must fall back.
 [[gnu::always_inline]] inline float power(float a, float b) {
   const auto size = static_cast<float>(exponential(b * logarithm(double{std::fabs(a)})));
   const bool is_whole = std::floor(b) == b;

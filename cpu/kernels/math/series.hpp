@@ -1,9 +1,10 @@
 // What the vector forms of exp, log, sin and erf share.
 //
-// The C library takes one number a call, and is full of tables and branches. These functions have
-// neither, so the compiler can run them on a whole vector. Each moves its argument near to a point
-// where a short Taylor series is exact to the last bit, sums the series, and moves the result back.
-// Special cases are worked out as well and chosen at the end, since lanes cannot part ways.
+// The C library takes one number per call, and uses look-up tables and branches. These functions
+// use neither, so the compiler can vectorise them. Each starts with *range reduction*, which maps
+// the argument into a small interval where a short Taylor series is accurate to the last bit. It
+// then sums the series, and undoes the reduction. All lanes run the same instructions, so special
+// cases are computed too, and the right result is selected at the end.
 #pragma once
 
 #include <array>
@@ -22,14 +23,14 @@ inline constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
-// A floating number is a sign, an exponent and a fraction, from its top bit down.
+// A floating-point number is a sign, an exponent and a fraction, from its top bit down.
 template <class T>
 using Bits = std::conditional_t<kIsFloat32<T>, std::uint32_t, std::uint64_t>;
 template <class T>
 inline constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
 
-// Numbers as large as this are 1 apart. So x + kRounder rounds x to an integer n, and the low bits
-// of that sum are n's own.
+// Floating-point numbers of this size are exactly 1 apart. So x + kRounder rounds x to an integer
+// n, and the low bits of that sum hold n.
 template <class T>
 inline constexpr T kRounder = T{1.5} * (Bits<T>{1} << kFractionBits<T>);
 

@@ -1,4 +1,4 @@
-// sin x and cos x, and the way back to an angle, in a form that vectorises (see series.hpp).
+// sin x and cos x, and atan2, in a form that vectorises (see series.hpp).
 //
 // With n the integer nearest to x / (π/2), x = n π/2 + r, where r is within ±0.79. Each quarter
 // turn makes the cosine the sine, and the sine minus the cosine:
@@ -16,8 +16,8 @@
 
 namespace wick::cpu {
 
-// sin(x + quarter_turns π/2), so 1 gives the cosine. For |x| over 100,000 it gives NaN,
-// which the caller must settle.
+// sin(x + quarter_turns π/2), so 1 gives the cosine. For |x| over 100,000 it returns NaN,
+// and the caller must fall back on the C library.
 template <class T>
 [[gnu::always_inline]] inline T sine(T x, Bits<T> quarter_turns) {
   // π/2 in three parts. The first two have 33 bits each, so their products with n are exact.
@@ -33,7 +33,7 @@ template <class T>
   T sin_rest =
       r * z * series<4, 8>(z, [](int k) { return -alternating(k) / factorial(2 * k + 3); });
   T cos_rest = z * series<5, 8>(z, [](int k) { return -alternating(k) / factorial(2 * k + 2); });
-  if constexpr (!kIsFloat32<T>) {  // what r left out, times each function's slope
+  if constexpr (!kIsFloat32<T>) {  // correct by r's rounding error times each derivative
     const double left_out = (rough - r) - n * kSecond - n * kThird;
     sin_rest += left_out * (1 + cos_rest);
     cos_rest -= left_out * (r + sin_rest);
@@ -47,10 +47,11 @@ template <class T>
   return std::fabs(x) <= T{1e5} ? y : kNan<T>;
 }
 
-// The angle of the point (x, y). Mirroring the point in the axes and the diagonal brings that angle
-// between 0 and π/4, where its tangent is t = low / high. Above π/8, turning back by π/4 makes it
-// (t - 1) / (t + 1). Then |t| < 0.42, and atan t = t - t^3 / 3 + t^5 / 5 - ... soon settles.
-// For (0, 0) and for huge coordinates it gives NaN, which the caller must settle.
+// atan2(y, x), the angle of the point (x, y). Reflecting the point in the axes and the diagonal
+// brings the angle between 0 and π/4, where its tangent is t = low / high. Above π/8, rotating back
+// by π/4 changes the tangent to (t - 1) / (t + 1). Then |t| < 0.42, and the series
+// atan t = t - t^3 / 3 + t^5 / 5 - ... converges quickly. For (0, 0) and for huge coordinates it
+// returns NaN, and the caller must fall back on the C library.
 template <class T>
 [[gnu::always_inline]] inline T angle(T y, T x) {
   constexpr T kPi = std::numbers::pi_v<T>;

@@ -1,21 +1,23 @@
-// GEMM: a fast matmul, built from Eigen's vector primitives.
+// GEMM (general matrix multiplication): a fast matmul c = a b, built on Eigen's vector primitives.
 //
 // The obvious three loops do one multiply-add for every two loads, and wait on memory nearly all
 // the time. Two ideas (Goto and van de Geijn, 2008) keep the arithmetic units busy instead.
 //
-// 1. Reuse in registers. Hold a tile of c in them, 6 rows by 4 vectors with AVX-512. Each step
-//    along k loads 4 vectors of b and 6 numbers of a, and does 24 vector multiply-adds. That loop
-//    is the *micro-kernel* (micro_kernel.hpp).
+// 1. Register tiling. Hold a tile of c in registers, 6 rows by 4 vectors with AVX-512. Each step
+//    along k loads 4 vectors of b and 6 elements of a, and adds their outer product to the tile:
+//    24 vector multiply-adds for 10 loads. That loop is the *micro-kernel* (micro_kernel.hpp).
 //
-// 2. Reuse in the cache. Copy ("pack") a block of b, small enough for the L2 cache, into the very
-//    order in which the tiles will read it. Then pass all the rows of a over it.
+// 2. Cache blocking. Take a block of b that fits in the L2 cache, and use it for every row of a
+//    before moving on. First *pack* the block: copy it into the order in which the micro-kernel
+//    will read it, as *panels* that are each one tile wide.
 //
 // On one AVX2 core, the two make a 512 x 512 matmul about 8 times as fast as the loops. Packing
-// also converts, so the micro-kernel never meets an odd stride, or a 16-bit dtype that it has no
-// instruction for. With one, bfloat16s are packed in pairs instead (pair_dot.hpp).
+// also converts, so the micro-kernel never sees an awkward stride or a 16-bit dtype. The exception
+// is a processor with a bfloat16 dot product, which takes bfloat16s in pairs (pair_dot.hpp).
 //
-// Eigen's own matmul works the same way. This one has a tile shaped for 32 registers, skips the
-// packing that small matmuls cannot repay, and hands over each part of c while it is warm.
+// Eigen's matmul works in the same way. This one has a tile shaped for 32 registers, skips packing
+// when a matmul is too small to benefit, and runs the epilogue on each part of c while that part is
+// still in the cache.
 #include "gemm.hpp"
 
 #include "micro_kernel.hpp"
@@ -26,15 +28,17 @@ namespace wick::cpu {
 namespace {
 
 constexpr int64_t kPanelRows = 8 * kTileRows;  // rows of a that are packed together
-constexpr int64_t kFewestFinished = 6 << 10;   // elements of c
+constexpr int64_t kFewestFinished = 6 << 10;   // elements of c in one call of the epilogue
 constexpr int64_t kMostDepth = 512;            // steps along k in one block
-constexpr int64_t kBlockBytes = kTileVectors<float> * (128 << 10);  // half of such a chip's L2
+constexpr int64_t kBlockBytes = kTileVectors<float> * (128 << 10);  // about half of an L2 cache
 constexpr int64_t kSmallBytes = 16 << 10;  // an operand this small stays in L1, unpacked
 
+// `run` has the loops over the blocks of b, and a Gemm object is one such block. `Dot` is the
+// micro-kernel's multiply-add.
 template <class T, class Dot = MultiplyAdd>
 class Gemm {
   static constexpr bool kHasPairs = !std::is_same_v<Dot, MultiplyAdd>;
-  static constexpr int64_t kPerStep = kHasPairs ? 2 : 1;  // elements along k
+  static constexpr int64_t kPerStep = kHasPairs ? 2 : 1;  // elements along k in each step
   using Number = ForEigen<T>::type;
   static constexpr int64_t kLanes = kPacketSize<Number>;
   static constexpr int64_t kColumns = kTileColumns<Number>;
@@ -45,8 +49,8 @@ class Gemm {
     const int64_t depth = even_piece(k, kMostDepth * kPerStep, kLanes * kPerStep);
     const int64_t steps = ceil_div(depth, kPerStep);
     const int64_t most_columns = kBlockBytes / int64_t{sizeof(T)} / steps / kColumns * kColumns;
-    // With few rows, all of a stays in the cache anyway. One panel of b at a time then leaves more
-    // of the cache to b itself, which as a layer's weight will soon be wanted again.
+    // If a has few rows, all of a stays in the cache anyway. Packing one panel of b at a time then
+    // leaves more of the cache for the original b, a layer's weight that will soon be read again.
     const bool has_few_rows = m <= 3 * kPanelRows && a.stride == 1 &&
                               (kHasPairs ? k % 2 == 0 : a.dtype == dtype_for<T>());
     const int64_t width = even_piece(n, has_few_rows ? kColumns : most_columns, kColumns);
@@ -61,7 +65,7 @@ class Gemm {
           const int64_t rows = std::min(kPanelRows, m - i);
           block.multiply(block.panel_of_a(a.at(i, p), packed_a.data(), rows),
                          matrix<Number>(c.at(i, j)), rows, /*accumulate=*/p > 0);
-          // An epilogue takes a while to start, so narrow rows wait until there are enough of them.
+          // The epilogue has a start-up cost, so narrow rows are batched until there are enough.
           const bool is_due = i + rows == m || (i + rows - done) * block.n_ >= kFewestFinished;
           if (p + depth < k || has_few_rows || !is_due) continue;
           finished(done, j, i + rows - done, block.n_);
@@ -73,11 +77,12 @@ class Gemm {
   }
 
  private:
-  // Takes one block of b, [depth, n], for m rows of a to pass over.
+  // Packs one block of b, [depth, n], which m rows of a will be multiplied by.
   //
-  // Packing b pays only if several rows of tiles read it, and it does not fit in L1 as it is. A
-  // last panel that ends in part of a vector is always packed, since the micro-kernel reads whole
-  // ones. `spare` has room for one panel. A float32 b beside a bfloat16 a `rounds` to bfloat16.
+  // Packing b pays only if several rows of tiles read it, and if b does not already fit in L1. A
+  // last panel that ends in a partial vector is always packed, since the micro-kernel reads whole
+  // vectors. So is a b that needs converting, or whose rows are not contiguous. `spare` has room
+  // for one panel. `rounds` means that a is bfloat16, so a float32 b must be rounded to match.
   Gemm(const Block& b, T* packed, T* spare, int64_t m, int64_t depth, int64_t n, bool rounds)
       : b_(b), packed_(packed), depth_(depth), steps_(ceil_div(depth, kPerStep)), n_(n) {
     const bool is_ragged = n % kLanes != 0;
@@ -87,7 +92,7 @@ class Gemm {
     for (int64_t j = first_packed_; j < n; j += kColumns) {
       const int64_t width = std::min(kColumns, n - j);
       const int64_t pitch = round_up(width, kLanes);
-      // Lanes past the edge are thrown away, but stale subnormals there could be slow to multiply.
+      // Zero the padding lanes. Their results are discarded, but stale subnormals would be slow.
       T* const panel = packed + j * steps_;
       for (int64_t p = 1; p <= steps_ && width < pitch; ++p) {
         std::fill_n(panel + p * pitch - kLanes, kLanes, T{});
@@ -97,7 +102,7 @@ class Gemm {
         if (rounds) round_to_bfloat16(panel, depth * pitch);
       } else if (b.stride == 1) {
         interleave_rows(panel, pitch, b.at(0, j), depth, width);
-      } else {  // as for a layer's weight, whose pairs lie side by side already
+      } else {  // b is transposed, like a layer's weight, so each pair is already adjacent
         const Block columns = as_pairs(b.at(0, j).transposed(), width, depth, spare);
         load(panel, columns.transposed(), width, steps_, pitch);
       }
@@ -119,15 +124,16 @@ class Gemm {
     return {reinterpret_cast<const Number*>(packed), row_stride, column_stride};
   }
 
-  // Whether `depth` lines that lie this far apart are as quick to read as a packed copy. Close ones
-  // are even from the L2 cache, since the processor sees them coming and fetches ahead.
+  // Whether `depth_` rows that lie `stride` apart are as fast to read as a packed copy. They are if
+  // they fit in L1. Closely spaced rows may also come from L2, since the hardware prefetches them.
   bool is_small(int64_t stride) const {
     const int64_t bytes = std::abs(stride) * int64_t{sizeof(T)};
     return depth_ * bytes <= (bytes <= 256 ? 4 * kSmallBytes : kSmallBytes);
   }
 
-  // Rows of a that run along k are read where they are. Otherwise each step along k would touch a
-  // new cache line, and lines a power of two apart evict one another.
+  // One panel of a, packed only if need be. Rows that are contiguous along k are read in place. In
+  // a large transposed a, each step along k would touch a new cache line, and lines a power
+  // of two apart evict one another. So that case is packed, as is any a that needs converting.
   Matrix<const Number> panel_of_a(const Block& a, T* packed, int64_t rows) const {
     if constexpr (kHasPairs) {
       if (a.stride == 1 || a.row_stride != 1) {
@@ -146,6 +152,7 @@ class Gemm {
     return matrix(packed, 1, kPanelRows);
   }
 
+  // Calls the micro-kernel on each tile of c, for one panel of a and this block of b.
   void multiply(Matrix<const Number> a, Matrix<Number> c, int64_t rows, bool accumulate) const {
     for (int64_t i = 0; i < rows; i += next_tile_rows(rows - i)) {
       for (int64_t j = 0; j < n_; j += kColumns) {
@@ -154,7 +161,7 @@ class Gemm {
             j >= first_packed_ ? matrix(packed_ + j * steps_, round_up(width, kLanes), 1)
                                : matrix<const Number>(b_).from(0, j);
         multiply_tile<Number, Dot>(
-            Tile{a.from(i, 0), panel, c.from(i, j), steps_, width, accumulate},
+            GemmTile{a.from(i, 0), panel, c.from(i, j), steps_, width, accumulate},
             next_tile_rows(rows - i));
       }
     }
@@ -165,7 +172,7 @@ class Gemm {
   int64_t depth_;
   int64_t steps_;  // of the micro-kernel, to cover that depth
   int64_t n_;
-  int64_t first_packed_;  // column
+  int64_t first_packed_;  // the first column of b that is packed
 };
 
 }  // namespace
@@ -173,9 +180,9 @@ class Gemm {
 template <class T>
 void gemm(Context& context, const Block& a, const Block& b, const Block& c, int64_t m, int64_t k,
           int64_t n, const Finished& finished) {
-  // Vectors run along the rows of c, so rows of a few elements leave most lanes idle. The gradient
-  // of a first layer with a few inputs is like that. But c' = b' a' has long rows, and if a is read
-  // transposed, the rows of a' are contiguous already.
+  // Vectors run along the rows of c, so short rows leave most lanes idle. The weight gradient of a
+  // first layer with few inputs is such a case. But the transposed matmul c' = b' a' has long rows.
+  // And if a is a transposed view, the rows of a' are already contiguous.
   if (2 * n <= kLanesOf<T> && m >= 2 * n && a.row_stride == 1 && a.dtype == b.dtype) {
     const Scratch<T> sums(context, m * n);
     const Block transposed{reinterpret_cast<std::byte*>(sums.data()), c.dtype, 1, m};

@@ -1,6 +1,5 @@
-// Matrix multiplication, c = a b. As in a BLAS, GEMM is the general case, and GEMV the one in which
-// an operand is a vector. The operands may have any strides and dtypes, and T is their compute
-// type.
+// Matrix multiplication, c = a b. As in a BLAS, GEMM is the general case, and GEMV multiplies a
+// vector and a matrix. The operands may have any strides and dtypes. T is their compute type.
 #pragma once
 
 #include <functional>
@@ -10,10 +9,11 @@
 
 namespace wick::cpu {
 
-// Told of each part of c as soon as it is complete, while it is still in the cache.
+// A callback for each part of c, called as soon as the part is complete and still in the cache.
 using Finished = std::function<void(int64_t row, int64_t column, int64_t rows, int64_t columns)>;
 
-// [m, k] by [k, n], on one thread, with none of the sizes 0. c is of type T, with contiguous rows.
+// c = a b, for a [m, k] and b [k, n], on one thread. No size may be 0. c must have elements of type
+// T, and contiguous rows.
 template <class T>
 void gemm(Context& context, const Block& a, const Block& b, const Block& c, int64_t m, int64_t k,
           int64_t n, const Finished& finished);

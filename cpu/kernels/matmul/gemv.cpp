@@ -1,13 +1,13 @@
 // GEMV: a vector times a matrix, y = x w.
 //
-// Each element of w is used once, so GEMM's packing could never be repaid. What counts is to read w
-// in the order in which it lies, a few *lines* of it side by side. There are two such orders:
+// Each element of w is used once, so packing it as GEMM does could never pay. What matters is to
+// read w in memory order, a few contiguous *lines* at a time. A line is a row or a column:
 //
 //   the rows of w are contiguous       y is the sum of the rows, weighted by x
 //   the columns of w are contiguous    y[j] is the dot product of x and column j
 //
-// A large w is cut into blocks for the threads, and the blocks' sums are then added up. The cuts
-// depend on the shape alone, so the number of threads changes no bit.
+// A large w is cut into blocks for the threads, and the blocks' partial sums are then added. The
+// blocks depend only on the shape, so the result is bit-identical for any number of threads.
 #include "gemm.hpp"
 #include "loops/fold.hpp"
 #include "parallel.hpp"
@@ -25,11 +25,11 @@ struct Lines {
 
 namespace {
 
-// A multiply-add takes about four cycles and two can start in each, so it takes eight separate sums
-// to keep the processor busy.
+// A multiply-add has a latency of about four cycles, and two can start in each cycle. So it takes
+// eight independent accumulators to keep the processor busy.
 constexpr int kSums = 8;
 constexpr int64_t kStreams = 8;     // long lines that are read side by side
-constexpr int64_t kLongest = 4096;  // line in a block; a longer sum in float would round too much
+constexpr int64_t kLongest = 4096;  // line in a block; a longer float sum loses too much precision
 
 using DoubleVector = double __attribute__((vector_size(sizeof(Vector))));
 
@@ -56,10 +56,10 @@ Lanes<T> read_lanes(const Stored* from) {
   }
 }
 
-// A bfloat16 takes more instructions for each byte, so the processor does not run far enough ahead
-// by itself to keep memory busy. The kernels tell it of the lines that come next.
+// bfloat16 needs more instructions for each byte, so the processor does not issue loads early
+// enough to saturate memory. For that dtype, the kernels prefetch the next lines.
 template <class Stored>
-void fetch_ahead(const Stored* place) {
+void prefetch(const Stored* place) {
   if constexpr (sizeof(Stored) == 2) __builtin_prefetch(place);
 }
 
@@ -71,7 +71,7 @@ Lanes<T> read_partial(const Stored* from, int64_t count) {
 }
 
 // y += the sum of x[p] line[p], for lines of kVectors vectors, of which the last may be partial.
-// With few vectors, each has several sums, which the lines take turns to add to.
+// With few vectors, each vector gets several accumulators, and the lines add to those in turn.
 template <class T, class Stored, int kVectors>
 void add_weighted_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   constexpr int kTurns = ceil_div(kSums, kVectors);
@@ -86,7 +86,7 @@ void add_weighted_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulat
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       sums[turn][v] += x[p] * vector(w.data + p * w.stride, v);
-      if (v % 2 == 0) fetch_ahead(w.data + (p + kStreams) * w.stride + v * kSize);
+      if (v % 2 == 0) prefetch(w.data + (p + kStreams) * w.stride + v * kSize);
     }
   };
   int64_t p = 0;
@@ -98,7 +98,7 @@ void add_weighted_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulat
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 8
-    for (int turn = kTurns - 1; turn > 0; --turn) {  // as a tree, so that few wait for another
+    for (int turn = kTurns - 1; turn > 0; --turn) {  // a tree has a short dependency chain
       sums[(turn - 1) / 2][v] += sums[turn][v];
     }
     const auto sum = std::bit_cast<Vector>(accumulate ? sums[0][v] + vector(y, v) : sums[0][v]);
@@ -117,8 +117,8 @@ auto kernel_for_short_lines(int64_t length) {
 
 template <class T, class Stored>
 void add_long_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
-  // Memory is quickest in a few long streams. So lines that are too long for the registers are
-  // taken a few at a time, each from its start to its end.
+  // Memory is fastest when read as a few long sequential streams. So lines that are too long for
+  // the registers are taken kStreams at a time, each from its start to its end.
   constexpr int64_t kWidth = kSums * kLanesOf<T>;
   const int64_t depth = w.length > kWidth ? kStreams : w.count;
   for (int64_t p = 0; p < w.count; p += depth) {
@@ -130,7 +130,8 @@ void add_long_lines(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   }
 }
 
-// y[j] += the dot product of x and line j. Past the last line, a sum takes that line again.
+// y[j] += the dot product of x and line j, for four lines at a time. If fewer lines remain, the
+// last one is repeated, and the extra results are dropped.
 template <class T, class Stored>
 void add_dot_products(T* y, const T* x, const Lines<Stored>& w, bool accumulate) {
   constexpr int kLines = 4;
@@ -143,7 +144,7 @@ void add_dot_products(T* y, const T* x, const Lines<Stored>& w, bool accumulate)
       for (int i = 0; i < kLines; ++i) {
         const Stored* line = w.data + std::min(j + i, w.count - 1) * w.stride;
         sums[i] += factors * read(line);
-        fetch_ahead(line + p + kLines * w.stride);
+        prefetch(line + p + kLines * w.stride);
       }
     };
     for (; p + kLanesOf<T> <= w.length; p += kLanesOf<T>) {
@@ -160,8 +161,8 @@ void add_dot_products(T* y, const T* x, const Lines<Stored>& w, bool accumulate)
   }
 }
 
-// y = x w for one block, on one thread. Lines of float16, or with another stride, go through a
-// buffer.
+// y = x w for one block, on one thread. Lines that are float16 or strided are first converted into
+// a buffer.
 template <class T>
 void multiply_block(Context& context, T* y, const Block& x, const Block& w, int64_t k, int64_t n,
                     bool by_columns) {
@@ -222,11 +223,11 @@ void gemv(Context& caller, T* y, const Block& x, const Block& w, int64_t k, int6
                  }
                });
   if (down == 1) return;
-  const Scratch<double> totals(caller, n, 0);
+  const Scratch<double> results(caller, n, 0);
   for (int64_t i = 0; i < down; ++i) {
-    for (int64_t j = 0; j < n; ++j) totals[j] += sums[i * n + j];
+    for (int64_t j = 0; j < n; ++j) results[j] += sums[i * n + j];
   }
-  std::ranges::copy(totals, y);
+  std::ranges::copy(results, y);
 }
 
 template <class T>

@@ -1,7 +1,9 @@
 // The matmul instruction: batches, threads and the epilogue, around the GEMM and GEMV of gemm.hpp.
 //
-// For GEMM the result is cut into pieces, and each piece is one thread's from start to end. No sum
-// is split between threads, so they never wait for each other.
+// The *epilogue* is an elementwise program on the result, such as a bias and an activation.
+//
+// For GEMM, the result is cut into pieces, and one thread computes each piece from start to end. No
+// sum over k is split between threads, so the threads never wait for each other.
 #include <Eigen/Core>
 #include <numeric>
 
@@ -14,8 +16,8 @@ namespace wick::cpu {
 
 namespace {
 
-// With -Dblas=NAME, Eigen hands a matmul to that library. Returns whether it did. A BLAS allocates
-// as it pleases, and takes a matrix only if its rows or its columns are contiguous.
+// With -Dblas=NAME, Eigen hands a matmul to that library. Returns whether it did. A BLAS may
+// allocate, so a real-time context cannot use it, and it needs contiguous rows or columns.
 template <class T>
 bool multiply_by_blas([[maybe_unused]] const Context& context,
                       [[maybe_unused]] const std::array<Block, 3>& cab,
@@ -51,13 +53,13 @@ class Multiplier {
         k_(in_.input().shape().back()),
         n_(in_.output().shape().back()),
         matrices_(batch_.product()) {
-    // A multiply-add in a tile is counted as a sixteenth of an elementwise op.
+    // A multiply-add in the micro-kernel counts as a sixteenth of an elementwise op.
     const int64_t epilogue = in_.program != nullptr ? in_.program->bytecode().work : 1;
     work_ = matrices_ * (m_ * n_ * (k_ + 16 * epilogue) / 16 + m_ * k_ + k_ * n_);
   }
 
   void operator()(Context& caller) const {
-    // GEMV and a BLAS find threads of their own for a matrix.
+    // GEMV and a BLAS each parallelize a single matmul themselves.
 #ifdef EIGEN_USE_BLAS
     const int64_t threads = 1;
 #else
@@ -68,7 +70,7 @@ class Multiplier {
       return;
     }
 
-    // Enough pieces of each matrix that the threads get equal shares, in a grid `across` wide.
+    // Cut each matrix into enough pieces to balance the threads, in a grid `across` pieces wide.
     const int64_t pieces = matrices_ >= 4 * threads ? 1 : threads / std::gcd(threads, matrices_);
     const int64_t across = pieces_across(pieces);
     const int64_t width = round_up(ceil_div(n_, across), 16);
@@ -85,16 +87,16 @@ class Multiplier {
         });
   }
 
-  // One sample through one frozen layer is 100 ns of arithmetic, so finding the operands at each
-  // run would double its time. Null for any other matmul.
+  // For a frozen plan. One sample through one layer is about 100 ns of arithmetic, and looking up
+  // the operands at each run would double that. Returns null for any other kind of matmul.
   Prepared bind() const {
     if constexpr (scalar::kIsFloat<T>) {
       if (m_ > 1 || matrices_ > 1 || k_ == 0 || in_.input().dtype != dtype_for<T>()) return nullptr;
       const Block y{in_.output().data(), dtype_for<T>(), 1};
       Prepared multiply = bind_gemv(reinterpret_cast<T*>(y.data), matrix_of(in_.input(0), 0),
                                     matrix_of(in_.input(1), 0), k_, n_);
-      if (!needs_finishing()) return multiply;
-      return [multiply, finish = finisher(y, 0, 0, 0).bind(1, n_)](Context& context) {
+      if (!needs_epilogue()) return multiply;
+      return [multiply, finish = epilogue_for(y, 0, 0, 0).bind(1, n_)](Context& context) {
         multiply(context);
         finish(context);
       };
@@ -103,16 +105,17 @@ class Multiplier {
   }
 
  private:
-  // Only GEMM rounds a float32 b.
+  // Mixed dtypes go to GEMM, since only GEMM can round a float32 b to bfloat16.
   bool is_gemv() const {
     return scalar::kIsFloat<T> && (m_ == 1 || n_ == 1) && in_.input(0).dtype == in_.input(1).dtype;
   }
 
-  // A thread packs all of b that it uses, so cutting by columns repeats the least work. Cut by rows
-  // only as far as it takes to keep a piece from being narrow, or 4 times taller than wide.
+  // Each thread packs the part of b that it uses, so cutting by columns duplicates the least work.
+  // Cut by rows only as needed to keep a piece from being narrow, or over 4 times taller than wide.
   //
-  // A transposed a is the mark of a weight's gradient, dy' x. Its rows go to the threads that have
-  // those columns of dy in their caches, and that will update those rows of the weight.
+  // A transposed a usually means a weight's gradient, dy' x. That is cut by rows, so that each
+  // thread gets the columns of dy that are already in its cache, and the rows of the weight
+  // that it will later update.
   int64_t pieces_across(int64_t pieces) const {
     if (in_.input().layout.strides.back() != 1 && m_ >= 64 * pieces) return 1;
     for (int64_t across = pieces; across > 1; --across) {
@@ -137,8 +140,8 @@ class Multiplier {
     return {view.data() + offset * size_of(view.dtype), view.dtype, stride(1), stride(2)};
   }
 
-  // A result of a narrow dtype must not be rounded before its sums are complete. Those are kept in
-  // scratch memory, for one block of the result at a time.
+  // A result of a narrow dtype must not be rounded before its sums are complete. So the sums are
+  // accumulated in scratch memory, one block of the result at a time.
   void multiply(Context& context, int64_t index, const Loop2d& piece) const {
     const auto [row, column, rows, columns] = piece;
     if (in_.output().dtype == dtype_for<T>()) {
@@ -158,14 +161,14 @@ class Multiplier {
     }
   }
 
-  // c is that piece of a b, in the compute type.
+  // Computes one piece of a b into c, in the compute type, and runs the epilogue on it.
   void multiply_into(Context& context, const Block& c, int64_t index, const Loop2d& piece) const {
     const auto [row, column, m, n] = piece;
     const Block a = matrix_of(in_.input(0), index).at(row, 0);
     const Block b = matrix_of(in_.input(1), index).at(0, column);
     const auto finished = [&](int64_t i, int64_t j, int64_t rows, int64_t columns) {
-      if (!needs_finishing()) return;
-      finisher(c.at(i, j), index, piece.first_row + i, piece.first_column + j)
+      if (!needs_epilogue()) return;
+      epilogue_for(c.at(i, j), index, piece.first_row + i, piece.first_column + j)
           .run(context, rows, columns);
     };
     T* const sums = reinterpret_cast<T*>(c.data);
@@ -183,11 +186,11 @@ class Multiplier {
     gemm<T>(context, a, b, c, m, k_, n, std::cref(finished));
   }
 
-  // A part of a b goes through the epilogue, or else just to the result's dtype.
-  bool needs_finishing() const {
+  // Even without a program, an identity epilogue is needed to convert the sums to a narrow dtype.
+  bool needs_epilogue() const {
     return in_.program != nullptr || in_.output().dtype != dtype_for<T>();
   }
-  Interpreter finisher(const Block& sums, int64_t index, int64_t row, int64_t column) const {
+  Interpreter epilogue_for(const Block& sums, int64_t index, int64_t row, int64_t column) const {
     const bool has_epilogue = in_.program != nullptr;
     Interpreter interpreter(has_epilogue ? *in_.program : Program::identity(),
                             has_epilogue ? in_.compute : sums.dtype);

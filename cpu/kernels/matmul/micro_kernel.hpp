@@ -1,9 +1,9 @@
-// The GEMM micro-kernel, the innermost loop of every matmul, convolution and attention: one tile of
-// c = a b, in registers.
+// The GEMM micro-kernel: the innermost loop of matmul, convolution and attention. It computes one
+// tile of c = a b, and keeps the tile's sums in registers.
 //
-// gemm.cpp says why a tile is fast. The loop asks little of its operands, only that a(i, j) is an
-// element and that the rows of b and c are contiguous. So besides a Matrix, any of the three may be
-// ListedRows, which is how a convolution's im2col matrix gets in without being written out.
+// gemm.cpp explains why that is fast. The loop needs only that a(i, j) gives an element, and that
+// the rows of b and c are contiguous. So each operand may be a Matrix or a ListedRows, which lets a
+// convolution use its im2col matrix without writing it out.
 #pragma once
 
 #include <array>
@@ -19,7 +19,9 @@ inline constexpr int kRegisters = 32;
 inline constexpr int kRegisters = 16;
 #endif
 
-// Integer and complex multiplications need registers for their own work.
+// A tile is kTileRows by kTileVectors vectors, which takes three quarters of the vector registers.
+// Integer and complex multiplications need registers for temporaries, so their tiles are at most 2
+// vectors wide.
 template <class T>
 inline constexpr int kTileVectors = std::is_floating_point_v<T> ? kRegisters / 8 : 2;
 inline constexpr int kTileRows = 6;
@@ -47,19 +49,20 @@ struct ListedRows {
   ListedRows from(int64_t i, int64_t j) const { return {data + j, starts + i}; }
 };
 
+// The operands of one call of the micro-kernel, each starting at the tile's corner.
 template <class A, class B, class C>
-struct Tile {
+struct GemmTile {
   A a;
-  B b;  // `depth` rows, which are read in whole vectors
+  B b;  // `depth` rows, each of which must be readable in whole vectors
   C c;
   int64_t depth;
   int64_t columns;
   bool accumulate;  // add to c, instead of overwriting it
 };
 template <class A, class B, class C>
-Tile(A, B, C, int64_t, int64_t, bool) -> Tile<A, B, C>;
+GemmTile(A, B, C, int64_t, int64_t, bool) -> GemmTile<A, B, C>;
 
-// The innermost step. pair_dot.hpp has another, for bfloat16.
+// The innermost step, sum + a b in each lane. pair_dot.hpp has a replacement for bfloat16.
 struct MultiplyAdd {
   template <class P>
   static P apply(const P& a, const P& b, const P& sum) {
@@ -67,7 +70,8 @@ struct MultiplyAdd {
   }
 };
 
-// The loops over i and v are unrolled away, which is what lets `sums` live in registers.
+// Computes a tile of kRows rows by kVectors vectors. The loops over i and v have constant bounds
+// and are fully unrolled, which is what lets the compiler keep the array `sums` in registers.
 template <class T, class Dot, int kRows, int kVectors, class AnyTile>
 void multiply_tile_of_size(const AnyTile& tile) {
   constexpr int64_t kSize = kPacketSize<T>;
@@ -81,6 +85,9 @@ void multiply_tile_of_size(const AnyTile& tile) {
     }
   }
 
+  // Each step adds the outer product of column p of a and row p of b. It loads the row once, and
+  // broadcasts each element of the column to all lanes. The sums are independent of one another, so
+  // the processor can overlap their multiply-adds.
   for (int64_t p = 0; p < tile.depth; ++p) {
     const T* b = &tile.b(p, 0);
     Packet<T> row[kVectors];
@@ -94,34 +101,35 @@ void multiply_tile_of_size(const AnyTile& tile) {
     }
   }
 
-  // At the right edge of c the last vector is only partly wanted, so it goes by way of `spill`.
+  // Store the tile. At the right edge of c, only the first `tail` lanes of the last vector belong
+  // to c, so that vector goes through the buffer `edge`.
   const auto c = tile.c;
   const bool accumulate = tile.accumulate;
-  const int64_t spare = tile.columns % kSize;
-  T spill[kRows][kSize];
+  const int64_t tail = tile.columns % kSize;
+  T edge[kRows][kSize];
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
     T* const start = &c(i, 0);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       T* place = start + v * kSize;
-      if (v == kVectors - 1 && spare != 0) {
-        simd::pstoreu(spill[i], sums[i][v]);
+      if (v == kVectors - 1 && tail != 0) {
+        simd::pstoreu(edge[i], sums[i][v]);
       } else {
         simd::pstoreu(place, accumulate ? simd::padd(sums[i][v], simd::ploadu<Packet<T>>(place))
                                         : sums[i][v]);
       }
     }
   }
-  if (spare == 0) return;
+  if (tail == 0) return;
 #pragma GCC unroll 1
   for (int i = 0; i < kRows; ++i) {
     T* place = &c(i, 0) + (kVectors - 1) * kSize;
-    accumulate ? add_row(place, spill[i], spare) : copy_row(place, spill[i], spare);
+    accumulate ? add_row(place, edge[i], tail) : copy_row(place, edge[i], tail);
   }
 }
 
-// There is a version for each smaller tile too, for the edges.
+// A table of micro-kernels for every tile size up to the full one. Small ones cover the edges.
 template <class T, class Dot, class AnyTile, int... kIndex>
 constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
   return std::array{multiply_tile_of_size<T, Dot, kIndex / kTileVectors<T> + 1,
@@ -135,8 +143,9 @@ void multiply_tile(const AnyTile& tile, int64_t rows) {
   kKernels[(rows - 1) * kTileVectors<T> + ceil_div(tile.columns, kPacketSize<T>) - 1](tile);
 }
 
-// How many of the rows that are left the next tile takes. One of only 1 or 2 rows has too few sums
-// to keep the processor busy, and takes as long as one of 4. So 8 rows are cut as 4 + 4, not 6 + 2.
+// How many of the remaining rows the next tile takes. A tile of 1 or 2 rows has too few independent
+// sums to hide the multiply-add's latency, and takes as long as a tile of 4. So 8 rows are cut as
+// 4 + 4, not 6 + 2.
 constexpr int64_t next_tile_rows(int64_t left) {
   return left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
 }
@@ -146,8 +155,8 @@ template <class T, class Dot = MultiplyAdd, class A, class B, class C>
 void multiply_tiles(A a, B b, C c, int64_t m, int64_t k, int64_t n, bool accumulate) {
   for (int64_t i = 0; i < m; i += next_tile_rows(m - i)) {
     for (int64_t j = 0; j < n; j += kTileColumns<T>) {
-      multiply_tile<T, Dot>(Tile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
-                                 std::min(kTileColumns<T>, n - j), accumulate},
+      multiply_tile<T, Dot>(GemmTile{a.from(i, 0), b.from(0, j), c.from(i, j), k,
+                                     std::min(kTileColumns<T>, n - j), accumulate},
                             next_tile_rows(m - i));
     }
   }

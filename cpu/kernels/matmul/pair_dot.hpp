@@ -5,13 +5,13 @@
 //
 //   sum += a.low * b.low + a.high * b.high
 //
-// That is twice the work of a float32 multiply-add in the same time. It is VDPBF16PS on x86-64, and
-// BFDOT on ARM. If a pair holds two neighbours along k, then a bfloat16 matmul is a float32 matmul
-// of half the depth, with this in place of the multiply-add. So the GEMM moves pairs about as if
-// they were floats, and only its innermost line differs.
+// That is twice the work of a float32 multiply-add in the same time. The instruction is VDPBF16PS
+// on x86-64, and BFDOT on ARM. If each pair holds two neighbours along k, a bfloat16 matmul becomes
+// a float32 matmul of half the depth, with this instruction in place of the multiply-add. So the
+// GEMM packs and loads pairs as if they were floats, and only its innermost step differs.
 //
-// The products are exact, but each instruction rounds the sum in its own way, and takes subnormal
-// numbers for 0. That is why it has a name in WICK_CPU_LEVEL (cpu/isa_target.hpp).
+// The products are exact, but each of the two instructions rounds the sum in its own way, and
+// flushes subnormals to 0. That is why WICK_CPU_LEVEL can turn them off (cpu/isa_target.hpp).
 #pragma once
 
 #include "isa_target.hpp"
@@ -23,8 +23,8 @@ namespace wick::cpu {
 
 using Pair = float;  // only for its size: no arithmetic may touch one
 
-// What the instruction means, in code that any processor can run. A bfloat16 is the top half of a
-// float.
+// A portable emulation of the instruction. A bfloat16 is the top half of a float, so a shift or a
+// mask widens it.
 struct PlainPairDot {
   static Packet<float> apply(Packet<float> a, Packet<float> b, Packet<float> sum) {
     using Bits = std::uint32_t __attribute__((vector_size(sizeof a)));
@@ -38,8 +38,9 @@ struct PlainPairDot {
   }
 };
 
-// Written as assembly, the instruction needs no compiler flag, which would let the compiler use its
-// whole extension anywhere in the kernels. Only the micro-kernel is compiled again.
+// Inline assembly needs no compiler flag. An intrinsic would need one, and the flag would let the
+// compiler use the whole ISA extension anywhere in the kernels. This way, only the micro-kernel is
+// compiled a second time.
 #if defined(__AVX512F__) || defined(__aarch64__)
 struct PairDot {
   static Packet<float> apply(Packet<float> a, Packet<float> b, Packet<float> sum) {
@@ -55,7 +56,7 @@ struct PairDot {
 using PairDot = PlainPairDot;
 #endif
 
-// Calls function(PairDot()), or the same with the plain form if the instruction is not in use.
+// Calls function(PairDot()) if the instruction is in use, and function(PlainPairDot()) otherwise.
 template <class Function>
 void with_pair_dot(const Function& function) {
   bfloat16_dot() == BFloat16Dot::instruction ? function(PairDot()) : function(PlainPairDot());
@@ -63,8 +64,8 @@ void with_pair_dot(const Function& function) {
 
 // Both functions below take bfloat16s, or float32s to be rounded.
 
-// The rows of x, each of `length` elements, as rows of pairs. Rows of bfloat16s usually are that
-// already. If not, they are copied to `buffer`, and a 0 completes the last pair of an odd length.
+// The rows of x, each of `length` elements, viewed as rows of pairs. Contiguous, aligned bfloat16
+// rows need no copy. Other rows are packed into `buffer`, and an odd length is padded with a 0.
 inline Block as_pairs(const Block& x, int64_t rows, int64_t length, Pair* buffer) {
   const bool is_narrow = x.dtype == DType::bfloat16;
   const bool is_aligned = std::bit_cast<uintptr_t>(x.data) % sizeof(Pair) == 0;

@@ -1,8 +1,8 @@
 // Layer norm and RMS norm, a row at a time. nn/norms.hpp has the maths.
 //
-// As ordinary ops, a layer norm crosses memory eight times and leaves three tensors the size of x
-// on the tape. Here a row is read once, and the rest happens in the cache. The backward pass finds
-// the row's mean and variance again in the same way, so nothing but x is saved.
+// As ordinary ops, a layer norm makes eight passes over memory, and saves three tensors the size of
+// x on the tape. Here a row is read once, and the rest happens in the cache. The backward pass
+// recomputes the row's mean and variance, so x is the only activation that is saved.
 #include <cmath>
 #include <utility>
 
@@ -22,7 +22,7 @@ constexpr int64_t kLayerNormWork = 3;  // for each element
 template <class T, class Term>
 [[gnu::always_inline]] inline T sum_of_terms(int64_t count, const Term& term) {
   constexpr int64_t kSize = kPacketSize<T>;
-  constexpr int64_t kLongest = 256 * kSize;  // a total that ran for longer would round too much
+  constexpr int64_t kLongest = 256 * kSize;  // a longer partial sum would lose precision
   const auto vector_of_terms = [&](int64_t i) {
     return term([i](const T* x) { return simd::ploadu<Packet<T>>(x + i); });
   };
@@ -43,10 +43,10 @@ template <class T, class Term>
   return simd::predux(sum) + rest;
 }
 
-// What takes an element of one row to its place in a row of mean 0 and variance 1.
+// Maps an element of one row to (x - mean) / sqrt(variance + eps).
 //
 // The mean is kept as an offset from the row's first element, as in `centered` (statistics.cpp).
-// So a large mean costs no digits, and a constant row gives exactly 0.
+// So a large mean causes no cancellation error, and a constant row gives exactly 0.
 template <class T>
 struct Standardizer {
   [[gnu::always_inline]] Standardizer(const T* x, int64_t count, T eps, bool centers) {
@@ -69,7 +69,7 @@ struct Standardizer {
   T factor;
 };
 
-// The rows of one operand as arrays of T: in place if they are that already, and else as copies.
+// The rows of one operand as contiguous arrays of T: in place if possible, and otherwise as copies.
 template <class T>
 class RowAccess {
  public:
@@ -124,7 +124,7 @@ void normalize_rows(Context& context, const Instruction& instruction, int64_t be
   }
 }
 
-// Writes these rows of dx. Adds their parts of dweight, and after those of dbias, to `sums`.
+// Writes rows begin..end of dx, and adds their contributions to `sums`: dweight, and then dbias.
 // With u for the standardized row and g = dy weight,  dx = factor (g - mean(g) - u mean(g u)).
 template <class T>
 void differentiate_rows(Context& context, const Instruction& instruction, int64_t begin,
@@ -139,13 +139,13 @@ void differentiate_rows(Context& context, const Instruction& instruction, int64_
   RowAccess<T> dys(context, instruction.input(4));
   const T* weight = weights.read(0);
 
-  // Sums of a few rows are quicker in T, and round little before they join those in double.
+  // Summing in T is faster, and accurate enough for a few rows. Longer sums are kept in double.
   constexpr int64_t kFewRows = 32;
   const Scratch<T> recent(context, 2 * length, 0);
   T* dweight = recent.data();
   T* dbias = dweight + length;
-  // g is stored, so that it and its mean round alike. Were dy weight - mean one fused multiply-add,
-  // a row of one element would get that product's rounding error, and not a gradient of 0.
+  // g is stored, so that g and its mean are rounded alike. If dy weight - mean became one fused
+  // multiply-add, the gradient of a one-element row would be a rounding error instead of 0.
   const Scratch<T> weighted(context, length);
   T* g = weighted.data();
   for (int64_t row = begin; row < end; ++row) {

@@ -1,12 +1,12 @@
-// Sums, products and extremes over any set of dimensions.
+// Reductions (sum, mean, prod, max and min) over any set of dimensions.
 //
 // The obvious loop finishes one output before it starts the next. Down the columns of a matrix,
-// that uses one element of each cache line it fetches. So read memory in the order it lies. If a
-// reduced dimension is the innermost there, each output folds its own run of inputs (`add_run`).
-// If a kept one is, whole rows are combined into a row of totals (`add_rows`).
+// that uses one element of each cache line that it fetches. So read the input in memory order. If
+// the innermost dimension in memory is reduced, each output reduces its own run of inputs
+// (`add_run`). If that dimension is kept, whole rows go into a row of accumulators (`add_rows`).
 //
-// Either way, only a short run is added up in the compute type before the subtotal moves to a
-// wider one. A float total stops growing once it is 2^24 times the size of its terms.
+// A float sum stops growing once it is 2^24 times the size of its terms. So in both cases only a
+// short run is summed in the compute type, and that partial sum is added to a wider accumulator.
 #include <limits>
 #include <numeric>
 
@@ -33,7 +33,7 @@ class Reducer {
     if (!is_matrix) kept.avoid_short_rows();
     reduced.avoid_short_rows();
     const bool kept_is_inner = std::abs(kept.step(1)) < std::abs(reduced.step(0));
-    // A very short run cannot repay the cost of starting on it.
+    // A very short run is not worth the overhead of `add_run`.
     const bool runs_are_short = reduced.row_length() < 8;
     by_rows_ = reduced.numel == 1 || ((kept_is_inner || runs_are_short) &&
                                       (kept.row_length() >= 8 || (is_matrix && kept.numel > 1)));
@@ -48,21 +48,21 @@ class Reducer {
     const int64_t threads = threads_for(context, x_.layout.numel());
     if (threads > 1 && strips < 4 * threads) return run_split(context, strips, threads);
     parallel_for(context, strips, x_.layout.numel() / strips + 16, [&](int64_t begin, int64_t end) {
-      Total totals[kStretch];
+      Result results[kStretch];
       for (int64_t i = begin; i < end; ++i) {
-        const Strip outputs = strip(i);
-        accumulate(outputs, 0, count, totals);
-        finish(outputs, totals);
+        const OutputStrip outputs = strip(i);
+        accumulate(outputs, 0, count, results);
+        finish(outputs, results);
       }
     });
   }
 
  private:
-  using Total = Wide<T>;
+  using Result = Wide<T>;  // the accumulator type
   static constexpr int64_t kStackedRows = 16;
 
   // Neighbouring outputs that are worked on together, and where their inputs start.
-  struct Strip {
+  struct OutputStrip {
     Block y;
     Block x;
     int64_t width;
@@ -86,8 +86,8 @@ class Reducer {
     return scalar::convert<T>(kOp == Opcode::prod ? 1 : 0);
   }
 
-  Strip strip(int64_t index) const {
-    // Rows of outputs that interleave in memory go to one thread, which takes them in turn.
+  OutputStrip strip(int64_t index) const {
+    // Rows of outputs that interleave in memory get consecutive indices, so one thread takes them.
     const int64_t rows = kept_rows_;
     const bool interleave = rows < 8 && loops_.kept.step(0) != 1;
     const auto [row, place] = interleave
@@ -99,64 +99,66 @@ class Reducer {
     return {block_of(y_, loops_.kept, 0, part), block_of(x_, loops_.kept, 1, part), width};
   }
 
-  // With too few outputs to go round, each thread takes a share of every output's inputs.
+  // With too few outputs for all the threads, each thread reduces a share of every output's inputs,
+  // and the partial results are then combined.
   void run_split(Context& context, int64_t strips, int64_t shares) const {
     const int64_t count = loops_.reduced.numel;
     const int64_t width = strip(0).width;
-    const Scratch<Total> partial(context, shares * strips * width);
-    const auto totals = [&](int64_t share, int64_t i) {
-      return &partial[(share * strips + i) * width];
+    const Scratch<Result> memory(context, shares * strips * width);
+    const auto results = [&](int64_t share, int64_t i) {
+      return &memory[(share * strips + i) * width];
     };
     parallel_pieces(context, shares, shares, [&](int64_t share, int64_t) {
       for (int64_t i = 0; i < strips; ++i) {
         accumulate(strip(i), count * share / shares, count * (share + 1) / shares,
-                   totals(share, i));
+                   results(share, i));
       }
     });
     for (int64_t i = 0; i < strips; ++i) {
       for (int64_t share = 1; share < shares; ++share) {
-        std::transform(totals(0, i), totals(0, i) + width, totals(share, i), totals(0, i), combine);
+        std::transform(results(0, i), results(0, i) + width, results(share, i), results(0, i),
+                       combine);
       }
-      finish(strip(i), totals(0, i));
+      finish(strip(i), results(0, i));
     }
   }
 
   // Reduces inputs begin..end of each output, one innermost run at a time.
-  void accumulate(const Strip& outputs, int64_t begin, int64_t end, Total* totals) const {
+  void accumulate(const OutputStrip& outputs, int64_t begin, int64_t end, Result* results) const {
     const StridedLoop& inputs = loops_.reduced;
-    std::fill_n(totals, outputs.width, scalar::convert<Total>(neutral()));
+    std::fill_n(results, outputs.width, scalar::convert<Result>(neutral()));
     while (begin < end) {
       const int64_t length =
           std::min(end - begin, inputs.row_length() - begin % inputs.row_length());
       std::byte* start = outputs.x.data + inputs.offset(0, begin) * size_of(x_.dtype);
       if (by_rows_) {
         add_rows({start, x_.dtype, outputs.x.stride, inputs.step(0)}, length, outputs.width,
-                 totals);
+                 results);
       } else {
         const Block runs{start, x_.dtype, inputs.step(0), outputs.x.stride};
-        for (int64_t j = 0; j < outputs.width; ++j) add_run(runs.at(j, 0), length, totals[j]);
+        for (int64_t j = 0; j < outputs.width; ++j) add_run(runs.at(j, 0), length, results[j]);
       }
       begin += length;
     }
   }
 
-  static void add_run(const Block& run, int64_t length, Total& total) {
-    if (run.dtype == dtype_for<T>() && run.stride == 1) {  // no buffer limits the stretch
+  static void add_run(const Block& run, int64_t length, Result& result) {
+    if (run.dtype == dtype_for<T>() && run.stride == 1) {  // no buffer, so longer stretches
       constexpr int64_t kLongStretch = 4 * kStretch;
       const T* x = reinterpret_cast<const T*>(run.data);
       for (int64_t i = 0; i < length; i += kLongStretch) {
-        total = combine(
-            total, scalar::convert<Total>(subtotal(x + i, std::min(kLongStretch, length - i))));
+        result = combine(result, scalar::convert<Result>(
+                                     reduce_array(x + i, std::min(kLongStretch, length - i))));
       }
       return;
     }
     for_each_stretch<T>(run, length, [&](const T* x, int64_t count, int64_t) {
-      total = combine(total, scalar::convert<Total>(subtotal(x, count)));
+      result = combine(result, scalar::convert<Result>(reduce_array(x, count)));
     });
   }
 
-  // The same idea as fold.hpp, for any type and operation, with the compiler to vectorise it.
-  static T subtotal(const T* x, int64_t count) {
+  // The method of fold.hpp for any type and operation, left to the compiler to vectorise.
+  static T reduce_array(const T* x, int64_t count) {
     if constexpr (kOp == Opcode::sum && scalar::kIsFloat<T>) return sum_of(x, count);
     if constexpr (kOp == Opcode::prod && scalar::kIsFloat<T>) return product_of(x, count);
     if constexpr ((kOp == Opcode::max || kOp == Opcode::min) && scalar::kIsFloat<T>) {
@@ -174,29 +176,29 @@ class Reducer {
     return std::accumulate(x + i, x + count, whole, combine);
   }
 
-  // A narrow row fills no vector, as in the gradient of a last layer's bias. But if the rows follow
-  // one another, a stack of 16 is one wide row, whose subtotals are folded back at the end.
-  static void add_rows(const Block& block, int64_t rows, int64_t width, Total* totals) {
+  // A narrow row does not fill a vector, as in the gradient of a last layer's bias. But 16 adjacent
+  // rows can be viewed as one wide row, whose 16 groups of partial results are combined at the end.
+  static void add_rows(const Block& block, int64_t rows, int64_t width, Result* results) {
     const bool can_stack =
         width * kStackedRows < kStretch && block.row_stride == width * block.stride;
     const int64_t stacks = can_stack ? rows / kStackedRows : 0;
     add_wide_rows({block.data, block.dtype, block.stride, kStackedRows * block.row_stride}, stacks,
-                  kStackedRows * width, totals, width);
-    add_wide_rows(block.at(stacks * kStackedRows, 0), rows - stacks * kStackedRows, width, totals,
+                  kStackedRows * width, results, width);
+    add_wide_rows(block.at(stacks * kStackedRows, 0), rows - stacks * kStackedRows, width, results,
                   width);
   }
 
-  static void add_wide_rows(const Block& block, int64_t rows, int64_t width, Total* totals,
+  static void add_wide_rows(const Block& block, int64_t rows, int64_t width, Result* results,
                             int64_t outputs) {
     constexpr int64_t kShortRun = 32;
     T buffer[kStretch];
-    T subtotals[kStretch];
+    T partials[kStretch];
     for (int64_t first = 0; first < rows; first += kShortRun) {
-      std::fill_n(subtotals, width, neutral());
+      std::fill_n(partials, width, neutral());
       const int64_t end = std::min(first + kShortRun, rows);
       int64_t row = first;
-      // Four rows at a time, where they can be read in place, is a quarter of the trips to
-      // `subtotals`. GCC would turn the nested choices of a maximum into branches.
+      // Taking four rows at a time, if they can be read in place, quarters the loads and stores of
+      // `partials`. Max and min are left out, since GCC turns their nested selects into branches.
       constexpr bool kTakesFour = kOp == Opcode::sum || kOp == Opcode::prod;
       const bool is_in_place = block.dtype == dtype_for<T>() && block.stride == 1;
       for (; kTakesFour && is_in_place && row + 4 <= end; row += 4) {
@@ -206,30 +208,30 @@ class Reducer {
         for (int64_t j = 0; j < width; ++j) {
           const T four =
               combine(combine(x[j], x[j + next]), combine(x[j + 2 * next], x[j + 3 * next]));
-          subtotals[j] = combine(subtotals[j], four);
+          partials[j] = combine(partials[j], four);
         }
       }
       for (; row < end; ++row) {
         const T* x = fetch(buffer, block.at(row, 0), width);
 #pragma omp simd
-        for (int64_t j = 0; j < width; ++j) subtotals[j] = combine(subtotals[j], x[j]);
+        for (int64_t j = 0; j < width; ++j) partials[j] = combine(partials[j], x[j]);
       }
       for (int64_t j = 0; j < outputs && outputs < width; ++j) {
         for (int64_t i = 1; i < kStackedRows; ++i)
-          subtotals[j] = combine(subtotals[j], subtotals[i * outputs + j]);
+          partials[j] = combine(partials[j], partials[i * outputs + j]);
       }
       for (int64_t j = 0; j < outputs; ++j) {
-        totals[j] = combine(totals[j], scalar::convert<Total>(subtotals[j]));
+        results[j] = combine(results[j], scalar::convert<Result>(partials[j]));
       }
     }
   }
 
-  void finish(const Strip& outputs, Total* totals) const {
+  void finish(const OutputStrip& outputs, Result* results) const {
     if constexpr (!std::is_integral_v<T>) {
-      const auto count = scalar::convert<Total>(loops_.reduced.numel);
-      for (int64_t j = 0; is_mean_ && j < outputs.width; ++j) totals[j] = totals[j] / count;
+      const auto count = scalar::convert<Result>(loops_.reduced.numel);
+      for (int64_t j = 0; is_mean_ && j < outputs.width; ++j) results[j] = results[j] / count;
     }
-    store(outputs.y, totals, outputs.width);
+    store(outputs.y, results, outputs.width);
   }
 
   const View& y_;
@@ -242,7 +244,7 @@ class Reducer {
   int64_t kept_rows_;
 };
 
-// Calls use(reducer), with the one for the instruction.
+// Calls use(reducer) with the Reducer for the instruction's opcode and dtype.
 template <class Use>
 void with_reducer(const Instruction& in, const Use& use) {
   const DType dtype = in.input().dtype;

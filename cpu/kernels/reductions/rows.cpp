@@ -1,5 +1,5 @@
-// Searching, running sums and running products, along rows, or across strips of them
-// (loops_2d.hpp).
+// Argmax, argmin and scans (cumulative sums and linear recurrences) along the last dimension. Each
+// has a version for one row, and a version for a strip of rows (loops_2d.hpp).
 #include "kernels.hpp"
 #include "loops/fold.hpp"
 #include "loops/loops_2d.hpp"
@@ -14,9 +14,9 @@ template <bool kLargest, class T>
   return !(kLargest ? candidate <= best : candidate >= best) & (best == best);
 }
 
-// Where `value` first occurs. It must, and if it is a NaN then any NaN will do.
+// The index at which `value` first occurs, as it must. A NaN matches any NaN.
 template <class T>
-int64_t place_of(T value, const T* x, int64_t count) {
+int64_t index_of(T value, const T* x, int64_t count) {
   if (value != value) return std::find_if(x, x + count, [](T v) { return v != v; }) - x;
   int64_t i = 0;
   if constexpr (scalar::kIsFloat<T>) {
@@ -28,9 +28,9 @@ int64_t place_of(T value, const T* x, int64_t count) {
   return std::find(x + i, x + count, value) - x;
 }
 
-// The obvious loop carries the best value and its place from each element to the next, which
-// allows no vectors. A fold finds a stretch's best value with them. Only the stretch that wins is
-// then searched for the place.
+// The obvious loop carries the best value and its index from each element to the next, and so does
+// not vectorise. Instead, a vectorised reduction finds the best value of each stretch. Only the
+// winning stretch is then searched for the index.
 template <bool kLargest, class T>
 int64_t search_row(const Block& row, int64_t length) {
   T best{};
@@ -43,35 +43,35 @@ int64_t search_row(const Block& row, int64_t length) {
   });
   T buffer[kStretch];
   const int64_t count = std::min(kStretch, length - winner);
-  return winner + place_of(best, fetch(buffer, row.at(0, winner), count), count);
+  return winner + index_of(best, fetch(buffer, row.at(0, winner), count), count);
 }
 
-// The places are as wide as the values, so that one comparison can choose both.
+// The indices have as many bits as the values, so that one comparison's mask can select both.
 template <bool kLargest, class T>
 void search_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
-  using Place = std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t>;
+  using Index = std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t>;
   T best[kStretch];
   T buffer[kStretch];
-  Place places[kStretch];
+  Index indices[kStretch];
   load(best, x, width);
-  std::fill_n(places, width, 0);
-  for (Place i = 1; i < length; ++i) {
+  std::fill_n(indices, width, 0);
+  for (Index i = 1; i < length; ++i) {
     const T* values = fetch(buffer, x.at(i, 0), width);
 #pragma omp simd
     for (int64_t j = 0; j < width; ++j) {
-      const Place wins = displaces<kLargest>(values[j], best[j]) ? i : 0;
-      places[j] = std::max(places[j], wins);
+      const Index wins = displaces<kLargest>(values[j], best[j]) ? i : 0;
+      indices[j] = std::max(indices[j], wins);
       best[j] = extreme<kLargest>(best[j], values[j]);
     }
   }
-  for (int64_t j = 0; j < width; ++j) index_at(y, j) = places[j];
+  for (int64_t j = 0; j < width; ++j) index_at(y, j) = indices[j];
 }
 
 template <bool kLargest, class T>
 void search(Context& context, const View& y, const View& x) {
   const StridedLoop rows = loop_over_strips({&x.layout, &y.layout});
   const int64_t length = x.shape().back();
-  // Short rows, such as a classifier's scores, are too short for a fold.
+  // Short rows, such as a classifier's scores, do not fill a vector, so vectorise across the rows.
   const bool are_short = length < 16 && rows.row_length() >= 8;
   if ((are_short || lies_in_strips(x, rows)) && std::in_range<std::int32_t>(length)) {
     return for_each_strip(context, rows, kStretch, 2 * length, [&](Context&, const Loop2d& strip) {
@@ -81,47 +81,47 @@ void search(Context& context, const View& y, const View& x) {
   }
   parallel_for(context, rows.numel, 2 * length, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t place = search_row<kLargest, T>(row_of(x, rows, 0, row), length);
-      store(row_of(y, rows, 1, row), &place, 1);
+      const int64_t index = search_row<kLargest, T>(row_of(x, rows, 0, row), length);
+      store(row_of(y, rows, 1, row), &index, 1);
     }
   });
 }
 
 template <class T>
-void add_up_row(const Block& y, const Block& x, int64_t length) {
+void cumsum_row(const Block& y, const Block& x, int64_t length) {
   const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
   T buffer[kStretch];
   Wide<T> so_far{};
   for_each_stretch<T>(x, length, [&](const T* values, int64_t count, int64_t start) {
     T* sums = writes_in_place ? reinterpret_cast<T*>(y.data) + start : buffer;
-    Wide<T> total = so_far;  // a local, which can stay in a register
+    Wide<T> sum = so_far;  // a local, which can stay in a register
     for (int64_t i = 0; i < count; ++i) {
-      total = scalar::add(total, scalar::convert<Wide<T>>(values[i]));
-      sums[i] = scalar::convert<T>(total);
+      sum = scalar::add(sum, scalar::convert<Wide<T>>(values[i]));
+      sums[i] = scalar::convert<T>(sum);
     }
-    so_far = total;
+    so_far = sum;
     if (!writes_in_place) store(y.at(0, start), sums, count);
   });
 }
 
 template <class T>
-void add_up_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
+void cumsum_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
   T buffer[kStretch];
-  Wide<T> totals[kStretch];
-  std::fill_n(totals, width, Wide<T>{});
+  Wide<T> sums[kStretch];
+  std::fill_n(sums, width, Wide<T>{});
   for (int64_t i = 0; i < length; ++i) {
     const T* values = fetch(buffer, x.at(i, 0), width);
     for (int64_t j = 0; j < width; ++j) {
-      totals[j] = scalar::add(totals[j], scalar::convert<Wide<T>>(values[j]));
+      sums[j] = scalar::add(sums[j], scalar::convert<Wide<T>>(values[j]));
     }
-    store(y.at(i, 0), totals, width);
+    store(y.at(i, 0), sums, width);
   }
 }
 
-// y = a (y + b) along a row, or with `kAcross`, for a strip of rows side by side. Either way it
-// takes a stretch of neighbours in memory at a time. Each y waits for the last. As a y + a b, that
-// wait is for one multiply-add, and if b is 0 throughout, as for cumprod, only for a
-// multiplication.
+// The recurrence y = a (y + b) along one row or, with `kAcross`, along a strip of rows at once.
+// Either way, each step loads a stretch of neighbouring elements. Each y depends on the one before,
+// so latency sets the speed. In the form a y + a b, that latency is one multiply-add. If b is all
+// 0, as for cumprod, it is only one multiplication.
 template <bool kAcross, bool kHasTerms, class T>
 void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
   const auto& [y, a, b] = operands;
@@ -168,13 +168,13 @@ void run_cumsum(Context& context, const Instruction& instruction) {
     if (lies_in_strips(y, rows)) {
       return for_each_strip(context, rows, kStretch, 2 * length,
                             [&](Context&, const Loop2d& strip) {
-                              add_up_strip<T>(strip_of(y, rows, 0, strip),
+                              cumsum_strip<T>(strip_of(y, rows, 0, strip),
                                               strip_of(x, rows, 1, strip), strip.columns, length);
                             });
     }
     parallel_for(context, rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        add_up_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
+        cumsum_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
       }
     });
   });

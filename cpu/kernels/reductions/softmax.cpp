@@ -1,10 +1,10 @@
-// Softmax, and the loss that is built on it.
+// Softmax, and the cross-entropy loss that is built on it.
 //
 //   softmax(x) = e^(x - m) / s        log_softmax(x) = (x - m) - ln s
 //
-// where m is the row's maximum and s the sum of e^(x - m). Subtracting m changes nothing in exact
-// arithmetic, but it keeps every exponential within (0, 1]. As separate ops this is five passes
-// through memory; here a few rows are read once, and the rest happens in the cache.
+// where m is the row's maximum and s is the sum of e^(x - m). Subtracting m changes nothing in
+// exact arithmetic, but it keeps every exponential within (0, 1], so none overflows. As separate
+// ops this is five passes over memory. Here a few rows are read once, and stay in the cache.
 #include <numeric>
 
 #include "kernels.hpp"
@@ -19,9 +19,9 @@ namespace {
 constexpr int64_t kSoftmaxWork = 8;  // for each element
 constexpr int64_t kStripWidth = 64;
 
-// A few rows are taken together, as a strip (loops_2d.hpp), so that each pass over them has
-// enough independent work. Vectors run along a row if it is long and contiguous. Otherwise they run
-// across the strip, with a lane for each row. A classifier's few scores are the usual case of that.
+// A few rows are taken together, as a strip (loops_2d.hpp), so that each pass has enough
+// independent work. Vectors run along a row if the row is long and contiguous. Otherwise they run
+// across the strip, with one lane for each row, as is usual for a classifier's few scores.
 bool goes_across(const Block& strip, int64_t length) {
   return length < 32 || (std::abs(strip.stride) < std::abs(strip.row_stride) && strip.stride != 0);
 }
@@ -30,7 +30,7 @@ int64_t strip_width(const Block& strip, int64_t length) {
                                     : std::clamp<int64_t>(1024 / length, 1, kStripWidth);
 }
 
-// A strip in scratch memory, as lines of whole vectors. at(i, j) is position i of row j.
+// A strip copied to scratch memory, and padded to whole vectors. at(i, j) is position i of row j.
 template <class T>
 class Softmax {
  public:
@@ -41,7 +41,7 @@ class Softmax {
         lines_(is_across_ ? length : width),
         pitch_(round_up(is_across_ ? width : length, kLanesOf<T>)),
         memory_(context, 2 * lines_ * pitch_) {
-    // The spare lanes must not win a maximum, nor add to a sum.
+    // The padding lanes must not win a maximum, nor add to a sum.
     for (int64_t line = 1; line <= lines_; ++line) {
       std::fill_n(shifted() + line * pitch_ - kLanesOf<T>, kLanesOf<T>,
                   is_across_ ? 0 : -kInfinity<T>);
@@ -50,26 +50,26 @@ class Softmax {
   }
 
   T* shifted() const { return memory_.data(); }                         // x - m
-  T* exponentials() const { return memory_.data() + lines_ * pitch_; }  // of that
+  T* exponentials() const { return memory_.data() + lines_ * pitch_; }  // e^(x - m)
   int64_t at(int64_t i, int64_t j) const { return is_across_ ? i * pitch_ + j : j * pitch_ + i; }
 
-  // Finds each row's s. A NaN in a row, or a maximum of ±inf, makes that NaN.
+  // Computes each row's s. A NaN in a row, or a maximum of ±inf, makes s NaN.
   void exponentiate(double* sums) {
-    T tops[kStripWidth];
+    T maxima[kStripWidth];
     if (is_across_) {
-      std::copy_n(shifted(), pitch_, tops);
-      for_each([&, x = shifted()](int64_t k, int64_t j) { tops[j] = std::max(tops[j], x[k]); });
+      std::copy_n(shifted(), pitch_, maxima);
+      for_each([&, x = shifted()](int64_t k, int64_t j) { maxima[j] = std::max(maxima[j], x[k]); });
     }
     for (int64_t j = 0; j < width_ && !is_across_; ++j)
-      tops[j] = largest_of(shifted() + at(0, j), pitch_);
+      maxima[j] = largest_of(shifted() + at(0, j), pitch_);
     for_each([&, x = shifted(), y = exponentials()](int64_t k, int64_t j) {
-      y[k] = exponential(x[k] -= tops[j]);
+      y[k] = exponential(x[k] -= maxima[j]);
     });
-    add_up(exponentials(), pitch_, sums);
+    sum_rows(exponentials(), pitch_, sums);
   }
 
-  // The sum of each row of `values`. `count` is the length, or the pitch if the spare lanes are 0.
-  void add_up(const T* values, int64_t count, double* sums) const {
+  // The sum of each row of `values`. `count` is the length, or the pitch if the padding is 0.
+  void sum_rows(const T* values, int64_t count, double* sums) const {
     std::fill_n(sums, kStripWidth, 0);
     if (is_across_) return for_each([=](int64_t k, int64_t j) { sums[j] += values[k]; });
     for (int64_t j = 0; j < width_; ++j) {
@@ -78,7 +78,7 @@ class Softmax {
     }
   }
 
-  // Calls visit(at(i, j), j) for every element, and for the spare lanes.
+  // Calls visit(at(i, j), j) for every element, and for the padding lanes.
   template <class Visit>
   [[gnu::flatten]] void for_each(Visit visit) const {
     const int64_t pitch = pitch_;
@@ -133,14 +133,15 @@ auto label_test(const Instruction& loss) {
   };
 }
 
-// Returns the sum of the losses of some rows, and writes their gradient times `scale`.
-// nn/class_losses.cpp derives both. The exponentials are at hand, so the backward pass costs almost
-// nothing if it is done now.
+// Returns the summed loss of a strip of rows, and writes their gradient times `scale`.
+// nn/class_losses.cpp derives both. Without label smoothing, a row's loss is -log_softmax(x)[label]
+// and its gradient is softmax(x) - one_hot(label). The exponentials are already in the cache, so
+// the gradient costs almost nothing if it is computed now.
 template <class T>
 double loss_of_strip(Context& context, const Instruction& in, const Block& scores, int64_t first,
                      int64_t width, double scale) {
   const int64_t classes = in.input().shape()[1];
-  const double for_label = 1 - in.scalar(4).real();
+  const double label_weight = 1 - in.scalar(4).real();
   const double for_each = in.scalar(4).real() / static_cast<double>(classes);
   const bool are_logits = in.scalar(5).integer() != 0;
   const Block labels = labels_of(in).at(0, first);
@@ -155,19 +156,19 @@ double loss_of_strip(Context& context, const Instruction& in, const Block& score
     losses[j] = are_logits ? logarithm(sums[j]) : 0;
     factors[j] = are_logits ? scale / sums[j] : 0;
   }
-  if (for_each != 0) rows.add_up(rows.shifted(), classes, sums);
+  if (for_each != 0) rows.sum_rows(rows.shifted(), classes, sums);
   T* gradient = rows.exponentials();
   const auto share = static_cast<T>(for_each * scale);
   rows.for_each([&](int64_t k, int64_t j) {
     gradient[k] = (are_logits ? gradient[k] * factors[j] : 0) - share;
   });
 
-  double total = 0;
+  double loss = 0;
   for (int64_t j = 0; j < width; ++j) {
     if (const int64_t label = index_at(labels, j); counts(label)) {
       if (for_each != 0) losses[j] -= for_each * sums[j];
-      total += losses[j] - scalar::weigh<double>(for_label, rows.shifted()[rows.at(label, j)]);
-      gradient[rows.at(label, j)] -= static_cast<T>(for_label * scale);
+      loss += losses[j] - scalar::weigh<double>(label_weight, rows.shifted()[rows.at(label, j)]);
+      gradient[rows.at(label, j)] -= static_cast<T>(label_weight * scale);
     } else {
       for (int64_t i = 0; i < classes; ++i) gradient[rows.at(i, j)] = 0;
     }
@@ -175,7 +176,7 @@ double loss_of_strip(Context& context, const Instruction& in, const Block& score
   if (in.outputs.size() > 1) {
     rows.write(Block{in.output(1).data(), in.output(1).dtype, classes, 1}.at(0, first), gradient);
   }
-  return total;
+  return loss;
 }
 
 }  // namespace
@@ -211,7 +212,7 @@ int64_t count_labels(Context& context, const Instruction& loss) {
   return counted;
 }
 
-// A tile of a batch is given the count for the whole batch, as one more input (batch_tiles.cpp).
+// Under batch tiling, an extra input gives the label count of the whole batch (batch_tiles.cpp).
 void run_cross_entropy(Context& caller, const Instruction& in) {
   const View& x = in.input();
   const int64_t rows = x.shape()[0];
@@ -219,7 +220,7 @@ void run_cross_entropy(Context& caller, const Instruction& in) {
   const int64_t counted = in.inputs.size() > 6 ? in.scalar(6).integer() : count_labels(caller, in);
   const double scale = in.scalar(3).integer() != 0 ? 1 / static_cast<double>(counted) : 1;
 
-  // Each strip has a sum of its own, so the number of threads changes no bit.
+  // Each strip has its own partial sum, so the loss is bit-identical for any number of threads.
   const int64_t width = strip_width(scores, x.shape()[1]);
   const Scratch<double> losses(caller, ceil_div(rows, width));
   with_float_type(x.dtype, [&]<class T>(T) {
