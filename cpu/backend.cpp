@@ -1,4 +1,4 @@
-// The CPU backend. It runs each instruction to its end before it returns.
+// The CPU backend. It is synchronous: an instruction has finished by the time `run` returns.
 //
 // Read next: kernels/entry.cpp.
 #include "backend.hpp"
@@ -14,9 +14,11 @@ namespace wick {
 
 namespace {
 
+// Its kernels come from the best ISA target that this processor supports (isa_target.hpp).
 class CpuBackend final : public Backend {
  public:
   CpuBackend() {
+    // Print any pending error that the program never saw.
     std::atexit([] {
       for (const Failure& unread : cpu_backend().failures()->take_unreported()) {
         unread.print_as_unread();
@@ -49,6 +51,8 @@ class CpuBackend final : public Backend {
     return {};
   }
 
+  // These two serve `compile`. The filter says which tasks suit batch tiling, and `prepare` turns a
+  // plan's instructions into a list of kernels. A plan in which no storage moves is a frozen one.
   RunFilter run_filter(int64_t rows) const override { return target_.filter_for_tiles(rows); }
   std::unique_ptr<Executable> prepare(std::span<const Instruction> instructions,
                                       std::span<Storage* const> moving,

@@ -1,13 +1,13 @@
-// Context: all that a kernel may use besides its operands. That is scratch memory, threads
-// (parallel.hpp), and a way to report a bad index.
+// Context: everything that a kernel may use besides its operands. That means scratch memory,
+// threads (parallel.hpp), and a way to report a bad index.
 //
-// A kernel is handed a context and finds nothing by itself, so the caller decides how the kernel
-// behaves. An ordinary op gets its thread's context. A frozen plan has a *real-time* context, which
-// uses no other thread and throws no exception, and whose scratch memory is all found in advance.
+// A kernel gets all of these from the context that it is handed, so the caller decides how the
+// kernel behaves. An ordinary op gets its thread's context. A frozen plan has a *real-time*
+// context, which uses no other thread, throws no exception, and allocates its scratch in advance.
 //
-// Scratch memory is a stack: taking some is one addition, and leaving the scope gives it back. The
-// one rule is that how much a kernel takes depends on shapes and scalars, and never on the values
-// in a tensor. A frozen plan can then learn how large a stack it needs from a single run.
+// Scratch memory is a stack: an allocation is one addition, and leaving the scope frees it. The
+// amount that a kernel takes must depend only on shapes and scalars, never on the values in a
+// tensor. A frozen plan can then learn the size of its stack from a single run.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ class Context {
 
   bool is_real_time() const { return is_real_time_; }
 
-  // Makes the stack as large as the most that has been in use at once.
+  // Resizes the stack to its peak use so far.
   void reserve_peak() { reserve(peak_); }
 
   // Throwing allocates, so a real-time context only notes that there was a fault.
@@ -39,8 +39,7 @@ class Context {
   }
   bool take_fault() { return std::exchange(has_fault_, false); }
 
-  // The passes of a `map_reduce`, which are kept from one call to the next. They are valid until
-  // this is called again.
+  // The passes of a `map_reduce` instruction, from a cache. The span is valid until the next call.
   std::span<const Pass> passes_for(const Instruction& instruction);
 
  private:
@@ -80,8 +79,8 @@ class Context {
   bool has_fault_ = false;
 };
 
-// An array on a context's stack, which starts on a cache line. Its elements have no values unless
-// one is given.
+// An array on a context's stack, aligned to a cache line. Its elements are uninitialized unless a
+// value is given.
 template <class T>
 class Scratch : public std::span<T> {
   static_assert(std::is_trivially_destructible_v<T>);

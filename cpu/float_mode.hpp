@@ -1,14 +1,15 @@
 // FloatMode: the floating-point settings that kernels run under, whatever the host program chose.
 //
-// A program may turn on *traps*, so that 0 / 0 or an overflow kills it with SIGFPE. Kernels do such
-// things on purpose: a vector's lanes past the end of a row hold anything, and softmax leans on
-// e^-inf = 0. So traps are off while a kernel runs.
+// A program may turn on *traps*, so that 0 / 0 or an overflow kills it with SIGFPE. Kernels cause
+// such exceptions on purpose: a vector's lanes past the end of a row hold arbitrary values, and
+// softmax relies on e^-inf = 0. So traps are off while a kernel runs.
 //
-// *Subnormal* numbers, those below about 1e-38, cost some processors a hundred times the usual. A
-// filter's state decays into them during silence, so real-time code has them count as 0.
+// On some processors, arithmetic on *subnormal* numbers, those below about 1e-38, is a hundred
+// times slower than usual. An audio filter's state decays into that range during silence, so
+// real-time code flushes subnormals to zero.
 //
-// Both are bits of one register of the thread, which is slow to write. So it is written only if it
-// has to change, and is put back afterwards.
+// Both settings are bits of a per-thread control register, which is slow to write. So FloatMode
+// writes the register only if it has to change, and restores it afterwards.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Choosing among the targets that were built. isa_target.hpp has the idea.
+// Choosing among the ISA targets that were built. isa_target.hpp has the idea.
 #include "isa_target.hpp"
 
 #include <cstdlib>
@@ -6,7 +6,7 @@
 
 #include "check.hpp"
 
-// The build defines WICK_LEVELS as a row for each, the best first.
+// The build defines WICK_LEVELS as one WICK_ROW for each ISA target, the best first.
 #define WICK_ROW(symbol, name) extern "C" const wick::cpu::IsaTarget symbol;
 WICK_LEVELS
 #undef WICK_ROW
@@ -28,7 +28,7 @@ Choice choose() {
                                    std::pair(BFloat16Dot::none, ""),
                                    std::pair(BFloat16Dot::plain, "+plain-bf16")};
 
-  // Different targets round differently. Naming one gives the same bits on machines that differ.
+  // ISA targets round differently. Naming one gives bit-identical results on different machines.
   const char* wanted = std::getenv("WICK_CPU_LEVEL");
   const char* missing = nullptr;
   for (const auto& [target, name] : targets) {

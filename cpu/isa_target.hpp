@@ -1,12 +1,12 @@
-// IsaTarget: all the CPU's kernels, as compiled for one set of vector instructions.
+// IsaTarget: all the CPU's kernels, compiled for one instruction set architecture (ISA).
 //
-// Code for AVX-512 is up to four times as fast as code that any x86-64 can run, and on a processor
-// without it, dies with "Illegal instruction". So kernels/ is compiled once for each of a few sets,
-// and the best one that the processor has is chosen when the CPU is first used.
+// AVX-512 code is up to four times as fast as baseline x86-64 code, but on a processor without
+// AVX-512 it dies with "Illegal instruction". So kernels/ is compiled once for each of a few ISA
+// targets. When the CPU is first used, Wick picks the best target that the processor supports.
 //
 // The catch is inline functions, such as std::vector's and Eigen's. The linker keeps one copy of
-// each for the whole program, and might hand baseline code the AVX-512 one. So the build first
-// links each target by itself, and makes every symbol private but this table (meson.build).
+// each for the whole program, and might give the AVX-512 copy to baseline code. So the build first
+// links each target by itself, and makes every symbol local except this table (meson.build).
 #pragma once
 
 #include <functional>
@@ -16,16 +16,17 @@
 
 namespace wick::cpu {
 
-// A kernel with its loops and its amount of work already found, for a plan to run again and again.
-// It still reads the addresses and the scalars from the instruction, which must outlive it. Only
-// those of a frozen plan never change, and may be built in.
+// A kernel whose loops and cost have been worked out in advance, for a plan to run many times. It
+// still reads addresses and scalars from the instruction, which must outlive it. Only in a frozen
+// plan do those never change, so only there may a kernel have them built in.
 using Prepared = std::function<void(Context&)>;
 
 struct IsaTarget {
-  // An extension that it uses and this processor lacks, or null. Only then may the rest be called.
+  // The name of an ISA extension that this target needs and the processor lacks, or null. The other
+  // functions may be called only if this one returns null.
   const char* (*missing_extension)();
 
-  bool (*has_pair_dot)();  // whether it has bfloat16's instruction, and the processor has too
+  bool (*has_pair_dot)();  // whether both target and processor have a bfloat16 dot product
 
   bool (*accepts)(Opcode fused);
   void (*run)(Context& context, const Instruction& instruction);
@@ -39,11 +40,11 @@ struct IsaTarget {
 const IsaTarget& best_target();
 
 // How the GEMM multiplies bfloat16s (kernels/matmul/pair_dot.hpp). In WICK_CPU_LEVEL, a target's
-// name alone means `none`, and the endings "+bf16" and "+plain-bf16" mean the others.
+// name alone selects `none`, the suffix "+bf16" `instruction`, and "+plain-bf16" `plain`.
 enum class BFloat16Dot : std::uint8_t {
-  none,  // they are converted to float32 as they are packed
+  none,  // convert them to float32 during packing
   instruction,
-  plain,  // the instruction's meaning in ordinary code: slow, but any machine can test it
+  plain,  // emulate the instruction in portable code: slow, but any machine can test it
 };
 BFloat16Dot bfloat16_dot();
 

@@ -21,15 +21,16 @@ KernelList::KernelList(const IsaTarget& target, std::span<const Instruction> ins
       runs = runs.subspan(1);
     } else if (&backend == &cpu_backend()) {
       entries_.push_back({target.prepare(instruction, is_frozen), i++});
-    } else {  // a server's client has a backend of its own, which stops if the client has gone
+    } else {  // on a server, each client's backend stops work if that client has left
       entries_.push_back({[&backend, &instruction](Context&) { backend.run(instruction); }, i++});
     }
   }
 }
 
-// A bad label in one tile leaves all of a run's results half done, where eager mode would finish
-// those that come before the loss. But a run writes only new tensors, so no harm has been done yet.
-// The plan takes the run again, one whole instruction at a time, and meets the error in its place.
+// If a TiledRun meets a bad label in one tile, all its results are left half done, whereas eager
+// mode would have finished every result before the loss. But a run writes only new tensors, so no
+// old value is lost. The interruption therefore carries no failure. The plan repeats those
+// instructions without batch tiling, and meets the error where eager mode would have.
 PendingErrors KernelList::launch() {
   const FloatMode no_traps;
   Context& context = Context::of_this_thread();

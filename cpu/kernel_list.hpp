@@ -1,5 +1,5 @@
-// KernelList: a plan on the CPU. Each instruction becomes one prepared kernel, and so does each run
-// of instructions that takes the batch a tile at a time. `compile` and `freeze` both launch one.
+// KernelList: a plan's executable on the CPU. Each instruction becomes one prepared kernel, except
+// that a whole TiledRun becomes a single one. `compile` and `freeze` both launch a KernelList.
 #pragma once
 
 #include "backend.hpp"

@@ -1,4 +1,4 @@
-// The threads' caches, and the sums over them. memory.hpp has the idea.
+// The per-thread caches, and the statistics that cover all of them. memory.hpp has the idea.
 #include "memory.hpp"
 
 #include <pthread.h>
@@ -23,8 +23,8 @@ using SizeClass = CachingAllocator::SizeClass;
 constexpr int64_t kLargestCachedBlock = 1 << 20;
 constexpr int64_t kThreadCacheBytes = 8 << 20;
 
-// Blocks start on a cache line, so that no vector load straddles two. Big ones ask for 2 MiB
-// pages: with 4 KiB ones, every row of a wide matrix would need a page-table entry of its own.
+// Blocks are aligned to a cache line, so that no vector load straddles two lines. Large blocks ask
+// for 2 MiB huge pages. With 4 KiB pages, every row of a wide matrix would need its own TLB entry.
 std::byte* allocate_aligned(int64_t bytes) {
   constexpr int64_t kHugePage = 2 << 20;
   void* block = nullptr;
@@ -35,13 +35,14 @@ std::byte* allocate_aligned(int64_t bytes) {
   return static_cast<std::byte*>(block);
 }
 
-// A free block has no other use for its bytes, so it holds its own entry in the list.
+// An intrusive free list: a free block's bytes are unused, so the block stores its own list node.
 struct FreeBlock {
   FreeBlock* next;
   int64_t bytes;
 };
 
-// Its mutex is cheap, because no other thread takes it except to count or empty all the caches.
+// One thread's free lists, by size class. The mutex is cheap because it is rarely contended: other
+// threads take it only to count or to empty all the caches.
 struct alignas(64) ThreadCache {
   std::byte* pop(SizeClass size) {
     FreeBlock* block = lists[size.index];
@@ -62,7 +63,7 @@ struct alignas(64) ThreadCache {
   std::array<FreeBlock*, CachingAllocator::size_class(kLargestCachedBlock).index + 1> lists{};
 };
 
-// A thread that holds `mutex_` may lock a cache, but never the other way round.
+// Lock order: a thread that holds `mutex_` may lock a cache, but never the other way round.
 class Memory {
  public:
   static Memory& get() {
@@ -94,8 +95,8 @@ class Memory {
     }
     const std::lock_guard lock(mutex_);
     release_shared(block, size.bytes);
-    // A full cache may hold sizes that its thread will never ask for, such as the batches that a
-    // loading thread made. Emptying it sends those back to where the loading thread finds them.
+    // A full cache may hold sizes that its thread never allocates, such as batches made by a data
+    // loader's thread. Draining returns those blocks to the shared allocator, for the loader.
     if (is_cacheable) drain(*cache);
   }
 
@@ -110,7 +111,7 @@ class Memory {
     caches_.remove_if([&](const ThreadCache& other) { return &other == cache; });
   }
 
-  // All the caches are locked at once, or a block on its way between two could be counted in both.
+  // Lock all the caches at once. Otherwise a block that moves between two could be counted twice.
   MemoryStats stats() {
     lock_all();
     MemoryStats stats = shared_.stats();
@@ -189,8 +190,8 @@ class Memory {
     for (ThreadCache& cache : caches_) drain(cache);
   }
 
-  // The bytes in tensors and in threads' caches. Every allocation reads it, but one that its cache
-  // serves does not write it, so each core keeps a copy of the cache line.
+  // The bytes in tensors and in threads' caches. Every allocation reads this counter, but a hit in
+  // a thread's cache does not write it. So each core can keep its own copy of the cache line.
   alignas(64) std::atomic<int64_t> handed_out_ = 0;
   alignas(64) std::mutex mutex_;
   CachingAllocator shared_{"cpu", {allocate_aligned, [](std::byte* block) { std::free(block); }}};
@@ -198,8 +199,8 @@ class Memory {
   int64_t peak_bytes_ = 0;
 };
 
-// A thread gives up its cache as it ends. A tensor that is destroyed later than that, such as a
-// global, goes straight to the shared allocator.
+// A thread gives up its cache when it exits. A tensor that is destroyed after that, such as a
+// global, returns its block straight to the shared allocator.
 thread_local ThreadCache* own_cache = nullptr;
 thread_local bool has_ended = false;
 

@@ -1,13 +1,13 @@
 // The CPU's memory: one CachingAllocator, with a small cache for each thread in front of it.
 //
-// A small op takes 200 ns. If two threads took one lock for each result, or only added to one
-// counter, that cache line would cross between their cores twice an op, and two threads would do
-// less than one. So a thread keeps the small blocks that it frees, for its own next results:
+// A small op takes 200 ns. If two threads took the same lock for each result, or even updated the
+// same counter, that cache line would move between their cores twice for each op. Two threads would
+// then be slower than one. So each thread keeps the small blocks that it frees, and reuses them:
 //
 //   system <--> shared allocator <--> this thread's cache <--> tensors
 //
-// Blocks over 1 MiB skip the thread's cache. Filling one takes hundreds of times as long as the
-// lock does, and they are too big to lie idle while another thread needs one.
+// Blocks over 1 MiB bypass the thread's cache. Filling such a block takes hundreds of times as long
+// as taking the lock, and it is too large to leave idle while another thread needs one.
 #pragma once
 
 #include <cstddef>
@@ -19,9 +19,9 @@ namespace wick::cpu {
 std::byte* allocate(std::int64_t bytes);
 void release(std::byte* block, std::int64_t bytes) noexcept;
 
-// These cover the caches of all threads. Every figure is exact but the peak, which would need the
-// shared counter: a thread does not see what lies in the others' caches, and counts it as in use.
-// So the peak is never too low, and is exact if one thread has run since it was reset.
+// These cover the caches of all threads. Every figure is exact except the peak, which would need a
+// shared counter. A thread cannot see the free blocks in other threads' caches, so it counts them
+// as in use. The peak is thus never too low, and is exact if only one thread has run since a reset.
 MemoryStats memory_stats();
 void reset_peak_memory();
 void empty_cache();

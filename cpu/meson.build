@@ -1,4 +1,4 @@
-# Without errno and traps to preserve, the compiler may vectorise sqrt and branches; no result changes.
+# Without errno and traps, the compiler can vectorise sqrt and branches. No result changes.
 kernel_args = ['-DEIGEN_DONT_PARALLELIZE', '-fno-math-errno', '-fno-trapping-math']
 kernel_args += '-fopenmp-simd'  # heeds `#pragma omp simd`, and needs no OpenMP library
 # With AVX-512, the compiler's loops must use vectors as wide as the hand-written ones beside them.
@@ -10,7 +10,8 @@ if cpp.get_id() == 'gcc'
 else
   kernel_args += '-Wno-pass-failed'  # an `omp simd` loop over a dtype that has no vector form
 endif
-# Eigen 3.4 uses ARM's fused multiply-add without noting so, and its tanh then stops short of 1.
+# Eigen 3.4 uses ARM's fused multiply-add without defining this macro, and its tanh then never
+# reaches 1.
 if host_machine.cpu_family() == 'aarch64'
   kernel_args += '-DEIGEN_VECTORIZE_FMA='
 endif
@@ -19,7 +20,7 @@ if get_option('blas') != ''
   links += dependency(get_option('blas'))
 endif
 
-# A subproject gets its parent's build type, by default debug, and Eigen is unusably slow in that.
+# A subproject inherits its parent's build type, by default debug, where Eigen is unusably slow.
 kernel_options = meson.is_subproject() ? ['optimization=3', 'debug=false', 'b_ndebug=true'] : []
 
 cpu_dep = declare_dependency(include_directories: '.', dependencies: [core_dep, threads])
@@ -37,7 +38,8 @@ kernel_sources = files(
   'kernels/reductions/map_reduce.cpp', 'kernels/reductions/reduce.cpp',
   'kernels/reductions/rows.cpp', 'kernels/reductions/softmax.cpp')
 
-# Only the kernels are built for a particular processor, once for each level (isa_target.hpp).
+# Only the kernels are built for a particular processor, once for each ISA target (isa_target.hpp).
+# x86-64 calls its targets microarchitecture levels, hence the names below.
 levels = [get_option('cpu_target')]
 if levels == ['any']
   is_x86_64 = host_machine.cpu_family() == 'x86_64'
@@ -45,26 +47,26 @@ if levels == ['any']
 endif
 
 level_rows = ''
-local_level = {}    # the best that this machine can run
-level_objects = []  # linked and private
-plain_level = []    # or else, with no flag for a processor, there is nothing to keep apart
+local_level = {}  # the best target that this machine can run
+level_objects = []  # one object for each target, with all symbols local but its table
+plain_level = []  # used instead if no target is named, since no symbols need hiding
 foreach level : levels
   symbol = 'wick_level_' + level.underscorify()
   row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level == '' ? 'default' : level)
   level_rows += row
-  # A static initialiser would run on every processor, and Eigen has one unless told.
+  # A static initialiser would run on every processor, and Eigen has one without EIGEN_NO_IO.
   arguments = kernel_args + ['-DWICK_LEVEL=' + symbol, '-DEIGEN_NO_IO']
   if level != ''
-    # objcopy cannot hide the symbols of code that is left for the linker to compile.
+    # objcopy cannot hide symbols in code that is left for link-time optimisation to compile.
     arguments += '-fno-lto'
     arguments += ['-march=' + level] + cpp.get_supported_arguments('-fno-gnu-unique')
   endif
-  # Fetches a line that is about to be written, taking it from the other cores. No level includes this
-  # instruction, but the few processors with AVX2 that lack it pass over it.
+  # PREFETCHW fetches a cache line for writing, taking it from the other cores. No level includes
+  # this instruction, but the few AVX2 processors that lack it treat it as a no-op.
   if level in ['x86-64-v3', 'x86-64-v4']
     arguments += '-mprfchw'
   endif
-  # Few processors still need the fallback, so it is built a third smaller, with less unrolling.
+  # Few processors still need the baseline target, so -O2 builds it a third smaller.
   if level == 'x86-64' and levels.length() > 1 and get_option('optimization') == '3'
     arguments += '-O2'
   endif
@@ -100,7 +102,7 @@ foreach level : levels
   endif
 endforeach
 
-# The library has every level. `./run EXAMPLE` links just the one that it will use.
+# The library has every ISA target. `./run EXAMPLE` links only the one that this machine will use.
 every_level = static_library('wick-levels', 'isa_target.cpp', level_objects, objects: plain_level,
   cpp_args: '-DWICK_LEVELS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
 one_level = every_level

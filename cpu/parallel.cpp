@@ -1,17 +1,17 @@
-// The threads that share an op: the work is cut in a fixed way, but any thread may do any piece.
+// The thread pool. A loop is cut into fixed pieces, but any thread may run any piece.
 //
-// The obvious design gives piece i to thread i and waits for them all. It collapses on a busy
-// machine: an op takes 50 µs, but a thread that has lost its core gets it back milliseconds later,
+// The obvious design gives piece i to thread i and waits for them all. That collapses on a busy
+// machine: an op takes 50 µs, but a preempted thread gets its core back only milliseconds later,
 // and every op waits that long. Here a piece belongs to nobody until a thread claims it. Thread i
-// tries piece i first, whose data may still be in its cache, and then the pieces after it:
+// tries piece i first, whose data may still be in its cache, and then steals the following pieces:
 //
 //   piece                     0        1          2          3
-//   all have a core           caller   worker 1   worker 2   worker 3
-//   worker 2 has none         caller   worker 1   worker 1   worker 3
-//   no worker has one         caller   caller     caller     caller
+//   all threads are running   caller   worker 1   worker 2   worker 3
+//   worker 2 is preempted     caller   worker 1   worker 1   worker 3
+//   all workers preempted     caller   caller     caller     caller
 //
-// So the caller waits only for pieces that have been started. The pieces are the same in each row,
-// and therefore so is every bit of the result.
+// So the caller waits only for pieces that have been started. The pieces are the same in every row
+// of the table, so the result is bit-identical whichever threads run them.
 #include "parallel.hpp"
 
 #include <pthread.h>
@@ -38,18 +38,17 @@ namespace {
 constexpr std::chrono::microseconds kPollingTime{200};
 
 template <class Condition>
-bool poll(const Condition& holds, void (*between_looks)()) {
+bool poll(const Condition& holds, void (*between_polls)()) {
   if (holds()) return true;
   const auto deadline = std::chrono::steady_clock::now() + kPollingTime;
   while (!holds()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
-    between_looks();
+    between_polls();
   }
   return true;
 }
 
-// Tells the processor that this loop only waits, which frees the core for its other hardware
-// thread.
+// Tells the processor that this is a spin-wait, which frees the core for its other hardware thread.
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -58,7 +57,8 @@ void relax() {
 #endif
 }
 
-struct Job {
+// One parallel loop over 0..count, cut into equal pieces.
+struct ParallelFor {
   void run_piece(int64_t i) const {
     (*body)(Context::of_this_thread(), count* i / pieces, count * (i + 1) / pieces);
   }
@@ -68,21 +68,20 @@ struct Job {
   int64_t pieces;
 };
 
-// One calling thread's workers. Each caller has a team of its own, so callers never wait for each
-// other.
-class Team {
+// The workers of one calling thread. Each caller has its own pool, so none waits for another.
+class ThreadPool {
  public:
-  ~Team() {
+  ~ThreadPool() {
     is_closing_ = true;
-    for (Slot& slot : slots_) slot.sleeper.wake();
-    for (Slot& slot : slots_) {
+    for (WorkerSlot& slot : slots_) slot.sleeper.wake();
+    for (WorkerSlot& slot : slots_) {
       if (slot.worker.joinable()) slot.worker.join();
     }
   }
 
   void grow_to(int64_t size) {
     for (int64_t i = std::ssize(slots_); i < size; ++i) {
-      Slot& slot = slots_.emplace_back();
+      WorkerSlot& slot = slots_.emplace_back();
       try {
         if (i > 0) slot.worker = start_thread([this, &slot, i](const auto&) { serve(slot, i); });
       } catch (const std::system_error&) {
@@ -91,25 +90,25 @@ class Team {
     }
   }
 
-  void run(const Job& job) {
-    job_ = job;
+  void run(const ParallelFor& loop) {
+    loop_ = loop;
     std::fegetenv(&float_mode_);
-    unfinished_ = job.pieces;
-    for (int64_t i = 1; i < job.pieces; ++i) {
+    unfinished_ = loop.pieces;
+    for (int64_t i = 1; i < loop.pieces; ++i) {
       slots_[i].is_open = true;
       slots_[i].sleeper.wake();
     }
 
     run_piece(0);
     int64_t done = 1;
-    for (int64_t i = 1; i < job.pieces; ++i) {
+    for (int64_t i = 1; i < loop.pieces; ++i) {
       if (!slots_[i].claim()) continue;
       run_piece(i);
       ++done;
     }
     unfinished_ -= done;
 
-    // If the wait is long, a worker has probably lost its core, and by sleeping we offer it ours.
+    // If the wait is long, a worker has probably been preempted. Sleeping frees this core for it.
     const auto is_finished = [this] { return unfinished_ == 0; };
     if (!poll(is_finished, relax)) {
       while (!is_finished()) caller_.sleep_unless(is_finished);
@@ -118,9 +117,9 @@ class Team {
   }
 
  private:
-  // Piece i of each job, and the thread that tries it first. Slot 0 is the caller's. Each has a
-  // cache line to itself, or a write to one slot would disturb the thread that polls the next.
-  struct alignas(64) Slot {
+  // Piece i of each loop, and the thread that tries it first. Slot 0 is the caller's. Each slot has
+  // its own cache line, or a write to one would slow the thread polling the next (false sharing).
+  struct alignas(64) WorkerSlot {
     bool claim() { return is_open && is_open.exchange(false); }
 
     std::atomic<bool> is_open = false;  // the piece is waiting to be claimed
@@ -129,99 +128,98 @@ class Team {
     std::jthread worker;
   };
 
-  void serve(Slot& slot, int64_t index) {
+  void serve(WorkerSlot& slot, int64_t index) {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "wick-worker");
 #endif
     detail::modes.works_alone = true;
     const auto is_wanted = [&] { return slot.is_open || is_closing_; };
     while (!is_closing_) {
-      // A yield is a system call, and would delay the start of an op that follows at once. After a
-      // few microseconds the worker yields between looks, so it keeps no other thread from the
-      // core.
-      for (int look = 0; look < 256 && !is_wanted(); ++look) relax();
+      // Spin first: a yield is a system call, and would delay an op that follows at once. After
+      // a few microseconds, yield between polls, so that other threads can use the core.
+      for (int spin = 0; spin < 256 && !is_wanted(); ++spin) relax();
       if (!poll(is_wanted, std::this_thread::yield)) slot.sleeper.sleep_unless(is_wanted);
       if (slot.claim()) run_from(index);
     }
   }
 
-  // A worker may read the job only between claiming a piece and counting it as finished. At any
-  // other time the caller may have returned, and be writing the next job.
+  // A worker may read `loop_` only between claiming a piece and counting it as finished. At any
+  // other time the caller may have returned, and may be writing the next loop.
   void run_from(int64_t first) {
-    // Rounding and flush-to-zero are settings of a thread. Without the caller's, one half of a
-    // result could have its tiny values flushed, and the other half not.
+    // The rounding mode and flush-to-zero are per-thread settings, so copy the caller's. Otherwise
+    // one half of a result could have its subnormals flushed, and the other half not.
     std::fesetenv(&float_mode_);
     int64_t next = first;
     do {
       run_piece(next++);
-    } while (next < job_.pieces && slots_[next].claim());
+    } while (next < loop_.pieces && slots_[next].claim());
     const int64_t left = unfinished_ -= next - first;
     if (left == 0) caller_.wake();
   }
 
   void run_piece(int64_t i) noexcept {
     try {
-      job_.run_piece(i);
+      loop_.run_piece(i);
     } catch (...) {
       slots_[i].error = std::current_exception();
       has_failed_ = true;
     }
   }
 
-  // First by position and not by time, so that it is the error which one thread would have met.
+  // Throws the error of the lowest piece, which is the error that a single thread would have met.
   [[noreturn]] void throw_first_error() {
     has_failed_ = false;
     std::exception_ptr first;
-    for (Slot& slot : slots_) {
+    for (WorkerSlot& slot : slots_) {
       const std::exception_ptr error = std::exchange(slot.error, nullptr);
       if (!first) first = error;
     }
     std::rethrow_exception(first);
   }
 
-  std::deque<Slot> slots_;  // a deque never moves its elements, so a worker can keep a reference
+  std::deque<WorkerSlot> slots_;  // a deque's elements never move, so workers can refer to them
   std::atomic<bool> is_closing_ = false;
   std::atomic<bool> has_failed_ = false;
-  alignas(64) Job job_{};
+  alignas(64) ParallelFor loop_{};
   std::fenv_t float_mode_{};
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
   Sleeper caller_;
 };
 
-thread_local Team* team = nullptr;
+thread_local ThreadPool* pool = nullptr;
 
-// `fork` copies only the thread that calls it. The child's team would have no workers, and joining
-// them would hang, so the child abandons that team and makes another when it needs one.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { team = nullptr; });
+// `fork` copies only the thread that calls it. The child's pool would have no workers, and joining
+// them would hang. So the child abandons that pool, and makes a new one when it needs one.
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
 
-Team& this_threads_team() {
-  if (team == nullptr) {
+ThreadPool& this_threads_pool() {
+  if (pool == nullptr) {
     struct Cleanup {
-      // The main thread's team goes before the destructors of globals run, and those may run ops.
+      // The main thread's pool is destroyed before the globals, whose destructors may run ops.
       ~Cleanup() {
-        delete std::exchange(team, nullptr);
+        delete std::exchange(pool, nullptr);
         detail::modes.works_alone = true;
       }
     };
     thread_local const Cleanup cleanup;
-    team = new Team;
+    pool = new ThreadPool;
   }
-  return *team;
+  return *pool;
 }
 
 }  // namespace
 
 void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body) {
-  const Job job{&body, count, pieces};
+  const ParallelFor loop{&body, count, pieces};
   if (detail::modes.works_alone) {
-    for (int64_t i = 0; i < pieces; ++i) job.run_piece(i);
+    for (int64_t i = 0; i < pieces; ++i) loop.run_piece(i);
     return;
   }
-  // All the workers start now, though this job may need few, so that no later op pays for one.
-  Team& mine = this_threads_team();
+  // Start all the workers now, even if this loop needs few, so that no later op waits for a start.
+  ThreadPool& mine = this_threads_pool();
   mine.grow_to(std::max<int64_t>(pieces, get_num_threads()));
   const detail::Override<bool> in_a_piece(detail::modes.works_alone, true);
-  mine.run(job);
+  mine.run(loop);
 }
 
 }  // namespace wick::cpu

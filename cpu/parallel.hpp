@@ -1,7 +1,7 @@
-// Sharing a loop among threads, but only when there is enough of it.
+// Parallel loops, which use several threads only when there is enough work.
 //
-// Waking the other threads takes time, and their caches are cold. So every
-// caller says how much work an item is, and small jobs stay on the calling thread.
+// Waking the other threads takes time, and their caches are cold. So every caller estimates the
+// work in one item of its loop, and small loops stay on the calling thread.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +16,9 @@ namespace wick::cpu {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
-// The size of the fewest equal pieces, each a multiple of `unit` and at most `most`, that cover
-// `total`. `most` is a multiple of `unit`.
+// The piece size that covers `total` in the fewest, nearly equal pieces of at most `most`. For 100
+// and 64 it is 50, which avoids a short last piece. If several pieces are needed, the size is a
+// multiple of `unit`, as `most` must be.
 constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
   return total <= most ? total : round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
@@ -29,16 +30,16 @@ inline int64_t threads_for(const Context& context, int64_t work) {
   return std::min<int64_t>(work / kWorthAThread, get_num_threads());
 }
 
-// The body of a parallel loop is given the context of the thread that runs it. A body with no use
-// for one may leave that parameter out.
+// The body of a parallel loop is given the context of the thread that runs it. A body that needs no
+// context may leave that parameter out.
 using RangeBody = std::function<void(Context& context, int64_t begin, int64_t end)>;
 
-void run_in_threads(int64_t count, int64_t pieces,
-                    const RangeBody& body);  // for the function below
+// Hands a loop to the thread pool (parallel.cpp). Kernels call the two functions below instead.
+void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body);
 
 // Cuts 0..count into `pieces` even ranges, and calls the body once on each. One thread may run
-// several ranges in turn, so a range must never wait for another. If any throw, the caller gets
-// the exception of the first.
+// several ranges in turn, so a range must never wait for another. If several ranges throw, the
+// caller gets the exception of the lowest range.
 template <class Body>
 void parallel_pieces(Context& context, int64_t count, int64_t pieces, const Body& body) {
   const auto run = [&body](Context& own, int64_t begin, int64_t end) {

@@ -7,7 +7,7 @@ namespace wick::cpu {
 
 namespace {
 
-// The part of `whole` that leads from the steps that are known to the `results`.
+// The sub-program of `whole` that computes `results` from the steps whose values are already known.
 Pass make_pass(Pass::Kind kind, const Program& whole, const std::vector<bool>& is_known,
                std::vector<int> results, std::vector<int> targets) {
   const std::span<const Step> steps = whole.steps();
@@ -53,7 +53,7 @@ std::vector<Pass> passes_of(const Program& program, unsigned small_operands) {
   std::vector<bool> is_known(count);
   std::vector<bool> is_small(count);
   std::vector<bool> feeds_large(count);
-  std::vector<int> round(count);  // how many reductions must have finished, one after another
+  std::vector<int> round(count);  // the longest chain of reductions that a step waits for
   for (int i = 0; i < count; ++i) {
     const std::span<const int> args = steps[i].arguments();
     is_known[i] = i < program.inputs();

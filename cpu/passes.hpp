@@ -1,16 +1,15 @@
-// A program with reductions in it (core/program.hpp), as a list of plain programs.
+// Splitting a program with reductions (core/program.hpp) into a list of elementwise programs.
 //
-// Nothing that needs a row's mean can start until the whole row has been seen. So the program is
-// cut into *passes*, and between those the kernel adds up the terms that a pass has given:
+// No step that needs a row's mean can start until the whole row has been read. So the program is
+// cut into *passes*. After a pass of kind `terms`, the kernel reduces the terms that it produced:
 //
 //   c = x - mean_over(x)                     terms     x                   for the first mean, m
 //   y = c / sqrt(mean_over(c c) + eps)       terms     (x - m) (x - m)     for the second, v
 //                                            value     s = sqrt(v + eps)
 //                                            outputs   (x - m) / s
 //
-// Each pass computes c again, which is cheaper than to store it. But s is *small*: there is only
-// one for each row. So it has a pass of its own, and the square root is not taken for every
-// element.
+// Each pass recomputes c, which is cheaper than storing it. But s is *small*: it has only one value
+// for each row. So s gets its own pass, and the square root is not taken for every element.
 //
 // Read next: kernels/reductions/map_reduce.cpp, which runs the passes.
 #pragma once
@@ -21,18 +20,21 @@
 
 namespace wick::cpu {
 
+// One elementwise program. It computes a small value, the terms of some reductions, the full-size
+// outputs or the small outputs.
 struct Pass {
   enum class Kind : std::uint8_t { value, terms, outputs, small_outputs };
 
   Kind kind;
   Program program;
-  std::vector<int> sources;  // for each of its inputs, a step of the whole program
-  std::vector<int> targets;  // for each result, the step that it is for, or the number of an output
+  std::vector<int> sources;  // for each input, the step of the whole program that it reads
+  std::vector<int> targets;  // for each result, a step of the whole program or an output's index
 };
 
-// A bit for each operand of a `map_reduce` that has just one element for each reduction.
+// A bit mask of the small operands of a `map_reduce`: those of size 1 in every reduced dimension.
 unsigned small_operands(const Instruction& instruction);
 
+// The passes of `program`, in the order in which they must run.
 std::vector<Pass> passes_of(const Program& program, unsigned small_operands);
 
 }  // namespace wick::cpu

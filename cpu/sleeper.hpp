@@ -1,15 +1,15 @@
-// Sleeper: lets one thread sleep until another has news for it, at no cost while it is awake.
+// Sleeper: lets one thread sleep until another makes a condition true, at no cost while awake.
 //
-// The danger is a lost wake-up: the sleeper finds no news, the news arrives, the waker sees that
-// nobody sleeps, and only then does the sleeper go to sleep, for ever. So each side writes first
-// and reads second:
+// The danger is a lost wake-up. The sleeper finds the condition false, the waker sets it and sees
+// that nobody is asleep, and only then does the sleeper go to sleep, for ever. So each side writes
+// first and reads second:
 //
-//   sleeper:  set `is_asleep_`, then look for news
-//   waker:    publish the news, then look at `is_asleep_`
+//   sleeper:  set `is_asleep_`, then test the condition
+//   waker:    set the condition, then test `is_asleep_`
 //
-// Whichever comes second sees the other's write, provided that the news is an atomic with the
-// default memory order. A condition variable would do the same job, but its waker takes a mutex,
-// and so can be held up by a sleeper that lost its core while it held that mutex.
+// Whichever thread comes second sees the other's write, provided that the condition is a
+// sequentially consistent atomic (the default). A condition variable would do the same job, but its
+// waker takes a mutex, and so can be blocked by a sleeper that was preempted while holding it.
 #pragma once
 
 #include <semaphore.h>
@@ -25,11 +25,11 @@ class Sleeper {
   Sleeper(const Sleeper&) = delete;
   Sleeper& operator=(const Sleeper&) = delete;
 
-  // A signal, or a wake-up left from earlier news, can end the sleep early. So call it in a loop.
+  // A signal, or a leftover wake-up, can end the sleep early. So call this in a loop.
   template <class Condition>
-  void sleep_unless(const Condition& has_news) {
+  void sleep_unless(const Condition& is_ready) {
     is_asleep_ = true;
-    if (!has_news()) sem_wait(&wake_ups_);
+    if (!is_ready()) sem_wait(&wake_ups_);
     is_asleep_ = false;
   }
 

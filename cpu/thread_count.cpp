@@ -1,9 +1,9 @@
 // The number of threads: what the program chose, or else what Linux lets the process use.
 //
-// Counting the machine's cores is not enough. `taskset` and job schedulers allow a process only
-// some of them: its affinity. `docker --cpus=2` shows it all 64, but gives its control group
-// (cgroup) a quota, 200 ms of processor time in every 100 ms. 64 threads would spend that in 3 ms,
-// and then all stand still for 97.
+// Counting the machine's cores is not enough. `taskset` and job schedulers restrict a process to
+// some of the cores, its *affinity*. `docker --cpus=2` shows a process all 64 cores, but gives its
+// control group (cgroup) a quota of 200 ms of processor time in every 100 ms. 64 threads would
+// spend that quota in 3 ms, and then all be throttled for 97 ms.
 #include "thread_count.hpp"
 
 #include <sched.h>
@@ -30,7 +30,7 @@ std::atomic<int> thread_count = 0;  // 0 until it is first set or asked for
 // The main thread's affinity stands for the process, since the caller may be pinned to one core.
 int allowed_cores() {
 #ifdef __linux__
-  cpu_set_t cores;  // the call fails if there are too many for this
+  cpu_set_t cores;  // the call fails if the machine has more cores than this set can hold
   if (sched_getaffinity(getpid(), sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
 #endif
   return static_cast<int>(std::thread::hardware_concurrency());
@@ -65,8 +65,8 @@ std::optional<int> quota_of(const fs::path& folder, int version) {
   return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, kMostThreads));
 }
 
-// A folder that shows a group, with the groups below it as its subfolders. A container often sees
-// only its own part of the tree, so `top_group` need not be "/".
+// A mount of the cgroup tree: a folder for one group, with the groups below it as subfolders. A
+// container often sees only its own part of the tree, so `top_group` need not be "/".
 struct Mount {
   int version;
   std::string top_group;
@@ -97,7 +97,7 @@ std::optional<int> cpu_quota(const fs::path& root) {
     const std::optional<Mount> mount = cgroup_mount(line);
     if (!mount) continue;
     const fs::path below = own_group(root, mount->version).lexically_relative(mount->top_group);
-    if (below.empty() || *below.begin() == "..") continue;  // it shows other processes' groups
+    if (below.empty() || *below.begin() == "..") continue;  // our group is not under this mount
 
     // A group is also bound by the quota of each group above it.
     fs::path folder = root / fs::path(mount->folder).relative_path();

@@ -1,4 +1,4 @@
-// How many threads an op may use when the program has not said.
+// The default number of threads for an op.
 #pragma once
 
 #include <filesystem>
@@ -10,8 +10,8 @@ namespace wick {
 // more than its quota.
 int default_thread_count();
 
-// How many cores' worth of time the process's control groups allow it, rounded up, if they set a
-// limit. `root` is the folder that holds proc/ and sys/.
+// The CPU quota of the process's control groups, in cores and rounded up, if they set one. `root`
+// is the folder that holds proc/ and sys/.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 }  // namespace wick
