@@ -86,7 +86,7 @@ foreach name, part : parts
                  build_by_default: false)
 endforeach
 
-whole = [every_level]
+whole = [every_isa_target]
 foreach name, library : built
   whole += library
 endforeach
@@ -99,7 +99,7 @@ libwick = library('wick', link_whole: whole, dependencies: links, link_args: sta
 # The server runs instructions, so it needs no tensors, tape or ops.
 if has_remote
   wick_server = executable('wick-server', server_main, cpp_args: at_most_o1, install: true,
-    link_with: [built['remote'], built['compile'], built['cuda'], built['cpu'], every_level,
+    link_with: [built['remote'], built['compile'], built['cuda'], built['cpu'], every_isa_target,
                 built['core'], built['device-names']],
     dependencies: [remote_dep, server_cli, links], override_options: 'unity=off')
 endif

@@ -61,8 +61,8 @@ Tensor unbroadcast(Tensor gradient, const Node& input) {
   if (gradient.shape() == input.shape && gradient.dtype() == input.dtype) return gradient;
   if (gradient.shape() == input.shape) return gradient.to(input.dtype);
   if (!broadcasts_to(input.shape, gradient.shape())) {
-    fail<ShapeError>("the rule gave a gradient of {} for an input of {}.", gradient.shape(),
-                     input.shape);
+    fail<ShapeError>("the backward function gave a gradient of {} for an input of {}.",
+                     gradient.shape(), input.shape);
   }
   // This matters only in mixed precision (docs/precision.md), where a 32-bit input may get a 16-bit
   // gradient. Autocast keeps the sum in 32 bits, instead of rounding it to 16 bits first.
@@ -96,7 +96,8 @@ std::vector<Tensor> apply_joint_backward(const std::shared_ptr<Node>& node, std:
       call_backward(node, joint, BackwardContext(joint, std::move(dys), is_needed));
   if (by_input.size() != joint.input_count) {
     fail<AutogradError>(
-        "the rule gave {} gradients for {} inputs. For an input that needs none, give Tensor().",
+        "the backward function gave {} gradients for {} inputs. For an input that needs none, give "
+        "Tensor().",
         by_input.size(), joint.input_count);
   }
 

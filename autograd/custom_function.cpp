@@ -10,12 +10,15 @@ namespace {
 
 Tensor refuse_derivative(const Tensor& /*dy*/, const Saved* /*saved*/) {
   fail<AutogradError>(
-      "the rule of this custom function has no derivative of its own: it has captures, or used "
+      "the backward function of this custom function has no derivative of its own: it has "
+      "captures, or used "
       "values that were read on the host, detached, or kept from the forward function. For a "
-      "second derivative, write the rule in ops on the inputs and saved_result. If its captures "
+      "second derivative, write the backward function in ops on the inputs and saved_result. If "
+      "its captures "
       "depend on no input, wrap it in constant_captures(). If the forward function reads on the "
-      "host, the rule must capture nothing: make each constant a tensor beforehand, and give it to "
-      "the rule through wrt.");
+      "host, the backward function must capture nothing: make each constant a tensor beforehand, "
+      "and give it to "
+      "the backward function through wrt.");
 }
 
 }  // namespace

@@ -2,8 +2,9 @@
 
 Usage: nodes.py BUILD [--check]
 
-The counts are the same on a GPU, and say nothing about speed. With --check, it takes only the
-workloads that have a limit, and fails if one is past it. wick_nodes.cpp has the notation.
+On a GPU, a call of cuBLAS may be several nodes. The counts say nothing about speed. With --check,
+it takes only the workloads that have a limit, and fails if one is past it. wick_nodes.cpp has the
+notation.
 """
 
 import os

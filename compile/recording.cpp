@@ -96,7 +96,7 @@ class Recording::Reader {
 };
 
 void Recording::append(const Instruction& instruction) {
-  Writer writer(*this, make_room(encoding::most_integers(instruction)));
+  Writer writer(*this, make_room(encoding::max_integers(instruction)));
   const std::pair before(programs_.size(), scalars_.size());
   try {
     encoding::encode(instruction, writer);

@@ -75,7 +75,7 @@ class Bound {
 };
 
 // An upper bound on the encoded length, if each of the five things above takes one integer.
-inline size_t most_integers(const Instruction& in) {
+inline size_t max_integers(const Instruction& in) {
   return 4 + (3 + 2 * kMaxRank) * (in.outputs.size() + in.inputs.size());
 }
 

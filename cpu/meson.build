@@ -48,7 +48,7 @@ endif
 
 level_rows = ''
 local_level = {}  # the best target that this machine can run
-level_objects = []  # one object for each target, with all symbols local but its table
+isa_objects = []  # one object for each target, with all symbols local but its table
 plain_level = []  # used instead if no target is named, since no symbols need hiding
 foreach level : levels
   symbol = 'wick_level_' + level.underscorify()
@@ -90,7 +90,7 @@ foreach level : levels
     '-o', '@OUTPUT@'])
   object = custom_target(input: linked, output: symbol + '.o', command: [
     find_program('objcopy'), '--keep-global-symbol', symbol, '@INPUT@', '@OUTPUT@'])
-  level_objects += object
+  isa_objects += object
 
   if local_level == {} and levels.length() > 1 and not meson.is_cross_build()
     trial = cpp.run(fs.read('kernels/processor.cpp') +
@@ -103,11 +103,11 @@ foreach level : levels
 endforeach
 
 # The library has every ISA target. `./run EXAMPLE` links only the one that this machine will use.
-every_level = static_library('wick-levels', 'isa_target.cpp', level_objects, objects: plain_level,
+every_isa_target = static_library('wick-levels', 'isa_target.cpp', isa_objects, objects: plain_level,
   cpp_args: '-DWICK_LEVELS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
-one_level = every_level
+one_isa_target = every_isa_target
 if local_level != {}
-  one_level = static_library('wick-local-level', 'isa_target.cpp', kwargs: local_level,
+  one_isa_target = static_library('wick-local-level', 'isa_target.cpp', kwargs: local_level,
     dependencies: cpu_dep, override_options: 'unity=off', build_by_default: false)
 endif
 

@@ -132,7 +132,7 @@ class ThreadPool {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "wick-worker");
 #endif
-    detail::modes.works_alone = true;
+    detail::modes.is_single_threaded = true;
     const auto is_wanted = [&] { return slot.is_open || is_closing_; };
     while (!is_closing_) {
       // Spin first: a yield is a system call, and would delay an op that follows at once. After
@@ -198,7 +198,7 @@ ThreadPool& this_threads_pool() {
       // The main thread's pool is destroyed before the globals, whose destructors may run ops.
       ~Cleanup() {
         delete std::exchange(pool, nullptr);
-        detail::modes.works_alone = true;
+        detail::modes.is_single_threaded = true;
       }
     };
     thread_local const Cleanup cleanup;
@@ -211,14 +211,14 @@ ThreadPool& this_threads_pool() {
 
 void run_in_threads(int64_t count, int64_t pieces, const RangeBody& body) {
   const ParallelFor loop{&body, count, pieces};
-  if (detail::modes.works_alone) {
+  if (detail::modes.is_single_threaded) {
     for (int64_t i = 0; i < pieces; ++i) loop.run_piece(i);
     return;
   }
   // Start all the workers now, even if this loop needs few, so that no later op waits for a start.
   ThreadPool& mine = this_threads_pool();
   mine.grow_to(std::max<int64_t>(pieces, get_num_threads()));
-  const detail::Override<bool> in_a_piece(detail::modes.works_alone, true);
+  const detail::Override<bool> in_a_piece(detail::modes.is_single_threaded, true);
   mine.run(loop);
 }
 

@@ -86,7 +86,7 @@ class Prefetcher {
       const auto started = std::make_shared<std::latch>(1);
       threads_.push_back(start_thread([this, started](const std::stop_token& stop) {
         // If each of n readers had a thread pool, there would be n threads for every core.
-        wick::detail::modes.works_alone = true;
+        wick::detail::modes.is_single_threaded = true;
         get_rng_state();
         started->count_down();
         work(stop);

@@ -49,7 +49,7 @@ foreach name, extra_parts : parts_of
   examples += {name: example}
 
   with_cuda = has_gpu or not has_cuda or (has_nccl and 'distributed' in extra_parts)
-  lean = [one_level, not_linked[with_cuda.to_string()]]
+  lean = [one_isa_target, not_linked[with_cuda.to_string()]]
   foreach part : extra_parts + common_parts + (with_cuda ? ['cuda'] : [])
     lean += built[part]
   endforeach

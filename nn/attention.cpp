@@ -164,7 +164,7 @@ bool suits_kernel(const Tensor& q, const Tensor& k, const Tensor& v,
   const DType dtype = compute_type(q.dtype());
   const auto suits = [&](const Tensor& x) {
     return is_floating(x.dtype()) && compute_type(x.dtype()) == dtype && x.numel() > 0 &&
-           x.size(-1) <= kMostHeadFeatures;
+           x.size(-1) <= kMaxHeadFeatures;
   };
   const Tensor& mask = options.attn_mask;
   const bool mask_suits = !mask.defined() || mask.dtype() == DType::bool_ ||

@@ -162,7 +162,7 @@ Tensor fused_loss(const Op& op, const Tensor& scores, Scores kind, const Tensor&
     const auto definition = [&](const Tensor& input) {
       return plain_loss(input, kind, y, options);
     };
-    return rule_of(definition)(dy, widened(x));
+    return backward_of(definition)(dy, widened(x));
   };
   return op.record(loss, wrt(scores, backward, dx, scores, labels));
 }

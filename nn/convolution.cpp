@@ -289,7 +289,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
     const int64_t dilation = options.dilation.*axis;
     const int64_t extra = options.output_padding.*axis;
     for (const int64_t setting : {stride, dilation, options.padding.*axis}) {
-      if (setting < 0 || setting > kMostWindowSetting)
+      if (setting < 0 || setting > kMaxWindowSetting)
         fail<ValueError>("a stride, padding or dilation cannot be {}.", setting);
     }
     if (extra < 0 || extra >= std::max(stride, dilation)) {

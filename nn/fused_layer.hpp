@@ -25,7 +25,7 @@ inline void require_shape(const char* what, const Tensor& x, const Dims& shape) 
 }
 
 // A backward kernel records nothing on the tape, so its gradients cannot be differentiated again.
-// Under `create_graph`, a joint backward function returns this instead. Like `rule_of`, it
+// Under `create_graph`, a joint backward function returns this instead. Like `backward_of`, it
 // differentiates the definition, but here the definition has several inputs.
 template <class Definition>
 std::vector<Tensor> recorded_gradients(const BackwardContext& context, std::vector<Tensor> inputs,

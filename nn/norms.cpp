@@ -99,7 +99,7 @@ Tensor fused_norm(const char* name, const Tensor& x, const Tensor& weight, const
   using Formulas = NormFormulas<kRow, kShared, kCenters>;
   const Op op(name, x, weight, bias);
   const bool use_kernel =
-      kRow == kLastDim && x.size(-1) <= kMostNormFeatures && has_kernel(Opcode::layer_norm, x);
+      kRow == kLastDim && x.size(-1) <= kMaxNormFeatures && has_kernel(Opcode::layer_norm, x);
   const Tensor y = make_tensor(x.shape(), accumulated_type(x.dtype()), x.device());
   if (use_kernel) {
     emit_fused(Opcode::layer_norm, {view_of(y)},

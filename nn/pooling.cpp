@@ -51,7 +51,7 @@ std::string describe(Size2d kernel, const Pool2dOptions& options) {
 }
 
 bool suits(Opcode opcode, const Tensor& x, const Sliding& slide) {
-  return is_floating(x.dtype()) && x.numel() > 0 && slide.taps() <= kMostPoolingTaps &&
+  return is_floating(x.dtype()) && x.numel() > 0 && slide.taps() <= kMaxPoolingTaps &&
          has_kernel(opcode, x);
 }
 
@@ -181,7 +181,7 @@ Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output) {
   const int64_t width = x.size(-1);
   if (output.height == 1 && output.width == 1) return op.result(x.mean({-2, -1}, true));
   if (x.numel() > 0 && output.height > 0 && output.width > 0 && height % output.height == 0 &&
-      width % output.width == 0 && std::max(height, width) <= kMostWindowSetting) {
+      width % output.width == 0 && std::max(height, width) <= kMaxWindowSetting) {
     return op.result(avg_pool2d(x, {height / output.height, width / output.width}));
   }
   const Tensor along = mean_of_parts(widened(x), x.dim() - 1, output.width);

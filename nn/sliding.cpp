@@ -11,7 +11,7 @@ namespace wick::nn {
 namespace {
 
 void require_at_least(const char* name, Size2d size, int64_t least) {
-  constexpr int64_t kMost = kMostWindowSetting;
+  constexpr int64_t kMost = kMaxWindowSetting;
   if (std::min(size.height, size.width) < least || std::max(size.height, size.width) > kMost) {
     fail<ValueError>("the {} must be from {} to {}, not {}.", name, least, kMost, as_dims(size));
   }

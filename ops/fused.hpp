@@ -7,7 +7,7 @@
 //   if (!has_kernel(Opcode::remove_mean, x)) return op.result(definition(x));
 //   const Tensor y = make_tensor(x.shape(), x.dtype(), x.device());
 //   emit(Opcode::remove_mean, view_of(y), {argument(x)});
-//   return op.record(y, wrt(x, rule_of(definition), x));
+//   return op.record(y, wrt(x, backward_of(definition), x));
 //
 // docs/architecture.md has that op in full.
 #pragma once
@@ -28,7 +28,7 @@ inline bool has_kernel(Opcode fused, const Tensor& x) {
 // A backward function derived from the definition: it runs the definition on the saved input, and
 // lets autograd differentiate that. So a fused op needs no hand-written backward pass.
 template <class Definition>
-auto rule_of(Definition definition) {
+auto backward_of(Definition definition) {
   return [definition](const Tensor& dy, const Tensor& x) {
     const bool is_recorded = is_grad_enabled();
     const GradModeGuard recording(true);

@@ -39,7 +39,7 @@ void check_operands(const Tensor& a, const Tensor& b, const Tensor& addend, bool
     fail<DTypeError>("cannot multiply bool matrices; convert them first.");
   }
   if (addend.defined() && kind_of(addend.dtype()) > kind_of(a.dtype())) {
-    fail<DTypeError>("cannot add {} to a product of {}.", addend.dtype(), a.dtype());
+    fail<DTypeError>("cannot add {} to a matmul of {}.", addend.dtype(), a.dtype());
   }
 }
 
@@ -185,7 +185,7 @@ Tensor emit_matmul(const Tensor& a, const Tensor& b, Transposes transposes, cons
   shape.push_back(left.shape()[rank - 2]);
   shape.push_back(right.shape().back());
   if (addend.defined() && !broadcasts_to(addend.shape(), shape)) {
-    fail<ShapeError>("cannot add {} to a product of shape {}.", addend.shape(), shape);
+    fail<ShapeError>("cannot add {} to a matmul of shape {}.", addend.shape(), shape);
   }
 
   const Tensor y = make_tensor(shape, mixed_result.value_or(a.dtype()), a.device());

@@ -175,8 +175,8 @@ foreach device : ['cpu', 'cuda']
        env: env_of[device], depends: emulator, suite: suites_of[device])
 endforeach
 
-if level_objects.length() > 0 and get_option('b_sanitize') == 'none'
-  test('levels are kept apart', find_program('cpu/levels_apart'), args: level_objects, suite: 'cpu')
+if isa_objects.length() > 0 and get_option('b_sanitize') == 'none'
+  test('levels are kept apart', find_program('cpu/levels_apart'), args: isa_objects, suite: 'cpu')
 endif
 
 # The suites above ran the best kernels that this processor can. These run the plainest.

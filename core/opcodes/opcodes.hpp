@@ -63,8 +63,8 @@ struct OpcodeInfo {
 
 // The attention and norm kernels keep a few rows in scratch memory, which a server does not count
 // against a client's quota. These limits bound that memory. Longer rows use the plain definitions.
-inline constexpr std::int64_t kMostHeadFeatures = 512;
-inline constexpr std::int64_t kMostNormFeatures = 1 << 18;
+inline constexpr std::int64_t kMaxHeadFeatures = 512;
+inline constexpr std::int64_t kMaxNormFeatures = 1 << 18;
 
 inline constexpr auto kOpcodes = OpcodeInfo::table();
 constexpr const OpcodeInfo& info(Opcode opcode) {

@@ -144,7 +144,7 @@ WICK_OPCODE(avg_pool2d_input,
 // attend to a key. `top` is each row's largest score. `total` is the row's sum of e^(score - top),
 // or 0 if all its keys are masked. With `confines_nan`, a NaN or an infinity counts as 0, and only
 // the queries that attend to it give NaN. The check tests the signature, and that f and g are at
-// most kMostHeadFeatures.
+// most kMaxHeadFeatures.
 WICK_OPCODE(attention,
             "y:Wide[*mg], top:Wide[*m1], total:Wide[*m1] <- "
             "q:Wide[*mf], k:Wide[*nf], v:Wide[*ng], "
@@ -158,7 +158,7 @@ WICK_OPCODE(attention_backward,
             attention, kFused)
 
 // Layer norm along each row if `centers`, and otherwise RMS norm. The check tests the signature,
-// and that c is at most kMostNormFeatures.
+// and that c is at most kMaxNormFeatures.
 WICK_OPCODE(layer_norm,
             "y:float[*c]! <- "
             "x:float[*c], weight:float[c], eps:number, centers:int, bias:float[c]?",

@@ -191,7 +191,7 @@ class Validator {
     const auto& [down, across] = operands.window;
     for (const Axis& axis : {down, across}) {
       const auto [least, most] = std::minmax({axis.taps, axis.stride, axis.dilation});
-      require(least >= 1 && axis.padding >= 0 && std::max(most, axis.padding) <= kMostWindowSetting,
+      require(least >= 1 && axis.padding >= 0 && std::max(most, axis.padding) <= kMaxWindowSetting,
               "a setting of the window is out of range");
       require(axis.reach() <= axis.padded(), "the window is larger than the padded image");
     }
@@ -210,7 +210,7 @@ class Validator {
 
   void check_pooling() const {
     const Window window = checked_window().window;
-    require(window.taps() <= kMostPoolingTaps, "the window has too many taps");
+    require(window.taps() <= kMaxPoolingTaps, "the window has too many taps");
     require(2 * window.down.padding <= window.down.taps &&
                 2 * window.across.padding <= window.across.taps,
             "the padding is more than half of the kernel");
@@ -219,12 +219,12 @@ class Validator {
   void check_attention() const {
     check_signature();
     const int64_t features = std::max(in_.input(0).shape().back(), in_.input(2).shape().back());
-    require(features <= kMostHeadFeatures, "a head has too many features");
+    require(features <= kMaxHeadFeatures, "a head has too many features");
   }
 
   void check_norm() const {
     check_signature();
-    require(in_.input(1).layout.numel() <= kMostNormFeatures, "there are too many features");
+    require(in_.input(1).layout.numel() <= kMaxNormFeatures, "there are too many features");
   }
 
   void check_sum_of_squares() const {

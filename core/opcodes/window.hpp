@@ -18,10 +18,10 @@
 namespace wick {
 
 // The limit on kernel size, stride, padding and dilation. A product of two cannot overflow.
-inline constexpr int64_t kMostWindowSetting = 1 << 24;
+inline constexpr int64_t kMaxWindowSetting = 1 << 24;
 
 // A pooling instruction has no more taps than this, so a kernel can hold a whole window at once.
-inline constexpr int64_t kMostPoolingTaps = 4096;
+inline constexpr int64_t kMaxPoolingTaps = 4096;
 
 // The window along one spatial dimension: height (`down`) or width (`across`).
 struct Axis {

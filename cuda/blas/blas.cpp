@@ -32,7 +32,7 @@ uint32_t alignment_of(const BlasMatrix& matrix, DType dtype) {
 template <class T>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t key, T value) {
   check(cublas().cublasLtMatmulDescSetAttribute(operation, key, &value, sizeof value),
-        "describe a product");
+        "describe a matmul");
 }
 
 template <class T>
@@ -74,7 +74,7 @@ Blas::Owner<cublasLtMatmulDesc_t> Blas::describe_operation(const Gemm& gemm) {
   check(cublas().cublasLtMatmulDescCreate(&operation,
                                           is_double(gemm.dtype) ? CUBLAS_COMPUTE_64F : single,
                                           data_type(compute_type(gemm.dtype))),
-        "describe a product");
+        "describe a matmul");
   Owner<cublasLtMatmulDesc_t> owner(operation, cublas().cublasLtMatmulDescDestroy);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA,
                gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);

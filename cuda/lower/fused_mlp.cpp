@@ -233,7 +233,7 @@ class FusedMlpKernel::Writer {
   // The same for an operand of a matmul, which must be in shared memory. If x has no buffer, this
   // adds a stage that copies it to the spare buffer at `start`, and advances `start`.
   std::string in_shared(const Argument& x, const Layout& layout, int64_t& start) {
-    const std::string source = matrix(x, layout);
+    std::string source = matrix(x, layout);
     if (buffers_.contains(x.view->storage.get())) return source;
     const int64_t stride = row_stride(layout.shape[1]);
     std::string buffer = fmt::format("InShared<{}, {}, 1, false>", start, stride);

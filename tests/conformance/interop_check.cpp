@@ -1,5 +1,5 @@
 // wick-interop DIR [FASHION_MNIST_DIR]: checks Wick against a folder of files that PyTorch and
-// NumPy wrote. CONTRIBUTING.md lists them. The last line is "N passed, N failed".
+// NumPy wrote. The last line is "N passed, N failed".
 #include <algorithm>
 #include <cfloat>
 #include <cmath>

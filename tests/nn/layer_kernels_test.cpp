@@ -249,7 +249,7 @@ TEST_CASE("training between a forward and a backward pass in eval mode changes n
 
 TEST_CASE("rows too long for the kernels' scratch memory are refused, or left to the definition") {
   const Scalar zero = 0;
-  const View row = new_view({1, kMostHeadFeatures + 1});
+  const View row = new_view({1, kMaxHeadFeatures + 1});
   const View one = new_view({1, 1});
   const View outputs[] = {new_view({1, 1}), new_view({1, 1}), new_view({1, 1})};
   CHECK_THROWS_WITH(
@@ -257,14 +257,14 @@ TEST_CASE("rows too long for the kernels' scratch memory are refused, or left to
                 .outputs = std::array<Argument, 3>{outputs[0], outputs[1], outputs[2]},
                 .inputs = std::array<Argument, 6>{row, row, one, zero, zero, zero}}),
       Mentions("too many features"));
-  const View x = new_view({kMostNormFeatures + 1});
+  const View x = new_view({kMaxNormFeatures + 1});
   const View y = new_view(x.shape());
   CHECK_THROWS_WITH(validate({.opcode = Opcode::layer_norm,
                               .outputs = std::array<Argument, 1>{y},
                               .inputs = std::array<Argument, 4>{x, x, zero, zero}}),
                     Mentions("too many features"));
 
-  for (const int64_t features : {kMostHeadFeatures, kMostHeadFeatures + 1}) {
+  for (const int64_t features : {kMaxHeadFeatures, kMaxHeadFeatures + 1}) {
     const Tensor heads = randn({3, features});
     check_against_definition(attention({}, false), {heads / 8, heads, heads});
   }

@@ -79,7 +79,9 @@ class Compiled {
     }
   }
 
-  CompileStats stats() const { return detail::stats_of(*pool_); }  // of all calls so far
+  // Of the calls so far. Calls that run at the same time each have their own plans, and then this
+  // counts the set that the latest call used.
+  CompileStats stats() const { return detail::stats_of(*pool_); }
 
  private:
   mutable Function function_;  // as in std::function: a `mutable` lambda or a module may be called

@@ -27,10 +27,11 @@ struct Modes {
   bool autocast = false;
   bool tf32 = false;
   bool anomaly = false;
-  bool backward = false;     // the op in progress is a backward function
-  bool validate = false;     // check each instruction before it runs; the tests turn this on
-  bool fused = true;         // use fused kernels; the tests turn this off to run plain definitions
-  bool works_alone = false;  // use no worker threads; set in workers and data loaders, for example
+  bool backward = false;  // the op in progress is a backward function
+  bool validate = false;  // check each instruction before it runs; the tests turn this on
+  bool fused = true;      // use fused kernels; the tests turn this off to run plain definitions
+  bool is_single_threaded =
+      false;  // use no worker threads; set in workers and data loaders, for example
   Device device;
   std::int64_t thread = 0;              // see `thread_number`
   std::uint64_t op_call = 0;            // see Storage::was_made_by_this_op

@@ -248,7 +248,7 @@ class Backward {
   Rows<T, kChunk> dq_;
   Rows<T, kBlock> dk_;
   Rows<T, kBlock> dv_;
-  alignas(64) T dy_panels_[kChunk * kMostHeadFeatures];
+  alignas(64) T dy_panels_[kChunk * kMaxHeadFeatures];
   alignas(64) T ds_[kBlock][kPanel];
   alignas(64) T inverse_total_[kChunk];
   alignas(64) T delta_[kChunk];

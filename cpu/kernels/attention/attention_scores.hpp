@@ -133,7 +133,7 @@ class Rows {
     return has_other == 0;
   }
 
-  alignas(64) T values_[kCapacity * kMostHeadFeatures];
+  alignas(64) T values_[kCapacity * kMaxHeadFeatures];
   int64_t count_;
   int64_t features_;
 };
@@ -290,7 +290,7 @@ class Scores {
     }
   }
 
-  alignas(64) T q_panels_[kChunk * kMostHeadFeatures];
+  alignas(64) T q_panels_[kChunk * kMaxHeadFeatures];
   alignas(64) T mask_bias_[kBlock][kPanel];
   alignas(64) T last_seen_[kChunk];  // the mask bias of the last key that each query saw
   bool sees_nan_[kChunk];

@@ -37,7 +37,7 @@ class ChannelBlock {
  public:
   using Vector = Packet<T>;
   static constexpr int64_t kLanes = kPacketSize<T>;
-  static constexpr int64_t kMostPixels = kMostPoolingTaps;
+  static constexpr int64_t kMostPixels = kMaxPoolingTaps;
   static constexpr int64_t kAtOnce = 8;  // outputs that `fold` may work on together
 
   // A vector for each output of a region, row by row, or for each tap.

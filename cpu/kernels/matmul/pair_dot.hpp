@@ -59,7 +59,8 @@ using PairDot = PlainPairDot;
 // Calls function(PairDot()) if the instruction is in use, and function(PlainPairDot()) otherwise.
 template <class Function>
 void with_pair_dot(const Function& function) {
-  bfloat16_dot() == BFloat16Dot::instruction ? function(PairDot()) : function(PlainPairDot());
+  if (bfloat16_dot() == BFloat16Dot::instruction) return function(PairDot());
+  function(PlainPairDot());
 }
 
 // Both functions below take bfloat16s, or float32s to be rounded.
