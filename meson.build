@@ -9,6 +9,25 @@ project('wick', 'cpp',
 cpp = meson.get_compiler('cpp')
 fs = import('fs')
 
+# The CUDA backend, remote devices and data-parallel training are for Linux alone.
+is_linux = host_machine.system() == 'linux'
+is_windows = host_machine.system() == 'windows'
+needs_linux = {'error_message': 'it is only for Linux'}
+wants_cuda = get_option('cuda').require(is_linux, kwargs: needs_linux)
+wants_remote = get_option('remote').require(is_linux, kwargs: needs_linux)
+wants_distributed = get_option('distributed').require(is_linux, kwargs: needs_linux)
+
+# libc++ before version 20 has std::jthread, but hides it.
+if cpp.get_define('_LIBCPP_VERSION', prefix: '#include <version>') != ''
+  add_project_arguments('-D_LIBCPP_ENABLE_EXPERIMENTAL', language: 'cpp')
+endif
+
+# Windows aligns a stack to only 16 bytes, and GCC stores wider vectors there as if they were aligned
+# (GCC bug 54412). And a plain object file there has too few sections for a unity build.
+if is_windows and cpp.get_id() == 'gcc'
+  add_project_arguments('-Wa,-muse-unaligned-vector-move', '-Wa,-mbig-obj', language: 'cpp')
+endif
+
 # GCC 12 sees an overlap in every `"text" + std::string` (GCC bug 105329).
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
@@ -100,7 +119,7 @@ libwick = library('wick', link_whole: whole, dependencies: links, link_args: sta
 if has_remote
   wick_server = executable('wick-server', server_main, cpp_args: at_most_o1, install: true,
     link_with: [built['remote'], built['compile'], built['cuda'], built['cpu'], every_isa_target,
-                built['core'], built['device-names']],
+                built['core'], built['device-names'], built['system']],
     dependencies: [remote_dep, server_cli, links], override_options: 'unity=off')
 endif
 

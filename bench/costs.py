@@ -114,9 +114,7 @@ def check_others(build: Path) -> Iterator[str]:
     crossings = (long - 2 * short) / (2 * 4 * (256**2 - 2 * 128**2))
     scatters = [kernel for kernel in embedding.kernels if kernel.name.startswith("Scatter")]
     copies = [
-        kernel
-        for kernel in pointwise.kernels
-        if kernel.name in ("Im2col", "Col2im", "Transpose")
+        kernel for kernel in pointwise.kernels if kernel.name in ("Im2col", "Col2im", "Transpose")
     ]
 
     print("\n| Work | Count | Limit |\n|---|---|---|")

@@ -18,6 +18,10 @@ if not meson.is_cross_build()
     cpp_args: cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized',
                                           '-Wno-uninitialized'))
 endif
+if is_linux
+  on_demand += executable('wick_export', 'wick_export.cpp', dependencies: [wick_dep, dependency('dl')],
+                          kwargs: bench, build_by_default: false)
+endif
 foreach name : ['data_parallel_step', 'wick_threads']
   on_demand += executable(name, name + '.cpp', dependencies: [wick_dep, threads],
                           kwargs: bench, build_by_default: false)

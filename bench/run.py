@@ -10,6 +10,7 @@
   drawn_models  the same for models of random sizes, and a loss with second derivatives
   everyday      the models of six programs of pytorch/examples, beside PyTorch as they run it
   frozen        small frozen models beside fixed-size Eigen, and drawn ones beside ONNX Runtime
+  export        models as export_c prints them, beside their frozen forms
   whole         the fashion_mnist example, from process start
   build         a small trainer: its time to compile, its size, and its time to start
 
@@ -356,6 +357,11 @@ class Bench:
             table.append([name, show(ours), show(theirs), f"{theirs / ours:.2f}×"])
         print_table(table)
 
+    def export(self) -> None:
+        folder = self.args.build / "exported"
+        folder.mkdir(exist_ok=True)
+        print(output_of([self.programs / "wick_export", folder]))
+
     def whole(self) -> None:
         command: Command = [
             self.args.build / "examples/fashion_mnist",
@@ -431,6 +437,7 @@ def main() -> None:
         "drawn_models": lambda: bench.models(draw_models(args.draws, args.seed)),
         "everyday": lambda: bench.models(EVERYDAY, only_eager=True),
         "frozen": bench.frozen,
+        "export": bench.export,
         "whole": bench.whole,
         "build": bench.build,
     }

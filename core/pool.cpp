@@ -4,6 +4,8 @@
 #include <utility>
 #include <wick/pool.hpp>
 
+#include "system/system.hpp"
+
 namespace wick::detail {
 
 namespace {
@@ -22,27 +24,25 @@ struct FreeBlock {
   FreeBlock* next;
 };
 
-// Pool has no destructor, so a global tensor can still be freed after its thread has cleaned up.
 struct Pool {
   std::array<FreeBlock*, kLargest / kStep + 1> lists{};  // indexed by size / kStep
   std::size_t room = 0;                                  // how many more bytes it may cache
-  bool is_initialized = false;
 };
-constinit thread_local Pool pool;
 
-// A pool caches blocks only from its thread's first allocation until that thread ends.
-struct PoolLifetime {
-  PoolLifetime() {
-    pool.is_initialized = true;
-    pool.room = kMaxCachedBytes;
+// A thread has a pool from its first allocation until it ends. Before and after, it points to one
+// of these two, which have no blocks and no room, and so are never written. A global tensor can
+// therefore still be freed after its thread has cleaned up.
+constinit Pool not_yet_opened;
+constinit Pool closed;
+constinit thread_local Pool* pool = &not_yet_opened;
+
+void close_pool(void* own) {
+  pool = &closed;
+  const std::unique_ptr<Pool> ending(static_cast<Pool*>(own));
+  for (FreeBlock*& list : ending->lists) {
+    while (list != nullptr) ::operator delete(std::exchange(list, list->next));
   }
-  ~PoolLifetime() {
-    pool.room = 0;
-    for (FreeBlock*& list : pool.lists) {
-      while (list != nullptr) ::operator delete(std::exchange(list, list->next));
-    }
-  }
-};
+}
 
 constexpr std::size_t steps_in(std::size_t bytes) { return (bytes + kStep - 1) / kStep; }
 
@@ -51,21 +51,22 @@ constexpr std::size_t steps_in(std::size_t bytes) { return (bytes + kStep - 1) /
 void* take_from_pool(std::size_t bytes) {
   if (bytes > kLargest) return ::operator new(bytes);
   const std::size_t steps = steps_in(bytes);
-  if (FreeBlock*& list = pool.lists[steps]; list != nullptr) {
-    pool.room += steps * kStep;
+  if (FreeBlock*& list = pool->lists[steps]; list != nullptr) {
+    pool->room += steps * kStep;
     return std::exchange(list, list->next);
   }
-  if (!pool.is_initialized) {
-    thread_local const PoolLifetime lifetime;
+  if (pool == &not_yet_opened) {
+    pool = new Pool{.room = kMaxCachedBytes};
+    os::at_thread_exit<close_pool>(pool);
   }
   return ::operator new(steps * kStep);
 }
 
 void return_to_pool(void* block, std::size_t bytes) noexcept {
   const std::size_t steps = steps_in(bytes);
-  if (bytes == 0 || bytes > kLargest || steps * kStep > pool.room) return ::operator delete(block);
-  pool.room -= steps * kStep;
-  pool.lists[steps] = new (block) FreeBlock{pool.lists[steps]};
+  if (bytes == 0 || bytes > kLargest || steps * kStep > pool->room) return ::operator delete(block);
+  pool->room -= steps * kStep;
+  pool->lists[steps] = new (block) FreeBlock{pool->lists[steps]};
 }
 
 }  // namespace wick::detail

@@ -1,29 +1,34 @@
 // Each thread's context. context.hpp has the idea.
 #include "context.hpp"
 
-#include <pthread.h>
+#include "system/system.hpp"
 
 namespace wick::cpu {
 
+namespace {
+
+thread_local Context* own_context = nullptr;
+
+void delete_context(void* context) {
+  own_context = nullptr;
+  delete static_cast<Context*>(context);
+}
+
+}  // namespace
+
 // A `thread_local Context` would be destroyed too early: the destructor of a global, or of another
-// thread_local, may still run an op. So a POSIX thread-specific key owns the context. The key's
-// destructor runs after all of a thread's thread_local objects are destroyed, and does not run at
-// all when `main` returns.
+// thread_local, may still run an op. So the context is deleted only after those have gone.
 Context& Context::of_this_thread() {
-  thread_local Context* context = nullptr;
-  if (context != nullptr) return *context;
+  if (own_context != nullptr) return *own_context;
 
   // The OS commits a page only when it is first touched, so the unused stack costs nothing.
   constexpr int64_t kStackBytes = 8 << 20;
   Context made(/*is_real_time=*/false);
   made.reserve(kStackBytes / sizeof(CacheLine));
-  context = new Context(std::move(made));
+  own_context = new Context(std::move(made));
 
-  static pthread_key_t cleanup;
-  static const bool has_key =  // the host program may have used up all the keys
-      pthread_key_create(&cleanup, [](void*) { delete std::exchange(context, nullptr); }) == 0;
-  if (has_key) pthread_setspecific(cleanup, context);
-  return *context;
+  os::after_thread_exit<delete_context>(own_context);
+  return *own_context;
 }
 
 // Programs are created and destroyed with plans, so a thread's context clears this cache when it

@@ -1,17 +1,14 @@
 // The per-thread caches, and the statistics that cover all of them. memory.hpp has the idea.
 #include "memory.hpp"
 
-#include <pthread.h>
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <list>
 #include <utility>
 #include <wick/error.hpp>
 
 #include "caching_allocator.hpp"
+#include "system/system.hpp"
 
 namespace wick::cpu {
 
@@ -22,18 +19,6 @@ using SizeClass = CachingAllocator::SizeClass;
 
 constexpr int64_t kLargestCachedBlock = 1 << 20;
 constexpr int64_t kThreadCacheBytes = 8 << 20;
-
-// Blocks are aligned to a cache line, so that no vector load straddles two lines. Large blocks ask
-// for 2 MiB huge pages. With 4 KiB pages, every row of a wide matrix would need its own TLB entry.
-std::byte* allocate_aligned(int64_t bytes) {
-  constexpr int64_t kHugePage = 2 << 20;
-  void* block = nullptr;
-  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  return static_cast<std::byte*>(block);
-}
 
 // An intrusive free list: a free block's bytes are unused, so the block stores its own list node.
 struct FreeBlock {
@@ -142,8 +127,7 @@ class Memory {
   // `fork` copies only the thread that calls it, so a mutex that another thread held at that moment
   // would stay locked in the child for ever. The forking thread therefore takes them all first.
   Memory() {
-    pthread_atfork([] { get().lock_all(); }, [] { get().unlock_all(); },
-                   [] { get().unlock_all(); });
+    os::at_fork([] { get().lock_all(); }, [] { get().unlock_all(); }, [] { get().unlock_all(); });
   }
 
   void lock_all() {
@@ -194,7 +178,7 @@ class Memory {
   // a thread's cache does not write it. So each core can keep its own copy of the cache line.
   alignas(64) std::atomic<int64_t> handed_out_ = 0;
   alignas(64) std::mutex mutex_;
-  CachingAllocator shared_{"cpu", {allocate_aligned, [](std::byte* block) { std::free(block); }}};
+  CachingAllocator shared_{"cpu", {os::allocate_aligned, os::free_aligned}};
   std::list<ThreadCache> caches_;
   int64_t peak_bytes_ = 0;
 };
@@ -204,21 +188,17 @@ class Memory {
 thread_local ThreadCache* own_cache = nullptr;
 thread_local bool has_ended = false;
 
-void start_own_cache() {
-  struct Cleanup {
-    ~Cleanup() {
-      Memory::get().remove_cache(std::exchange(own_cache, nullptr));
-      has_ended = true;
-    }
-  };
-  own_cache = Memory::get().add_cache();
-  thread_local const Cleanup cleanup;
+void end_own_cache(void* cache) {
+  own_cache = nullptr;
+  has_ended = true;
+  Memory::get().remove_cache(static_cast<ThreadCache*>(cache));
 }
 
 }  // namespace
 
 std::byte* allocate(int64_t bytes) {
-  if (own_cache == nullptr && !has_ended) start_own_cache();
+  if (own_cache == nullptr && !has_ended)
+    os::at_thread_exit<end_own_cache>(own_cache = Memory::get().add_cache());
   return Memory::get().allocate(own_cache, CachingAllocator::size_class(bytes));
 }
 

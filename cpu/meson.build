@@ -43,13 +43,15 @@ kernel_sources = files(
 levels = [get_option('cpu_target')]
 if levels == ['any']
   is_x86_64 = host_machine.cpu_family() == 'x86_64'
-  levels = is_x86_64 ? ['x86-64-v4', 'x86-64-v3', 'x86-64'] : ['']
+  # Keeping several targets apart takes ELF's tools. macOS and Windows get the one that is commonest.
+  x86_levels = is_linux ? ['x86-64-v4', 'x86-64-v3', 'x86-64'] : ['x86-64-v3']
+  levels = is_x86_64 ? x86_levels : ['']
 endif
 
 level_rows = ''
 local_level = {}  # the best target that this machine can run
 isa_objects = []  # one object for each target, with all symbols local but its table
-plain_level = []  # used instead if no target is named, since no symbols need hiding
+plain_level = []  # used instead if no target is named, and outside Linux
 foreach level : levels
   symbol = 'wick_level_' + level.underscorify()
   row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level == '' ? 'default' : level)
@@ -79,7 +81,7 @@ foreach level : levels
     static_library('for-editors-kernels', kernel_sources, kwargs: kernels,
                    override_options: 'unity=off', build_by_default: false)
   endif
-  if level == ''
+  if level == '' or not is_linux
     plain_level += [check.extract_all_objects(recursive: false),
                     archive.extract_all_objects(recursive: false)]
     continue

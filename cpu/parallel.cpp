@@ -14,8 +14,6 @@
 // of the table, so the result is bit-identical whichever threads run them.
 #include "parallel.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -23,11 +21,12 @@
 #include <exception>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <wick/modes.hpp>
 
 #include "sleeper.hpp"
-#include "start_thread.hpp"
+#include "system/system.hpp"
 
 namespace wick::cpu {
 
@@ -83,7 +82,9 @@ class ThreadPool {
     for (int64_t i = std::ssize(slots_); i < size; ++i) {
       WorkerSlot& slot = slots_.emplace_back();
       try {
-        if (i > 0) slot.worker = start_thread([this, &slot, i](const auto&) { serve(slot, i); });
+        if (i > 0)
+          slot.worker =
+              os::start_thread("wick-worker", [this, &slot, i](const auto&) { serve(slot, i); });
       } catch (const std::system_error&) {
         // The system allows no more threads. The others will claim this slot's pieces.
       }
@@ -129,9 +130,6 @@ class ThreadPool {
   };
 
   void serve(WorkerSlot& slot, int64_t index) {
-#ifdef __linux__
-    pthread_setname_np(pthread_self(), "wick-worker");
-#endif
     detail::modes.is_single_threaded = true;
     const auto is_wanted = [&] { return slot.is_open || is_closing_; };
     while (!is_closing_) {
@@ -186,25 +184,26 @@ class ThreadPool {
   Sleeper caller_;
 };
 
-thread_local ThreadPool* pool = nullptr;
+using PoolOwner = std::unique_ptr<ThreadPool>;
+thread_local PoolOwner* own_pool = nullptr;
 
 // `fork` copies only the thread that calls it. The child's pool would have no workers, and joining
 // them would hang. So the child abandons that pool, and makes a new one when it needs one.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+[[maybe_unused]] const bool has_fork_handler = os::at_fork(nullptr, nullptr, [] {
+  if (own_pool != nullptr) std::ignore = own_pool->release();
+});
+
+// The main thread's pool is destroyed before the globals, whose destructors may run ops.
+void delete_pool(void* owner) {
+  own_pool = nullptr;
+  detail::modes.is_single_threaded = true;
+  os::join_at_thread_exit([owner] { delete static_cast<PoolOwner*>(owner); });
+}
 
 ThreadPool& this_threads_pool() {
-  if (pool == nullptr) {
-    struct Cleanup {
-      // The main thread's pool is destroyed before the globals, whose destructors may run ops.
-      ~Cleanup() {
-        delete std::exchange(pool, nullptr);
-        detail::modes.is_single_threaded = true;
-      }
-    };
-    thread_local const Cleanup cleanup;
-    pool = new ThreadPool;
-  }
-  return *pool;
+  if (own_pool == nullptr) os::at_thread_exit<delete_pool>(own_pool = new PoolOwner);
+  if (!*own_pool) *own_pool = std::make_unique<ThreadPool>();
+  return **own_pool;
 }
 
 }  // namespace

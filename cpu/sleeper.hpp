@@ -12,34 +12,26 @@
 // waker takes a mutex, and so can be blocked by a sleeper that was preempted while holding it.
 #pragma once
 
-#include <semaphore.h>
-
 #include <atomic>
 
 namespace wick::cpu {
 
 class Sleeper {
  public:
-  Sleeper() { sem_init(&wake_ups_, 0, 0); }
-  ~Sleeper() { sem_destroy(&wake_ups_); }
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
-
-  // A signal, or a leftover wake-up, can end the sleep early. So call this in a loop.
+  // A wake-up that was meant for an earlier sleep can end this one. So call this in a loop.
   template <class Condition>
   void sleep_unless(const Condition& is_ready) {
-    is_asleep_ = true;
-    if (!is_ready()) sem_wait(&wake_ups_);
-    is_asleep_ = false;
+    is_asleep_ = 1;
+    if (!is_ready()) is_asleep_.wait(1);
+    is_asleep_ = 0;
   }
 
   void wake() {
-    if (is_asleep_ && is_asleep_.exchange(false)) sem_post(&wake_ups_);
+    if (is_asleep_ == 1 && is_asleep_.exchange(0) == 1) is_asleep_.notify_one();
   }
 
  private:
-  std::atomic<bool> is_asleep_ = false;
-  sem_t wake_ups_;
+  std::atomic<int> is_asleep_ = 0;  // an int, which is the size that Linux can wait on directly
 };
 
 }  // namespace wick::cpu

@@ -6,17 +6,14 @@
 // spend that quota in 3 ms, and then all be throttled for 97 ms.
 #include "thread_count.hpp"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
-#include <thread>
 
 #include "check.hpp"
+#include "system/system.hpp"
 
 namespace wick {
 
@@ -26,15 +23,6 @@ namespace fs = std::filesystem;
 
 constexpr int kMostThreads = 1024;
 std::atomic<int> thread_count = 0;  // 0 until it is first set or asked for
-
-// The main thread's affinity stands for the process, since the caller may be pinned to one core.
-int allowed_cores() {
-#ifdef __linux__
-  cpu_set_t cores;  // the call fails if the machine has more cores than this set can hold
-  if (sched_getaffinity(getpid(), sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 bool lists_cpu(const std::string& names) { return ("," + names + ",").find(",cpu,") != names.npos; }
 
@@ -114,7 +102,7 @@ int default_thread_count() {
   // Job scripts set this for every numerical library at once. In a list, "4,2", the first counts.
   const char* setting = std::getenv("OMP_NUM_THREADS");
   int64_t count = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
-  if (count < 1) count = std::min(allowed_cores(), cpu_quota().value_or(kMostThreads));
+  if (count < 1) count = std::min(os::allowed_cores(), cpu_quota().value_or(kMostThreads));
   return static_cast<int>(std::clamp<int64_t>(count, 1, kMostThreads));
 }
 

@@ -8,7 +8,7 @@ endif
 
 has_cuda = false
 why_no_cuda = 'no CUDA Toolkit, with cuBLAS and NVRTC, is on the PATH or in /usr/local/cuda'
-foreach root : get_option('cuda').disabled() ? [] : cuda_roots
+foreach root : wants_cuda.disabled() ? [] : cuda_roots
   foreach folder : [root, root / 'targets' / host_machine.cpu_family() + '-linux']
     include = folder / 'include'
     if not has_cuda and fs.exists(include / 'nvrtc.h') and fs.exists(include / 'cublasLt.h')
@@ -19,9 +19,9 @@ foreach root : get_option('cuda').disabled() ? [] : cuda_roots
     endif
   endforeach
 endforeach
-get_option('cuda').require(has_cuda, error_message: why_no_cuda)
-if get_option('cuda').disabled()
-  why_no_cuda = 'the option cuda is disabled'
+wants_cuda.require(has_cuda, error_message: why_no_cuda)
+if wants_cuda.disabled()
+  why_no_cuda = is_linux ? 'the option cuda is disabled' : 'it is only for Linux'
 endif
 summary('CUDA', has_cuda ? cuda_folder : 'no, so this build is CPU-only: ' + why_no_cuda)
 

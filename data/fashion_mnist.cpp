@@ -15,9 +15,9 @@ constexpr int kClasses = 10;
 std::string find_file(const std::filesystem::path& folder, const std::string& name) {
   for (const auto& path : {folder / name, folder / (name + ".gz")}) {
     std::error_code ignored;
-    if (std::filesystem::is_regular_file(path, ignored)) return path;
+    if (std::filesystem::is_regular_file(path, ignored)) return path.string();
   }
-  refuse(folder / name,
+  refuse((folder / name).string(),
          "there is no such file, with or without .gz. On Debian and Ubuntu the package "
          "dataset-fashion-mnist puts it in /usr/share/datasets/fashion-mnist.");
 }

@@ -1,9 +1,7 @@
-// File access through POSIX, because the C++ standard library has no fsync, and no way to say why a
-// write failed.
+// File access through descriptors, because the C++ standard library has no fsync, and no way to say
+// why a write failed.
 #include "file.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,28 +10,27 @@
 #include <set>
 #include <wick/tensor_files.hpp>
 
+#include "system/system.hpp"
+
 namespace wick::data {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostAtOnce = 1 << 30;  // macOS and Windows refuse a read or a write of 2 GiB
+
 std::string last_error() { return std::generic_category().message(errno); }
 
-// A signal can interrupt a blocking system call, as on a network drive. The call is then repeated.
-auto retry(const auto& call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
-Descriptor open_file(const std::string& path, int flags) {
-  return Descriptor(retry([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); }));
+// Windows names files in UTF-16, and other bytes than UTF-8 cannot be converted to that.
+fs::path path_of(const std::string& path) try { return path; } catch (const fs::filesystem_error&) {
+  refuse(path, "this name is not UTF-8.");
 }
 
 // The absolute path, with symbolic links followed. The file need not exist. weakly_canonical stops
 // at a link whose target does not exist yet, so the loop follows such links.
 std::filesystem::path resolve(const std::string& path) try {
-  namespace fs = std::filesystem;
   constexpr int kMostLinks = 40;  // as in Linux
-  fs::path resolved = fs::weakly_canonical(fs::path(".") / path);
+  fs::path resolved = fs::weakly_canonical("." / path_of(path));
   for (int links = 0; fs::is_symlink(resolved); ++links) {
     if (links == kMostLinks) refuse(path, "cannot follow this path: its links go in a circle.");
     resolved = fs::weakly_canonical(resolved.parent_path() / fs::read_symlink(resolved));
@@ -88,8 +85,7 @@ void Input::refuse_as_not(std::string_view format, std::string_view reason) cons
 }
 
 InputFile::InputFile(std::string path)
-    // Without O_NONBLOCK, opening a pipe would wait for its writer.
-    : Input(std::move(path)), descriptor_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
+    : Input(std::move(path)), descriptor_(os::open_to_read(path_of(path_))) {
   struct stat status{};
   if (descriptor() < 0 || ::fstat(descriptor(), &status) != 0) {
     refuse(path_, "cannot open it: {}.", last_error());
@@ -100,7 +96,7 @@ InputFile::InputFile(std::string path)
 }
 
 int64_t InputFile::read_some(char* to, int64_t offset, int64_t count) const {
-  const ssize_t got = retry([&] { return ::pread(descriptor(), to, count, offset); });
+  const int64_t got = os::read_at(descriptor(), to, std::min(count, kMostAtOnce), offset);
   if (got < 0) refuse(path_, "cannot read it: {}.", last_error());
   return got;
 }
@@ -124,42 +120,33 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   if (path_.empty()) fail<FileError>("cannot save to an empty path.");
   target_ = resolve(path_);
 
-  struct stat old{};
-  const bool replaces = ::stat(target_.c_str(), &old) == 0;
-  if (replaces && !S_ISREG(old.st_mode)) refuse(path_, "cannot save over a folder or a device.");
-  if (replaces) check(::access(target_.c_str(), W_OK) == 0);  // a rename would ignore read-only
+  std::error_code ignored;
+  const fs::file_status old = fs::status(target_, ignored);
+  const bool replaces = fs::exists(old);
+  if (replaces && !fs::is_regular_file(old))
+    refuse(path_, "cannot save over a folder or a device.");
+  if (replaces) check(os::is_writable(target_));  // a rename would ignore read-only
 
-  draft_ = target_ + ".wick-draft";
-  lock_draft();
-  check(retry([&] { return ::ftruncate(descriptor_.get(), 0); }) == 0);
+  // The draft has a fixed name, so a draft left by a killed process is reused, and stale files
+  // never pile up. The price is that two processes saving to one path must take turns.
+  draft_ = fs::path(target_) += ".wick-draft";
+  descriptor_ = Descriptor(os::open_locked(draft_));
+  check(descriptor_.get() >= 0 &&
+        os::retry([&] { return ::ftruncate(descriptor_.get(), 0); }) == 0);
   // Some file systems have no permissions, so a failure here is ignored.
-  if (replaces) ::fchmod(descriptor_.get(), old.st_mode & 0777);
-}
-
-// The draft has a fixed name, so a draft left by a killed process is reused, and stale files never
-// pile up. The price is that two processes saving to one path must take turns, by locking the
-// draft. A process that waited for the lock may find that the file it opened has since been renamed
-// or removed, and then opens the draft again.
-void AtomicFile::lock_draft() {
-  struct stat opened{};
-  struct stat named{};
-  do {
-    descriptor_ = open_file(draft_, O_WRONLY | O_CREAT | O_NOFOLLOW);
-    check(descriptor_.get() >= 0);
-    // Some cluster file systems have no locks. Saving without a lock is better than not saving.
-    retry([&] { return ::flock(descriptor_.get(), LOCK_EX); });
-    check(::fstat(descriptor_.get(), &opened) == 0);
-  } while (::stat(draft_.c_str(), &named) != 0 || named.st_ino != opened.st_ino);
+  if (replaces) fs::permissions(draft_, old.permissions() & fs::perms::all, ignored);
 }
 
 AtomicFile::~AtomicFile() {
-  if (!draft_.empty()) ::unlink(draft_.c_str());
+  std::error_code ignored;
+  if (!draft_.empty()) fs::remove(draft_, ignored);
 }
 
 void AtomicFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written =
-        retry([&] { return ::write(descriptor_.get(), bytes.data(), bytes.size()); });
+    const std::string_view part = bytes.substr(0, kMostAtOnce);
+    const auto written =
+        os::retry([&] { return ::write(descriptor_.get(), part.data(), part.size()); });
     check(written >= 0);
     bytes.remove_prefix(written);
   }
@@ -174,15 +161,9 @@ int64_t AtomicFile::seek(int64_t offset, int whence) {
 // The data must reach the disk before the rename does, or a power cut could leave an empty file
 // under the final name. A rename changes the folder, not the file, so the folder is synced last.
 void AtomicFile::commit() {
-  check(retry([&] { return ::fsync(descriptor_.get()); }) == 0);
-  check(::rename(draft_.c_str(), target_.c_str()) == 0);
+  check(os::replace(descriptor_.get(), draft_, target_));
   draft_.clear();
-  check(::close(descriptor_.release()) == 0);
-
-  const auto folder_path = std::filesystem::path(target_).parent_path();
-  const Descriptor folder = open_file(folder_path, O_RDONLY);
-  if (folder.get() >= 0)
-    check(retry([&] { return ::fsync(folder.get()); }) == 0 || errno == EINVAL);
+  check(::close(descriptor_.release()) == 0 && os::sync_folder(target_.parent_path()));
 }
 
 void AtomicFile::check(bool succeeded) const {

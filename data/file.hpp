@@ -1,6 +1,7 @@
 // The two ways that Wick accesses a file: reads that check every length, and atomic saves.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -88,12 +89,11 @@ class AtomicFile {
   void commit();
 
  private:
-  void lock_draft();
   void check(bool succeeded) const;
 
-  std::string path_;    // as the user wrote it
-  std::string target_;  // with symbolic links followed, so that they survive the save
-  std::string draft_;
+  std::string path_;              // as the user wrote it
+  std::filesystem::path target_;  // with symbolic links followed, so that they survive the save
+  std::filesystem::path draft_;
   Descriptor descriptor_;
 };
 

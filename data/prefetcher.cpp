@@ -17,7 +17,7 @@
 
 #include "check.hpp"
 #include "philox.hpp"
-#include "start_thread.hpp"
+#include "system/system.hpp"
 
 namespace wick::data::detail {
 
@@ -84,13 +84,14 @@ class Prefetcher {
     // until each is seeded keeps it from racing with the threads that the program starts next.
     for (int64_t i = 0; i < std::min<int64_t>(reader_->threads, count_); ++i) {
       const auto started = std::make_shared<std::latch>(1);
-      threads_.push_back(start_thread([this, started](const std::stop_token& stop) {
-        // If each of n readers had a thread pool, there would be n threads for every core.
-        wick::detail::modes.is_single_threaded = true;
-        get_rng_state();
-        started->count_down();
-        work(stop);
-      }));
+      threads_.push_back(
+          os::start_thread("wick-reader", [this, started](const std::stop_token& stop) {
+            // If each of n readers had a thread pool, there would be n threads for every core.
+            wick::detail::modes.is_single_threaded = true;
+            get_rng_state();
+            started->count_down();
+            work(stop);
+          }));
       started->wait();
     }
   }

@@ -1,6 +1,4 @@
 // Draws the progress bar. Between redraws, a step costs one read of the clock.
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -10,6 +8,7 @@
 
 #include "check.hpp"
 #include "job.hpp"
+#include "system/system.hpp"
 
 namespace wick::data {
 namespace {
@@ -31,7 +30,7 @@ double now() {
 ProgressBar::ProgressBar(int64_t total, ProgressOptions options)
     : total_(total), options_(std::move(options)) {
   if (!options_.quiet) options_.quiet = Job::current().rank() != 0;
-  if (!options_.live) options_.live = options_.out == nullptr && ::isatty(STDERR_FILENO) == 1;
+  if (!options_.live) options_.live = options_.out == nullptr && os::stderr_is_terminal();
   if (options_.out == nullptr) options_.out = &std::cerr;
   started_at_ = drawn_at_ = now();
 }

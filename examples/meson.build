@@ -15,7 +15,7 @@ parts_of = {
   'forward_pass': [],
   'gpt': ['shards'],
   'physics': ['plots'],
-  'ppo': ['freeze', 'plots'],
+  'ppo': ['export', 'freeze', 'plots'],
   'sweep': ['plots'],
   'tour': [],
   'trace_tour': [],
@@ -23,7 +23,7 @@ parts_of = {
   'xor': [],
 }
 common_parts = ['data', 'optim', 'nn', 'ops', 'autograd', 'tensor', 'compile', 'cpu', 'core',
-                'device-names']
+                'device-names', 'system']
 
 # An example spends its time in the library, unless it has hot loops such as a tokenizer or a
 # simulator. Optimising the other examples would only double the time to compile CLI11.
@@ -39,12 +39,15 @@ foreach with_cuda : [false, true]
     dependencies: core_dep, build_by_default: false)}
 endforeach
 
+utf8 = is_windows ? import('windows').compile_resources('utf8.rc', depend_files: 'utf8.manifest',
+                                                        include_directories: '.') : []
+
 examples = {}
 lean_twins = []
 foreach name, extra_parts : parts_of
   needs = name == 'gpt' ? tokenizer : []
   level = is_optimised and name in has_loops ? '1' : '0'
-  example = executable(name, name + '.cpp', dependencies: [wick_dep, cli11, json, needs],
+  example = executable(name, name + '.cpp', utf8, dependencies: [wick_dep, cli11, json, needs],
                        override_options: ['optimization=' + level, 'unity=off'])
   examples += {name: example}
 

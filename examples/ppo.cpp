@@ -185,14 +185,19 @@ int main(int argc, char** argv) try {
   int rounds = 50;
   uint64_t seed = 0;
   std::string plot;
+  std::string c_file;
   CLI::App app("Balances a pole by reinforcement learning.");
   app.add_option("--rounds", rounds, "Rounds of exploring and training")
       ->check(CLI::Range(1, 1'000'000));
   app.add_option("--seed", seed, "For the weights and the actions");
   app.add_option("--plot", plot, "Save the return of each episode (SVG)");
+  app.add_option("--export", c_file, "Save the policy as plain C, such as policy.c")
+      ->check(
+          [](const std::string& path) { return path.ends_with(".c") ? "" : "it must end in .c"; });
   CLI11_PARSE(app, argc, argv);
 
   if (!plot.empty()) require_writable(plot);
+  if (!c_file.empty()) require_writable(c_file);
   manual_seed(seed);
   Agent agent;
   data::Curve returns("return");
@@ -200,6 +205,7 @@ int main(int argc, char** argv) try {
   std::cout << returns;
   if (!plot.empty()) returns.save_svg(plot);
 
+  if (!c_file.empty()) export_c(c_file, agent.policy, zeros({1, 4}));
   Frozen policy = freeze(agent.policy, zeros({1, 4}));
   return control(policy) >= 0.95 * kLongestEpisode ? 0 : 1;
 } catch (const std::exception& error) {

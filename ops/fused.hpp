@@ -18,10 +18,14 @@
 
 namespace wick {
 
+// What `freeze` or `export_c` records will run somewhere else, so while they record, this says
+// which fused opcodes that place has.
+using OpcodeFilter = bool (*)(Opcode);
+inline constinit thread_local OpcodeFilter frozen_accepts = nullptr;
+
 // Whether the backend that holds x accepts this fused opcode.
 inline bool has_kernel(Opcode fused, const Tensor& x) {
-  // What `freeze` records will run on the CPU, wherever x is.
-  if (storages_made != nullptr && !cpu_backend().accepts(fused)) return false;
+  if (frozen_accepts != nullptr && !frozen_accepts(fused)) return false;
   return detail::modes.fused && view_of(x).storage->backend().accepts(fused);
 }
 

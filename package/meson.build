@@ -1,7 +1,7 @@
 # What `meson install` gives besides the library and wick-server: headers, and two ways to find them.
 foreach folder : ['.', 'core', 'compile', 'compile/freeze', 'tensor', 'autograd', 'nn', 'optim',
                   'data', 'extras/tables', 'extras/images', 'extras/plots', 'extras/archives',
-                  'extras/remote', 'extras/distributed']
+                  'extras/remote', 'extras/distributed', 'extras/export']
   install_subdir('..' / folder / 'include/wick', install_dir: get_option('includedir'))
 endforeach
 

@@ -3,10 +3,12 @@
 quick_build = ['optimization=0']
 support = declare_dependency(include_directories: ['.', 'support'], dependencies: wick_dep)
 
+# Only glibc's allocator can be wrapped, and not if a sanitizer has done so.
+counts_calls = is_linux and get_option('b_sanitize') == 'none' ? ['-DWICK_COUNTS_CALLS'] : []
 counting = declare_dependency(
   link_whole: static_library('wick-counting', 'support/counting.cpp', override_options: quick_build,
-    cpp_args: get_option('b_sanitize') == 'none' ? '-DWICK_COUNTS_CALLS' : []),
-  dependencies: dependency('dl'))
+    cpp_args: counts_calls),
+  dependencies: is_linux ? dependency('dl') : [])
 
 op_tables = static_library('wick-op-tables',
   'conformance/nn_table.cpp', 'conformance/ops_table.cpp', 'conformance/optim_table.cpp',
@@ -89,17 +91,25 @@ foreach extra, suites : {'tables': ['tables/encoder', 'tables/table'], 'images':
 endforeach
 # These need no device, or choose their own.
 host_suites = ['core/core', 'cpu/kernels'] + (has_cuda ? ['cuda/lowering', 'cuda/cuda_kernels'] : [])
+if 'export' not in left_out and not is_windows and not meson.is_cross_build()  # it runs `cc`
+  host_suites += 'extras/export/export'
+endif
 
 # The programs of Catch2 tests, and the files of each.
 files_of = {
-  'tests': device_suites + host_suites + ['cuda/gpu', 'cuda/gpu_fusion', 'extras/absent'],
+  'tests': device_suites + host_suites + (is_linux ? ['cuda/gpu', 'cuda/gpu_fusion'] : [])
+           + ['extras/absent'],
   'real-time-tests': ['compile/freeze'],  # apart, since it wraps the C library's allocator
-  'thread-tests': ['cpu/threads'],        # apart, so that .ci/race need not build the others
-  'distributed-tests': ['extras/distributed/distributed', 'extras/distributed/distributed_jobs'],
+  # Apart, so that .ci/race need not build the others.
+  'thread-tests': ['cpu/threads'] + (is_linux ? ['cpu/linux_threads'] : []),
   'tour-tests': ['docs/tour'],
   'manual-tests': ['docs/manual'],
 }
-if cli11.found()
+if is_linux
+  files_of += {'distributed-tests': ['extras/distributed/distributed',
+                                     'extras/distributed/distributed_jobs']}
+endif
+if cli11.found() and not is_windows  # these start and kill processes
   files_of += {'example-tests': ['examples/examples']}
 endif
 if has_remote
@@ -137,7 +147,8 @@ test_needs = [support, catch2, eigen, json, threads, zlib, codecs, cli11.found()
               has_remote ? openssl : []]
 test_objects = static_library('wick-test-objects', test_sources, code_of_pages,
   cpp_pch: 'pch/common.hpp', include_directories: '../examples',
-  cpp_args: '-DWICK_CUDA_ARCHITECTURES=' + (architectures == [] ? '90' : ','.join(architectures)),
+  cpp_args: [counts_calls,
+             '-DWICK_CUDA_ARCHITECTURES=' + (architectures == [] ? '90' : ','.join(architectures))],
   dependencies: [test_needs, ops_dep, cpu_dep, cuda_dep, has_remote ? remote_dep : []],
   override_options: quick_build + ['unity=off'], pic: false, build_by_default: false)
 test_main = static_library('wick-test-main', 'support/main.cpp', dependencies: [wick_dep, catch2],
@@ -201,7 +212,7 @@ test('threads', program['thread-tests'], env: env_of['cpu'], suite: 'cpu', timeo
      is_parallel: false)
 
 # This suite runs the built examples, so it is told where they are.
-if cli11.found()
+if 'example-tests' in program
   filter = ''
   foreach extra : ['archives', 'images', 'plots', 'tables']
     filter += extra in left_out ? '~[@0@]'.format(extra) : ''

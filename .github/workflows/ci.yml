@@ -26,6 +26,32 @@ jobs:
       - run: .github/install-cuda /usr/local/cuda
       - run: .ci/run
 
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: ./run test --suite cpu
+
+  windows:
+    runs-on: windows-latest
+    timeout-minutes: 90
+    defaults:
+      run:
+        shell: msys2 {0}
+    steps:
+      - run: git config --global core.autocrlf false
+        shell: bash
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: msys2/setup-msys2@v2
+        with:
+          msystem: UCRT64
+      - run: ./run test --suite cpu
+
   # Once in the repository's settings, under Pages, choose GitHub Actions as the source.
   site:
     if: github.event_name == 'push'

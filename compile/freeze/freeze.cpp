@@ -4,7 +4,7 @@
 #include <wick/freeze.hpp>
 
 #include "frozen.hpp"
-#include "pointwise.hpp"
+#include "fused.hpp"
 
 namespace wick {
 
@@ -24,7 +24,7 @@ void* data_of(const std::vector<View>& buffers, size_t i, DType dtype, const cha
   return buffer.data();
 }
 
-using Function = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+using Function = detail::ListFunction;
 
 std::unique_ptr<FrozenPlan> record_call(const Function& function,
                                         const std::vector<Tensor>& examples, StoragesMade& made) {
@@ -66,9 +66,12 @@ std::multiset<std::string> kept_values(const StoragesMade& made) {
 // be a harmless cache, such as a mask, or it may be state, as in `phase = phase + 1`. State may
 // also need no new tensor at all, as when two tensors are swapped. So call the function twice.
 // Without state, the second call records the same plan, and leaves no new values behind.
-Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& examples) {
+std::unique_ptr<FrozenPlan> record_plan(const Function& function,
+                                        const std::vector<Tensor>& examples,
+                                        bool (*accepts)(Opcode)) {
   // Inside `compile`, the weights may be waiting for an update.
-  if (modes.queue != nullptr) modes.queue->flush();
+  if (detail::modes.queue != nullptr) detail::modes.queue->flush();
+  const detail::Override<OpcodeFilter> limiting(frozen_accepts, accepts);
   StoragesMade made;
   std::unique_ptr<FrozenPlan> plan = record_call(function, examples, made);
   const std::multiset<std::string> kept = kept_values(made);
@@ -80,7 +83,12 @@ Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& 
         "freeze cannot take a function that keeps state: its second call did not repeat its first. "
         "Make that state an input and an output.");
   }
-  return Frozen(std::move(plan));
+  return plan;
+}
+
+// The plan will run on the CPU, wherever the function's tensors are.
+Frozen detail::freeze_list(const Function& function, const std::vector<Tensor>& examples) {
+  return Frozen(record_plan(function, examples, [](Opcode x) { return cpu_backend().accepts(x); }));
 }
 
 Frozen::Frozen(std::unique_ptr<FrozenPlan> plan) : plan_(std::move(plan)) {}

@@ -137,6 +137,8 @@ class OnePlan final : public FrozenPlan {
     return a.has_same_work(b) && std::ranges::equal(a.bindings(), b.bindings(), {}, values, values);
   }
 
+  const Recording& recording() const override { return own_; }
+
   bool run() noexcept override {
     if (kernels_ != nullptr) run_kernels();
     return !context_.take_fault();
@@ -189,6 +191,7 @@ class FoldingFreezer final : public Freezer {
         std::ranges::any_of(instruction.outputs, is_variable)) {
       return record(instruction);
     }
+    for (const Argument& y : instruction.outputs) clear_if_new(*y.view);
     run_now(instruction);
     for (const Argument& y : instruction.outputs) {
       if (holds(*y.view->storage)) known_.at(y.view->storage.get()).copies.clear();
@@ -257,6 +260,17 @@ class FoldingFreezer final : public Freezer {
           "repeat it. Call eval() on the model, or make that state an input and an output.",
           y.view->shape());
     }
+  }
+
+  // A constant may be only partly written, as in a `cat` of a constant and an input. The rest would
+  // hold whatever was in that memory before, and `export_c` would write that to a file.
+  static void clear_if_new(const View& y) {
+    if (y.storage->has_memory() || y.storage->device().is_remote()) return;
+    const View bytes{y.storage, DType::uint8, Layout::contiguous({y.storage->bytes()})};
+    run_now({.outputs = std::array{Argument(bytes)},
+             .inputs = std::array{Argument(Scalar(0))},
+             .program = &Program::identity(),
+             .compute = DType::int64});
   }
 
   StorageInfo& known(const View& x) {

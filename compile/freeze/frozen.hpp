@@ -7,7 +7,10 @@
 // call because it is given a real-time context (cpu/context.hpp).
 #pragma once
 
+#include <wick/freeze.hpp>
+
 #include "backend.hpp"
+#include "recording.hpp"
 
 namespace wick {
 
@@ -20,6 +23,7 @@ class FrozenPlan {
   // The copy shares the constants. It reuses each buffer of `predecessor` that matches.
   virtual std::unique_ptr<FrozenPlan> copy(const FrozenPlan* predecessor = nullptr) const = 0;
   virtual bool is_same_as(const FrozenPlan& other) const = 0;  // in instructions and constants
+  virtual const compiler::Recording& recording() const = 0;    // on `inputs` and `outputs`
 
   std::vector<View> inputs;
   std::vector<View> outputs;
@@ -36,5 +40,11 @@ class Freezer : public Queue {
 // Whether a storage is one that the function made itself.
 using IsOwn = std::function<bool(const Storage&)>;
 std::unique_ptr<Freezer> make_freezer(IsOwn is_own);
+
+// All of `freeze` but its public wrapper. The plan has only the fused opcodes that `accepts`
+// allows, which must be among the CPU's.
+std::unique_ptr<FrozenPlan> record_plan(const detail::ListFunction& function,
+                                        const std::vector<Tensor>& examples,
+                                        bool (*accepts)(Opcode));
 
 }  // namespace wick

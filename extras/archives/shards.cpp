@@ -74,11 +74,11 @@ StateDict load_sharded_safetensors(const std::string& index, Device device) try 
   const Shards shards = read_index(InputFile(index));
   const std::filesystem::path folder = std::filesystem::path(index).parent_path();
   // Open every shard first, so that a missing one is reported before gigabytes are read.
-  for (const auto& [shard, names] : shards) const InputFile trial(folder / shard);
+  for (const auto& [shard, names] : shards) const InputFile trial((folder / shard).string());
 
   StateDict all;
   for (const auto& [shard, names] : shards) {
-    const StateDict part = load_safetensors(folder / shard, device);
+    const StateDict part = load_safetensors((folder / shard).string(), device);
     for (const std::string& name : names) {
       if (!part.contains(name)) {
         refuse(index, "it puts {} in {}, which has no such tensor.", quote(name), quote(shard));

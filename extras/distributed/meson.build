@@ -4,13 +4,13 @@ public_headers += distributed_public
 # Wick uses only MPI's C interface. Meson's `mpi` dependency needs a C compiler to find that, and
 # its C++ form links a second library, so pkg-config is tried first.
 mpi = dependency('', required: false)
-foreach name : get_option('distributed').disabled() ? [] : ['ompi-c', 'mpich']
+foreach name : wants_distributed.disabled() ? [] : ['ompi-c', 'mpich']
   if not mpi.found()
     mpi = dependency(name, required: false, include_type: 'system')
   endif
 endforeach
 if not mpi.found()
-  mpi = dependency('mpi', language: 'cpp', required: get_option('distributed'),
+  mpi = dependency('mpi', language: 'cpp', required: wants_distributed,
                    include_type: 'system')
 endif
 links += mpi

@@ -18,7 +18,7 @@
 #include "check.hpp"
 #include "group.hpp"
 #include "runtime/gpu.hpp"
-#include "start_thread.hpp"
+#include "system/system.hpp"
 #include "transport.hpp"
 
 namespace wick::distributed::nccl {
@@ -63,7 +63,7 @@ class Connection {
   Connection(cuda::Gpu& gpu, ncclComm_t communicator)
       : gpu_(gpu),
         communicator_(communicator),
-        watchdog_(start_thread([this](const auto&) { watch(); })) {}
+        watchdog_(os::start_thread("wick-nccl", [this](const auto&) { watch(); })) {}
 
   // `call` queues a collective, given the communicator and the stream.
   template <class Call>

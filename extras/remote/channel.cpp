@@ -12,7 +12,7 @@
 #include <cstring>
 
 #include "check.hpp"
-#include "start_thread.hpp"
+#include "system/system.hpp"
 
 namespace wick::remote {
 
@@ -83,7 +83,7 @@ Channel::~Channel() { close(kHungUp); }
 
 void Channel::start() {
   wait_for_tick();
-  thread_ = start_thread([this](const auto&) {
+  thread_ = os::start_thread("wick-remote", [this](const auto&) {
     try {
       io_.run();
     } catch (const std::exception& error) {

@@ -2,12 +2,12 @@ remote_public = include_directories('include')
 public_headers += remote_public
 
 # Asio is header-only, and Debian gives it no pkg-config file, so the preprocessor looks for it.
-openssl = dependency('openssl', version: '>=3.0', required: get_option('remote'),
+openssl = dependency('openssl', version: '>=3.0', required: wants_remote,
                      include_type: 'system')
-server_cli = dependency('CLI11', required: get_option('remote'), include_type: 'system')
+server_cli = dependency('CLI11', required: wants_remote, include_type: 'system')
 has_asio = run_command(cpp.cmd_array(), get_option('cpp_args'), '-M', '-x', 'c++', '/dev/null',
                        '-include', 'asio/version.hpp', check: false).returncode() == 0
-get_option('remote').require(has_asio, error_message: 'Asio\'s headers were not found')
+wants_remote.require(has_asio, error_message: 'Asio\'s headers were not found')
 has_remote = has_asio and openssl.found() and server_cli.found()
 
 if not has_remote

@@ -13,7 +13,7 @@
 #include "check.hpp"
 #include "interpreter.hpp"
 #include "secret.hpp"
-#include "start_thread.hpp"
+#include "system/system.hpp"
 
 namespace wick::remote {
 
@@ -56,7 +56,7 @@ class Server::Listener {
         acceptor_(listen_on(io_, options_.listen)),
         address_(address_of(acceptor_.local_endpoint())) {
     accept();
-    thread_ = start_thread([this](const auto&) { io_.run(); });
+    thread_ = os::start_thread("wick-remote", [this](const auto&) { io_.run(); });
   }
 
   ~Listener() {
@@ -101,7 +101,7 @@ class Server::Listener {
     }
     std::list<Session> fresh;
     const auto session = fresh.emplace(fresh.end(), std::move(socket), options_);
-    session->thread = start_thread([this, session](const auto&) {
+    session->thread = os::start_thread("wick-remote", [this, session](const auto&) {
       serve(session->channel);
       if (const std::string why = session->channel.why_closed(); why != Channel::kHungUp) {
         options_.log(fmt::format("dropped {}: {}.", session->peer, why));

@@ -20,6 +20,7 @@
 #include <wick/distributed.hpp>
 #include <wick/distributions.hpp>
 #include <wick/encoder.hpp>
+#include <wick/export.hpp>
 #include <wick/files.hpp>
 #include <wick/fit.hpp>
 #include <wick/freeze.hpp>

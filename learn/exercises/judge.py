@@ -10,6 +10,8 @@ import re
 import signal
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +39,8 @@ def ninja(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def targets_of(name: str) -> list[str]:
-    return [f"learn/exercises/{name}", *(["emulator"] if "cuda" in name else [])]
+    suffix = ".exe" if sys.platform == "win32" else ""
+    return [f"learn/exercises/{name}{suffix}", *(["emulator"] if "cuda" in name else [])]
 
 
 def lacks_toolkit(name: str) -> bool:
@@ -46,13 +49,7 @@ def lacks_toolkit(name: str) -> bool:
 
 def run(name: str) -> Outcome:
     launcher = [str(ROOT / "tests/with_emulator")] if "cuda" in name else []
-    command = [
-        "timeout",
-        "--foreground",
-        str(SECONDS),
-        *launcher,
-        str(BUILD / "learn/exercises" / name),
-    ]
+    command = [*launcher, str(BUILD / "learn/exercises" / name)]
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -62,13 +59,17 @@ def run(name: str) -> Outcome:
         errors="replace",
     ) as process:
         assert process.stdout
+        start = time.monotonic()
+        deadline = threading.Timer(SECONDS, process.kill)
+        deadline.start()
         output = process.stdout.read(MOST_OUTPUT)  # one that prints on is ended by the closed pipe
+    deadline.cancel()
     match process.returncode:
         case 0 if output.endswith("Solved.\n"):
             return Outcome(SOLVED, output)
         case _ if len(output) == MOST_OUTPUT:
             return Outcome("prints too much", output[:1000] + "\n...\n")
-        case 124:
+        case _ if time.monotonic() - start >= SECONDS:
             return Outcome(f"did not end in {SECONDS} seconds", output)
         case status if status < 0:
             return Outcome(f"crashed ({signal.strsignal(-status)})", output)

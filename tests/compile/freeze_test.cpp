@@ -1,10 +1,13 @@
 // `freeze` gives what eager mode gives, and a run makes no allocation, lock or system call.
+#ifdef __linux__
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
+#include <pthread.h>
 
 #include <cfenv>
 #include <random>
@@ -18,6 +21,8 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensors&)>;
 
+// Only Linux has the means to watch a run. Elsewhere, its results are checked.
+#ifdef __linux__
 // A sanitizer makes system calls of its own.
 #ifdef WICK_COUNTS_CALLS
 constexpr bool kForbidsCalls = true;
@@ -52,6 +57,7 @@ int verdict_on(const std::function<void()>& work) {
   }).join();
   return status;
 }
+#endif
 
 // Freezes `function` with zeros for its examples, so that nothing can depend on `inputs` too soon.
 void check_frozen(const Function& function, const Tensors& inputs, double tolerance = 2e-5) {
@@ -59,7 +65,9 @@ void check_frozen(const Function& function, const Tensors& inputs, double tolera
   for (const Tensor& x : inputs) examples.push_back(zeros_like(x));
   Frozen frozen = freeze(function, examples);
   for (size_t i = 0; i < inputs.size(); ++i) frozen.set_input(i, inputs[i]);
+#ifdef __linux__
   CHECK(verdict_on([&] { std::ignore = frozen.run(); }) == 0);
+#endif
   REQUIRE(frozen.run());
   const Tensors expected = function(inputs);
   REQUIRE(frozen.output_count() == expected.size());
@@ -72,6 +80,7 @@ void check_frozen(const Function& function, const Tensors& inputs, double tolera
 
 }  // namespace
 
+#ifdef __linux__
 TEST_CASE("the verdict notices a system call, an allocation and a lock") {
   CHECK(verdict_on([] {}) == 0);
 #ifdef WICK_COUNTS_CALLS
@@ -80,6 +89,7 @@ TEST_CASE("the verdict notices a system call, an allocation and a lock") {
   CHECK(verdict_on([] { memory_stats(Device::cpu()); }) != 0);
 #endif
 }
+#endif
 
 #ifdef WICK_COUNTS_CALLS
 TEST_CASE("once warm, a small training step takes nothing from the heap") {
@@ -269,7 +279,9 @@ TEST_CASE("a bad index is a result of false, and the next run is sound") {
   const Tensor table = arange(0.0, 6.0).view({3, 2});
   Frozen frozen = freeze([&](const Tensor& i) { return nn::embedding(i, table); }, tensor({0}));
   frozen.input<int64_t>(0)[0] = 3;
+#ifdef __linux__
   CHECK(verdict_on([&] { std::ignore = frozen.run(); }) == 0);
+#endif
   CHECK_FALSE(frozen.run());
   frozen.input<int64_t>(0)[0] = 2;
   CHECK(frozen.run());
@@ -378,6 +390,7 @@ TEST_CASE("a leaky state decays to 0 and not into subnormals, and the caller's m
   CHECK(least / 2 > 0);
 }
 
+#ifdef __GLIBC__  // feenableexcept is its own
 TEST_CASE("a program's floating-point traps kill no op, and stay as they were") {
   constexpr int kTraps = FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW;
   const auto divide = [](const Tensor& x) { return x / tensor({2.0, 4.0, 8.0}); };
@@ -400,6 +413,7 @@ TEST_CASE("a program's floating-point traps kill no op, and stay as they were") 
   CHECK_THAT(attended, AllClose(many));
   CHECK(infinite.amin().item<double>() == kInf);
 }
+#endif
 
 TEST_CASE("memory that is not yet written when an input joins it does not count as state") {
   int calls = 0;

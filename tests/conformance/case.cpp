@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "counting.hpp"
+#include "exported.hpp"
 #include "table.hpp"
 
 namespace wick::conformance {
@@ -106,14 +107,14 @@ void compare_outputs(const Json& test, const Tensors& results, const Args& args)
 // The forward pass alone. Each tensor that the op asks for is an input, and is zeros while
 // freezing.
 void check_frozen(const std::function<Results(Args&)>& op, const Json& test,
-                  const std::string& data) {
+                  const std::string& data, Mode mode) {
   if (test.contains("raises")) return;
   Tensors inputs;
   Args eager(test.at("args"), [&](const Json& x) {
     inputs.push_back(stored_elements(x, data));
     return stored_tensor(x, data);
   });
-  op(eager);
+  const Tensors expected = op(eager);
   Tensors examples;
   for (const Tensor& x : inputs) examples.push_back(zeros_like(x));
 
@@ -124,9 +125,17 @@ void check_frozen(const std::function<Results(Args&)>& op, const Json& test,
       Args args(test.at("args"), [&](const Json& x) { return laid_out(x, given.at(next++)); });
       return op(args);
     };
+    if (mode == Mode::exported) {
+      const testing::Scratch scratch;
+      export_c(scratch.path("model.c"), function, examples);
+      const auto results = testing::run_exported(scratch, inputs, expected);
+      if (!results) throw std::runtime_error("the run reported a bad value");
+      return compare_outputs(test, *results, eager);
+    }
     frozen = freeze(function, examples);
-  } catch (const ValueError& error) {
-    if (std::string_view(error.what()).find("freeze cannot take") == std::string_view::npos) throw;
+  } catch (const Error& error) {
+    const auto says = [&](const char* text) { return std::strstr(error.what(), text) != nullptr; };
+    if (!says("freeze cannot take") && !says("export_c cannot take")) throw;
     ++refused_by_freeze[test.at("op")];
     return;
   }
@@ -146,7 +155,7 @@ void check(const Json& test, const std::string& data, Mode mode) {
   static const Table table = whole_table();
   const auto op = table.find(test.at("op"));
   if (op == table.end()) throw std::runtime_error("unknown op " + test.at("op").dump());
-  if (mode == Mode::frozen) return check_frozen(op->second, test, data);
+  if (mode >= Mode::frozen) return check_frozen(op->second, test, data, mode);
   const bool compiled = mode == Mode::compiled;
 
   // The first call of a compiled function makes its plan, and on a GPU the second makes a graph.

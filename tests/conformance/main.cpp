@@ -1,9 +1,10 @@
-// wick-conformance DIR [--device D] [--compile | --freeze] [--part I/N]: runs every case in every
-// .jsonl file under DIR. With --part, only every N-th file from the I-th on, so N processes can
-// share the work.
+// wick-conformance DIR [--device D] [--compile | --freeze | --export] [--part I/N] [--one-in N]:
+// runs every case in every .jsonl file under DIR. With --part, only every N-th file from the I-th
+// on, so N processes can share the work. With --one-in, only a seeded sample of the cases.
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <wick/wick.hpp>
 
@@ -23,6 +24,7 @@ std::string contents_of(const fs::path& path) {
 struct Part {
   int number = 1;
   int count = 1;
+  unsigned one_in = 1;
 };
 
 int run(const fs::path& directory, Mode mode, Part part) {
@@ -32,6 +34,7 @@ int run(const fs::path& directory, Mode mode, Part part) {
   }
   std::sort(files.begin(), files.end());
 
+  std::mt19937 random(0);
   int passed = 0;
   int failed = 0;
   for (size_t i = part.number - 1; i < files.size(); i += part.count) {
@@ -40,6 +43,7 @@ int run(const fs::path& directory, Mode mode, Part part) {
     std::ifstream lines(file);
     for (std::string line; std::getline(lines, line);) {
       if (line.find_first_not_of(" \r") == std::string::npos) continue;
+      if (random() % part.one_in != 0) continue;
       const auto failure = wick::conformance::run_case(line, data, mode);
       if (failure) std::cout << "FAILED " << *failure << '\n';
       ++(failure ? failed : passed);
@@ -50,7 +54,7 @@ int run(const fs::path& directory, Mode mode, Part part) {
       passed + failed == 0 && (part.number == 1 || part.number <= std::ssize(files));
   if (lacks_cases) std::cout << "there are no cases under " << directory << '\n';
   for (const auto& [op, count] : wick::conformance::refused_by_freeze) {
-    std::cout << "freeze refused " << count << " cases of " << op << '\n';
+    std::cout << "refused " << count << " cases of " << op << '\n';
   }
   std::cout << passed << " passed, " << failed << " failed\n";
   return failed == 0 && !lacks_cases ? 0 : 1;
@@ -69,6 +73,10 @@ int main(int argc, char** argv) try {
       mode = Mode::compiled;
     } else if (argument == "--freeze") {
       mode = Mode::frozen;
+    } else if (argument == "--export") {
+      mode = Mode::exported;
+    } else if (argument == "--one-in" && i + 1 < argc) {
+      part.one_in = std::max(1, std::stoi(argv[++i]));
     } else if (argument == "--device" && i + 1 < argc) {
       wick::set_current_device(wick::Device::parse(argv[++i]));
     } else if (argument == "--part" && i + 1 < argc) {
@@ -82,7 +90,8 @@ int main(int argc, char** argv) try {
   }
   if (!understood || directory.empty())
     throw std::runtime_error(
-        "usage: wick-conformance DIR [--device D] [--compile | --freeze] [--part I/N]");
+        "usage: wick-conformance DIR [--device D] [--compile | --freeze | --export] [--part I/N] "
+        "[--one-in N]");
   wick::detail::modes.validate = true;
   return run(directory, mode, part);
 } catch (const std::exception& error) {

@@ -1,7 +1,9 @@
 // The CPU's kernels against plain loops, at sizes on both sides of a vector, a tile and the point
 // where threads share the work.
+#ifndef _WIN32
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <bit>
@@ -525,6 +527,7 @@ TEST_CASE("of several bad indices the first is reported, on any number of thread
   CHECK_THROWS_WITH(ones({5}).index_select(0, index), Mentions("777"));
 }
 
+#ifndef _WIN32  // it needs mmap
 TEST_CASE("a row that ends in part of a vector touches no memory past its end") {
   const int64_t page = sysconf(_SC_PAGESIZE);
   auto* memory = static_cast<std::byte*>(
@@ -543,6 +546,7 @@ TEST_CASE("a row that ends in part of a vector touches no memory past its end") 
   }
   munmap(memory, 2 * page);
 }
+#endif
 
 TEST_CASE("a matmul of any dtype, shape and layout is the sum of its products") {
   manual_seed(0);

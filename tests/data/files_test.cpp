@@ -1,10 +1,7 @@
 // safetensors, .npy and IDX: what is saved comes back, what is broken is refused, nothing is lost.
-#include <sys/resource.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <csignal>
 #include <thread>
 
 #include "limits.hpp"
@@ -186,8 +183,7 @@ TEST_CASE("a header that claims too much is refused before anything is allocated
                     Mentions("cannot hold"));
 }
 
-// AddressSanitizer ends the process where operator new would throw.
-#ifndef __SANITIZE_ADDRESS__
+#ifdef WICK_CAN_LIMIT_MEMORY
 TEST_CASE("a file too large for the memory is an error with its path", "[limits memory]") {
   using Load = std::function<void(const std::string&)>;
   const auto [header, load] = GENERATE(table<std::string, Load>({
@@ -261,6 +257,7 @@ TEST_CASE("IDX is big-endian, gzipped or not, and must hold just what it says") 
   CHECK_THROWS_WITH(load("<html>"), Mentions("not an IDX file"));
 }
 
+#ifndef _WIN32  // which has no limit on a file's size, and whose links GCC's library does not see
 TEST_CASE("a save that fails midway leaves the old file whole, and no litter") {
   const Tensor x = ones({1000});
   check_with_full_disk([&](const std::string& path) { save_safetensors(path, {{"x", x}}); });
@@ -310,6 +307,26 @@ TEST_CASE("a save through links makes the file that they lead to") {
     CHECK(fs::read_symlink(scratch.path("bad")) == target);
     fs::remove(scratch.path("bad"));
   }
+}
+#endif
+
+TEST_CASE("a path may have any characters, and a save over a file leaves only that file") {
+  const Scratch scratch;
+  const fs::path folder = fs::path(scratch.folder()) / u8"données 模型 😀";
+  fs::create_directory(folder);
+  const std::string name = "données 模型 😀/βάρη";
+  scratch.write(name + ".wick-draft", std::string(999, 'x'));  // as a killed save leaves
+  for (const int64_t count : {300, 5}) {  // the first has the bytes that text mode would change
+    const Tensor x = arange(count).to(DType::uint8);
+    save_safetensors(scratch.path(name), {{"x", x}});
+    CHECK(equal(load_safetensors(scratch.path(name))["x"], x));
+  }
+  CHECK(fs::exists(folder / u8"βάρη"));
+  CHECK(std::distance(fs::directory_iterator(folder), {}) == 1);
+
+  CHECK_THROWS_WITH(load_npy(folder.string()), Mentions("données", "folder"));
+  CHECK_THROWS_WITH(require_writable(folder.string()), Mentions("folder"));
+  CHECK_THROWS_WITH(require_writable(scratch.path("absent/file")), Mentions("cannot save"));
 }
 
 TEST_CASE("two savers to one path never mix their bytes") {

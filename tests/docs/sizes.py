@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FRAMEWORK = "core tensor autograd ops nn optim data compile cpu cuda".split()
-BUDGETS = [("The framework", FRAMEWORK, 30_995), ("The extras", ["extras"], 5_411)]
+BUDGETS = [("The framework", FRAMEWORK, 31_174), ("The extras", ["extras"], 6_245)]
 
 
 def sources_in(folder: str) -> list[Path]:

@@ -18,6 +18,10 @@
 #include "gpt.hpp"
 #endif
 
+#ifdef __APPLE__
+extern char** environ;
+#endif
+
 namespace {
 
 std::string path_in(const char* variable, const std::string& name) {

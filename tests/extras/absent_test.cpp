@@ -43,3 +43,10 @@ TEST_CASE("without remote devices, naming one says so", "[.no_remote]") {
 TEST_CASE("without MPI, a program is one rank", "[.no_distributed]") {
   CHECK(distributed::world_size() == 1);
 }
+
+TEST_CASE("without export_c, calling it says so", "[.no_export]") {
+  const Scratch scratch;
+  CHECK_THROWS_WITH(export_c(
+                        scratch.path("a.c"), [](const Tensor& x) { return x; }, ones({2})),
+                    Mentions("without export_c", "-Dexport=enabled"));
+}

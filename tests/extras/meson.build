@@ -1,5 +1,5 @@
 # An extra that is left out must say so.
-foreach extra : ['tables', 'images', 'plots', 'archives', 'npz', 'remote', 'distributed']
+foreach extra : ['tables', 'images', 'plots', 'archives', 'npz', 'remote', 'distributed', 'export']
   if extra in left_out
     test('without ' + extra, wick_tests, args: '[no_@0@]'.format(extra), suite: 'cpu')
   endif
@@ -45,6 +45,9 @@ if has_remote
 endif
 
 # Cases tagged [ranks] run in every process of a job. Those tagged [jobs] start jobs of their own.
+if not is_linux
+  subdir_done()
+endif
 distributed_tests = program['distributed-tests']
 test('no mpirun', distributed_tests, args: '[ranks]', suite: 'cpu')
 

@@ -2,11 +2,6 @@
 // library's, for every library in the process.
 #include "counting.hpp"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
-#include <cerrno>
-
 namespace {
 
 thread_local std::int64_t allocation_count = 0;
@@ -18,6 +13,11 @@ std::int64_t wick::testing::allocations() { return allocation_count; }
 std::int64_t wick::testing::locks() { return lock_count; }
 
 #ifdef WICK_COUNTS_CALLS
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <cerrno>
+
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 

@@ -1,6 +1,8 @@
 // Saves and loads that run out of room. The system's limits stand in for a full disk or memory.
 #pragma once
 
+// Windows has no such limits.
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -33,6 +35,10 @@ inline void check_with_full_disk(const std::function<void(const std::string&)>& 
   CHECK(scratch.files() == 1);
 }
 
+// macOS ignores this limit, and AddressSanitizer ends the process where operator new would throw.
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#define WICK_CAN_LIMIT_MEMORY
+
 // `load(path)` must say that a file of `header` and then 1 GiB does not fit in the memory.
 inline void check_with_little_memory(const std::string& header,
                                      const std::function<void(const std::string&)>& load) {
@@ -54,3 +60,5 @@ inline void check_with_little_memory(const std::string& header,
   CHECK_THROWS_WITH(load(path), Mentions(path, "not enough memory"));
   setrlimit(RLIMIT_AS, &before);
 }
+#endif
+#endif

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -12,8 +13,12 @@ namespace wick::testing {
 
 class Scratch {
  public:
-  Scratch() : folder_(std::filesystem::temp_directory_path() / "wick-XXXXXX") {
-    if (::mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("no temporary folder");
+  Scratch() {
+    do {
+      // Every name has the same length, which the tests of several ranks rely on.
+      const std::string name = "wick-" + std::to_string(std::random_device()() | 1U << 31);
+      folder_ = (std::filesystem::temp_directory_path() / name).string();
+    } while (!std::filesystem::create_directory(folder_));
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
@@ -25,12 +30,12 @@ class Scratch {
 
   // Gives the file's path.
   std::string write(const std::string& name, std::string_view bytes) const {
-    std::ofstream(path(name), std::ios::binary) << bytes;
+    std::ofstream(std::filesystem::path(path(name)), std::ios::binary) << bytes;
     return path(name);
   }
   std::string read(const std::string& name) const {
     std::ostringstream bytes;
-    bytes << std::ifstream(path(name), std::ios::binary).rdbuf();
+    bytes << std::ifstream(std::filesystem::path(path(name)), std::ios::binary).rdbuf();
     return bytes.str();
   }
 

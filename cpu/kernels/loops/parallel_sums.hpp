@@ -18,8 +18,9 @@ void parallel_sums(Context& caller, int64_t count, int64_t work_per_item, std::s
   const int64_t pitch = round_up(std::ssize(sums), 8);  // so that no two share a cache line
   const Scratch<double> parts(caller, pieces * pitch);
   parallel_pieces(caller, pieces, pieces, [&](Context& context, int64_t i, int64_t) {
-    std::fill_n(&parts[i * pitch], pitch, 0);
-    body(context, count * i / pieces, count * (i + 1) / pieces, &parts[i * pitch]);
+    double* const partial = parts.data() + i * pitch;  // `sums` may be empty
+    std::fill_n(partial, pitch, 0);
+    body(context, count * i / pieces, count * (i + 1) / pieces, partial);
   });
   std::ranges::fill(sums, 0);
   for (int64_t i = 0; i < pieces; ++i) {

@@ -136,9 +136,11 @@ TEST_CASE("several curves share their axes, and a legend names them") {
   CHECK_THROWS_WITH(data::save_svg(scratch.path("svg"), {{training, 0}}), Mentions("every 0"));
 }
 
+#ifndef _WIN32
 TEST_CASE("a chart's save that fails midway leaves the old file whole") {
   check_with_full_disk([](const std::string& path) { data::Curve("loss").save_svg(path); });
 }
+#endif
 
 TEST_CASE("a curve resumes from a checkpoint bit for bit, and a damaged one is refused") {
   const Scratch scratch;

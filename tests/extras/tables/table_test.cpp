@@ -350,13 +350,14 @@ TEST_CASE("with no header, an empty first row is not taken for spacing") {
   CHECK_NOTHROW(data::load_csv(path, {.no_header = true, .skip_empty_rows = true}));
 }
 
+#ifndef _WIN32
 TEST_CASE("a table's save that fails midway leaves the old file whole") {
   const Tensor x = ones({1000});
   check_with_full_disk([&](const std::string& path) { data::save_csv(path, {{"x", x}}); });
 }
+#endif
 
-// AddressSanitizer ends the process where operator new would throw.
-#ifndef __SANITIZE_ADDRESS__
+#ifdef WICK_CAN_LIMIT_MEMORY
 TEST_CASE("a table too large for the memory is an error with its path", "[limits memory]") {
   check_with_little_memory("a\n", [](const std::string& path) { data::load_csv(path); });
 }

@@ -86,8 +86,24 @@ void flatten_into(std::vector<Tensor>& list, const Results& results) {
   }
 }
 
-Frozen freeze_list(const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
-                   const std::vector<Tensor>& examples);
+// Any function that `freeze` takes is first made into one of these.
+using ListFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+template <class Function>
+ListFunction returning_a_list(Function& function) {
+  return [&function](const std::vector<Tensor>& inputs) {
+    std::vector<Tensor> results;
+    flatten_into(results, function(inputs));
+    return results;
+  };
+}
+
+template <class Function, size_t... I>
+auto taking_a_list(Function& function, std::index_sequence<I...> /*arguments*/) {
+  return [&]([[maybe_unused]] const std::vector<Tensor>& inputs) { return function(inputs[I]...); };
+}
+
+Frozen freeze_list(const ListFunction& function, const std::vector<Tensor>& examples);
 
 }  // namespace detail
 
@@ -95,23 +111,14 @@ Frozen freeze_list(const std::function<std::vector<Tensor>(const std::vector<Ten
 // dtypes and initial values.
 template <class Function>
 Frozen freeze(Function&& function, const std::vector<Tensor>& examples) {
-  const auto flattened = [&](const std::vector<Tensor>& inputs) {
-    std::vector<Tensor> results;
-    detail::flatten_into(results, function(inputs));
-    return results;
-  };
-  return detail::freeze_list(flattened, examples);
+  return detail::freeze_list(detail::returning_a_list(function), examples);
 }
 
 // The same, for a function that takes one argument for each example.
 template <class Function, std::convertible_to<Tensor>... Examples>
 Frozen freeze(Function&& function, const Examples&... examples) {
-  const auto spread = [&]([[maybe_unused]] const std::vector<Tensor>& inputs) {
-    return [&]<size_t... I>(std::index_sequence<I...>) {
-      return function(inputs[I]...);
-    }(std::index_sequence_for<Examples...>());
-  };
-  return freeze(spread, std::vector<Tensor>{Tensor(examples)...});
+  return freeze(detail::taking_a_list(function, std::index_sequence_for<Examples...>()),
+                std::vector<Tensor>{Tensor(examples)...});
 }
 
 }  // namespace wick
