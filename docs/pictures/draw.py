@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Remakes the tour's pictures, most from what `./run trace_tour` prints. It needs Graphviz."""
+"""Remakes the course's pictures, some from what `./run trace_tour` prints. It needs Graphviz."""
 
 import re
 import subprocess
@@ -121,6 +121,77 @@ def tile() -> str:
     return f"digraph tile {{\nrankdir=LR; ranksep=0.15; node [shape=plain];\n{dot}}}"
 
 
+def caches() -> str:
+    """The memory hierarchy of a desktop or server processor, in round numbers."""
+    levels = [
+        ("Registers", "2 KB, no wait"),
+        ("L1 cache", "32 KB, 4 cycles"),
+        ("L2 cache", "1 MB, 15 cycles"),
+        ("L3 cache", "32 MB, 50 cycles"),
+        ("Main memory", "32 GB, 300 cycles"),
+    ]
+    boxes = [
+        f'{i} [label=<<b>{name}</b><br/>{cost}>, width={1.3 + 0.65 * i}, fillcolor="{COLOURS[i]}"];'
+        for i, (name, cost) in enumerate(levels)
+    ]
+    return f"""digraph caches {{
+        ranksep=0.1; label="\\nTypical sizes, and typical waits for one load";
+        node [shape=box, style=filled]; edge [dir=both, fontname=Helvetica, fontsize=11];
+        subgraph cluster_core {{
+            label="In each core"; labeljust=l; color=gray; {" ".join(boxes[:3])}
+        }}
+        subgraph cluster_shared {{
+            label="Shared by the cores"; labeljust=l; color=gray; {" ".join(boxes[3:])}
+        }}
+        0 -> 1 [label="  loads, stores"]; 1 -> 2 -> 3 -> 4 [label="  64-byte lines"];
+    }}"""
+
+
+def gpu() -> str:
+    """The positions are in points, and keep the drawing narrow enough for a phone."""
+
+    def table(rows: list[str], options: str = 'border="0" cellborder="1"') -> str:
+        cells = "".join(f"<tr>{row}</tr>" for row in rows)
+        return f'<table cellspacing="0" {options}>{cells}</table>'
+
+    def panel(title: str, *parts: str) -> str:
+        rows = [f"<td>{part}</td>" for part in (f"<b>{title}</b>", *parts)]
+        return table(rows, 'border="1" cellborder="0" cellpadding="2"')
+
+    def strips(count: int, width: int, colour: str, rows: int = 1) -> str:
+        cell = f'<td width="{width}" height="9" fixedsize="true" bgcolor="{colour}"></td>'
+        options = 'border="0" cellborder="1" cellpadding="0" color="gray45"'
+        return table([cell * count] * rows, options)
+
+    def blocks(*numbers: int) -> str:
+        return table(
+            ["".join(f'<td bgcolor="{COLOURS[1 + 2 * (i % 2)]}">block {i}</td>' for i in numbers)]
+        )
+
+    def multiprocessor(i: int) -> str:
+        warps = ["warps of 32 lanes", strips(32, 4, COLOURS[1 + 2 * i], rows=4)]
+        registers = ["registers of each lane", strips(32, 4, COLOURS[0])]
+        shared = ["shared memory,<br/>in 32 banks", strips(32, 4, COLOURS[5])]
+        return panel(f"Multiprocessor {i}", blocks(i, i + 2), *warps, *registers, *shared)
+
+    memory = panel("Global memory", "sectors of 32 bytes", strips(6, 32, COLOURS[4]))
+    return f"""digraph gpu {{
+        layout=neato; inputscale=72; node [shape=plain]; edge [fontname=Helvetica, fontsize=11];
+        host [pos="10,192!", shape=box, width=0.5, height=5.1, style=filled, fillcolor=gray92,
+              label=<<b>Host</b><br/>(CPU)>];
+        grid [pos="204,350!", label=<{panel("A grid", blocks(0, 1, 2, 3))}>];
+        left [pos="130,218!", label=<{multiprocessor(0)}>];
+        right [pos="278,218!", label=<{multiprocessor(1)}>];
+        cache [pos="204,96!", shape=box, width=3.9, height=0.3, label=<<b>L2 cache</b>>];
+        memory [pos="204,34!", label=<{memory}>];
+        node [shape=point, style=invis, width=0];
+        launch [pos="34,350!"]; copy [pos="34,34!"];
+        launch -> grid [label=launch]; grid -> {{left, right}};
+        edge [dir=both]; {{left, right}} -> cache -> memory; copy -> memory [label=copy];
+        label="\\nA large GPU has over a hundred multiprocessors.";
+    }}"""
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = [str(HERE.parents[1] / "run"), "trace_tour", folder]
@@ -131,6 +202,8 @@ def main() -> None:
     draw("scalar", scalar())
     draw("twice", twice())
     draw("tile", tile())
+    draw("caches", caches())
+    draw("gpu", gpu())
 
 
 if __name__ == "__main__":

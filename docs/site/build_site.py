@@ -3,12 +3,15 @@
 The site is the repository as its pages link it: it starts at the README, and takes in each file
 that a link leads to. A page keeps its path, so the links that work on GitHub work here too.
 
+    docs/course.md          the front page, after welcome.md, with its tables as cards
     README.md, docs/*.md    the manual, in the order of the tables under the README's Documentation
-    any other linked file   its code, with its comments beside it (annotated.py)
+    any other linked file   its code, with its comments beside it (annotated.py), and the lines
+                            that a reading list assigns marked (assignments.py)
     */include/wick/*.hpp    also a page of the API reference each (declarations.py, reference.py)
 
 It fails on a public declaration that has no comment, on a link or an anchor that leads nowhere,
-on a page that the README does not list, and on a page that would load anything from the network.
+on a formula that is not valid LaTeX, on a page that the README does not list, and on a page that
+would load anything from the network.
 """
 
 import html
@@ -20,7 +23,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from annotated import FILE_NAME, Prose, annotated, opening_comment
+from annotated import FILE_NAME, FRONT_PAGE, Prose, annotated, opening_comment, page_of
+from assignments import assignments_of, footer, with_links_to_lines
 from declarations import read_header, without_comment
 from reference import raw, reference
 from sphinx.cmd.build import build_main
@@ -36,6 +40,9 @@ FIRST = ["tensor", "autograd", "module", "optim", "dataset", "device", "distribu
 
 CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.M | re.S)
 LINK = re.compile(r"(?:\]\(|^\[[^]\n]+\]: +)([^)\s#]+)", re.M)
+CODE_OR_LINK = re.compile(f"{CODE.pattern}|{LINK.pattern}", re.M | re.S)
+TABLE = re.compile(r"(?:^\|.*\n)+", re.M)
+STEPPER_PICTURE = "](pictures/scalar.svg)\n"
 
 
 def read(file: str) -> str:
@@ -61,12 +68,47 @@ def is_attachment(file: str) -> bool:
     return file.endswith(".svg") or (not is_markdown(file) and b"\0" in (ROOT / file).read_bytes())
 
 
+def linked_file(page: str, target: str) -> str | None:
+    """None if the repository has no such file. Sphinx reports a link that is broken."""
+    file = posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(target)))
+    return file if not file.startswith((".", "/")) and (ROOT / file).exists() else None
+
+
 def linked_files(page: str, text: str) -> Iterator[str]:
-    """Those that exist. Sphinx reports the rest."""
-    for target in LINK.findall(CODE.sub("", text)):
-        file = posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(target)))
-        if not file.startswith((".", "/")) and (ROOT / file).exists():
-            yield file
+    return filter(None, (linked_file(page, target) for target in LINK.findall(CODE.sub("", text))))
+
+
+def with_front_page_moved(page: str, text: str) -> str:
+    """Corrects the links to and from the front page. To Sphinx, / is the root of the site."""
+
+    def corrected(found: re.Match[str]) -> str:
+        file = linked_file(page, found[1]) if found[1] else None
+        if file is None or FRONT_PAGE not in (page, file):
+            return found[0]
+        return found[0].removesuffix(found[1]) + ("/index.md" if file == FRONT_PAGE else f"/{file}")
+
+    return CODE_OR_LINK.sub(corrected, text)
+
+
+def cards(table: re.Match[str]) -> str:
+    """A table as a list, with a card for each row. The first cell is the card's title."""
+    heads, _, *rows = (row.strip("| ").split(" | ") for row in table[0].splitlines())
+    text = ""
+    for title, *cells in rows:
+        text += f"- {title}\n\n"
+        text += "".join(f"  *{a}:* {b}\n\n" for a, b in zip(heads[1:], cells, strict=True) if b)
+    return f"```{{container}} cards\n{text}```\n"
+
+
+def markdown(file: str) -> str:
+    """A page as the site shows it, where that differs from how GitHub does."""
+    text = with_front_page_moved(file, with_links_to_lines(ROOT, file, read(file)))
+    if file == FRONT_PAGE:
+        return read("docs/site/welcome.md") + TABLE.sub(cards, text.partition("\n")[2])
+    if file == "docs/scalar.md":
+        end = text.index(STEPPER_PICTURE) + len(STEPPER_PICTURE)
+        return f"{text[:end]}\n```{{raw}} html\n{read('docs/site/stepper.html')}```\n{text[end:]}"
+    return text
 
 
 def read_next(source: str) -> Iterator[str]:
@@ -94,19 +136,9 @@ def contents() -> dict[str, list[str]]:
     return {title: list(linked_files("README.md", table)) for title, table in sections}
 
 
-def assigned_reading(pages: list[str]) -> list[str]:
-    """The source files that the pages' paragraphs that open with **Read:** link to, in order."""
-    files = [
-        file
-        for page in pages
-        for paragraph in re.findall(r"^\*\*Read:\*\*(?:.+\n)+", read(page), re.M)
-        for file in linked_files(page, paragraph)
-    ]
-    return [file for file in dict.fromkeys(files) if not is_markdown(file)]
-
-
 def toctree(files: Iterable[str], option: str) -> str:
-    entries = "".join(f"/{file.removesuffix('.md')}\n" for file in files)
+    special = {FRONT_PAGE: "The course <self>", "README.md": "About Wick </README>"}
+    entries = "".join(special.get(file, f"/{page_of(file)}") + "\n" for file in files)
     return f"\n```{{toctree}}\n{option}\n{entries}```\n"
 
 
@@ -135,13 +167,16 @@ def write_pages() -> list[str]:
 
     sections = contents()
     listed = [page for pages in sections.values() for page in pages]
-    reading = assigned_reading(listed)
-    next(iter(sections.values())).append("reading")
-    write("reading.md", "# The tour's source files\n" + toctree(reading, ":maxdepth: 1"))
+    assignments = [x for page in listed for x in assignments_of(ROOT, page, read(page))]
+    reading = list(dict.fromkeys(x.file for x in assignments))
+    learn, use, *_ = sections.values()
+    learn.append("reading")
+    use.insert(0, "README.md")
+    write("reading.md", "# The course's source files\n" + toctree(reading, ":maxdepth: 1"))
     navigation = "".join(
         toctree(pages, f":hidden:\n:caption: {title}") for title, pages in sections.items()
     )
-    endings = {"README.md": navigation, "docs/api.md": index_of_headers(headers)}
+    endings = {FRONT_PAGE: navigation, "docs/api.md": index_of_headers(headers)}
 
     for file in files:
         is_orphan = file not in ("README.md", *manual, *listed, *reading)
@@ -149,14 +184,16 @@ def write_pages() -> list[str]:
             (PAGES / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / file, PAGES / file)
         elif is_markdown(file):
-            text = read(file).replace("](../README.md", "](../index.md") + endings.get(file, "")
-            page = "index" if file == "README.md" else file.removesuffix(".md")
-            write(f"{page}.md", "---\norphan: true\n---\n" * is_orphan + text)
+            text = markdown(file) + endings.get(file, "")
+            write(f"{page_of(file)}.md", "---\norphan: true\n---\n" * is_orphan + text)
         else:
             text = ":orphan:\n:nosearch:\n\n" * is_orphan + f"{file}\n{'=' * len(file)}\n\n"
             if file in headers:
                 text += f"See also :doc:`its API reference </{reference_page(file)}>`.\n\n"
-            write(f"{file}.rst", text + raw(annotated(ROOT / file, Prose(file, files))))
+            assigned = [x for x in assignments if x.file == file]
+            marked = {line for x in assigned for lines in x.ranges for line in lines}
+            source = annotated(ROOT / file, Prose(file, files), marked, footer(assigned))
+            write(f"{file}.rst", text + raw(source))
 
     for header in headers:
         page = reference_page(header)

@@ -8,6 +8,8 @@ Each item is a link, then which part of the file to read, then about how many li
 
 A page's "N lines of code in all" must be the sum. In the tour's first part, the "Read next" of each
 file must also name the file that follows it. A public header need not have one.
+
+The site marks the same lines in each file (docs/site/assignments.py).
 """
 
 import itertools
@@ -17,7 +19,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PARAGRAPH = re.compile(r"^\*\*Read:\*\*(?:.+\n)+", re.M)
-ITEM = re.compile(r"\]\((?P<path>[^)]+)\)(?:, (?P<part>[^(\[]+))? \((?P<count>\d+) lines\)")
+ITEM = re.compile(
+    r"\[(?P<name>[^]]+)\]\((?P<path>[^)]+)\)(?:, (?P<part>[^(\[]+))? \((?P<count>\d+) lines\)"
+)
 TOLERANCE = 0.25  # of a file's count, so that not every edit of the source needs one of the page
 
 
@@ -27,19 +31,20 @@ def opening_comment(code: str) -> str:
 
 def span_of(name: str, code: str) -> tuple[int, int]:
     """The first definition of that name that starts in the first column, with its comment."""
-    head = rf"^(?://.*\n)*(?=\w)[^(\n]*\b{re.escape(name)}[( ]"
-    found = re.search(head + r"(?:.*\}\n|(?:.*\n)+?\}.*\n)", code, re.M)
+    head = rf"^(?://.*\n)*(?:template .*\n)?(?=\w)[^(\n]*\b{re.escape(name)}[( ]"
+    # A line that starts with }} is inside a format string, and does not end the definition.
+    found = re.search(head + r"(?:.*\}\n|(?:.*\n)+?\}(?!\}).*\n)", code, re.M)
     if not found:
         raise LookupError(f"it does not define {name}")
     return found.span()
 
 
-def lines_in(code: str, part: str | None) -> int:
-    if part is None:
-        return code.count("\n")
-    spans = [span_of(name, code) for name in re.findall(r"`(.+?)`", part)]
-    definitions = code[spans[0][0] : spans[-1][1]] if spans else ""
-    return (opening_comment(code) + definitions).count("\n")
+def assigned_lines(code: str, part: str | None) -> list[range]:
+    """The ranges of lines that an item assigns. The first line is number 1."""
+    spans = [(0, len(code if part is None else opening_comment(code)))]
+    if named := [span_of(name, code) for name in re.findall(r"`(.+?)`", part or "")]:
+        spans.append((named[0][0], named[-1][1]))
+    return [range(code.count("\n", 0, a) + 1, code.count("\n", 0, b) + 1) for a, b in spans]
 
 
 def problems_of(page: Path) -> Iterator[str]:
@@ -53,7 +58,7 @@ def problems_of(page: Path) -> Iterator[str]:
     for item, following in itertools.zip_longest(items, items[1:]):
         code = (page.parent / item["path"]).read_text(encoding="utf-8")
         try:
-            count = lines_in(code, item["part"])
+            count = sum(map(len, assigned_lines(code, item["part"])))
         except LookupError as error:
             yield f"{item['path']}: {error}"
             continue
