@@ -9,7 +9,8 @@ example_models = include_directories('../examples')
 executable('wick_models', 'wick_models.cpp', include_directories: example_models,
            dependencies: wick_dep, kwargs: bench)
 wick_nodes = executable('wick_nodes', 'wick_nodes.cpp', include_directories: example_models,
-                        dependencies: wick_dep,  # it counts, and times nothing
+                        dependencies: wick_dep,  # it counts on the emulator, and times nothing
+                        build_by_default: has_cuda,
                         override_options: ['optimization=0', 'unity=off'])
 # Its peer, the same models in Eigen, is built for this very processor.
 if not meson.is_cross_build()

@@ -31,7 +31,7 @@ class [[nodiscard]] FloatMode {
   FloatMode(const FloatMode&) = delete;
   FloatMode& operator=(const FloatMode&) = delete;
 
- private:
+  // The whole register, which also has the rounding mode.
   using Bits = std::uint64_t;
 
 #ifdef __x86_64__  // MXCSR
@@ -55,6 +55,7 @@ class [[nodiscard]] FloatMode {
   static void set(Bits /*bits*/) {}
 #endif
 
+ private:
   Bits callers_ = get();
   bool is_changed_;
 };

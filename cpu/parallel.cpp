@@ -25,6 +25,7 @@
 #include <utility>
 #include <wick/modes.hpp>
 
+#include "float_mode.hpp"
 #include "sleeper.hpp"
 #include "system/system.hpp"
 
@@ -83,8 +84,7 @@ class ThreadPool {
       WorkerSlot& slot = slots_.emplace_back();
       try {
         if (i > 0)
-          slot.worker =
-              os::start_thread("wick-worker", [this, &slot, i](const auto&) { serve(slot, i); });
+          slot.worker = os::start_thread("wick-worker", [this, &slot, i] { serve(slot, i); });
       } catch (const std::system_error&) {
         // The system allows no more threads. The others will claim this slot's pieces.
       }
@@ -94,6 +94,7 @@ class ThreadPool {
   void run(const ParallelFor& loop) {
     loop_ = loop;
     std::fegetenv(&float_mode_);
+    control_bits_ = FloatMode::get();
     unfinished_ = loop.pieces;
     for (int64_t i = 1; i < loop.pieces; ++i) {
       slots_[i].is_open = true;
@@ -147,6 +148,8 @@ class ThreadPool {
     // The rounding mode and flush-to-zero are per-thread settings, so copy the caller's. Otherwise
     // one half of a result could have its subnormals flushed, and the other half not.
     std::fesetenv(&float_mode_);
+    if (FloatMode::get() != control_bits_)
+      FloatMode::set(control_bits_);  // MinGW's leaves some out
     int64_t next = first;
     do {
       run_piece(next++);
@@ -180,6 +183,7 @@ class ThreadPool {
   std::atomic<bool> has_failed_ = false;
   alignas(64) ParallelFor loop_{};
   std::fenv_t float_mode_{};
+  FloatMode::Bits control_bits_ = 0;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
   Sleeper caller_;
 };

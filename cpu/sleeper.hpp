@@ -14,24 +14,27 @@
 
 #include <atomic>
 
+#include "system/system.hpp"
+
 namespace wick::cpu {
 
 class Sleeper {
  public:
-  // A wake-up that was meant for an earlier sleep can end this one. So call this in a loop.
+  // A signal, or a leftover wake-up, can end the sleep early. So call this in a loop.
   template <class Condition>
   void sleep_unless(const Condition& is_ready) {
-    is_asleep_ = 1;
-    if (!is_ready()) is_asleep_.wait(1);
-    is_asleep_ = 0;
+    is_asleep_ = true;
+    if (!is_ready()) wake_ups_.acquire();
+    is_asleep_ = false;
   }
 
   void wake() {
-    if (is_asleep_ == 1 && is_asleep_.exchange(0) == 1) is_asleep_.notify_one();
+    if (is_asleep_ && is_asleep_.exchange(false)) wake_ups_.release();
   }
 
  private:
-  std::atomic<int> is_asleep_ = 0;  // an int, which is the size that Linux can wait on directly
+  std::atomic<bool> is_asleep_ = false;
+  os::Semaphore wake_ups_{0};
 };
 
 }  // namespace wick::cpu

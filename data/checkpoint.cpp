@@ -160,8 +160,8 @@ bool Checkpoint::resume() const {
   // Only a missing file means a fresh start. `load` reports any other problem.
   const bool found = Job::current().on_rank_zero(describe("resume", path_), [this] {
     std::error_code ignored;
-    const bool is_missing =
-        std::filesystem::status(path_, ignored).type() == std::filesystem::file_type::not_found;
+    const bool is_missing = std::filesystem::status(path_of(path_), ignored).type() ==
+                            std::filesystem::file_type::not_found;
     if (is_missing) require_writable(path_);
     return !is_missing;
   });

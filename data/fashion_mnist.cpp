@@ -12,12 +12,13 @@ namespace {
 
 constexpr int kClasses = 10;
 
-std::string find_file(const std::filesystem::path& folder, const std::string& name) {
+std::string find_file(const std::string& folder_name, const std::string& name) {
+  const std::filesystem::path folder = path_of(folder_name);
   for (const auto& path : {folder / name, folder / (name + ".gz")}) {
     std::error_code ignored;
-    if (std::filesystem::is_regular_file(path, ignored)) return path.string();
+    if (std::filesystem::is_regular_file(path, ignored)) return text_of(path);
   }
-  refuse((folder / name).string(),
+  refuse(text_of(folder / name),
          "there is no such file, with or without .gz. On Debian and Ubuntu the package "
          "dataset-fashion-mnist puts it in /usr/share/datasets/fashion-mnist.");
 }

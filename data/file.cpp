@@ -21,11 +21,6 @@ constexpr int64_t kMostAtOnce = 1 << 30;  // macOS and Windows refuse a read or 
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-// Windows names files in UTF-16, and other bytes than UTF-8 cannot be converted to that.
-fs::path path_of(const std::string& path) try { return path; } catch (const fs::filesystem_error&) {
-  refuse(path, "this name is not UTF-8.");
-}
-
 // The absolute path, with symbolic links followed. The file need not exist. weakly_canonical stops
 // at a link whose target does not exist yet, so the loop follows such links.
 std::filesystem::path resolve(const std::string& path) try {
@@ -45,6 +40,18 @@ constexpr std::string_view kPickleAdvice =
     "safetensors.torch.save_file(model.state_dict(), \"model.safetensors\")";
 
 }  // namespace
+
+// Given a plain string, GCC's std::filesystem for Windows would take each byte for a character.
+fs::path path_of(const std::string& text) try {
+  return std::u8string(text.begin(), text.end());
+} catch (const fs::filesystem_error&) {
+  refuse(text, "this name is not UTF-8, which Windows needs.");
+}
+
+std::string text_of(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
 
 void rethrow_for_file(const std::string& path) {
   try {
@@ -90,7 +97,9 @@ InputFile::InputFile(std::string path)
   if (descriptor() < 0 || ::fstat(descriptor(), &status) != 0) {
     refuse(path_, "cannot open it: {}.", last_error());
   }
-  if (!S_ISREG(status.st_mode)) refuse(path_, "this is a folder, a pipe or a device, not a file.");
+  std::error_code ignored;  // on Windows, fstat takes a folder for a file
+  if (!S_ISREG(status.st_mode) || fs::is_directory(path_of(path_), ignored))
+    refuse(path_, "this is a folder, a pipe or a device, not a file.");
   size_ = status.st_size;
   if (size_ == 0) refuse(path_, "the file is empty.");
 }

@@ -21,6 +21,10 @@ template <class... Args>
 // names no file, into an OutOfMemoryError with the path. Any other exception is rethrown unchanged.
 [[noreturn]] void rethrow_for_file(const std::string& path);
 
+// Wick's paths are UTF-8 strings. These convert them to and from the standard library's.
+std::filesystem::path path_of(const std::string& text);
+std::string text_of(const std::filesystem::path& path);
+
 // Owns a file descriptor. The destructor closes it, and leaves errno unchanged.
 class Descriptor {
  public:

@@ -8,8 +8,9 @@
 // before, so a resumed run would differ from an uninterrupted one. Instead, each sample gets its
 // own seed, derived from the sample's row and from the generator state that shuffled the pass. A
 // checkpoint already holds that state.
+#include <atomic>
 #include <condition_variable>
-#include <latch>
+#include <future>
 #include <mutex>
 #include <thread>
 #include <wick/lazy_dataset.hpp>
@@ -83,16 +84,16 @@ class Prefetcher {
     // A new thread's seed depends on how many threads were seeded before it (random.hpp). Waiting
     // until each is seeded keeps it from racing with the threads that the program starts next.
     for (int64_t i = 0; i < std::min<int64_t>(reader_->threads, count_); ++i) {
-      const auto started = std::make_shared<std::latch>(1);
-      threads_.push_back(
-          os::start_thread("wick-reader", [this, started](const std::stop_token& stop) {
-            // If each of n readers had a thread pool, there would be n threads for every core.
-            wick::detail::modes.is_single_threaded = true;
-            get_rng_state();
-            started->count_down();
-            work(stop);
-          }));
-      started->wait();
+      const auto seeded = std::make_shared<std::promise<void>>();
+      const std::future<void> is_seeded = seeded->get_future();
+      readers_.threads.push_back(os::start_thread("wick-reader", [this, seeded] {
+        // If each of n readers had a thread pool, there would be n threads for every core.
+        wick::detail::modes.is_single_threaded = true;
+        get_rng_state();
+        seeded->set_value();
+        work();
+      }));
+      is_seeded.wait();
     }
   }
 
@@ -118,16 +119,31 @@ class Prefetcher {
     std::exception_ptr error;  // kept until the loop reaches this batch
   };
 
-  void work(const std::stop_token& stop) {
+  // Tells the threads to stop, and joins them. As a member, it does so even if the constructor
+  // throws.
+  struct Readers {
+    ~Readers() {
+      const std::lock_guard lock(owner.mutex_);
+      owner.is_stopping_ = true;
+      owner.changed_.notify_all();
+    }
+
+    Prefetcher& owner;
+    std::vector<std::jthread> threads{};
+  };
+
+  void work() {
     const NoGradGuard no_grad;
     const auto has_room = [&] { return next_ < wanted_ + 1 + kBatchesAhead * reader_->threads; };
     std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, has_room) && next_ < count_ && !stop.stop_requested()) {
+    for (;;) {
+      changed_.wait(lock, [&] { return has_room() || is_stopping_; });
+      if (next_ >= count_ || is_stopping_) return;
       const int64_t number = next_++;
       lock.unlock();
       Result result;
       try {
-        result.batch = read_batch(first_row_ + number * batches_.batch_size(), stop);
+        result.batch = read_batch(first_row_ + number * batches_.batch_size());
       } catch (...) {
         result.error = std::current_exception();
       }
@@ -137,12 +153,12 @@ class Prefetcher {
     }
   }
 
-  Sample read_batch(int64_t row, const std::stop_token& stop) const {
+  Sample read_batch(int64_t row) const {
     const auto [from, to] = batches_.share_at(row);
     Sample batch;
     // An empty share still needs a sample's shapes, so it reads the batch's first sample.
     if (from == to) read_sample(order_[row], batch, 0, 0);
-    for (int64_t at = from; at < to && !stop.stop_requested(); ++at) {
+    for (int64_t at = from; at < to && !is_stopping_; ++at) {
       read_sample(order_[at], batch, at - from, to - from);
     }
     return batch;
@@ -167,11 +183,12 @@ class Prefetcher {
   const int64_t count_;  // batches, which are numbered from 0 at first_row_
 
   std::mutex mutex_;  // guards wanted_, next_ and ready_
-  std::condition_variable_any changed_;
+  std::condition_variable changed_;
+  std::atomic<bool> is_stopping_ = false;
   int64_t wanted_ = 0;  // the batch that the loop is at
   int64_t next_ = 0;    // the first batch that no thread has claimed
   std::map<int64_t, Result> ready_;
-  std::vector<std::jthread> threads_;  // last, so that they stop before the rest is destroyed
+  Readers readers_{*this};  // last, so that the threads stop before the rest is destroyed
 };
 
 Samples::Samples(int64_t count, std::function<Sample(int64_t)> read, const ReaderOptions& options)

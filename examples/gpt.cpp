@@ -8,7 +8,7 @@
 
 #include <CLI/CLI.hpp>
 #include <chrono>
-#include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -111,7 +111,7 @@ gpt::Model load_published(const std::string& folder, const gpt::Config& config) 
   // Skip each layer's causal mask, and any second copy of the embedding, that the files hold.
   const std::string file = folder + "/model.safetensors";
   const std::string index = file + ".index.json";
-  const bool is_sharded = !std::filesystem::exists(file) && std::filesystem::exists(index);
+  const bool is_sharded = !std::ifstream(file).is_open() && std::ifstream(index).is_open();
   StateDict weights;
   for (const auto& [name, tensor] :
        is_sharded ? load_sharded_safetensors(index) : load_safetensors(file)) {
@@ -171,7 +171,7 @@ void continue_tokens(const Flags& flags) {
 #ifdef HAS_PCRE2
 
 gpt::Tokenizer load_tokenizer(const std::string& folder) {
-  if (std::filesystem::exists(folder + "/tokenizer.json"))
+  if (std::ifstream(folder + "/tokenizer.json").is_open())
     return gpt::Tokenizer(folder + "/tokenizer.json");
   return {folder + "/vocab.json", folder + "/merges.txt"};
 }

@@ -1,6 +1,5 @@
 // One training step, seen four ways, and what a view is. The tour in docs/ walks through the
 // output. Given a folder, it also writes pictures and a timeline there.
-#include <filesystem>
 #include <fstream>
 #include <wick/wick.hpp>
 
@@ -8,10 +7,10 @@ using namespace wick;
 
 namespace {
 
-void write(const std::filesystem::path& path, const std::string& text) {
+void write(const std::string& path, const std::string& text) {
   std::ofstream file(path);
-  if (!(file << text << std::flush)) throw FileError("cannot write " + path.string());
-  std::cout << "wrote " << path.string() << '\n';
+  if (!(file << text << std::flush)) throw FileError("cannot write " + path);
+  std::cout << "wrote " << path << '\n';
 }
 
 void describe(const char* name, const Tensor& view) {
@@ -80,10 +79,10 @@ int main(int argc, char** argv) try {
   describe("m[1].expand({2, 3})", m[1].expand({2, 3}));
 
   if (argc > 1) {
-    const std::filesystem::path folder = argv[1];
-    write(folder / "trace.dot", picture);    // dot -Tsvg trace.dot
-    write(folder / "trace.json", timeline);  // open it at ui.perfetto.dev
-    write(folder / "tape.dot", tape_to_graphviz(nn::cross_entropy(net(x), y), net.parameters()));
+    const std::string folder = argv[1];
+    write(folder + "/trace.dot", picture);    // dot -Tsvg trace.dot
+    write(folder + "/trace.json", timeline);  // open it at ui.perfetto.dev
+    write(folder + "/tape.dot", tape_to_graphviz(nn::cross_entropy(net(x), y), net.parameters()));
   }
 } catch (const std::exception& error) {
   std::cerr << "trace_tour: " << error.what() << '\n';

@@ -26,15 +26,20 @@ struct Seeding {
   int stream = 0;           // see SeedStreamGuard
   int stream_guards = 0;
 };
-constinit Seeding seeding;
+
+// Made on first use and never destroyed, so the constructors and destructors of globals may draw.
+Seeding& seeding() {
+  static Seeding& shared = *new Seeding;
+  return shared;
+}
 
 // This thread's generator. The seed is hashed with the count of generators, so that no two threads
 // draw the same sequence.
 RandomState& generator() {
   thread_local RandomState state = [] {
-    const std::lock_guard lock(seeding.mutex);
-    const uint64_t seed = philox::block(seeding.seed, seeding.generators++).wide(0);
-    return RandomState{seed_of_stream(seed, seeding.stream), 0};
+    const std::lock_guard lock(seeding().mutex);
+    const uint64_t seed = philox::block(seeding().seed, seeding().generators++).wide(0);
+    return RandomState{seed_of_stream(seed, seeding().stream), 0};
   }();
   return state;
 }
@@ -113,24 +118,24 @@ uint64_t seed_of_stream(uint64_t seed, int stream) {
 }
 
 SeedStreamGuard::SeedStreamGuard(int stream) {
-  const std::lock_guard lock(seeding.mutex);
-  seeding.stream = stream;
-  ++seeding.stream_guards;
+  const std::lock_guard lock(seeding().mutex);
+  seeding().stream = stream;
+  ++seeding().stream_guards;
 }
 
 SeedStreamGuard::~SeedStreamGuard() {
-  const std::lock_guard lock(seeding.mutex);
-  if (--seeding.stream_guards == 0) seeding.stream = 0;
+  const std::lock_guard lock(seeding().mutex);
+  if (--seeding().stream_guards == 0) seeding().stream = 0;
 }
 
 // The count of generators is reset too, so that the threads which are made after each
 // manual_seed(7) draw the same numbers.
 void manual_seed(uint64_t seed) {
   RandomState& state = generator();
-  const std::lock_guard lock(seeding.mutex);
-  state = {seed_of_stream(seed, seeding.stream), 0};
-  seeding.seed = seed;
-  seeding.generators = 1;  // this thread's generator
+  const std::lock_guard lock(seeding().mutex);
+  state = {seed_of_stream(seed, seeding().stream), 0};
+  seeding().seed = seed;
+  seeding().generators = 1;  // this thread's generator
 }
 
 RandomState get_rng_state() { return generator(); }

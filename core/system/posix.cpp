@@ -90,11 +90,11 @@ int allowed_cores() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-std::jthread start_thread(const char* name, std::function<void(const std::stop_token&)> body) {
+std::jthread start_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked blocked;
-  return std::jthread([name, body = std::move(body)](const std::stop_token& stop) {
+  return std::jthread([name, body = std::move(body)] {
     set_up_thread(name);
-    body(stop);
+    body();
   });
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <cerrno>
 #include <cstddef>
@@ -12,6 +13,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <semaphore>
 #include <thread>
 
 namespace wick::os {
@@ -34,7 +36,27 @@ int allowed_cores();  // those that this process may run on
 //
 // So this thread blocks all signals but those of its own faults and of a profiler, and may use the
 // process's cores. The name, of at most 15 characters, is for debuggers.
-std::jthread start_thread(const char* name, std::function<void(const std::stop_token&)> body);
+std::jthread start_thread(const char* name, std::function<void()> body);
+
+// GCC 12's std::counting_semaphore can miss a wake-up, and on Windows so can its std::latch and its
+// waits for a stop_token. So Wick uses POSIX's semaphore, except on macOS, which lacks it.
+#ifdef __APPLE__
+using Semaphore = std::counting_semaphore<>;
+#else
+class Semaphore {
+ public:
+  explicit Semaphore(unsigned count) { sem_init(&count_, 0, count); }
+  ~Semaphore() { sem_destroy(&count_); }
+  Semaphore(const Semaphore&) = delete;
+  Semaphore& operator=(const Semaphore&) = delete;
+
+  void acquire() { sem_wait(&count_); }  // a signal may end the wait early
+  void release() { sem_post(&count_); }
+
+ private:
+  sem_t count_;
+};
+#endif
 
 // Handlers for `fork`, each of which may be null. Windows has no fork, and never calls them.
 bool at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());

@@ -58,7 +58,7 @@ int allowed_cores() {
 }
 
 // A new thread here has the process's affinity already, and there are no signals to block.
-std::jthread start_thread(const char* /*name*/, std::function<void(const std::stop_token&)> body) {
+std::jthread start_thread(const char* /*name*/, std::function<void()> body) {
   return std::jthread(std::move(body));
 }
 

@@ -7,7 +7,7 @@
 //      addresses, so the loads are coalesced.
 //   2. The threads of a group (thread_groups.cuh) combine their registers, in log2(size) rounds.
 //   3. A group is at most one block, and a GPU runs hundreds of blocks at once. So an output with
-//      very many inputs is split into *parts*, with a group for each.
+//      very many inputs is split into parts, with a group for each.
 //
 // Blocks cannot wait for one another, so how are the parts combined? Atomic additions would arrive
 // in a different order in each run, and floating-point addition is not associative, so the result

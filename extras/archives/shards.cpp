@@ -23,9 +23,10 @@ using Shards = std::map<std::string, std::vector<std::string>>;  // each shard's
 constexpr int64_t kMaxIndexBytes = 100'000'000;
 constexpr int kMaxDepth = 64;
 
-bool is_plain_name(std::string_view name) {
+bool is_plain_name(const std::string& name) {
   const bool has_separator = name.find_first_of(std::string_view("/\\\0", 3)) != name.npos;
-  return !name.empty() && name != "." && name != ".." && !has_separator;
+  const bool has_drive = path_of(name).has_root_name();  // as "C:x" has on Windows
+  return !name.empty() && name != "." && name != ".." && !has_separator && !has_drive;
 }
 
 // Collects the names in the parser's callback, so that the JSON document is never built.
@@ -72,13 +73,13 @@ Shards read_index(const InputFile& file) {
 
 StateDict load_sharded_safetensors(const std::string& index, Device device) try {
   const Shards shards = read_index(InputFile(index));
-  const std::filesystem::path folder = std::filesystem::path(index).parent_path();
+  const std::filesystem::path folder = path_of(index).parent_path();
   // Open every shard first, so that a missing one is reported before gigabytes are read.
-  for (const auto& [shard, names] : shards) const InputFile trial((folder / shard).string());
+  for (const auto& [shard, names] : shards) const InputFile trial(text_of(folder / path_of(shard)));
 
   StateDict all;
   for (const auto& [shard, names] : shards) {
-    const StateDict part = load_safetensors((folder / shard).string(), device);
+    const StateDict part = load_safetensors(text_of(folder / path_of(shard)), device);
     for (const std::string& name : names) {
       if (!part.contains(name)) {
         refuse(index, "it puts {} in {}, which has no such tensor.", quote(name), quote(shard));

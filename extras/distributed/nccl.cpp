@@ -63,7 +63,7 @@ class Connection {
   Connection(cuda::Gpu& gpu, ncclComm_t communicator)
       : gpu_(gpu),
         communicator_(communicator),
-        watchdog_(os::start_thread("wick-nccl", [this](const auto&) { watch(); })) {}
+        watchdog_(os::start_thread("wick-nccl", [this] { watch(); })) {}
 
   // `call` queues a collective, given the communicator and the stream.
   template <class Call>

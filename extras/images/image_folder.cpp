@@ -22,7 +22,7 @@ constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".cr3",  ".gif", ".
 std::vector<fs::path> visible_in(const fs::path& folder) {
   std::vector<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename().string();
+    const std::string name = text_of(entry.path().filename());
     if (!name.starts_with('.') && name != "__MACOSX") paths.push_back(entry.path());
   }
   std::ranges::sort(paths);
@@ -31,7 +31,7 @@ std::vector<fs::path> visible_in(const fs::path& folder) {
 
 bool holds_image(const fs::path& path) {
   return fs::is_regular_file(path) && !fs::is_empty(path) &&
-         !image_format(InputFile(path.string())).empty();
+         !image_format(InputFile(text_of(path))).empty();
 }
 
 // A file is listed if its content is an image, whatever its name. A file with an image's extension
@@ -40,14 +40,14 @@ bool holds_image(const fs::path& path) {
 // Symbolic links are followed. If they form a cycle, the system rejects the path after 40 links.
 void add_images(const fs::path& folder, std::vector<std::string>& images) {
   for (const fs::path& path : visible_in(folder)) {
-    std::string extension = path.extension().string();
+    std::string extension = text_of(path.extension());
     for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
     if (fs::is_directory(path)) {
       add_images(path, images);
     } else if (std::ranges::count(kReadable, extension) != 0 || holds_image(path)) {
-      images.push_back(path.string());
+      images.push_back(text_of(path));
     } else if (std::ranges::count(kUnreadable, extension) != 0) {  // skipping it would lose data
-      refuse(path.string(), "Wick reads only PNG and JPEG. Convert this image, or move it away.");
+      refuse(text_of(path), "Wick reads only PNG and JPEG. Convert this image, or move it away.");
     }
   }
 }
@@ -57,22 +57,22 @@ void add_images(const fs::path& folder, std::vector<std::string>& images) {
 ImageFolder::Listing::Listing(const std::string& root, std::vector<std::string> given_classes) try
     : classes(std::move(given_classes)) {
   const bool finds_classes = classes.empty();
-  for (const fs::path& folder : visible_in(root)) {
+  for (const fs::path& folder : visible_in(path_of(root))) {
     if (!fs::is_directory(folder)) continue;
-    const std::string name = folder.filename().string();
+    const std::string name = text_of(folder.filename());
     const int64_t label =
         finds_classes ? std::ssize(classes) : std::ranges::find(classes, name) - classes.begin();
     if (finds_classes) classes.push_back(name);
     if (label == std::ssize(classes))
-      refuse(folder.string(), "{} is not among the given classes.", quote(name));
+      refuse(text_of(folder), "{} is not among the given classes.", quote(name));
     add_images(folder, paths);
     if (finds_classes && paths.size() == labels.size())
-      refuse(folder.string(), "this class has no PNG or JPEG files.");
+      refuse(text_of(folder), "this class has no PNG or JPEG files.");
     labels.resize(paths.size(), label);
   }
   if (paths.empty()) refuse(root, "it needs a folder for each class, with the images in those.");
 } catch (const fs::filesystem_error& error) {
-  refuse(error.path1().empty() ? root : error.path1().string(), "cannot list it: {}.",
+  refuse(error.path1().empty() ? root : text_of(error.path1()), "cannot list it: {}.",
          error.code().message());
 }
 

@@ -83,7 +83,7 @@ Channel::~Channel() { close(kHungUp); }
 
 void Channel::start() {
   wait_for_tick();
-  thread_ = os::start_thread("wick-remote", [this](const auto&) {
+  thread_ = os::start_thread("wick-remote", [this] {
     try {
       io_.run();
     } catch (const std::exception& error) {

@@ -56,7 +56,7 @@ class Server::Listener {
         acceptor_(listen_on(io_, options_.listen)),
         address_(address_of(acceptor_.local_endpoint())) {
     accept();
-    thread_ = os::start_thread("wick-remote", [this](const auto&) { io_.run(); });
+    thread_ = os::start_thread("wick-remote", [this] { io_.run(); });
   }
 
   ~Listener() {
@@ -101,7 +101,7 @@ class Server::Listener {
     }
     std::list<Session> fresh;
     const auto session = fresh.emplace(fresh.end(), std::move(socket), options_);
-    session->thread = os::start_thread("wick-remote", [this, session](const auto&) {
+    session->thread = os::start_thread("wick-remote", [this, session] {
       serve(session->channel);
       if (const std::string why = session->channel.why_closed(); why != Channel::kHungUp) {
         options_.log(fmt::format("dropped {}: {}.", session->peer, why));

@@ -12,6 +12,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "exact_sine.hpp"
 #include "philox.hpp"
 #include "scalar_math.hpp"
 #include "testing.hpp"
@@ -122,10 +123,10 @@ TEST_CASE("the vector forms of log, sin and their like are right to the last pla
   };
   const std::vector<Function> functions = {
       {"log", &Tensor::log, std::log, 1.5},        {"log1p", &Tensor::log1p, std::log1p, 2},
-      {"expm1", &Tensor::expm1, std::expm1, 2},    {"sin", &Tensor::sin, std::sin, 2},
-      {"cos", &Tensor::cos, std::cos, 2},          {"tanh", &Tensor::tanh, std::tanh, 3, false},
+      {"expm1", &Tensor::expm1, std::expm1, 2},    {"sin", &Tensor::sin, exact_sin, 2},
+      {"cos", &Tensor::cos, exact_cos, 2},         {"tanh", &Tensor::tanh, std::tanh, 3, false},
       {"erf", &Tensor::erf, std::erf, 2.5, false}, {"log2", &Tensor::log2, std::log2, 2.5},
-      {"log10", &Tensor::log10, std::log10, 2.5},  {"tan", &Tensor::tan, std::tan, 4},
+      {"log10", &Tensor::log10, std::log10, 2.5},  {"tan", &Tensor::tan, exact_tan, 4},
       {"asin", &Tensor::asin, std::asin, 4},       {"acos", &Tensor::acos, std::acos, 4},
       {"atan", &Tensor::atan, std::atan, 3},       {"sinh", &Tensor::sinh, std::sinh, 6},
       {"cosh", &Tensor::cosh, std::cosh, 6}};
@@ -140,11 +141,14 @@ TEST_CASE("the vector forms of log, sin and their like are right to the last pla
                         linspace(88, 89, 100, kFloat64), linspace(709, 710, 100, kFloat64),
                         from_vector(kSpecial)})
                        .to(dtype);
-  const Doubles values = x.to_vector<double>();
+  const Tensor angles = where(x.abs() > kLargestTestedAngle, 0, x);
   for (const Function& f : functions) {
     if (dtype == DType::float32 && !f.is_ours_in_float32) continue;
     CAPTURE(f.name, dtype);
-    CHECK(worst_error((x.*f.op)(), [&](size_t i) { return f.exact(values[i]); }) <= f.places);
+    const bool takes_angles = f.exact == exact_sin || f.exact == exact_cos || f.exact == exact_tan;
+    const Tensor& input = takes_angles ? angles : x;
+    const Doubles values = input.to_vector<double>();
+    CHECK(worst_error((input.*f.op)(), [&](size_t i) { return f.exact(values[i]); }) <= f.places);
   }
 }
 

@@ -116,7 +116,7 @@ TEST_CASE("a forked child runs ops, whatever the parent's other threads were doi
   REQUIRE(sums_right());
 
   // This thread holds the allocator's mutexes most of the time, and so at some of the forks.
-  std::latch started(1);
+  Latch started(1);
   const std::jthread counting([&](const std::stop_token& stop) {
     ones({3});
     started.count_down();

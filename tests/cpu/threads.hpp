@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <latch>
 #include <thread>
 
 #include "parallel.hpp"
@@ -37,10 +36,27 @@ bool eventually(const Condition& holds) {
   return holds();
 }
 
+// As std::latch, which with GCC 12 for Windows can miss a wake-up.
+class Latch {
+ public:
+  explicit Latch(int count) : count_(count) {}
+  void count_down() { --count_; }
+  void wait() const {
+    while (count_ > 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  void arrive_and_wait() {
+    count_down();
+    wait();
+  }
+
+ private:
+  std::atomic<int> count_;
+};
+
 // Calls work(i) on thread i of the caller's thread pool. No piece ends until all have been claimed,
 // so no thread can take two.
 inline void on_each_of(int threads, const std::function<void(int64_t)>& work) {
-  std::latch all_claimed(threads);
+  Latch all_claimed(threads);
   cpu::run_in_threads(threads, threads, [&](cpu::Context&, int64_t i, int64_t) {
     all_claimed.arrive_and_wait();
     work(i);

@@ -79,16 +79,15 @@ TEST_CASE("threads that train their own models at once get the bits that one get
 }
 
 TEST_CASE("a destructor may run an op after its thread's workers and cache are gone") {
-  struct Latecomer {
-    ~Latecomer() { *result = sums_right(); }
-    bool* result;
+  static bool late = false;
+  struct Latecomer {  // it has no members, which GCC for Windows may free before this runs
+    ~Latecomer() { late = sums_right(); }
   };
   const ThreadCount threads(4);
   const int64_t live = memory_stats().live_bytes;
   bool early = false;
-  bool late = false;
   std::thread([&] {
-    thread_local const Latecomer latecomer{&late};  // made first, and so destroyed last
+    thread_local const Latecomer latecomer;  // made first, and so destroyed last
     early = sums_right();
   }).join();
   CHECK((early && late));
@@ -104,9 +103,9 @@ TEST_CASE("memory_stats and empty_cache cover every thread") {
 
   // Each of three threads makes two tensors, frees one, gives us the other, and stays alive.
   std::vector<Tensor> gifts(3);
-  std::latch all_made(3);
-  std::latch all_freed(3);
-  std::latch may_end(1);
+  Latch all_made(3);
+  Latch all_freed(3);
+  Latch may_end(1);
   std::vector<std::jthread> threads;
   threads.reserve(gifts.size());
   for (Tensor& gift : gifts) {

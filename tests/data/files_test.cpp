@@ -324,8 +324,8 @@ TEST_CASE("a path may have any characters, and a save over a file leaves only th
   CHECK(fs::exists(folder / u8"βάρη"));
   CHECK(std::distance(fs::directory_iterator(folder), {}) == 1);
 
-  CHECK_THROWS_WITH(load_npy(folder.string()), Mentions("données", "folder"));
-  CHECK_THROWS_WITH(require_writable(folder.string()), Mentions("folder"));
+  CHECK_THROWS_WITH(load_npy(scratch.path("données 模型 😀")), Mentions("données", "folder"));
+  CHECK_THROWS_WITH(require_writable(scratch.path("données 模型 😀")), Mentions("folder"));
   CHECK_THROWS_WITH(require_writable(scratch.path("absent/file")), Mentions("cannot save"));
 }
 

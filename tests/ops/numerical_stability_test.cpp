@@ -1,6 +1,7 @@
 // Places where floating-point and integer arithmetic go wrong unless somebody sees to it.
 #include <cmath>
 
+#include "exact_sine.hpp"
 #include "testing.hpp"
 
 TEST_CASE("long sums do not stall, along any axis", "[huge]") {
@@ -111,8 +112,14 @@ TEST_CASE(
       {"log", &Tensor::log, std::log},
       {"sqrt", &Tensor::sqrt, std::sqrt},
       {"tanh", &Tensor::tanh, std::tanh},
-      {"sin", &Tensor::sin, std::sin},
-      {"cos", &Tensor::cos, std::cos},
+      {"sin", &Tensor::sin,
+       [](double x) -> double {
+         return std::fabs(x) > kLargestTestedAngle ? std::sin(x) : exact_sin(x);
+       }},
+      {"cos", &Tensor::cos,
+       [](double x) -> double {
+         return std::fabs(x) > kLargestTestedAngle ? std::cos(x) : exact_cos(x);
+       }},
       {"erf", &Tensor::erf, std::erf},
       {"expm1", &Tensor::expm1, std::expm1},
       {"sigmoid", &Tensor::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }}};

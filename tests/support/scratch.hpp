@@ -17,7 +17,7 @@ class Scratch {
     do {
       // Every name has the same length, which the tests of several ranks rely on.
       const std::string name = "wick-" + std::to_string(std::random_device()() | 1U << 31);
-      folder_ = (std::filesystem::temp_directory_path() / name).string();
+      folder_ = (std::filesystem::temp_directory_path() / name).generic_string();
     } while (!std::filesystem::create_directory(folder_));
   }
   Scratch(const Scratch&) = delete;
@@ -30,16 +30,20 @@ class Scratch {
 
   // Gives the file's path.
   std::string write(const std::string& name, std::string_view bytes) const {
-    std::ofstream(std::filesystem::path(path(name)), std::ios::binary) << bytes;
+    std::ofstream(utf8(path(name)), std::ios::binary) << bytes;
     return path(name);
   }
   std::string read(const std::string& name) const {
     std::ostringstream bytes;
-    bytes << std::ifstream(std::filesystem::path(path(name)), std::ios::binary).rdbuf();
+    bytes << std::ifstream(utf8(path(name)), std::ios::binary).rdbuf();
     return bytes.str();
   }
 
  private:
+  static std::filesystem::path utf8(const std::string& text) {
+    return std::u8string(text.begin(), text.end());
+  }
+
   std::string folder_;
 };
 
