@@ -45,9 +45,13 @@ int open_file(const std::filesystem::path& path, bool writes) {
 
 }  // namespace
 
+// Windows refuses a block that its memory and page file could never hold. Wine would try for
+// minutes.
 std::byte* allocate_aligned(int64_t bytes) {
-  return static_cast<std::byte*>(_aligned_malloc(bytes, 64));
+  constexpr int64_t kBeyondAnyMachine = int64_t{1} << 42;
+  return bytes < kBeyondAnyMachine ? static_cast<std::byte*>(_aligned_malloc(bytes, 64)) : nullptr;
 }
+
 void free_aligned(std::byte* block) { _aligned_free(block); }
 
 int allowed_cores() {
