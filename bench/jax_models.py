@@ -98,8 +98,8 @@ def transformer(heads: int, weights: Weights, tokens: jax.Array) -> jax.Array:
 
 def physics_loss(layers: Weights, x: jax.Array) -> jax.Array:
     u = partial(mlp, jnp.tanh, layers)
-    slope = jax.grad(lambda points: u(points).sum())
-    curvature = jax.grad(lambda points: slope(points).sum())
+    derivative = jax.grad(lambda points: u(points).sum())
+    curvature = jax.grad(lambda points: derivative(points).sum())
     return jnp.square(curvature(x) + u(x)).mean()
 
 

@@ -16,7 +16,7 @@ using Fixed = Eigen::Matrix<float, kRows, kColumns>;
 // A weight [out, in] and its bias, as Eigen has them and as Wick does.
 template <int kIn, int kOut>
 struct Layer {
-  // Of Eigen's two products, this takes the one that is faster at each size.
+  // Of Eigen's two matmuls, this takes the one that is faster at each size.
   Fixed<kOut> operator()(const Fixed<kIn>& x) const {
     if constexpr (kOut == 48) return weight.lazyProduct(x) + bias;
     Fixed<kOut> y = bias;

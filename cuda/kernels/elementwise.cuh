@@ -54,8 +54,8 @@ struct Elementwise {
     write<0, Stored...>(index, values);
   }
 
-  template <int I, class S, class... Rest>
   // Reads operand I, and then the rest. This is a recursion because each operand has its own type.
+  template <int I, class S, class... Rest>
   __device__ void read(Int index, T given, Values* values) const {
     if constexpr (kIsSame<S, Constant> || kIsSame<S, Given>) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// Exercise 9: a fused op. Read stops 6 and 9 of docs/tour-speed.md.
+// Exercise 9: three ops as one instruction. Read stops 6 and 9 of docs/tour-speed.md.
 //
 // Many language models have this gate between two of their layers:
 //
@@ -11,8 +11,8 @@
 //
 //   const Op op("gate", a, b);             begins an op
 //   evaluate(formula, a.dtype(), a, b)     runs a lambda of `auto`s as one instruction
-//   wrt(a, fused(formula), a, b)           a backward function of one instruction: formula(dy, a,
-//   b) op.record(y, wrt(...), wrt(...))       ends the op, and returns y
+//   wrt(a, fused(formula), a, b)           records formula(dy, a, b), also one instruction
+//   op.record(y, wrt(...), wrt(...))       ends the op, and returns y
 //
 // In a formula you can use arithmetic and x.sigmoid().
 #include <wick/trace.hpp>

@@ -15,7 +15,7 @@ Tensor second_derivative(const Tensor& y, const Tensor& x) {
 }
 
 // 3 x^2, by a loop on the host.
-Tensor slopes_on_host(const Tensor& x) {
+Tensor derivatives_on_host(const Tensor& x) {
   std::vector<float> values = x.to_vector<float>();
   for (float& value : values) value *= 3 * value;
   return from_vector(values, x.shape());
@@ -189,8 +189,8 @@ TEST_CASE("derivatives go to any order, and run out as zeros") {
 
   nn::Linear line(1, 1);
   const Tensor points = randn({4, 1}).requires_grad_();
-  const Tensor slope = grad(line(points).sum(), {points}, {.create_graph = true})[0];
-  CHECK_THAT(grad(slope.sum(), {points})[0], Equals(zeros({4, 1})));
+  const Tensor derivative = grad(line(points).sum(), {points}, {.create_graph = true})[0];
+  CHECK_THAT(grad(derivative.sum(), {points})[0], Equals(zeros({4, 1})));
 }
 
 TEST_CASE("grad does not pass off a mistake as a zero") {
@@ -313,15 +313,17 @@ TEST_CASE("a backward function that leaves the tape has a first derivative, but 
   std::vector<float> kept;
   const auto plain = [&] { return x * x * x; };
   const auto keeping = [&] { return (squares = x * x) * x; };
-  const auto cube = [&](const auto& forward, const auto& rule, const Tensor& need) {
-    return custom_function("cube", forward, wrt(x, rule, need));
+  const auto cube = [&](const auto& forward, const auto& backward_function, const Tensor& need) {
+    return custom_function("cube", forward, wrt(x, backward_function, need));
   };
   using In = const Tensor&;
   const auto by_squares = [](In dy, In s) { return dy * 3 * s; };
 
   const std::vector<std::function<Tensor()>> cubes = {
-      [&] { return cube(plain, [](In dy, In a) { return dy * slopes_on_host(a); }, x); },
-      [&] { return cube(plain, [](In dy, In a) { return dy * slopes_on_host(a.detach()); }, x); },
+      [&] { return cube(plain, [](In dy, In a) { return dy * derivatives_on_host(a); }, x); },
+      [&] {
+        return cube(plain, [](In dy, In a) { return dy * derivatives_on_host(a.detach()); }, x);
+      },
       [&] { return cube(plain, [](In dy, In a) { return dy * 3 * a * a.detach(); }, x); },
       [&] { return cube(keeping, by_squares, squares); },
       [&] { return cube(keeping, [&](In dy, In a) { return dy * (squares + 2 * a * a); }, x); },
@@ -332,17 +334,17 @@ TEST_CASE("a backward function that leaves the tape has a first derivative, but 
       },
       [&] {
         const auto forward = [&] {
-          kept = slopes_on_host(x).to_vector<float>();
+          kept = derivatives_on_host(x).to_vector<float>();
           return plain();
         };
         return cube(forward, [&](In dy, In) { return dy * from_vector(kept); }, x);
       },
       [&] {
-        const auto rule = [](In dy, In a) {
+        const auto backward_function = [](In dy, In a) {
           const NoGradGuard no_grad;
           return dy * 3 * a * a;
         };
-        return cube(plain, rule, x);
+        return cube(plain, backward_function, x);
       }};
   for (size_t i = 0; i < cubes.size(); ++i) {
     CAPTURE(i);
@@ -359,8 +361,8 @@ TEST_CASE("a derivative that the forward function kept as a number cannot be dif
     value = x.item<float>();
     return scalar_tensor(value * value * value);
   };
-  const auto rule = [&](const Tensor& dy) { return dy * 3 * value * value; };
-  const Tensor y = custom_function("cube", forward, wrt(x, rule));
+  const auto backward_function = [&](const Tensor& dy) { return dy * 3 * value * value; };
+  const Tensor y = custom_function("cube", forward, wrt(x, backward_function));
   CHECK_THAT(grad(y, {x}, {.retain_graph = true})[0], Equals(12));
   CHECK_THROWS_WITH(second_derivative(y, x), Mentions("cube", "second derivative"));
 }
@@ -396,11 +398,12 @@ TEST_CASE("a number read on the host has no derivative, even beside a saved tens
 TEST_CASE("a backward function in ops has a second derivative, whatever the forward does") {
   using In = const Tensor&;
   const Tensor x = leaf({-1, 2});
-  const auto on_host = [&] { return slopes_on_host(x) * x / 3; };
+  const auto on_host = [&] { return derivatives_on_host(x) * x / 3; };
   const Tensor three = full({2}, 3.0);
-  const auto rule = [](In dy, In a, In c) { return zeros_like(a) + dy * c * a * a; };
-  CHECK_THAT(second_derivative(custom_function("cube", on_host, wrt(x, rule, x, three)), x),
-             Equals({-6, 12}));
+  const auto backward_function = [](In dy, In a, In c) { return zeros_like(a) + dy * c * a * a; };
+  CHECK_THAT(
+      second_derivative(custom_function("cube", on_host, wrt(x, backward_function, x, three)), x),
+      Equals({-6, 12}));
 
   Tensor mask;
   const auto rectify = [&] { return x * (mask = (x > 0).to(x.dtype())); };
@@ -482,10 +485,10 @@ TEST_CASE("a forward function may read through a pointer, and keep its second de
     const float* values = x.data_ptr<float>();
     return tensor({std::pow(values[0], 3), std::pow(values[1], 3)});
   };
-  const auto rule = [](const Tensor& dy, const Tensor& a) { return dy * 3 * a * a; };
-  const Tensor y = custom_function("cube", forward, wrt(x, rule, x));
-  const Tensor slope = grad(y.sum(), {x}, {.create_graph = true})[0];
-  CHECK_THAT(grad(slope.sum(), {x})[0], AllClose({6, 12}));
+  const auto backward_function = [](const Tensor& dy, const Tensor& a) { return dy * 3 * a * a; };
+  const Tensor y = custom_function("cube", forward, wrt(x, backward_function, x));
+  const Tensor derivative = grad(y.sum(), {x}, {.create_graph = true})[0];
+  CHECK_THAT(grad(derivative.sum(), {x})[0], AllClose({6, 12}));
 }
 
 TEST_CASE("jacobian, hessian and jvp") {
@@ -495,17 +498,17 @@ TEST_CASE("jacobian, hessian and jvp") {
   CHECK_THAT(jacobian(f, x), Equals({{3, 2}, {4, 0}, {0, 0}}));
   CHECK_THAT(hessian([&](const Tensor& v) { return f(v).sum(); }, x), Equals({{2, 1}, {1, 0}}));
   CHECK_THAT(hessian([](const Tensor& v) { return v.sum(); }, x), Equals(zeros({2, 2})));
-  const auto [y, slope] = jvp(f, x, tensor({1.0, -1.0}));
+  const auto [y, derivative] = jvp(f, x, tensor({1.0, -1.0}));
   CHECK_THAT(y, Equals({6, 4, 1}));
-  CHECK_THAT(slope, Equals({1, 4, 0}));
+  CHECK_THAT(derivative, Equals({1, 4, 0}));
   CHECK_THROWS_AS(hessian(f, x), ShapeError);
 }
 
 TEST_CASE(
     "a backward function has a second derivative only if its captures are declared constant") {
   const Tensor x = leaf({3});
-  const auto second = [&](const auto& rule) {
-    const Tensor y = custom_function("square", [&] { return x * x; }, wrt(x, rule, x));
+  const auto second = [&](const auto& backward_function) {
+    const Tensor y = custom_function("square", [&] { return x * x; }, wrt(x, backward_function, x));
     const Tensor dx = grad(y.sum(), {x}, {.create_graph = true})[0];
     CHECK_THAT(dx, Equals({6}));
     return grad(dx.sum(), {x})[0];

@@ -67,12 +67,12 @@ void hold_this_thread(int /*signal*/) {
 TEST_CASE("a worker that cannot run holds up nobody, and changes no bit") {
   const ThreadCount threads(2);
   const std::vector<float> with_help = trained_weights();
-  pthread_t team[2];
-  on_each_of(2, [&](int64_t i) { team[i] = pthread_self(); });
+  pthread_t members[2];
+  on_each_of(2, [&](int64_t i) { members[i] = pthread_self(); });
 
   // To the caller, a worker that is stuck in a signal handler is like one that has no core.
   const auto handler_before = std::signal(SIGPROF, hold_this_thread);
-  pthread_kill(team[1], SIGPROF);
+  pthread_kill(members[1], SIGPROF);
   REQUIRE(eventually([] { return is_held.load(); }));
   const std::vector<float> alone = trained_weights();
   is_held = false;

@@ -29,7 +29,7 @@ TEST_CASE("round_through rounds, and passes the gradient on") {
   CHECK_THAT(x.grad(), Equals({2, 3}));
 }
 
-TEST_CASE("cartesian's one rule serves either result, or both") {
+TEST_CASE("cartesian's one backward function serves either result, or both") {
   const std::vector<Tensor> polar = {variable({2.0}), variable({std::numbers::pi / 6})};
   CHECK_THAT(cartesian(polar[0], polar[1])[1], AllClose({1}));
   const auto both = [](const std::vector<Tensor>& x) { return cat(cartesian(x[0], x[1])); };
@@ -104,5 +104,5 @@ TEST_CASE("one step of LBFGS fits a line") {
 
 TEST_CASE("the two mistakes on the debugging page are found") {
   CHECK_THROWS_AS(find_nan(), ValueError);
-  CHECK_THROWS_AS(check_a_wrong_rule(), AutogradError);
+  CHECK_THROWS_AS(check_a_wrong_backward(), AutogradError);
 }

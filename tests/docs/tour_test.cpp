@@ -36,9 +36,9 @@ TEST_CASE("Adamax steps by the mean of the gradients over their peak") {
   const Tensor p = zeros({1}).requires_grad_();
   const Tensor q = zeros({1}).requires_grad_();
   Adamax adamax({{p, "p"}, {q, "q"}}, 0.5);
-  for (const float slope : {3.0f, 4.0f}) {
+  for (const float derivative : {3.0f, 4.0f}) {
     adamax.zero_grad();
-    (slope * p - q).backward();
+    (derivative * p - q).backward();
     adamax.step();
   }
   // p's mean is 0.3 and then 0.67, and is corrected by 1 - 0.9 and then 1 - 0.81.

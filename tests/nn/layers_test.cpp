@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "testing.hpp"
 
 namespace {

@@ -31,8 +31,8 @@ struct Planes {
   void clear() const { std::fill_n(data, count * size, T{0}); }
 };
 
-template <class T>
 // One region of a block of planes, in the channel-blocked layout.
+template <class T>
 class ChannelBlock {
  public:
   using Vector = Packet<T>;
