@@ -54,8 +54,8 @@ class CustomCall {
   // A copy of `d` whose backward function is called through `run_backward`.
   template <class Backward, class... Needs>
   auto watched(const Derivative<Backward, Needs...>& d) const {
-    auto wrapped = [call = *this, backward = d.backward](const Tensor& dy,
-                                                         const auto&... saved) -> Tensor {
+    auto wrapped = [call = *this, backward = d.backward](
+                       const Tensor& dy, const Unpacked<Needs>&... saved) -> Tensor {
       const auto run = [&](const Tensors& dys) { return Tensors{backward(dys[0], saved...)}; };
       return call.run_backward(run, {dy}, kMayHoldNumbers<Backward, Needs...>,
                                kMayCaptureInput<Backward>)[0];
@@ -66,7 +66,7 @@ class CustomCall {
   template <class Backward, class... Needs>
   auto watched(const JointDerivative<Backward, Needs...>& d) const {
     auto wrapped = [call = *this, backward = d.backward](const BackwardContext& context,
-                                                         const auto&... saved) {
+                                                         const Unpacked<Needs>&... saved) {
       const auto run = [&](const Tensors& dys) -> Tensors {
         return backward(BackwardContext(*context.joint_, dys, context.is_needed_), saved...);
       };

@@ -129,7 +129,10 @@ void attach_joint(std::span<const Tensor> results, const char* name,
 
 // A backward function receives a saved Operand as an Operand, and anything else as a Tensor.
 template <class T>
-const auto& unpack(const Saved& saved) {
+using Unpacked = std::conditional_t<std::same_as<T, Operand>, Operand, Tensor>;
+
+template <class T>
+const Unpacked<T>& unpack(const Saved& saved) {
   if constexpr (std::same_as<T, Operand>) {
     return saved.value;
   } else {
@@ -139,8 +142,7 @@ const auto& unpack(const Saved& saved) {
 
 // Whether a backward function can be called with a `First`, followed by these saved values.
 template <class Backward, class First, class... Needs>
-concept Takes = std::is_invocable_v<const Backward&, const First&,
-                                    decltype(unpack<Needs>(std::declval<const Saved&>()))...>;
+concept Takes = std::is_invocable_v<const Backward&, const First&, const Unpacked<Needs>&...>;
 
 // The values that a backward function needs, before they are saved. Tensors are held by reference,
 // so that the forward function of a custom function can still assign to them.
