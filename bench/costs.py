@@ -121,7 +121,7 @@ def check_others(build: Path) -> Iterator[str]:
     for name, count, limit in [
         ("`x[mask]`: bytes moved for each element", mask.total("moved") / 100000, 110),
         (
-            "An embedding's gradient, 15,360 paddings: the longest thread",
+            "An embedding's gradient, 15,360 paddings: the scatter's longest thread",
             max(k.longest for k in scatters),
             4000,
         ),

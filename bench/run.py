@@ -89,6 +89,8 @@ def measure(commands: list[tuple[str, Command]], repeats: int) -> Times:
     for _ in range(repeats):
         for contestant, command in commands:
             for line in output_of(command).splitlines():
+                # As they come, so that a peer which crashes or hangs loses only its own times.
+                print(contestant, line, sep="\t", file=sys.stderr, flush=True)
                 row, *mode, value = line.split("\t")
                 samples[row][" ".join([contestant, *mode])].append(float(value))
     return medians(samples)

@@ -183,11 +183,16 @@ struct Attention {
   }
 
   __device__ static void write(Heads<T> to, Task task, const RegisterTile& values) {
-    Tile::for_each([&](int u, int w) {
+    const Int feature = task.feature + Tile::column(0);
+#pragma unroll
+    for (int u = 0; u < Side; ++u) {
       const Int row = task.row + Tile::row(u);
-      const Int feature = task.feature + Tile::column(w);
-      if (row < to.rows && feature < to.features) to.at(task.head, row)[feature] = values[u][w];
-    });
+      if (row >= to.rows || feature >= to.features) continue;
+      Lanes<T, Side> lanes;  // stored together, so that the store is coalesced
+#pragma unroll
+      for (int w = 0; w < Side; ++w) lanes.lane[w] = values[u][w];
+      store(to.at(task.head, row) + feature, 1, smaller(Side, to.features - feature), lanes);
+    }
   }
 
   // Recomputes one tile of the weights p, and sets ds = p (dp - delta), where dp = dy v'. Without
@@ -225,8 +230,9 @@ struct AttentionForward : Attention<T, Mask, Side, Rank> {
     all.for_each_task([&](Task task) {
       typename Tile::RegisterTile y = {};
       T row_max[Side];
-      T row_sum[Side] = {};  // over this thread's columns only, as is `sees_nan`
+      T row_sum[Side] = {};  // over this thread's columns only, as are the next two
       T sees_nan[Side] = {};
+      bool sees_key[Side] = {};
       for (T& each : row_max) each = lowest<T>();
 
       for (Int first = 0; first < all.end_of_keys(task.row); first += Tile::kTile) {
@@ -244,6 +250,7 @@ struct AttentionForward : Attention<T, Mask, Side, Rank> {
             is_hidden[w] = added == lowest<T>();
             s[u][w] = is_hidden[w] ? added : s[u][w] + added;
             largest = larger(largest, s[u][w]);
+            sees_key[u] |= !is_hidden[w];
             if (is_hidden[w] || all.key_is_bad == nullptr) continue;
             sees_nan[u] += all.query_is_bad[task.head * all.q.rows + query] +
                            all.key_is_bad[task.head * all.k.rows + key];
@@ -267,7 +274,9 @@ struct AttentionForward : Attention<T, Mask, Side, Rank> {
       for (int u = 0; u < Side; ++u) {
         const T sum = Tile::along_row().sum(row_sum[u]);
         const bool is_nan = Tile::along_row().sum(sees_nan[u]) != 0;
-        for (T& value : y[u]) value = is_nan ? highest<T>() * 0 : sum == 0 ? 0 : value / sum;
+        // A query that may see no key gives 0. One whose scores are all -inf gives 0 / 0.
+        const bool is_blind = Tile::along_row().sum(sees_key[u] ? T{1} : T{0}) == 0;
+        for (T& value : y[u]) value = is_nan ? highest<T>() * 0 : is_blind ? 0 : value / sum;
         const Int query = task.row + Tile::row(u);
         if (query >= all.q.rows || task.feature + Tile::column(0) > 0) continue;
         all.row_max[task.head * all.q.rows + query] = row_max[u];

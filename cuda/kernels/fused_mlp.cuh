@@ -178,7 +178,8 @@ struct Layer : Stage {
   __device__ void work(const BatchTile<T>& tile) {
     // w is read in memory order, so that the loads are coalesced. A warp may therefore be writing
     // a row of the copy or a column. With an odd stride, 32 consecutive elements of either lie in
-    // 32 different banks of shared memory, so there is no bank conflict.
+    // 32 different banks of shared memory. So there is no bank conflict, unless the rows or columns
+    // are shorter than a warp.
     constexpr int kStride = N | 1;
     for (int e = threadIdx.x; e < K * N; e += kThreads) {
       const int k = W::kStep == 1 ? e / N : e % K;

@@ -323,7 +323,9 @@ FusedMlpKernel::FusedMlpKernel(std::span<const Instruction> instructions, const 
 }
 
 void FusedMlpKernel::lower(Target& target) const {
-  const int64_t blocks = std::min(ceil_div(rows_, height_), sums_ > 0 ? kMostBlocks : kMaxBlocks);
+  // Partial sums are as large as the weights. So a block with a short tile takes several tiles.
+  const int64_t share = std::max(height_, sums_ > 0 ? 2 * kFewestTileRows : 0);
+  const int64_t blocks = std::min(ceil_div(rows_, share), sums_ > 0 ? kMostBlocks : kMaxBlocks);
   const bool has_parts = blocks > 1 && sums_ > 0;
   const View parts = has_parts ? target.temporary({blocks, sums_}, dtype_) : View();
 

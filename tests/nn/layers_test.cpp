@@ -201,6 +201,12 @@ TEST_CASE("a NaN reaches the queries that see it, and no other result or gradien
   }
 }
 
+TEST_CASE("a query whose scores all overflow gives NaN, and not the 0 of one that sees no key") {
+  const Tensor q = tensor({{-kInf}, {0.0}});
+  CHECK_THAT(nn::scaled_dot_product_attention(q, ones({3, 1}), ones({3, 1})),
+             Equals({{kNan}, {1.0}}));
+}
+
 TEST_CASE("a mask of one column hides every key from a query, or none") {
   const Tensor v = tensor({{1.0}, {kNan}, {3.0}});
   const auto attend = [&] {
