@@ -16,6 +16,7 @@ std::int64_t wick::testing::locks() { return lock_count; }
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <atomic>
 #include <cerrno>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
@@ -44,9 +45,12 @@ int posix_memalign(void** block, size_t alignment, size_t bytes) {
 
 int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
   using Lock = int (*)(pthread_mutex_t*);
-  static const auto real = reinterpret_cast<Lock>(dlsym(RTLD_NEXT, "pthread_mutex_lock"));
+  // Found here, and not by its initialiser: libc++ guards those with a mutex, and would call this
+  // again.
+  static std::atomic<Lock> real = nullptr;
+  if (real == nullptr) real = reinterpret_cast<Lock>(dlsym(RTLD_NEXT, "pthread_mutex_lock"));
   ++lock_count;
-  return real(mutex);
+  return real.load()(mutex);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
