@@ -102,8 +102,10 @@ class Exporter {
     for (Task& task : graph_.tasks) {
       printer.text += '\n';
       printer.line("/* {} */", description_of(task));
-      for_each_view(task, [&](const Value& x) {
+      for_each_view(task, [&](Value& x) {
         if (names[x.slot].empty()) names[x.slot] = declare(x.slot, printer);
+        if (buffers_[x.slot].is_uniform)
+          x.layout = {x.layout.shape, Dims::filled(x.layout.rank(), 0), 0};
       });
       printer.print(task);
     }
@@ -122,7 +124,8 @@ class Exporter {
     std::shared_ptr<Storage> storage;
     DType dtype = DType::uint8;
     Role role = Role::own;
-    std::string place{};  // a parameter's name, or a temporary's address
+    std::string place{};      // a parameter's name, or a temporary's address
+    bool is_uniform = false;  // a constant that repeats one value, which alone is stored
   };
 
   int64_t elements_in(int slot) const {
@@ -156,6 +159,7 @@ class Exporter {
   void find_dtypes() {
     for (Task& task : graph_.tasks) {
       for_each_view(task, [&](const Value& x) {
+        type_name(x.dtype);  // refuses a complex view, the one way to have two dtypes in a storage
         if (x.dtype != DType::uint8) buffers_[x.slot].dtype = x.dtype;
       });
     }
@@ -169,8 +173,9 @@ class Exporter {
   }
 
   void prepare(Task& task) {
+    // A range check's output is never written, and C would warn of an unused array.
+    if (info(task.head.opcode).check == OpcodeInfo::Check::range) task.outputs[0] = task.inputs[0];
     for_each_view(task, [&](Value& x) {
-      type_name(x.dtype);
       if (buffers_[x.slot].storage->bytes() > kMostBytes) {
         fail<ValueError>("export_c cannot take a tensor {} of 2 GiB or more.", x.layout.shape);
       }
@@ -275,21 +280,33 @@ class Exporter {
 
   // At a slot's first use. Returns its name.
   std::string declare(int slot, Printer& printer) {
-    const auto& [storage, dtype, role, place] = buffers_[slot];
+    auto& [storage, dtype, role, place, is_uniform] = buffers_[slot];
     if (role != Role::own) return place;
     if (!place.empty()) {
       printer.line("{}* const t{} = {};", type_name(dtype), temporaries_, place);
       return fmt::format("t{}", temporaries_++);
     }
     const Tensor values = make_tensor({storage, dtype, whole(slot).layout});
-    weights_ += fmt::format("static const {} w{}[] = {{", type_name(dtype), constants_);
+    std::string list = values.numel() == 0 ? "0" : "";  // C has no empty arrays
     const auto append = [&, type = dtype](const auto& all) {
-      for (size_t i = 0; i < all.size(); ++i)
-        weights_ += (i % 6 == 0 ? "\n  " : " ") + literal(all[i], type) + ',';
+      const auto is_like_first = [&](auto x) { return literal(x, type) == literal(all[0], type); };
+      const bool is_one_value = !all.empty() && std::ranges::all_of(all, is_like_first);
+      for (size_t i = 0; i < (is_one_value ? 1 : all.size()); ++i)
+        list += (i % 6 == 0 ? "\n  " : " ") + literal(all[i], type) + ',';
+      return is_one_value;
     };
-    is_floating(dtype) ? append(values.to_vector<double>()) : append(values.to_vector<int64_t>());
-    weights_ += values.numel() == 0 ? "0};\n\n" : "\n};\n\n";  // C has no empty arrays
-    return fmt::format("w{}", constants_++);
+    is_uniform = is_floating(dtype) ? append(values.to_vector<double>())
+                                    : append(values.to_vector<int64_t>());
+
+    // Equal constants share an array, as when each time step of a recurrent layer has its own mask.
+    const auto [found, is_new] =
+        constants_.try_emplace({dtype, std::move(list)}, constants_.size());
+    const std::string name = fmt::format("w{}", found->second);
+    if (is_new) {
+      weights_ += fmt::format("static const {} {}[] = {{{}\n}};\n\n", type_name(dtype), name,
+                              found->first.second);
+    }
+    return name;
   }
 
   const compiler::Recording& recording_;
@@ -299,7 +316,7 @@ class Exporter {
   std::map<std::pair<int, bool>, Tensor> filters_;
   std::string parameters_, shapes_, casts_, members_, weights_;  // pieces of the text
   int temporaries_ = 0;
-  int constants_ = 0;
+  std::map<std::pair<DType, std::string>, size_t> constants_;  // by their values as text
 };
 
 }  // namespace
@@ -315,7 +332,7 @@ void wick::detail::export_list(const std::string& path, const ListFunction& func
   if (name.empty() || name[0] <= '9' || name[0] == '_') name = "model_" + name;
 
   require_distinct_files({path, stem + ".h"});
-  data::AtomicFile source(path);  // so that a bad path is found first, and both files or neither
+  data::AtomicFile source(path);  // so that a bad path is found before the work is done
   data::AtomicFile header(stem + ".h");
   const std::unique_ptr<FrozenPlan> plan = record_plan(function, examples, c::Printer::accepts);
   c::Exporter exporter(*plan);

@@ -308,8 +308,7 @@ void Printer::sort(const Task& task, const Indices& row) {
     return expressions.apply("above", compute_type(x.dtype), {value(a), value(b)});
   };
   line("for (long j = 0; j < {}; ++j) {} = j;", length, order("j"));
-  line("for (long gap = {}; gap > 0; gap = gap == 2 ? 1 : gap / 9 * 4 + gap % 9 / 2) {{",
-       length / 2);
+  line("for (long gap = {}; gap > 0; gap = gap / 9 * 4 + gap % 9 / 2) {{", length / 2);
   line("  for (long j = gap; j < {}; ++j) {{", length);
   line("    for (long k = j; k >= gap; k -= gap) {{");
   line("      const int64_t p = {}, q = {};", order("k - gap"), order("k"));

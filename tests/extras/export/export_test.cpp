@@ -138,6 +138,27 @@ TEST_CASE("a constant that is completed by an input is exported with nothing els
   CHECK_THAT(scratch.read("model.c"), Mentions("1.0f, 1.0f, 0.0f, 0.0f, 0.0f,"));
 }
 
+TEST_CASE("padding is not stored, and equal constants are stored once") {
+  const Function function = [](const Tensors& in) {
+    return Tensors{nn::pad(in[0], {100, 100}, {.value = 7}), in[0] * tensor({0.5, 0.25}),
+                   in[0].flip(0) - tensor({0.5, 0.25})};
+  };
+  check_exported(function, {tensor({2.0, 3.0})});
+  const Scratch scratch;
+  export_c(scratch.path("model.c"), function, {zeros({2})});
+  CHECK_THAT(scratch.read("model.c"), Mentions("[] = {\n  7.0f,\n};", "w1[] = {\n  0.5f, 0.25f,"));
+  CHECK_THAT(scratch.read("model.c"), !Mentions("w2"));
+}
+
+TEST_CASE("a range check whose result is dropped still compiles without a warning") {
+  nn::Embedding table(4, 2);
+  const Function function = [&](const Tensors& in) {
+    table(in[1]);
+    return Tensors{nn::binary_cross_entropy(in[0].sigmoid(), tensor({0.0, 1.0}))};
+  };
+  check_exported(function, {tensor({2.0, 3.0}), tensor({1, 3})});
+}
+
 TEST_CASE("an exported model returns false for a bad index") {
   nn::Embedding table(4, 2);
   const Scratch scratch;
@@ -173,6 +194,8 @@ TEST_CASE("what export_c refuses leaves the old files as they were") {
   CHECK_THROWS_WITH(
       refusal([](Tensor a) { return a.to(DType::bfloat16).sum().to(DType::float32); }, x),
       Mentions("export_c", "bfloat16"));
+  CHECK_THROWS_WITH(refusal([](Tensor a) { return a.to(DType::complex64).imag() + 1; }, x),
+                    Mentions("export_c", "complex64"));
   CHECK_THROWS_WITH(refusal([](Tensor a) { return a.add_(1); }, x),
                     Mentions("a write to an input"));
   CHECK_THROWS_WITH(refusal([](Tensor a) { return a + randn({2}); }, x), Mentions("random"));
