@@ -20,7 +20,8 @@ std::string find_file(const std::string& folder_name, const std::string& name) {
   }
   refuse(text_of(folder / name),
          "there is no such file, with or without .gz. On Debian and Ubuntu the package "
-         "dataset-fashion-mnist puts it in /usr/share/datasets/fashion-mnist.");
+         "dataset-fashion-mnist puts it in /usr/share/datasets/fashion-mnist. Elsewhere, download "
+         "the four IDX files and name their folder (the examples' --data).");
 }
 
 // Loads one part, "train" or "t10k", as uint8 tensors on the CPU.

@@ -21,14 +21,14 @@ constexpr int64_t kMostAtOnce = 1 << 30;  // macOS and Windows refuse a read or 
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-// The absolute path, with symbolic links followed. The file need not exist. weakly_canonical stops
+// The absolute path, with symbolic links followed. The file need not exist. os::full_path stops
 // at a link whose target does not exist yet, so the loop follows such links.
 std::filesystem::path resolve(const std::string& path) try {
   constexpr int kMostLinks = 40;  // as in Linux
-  fs::path resolved = fs::weakly_canonical("." / path_of(path));
+  fs::path resolved = os::full_path(path_of(path));
   for (int links = 0; fs::is_symlink(resolved); ++links) {
     if (links == kMostLinks) refuse(path, "cannot follow this path: its links go in a circle.");
-    resolved = fs::weakly_canonical(resolved.parent_path() / fs::read_symlink(resolved));
+    resolved = os::full_path(resolved.parent_path() / fs::read_symlink(resolved));
   }
   return resolved;
 } catch (const std::filesystem::filesystem_error& error) {

@@ -42,8 +42,6 @@ jobs:
       run:
         shell: msys2 {0}
     steps:
-      - run: git config --global core.autocrlf false
-        shell: bash
       - uses: actions/checkout@v4
         with:
           persist-credentials: false

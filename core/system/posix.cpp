@@ -104,6 +104,10 @@ bool at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
 
 void join_at_thread_exit(std::function<void()> join) { join(); }
 
+std::filesystem::path full_path(const std::filesystem::path& path) {
+  return std::filesystem::weakly_canonical("." / path);
+}
+
 // Without O_NONBLOCK, opening a pipe would wait for its writer.
 int open_to_read(const std::filesystem::path& path) {
   return open_file(path, O_RDONLY | O_NONBLOCK);

@@ -88,6 +88,9 @@ void join_at_thread_exit(std::function<void()> join);
 
 // ---- Files, by the C library's descriptors. Paths are UTF-8 on every system. ----
 
+// The absolute path, without `.` and `..`. The file need not exist. Throws filesystem_error.
+std::filesystem::path full_path(const std::filesystem::path& path);
+
 int open_to_read(const std::filesystem::path& path);
 std::int64_t read_at(int file, char* to, std::int64_t count, std::int64_t offset);
 bool is_writable(const std::filesystem::path& path);

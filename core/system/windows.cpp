@@ -70,6 +70,14 @@ bool at_fork(void (*)(), void (*)(), void (*)()) { return true; }
 
 void join_at_thread_exit(std::function<void()> join) { std::thread(std::move(join)).detach(); }
 
+// GCC's std::filesystem would take the network path \\server\share for a folder of this drive.
+std::filesystem::path full_path(const std::filesystem::path& path) {
+  std::wstring full(GetFullPathNameW(path.c_str(), 0, nullptr, nullptr), L'\0');
+  full.resize(GetFullPathNameW(path.c_str(), full.size(), full.data(), nullptr));
+  if (!full.empty()) return full;
+  throw std::filesystem::filesystem_error("", {int(GetLastError()), std::system_category()});
+}
+
 int open_to_read(const std::filesystem::path& path) { return open_file(path, /*writes=*/false); }
 
 // The position is put back, because zlib may go on to read the same file from its start.
