@@ -184,7 +184,7 @@ void threads(const float* a, const float* b, float* c) {
 
 // ---- Checking and timing ----
 
-constexpr int kMultiplyAdds = kSize * kSize * kSize;
+constexpr long long kMultiplyAdds = 1LL * kSize * kSize * kSize;
 
 // The *peak*: as many multiply-adds as a matmul has, on registers alone. The sums are independent,
 // and enough to keep every arithmetic unit busy. No matmul on one core can be faster.

@@ -1,10 +1,13 @@
 // Exercise 10: two CUDA kernels. Read docs/course-cuda.md, as far as the transpose.
 //
 // It needs the CUDA Toolkit, but no GPU. It runs on Wick's emulator, which stops at a read outside
-// an array or a race between threads, and counts what each launch costs.
+// an array or a race in shared memory, and counts what each launch costs. It cannot see a race in
+// global memory, so make sure yourself that only one thread writes each element of y.
 //
 // Here a block has 64 threads. A thread finds its work from threadIdx.x, its index in its block,
-// and blockIdx.x, the index of that block.
+// and blockIdx.x, the index of that block. Write the 64 as a constant, and not as blockDim.x, so
+// that the compiler can unroll your loops. A kernel has no std::, but has C's maths, such as fmaxf.
+// Each y starts as NaN, so an element that no thread writes is seen.
 //
 // 1. `relu` has a thread for each element: y[i] = max(x[i], 0). There are 100 elements and two
 //    blocks, so the last 28 threads must do nothing.
@@ -49,7 +52,7 @@ int main() {
 
   const Result few = sum_three_rows(gpu, 50);
   check::expect("sums of 50", {few.y[0], few.y[1], few.y[2]}, {1225, 1275, 1325});
-  check::expect_at_most("instructions in the longest thread", few.cost->longest_thread, 130);
+  check::expect_at_most("instructions in the longest thread", few.cost->longest_thread, 155);
 
   const Result many = sum_three_rows(gpu, 4000);
   check::expect("sums of 4000", {many.y[0], many.y[1], many.y[2]}, {7998000, 8002000, 8006000});

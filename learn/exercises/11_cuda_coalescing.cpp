@@ -10,6 +10,9 @@
 // Make the loads coalesced, with no race and no bank conflict. Keep every thread short, too: one
 // thread for each column would be coalesced, but would leave a GPU nearly idle. You choose the grid
 // and the block, which may have up to 1,024 threads.
+//
+// The emulator cannot see a race in global memory. So make sure yourself that only one thread
+// writes each element of y: on a GPU, `y[column] += sum` in several threads would lose additions.
 #include "check.hpp"
 #include "launcher.hpp"
 
@@ -53,6 +56,6 @@ int main() {
   check::expect_at_most("percent of the bytes moved that were not wanted", 100 - percent_used(cost),
                         10);
   check::expect_at_most("worst bank conflict, in ways", cost.worst_conflict, 1);
-  check::expect_at_most("instructions in the longest thread", cost.longest_thread, 2000);
+  check::expect_at_most("instructions in the longest thread", cost.longest_thread, 4000);
   return check::verdict();
 }

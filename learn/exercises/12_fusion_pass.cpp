@@ -11,7 +11,7 @@
 // that. It must leave as few instructions as it can, under three conditions:
 //
 // 1. The tensors in `kept` end with the values that they would have had.
-// 2. No arithmetic is repeated. Fuse only a result that is read exactly once.
+// 2. No arithmetic is repeated. Fuse only a result that is read exactly once; "aa*" reads twice.
 // 3. Unlike in the course, an instruction may overwrite a tensor in place, as `x = x + y` does. A
 //    fused formula runs later than it was written, and must still see the same values.
 #include <map>
@@ -69,6 +69,9 @@ int main() {
   try_case("Two readers", {{'a', "xy*"}, {'b', "az+"}, {'c', "ay+"}, {'d', "bc*"}}, "d", 2);
   try_case("An input is overwritten before the consumer runs",
            {{'a', "xy*"}, {'x', "xz+"}, {'b', "ax+"}}, "bx", 3);
+  try_case("The same, further from the producer",
+           {{'a', "xy*"}, {'c', "yz+"}, {'x', "xz+"}, {'b', "ax+"}}, "bcx", 4);
+  try_case("Two reads in one formula", {{'a', "xy*"}, {'b', "aa*"}}, "b", 2);
   try_case("The consumer itself overwrites an input", {{'a', "yz*"}, {'y', "ya+"}}, "y", 1);
   try_case("A temporary is overwritten, and then kept", {{'a', "xy*"}, {'a', "az+"}, {'b', "ay*"}},
            "ab", 2);
