@@ -212,7 +212,8 @@ std::vector<float> random_matrix(std::mt19937& random) {
 void print_speed(const char* name, const std::function<void()>& work) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> seconds;
-  for (double spent = 0; spent < 0.3; spent += seconds.back()) {
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(300);
+  while (Clock::now() < end) {
     const Clock::time_point start = Clock::now();
     work();
     seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());

@@ -340,14 +340,14 @@ std::string Printer::pixel_loop(const Task& task, int direction, const std::stri
   const int64_t stride = setting(pools ? 1 : 0);
   const int64_t padding = setting(pools ? 2 : 1);
   const int64_t pixels = task.inputs[0].layout.shape.last(2)[direction];
-  const std::string pixel = direction == 0 ? "row" : "column";
+  std::string pixel = direction == 0 ? "row" : "column";
   taps.push_back(loop(direction == 0 ? "r" : "s",
                       pools ? setting(0) : task.inputs[1].layout.shape[2 + direction]));
   const int64_t dilation = pools ? 1 : setting(2);
 
   const bool is_transposed = task.head.opcode == Opcode::conv2d_input;
   const int64_t sign = is_transposed ? -1 : 1;
-  const std::string position =
+  std::string position =
       plus(plus(times(at, is_transposed ? 1 : stride), times(taps.back(), sign * dilation)),
            std::to_string(-sign * padding));
   if (padding == 0 && !is_transposed) return position;

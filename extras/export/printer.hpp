@@ -62,7 +62,7 @@ class Printer {
 
   std::string element(const Value& x, const Indices& indices) const;
   std::string load(const Value& x, const Indices& indices, DType as);
-  void store(const Value& y, const Indices& indices, const std::string& text, DType from);
+  void store(const Value& y, const Indices& indices, const std::string& value, DType from);
   void run_program(const Task& task, std::vector<std::string> values, size_t first_input,
                    const Indices& indices);
   void for_each_tile(int64_t count, int64_t most, const auto& body);

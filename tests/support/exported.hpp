@@ -5,6 +5,8 @@
 // name. tests/other_systems sets those to run the same tests on other machines.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <optional>
 #include <wick/wick.hpp>
 
@@ -36,10 +38,10 @@ inline std::optional<std::vector<Tensor>> run_exported(const Scratch& scratch,
     const std::string array = "x[" + std::to_string(i) + "]";
     const std::string size = std::to_string(bytes_in(x));
     const bool is_state = how.state >= 0 && i + 1 == inputs.size() + outputs.size();
-    before += array +
-              (is_state ? " = x[" + std::to_string(how.state) + "];" : " = malloc(" + size + ");");
-    (is_input ? before : after) += std::string(is_input ? "if (fread(" : "if (fwrite(") + array +
-                                   ", 1, " + size + ", file) != " + size + ") return 2;\n";
+    before += is_state ? fmt::format("{} = x[{}];", array, how.state)
+                       : fmt::format("{} = malloc({});", array, size);
+    (is_input ? before : after) += fmt::format("if ({0}({1}, 1, {2}, file) != {2}) return 2;\n",
+                                               is_input ? "fread" : "fwrite", array, size);
     arguments += array + ", ";
     if (!is_input) continue;
     given.resize(given.size() + bytes_in(x));

@@ -120,7 +120,7 @@ TEST_CASE("exported weights are exact") {
   const Tensors weights = {doubles, doubles.to(DType::float32), doubles > 0,
                            from_vector(std::vector<int64_t>{INT64_MIN, INT64_MAX, -1}, {3})};
   const Scratch scratch;
-  export_c(scratch.path("model.c"), [&](const Tensor&) { return weights; }, zeros({1}));
+  export_c(scratch.path("model.c"), [&](const Tensor&) { return Tensors(weights); }, zeros({1}));
   const Tensors results = run_exported(scratch, {zeros({1})}, weights).value();
   for (size_t i = 0; i < 3; ++i) CHECK_THAT(results[i], Equals(weights[i]));
   CHECK(std::signbit(results[1][3].item<float>()));
