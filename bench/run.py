@@ -380,7 +380,8 @@ class Bench:
 
     def build(self) -> None:
         package = self.args.build / "meson-uninstalled/wick-uninstalled.pc"
-        folders = [HERE.parent / "include", *HERE.parent.glob("*/include")]
+        patterns = ["include/wick", "*/include/wick", "*/*/include/wick"]
+        folders = [found.parent for pattern in patterns for found in HERE.parent.glob(pattern)]
         wick = [
             *(f"-I{folder}" for folder in folders),
             f"-L{self.args.build}",

@@ -2,5 +2,5 @@
 #pragma once
 
 #define main scalar_main
-#include "scalar.cpp"  // NOLINT(bugprone-suspicious-include)
+#include "scalar.cpp"  // the course's program has no header
 #undef main
