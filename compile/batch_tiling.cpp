@@ -58,6 +58,21 @@ std::optional<RowDims> as_row_wise(const Task& task, int64_t rows) {
   return dims;
 }
 
+// The task's RowDims if it gathers rows from a table, as a batch is gathered from a dataset. Each
+// thread then fetches the rows that it will work on. If one thread fetched them all, every cache
+// line would have to move to another core and back, which can take longer than a narrow model's
+// step.
+//
+// `gather` indexes its last dimension, so the rows are there. Labels stay out of a run, since a
+// loss reads all of them (see as_sum).
+std::optional<RowDims> as_gathered_rows(const Task& task, int64_t rows) {
+  const Value& y = task.outputs[0];
+  if (task.head.opcode != Opcode::gather || y.dtype == DType::int64) return std::nullopt;
+  const int last = static_cast<int>(y.layout.rank()) - 1;
+  if (y.layout.shape[last] != rows) return std::nullopt;
+  return RowDims{last, TiledRun::kShared, last};
+}
+
 // The task's RowDims if its first output is a sum over the batch, to which each tile can add its
 // part. A weight's gradient, x' dy, is such a sum: the batch is dimension 1 of x' and 0 of dy.
 std::optional<RowDims> as_sum(const Task& task, int64_t rows) {
@@ -113,6 +128,14 @@ bool keeps_rows_apart(const Value& value, int dim, int64_t rows, const Slot& slo
   return stride * rows * size_of(value.dtype) == slot.bytes && begin >= 0 && end <= stride;
 }
 
+// The size of the result's first dimension. A gather of rows sees its result transposed.
+int64_t rows_of_result(const Task& task) {
+  const Layout& y = task.outputs[0].layout;
+  if (y.rank() == 0) return 0;
+  const bool is_transposed = task.head.opcode == Opcode::gather && y.strides.back() > y.strides[0];
+  return is_transposed ? y.shape.back() : y.shape[0];
+}
+
 // A list of tasks, and how they use each slot. `is_written` has an entry for every slot that the
 // tasks use, which is false if they only read the slot.
 struct Group {
@@ -153,7 +176,8 @@ class RunBuilder {
   bool place(const Task& given) {
     const Task task = as_matrices(given, run_.rows);
     const bool is_behind = after_.is_ordered_with(task);
-    for (const auto& dims : {as_row_wise(task, run_.rows), as_sum(task, run_.rows)}) {
+    for (const auto& dims : {as_row_wise(task, run_.rows), as_gathered_rows(task, run_.rows),
+                             as_sum(task, run_.rows)}) {
       if (is_behind || !dims || !fits(task, *dims) || !filter_(task, *dims)) continue;
       if (dims->front() == TiledRun::kSummed) summed_.push_back(task.outputs[0].slot);
       members_.add(task);
@@ -225,8 +249,7 @@ std::vector<TiledRun> find_tiled_runs(Graph& graph, const Backend& backend) {
   const std::vector<Task>& tasks = graph.tasks;
   for (size_t start = 0; start < tasks.size();) {
     // A trial pass finds where the run ends, so that no later task is reordered.
-    const Dims& shape = tasks[start].outputs[0].layout.shape;
-    const int64_t rows = shape.empty() ? 0 : shape[0];
+    const int64_t rows = rows_of_result(tasks[start]);
     size_t end = start + 1;
     const RunFilter filter = backend.run_filter(rows);
     if (RunBuilder trial(graph, is_used, rows, filter); filter && trial.place(tasks[start])) {

@@ -160,6 +160,8 @@ RunFilter filter_for_tiles(int64_t rows) {
     for (size_t i = 0; i < row_dims.size(); ++i) {
       const int64_t bytes = task.operand(i).layout.numel() * size_of(task.operand(i).dtype);
       const bool is_labels = task.head.opcode == Opcode::cross_entropy && i > task.outputs.size();
+      const bool is_table = task.head.opcode == Opcode::gather && row_dims[i] < 0;
+      if (is_table) continue;  // a tile reads only its own rows of the table
       if (bytes > (row_dims[i] < 0 && !is_labels ? most_shared : most_in_rows)) return false;
     }
     return true;

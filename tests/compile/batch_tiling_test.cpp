@@ -29,6 +29,11 @@ void random_op(std::vector<Tensor>& pool, const Tensor& w, std::mt19937_64& rand
       [&] { result = a.flip(0) + b[rows / 2]; },
       [&] { result = a.reshape({6, rows}).sin().transpose().contiguous(); },
       [&] { result = cat({a.narrow(0, 1, rows - 1), b.narrow(0, 0, 1)}); },
+      [&] { result = a.index_select(0, randint(0, rows, {rows})) + b; },
+      [&] { result = w.index_select(0, b.argmax(1)).tanh(); },
+      [&] {
+        result = a.gather(0, randint(0, rows, {rows, 6})).gather(1, randint(0, 6, {rows, 6}));
+      },
       [&] { a -= b.tanh(); },
       [&] { a.narrow(1, 0, 3).copy_(b.narrow(1, 3, 3)); },
       [&] { w -= 0.1 * matmul(a.transpose(), b).tanh(); }};
@@ -123,6 +128,28 @@ TEST_CASE("random programs on many rows agree with eager mode") {
     };
     REQUIRE_THAT(result_of(compile(program)), AllClose(result_of(program), 1e-4));
   }
+}
+
+TEST_CASE("a batch is gathered from a table tile by tile, and never exists whole") {
+  const DeviceGuard guard(Device::cpu());
+  const int64_t width = GENERATE(1, 24);
+  const Tensor x = randn({5000, 4, 8});
+  const Tensor y = randn({5000, width});
+  const Tensor rows = randint(0, 5000, {100'000});
+  nn::Linear layer(32, width);
+  const auto loss = [&] {
+    const Tensor inputs = x.index_select(0, rows);
+    const Tensor targets = y.index_select(0, rows);
+    return nn::mse_loss(layer(inputs.flatten(1)), targets).detach();
+  };
+  const Tensor expected = loss();
+  const int threads = get_num_threads();
+  set_num_threads(2);
+  reset_peak_memory();
+  const int64_t before = memory_stats().live_bytes;
+  CHECK_THAT(compile(loss)(), AllClose(expected, 1e-5));
+  set_num_threads(threads);
+  CHECK(memory_stats().peak_bytes - before < 100'000 * 32 * 4);
 }
 
 TEST_CASE("in tiles, activations never exist whole") {

@@ -399,3 +399,12 @@ TEST_CASE("fit replays 16-bit parameters, and data that the program points to") 
   check_same(weights, expected, 0);
   CHECK(made < made_by_hand / 4);
 }
+
+TEST_CASE("a replayed step gathers the right rows when its batch goes in tiles") {
+  const DeviceGuard guard(Device::cpu());
+  const int64_t batch = GENERATE(128, 1501);
+  check_small_job([batch](SmallJob& job) {
+    job.train = {randn({4 * batch + 130, 2}), randn({4 * batch + 130, 1})};
+    job.batches = job.train.batches(batch, {.shuffle = true});
+  });
+}
