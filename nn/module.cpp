@@ -97,6 +97,7 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
 void ModuleBase::add_shared_part(const std::string& name, std::shared_ptr<ModuleBase> part) {
   state_->require_unused_name(name);
   state_->become_parent_of(*part, name);
+  state_->take_in(ModuleState::of(*part));
   state_->parts.emplace_back(name, std::move(part));
 }
 

@@ -42,6 +42,7 @@ void collect(const ModuleState& module, const std::string& prefix, std::optional
     module.watch(slot);
     found.emplace_back(slot.value, prefix + slot.name);
   }
+  if (role == Role::parameter) module.was_listed = true;
   for (const auto& [name, part] : module.parts) {
     collect(ModuleState::of(*part), prefix + name + '.', role, found);
   }

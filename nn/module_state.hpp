@@ -1,6 +1,7 @@
 // What the copies of a module share: its mode, and its subtree of the model.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <wick/module.hpp>
 
@@ -39,6 +40,7 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   // These let an optimizer notice that a parameter has been replaced (replaced_parameters.cpp).
   void watch(const Slot& slot) const;
   void take_place_of(const ModuleState& old) const;  // this module replaces `old`
+  void take_in(const ModuleState& part) const;       // `part` is about to be added to this module
 
   // The path from `caller`, which may be null, down to `module`, such as "blocks.0".
   static std::string path(const nn::ModuleBase* caller, const nn::ModuleBase& module);
@@ -47,6 +49,7 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   std::weak_ptr<const ModuleState> parent;
   std::string name_in_parent;
 
+  mutable std::atomic<bool> was_listed = false;  // so an optimizer may have been made from it
   bool training = true;
   int parents = 0;         // how many modules it has been added to
   std::deque<Slot> slots;  // a deque never moves its elements, so references stay valid

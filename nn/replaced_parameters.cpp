@@ -17,6 +17,7 @@ namespace {
 
 // Threads that share a model may list its parameters at once, hence the lock.
 void add_slot(const Tensor& parameter, const ModuleState& module, const Tensor& slot) {
+  if (!parameter.defined()) return;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   auto& slots = parameter.impl().module_slots;
@@ -35,6 +36,18 @@ void for_each_parameter(const ModuleState& module,
   for (const auto& [name, part] : module.parts) for_each_parameter(ModuleState::of(*part), visit);
 }
 
+// A parameter that joins a module after its optimizer was made would be just as untrained, but it
+// replaces nothing. So its slot is listed by a stand-in: any parameter of that module that an
+// optimizer has. The result is undefined if there is none.
+Tensor stand_in(const ModuleState& module) {
+  Tensor found;
+  if (!module.was_listed) return found;
+  for_each_parameter(module, [&](const ModuleState& /*its_module*/, const Tensor& parameter) {
+    if (!parameter.impl().claim.expired()) found = parameter;
+  });
+  return found;
+}
+
 }  // namespace
 
 // The module is not told of an assignment, so a new tensor is first noticed when the parameters are
@@ -43,17 +56,22 @@ void ModuleState::watch(const Slot& slot) const {
   if (slot.role != Role::parameter || !slot.value.defined()) return;
   const TensorImpl* now = &slot.value.impl();
   const std::atomic_ref listed(slot.listed);
-  if (listed != now && listed.exchange(now) != now) add_slot(slot.value, *this, slot.value);
+  if (listed == now) return;
+  add_slot(slot.value, *this, slot.value);
+  const bool was_empty = listed.exchange(now) == nullptr;  // as a bias that was left out is
+  if (was_empty) add_slot(stand_in(*this), *this, slot.value);
+}
+
+void ModuleState::take_in(const ModuleState& part) const {
+  for_each_parameter(part, std::bind_front(add_slot, stand_in(*this)));
 }
 
 // The old module's slots still hold the old tensors, so an optimizer would notice no change. The
 // new module's slots are therefore added to each old tensor's list.
 void ModuleState::take_place_of(const ModuleState& old) const {
   for_each_parameter(old, [&](const ModuleState& /*its_module*/, const Tensor& replaced) {
-    if (!replaced.impl().has_optimizer) return;
-    for_each_parameter(*this, [&](const ModuleState& module, const Tensor& slot) {
-      add_slot(replaced, module, slot);
-    });
+    if (replaced.impl().has_optimizer)
+      for_each_parameter(*this, std::bind_front(add_slot, replaced));
   });
 }
 

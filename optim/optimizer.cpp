@@ -101,9 +101,9 @@ void require_in_use(const Entry& entry) {
       if (std::ranges::count(computed_before, now->impl().id) == 0) continue;
     }
     fail<ValueError>(
-        "'{}' has been replaced in its module by a tensor that no optimizer has, so that would not "
-        "be trained. Make the optimizer after the change, or keep the parameter and copy_ the new "
-        "values into it under a NoGradGuard.",
+        "'{}' has been replaced in its module, or joined there, by a tensor that no optimizer has, "
+        "so that would not be trained. Make the optimizer after the change, or freeze the new "
+        "tensor, or keep the parameter and copy_ the new values into it under a NoGradGuard.",
         parameter.name);
   }
 }

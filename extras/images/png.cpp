@@ -84,13 +84,13 @@ Pixels decode_png(const InputFile& file, FILE* stream, int64_t max_pixels) {
       png_read_row(png, &pixels.bytes[row % pixels.height * pixels.row_bytes()], nullptr);
     }
   });
-  // EXIF data may follow the pixels. A file that is truncated after its pixels is accepted, since
-  // the checksums of the pixel data have already been verified.
+  // EXIF data may follow the pixels. A file that is cut off or damaged after its pixels is
+  // accepted, since the checksums of the pixel data have already been verified.
   decoder.budget = kUnlimited;
   try {
     decoder.errors.run([&] { png_read_end(png, info); });
   } catch (const FileError&) {
-    if (std::feof(stream) == 0) throw;
+    if (std::ferror(stream) != 0) throw;
   }
 
   png_bytep exif = nullptr;

@@ -24,6 +24,7 @@ Target read_target(const Table&, const string&, std::optional<bool>) { absent();
 string confusion_matrix(const Tensor&, const Tensor&, const Names&) { absent(); }
 
 int64_t Table::rows() const { absent(); }
+int64_t Table::line(int64_t) const { absent(); }
 const CsvOptions& Table::options() const { absent(); }
 const Names& Table::columns() const { absent(); }
 const string& Table::column(const string&) const { absent(); }

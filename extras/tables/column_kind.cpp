@@ -8,9 +8,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
-#include <unordered_map>
 
 #include "cell.hpp"
 #include "date.hpp"
@@ -18,20 +18,11 @@
 namespace wick::data {
 namespace {
 
-using Counts = std::unordered_map<std::string_view, size_t>;
-
-Counts count_each(const std::vector<std::string>& cells) {
-  Counts counts;
-  for (const std::string& cell : cells) ++counts[cell];
-  return counts;
-}
-
 // Digits with a leading zero, such as the postcode 02139. In a column that also holds 71.3, though,
 // the caller takes 065 for a measurement.
 bool is_code(std::string_view cell) {
   return cell.size() > 1 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
 }
-bool has_decimal_mark(std::string_view cell) { return cell.find_first_of(".,") != cell.npos; }
 
 // The last word of a name, in lower case: "id" for "order_id", "Order ID" and "OrderId".
 std::string last_word(std::string_view name) {
@@ -44,36 +35,54 @@ std::string last_word(std::string_view name) {
 
 constexpr std::string_view kIdWords[] = {"id",  "no",  "nr",  "key", "row",
                                          "idx", "pid", "uid", "uuid"};
+constexpr std::string_view kOrdinalWords[] = {"index", "number", "num"};
 constexpr std::string_view kNotIds[] = {"acid",   "paid",  "fluid", "lipid",
                                         "liquid", "solid", "humid", "oid"};
 constexpr std::string_view kTimes[] = {"year", "month", "week", "day", "hour", "time", "age"};
 
-// Matches "patientid" and pandas' "Unnamed: 0", for example, but not "uric_acid" or "uv_index".
-bool is_named_like_id(const std::string& name) {
+// Matches "patientid" and pandas' "Unnamed: 0", for example, but not "uric_acid". The last words of
+// "row_index" and "patient_number" also end "uv_index" and "atomic_number", which are measurements.
+// So those words count only if no value repeats.
+bool is_named_like_id(const std::string& name, bool has_repeats) {
   const std::string word = last_word(name);
   const auto ends_it = [&](std::string_view end) { return word.ends_with(end); };
   if (('_' + fold(name)).find("_id_") != name.npos) return true;
+  if (!has_repeats && std::ranges::any_of(kOrdinalWords, ends_it)) return true;
   if (word.size() > 4 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
   return std::ranges::count(kIdWords, word) > 0 || name == "Unnamed: 0" || fold(name) == "index";
 }
 
 // Whether these integers came from a counter, which may count up or down, in steps or in blocks,
-// and with some values missing. A counter gives many neighbours, values one step apart, and no
-// repeats. Measurements that were as dense would repeat: two of them are equal about half as often
-// as they are one step apart. So with 12 pairs of neighbours, 6 repeats are expected, and the
-// chance of none is e^-6, or 1 in 400. A row may have been entered twice, so a repeat does not rule
-// out a counter, but each requires 12 more pairs.
+// and with some values missing. `lines` has the file's lines for each value.
+//
+// A counter gives many neighbours, values one step apart, and no repeats. Measurements that were as
+// dense would repeat: two of them are equal about half as often as they are one step apart. So with
+// 12 pairs of neighbours, 6 repeats are expected, and the chance of none is e^-6, or 1 in 400. A
+// row may have been entered twice, so a repeat does not rule out a counter, but each requires 12
+// more pairs.
+//
+// A counter may also give each value to k rows in turn, as in 7 7 7 8 8 8 9 9 9. The line minus k
+// times the count then takes only k values. In sorted measurements it would drift, since their runs
+// have unequal lengths.
 //
 // An experiment's settings also go in steps. They are recognized by starting at 0 or, if there are
 // few of them, by starting within a few steps of 0, as in 5, 10, 15.
-bool are_counter_values(const std::set<int64_t>& values, size_t repeats) {
-  const int64_t low = *values.begin();
+bool is_counter(const std::map<int64_t, std::vector<int64_t>>& lines, size_t repeats) {
+  const int64_t low = lines.begin()->first;
   int64_t step = 0;
-  for (const int64_t value : values) step = std::gcd(step, value - low);
-  if (step > 1 && low <= (values.size() < 100 ? 5 * step : 0)) return false;
+  for (const auto& [value, at] : lines) step = std::gcd(step, value - low);
+  if (step > 1 && low <= (lines.size() < 100 ? 5 * step : 0)) return false;
   const size_t neighbours =
-      std::ranges::count_if(values, [&](int64_t x) { return values.contains(x + step); });
-  return neighbours >= 12 * (1 + repeats);
+      std::ranges::count_if(lines, [&](auto& entry) { return lines.contains(entry.first + step); });
+  if (neighbours < 12 || neighbours >= 12 * (1 + repeats)) return neighbours >= 12;
+  for (int64_t k = -12; k <= 12; ++k) {  // negative for a counter that falls
+    std::set<int64_t> places;
+    for (const auto& [value, at] : lines) {
+      for (const int64_t line : at) places.insert(line - k * ((value - low) / step));
+    }
+    if (*places.rbegin() - *places.begin() < std::abs(k)) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -86,59 +95,60 @@ std::optional<double> parse_boolean(std::string_view cell) {
 }
 
 // A few malformed cells among numbers or dates do not change the kind. Reading them is an error.
-std::pair<Encoder::Kind, const char*> kind_of_column(const std::vector<std::string>& cells) {
+std::pair<Encoder::Kind, const char*> kind_of_column(const Spellings& spellings, size_t rows) {
   using enum Encoder::Kind;
-  const Counts counts = count_each(cells);
-  size_t booleans = 0, dates = 0, words = 0;  // counts of distinct values
-  size_t odd_cells = 0;                       // cells that are not plain numbers
-  for (const auto& [cell, count] : counts) {
+  size_t booleans = 0, dates = 0, words = 0, codes = 0, decimals = 0;  // counts of spellings
+  size_t odd_cells = 0;  // cells that are not plain numbers
+  for (const auto& [cell, lines] : spellings) {
+    codes += is_code(cell) ? 1 : 0;
+    decimals += cell.find_first_of(".,") != cell.npos ? 1 : 0;
     const bool is_date =
         !parse_number(cell, '.') && (parse_date(cell, true) || parse_date(cell, false));
     if (!is_date && looks_numeric(cell)) continue;
-    odd_cells += count;
+    odd_cells += lines.size();
     dates += is_date ? 1 : 0;
     words += !is_date && !amount_in(cell) ? 1 : 0;
     booleans += parse_boolean(cell) ? 1 : 0;
   }
-  if (booleans == counts.size()) return {boolean, "it holds only True and False, or yes and no"};
-  if (10 * dates >= 9 * counts.size()) return {date, "its cells are spelt as dates"};
-  if (std::ranges::any_of(cells, is_code) && std::ranges::none_of(cells, has_decimal_mark))
+  const size_t all = spellings.size();
+  if (booleans == all) return {boolean, "it holds only True and False, or yes and no"};
+  if (10 * dates >= 9 * all) return {date, "its cells are spelt as dates"};
+  if (codes > 0 && decimals == 0)
     return {category, "it has digits with a leading 0. For a quantity, name it in .numbers"};
   // Categories may look partly numeric: 0, 1, 2 and 3+, or 2WD and 4WD. But a single odd cell is a
   // typo, and a single word among many numbers, however often it occurs, marks a missing value.
-  const bool has_few_values = counts.size() <= 20 && 4 * counts.size() <= cells.size();
-  const bool has_many_words =
-      words == counts.size() || (words > 1 && 10 * (words + dates) >= counts.size());
+  const bool has_few_values = all <= 20 && 4 * all <= rows;
+  const bool has_many_words = words == all || (words > 1 && 10 * (words + dates) >= all);
   if (has_many_words || (odd_cells > 1 && has_few_values)) return {category, "it holds text"};
   return {number,
           "its cells are numbers. If they are codes, name it in .categories; if ids, leave it out"};
 }
 
-const char* why_id_like(const std::string& name, Encoder::Kind kind,
-                        const std::vector<std::string>& cells, bool is_only_column) {
-  const Counts counts = count_each(cells);
-  if (counts.size() <= cells.size() / 10) return nullptr;
-  const bool has_id_name = is_named_like_id(name) && counts.size() > 10;
+const char* why_id_like(const std::string& name, Encoder::Kind kind, const Spellings& spellings,
+                        size_t rows, bool is_only_column) {
+  if (spellings.size() <= rows / 10) return nullptr;
+  const bool has_id_name = spellings.size() > 10 && is_named_like_id(name, spellings.size() < rows);
   const char* by_name = has_id_name ? "is named like an id, and has many values" : nullptr;
   if (kind == Encoder::Kind::category) {
     // The fraction of rows whose value occurs once estimates the chance that a new row has an
     // unseen value (Good-Turing). Above one half, most new rows would gain nothing from the column.
-    const size_t once = std::ranges::count(counts, 1U, &Counts::value_type::second);
-    return 2 * once > cells.size() ? "seldom repeats, like names or ids" : by_name;
+    const size_t once =
+        std::ranges::count_if(spellings, [](auto& x) { return x.second.size() == 1; });
+    return 2 * once > rows ? "seldom repeats, like names or ids" : by_name;
   }
-  std::set<int64_t> values;
-  for (const std::string& cell : cells) {
+  std::map<int64_t, std::vector<int64_t>> lines;
+  for (const auto& [cell, at] : spellings) {
     const std::optional<double> value = parse_number(cell, '.');
     if (!value || *value != std::floor(*value)) return nullptr;
-    values.insert(static_cast<int64_t>(std::clamp(*value, -1e18, 1e18)));
+    lines.emplace(std::clamp(*value, -1e17, 1e17), at);
   }
   // Two kinds of counter are real features: the year of a time series, and a table's only input
   // column, as when x = 1, 2, 3, ... samples a function.
   const std::string word = last_word(name);
   const bool is_time =
       std::ranges::count(kTimes, word.substr(0, word.find_last_not_of('s') + 1)) > 0;
-  const bool is_counter = are_counter_values(values, cells.size() - values.size());
-  return is_counter && !is_time && !is_only_column ? "numbers the rows" : by_name;
+  if (is_time || is_only_column) return by_name;
+  return is_counter(lines, rows - lines.size()) ? "numbers the rows" : by_name;
 }
 
 }  // namespace wick::data

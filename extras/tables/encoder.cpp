@@ -123,19 +123,21 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
   Encoder encoder;
   for (const auto& [folded, name] : sorted) {
     const std::vector<bool> gaps = table.gaps(name);
-    std::vector<std::string> cells;       // the cells that are not gaps
-    std::map<std::string, int64_t> rows;  // how many rows have each spelling
+    const size_t filled = std::ranges::count(gaps, false);
+    Spellings spellings;
+    std::map<std::string, int64_t> rows;  // how many rows have each spelling, gaps included
     for (size_t row = 0; const std::string& cell : table.text(name)) {
       ++rows[plain_spaces(cell)];
-      if (!gaps[row++]) cells.push_back(plain_spaces(cell));
+      if (!gaps[row]) spellings[plain_spaces(cell)].push_back(table.line(row));
+      ++row;
     }
     std::string& note = encoder.notes_.emplace_back("leaving out " + quote(name) + ", which ");
-    if (cells.empty()) {
+    if (filled == 0) {
       note += fmt::format("holds only gaps, such as {}.", quote(rows.rbegin()->first));
       continue;
     }
-    auto [kind, reason] = kind_of_column(cells);
-    const char* sign = why_id_like(name, kind, cells, sorted.size() == 1);
+    auto [kind, reason] = kind_of_column(spellings, filled);
+    const char* sign = why_id_like(name, kind, spellings, filled, sorted.size() == 1);
     if (sign != nullptr && !chosen.contains(name)) {
       note += fmt::format("{}{}. To learn from it, name it in .keep, .categories or .numbers.",
                           sign, kind == Kind::category ? fmt::format(" ({})", reason) : "");
@@ -157,7 +159,7 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
     }
     if (kind == Kind::date) feature.day_first = table.is_day_first(name);
     if (kind == Kind::date) feature.latest_year = table.options().latest_year;
-    feature.marks_gaps = cells.size() < gaps.size();
+    feature.marks_gaps = filled < gaps.size();
     std::vector<Values> inputs = read_inputs(table, feature);
     for (Values& input : inputs) {
       std::erase_if(input, [](double value) { return std::isnan(value); });

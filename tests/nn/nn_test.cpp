@@ -639,6 +639,35 @@ TEST_CASE("a step refuses each way of assigning that would end a layer's trainin
   CHECK_THROWS_WITH(train(), Mentions("replaced in its module"));
 }
 
+TEST_CASE("a step refuses a parameter that joined the model after its optimizer was made") {
+  nn::Sequential net{nn::Linear(1, 1, {.bias = false})};
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  const auto train = [&] {
+    sgd.zero_grad();
+    net(ones({1, 1})).sum().backward();
+    sgd.step();
+  };
+  train();
+  // Another model that shares the layers is no change to this one.
+  const nn::Sequential probe{net, nn::Linear(1, 1)};
+  train();
+
+  if (GENERATE(true, false)) {
+    net.at<nn::Linear>(0).bias = zeros({1}).requires_grad_();
+  } else {
+    net.append(nn::Linear(1, 1, {.bias = false}));
+  }
+  CHECK_THROWS_WITH(train(), Mentions("0.weight", "joined"));
+  const Tensor added = net.parameters().back();
+  if (GENERATE(true, false)) {
+    added.requires_grad_(false);
+    CHECK_NOTHROW(train());
+  } else {
+    const optim::SGD second({added}, {.lr = 0.1});
+    CHECK_NOTHROW(train());
+  }
+}
+
 TEST_CASE("a weight may be computed anew for each step, and models may be swapped") {
   nn::Sequential net{nn::Linear(1, 1, {.bias = false})};
   nn::Sequential other{nn::Linear(1, 1)};

@@ -92,6 +92,19 @@ TEST_CASE("an image that is cut off at any byte is refused, unless all its pixel
   }
 }
 
+TEST_CASE("a PNG loads if only its end chunk is damaged, but not if its pixels are") {
+  const std::string whole = grey_png(7);
+  const size_t from_end = GENERATE(range<size_t>(1, 21));
+  CAPTURE(from_end);
+  std::string damaged = whole;
+  damaged[whole.size() - from_end] ^= GENERATE(0x01, 0x20, 0x80);
+  if (from_end <= 12) {
+    CHECK(equal(load(damaged), load(whole)));
+  } else {  // the checksums of the pixels
+    CHECK_THROWS_WITH(load(damaged), Mentions("damaged"));
+  }
+}
+
 TEST_CASE("an image that is too large, damaged or of another format is refused, with the cause") {
   CHECK_THROWS_WITH(load(Png{.width = 8193, .height = 8192}.file()),
                     Mentions("8193 by 8192", "max_pixels"));

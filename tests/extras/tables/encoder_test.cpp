@@ -110,6 +110,10 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"Subject ID", [](int row) { return "P" + std::to_string(row / 3); }},
       {"patientid", [](int row) { return std::to_string(row * row * 31); }},
       {"index", [](int row) { return std::to_string(row * row * 31); }},
+      {"row_index", [](int row) { return std::to_string(row * row * 31); }},
+      {"PatientNumber", [](int row) { return std::to_string(row * row * 31); }},
+      {"patient", [](int row) { return std::to_string(row / 3); }},
+      {"pair", [](int row) { return std::to_string(7000 - 4 * ((row + 1) / 2)); }},
       {"code", [](int row) { return "A-" + std::to_string(row); }},
       {"name", [](int row) { return "car " + std::to_string(row % 50); }},
   }));
@@ -124,19 +128,28 @@ TEST_CASE("ids are left out, unless they are to be kept") {
 }
 
 TEST_CASE("a long counter in steps is left out, but the settings of a repeated experiment stay") {
-  std::string text = "tens,down,dose,angle\n";
+  std::string text = "tens,down,dose,angle,seat\n";
   for (int row = 0; row < 300; ++row) {
-    for (const int cell : {10 + 10 * row, 1200 - 4 * row, 1 + row / 3})
+    for (const int cell : {10 + 10 * row, 1200 - 4 * row, 5 + 5 * (row / 6), 5 + 5 * (row % 72)})
       text += std::to_string(cell) + ',';
-    text += std::to_string(5 + 5 * (row % 72)) + '\n';
+    text += std::to_string(row % 50) + '\n';
   }
   manual_seed(0);
   const data::Table table =
       table_of(text).select(randperm(300).narrow(0, 0, 240).to_vector<int64_t>());
   const auto encoder = data::Encoder::fit(table, table.columns());
-  REQUIRE(encoder.features().size() == 2);
+  REQUIRE(encoder.features().size() == 3);
   CHECK(encoder.features()[0].name == "angle");
   CHECK(encoder.features()[1].name == "dose");
+  CHECK(encoder.features()[2].name == "seat");
+}
+
+TEST_CASE("sorted measurements are not taken for a counter, however dense they are") {
+  manual_seed(GENERATE(range(0, 20)));
+  const int64_t values = GENERATE(15, 30, 60);
+  const auto sorted = randint(0, values, {60}).sort().values.to_vector<int64_t>();
+  const data::Table table = beside_z("a", [&](int row) { return std::to_string(sorted[row]); });
+  CHECK(data::Encoder::fit(table, table.columns()).features().size() == 2);
 }
 
 TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
@@ -153,7 +166,8 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
       {"key", ColumnKind::number, [](int row) { return std::to_string(row % 7); }},
       {"weight", ColumnKind::number,
        [](int row) { return row == 9 ? "065" : std::to_string(row * 1.1); }},
-      {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row % 97); }},
+      {"mass_index", ColumnKind::number, [](int row) { return std::to_string(row * 1.1); }},
       {"postcode", ColumnKind::category, [](int row) { return row % 2 == 0 ? "02139" : "94305"; }},
       {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
       {"day", ColumnKind::date, [](int row) { return std::to_string(1960 + row) + "-01-02"; }},

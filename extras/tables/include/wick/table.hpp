@@ -45,6 +45,7 @@ struct Labels {
 class Table {
  public:
   int64_t rows() const;               // of data, without the header
+  int64_t line(int64_t row) const;    // where a row starts in the file, counted from 1
   const CsvOptions& options() const;  // as they were given
 
   // An unnamed first column is left out if it counts the rows from 0 or 1, and is otherwise
