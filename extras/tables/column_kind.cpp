@@ -10,19 +10,13 @@
 #include <cmath>
 #include <map>
 #include <numeric>
-#include <set>
+#include <ranges>
 
 #include "cell.hpp"
 #include "date.hpp"
 
 namespace wick::data {
 namespace {
-
-// Digits with a leading zero, such as the postcode 02139. In a column that also holds 71.3, though,
-// the caller takes 065 for a measurement.
-bool is_code(std::string_view cell) {
-  return cell.size() > 1 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
-}
 
 // The last word of a name, in lower case: "id" for "order_id", "Order ID" and "OrderId".
 std::string last_word(std::string_view name) {
@@ -47,7 +41,7 @@ bool is_named_like_id(const std::string& name, bool has_repeats) {
   const std::string word = last_word(name);
   const auto ends_it = [&](std::string_view end) { return word.ends_with(end); };
   if (('_' + fold(name)).find("_id_") != name.npos) return true;
-  if (!has_repeats && std::ranges::any_of(kOrdinalWords, ends_it)) return true;
+  if (!has_repeats && std::ranges::count(kOrdinalWords, word) > 0) return true;
   if (word.size() > 4 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
   return std::ranges::count(kIdWords, word) > 0 || name == "Unnamed: 0" || fold(name) == "index";
 }
@@ -74,13 +68,13 @@ bool is_counter(const std::map<int64_t, std::vector<int64_t>>& lines, size_t rep
   if (step > 1 && low <= (lines.size() < 100 ? 5 * step : 0)) return false;
   const size_t neighbours =
       std::ranges::count_if(lines, [&](auto& entry) { return lines.contains(entry.first + step); });
-  if (neighbours < 12 || neighbours >= 12 * (1 + repeats)) return neighbours >= 12;
-  for (int64_t k = -12; k <= 12; ++k) {  // negative for a counter that falls
-    std::set<int64_t> places;
+  if (neighbours >= 12 * (1 + repeats)) return true;
+  for (int64_t k = -12; k <= 12 && neighbours >= 12; ++k) {  // negative for a counter that falls
+    std::vector<int64_t> places;
     for (const auto& [value, at] : lines) {
-      for (const int64_t line : at) places.insert(line - k * ((value - low) / step));
+      for (const int64_t line : at) places.push_back(line - k * ((value - low) / step));
     }
-    if (*places.rbegin() - *places.begin() < std::abs(k)) return true;
+    if (std::ranges::max(places) - std::ranges::min(places) < std::abs(k)) return true;
   }
   return false;
 }
@@ -100,7 +94,8 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const Spellings& spellings,
   size_t booleans = 0, dates = 0, words = 0, codes = 0, decimals = 0;  // counts of spellings
   size_t odd_cells = 0;  // cells that are not plain numbers
   for (const auto& [cell, lines] : spellings) {
-    codes += is_code(cell) ? 1 : 0;
+    const bool is_digits = cell.find_first_not_of("0123456789") == cell.npos;
+    codes += is_digits && cell.size() > 1 && cell[0] == '0' ? 1 : 0;
     decimals += cell.find_first_of(".,") != cell.npos ? 1 : 0;
     const bool is_date =
         !parse_number(cell, '.') && (parse_date(cell, true) || parse_date(cell, false));
@@ -113,6 +108,7 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const Spellings& spellings,
   const size_t all = spellings.size();
   if (booleans == all) return {boolean, "it holds only True and False, or yes and no"};
   if (10 * dates >= 9 * all) return {date, "its cells are spelt as dates"};
+  // 02139 is a postcode. But in a column that also holds 71.3, 065 is a measurement.
   if (codes > 0 && decimals == 0)
     return {category, "it has digits with a leading 0. For a quantity, name it in .numbers"};
   // Categories may look partly numeric: 0, 1, 2 and 3+, or 2WD and 4WD. But a single odd cell is a
@@ -132,8 +128,7 @@ const char* why_id_like(const std::string& name, Encoder::Kind kind, const Spell
   if (kind == Encoder::Kind::category) {
     // The fraction of rows whose value occurs once estimates the chance that a new row has an
     // unseen value (Good-Turing). Above one half, most new rows would gain nothing from the column.
-    const size_t once =
-        std::ranges::count_if(spellings, [](auto& x) { return x.second.size() == 1; });
+    const size_t once = std::ranges::count(std::views::values(spellings), 1U, std::ranges::size);
     return 2 * once > rows ? "seldom repeats, like names or ids" : by_name;
   }
   std::map<int64_t, std::vector<int64_t>> lines;
@@ -144,10 +139,9 @@ const char* why_id_like(const std::string& name, Encoder::Kind kind, const Spell
   }
   // Two kinds of counter are real features: the year of a time series, and a table's only input
   // column, as when x = 1, 2, 3, ... samples a function.
-  const std::string word = last_word(name);
-  const bool is_time =
-      std::ranges::count(kTimes, word.substr(0, word.find_last_not_of('s') + 1)) > 0;
-  if (is_time || is_only_column) return by_name;
+  std::string word = last_word(name);
+  if (word.ends_with('s')) word.pop_back();
+  if (std::ranges::count(kTimes, word) > 0 || is_only_column) return by_name;
   return is_counter(lines, rows - lines.size()) ? "numbers the rows" : by_name;
 }
 

@@ -104,8 +104,7 @@ class Parser {
 // a separator leaves one of the first few records unsplit, the records above that one are not part
 // of the table, and their votes are discarded.
 char find_separator(std::string_view text, int64_t first_line) {
-  char best = ',';
-  int64_t best_votes = 0;
+  std::map<int64_t, char> by_votes{{0, ','}};  // the first separator to get each number of votes
   for (const char separator : {'\t', ';', '|', ','}) {
     Parser parser(separator);
     parser.parse(text, first_line, kSampleRecords);
@@ -118,13 +117,9 @@ char find_separator(std::string_view text, int64_t first_line) {
         votes.clear();
       }
     }
-    for (const auto& [width, count] : votes) {
-      if (count <= best_votes) continue;
-      best = separator;
-      best_votes = count;
-    }
+    for (const auto& [width, count] : votes) by_votes.emplace(count, separator);
   }
-  return best;
+  return by_votes.rbegin()->second;
 }
 
 void require_text(const InputFile& file, std::string_view text) {

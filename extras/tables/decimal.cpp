@@ -25,29 +25,21 @@ std::optional<char> mark_shown_by(std::string_view cell) {
 
 // How many cells of one column show each decimal mark, and what its other numbers look like.
 struct MarkCounts {
+  void add(std::string_view cell) {
+    if (const auto mark = mark_shown_by(cell)) {
+      ++(mark == '.' ? points : commas);
+    } else if (could_be_thousands(cell)) {
+      has_thousands = has_thousands || looks_numeric(cell);
+    } else {
+      has_integer = has_integer || parse_number(cell, '.');
+    }
+  }
+
   int64_t points = 0;
   int64_t commas = 0;
   bool has_integer = false;    // a number such as 950
   bool has_thousands = false;  // a number such as 1.234
 };
-
-std::vector<MarkCounts> count_marks(const CsvCells& csv, Rows rows, size_t width) {
-  std::vector<MarkCounts> columns(width);
-  for (const CsvCells::Record& row : rows) {
-    for (size_t column = 0; column < std::min<size_t>(row.width, width); ++column) {
-      const std::string_view cell = csv.cell(row, column);
-      MarkCounts& counts = columns[column];
-      if (const auto mark = mark_shown_by(cell)) {
-        ++(mark == '.' ? counts.points : counts.commas);
-      } else if (could_be_thousands(cell)) {
-        counts.has_thousands = counts.has_thousands || looks_numeric(cell);
-      } else {
-        counts.has_integer = counts.has_integer || parse_number(cell, '.');
-      }
-    }
-  }
-  return columns;
-}
 
 }  // namespace
 
@@ -57,7 +49,11 @@ std::vector<MarkCounts> count_marks(const CsvCells& csv, Rows rows, size_t width
 // a decimal comma in any column, and 1.234 beside 950, since a program that wrote the fraction
 // 1.234 would have written 950.000.
 std::vector<DecimalMark> find_decimal_marks(const CsvCells& csv, Rows rows, size_t columns) {
-  const std::vector<MarkCounts> counts = count_marks(csv, rows, columns);
+  std::vector<MarkCounts> counts(columns);
+  for (const CsvCells::Record& row : rows) {
+    for (size_t i = 0; i < std::min<size_t>(row.width, columns); ++i)
+      counts[i].add(csv.cell(row, i));
+  }
   const bool has_points = std::ranges::any_of(counts, &MarkCounts::points);
   const bool has_commas = std::ranges::any_of(counts, &MarkCounts::commas);
 

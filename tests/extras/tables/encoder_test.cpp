@@ -167,6 +167,7 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
       {"weight", ColumnKind::number,
        [](int row) { return row == 9 ? "065" : std::to_string(row * 1.1); }},
       {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row % 97); }},
+      {"platinum", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
       {"mass_index", ColumnKind::number, [](int row) { return std::to_string(row * 1.1); }},
       {"postcode", ColumnKind::category, [](int row) { return row % 2 == 0 ? "02139" : "94305"; }},
       {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
