@@ -1,7 +1,7 @@
 // backward(): a backward pass over the whole tape, which adds each leaf's gradient to its grad().
 //
 // `run_backward` has the main steps: give the loss a gradient of 1, run the engine, and add each
-// gradient to the grad() of the node's tensor. The other functions handle threads and late errors.
+// gradient to the grad() of the node's tensor. The other functions handle the adding.
 //
 // Read next: nn/include/wick/module.hpp, for the modules that own the leaves.
 #include <wick/autograd.hpp>
@@ -55,9 +55,8 @@ void add_to_grad(NodeGradient found, std::span<const Tensor> outputs,
   node->queued_sum = is_queued ? modes.queue->until_flush() : std::weak_ptr<void>();
 }
 
-// When gradients are accumulated over several batches, a pass that hits a late error
-// (core/failure.hpp) must not add to any grad(). Otherwise, repeating the failed batch would count
-// it twice for some of the weights.
+// When gradients are accumulated over several batches, a pass must add to every grad() or to none.
+// Otherwise, repeating a batch that failed would count it twice for some of the weights.
 void add_all_or_nothing(const NodeGradients& found) {
   detail::PooledVector<Tensor> sums;
   for (const auto& [node, gradient] : found) {

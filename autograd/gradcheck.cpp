@@ -36,19 +36,6 @@ std::vector<double> perturbed(const TensorFunction& function, const std::vector<
   return function(moved).to_vector<double>();
 }
 
-// Row k is the gradient of output element k with respect to one input: a backward pass for each.
-std::vector<std::vector<double>> jacobian(const Tensor& output, const Tensor& input) {
-  std::vector<std::vector<double>> rows;
-  const Tensor flat = output.flatten();
-  for (int64_t k = 0; k < flat.numel(); ++k) {
-    const Tensor row = flat.requires_grad()
-                           ? grad(flat[k], {input}, {.retain_graph = true, .allow_unused = true})[0]
-                           : zeros_like(input);
-    rows.push_back(row.to_vector<double>());
-  }
-  return rows;
-}
-
 }  // namespace
 
 bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs,
@@ -56,7 +43,6 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
   const GradModeGuard recording(true);
   const std::vector<Tensor> at = fresh_copies(inputs);
   if (differentiable(at).empty()) fail<ValueError>("gradcheck: no input requires a gradient.");
-  const Tensor output = function(at);
 
   for (size_t i = 0; i < at.size(); ++i) {
     if (!at[i].requires_grad()) continue;
@@ -64,19 +50,24 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
       fail<DTypeError>("gradcheck: input {} is {}, but finite differences need float64.", i,
                        at[i].dtype());
     }
-    const auto rows = jacobian(output, at[i]);
+    const auto of_this_input = [&](const Tensor& x) {
+      std::vector<Tensor> arguments = at;
+      arguments[i] = x;
+      return function(arguments);
+    };
+    const std::vector<double> rows = jacobian(of_this_input, at[i]).to_vector<double>();
     for (int64_t j = 0; j < at[i].numel(); ++j) {
       const std::vector<double> above = perturbed(function, at, i, j, options.eps);
       const std::vector<double> below = perturbed(function, at, i, j, -options.eps);
-      for (size_t k = 0; k < rows.size(); ++k) {
+      for (size_t k = 0; k < above.size(); ++k) {
+        const double found = rows.at(k * at[i].numel() + j);
         const double estimate = (above.at(k) - below.at(k)) / (2 * options.eps);
-        if (std::fabs(rows[k][j] - estimate) <= options.atol + options.rtol * std::fabs(estimate)) {
+        if (std::fabs(found - estimate) <= options.atol + options.rtol * std::fabs(estimate))
           continue;
-        }
         fail<AutogradError>(
             "gradcheck: the derivative of output element {} with respect to element {} of input {} "
             "is {} on the tape but {} by finite differences.",
-            k, j, i, rows[k][j], estimate);
+            k, j, i, found, estimate);
       }
     }
   }

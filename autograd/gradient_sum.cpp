@@ -66,9 +66,8 @@ const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& region,
     regions_.push_back(region);
   }
   const NoGradGuard no_grad;  // `take` records all the additions as one op
-  // After a late error, a skipped in-place write leaves its target readable (core/failure.hpp).
-  // Here the target would be a sum with a missing term. Counting the buffer as this op's result
-  // makes a skipped write mark it as lost instead.
+  // The buffer is a result that is filled piece by piece, and no use with a term missing. An
+  // in-place target, by contrast, keeps its old values if a write to it fails.
   view_of(buffer_).storage->set_made_by_this_op();
   if (gradient.numel() > 0) add_in_place(buffer_, region, gradient);
   return buffer_;

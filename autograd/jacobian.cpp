@@ -34,8 +34,7 @@ Tensor jacobian(const UnaryFunction& function, const Tensor& x, DerivativeOption
   const GradModeGuard recording(true);
   const Tensor input = as_variable(x, options.create_graph);
   const Tensor y = function(input);
-  Dims shape = y.shape();
-  for (const int64_t size : x.shape()) shape.push_back(size);
+  const Dims shape = joined(y.shape(), x.shape());
 
   std::vector<Tensor> rows;
   for (int64_t i = 0; i < y.numel(); ++i) {

@@ -266,11 +266,7 @@ std::vector<TiledRun> find_tiled_runs(Graph& graph, const Backend& backend) {
       runs.push_back(builder.finish(ordered));
     }
     for (; start < end; ++start) {
-      for (const auto* values : {&tasks[start].outputs, &tasks[start].inputs}) {
-        for (const Value& value : *values) {
-          if (value.is_view()) is_used[value.slot] = true;
-        }
-      }
+      for_each_view(tasks[start], [&](const Value& value) { is_used[value.slot] = true; });
     }
   }
   graph.tasks = std::move(ordered);

@@ -104,12 +104,13 @@ class Fuser {
   std::optional<size_t> try_to_fuse(size_t first, size_t second) {
     Task& producer = tasks_[first];
     Task& consumer = tasks_[second];
-    const auto can_pass = [&](const Task& mover) {
-      return std::none_of(&tasks_[first + 1], &tasks_[second],
-                          [&](const Task& other) { return conflict(mover, other); });
-    };
-    const bool moves_up = can_pass(consumer);
-    if (!moves_up && !can_pass(producer)) return std::nullopt;
+    // A task most often conflicts with its neighbours, so each search starts beside the mover.
+    const std::span between(&tasks_[first + 1], &tasks_[second]);
+    const bool moves_up = std::none_of(between.rbegin(), between.rend(), [&](const Task& other) {
+      return conflict(consumer, other);
+    });
+    const auto stops_producer = [&](const Task& other) { return conflict(producer, other); };
+    if (!moves_up && std::ranges::any_of(between, stops_producer)) return std::nullopt;
 
     // Take the reads of these two tasks out of the counts. A slot that still has a reader is then
     // needed by some third task, so the fused task must still store it.

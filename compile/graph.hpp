@@ -42,6 +42,15 @@ struct Task : encoding::Task {
   bool may_fault() const { return info(head.opcode).has(OpcodeInfo::kMayFault); }
 };
 
+// Calls visit(value) on each operand of a task that is not a scalar, the outputs first.
+void for_each_view(auto& task, const auto& visit) {
+  for (auto* values : {&task.outputs, &task.inputs}) {
+    for (auto& value : *values) {
+      if (value.is_view()) visit(value);
+    }
+  }
+}
+
 struct Graph {
   Device device;
   std::vector<Slot> slots;
@@ -87,7 +96,8 @@ struct MemoryPlan {
   int64_t arena_bytes = 0;
 
   // The arena and all the results stay allocated for the whole launch. If together they would
-  // exceed eager mode's peak, the plan has no arena, and each slot is allocated only while in use.
+  // clearly exceed eager mode's peak, the plan has no arena, and each slot is allocated only while
+  // in use.
   bool has_arena = true;
 };
 

@@ -16,11 +16,9 @@ int64_t allocated(int64_t bytes) {
 Liveness::Liveness(const Graph& graph)
     : graph_(graph), lives_(graph.slots.size()), bytes_at_(graph.tasks.size() + 1) {
   for (size_t i = 0; i < graph.tasks.size(); ++i) {
-    for (const auto* values : {&graph.tasks[i].outputs, &graph.tasks[i].inputs}) {
-      for (const Value& value : *values) {
-        if (value.is_view()) lives_[value.slot] = {std::min(lives_[value.slot].first, i), i};
-      }
-    }
+    for_each_view(graph.tasks[i], [&](const Value& value) {
+      lives_[value.slot] = {std::min(lives_[value.slot].first, i), i};
+    });
   }
   // Record each allocation and each free at its task. A prefix sum then gives the live bytes.
   for (size_t i = 0; i < graph.slots.size(); ++i) {
@@ -41,13 +39,11 @@ bool Liveness::try_merge(size_t first, size_t second, const Task& fused, size_t 
     if (graph_.slots[output.slot].is_temporary() && life.first >= first && life.last <= second)
       changed[output.slot] = {};
   }
-  for (const auto* values : {&fused.outputs, &fused.inputs}) {
-    for (const Value& value : *values) {
-      if (!value.is_view() || !graph_.slots[value.slot].is_new) continue;
-      const Lifetime& life = lives_[value.slot];
-      changed[value.slot] = {std::min(life.first, place), std::max(life.last, place)};
-    }
-  }
+  for_each_view(fused, [&](const Value& value) {
+    if (!graph_.slots[value.slot].is_new) return;
+    const Lifetime& life = lives_[value.slot];
+    changed[value.slot] = {std::min(life.first, place), std::max(life.last, place)};
+  });
 
   // Nothing changes outside first..second, so only that range is recounted.
   std::vector<int64_t> bytes(&bytes_at_[first], &bytes_at_[second + 1]);

@@ -2,7 +2,7 @@
 //
 // It models eager mode, where a new slot is allocated at its first write, and a temporary is freed
 // after its last read. Fusion and memory planning both compare their memory use with this model,
-// so that compiling does not raise a program's peak memory.
+// so that compiling barely raises a program's peak memory.
 #pragma once
 
 #include "graph.hpp"

@@ -66,13 +66,10 @@ void allow_for_tiles(const Graph& graph, const TiledRun& run, std::vector<Lifeti
     }
   }
   for (size_t i = run.first; i < run.end(); ++i) {
-    for (const auto* values : {&graph.tasks[i].outputs, &graph.tasks[i].inputs}) {
-      for (const Value& value : *values) {
-        if (!value.is_view()) continue;
-        Lifetime& life = lives[value.slot];
-        life = {std::min(life.first, whole.first), std::max(life.last, whole.last)};
-      }
-    }
+    for_each_view(graph.tasks[i], [&](const Value& value) {
+      Lifetime& life = lives[value.slot];
+      life = {std::min(life.first, whole.first), std::max(life.last, whole.last)};
+    });
   }
 }
 
@@ -131,10 +128,16 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
 
   // Drop the arena if it would raise peak memory, but only on the CPU. There, an allocation costs
   // almost nothing beside the work on a large tensor. A GPU's plan needs fixed addresses.
+  //
+  // A long chain of small tasks, as in an LSTM, gains the most from an arena, and packs it the
+  // least tightly. So an excess is accepted that is smaller than the plan's own description of the
+  // tasks.
+  constexpr int64_t kBytesPerTask = 2 << 10;
   constexpr int64_t kHeldByTiles = 1 << 20;  // roughly, whatever the batch size
   int64_t peak = allocated(plan.arena_bytes) + std::min(in_tiles, kHeldByTiles);
   for (const int result : results) peak += allocated(graph.slots[result].bytes);
-  if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && peak > eager_peak) {
+  const bool is_costly = peak - std::ssize(graph.tasks) * kBytesPerTask > eager_peak;
+  if (graph.device.is_cpu() && plan.arena_bytes > kNegligibleBytes && is_costly) {
     return without_arena(graph);
   }
   return plan;

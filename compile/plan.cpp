@@ -78,12 +78,10 @@ bool run_in_turn(const Graph& graph, const Recording& recording, size_t first,
       }
     }
     // As in eager mode, a temporary is freed after its last use.
-    for (const auto* values : {&task.inputs, &task.outputs}) {
-      for (const Value& value : *values) {
-        if (!value.is_view() || !graph.slots[value.slot].is_temporary()) continue;
-        if (liveness.lives()[value.slot].last == i) storage_of(value.slot, recording).release();
-      }
-    }
+    for_each_view(task, [&](const Value& value) {
+      if (graph.slots[value.slot].is_temporary() && liveness.lives()[value.slot].last == i)
+        storage_of(value.slot, recording).release();
+    });
   }
   return all_ran;
 }
@@ -133,9 +131,9 @@ void Plan::translate_for_backend(TiledRun& run) const {
 
 // The five passes of graph.hpp, in order.
 void Plan::optimize_graph(Purpose purpose) {
+  const int64_t eager_peak = purpose == Purpose::frozen ? INT64_MAX : Liveness(graph_).peak();
   remove_dead_work(graph_);
   fuse(graph_);
-  const int64_t eager_peak = purpose == Purpose::frozen ? INT64_MAX : Liveness(graph_).peak();
   std::vector<Task> in_order = graph_.tasks;
   runs_ = find_tiled_runs(graph_, backend_);
   if (backend_.accepts(Opcode::map_reduce)) {

@@ -23,6 +23,7 @@ class PlanQueue final : public Queue {
     backend_ = &backend;
     if (backend.defer(instruction)) return;
 
+    budget_.note_result(instruction.output().storage->bytes());
     if (budget_.is_spent() && !is_whole_) {
       if (run_or_skip(instruction) && failed_on_ == nullptr) failed_on_ = &backend;
       return;
@@ -34,8 +35,8 @@ class PlanQueue final : public Queue {
              std::ranges::count(steady_, x.view->storage.get()) == 0;
     };
     const auto may_be_seen = [&](const Argument& y) {
-      return may_change(y) ||
-             (y.view->storage->is_exposed() && pointed_at_.contains(y.view->storage.get()));
+      return y.view->storage->is_exposed() &&
+             (may_change(y) || pointed_at_.contains(y.view->storage.get()));
     };
     if (std::ranges::any_of(instruction.inputs, may_change) ||
         std::ranges::any_of(instruction.outputs, may_be_seen)) {
@@ -108,17 +109,16 @@ class PlanQueue final : public Queue {
   }
 
   // Called after the last flush of a call. While the budget is spent, idle plans are evicted. A
-  // plan's age counts only the calls that made a plan. If eager calls counted too, a function that
-  // cycles through a few sizes would lose each plan before the budget allowed the next.
+  // plan's age counts only the calls that were unlike the recent ones. If all counted, a function
+  // that cycles through a few sizes would lose each plan before the budget allowed the next.
   void end_call() {
     failed_on_ = nullptr;
     is_whole_ = false;
     steady_ = {};
     if (!pointed_at_.empty()) pointed_at_.clear();
-    calls_ += budget_.has_planned() ? 1 : 0;
-    budget_.end_call();
+    calls_ += budget_.end_call() ? 1 : 0;
     while (budget_.is_spent() && !plans_.empty() &&
-           calls_ - plans_.back().last_call > kMostIdleCalls) {
+           calls_ - plans_.back().last_call > compiler::PlanningBudget::kRecentCalls) {
       plans_.pop_back();
     }
     stats_.plans_kept = std::ssize(plans_);
@@ -129,7 +129,6 @@ class PlanQueue final : public Queue {
  private:
   static constexpr int64_t kLongest = 8192;  // instructions in one plan
   static constexpr size_t kMostPlans = 32;
-  static constexpr int64_t kMostIdleCalls = 8;
 
   struct KeptPlan {
     std::unique_ptr<Plan> plan;
@@ -233,7 +232,7 @@ class PlanQueue final : public Queue {
   std::unordered_set<const Storage*> pointed_at_;  // the user got a pointer in this call
   std::vector<KeptPlan> plans_;
   compiler::PlanningBudget budget_;
-  int64_t calls_ = 0;  // counts only the calls that made a plan
+  int64_t calls_ = 0;  // counts only the calls that were unlike the recent ones
   CompileStats stats_;
 };
 

@@ -26,22 +26,22 @@ size_t Recording::position(const Storage* storage) const {
   return i;
 }
 
-int Recording::slot_of(const View& view) {
-  if (8 * bindings_.size() >= table_.size()) {  // keep the table sparse, so collisions are rare
-    table_.assign(std::max<size_t>(2 * table_.size(), 128), -1);
-    for (size_t slot = 0; slot < bindings_.size(); ++slot) {
-      table_[position(bindings_[slot].storage.get())] = static_cast<int>(slot);
-    }
-  }
+// Every operand of every call comes through here, and most of them have a slot already.
+inline int Recording::slot_of(const View& view) {
   int& slot = table_[position(view.storage.get())];
-  if (slot < 0) {
-    const bool is_new = !view.storage->has_memory();
-    bindings_.push_back({view.storage,
-                         is_new ? 0 : rounded_down(view.layout.offset * size_of(view.dtype)),
-                         is_new});
-    slot = static_cast<int>(bindings_.size()) - 1;
+  if (slot >= 0) return slot;
+  const bool is_new = !view.storage->has_memory();
+  const int64_t origin = is_new ? 0 : rounded_down(view.layout.offset * size_of(view.dtype));
+  bindings_.push_back({view.storage, origin, is_new});
+  return slot = static_cast<int>(bindings_.size()) - 1;
+}
+
+// Keeps the table sparse for this many slots, so that collisions are rare.
+void Recording::grow_table(size_t slots) {
+  table_.assign(std::bit_ceil(8 * slots), -1);
+  for (size_t slot = 0; slot < bindings_.size(); ++slot) {
+    table_[position(bindings_[slot].storage.get())] = static_cast<int>(slot);
   }
-  return slot;
 }
 
 int64_t* Recording::make_room(size_t words) {
@@ -96,6 +96,9 @@ class Recording::Reader {
 };
 
 void Recording::append(const Instruction& instruction) {
+  const size_t most_slots =
+      bindings_.size() + instruction.outputs.size() + instruction.inputs.size();
+  if (4 * most_slots > table_.size()) grow_table(most_slots);
   Writer writer(*this, make_room(encoding::max_integers(instruction)));
   const std::pair before(programs_.size(), scalars_.size());
   try {
@@ -154,19 +157,14 @@ Graph Recording::to_graph() const {
   Reader reader(*this);
   for (int i = 0; i < instructions(); ++i) graph.tasks.push_back({encoding::decode(reader), i});
 
-  const auto for_each_view = [&](const auto& visit) {
-    for (Task& task : graph.tasks) {
-      for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
-        for (Value& value : *values) {
-          if (value.is_view()) visit(value, size_of(value.dtype));
-        }
-      }
-    }
+  const auto for_all_views = [&](const auto& visit) {
+    for (Task& task : graph.tasks)
+      for_each_view(task, [&](Value& value) { visit(value, size_of(value.dtype)); });
   };
 
   // If a storage already has memory, its slot is just the range of bytes that the tasks touch.
   std::vector<Layout::Extent> touched(bindings_.size());  // relative to each slot's origin
-  for_each_view([&](Value& value, int64_t size) {
+  for_all_views([&](Value& value, int64_t size) {
     value.layout.offset /= size;
     const auto [begin, end] = value.layout.extent();
     Layout::Extent& range = touched[value.slot];
@@ -182,7 +180,7 @@ Graph Recording::to_graph() const {
   }
 
   // From here on, offsets count from the start of each slot.
-  for_each_view([&](Value& value, int64_t size) {
+  for_all_views([&](Value& value, int64_t size) {
     value.layout.offset -= graph.slots[value.slot].start / size;
   });
   return graph;

@@ -56,6 +56,7 @@ class Recording {
   class Reader;
 
   int64_t* make_room(size_t words);
+  void grow_table(size_t slots);
   int slot_of(const View& view);
   size_t position(const Storage* storage) const;
 

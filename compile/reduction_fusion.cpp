@@ -60,11 +60,7 @@ std::optional<Task> as_elementwise(Task task, const Extent& extent, Graph& graph
     task.head.compute = compute_type(task.inputs[0].dtype);
   }
   task.head.opcode = Opcode::elementwise;
-  for (std::vector<Value>* values : {&task.outputs, &task.inputs}) {
-    for (Value& value : *values) {
-      if (value.is_view()) value.layout = value.layout.broadcast_to(extent.shape);
-    }
-  }
+  for_each_view(task, [&](Value& x) { x.layout = x.layout.broadcast_to(extent.shape); });
   return task;
 }
 

@@ -54,9 +54,9 @@ class AllOrNothing {
   Device device_;
 };
 
-// Whether `target` is lost, and how many of its updates were skipped since the last call. An
-// optimizer needs this to keep its step count right.
-inline SkippedUpdates take_skipped_updates(const View& target) {
+// Under `compile` or on a server, a caller counts an AllOrNothing update before the update has run
+// or been skipped. This returns how many updates of `target` were skipped since the last call.
+inline int64_t take_skipped_updates(const View& target) {
   return target.storage->backend().take_skipped_updates(*target.storage);
 }
 

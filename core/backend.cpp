@@ -73,7 +73,7 @@ Failure skip(const Instruction& instruction, const Failure& cause, PendingErrors
     } else {
       log.note_lost(storage, pending, cause);
     }
-    if (instruction.opcode == Opcode::depend) log.note_skipped_step(storage);
+    if (instruction.opcode == Opcode::depend) log.note_skipped_update(storage);
   }
   return cause;
 }

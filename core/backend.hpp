@@ -92,7 +92,7 @@ class Backend {
   virtual bool launch_deferred() { return false; }  // whether there was anything to launch
 
   // The other process keeps the FailureLog too. `download` and `synchronize` throw its failures.
-  virtual SkippedUpdates take_skipped_updates(Storage& storage) {
+  virtual int64_t take_skipped_updates(Storage& storage) {
     return failures_->take_skipped_updates(storage);
   }
 

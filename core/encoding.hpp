@@ -3,6 +3,10 @@
 //   instruction   opcode and attributes, counts of operands, op's name, program, operand...
 //   view          storage's number, offset, dtype and rank, then each size and stride
 //   scalar        -1, its value
+//   repeat        -2
+//
+// An in-place update, such as an optimizer's, lists each of its outputs again among its inputs, in
+// the same order. Such an input is a *repeat*: it stands for the first output not yet repeated.
 //
 // `compile` uses such a list as the key of its plan cache, and a remote device sends the list to
 // its server. The two uses differ only in how they write these five things:
@@ -27,6 +31,9 @@
 namespace wick::encoding {
 
 inline constexpr int64_t kMostOperands = 8192;  // the limit on outputs, and also on inputs
+
+inline constexpr int64_t kScalar = -1;
+inline constexpr int64_t kRepeat = -2;
 
 // Small fields are packed into one integer, as the digits of a number in this base.
 inline constexpr int64_t kDigit = 16;
@@ -79,8 +86,9 @@ inline size_t max_integers(const Instruction& in) {
   return 4 + (3 + 2 * kMaxRank) * (in.outputs.size() + in.inputs.size());
 }
 
+// This is always inlined, so that a Writer's position can stay in a register.
 template <class Writer>
-void encode(const Instruction& in, Writer& out) {
+[[gnu::always_inline]] inline void encode(const Instruction& in, Writer& out) {
   const int64_t flags = (in.tf32 ? 1 : 0) + (in.in_place ? 2 : 0);
   out.integer((static_cast<int64_t>(in.opcode) * kDigit + static_cast<int64_t>(in.compute)) *
                   kDigit +
@@ -88,23 +96,28 @@ void encode(const Instruction& in, Writer& out) {
   out.integer(std::ssize(in.outputs) * (kMostOperands + 1) + std::ssize(in.inputs));
   out.name(in.origin);
   out.program(in.program);
-  for (const auto operands : {in.outputs, in.inputs}) {
-    for (const Argument& operand : operands) {
-      if (operand.view == nullptr) {
-        out.integer(-1);
-        out.scalar(*operand.scalar);
-        continue;
-      }
-      const Layout& layout = operand.view->layout;
-      const auto [storage, offset] = out.locate(*operand.view);
-      out.integer(storage);
-      out.integer(offset);
-      const int64_t rank = layout.rank();
-      out.integer(rank * kDigit + static_cast<int64_t>(operand.view->dtype));
-      for (int64_t d = 0; d < rank; ++d) {
-        out.integer(layout.shape[d]);
-        out.integer(layout.strides[d]);
-      }
+  const auto write_view = [&out](const View& view) {
+    const auto [storage, offset] = out.locate(view);
+    out.integer(storage);
+    out.integer(offset);
+    const int64_t rank = view.layout.rank();
+    out.integer(rank * kDigit + static_cast<int64_t>(view.dtype));
+    for (int64_t d = 0; d < rank; ++d) {
+      out.integer(view.layout.shape[d]);
+      out.integer(view.layout.strides[d]);
+    }
+  };
+  for (const Argument& output : in.outputs) write_view(*output.view);
+  auto unrepeated = in.outputs.begin();
+  for (const Argument& input : in.inputs) {
+    if (input.view == nullptr) {
+      out.integer(kScalar);
+      out.scalar(*input.scalar);
+    } else if (unrepeated != in.outputs.end() && input.view == unrepeated->view) {
+      out.integer(kRepeat);
+      ++unrepeated;
+    } else {
+      write_view(*input.view);
     }
   }
 }
@@ -119,9 +132,16 @@ Task decode(Reader& in) {
   const auto dtype = [](int64_t digits) {
     return static_cast<DType>(within(digits % kDigit, kDTypeCount, "dtype"));
   };
+  Task task;
+  int64_t repeats = 0;
   const auto operand = [&] {
     const int64_t storage = in.integer();
-    if (storage == -1) return Value{.scalar = in.scalar()};
+    if (storage == kScalar) return Value{.scalar = in.scalar()};
+    if (storage == kRepeat) {
+      Value output = task.outputs[within(repeats++, std::ssize(task.outputs), "repeated output")];
+      output.in_place = false;
+      return output;
+    }
     Value value{.slot = in.slot(storage)};
     value.layout.offset = in.integer();
     const int64_t digits = in.integer();
@@ -133,7 +153,6 @@ Task decode(Reader& in) {
     return value;
   };
 
-  Task task;
   const int64_t digits = in.integer();
   task.head.opcode =
       static_cast<Opcode>(within(digits / kDigit / kDigit, std::ssize(kOpcodes), "opcode"));

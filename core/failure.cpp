@@ -90,11 +90,12 @@ ErrorState& FailureLog::refreshed_state(Storage& storage) {
   ErrorState& state = storage.error_state();
   if (storage.take_abandoned()) {
     state.error = {Failure::Type::out_of_memory, std::string(kNeverComputed).append(kNoHostMemory)};
+    state.skipped_updates = 1;  // it may be an optimizer's new state, whose first step never ran
   }
   const bool has_open_check = open_checks_ > 0 && oldest_open_ <= state.pending.newest;
   const auto is_covered = [&](const Entry& entry) { return entry.numbers.overlaps(state.pending); };
   if (!has_open_check && std::ranges::none_of(unreported_, is_covered)) state.pending = {};
-  storage.set_marked(state.error || state.pending || state.skipped_steps > 0);
+  storage.set_marked(state.error || state.pending || state.skipped_updates > 0);
   return state;
 }
 
@@ -123,7 +124,6 @@ void FailureLog::note_written(Storage& storage, PendingErrors pending, bool is_w
   ErrorState& state = refreshed_state(storage);
   if (is_whole) {
     state.error.reset();
-    state.is_withheld = false;
     state.pending = {};
   }
   state.pending |= pending;
@@ -135,7 +135,6 @@ void FailureLog::note_lost(Storage& storage, PendingErrors pending, const Failur
   ErrorState& state = storage.error_state();
   state.pending |= pending;
   state.error = cause;
-  state.is_withheld = false;
   if (!cause.message.starts_with(kNeverComputed)) state.error->message.insert(0, kNeverComputed);
   storage.set_marked(true);
 }
@@ -143,21 +142,19 @@ void FailureLog::note_lost(Storage& storage, PendingErrors pending, const Failur
 void FailureLog::note_withheld(Storage& storage, const Failure& reason) {
   const std::lock_guard lock(mutex_);
   storage.error_state().error = reason;
-  storage.error_state().is_withheld = true;
   storage.set_marked(true);
 }
 
-void FailureLog::note_skipped_step(Storage& storage) {
+void FailureLog::note_skipped_update(Storage& storage) {
   const std::lock_guard lock(mutex_);
-  ++storage.error_state().skipped_steps;
+  ++storage.error_state().skipped_updates;
   storage.set_marked(true);
 }
 
-SkippedUpdates FailureLog::take_skipped_updates(Storage& storage) {
-  if (!storage.is_marked()) return {};
+int64_t FailureLog::take_skipped_updates(Storage& storage) {
+  if (!storage.is_marked()) return 0;
   const std::lock_guard lock(mutex_);
-  ErrorState& state = refreshed_state(storage);
-  return {state.error && !state.is_withheld, std::exchange(state.skipped_steps, 0)};
+  return std::exchange(refreshed_state(storage).skipped_updates, 0);
 }
 
 PendingErrors FailureLog::open_check() {

@@ -72,18 +72,11 @@ struct PendingErrors {
   std::int64_t newest = 0;
 };
 
-// What an optimizer needs to know about one of its tensors, to continue after skipped steps.
-struct SkippedUpdates {
-  bool is_lost = false;
-  std::int64_t count = 0;  // skipped `depend` instructions that had this storage as an output
-};
-
 // The state of a storage that is lost or unchecked. Nearly all storages have no ErrorState.
 struct ErrorState {
   std::optional<Failure> error;  // what every read throws, if the storage is lost
-  bool is_withheld = false;      // nothing failed, but `freeze` forbids reads
   PendingErrors pending;
-  std::int64_t skipped_steps = 0;
+  std::int64_t skipped_updates = 0;  // of which the storage was a target (all_or_nothing.hpp)
 };
 
 // 1, 2, 3, ... for the threads of this process. A server uses its client's thread numbers.
@@ -103,9 +96,9 @@ class FailureLog {
 
   void note_written(Storage& storage, PendingErrors pending, bool is_whole);
   void note_lost(Storage& storage, PendingErrors pending, const Failure& cause);
-  void note_withheld(Storage& storage, const Failure& reason);  // by `freeze`
-  void note_skipped_step(Storage& storage);
-  SkippedUpdates take_skipped_updates(Storage& storage);  // the count starts again from 0
+  void note_withheld(Storage& storage, const Failure& reason);  // `freeze` forbids reading it
+  void note_skipped_update(Storage& storage);
+  std::int64_t take_skipped_updates(Storage& storage);  // the count starts again from 0
 
   // ---- Asynchronous checks ----
 

@@ -70,6 +70,18 @@ struct Layout {
 bool broadcasts_to(const Dims& shape, const Dims& target);
 Dims broadcast_shapes(const Dims& a, const Dims& b);  // throws ShapeError
 
+// `shape` with another size along `dim`, which counts from the end if it is negative. A 0-dim shape
+// stays as it is.
+inline Dims with_length(Dims shape, int64_t dim, int64_t length) {
+  if (!shape.empty()) shape[dim < 0 ? shape.size() + dim : dim] = length;
+  return shape;
+}
+
+inline Dims joined(Dims front, const Dims& back) {
+  for (const int64_t size : back) front.push_back(size);
+  return front;
+}
+
 // No tensor has more elements than this, so index arithmetic cannot overflow 64 bits.
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 void check_shape(const Dims& shape);  // throws ShapeError for a negative size or too many elements

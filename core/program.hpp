@@ -49,7 +49,6 @@ namespace wick {
   ROW(lt,           2, kInt | kFloat)     \
   ROW(le,           2, kInt | kFloat)     \
   ROW(where,        3, kAny)              \
-  ROW(nan_to_num,   3, kFloat)            \
   ROW(neg,          1, kAny)              \
   ROW(abs,          1, kAny)              \
   ROW(conj,         1, kAny)              \
@@ -172,7 +171,6 @@ class Expr {
   friend Expr operator^(Expr a, Expr b) { return apply(ScalarOp::bitwise_xor, {a, b}); }
   friend Expr atan2(Expr y, Expr x) { return apply(ScalarOp::atan2, {y, x}); }
   friend Expr where(Expr c, Expr a, Expr b) { return apply(ScalarOp::where, {c, a, b}); }
-  Expr nan_to_num(Expr nan, Expr limit) const { return apply(ScalarOp::nan_to_num, {*this, nan, limit}); }
   Expr abs() const { return apply(ScalarOp::abs, {*this}); }
   Expr conj() const { return apply(ScalarOp::conj, {*this}); }
   Expr sign() const { return apply(ScalarOp::sign, {*this}); }

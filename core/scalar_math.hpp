@@ -156,13 +156,6 @@ template <class T> WICK_HOST_DEVICE T erf(T x) { return ::erf(x); }
 template <class T> WICK_HOST_DEVICE T pow(T a, T b) { return ::pow(a, b); }
 // clang-format on
 
-// `nan` for a NaN, and any other x clamped to ±limit.
-template <class T>
-WICK_HOST_DEVICE T nan_to_num(T x, T nan, T limit) {
-  const T capped = x < limit ? x : limit;
-  return x != x ? nan : (capped > -limit ? capped : -limit);
-}
-
 // ---- Division that rounds down, so that a == floor_divide(a, b) * b + remainder(a, b) ----
 
 template <class T>

@@ -23,6 +23,21 @@ constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
   return total <= most ? total : round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
 
+// `count` consecutive indices, from `first` on.
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+  Range part(int64_t from, int64_t most) const { return {from, std::min(most, end() - from)}; }
+  bool operator==(const Range&) const = default;
+};
+
+// Piece number `index`, when 0..total is cut into pieces of `size` and a remainder.
+inline Range piece_of(int64_t total, int64_t size, int64_t index) {
+  return {index * size, std::min(size, total - index * size)};
+}
+
 // How many threads `work` can keep busy. Its unit is one cheap operation on one element.
 inline int64_t threads_for(const Context& context, int64_t work) {
   constexpr int64_t kWorthAThread = 24576;
@@ -61,6 +76,15 @@ void parallel_pieces(Context& context, int64_t count, int64_t pieces, const Body
 template <class Body>
 void parallel_for(Context& context, int64_t count, int64_t work_per_item, const Body& body) {
   parallel_pieces(context, count, threads_for(context, count * work_per_item), body);
+}
+
+// Calls body(workspace, task) for each task in 0..tasks. Each thread has its own workspace.
+template <class Workspace, class Body>
+void share_tasks(Context& caller, int64_t tasks, int64_t threads, const Body& body) {
+  parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
+    const Scratch<Workspace> workspace(context, 1);
+    for (int64_t task = begin; task < end; ++task) body(workspace[0], task);
+  });
 }
 
 }  // namespace wick::cpu

@@ -56,22 +56,13 @@ class Stream {
 };
 
 DType dtype_for(const std::string& path, unsigned char type) {
-  switch (type) {
-    case 0x08:
-      return DType::uint8;
-    case 0x09:
-      return DType::int8;
-    case 0x0B:
-      return DType::int16;
-    case 0x0C:
-      return DType::int32;
-    case 0x0D:
-      return DType::float32;
-    case 0x0E:
-      return DType::float64;
-    default:
-      refuse(path, "this is not an IDX file: {:#04x} is not one of its types.", type);
+  using enum DType;
+  constexpr std::pair<int, DType> kTypes[] = {{0x08, uint8}, {0x09, int8},    {0x0B, int16},
+                                              {0x0C, int32}, {0x0D, float32}, {0x0E, float64}};
+  for (const auto& [code, dtype] : kTypes) {
+    if (code == type) return dtype;
   }
+  refuse(path, "this is not an IDX file: {:#04x} is not one of its types.", type);
 }
 
 Packed read_header(const std::string& path, Stream& stream) {

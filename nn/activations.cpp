@@ -122,13 +122,7 @@ Tensor glu(const Tensor& x, Dim dim) {
     };
     const Tensor a = half_of(input, 0);
     const Tensor b = half_of(input, 1);
-    if (is_grad_enabled()) return cat({times_gate(dy, b), grad_b(dy, a, b)}, d);
-    Tensor dx = empty_like(input);  // writing each half directly avoids the copy in `cat`
-    map_into(Program::cached<2>(times_gate), dx.dtype(), std::array{argument(half_of(dx, 0))},
-             std::array{argument(dy), argument(b)});
-    map_into(Program::cached<3>(grad_b), dx.dtype(), std::array{argument(half_of(dx, 1))},
-             std::array{argument(dy), argument(a), argument(b)});
-    return dx;
+    return cat({fused(times_gate)(dy, b), fused(grad_b)(dy, a, b)}, d);
   };
   const Tensor values = x.detach();
   return op.record(evaluate(times_gate, x.dtype(), half_of(values, 0), half_of(values, 1)),

@@ -87,10 +87,8 @@ Tensor nan_for_bad_queries(const Tensor& q, const Tensor& k, const Tensor& v, co
 }
 
 Dims shape_of_scores(const Tensor& q, const Tensor& k) {
-  Dims shape = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
-  shape.push_back(q.size(-2));
-  shape.push_back(k.size(-2));
-  return shape;
+  const Dims batch = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
+  return joined(batch, {q.size(-2), k.size(-2)});
 }
 
 }  // namespace
@@ -288,9 +286,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Dims batch =
       broadcast_shapes(scores.first(scores.size() - 2), value.shape().first(value.dim() - 2));
   const auto prepared = [&](const Tensor& x) {
-    Dims shape = batch;
-    shape.push_back(x.size(-2));
-    shape.push_back(x.size(-1));
+    const Dims shape = joined(batch, x.shape().last(2));
     return shape == x.shape() ? widened(x) : widened(x).expand(shape);
   };
   if (in_chunks) {

@@ -146,8 +146,7 @@ Tensor attention_in_chunks(const Tensor& query, const Tensor& key, const Tensor&
   set_rng_state({attention.noise.seed,
                  attention.noise.offset + (draws + kDrawsInABlock - 1) / kDrawsInABlock});
 
-  Dims shape = query.shape();
-  shape[query.dim() - 1] = v.size(2);
+  const Dims shape = with_length(query.shape(), -1, v.size(2));
   return op.record(y, wrt_all({q, k, v}, attention, q, k, v, mask)).view(shape);
 }
 

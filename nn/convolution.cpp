@@ -32,8 +32,7 @@ namespace {
 // Packs a bfloat16 tensor into a float32 one with dimension `dim` halved. Each float32 holds the
 // bits of two bfloat16s that are neighbours along that dimension.
 Tensor in_pairs(const Tensor& x, int64_t dim) {
-  Dims shape = x.shape();
-  shape[dim] /= 2;
+  const Dims shape = with_length(x.shape(), dim, x.size(dim) / 2);
   const Tensor split = x.detach().reshape({shape.first(dim + 1).product(), 2, -1});
   const Tensor side_by_side = make_tensor({split.size(0), split.size(2), 2}, x.dtype(), x.device());
   side_by_side.copy_(split.transpose(1, 2));

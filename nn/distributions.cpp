@@ -9,11 +9,6 @@ namespace wick::distributions {
 
 namespace {
 
-Dims joined(Dims front, const Dims& back) {
-  for (const int64_t size : back) front.push_back(size);
-  return front;
-}
-
 void require_classes(const Tensor& x) {
   require_floating(x);
   if (x.dim() == 0 || x.size(-1) == 0) fail<ShapeError>("{} has no classes.", x.shape());

@@ -56,8 +56,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (x.dim() == 2) return op.result(general_matmul(x, weight, {.b = true}, bias));
 
   // An input [2, 5, 4] is reshaped to [10, 4]: one tall matmul is faster than two short ones.
-  Dims shape = x.shape();
-  shape[x.dim() - 1] = weight.size(0);
+  const Dims shape = with_length(x.shape(), -1, weight.size(0));
   const Tensor rows = x.reshape({x.shape().first(x.dim() - 1).product(), x.size(-1)});
   if (bias.defined() && bias.dim() > 1)
     return op.result(general_matmul(rows, weight, {.b = true}).view(shape) + bias);
@@ -75,8 +74,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   if (padding_idx && (*padding_idx < -count || *padding_idx >= count)) {
     fail<IndexError>("padding_idx {} is out of range for {} rows.", *padding_idx, count);
   }
-  Dims shape = indices.shape();
-  shape.push_back(weight.size(1));
+  const Dims shape = joined(indices.shape(), weight.size(1));
   const Tensor rows = weight.index_select(0, indices.flatten()).view(shape);
   if (!padding_idx) return op.result(rows);
   const Tensor is_padding = indices.unsqueeze(-1) == (*padding_idx + count) % count;

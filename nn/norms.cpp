@@ -10,31 +10,6 @@ namespace wick::nn {
 
 namespace {
 
-// y = c r, where r = 1 / sqrt(mean(c^2) + eps). The gradient with respect to c is not just r dy,
-// since r depends on c too: dr/dc = -r^3 c / n. By the chain rule, that subtracts the component of
-// dy that is parallel to y:
-//
-//   dc = r (dy - y mean(dy y))
-//
-// Composed of ordinary ops, the backward pass would make twice as many passes over memory. The
-// derivatives of the centring, the weight and the bias are left to autograd.
-Tensor scaled_to_unit(const Tensor& c, const Dims& dims, double eps) {
-  const auto inverse_rms = [dims, eps](const Tensor& values) {
-    return (values.square().mean(dims, true) + eps).rsqrt();
-  };
-  const auto backward = [dims, inverse_rms](const Tensor& dy, const Tensor& y, const Tensor& input,
-                                            const Tensor& saved_r) {
-    // For a second derivative, the tape has to see that r depends on c.
-    const Tensor r = is_grad_enabled() ? inverse_rms(input) : saved_r;
-    return fused([](auto g, auto unit, auto along, auto scale) {
-      return scale * (g - unit * along);
-    })(dy, y, (dy * y).mean(dims, true), r);
-  };
-  const Op op("normalize", c);
-  const Tensor r = inverse_rms(c.detach());
-  return op.record(c.detach() * r, wrt(c, backward, saved_result, c, r));
-}
-
 // The fused formulas. The mean and the variance are taken over the dimensions kRow, which form one
 // row. The weight is broadcast along the dimensions kShared.
 template <DimSet kRow, DimSet kShared, bool kCenters>
@@ -62,6 +37,9 @@ struct NormFormulas {
                bias.defined() ? argument(bias) : zero}});
   }
 
+  // dx is not just r times the incoming gradient, since r depends on c too: dr/dc = -r^3 c / n. By
+  // the chain rule, that subtracts the component of the gradient that is parallel to c.
+  //
   // dx needs sums along each row, while dweight and dbias need sums across the rows. So there are
   // two instructions, and the first passes each row's offset and r to the second. With
   // g = dy weight and u = c r,
@@ -157,7 +135,8 @@ Tensor normalize_trailing(const Tensor& x, const Dims& shape, const Tensor& weig
 
 Tensor plain_norm(const Tensor& x, const Dims& dims, const Tensor& weight, const Tensor& bias,
                   double eps, bool centers) {
-  Tensor y = scaled_to_unit(centers ? centered(widened(x), dims) : widened(x), dims, eps);
+  const Tensor c = centers ? centered(widened(x), dims) : widened(x);
+  Tensor y = c / (c.square().mean(dims, true) + eps).sqrt();
   if (weight.defined()) y = y * weight;
   return bias.defined() ? y + bias : y;
 }

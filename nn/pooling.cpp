@@ -31,8 +31,7 @@ Tensor mean_of_parts(const Tensor& x, int64_t dim, int64_t count) {
   const int64_t n = x.size(dim);
   if (count == 0) return x.narrow(dim, 0, 0);
   if (n % count == 0) {
-    Dims shape = x.shape();
-    shape[dim] = n / count;
+    Dims shape = with_length(x.shape(), dim, n / count);
     shape.insert(dim, count);
     return x.reshape(shape).mean(dim + 1);
   }

@@ -44,12 +44,11 @@ Tensor pad_with(const Op& op, const Tensor& x, const std::vector<int64_t>& amoun
 // plane that holds 0, 1, 2, ..., and the result is the index for one gather over all the planes.
 template <class Rearrange>
 Tensor for_every_plane(const Tensor& x, int64_t rank, Rearrange rearrange) {
-  Dims shape = x.shape().first(x.dim() - rank);
+  const Dims shape = x.shape().first(x.dim() - rank);
   const Dims plane = x.shape().last(rank);
   if (shape.product() < 16 || x.numel() == 0) return rearrange(x);
   const Tensor sources = rearrange(arange(plane.product(), {.device = x.device()}).view(plane));
-  for (const int64_t size : sources.shape()) shape.push_back(size);
-  return x.flatten(-rank).index_select(-1, sources.flatten()).view(shape);
+  return x.flatten(-rank).index_select(-1, sources.flatten()).view(joined(shape, sources.shape()));
 }
 
 // The `count` elements that go before x along `dim`, or after it.
@@ -63,9 +62,8 @@ Tensor border(const Tensor& x, int64_t dim, int64_t count, bool is_after, PadMod
   }
   if (mode == PadMode::circular) return x.narrow(dim, is_after ? 0 : n - count, count);
   if (mode == PadMode::reflect) return x.narrow(dim, is_after ? n - 1 - count : 1, count).flip(dim);
-  Dims shape = x.shape();
-  shape[x.dim() + dim] = count;
-  return n == 0 ? x : x.narrow(dim, is_after ? n - 1 : 0, 1).expand(shape);
+  return n == 0 ? x
+                : x.narrow(dim, is_after ? n - 1 : 0, 1).expand(with_length(x.shape(), dim, count));
 }
 
 // Where the output pixels lie in the input, as for Stretch (core/opcodes/window.hpp).
@@ -123,8 +121,7 @@ Tensor antialiased_along(const Tensor& x, int64_t dim, int64_t size, Sampling sa
   const Tensor triangle = where(inputs == inside, (step - (inputs - centres).abs()).relu(), 0);
   const Tensor weights = (triangle / triangle.sum(1, true)).to(x.dtype());
 
-  Dims shape = x.shape();
-  shape[x.dim() + dim] = size;
+  Dims shape = with_length(x.shape(), dim, size);
   shape.insert(x.dim() + dim + 1, taps);
   const Tensor values = x.index_select(dim, inside.to(DType::int64).flatten()).view(shape);
   return weigh(dim == -1 ? weights : weights.unsqueeze(2), values).sum(dim);

@@ -59,14 +59,10 @@ Tensor Sliding::unpad(const Tensor& x) const {
 }
 
 Tensor Sliding::windows(const Tensor& x) const {
-  Dims shape = resized(x.shape(), kernel);
-  Dims strides = resized(Layout::contiguous(x.shape()).strides,
-                         {dilation.height * padded.width, dilation.width});
-  shape.push_back(output.height);
-  shape.push_back(output.width);
-  strides.push_back(stride.height * padded.width);
-  strides.push_back(stride.width);
-  return x.as_strided(shape, strides);
+  const Dims taps = resized(Layout::contiguous(x.shape()).strides,
+                            {dilation.height * padded.width, dilation.width});
+  return x.as_strided(joined(resized(x.shape(), kernel), {output.height, output.width}),
+                      joined(taps, {stride.height * padded.width, stride.width}));
 }
 
 Tensor Sliding::tap(const Tensor& x, int64_t index) const {

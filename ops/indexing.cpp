@@ -36,14 +36,7 @@ Tensor checked_index(const Tensor& x, int64_t dim, const Tensor& index, bool may
 // Reshapes a list of indices to x's rank, with a size of 1 in every dimension but `dim`.
 Tensor along_dim(const Tensor& x, int64_t dim, const Tensor& index) {
   if (index.dim() > 1) fail<ShapeError>("the index must be a list, not {}.", index.shape());
-  Dims shape = Dims::filled(x.dim(), 1);
-  if (x.dim() > 0) shape[dim] = index.numel();
-  return index.reshape(shape);
-}
-
-Dims with_length(Dims shape, int64_t dim, int64_t length) {
-  if (!shape.empty()) shape[dim] = length;
-  return shape;
+  return index.reshape(with_length(Dims::filled(x.dim(), 1), dim, index.numel()));
 }
 
 // In the rest of this file, x and the index agree in every dimension but `dim`, or the index
@@ -219,9 +212,7 @@ Tensor rows_under(const Tensor& x, const Tensor& mask) {
 // The shape of x[index].
 Dims picked_shape(const Tensor& x, const Tensor& index) {
   if (x.dim() == 0) fail<IndexError>("a 0-dim tensor has no dimension to index.");
-  Dims shape = index.shape();
-  for (const int64_t size : x.shape().last(x.dim() - 1)) shape.push_back(size);
-  return shape;
+  return joined(index.shape(), x.shape().last(x.dim() - 1));
 }
 
 }  // namespace

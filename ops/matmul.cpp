@@ -100,9 +100,7 @@ Tensor summed_matmul(const Factors& factors, const Dims& wanted) {
 
   // x [batch..., size, k] as [kept batch, size, summed batch * k]
   const auto folded = [&](const Tensor& x, int64_t size) {
-    Dims full = batch;
-    full.push_back(size);
-    full.push_back(k);
+    const Dims full = joined(batch, {size, k});
     Dims order;
     Dims summed;
     for (int64_t d = 0; d < batch.size(); ++d) {
@@ -249,8 +247,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.dim() == 1) return op.result(matmul(a.unsqueeze(0), b).squeeze(-2));
   // A batch times one matrix is one tall matmul, whose gradient needs no sum over the batch.
   if (a.dim() > 2 && b.dim() == 2) {
-    Dims shape = a.shape();
-    shape[a.dim() - 1] = b.size(1);
+    const Dims shape = with_length(a.shape(), -1, b.size(1));
     return op.result(general_matmul(a.flatten(0, -2), b, {}).view(shape));
   }
   return op.result(general_matmul(a, b, {}));

@@ -28,7 +28,8 @@ Tensor reduce(Opcode opcode, const Tensor& x, const ReducedShape& reduction, DTy
 // x minus its mean over `dims`, in ordinary ops. A constant x gives exactly 0 (statistics.cpp).
 Tensor centered(const Tensor& x, const Dims& dims);
 
-Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim);  // in float64
+// In float64. With `centers`, it is the sum for `centered(x, dims)`.
+Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool centers = false);
 
 // Composed ops work in at least float32 throughout, and round to `dtype` once, at the end.
 inline Tensor widened(const Tensor& x) { return x.to(compute_type(at_least_float(x.dtype()))); }

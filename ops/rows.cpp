@@ -16,9 +16,7 @@ Tensor find_extreme(Opcode opcode, const Tensor& x, int64_t dim) {
   if (row_length(x, dim) == 0) {
     fail<ShapeError>("dimension {} of {} holds no elements.", dim, x.shape());
   }
-  Dims shape = x.shape();
-  if (x.dim() > 0) shape[dim] = 1;
-  Tensor indices = make_tensor(shape, DType::int64, x.device());
+  Tensor indices = make_tensor(with_length(x.shape(), dim, 1), DType::int64, x.device());
   emit(opcode, rows_of(indices, dim), {rows_of(x, dim)});
   return indices;
 }
@@ -87,9 +85,7 @@ ValuesAndIndices Tensor::topk(int64_t k, Dim dim, bool largest) const {
   }
   if (k > 0 && 16 * k <= row_length(*this, d) && has_kernel(Opcode::topk, *this)) {
     require_real(dtype());
-    Dims picked = shape();
-    picked[d] = k;
-    const Tensor indices = make_tensor(picked, DType::int64, device());
+    const Tensor indices = make_tensor(with_length(shape(), d, k), DType::int64, device());
     emit(Opcode::topk, rows_of(indices, d), {rows_of(*this, d), Scalar(largest)});
     return {op.result(gather(d, indices)), op.result(indices)};
   }

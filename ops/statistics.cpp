@@ -22,20 +22,20 @@ Tensor root(const Tensor& x, double degree = 2) {
 // subtract two large, nearly equal numbers and lose most digits (catastrophic cancellation).
 Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
   require_floating(x);
-  const Tensor wide = x.to(DType::float64);
   const int64_t count = ReducedShape(x, dims, true).count;
-  const Tensor squares = sum_of_squares(centered(wide, dims), dims, options.keepdim);
-  return squares / std::max<int64_t>(count - options.correction, 0);
+  return sum_of_squares(x, dims, options.keepdim, /*centers=*/true) /
+         std::max<int64_t>(count - options.correction, 0);
 }
 
 }  // namespace
 
 // One `map_reduce` instruction squares and sums, with no float64 copy of x or of its squares. The
-// derivative of x^2 is 2x.
-Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
+// derivative of x^2 is 2x. For c = x - mean(x), the mean adds a term in sum(c), which is 0.
+Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool centers) {
   const ReducedShape reduction(x, dims, keepdim);
+  const auto terms = [dims, centers](const Tensor& t) { return centers ? centered(t, dims) : t; };
   if (x.numel() == 0 || reduction.count == 1 || !has_kernel(Opcode::map_reduce, x)) {
-    return x.to(DType::float64).square().sum(dims, keepdim);
+    return terms(x.to(DType::float64)).square().sum(dims, keepdim);
   }
   const Op op("sum_of_squares", x);
   // A view moves the reduced dimensions last, so the formula depends only on how many there are.
@@ -43,22 +43,27 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   const auto reduced = std::ranges::stable_partition(
       order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
   static const auto& formulas = *[] {
-    auto* all = new std::vector<Program>;
-    for (int count = 1; count <= kMaxRank; ++count) {
-      all->push_back(
-          Program::of<1>([count](Expr v) { return (v * v).sum_over((1 << count) - 1); }));
+    auto* all = new std::vector<Program>;  // for each count, without centring and then with it
+    for (int i = 0; i < 2 * kMaxRank; ++i) {
+      all->push_back(Program::of<2>([i](Expr v, Expr first) {
+        const DimSet last = (2 << i / 2) - 1;
+        const Expr c = i % 2 == 0 ? v : v - first - (v - first).mean_over(last);
+        return (c * c).sum_over(last);
+      }));
     }
     return all;
   }();
   const Tensor y = make_tensor(reduction.result, DType::float64, x.device());
-  map_into(formulas[reduced.size() - 1], DType::float64,
-           {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
-           {{view_of(x).with(layout_of(x).permuted(order))}});
-  const auto backward = [reduction](const Tensor& dy, const Tensor& input) {
+  const Layout firsts{reduction.kept, x.strides(), layout_of(x).offset};  // as in `centered`
+  map_into(
+      formulas[2 * (reduced.size() - 1) + (centers ? 1 : 0)], DType::float64,
+      {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
+      {{view_of(x).with(layout_of(x).permuted(order)), view_of(x).with(firsts.permuted(order))}});
+  const auto backward = [reduction, terms](const Tensor& dy, const Tensor& input) {
     const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
     const Tensor g = reduction.unreduced(dy);
-    if (is_grad_enabled()) return formula(g, input.to(DType::float64));
-    return evaluate(formula, DType::float64, input.dtype(), g, input);
+    if (is_grad_enabled()) return formula(g, terms(input.to(DType::float64)));
+    return evaluate(formula, DType::float64, input.dtype(), g, terms(widened(input)));
   };
   return op.record(y, wrt(x, backward, x));
 }

@@ -175,17 +175,11 @@ Tensor Tensor::nan_to_num(double nan, std::optional<double> posinf,
   if (kind_of(dtype()) <= Kind::integer) return op.result(clone());
   require_floating(*this);
   const double largest = Scalar::highest(dtype()).real();
-  const auto clamped = [](auto x, auto for_nan, auto limit) {
-    return x.nan_to_num(for_nan, limit);
-  };
   const auto replaced = [](auto x, auto for_nan, auto high, auto low) {
     return where(x - x == 0, x, where(x > 0, high, where(x < 0, low, for_nan)));
   };
-  const Tensor y =
-      posinf || neginf
-          ? evaluate(replaced, dtype(), *this, Scalar(nan), Scalar(posinf.value_or(largest)),
-                     Scalar(neginf.value_or(-largest)))
-          : evaluate(clamped, dtype(), *this, Scalar(nan), Scalar(largest));
+  const Tensor y = evaluate(replaced, dtype(), *this, Scalar(nan), Scalar(posinf.value_or(largest)),
+                            Scalar(neginf.value_or(-largest)));
   return op.record(
       y, wrt(*this, fused([](auto dy, auto x) { return where(x - x == 0, dy, 0); }), *this));
 }

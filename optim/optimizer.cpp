@@ -41,37 +41,22 @@ void prepare_state(Entry& entry, size_t count) {
   const TensorOptions options = state_options(entry.parameter);
   while (entry.state.size() < count) entry.state.push_back(zeros(entry.parameter.shape(), options));
   for (Tensor& x : entry.state) {
-    if (x.dtype() != options.dtype || x.device() != options.device) {
+    if (x.dtype() != options.dtype || x.device() != options.device)
       x = x.to(*options.device).to(*options.dtype);
-      entry.state_is_copy = true;
-    }
   }
 }
 
-// Under `compile` or on a server, a step is counted before it is known to have run, and a pending
-// error may then skip it (core/failure.hpp). Left in the count, a skipped step would upset Adam's
-// bias correction. State that such a step should have created has no values, so it is created anew.
+// Left in the count, a step that was skipped would upset Adam's bias correction. The state's count
+// is preferred to the parameter's, since another optimizer may share the parameter. If no step is
+// left, the next one starts from new state.
 void forget_skipped_steps(const Entry& entry) {
-  // Prefer the state's count to the parameter's, since another optimizer may share the parameter.
-  int64_t skipped = take_skipped_updates(view_of(entry.parameter)).count;
-  bool is_lost = false;
-  for (const Tensor& x : entry.state) {
-    const SkippedUpdates updates = take_skipped_updates(view_of(x));
-    skipped = updates.count;
-    is_lost = is_lost || updates.is_lost;
-  }
-  // State that was lost while being loaded or moved held values from earlier steps, and zeros would
-  // silently discard them. So it stays lost, and every step throws until the state is loaded again.
-  if (is_lost && !entry.state_is_copy) {
-    entry.state.clear();
-    entry.steps = 0;
-  } else if (skipped > 0) {
-    entry.steps = std::max<int64_t>(entry.steps - skipped, 0);
-  }
+  int64_t skipped = take_skipped_updates(view_of(entry.parameter));
+  for (const Tensor& x : entry.state) skipped = take_skipped_updates(view_of(x));
+  entry.steps = std::max<int64_t>(entry.steps - skipped, 0);
+  if (entry.steps == 0) entry.state.clear();
 }
 
-// Declares all that the step reads and writes, so that if any gradient has failed, every update is
-// skipped (core/all_or_nothing.hpp).
+// Declares all that the step reads and writes, so that the step runs whole or is skipped whole.
 void all_or_nothing(std::span<const Group> groups) {
   AllOrNothing step(groups[0].entries.size() * (1 + groups[0].state_names.size()));
   for (const Group& group : groups) {
@@ -315,7 +300,6 @@ void Optimizer::load_state_dict(const StateDict& state) {
     for (Entry& entry : loaded[g].entries) {
       entry.steps = state[entry.parameter.name + ".step"].item<int64_t>();
       entry.state.clear();
-      entry.state_is_copy = entry.steps > 0;
       if (entry.steps == 0) continue;
       for (const std::string& name : loaded[g].state_names) {
         entry.state.push_back(empty(entry.parameter.shape(), state_options(entry.parameter))

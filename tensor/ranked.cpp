@@ -25,16 +25,6 @@ double exactly(const Tensor& element) {
   return static_cast<double>(value);
 }
 
-// Reading an element as a double would drop its gradient, so a tracked element stays a tensor.
-template <class Formula>
-void update(const Tensor& element, Formula formula, const Operand& value) {
-  if (value.is_tensor() || (is_grad_enabled() && element.requires_grad())) {
-    element.copy_(formula(element.clone(), value));  // the op may save the old value
-  } else {
-    element.fill_(formula(exactly(element), value.scalar().real()));
-  }
-}
-
 // x without the rank in its type, so that a call picks the overload for any Tensor.
 Tensor plain(const Tensor& x) { return x; }
 
@@ -79,25 +69,24 @@ ElementRef& ElementRef::operator=(const ElementRef& other) {
   return *this;
 }
 
-ElementRef& ElementRef::operator+=(const Operand& value) {
-  update(element_of(tensor_, index_), std::plus(), value);
+// Reading an element as a double would drop its gradient, so a tracked element stays a tensor.
+template <class Formula>
+ElementRef& ElementRef::update(Formula formula, const Operand& value) {
+  const Tensor element = element_of(tensor_, index_);
+  if (value.is_tensor() || (is_grad_enabled() && element.requires_grad())) {
+    element.copy_(formula(element.clone(), value));  // the op may save the old value
+  } else {
+    element.fill_(formula(exactly(element), value.scalar().real()));
+  }
   return *this;
 }
 
-ElementRef& ElementRef::operator-=(const Operand& value) {
-  update(element_of(tensor_, index_), std::minus(), value);
-  return *this;
-}
-
+ElementRef& ElementRef::operator+=(const Operand& value) { return update(std::plus(), value); }
+ElementRef& ElementRef::operator-=(const Operand& value) { return update(std::minus(), value); }
 ElementRef& ElementRef::operator*=(const Operand& value) {
-  update(element_of(tensor_, index_), std::multiplies(), value);
-  return *this;
+  return update(std::multiplies(), value);
 }
-
-ElementRef& ElementRef::operator/=(const Operand& value) {
-  update(element_of(tensor_, index_), std::divides(), value);
-  return *this;
-}
+ElementRef& ElementRef::operator/=(const Operand& value) { return update(std::divides(), value); }
 
 const Tensor& detail::with_rank(const Tensor& x, int64_t rank) {
   if (x.dim() != rank) {

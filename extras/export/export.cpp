@@ -65,14 +65,6 @@ bool {0}_run({3}{0}_scratch* scratch);
 #endif
 )";
 
-void for_each_view(Task& task, const std::function<void(Value&)>& visit) {
-  for (auto* values : {&task.outputs, &task.inputs}) {
-    for (Value& x : *values) {
-      if (x.is_view()) visit(x);
-    }
-  }
-}
-
 class Exporter {
  public:
   explicit Exporter(const FrozenPlan& plan) : recording_(plan.recording()) {

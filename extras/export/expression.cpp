@@ -39,7 +39,6 @@ const std::map<std::string_view, Bodies> kBodies = {
     {"where", {"return a != 0 ? b : c;", "return a != 0 ? b : c;"}},
     {"sign", {"return a > 0 ? 1 : a < 0 ? -1 : a;", "return (a > 0) - (a < 0);"}},
     {"round", {"return rint{0}(a);", nullptr}},
-    {"nan_to_num", {"return a != a ? b : a > c ? c : a < -c ? -c : a;", nullptr}},
     {"truncate", {"return a > -0x1p63{0} && a < 0x1p63{0} ? a : -0x1p63{0};", nullptr}},
     {"remainder",
      {"a = fmod{0}(a, b);\n  return a != 0 && (a < 0) != (b < 0) ? a + b : a;",

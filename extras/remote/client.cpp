@@ -128,22 +128,21 @@ class Client final : public Backend {
 
   // The server skips updates only after an error, and until that error has been reported. So the
   // client asks about skipped updates only after an error, and a normal step costs no round trip.
-  SkippedUpdates take_skipped_updates(Storage& storage) override {
-    if (!may_have_skipped_ || !storage.has_memory()) return {};
+  int64_t take_skipped_updates(Storage& storage) override {
+    if (!may_have_skipped_ || !storage.has_memory()) return 0;
     const auto lock = lock_or_fail();
     while (std::exchange(must_fetch_skipped_, false)) {
       ask(message_.start(Request::skipped));
       int64_t listed = 0;
       for (Reader list = next_reply(); !list.empty(); ++listed) {
-        SkippedUpdates& skipped = skipped_[list.integer()];
-        skipped.is_lost = list.integer() != 0;
-        skipped.count += list.integer();
+        int64_t& skipped = skipped_[list.integer()];
+        skipped += list.integer();
       }
       must_fetch_skipped_ = listed == kLongestList;
     }
     const auto found = skipped_.extract(id_of(storage));
     may_have_skipped_ = !skipped_.empty();
-    return found.empty() ? SkippedUpdates() : found.mapped();
+    return found.empty() ? 0 : found.mapped();
   }
 
   void synchronize() override {
@@ -274,7 +273,7 @@ class Client final : public Backend {
   std::bitset<kOpcodes.size()> accepted_;
 
   bool must_fetch_skipped_ = false;  // an error has arrived since `skipped_` was last fetched
-  std::unordered_map<int64_t, SkippedUpdates> skipped_;  // by id, until an optimizer takes it
+  std::unordered_map<int64_t, int64_t> skipped_;  // by id, until an optimizer takes it
   // True if a fetch is due or `skipped_` has entries. It is read without the mutex.
   std::atomic<bool> may_have_skipped_ = false;
 };

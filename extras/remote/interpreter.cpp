@@ -160,9 +160,9 @@ bool Interpreter::accepts(Opcode opcode) const {
 void Interpreter::list_skipped() {
   int64_t listed = 0;
   for (const auto& [id, storage] : storages_) {
-    const SkippedUpdates skipped = tenant_.take_skipped_updates(*storage);
-    if (skipped.count == 0) continue;
-    reply_.integer(id).integer(skipped.is_lost ? 1 : 0).integer(skipped.count);
+    const int64_t skipped = tenant_.take_skipped_updates(*storage);
+    if (skipped == 0) continue;
+    reply_.integer(id).integer(skipped);
     if (++listed == kLongestList) return;
   }
 }

@@ -343,17 +343,43 @@ TEST_CASE("plans stop being made where none is reused, and start again when the 
     return x;
   });
   for (int64_t n = 1; n <= 150; ++n) CHECK(step(zeros({n}))[0].item<float>() == 1000);
-  CHECK(step.stats().plans_made <= 7);
+  CHECK(step.stats().plans_made == 4);
+  CHECK(step.stats().plans_kept == 0);
 
-  for (int64_t n = 151; n < 600; ++n) step(zeros({1000 + n}));
-  CHECK(step.stats().plans_made > 10);
-  CHECK(step.stats().plans_kept <= 8);
+  // Nor do a few dozen sizes in turn bring a plan back.
+  const int64_t made = step.stats().plans_made;
+  for (int64_t n = 0; n < 300; ++n) step(zeros({1000 + n * n % 41}));
+  CHECK(step.stats().plans_made == made);
 
   for (int i = 0; i < 140; ++i) step(zeros({200}));
   const CompileStats before = step.stats();
   for (int i = 0; i < 5; ++i) step(zeros({200}));
   CHECK(step.stats().launches == before.launches + 5);
   CHECK(step.stats().plans_made == before.plans_made);
+}
+
+TEST_CASE("a short function keeps a plan for each of many sizes") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const auto step = compile([](Tensor x) {
+    for (int i = 0; i < 50; ++i) x = x + 1;
+    return x;
+  });
+  for (int64_t i = 0; i < 1000; ++i) step(zeros({2 + i % 20}));
+  CHECK(step.stats().launches == 1000);
+  CHECK(step.stats().plans_made == 20);
+}
+
+TEST_CASE("plans stay few where the sizes repeat but the plans do not") {
+  const DeviceGuard on_the_host(Device::cpu());
+  const Tensor table = arange(2000.0);
+  const auto step = compile([&](int64_t n) {
+    Tensor x = table[0] + table[n];  // the distance between the two is part of the plan
+    for (int i = 0; i < 1000; ++i) x = x + 1;
+    return x;
+  });
+  for (int64_t n = 1; n < 700; ++n) CHECK(step(n).item<int64_t>() == 1000 + n);
+  CHECK(step.stats().plans_made < 20);
+  CHECK(step.stats().plans_kept <= 9);
 }
 
 TEST_CASE("a const pointer to a weight stops no fusion, and reads its values after each call") {

@@ -130,3 +130,11 @@ TEST_CASE("a recurrent weight's gradient is one matmul, and has a derivative of 
   CHECK(gradcheck(layer, inputs));
   CHECK(gradgradcheck(layer, inputs));
 }
+
+TEST_CASE("a state that is half given can be detached") {
+  const Tensor tracked = ones({1, 2}).requires_grad_() * 2;
+  const nn::LSTMState only_h = nn::LSTMState{.h = tracked}.detach();
+  const nn::LSTMState only_c = nn::LSTMState{.c = tracked}.detach();
+  CHECK((!only_h.h.requires_grad() && !only_h.c.defined()));
+  CHECK((!only_c.c.requires_grad() && !only_c.h.defined()));
+}

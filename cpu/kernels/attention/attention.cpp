@@ -51,9 +51,8 @@ struct WorkSplit {
   // Calls body(workspace, head, share) for every head and share. Each thread has its own workspace.
   template <class Workspace, class Body>
   void run(Context& caller, const Body& body) const {
-    parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
-      const Scratch<Workspace> work(context, 1);
-      for (int64_t task = begin; task < end; ++task) body(work[0], task / shares, task % shares);
+    share_tasks<Workspace>(caller, tasks, threads, [&](Workspace& work, int64_t task) {
+      body(work, task / shares, task % shares);
     });
   }
 

@@ -70,15 +70,6 @@ struct Problem {
   int64_t value_features = v.shape().back();
 };
 
-// Some consecutive queries or keys of a head.
-struct Range {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  int64_t end() const { return first + count; }
-  Range part(int64_t from, int64_t most) const { return {from, std::min(most, end() - from)}; }
-};
-
 // Up to kCapacity contiguous rows in scratch memory. Only the part in use is ever touched.
 template <class T, int64_t kCapacity>
 class Rows {

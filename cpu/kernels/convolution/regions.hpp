@@ -11,20 +11,6 @@
 
 namespace wick::cpu {
 
-// `count` consecutive indices, from `first` on.
-struct Range {
-  int64_t first;
-  int64_t count;
-
-  int64_t end() const { return first + count; }
-  bool operator==(const Range&) const = default;
-};
-
-// Piece number `index`, when 0..total is cut into pieces of `size` and a remainder.
-inline Range piece_of(int64_t total, int64_t size, int64_t index) {
-  return {index * size, std::min(size, total - index * size)};
-}
-
 // Takes `count` positions that are `step` apart, starting at pixel `start`. Returns the range of
 // those positions that lie inside the image, and not in the padding.
 inline Range inside_image(const Axis& axis, int64_t start, int64_t step, int64_t count) {
@@ -63,15 +49,6 @@ struct Regions {
 // Into how many parts to cut each of `tasks` tasks, so that the threads get nearly equal shares.
 inline int64_t parts_for_balance(int64_t tasks, int64_t threads) {
   return std::min(threads / std::gcd(threads, tasks), ceil_div(8 * threads, tasks));
-}
-
-// Calls body(workspace, task) for each task in 0..tasks. Each thread has its own workspace.
-template <class Workspace, class Body>
-void share_tasks(Context& caller, int64_t tasks, int64_t threads, const Body& body) {
-  parallel_pieces(caller, tasks, threads, [&](Context& context, int64_t begin, int64_t end) {
-    const Scratch<Workspace> workspace(context, 1);
-    for (int64_t task = begin; task < end; ++task) body(workspace[0], task);
-  });
 }
 
 // A weight's gradient is a sum over all regions. body(workspace, sums, block, regions) writes one

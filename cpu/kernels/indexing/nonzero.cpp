@@ -1,5 +1,5 @@
-// The indices at which a mask is true. The definition in ordinary ops sorts the mask, but one CPU
-// thread can simply scan it in order.
+// The indices at which a mask is true. The definition in ordinary ops takes a cumulative sum and
+// scatters, but one CPU thread can simply walk the mask in order.
 #include "kernels.hpp"
 #include "loops/loops_2d.hpp"
 

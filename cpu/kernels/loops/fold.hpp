@@ -47,13 +47,6 @@ T sum_of(const T* x, int64_t count) {
       [](auto lanes) { return simd::predux(lanes); });
 }
 
-template <class T>
-T product_of(const T* x, int64_t count) {
-  return fold(
-      x, count, T{1}, [](auto a, auto b) { return simd::pmul(a, b); },
-      [](auto lanes) { return simd::predux_mul(lanes); });
-}
-
 // The larger of the two, or the smaller. A NaN propagates. With `||` in place of `|` this would be
 // a branch, which the compiler does not vectorise and the processor cannot predict.
 template <bool kLargest, class T>

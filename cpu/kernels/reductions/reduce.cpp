@@ -160,7 +160,6 @@ class Reducer {
   // The method of fold.hpp for any type and operation, left to the compiler to vectorise.
   static T reduce_array(const T* x, int64_t count) {
     if constexpr (kOp == Opcode::sum && scalar::kIsFloat<T>) return sum_of(x, count);
-    if constexpr (kOp == Opcode::prod && scalar::kIsFloat<T>) return product_of(x, count);
     if constexpr ((kOp == Opcode::max || kOp == Opcode::min) && scalar::kIsFloat<T>) {
       return extreme_of < kOp == Opcode::max > (x, count);
     }

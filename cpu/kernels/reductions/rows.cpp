@@ -87,42 +87,11 @@ void search(Context& context, const View& y, const View& x) {
   });
 }
 
-template <class T>
-void cumsum_row(const Block& y, const Block& x, int64_t length) {
-  const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
-  T buffer[kStretch];
-  Wide<T> so_far{};
-  for_each_stretch<T>(x, length, [&](const T* values, int64_t count, int64_t start) {
-    T* sums = writes_in_place ? reinterpret_cast<T*>(y.data) + start : buffer;
-    Wide<T> sum = so_far;  // a local, which can stay in a register
-    for (int64_t i = 0; i < count; ++i) {
-      sum = scalar::add(sum, scalar::convert<Wide<T>>(values[i]));
-      sums[i] = scalar::convert<T>(sum);
-    }
-    so_far = sum;
-    if (!writes_in_place) store(y.at(0, start), sums, count);
-  });
-}
-
-template <class T>
-void cumsum_strip(const Block& y, const Block& x, int64_t width, int64_t length) {
-  T buffer[kStretch];
-  Wide<T> sums[kStretch];
-  std::fill_n(sums, width, Wide<T>{});
-  for (int64_t i = 0; i < length; ++i) {
-    const T* values = fetch(buffer, x.at(i, 0), width);
-    for (int64_t j = 0; j < width; ++j) {
-      sums[j] = scalar::add(sums[j], scalar::convert<Wide<T>>(values[j]));
-    }
-    store(y.at(i, 0), sums, width);
-  }
-}
-
 // The recurrence y = a (y + b) along one row or, with `kAcross`, along a strip of rows at once.
 // Either way, each step loads a stretch of neighbouring elements. Each y depends on the one before,
-// so latency sets the speed. In the form a y + a b, that latency is one multiply-add. If b is all
-// 0, as for cumprod, it is only one multiplication.
-template <bool kAcross, bool kHasTerms, class T>
+// so latency sets the speed. In the form a y + a b, that latency is one multiply-add. cumprod has
+// no terms b, and cumsum has no factors a.
+template <bool kAcross, bool kHasFactors, bool kHasTerms, class T>
 void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, Wide<T> start) {
   const auto& [y, a, b] = operands;
   const bool writes_in_place = y.dtype == dtype_for<T>() && y.stride == 1;
@@ -132,20 +101,41 @@ void recur(const std::array<Block, 3>& operands, int64_t width, int64_t length, 
   for (int64_t i = 0; i < length; i += kAcross ? 1 : kStretch) {
     const auto here = [i](const Block& x) { return kAcross ? x.at(i, 0) : x.at(0, i); };
     const int64_t count = kAcross ? width : std::min(kStretch, length - i);
-    const T* factors = fetch(buffers[0], here(a), count);
+    const T* factors = kHasFactors ? fetch(buffers[0], here(a), count) : nullptr;
     const T* terms = kHasTerms ? fetch(buffers[1], here(b), count) : nullptr;
     T* results = writes_in_place ? reinterpret_cast<T*>(here(y).data) : buffers[2];
     Wide<T> only = values[0];  // a local, which can stay in a register
     for (int64_t j = 0; j < count; ++j) {
       Wide<T>& value = kAcross ? values[j] : only;
-      value = scalar::mul(Wide<T>{factors[j]}, value);
-      if constexpr (kHasTerms)
-        value = scalar::add(value, Wide<T>{scalar::weigh(terms[j], factors[j])});
-      results[j] = static_cast<T>(value);
+      if constexpr (kHasFactors) value = scalar::mul(Wide<T>{factors[j]}, value);
+      if constexpr (kHasTerms) {
+        const T term = kHasFactors ? scalar::weigh(terms[j], factors[j]) : terms[j];
+        value = scalar::add(value, scalar::convert<Wide<T>>(term));
+      }
+      results[j] = scalar::convert<T>(value);
     }
     if (!kAcross) values[0] = only;
     if (!writes_in_place) store(here(y), results, count);
   }
+}
+
+template <bool kHasFactors, bool kHasTerms, class T>
+void scan(Context& context, const View& y, const View& a, const View& b, Wide<T> start) {
+  const StridedLoop rows = loop_over_strips({&y.layout, &a.layout, &b.layout});
+  const int64_t length = y.shape().back();
+  const auto blocks = [&](const auto& find, const auto& where) {
+    return std::array{find(y, rows, 0, where), find(a, rows, 1, where), find(b, rows, 2, where)};
+  };
+  if (lies_in_strips(y, rows)) {
+    return for_each_strip(context, rows, kStretch, 2 * length, [&](Context&, const Loop2d& strip) {
+      recur<true, kHasFactors, kHasTerms, T>(blocks(strip_of, strip), strip.columns, length, start);
+    });
+  }
+  parallel_for(context, rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      recur<false, kHasFactors, kHasTerms, T>(blocks(row_of, row), 1, length, start);
+    }
+  });
 }
 
 }  // namespace
@@ -162,53 +152,19 @@ void run_arg_extreme(Context& context, const Instruction& instruction) {
 void run_cumsum(Context& context, const Instruction& instruction) {
   const View& y = instruction.output();
   const View& x = instruction.input();
-  const StridedLoop rows = loop_over_strips({&y.layout, &x.layout});
-  const int64_t length = x.shape().back();
-  with_compute_type(y.dtype, [&]<class T>(T) {
-    if (lies_in_strips(y, rows)) {
-      return for_each_strip(context, rows, kStretch, 2 * length,
-                            [&](Context&, const Loop2d& strip) {
-                              cumsum_strip<T>(strip_of(y, rows, 0, strip),
-                                              strip_of(x, rows, 1, strip), strip.columns, length);
-                            });
-    }
-    parallel_for(context, rows.numel, 8 * length, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        cumsum_row<T>(row_of(y, rows, 0, row), row_of(x, rows, 1, row), length);
-      }
-    });
-  });
+  with_compute_type(y.dtype, [&]<class T>(T) { scan<false, true, T>(context, y, x, x, {}); });
 }
 
 void run_recurrence(Context& context, const Instruction& instruction) {
-  const View& y = instruction.output();
-  const View& a = instruction.input(0);
   const View& b = instruction.input(1);
-  const StridedLoop rows = loop_over_strips({&y.layout, &a.layout, &b.layout});
-  const int64_t length = y.shape().back();
-  const auto blocks = [&](const auto& find, const auto& where) {
-    return std::array{find(y, rows, 0, where), find(a, rows, 1, where), find(b, rows, 2, where)};
-  };
-  with_real_type(y.dtype, [&]<class T>(T) {
-    const auto start = scalar_as<Wide<T>>(instruction.scalar(2));
+  with_real_type(instruction.output().dtype, [&]<class T>(T) {
     T first_term{};
     load(&first_term, {b.data(), b.dtype, 0}, 1);
     const bool has_terms =
         first_term != 0 || std::ranges::count(b.layout.strides, 0) < b.layout.rank();
-    if (lies_in_strips(y, rows)) {
-      return for_each_strip(
-          context, rows, kStretch, 2 * length, [&](Context&, const Loop2d& strip) {
-            (has_terms ? recur<true, true, T> : recur<true, false, T>)(blocks(strip_of, strip),
-                                                                       strip.columns, length,
-                                                                       start);
-          });
-    }
-    parallel_for(context, rows.numel, 16 * length, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        (has_terms ? recur<false, true, T> : recur<false, false, T>)(blocks(row_of, row), 1, length,
-                                                                     start);
-      }
-    });
+    const auto run = has_terms ? scan<true, true, T> : scan<true, false, T>;
+    run(context, instruction.output(), instruction.input(), b,
+        scalar_as<Wide<T>>(instruction.scalar(2)));
   });
 }
 

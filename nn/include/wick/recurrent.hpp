@@ -22,7 +22,7 @@ struct LSTMState {
   Tensor c{};
 
   // The same values, detached from the tape, so that the next backward pass stops here.
-  LSTMState detach() const { return h.defined() ? LSTMState{h.detach(), c.detach()} : *this; }
+  LSTMState detach() const { return {h.defined() ? h.detach() : h, c.defined() ? c.detach() : c}; }
 };
 
 // Unpack it with  auto [output, state] = lstm(x).

@@ -30,7 +30,6 @@ struct OptimizerEntry {
   // Mutable, since even a const method corrects these if it finds that steps were skipped.
   mutable int64_t steps = 0;
   mutable std::vector<Tensor> state{};  // made at the first step
-  bool state_is_copy = false;           // it has been loaded, or moved to another device or dtype
   // For detecting that a module has replaced the parameter: see `require_in_use` in optimizer.cpp.
   std::shared_ptr<void> claim{};
   mutable std::vector<uint64_t> computed_ids{};  // non-leaf replacements seen at the last step

@@ -50,6 +50,9 @@ class ElementRef {
   bool operator==(const ElementRef& other) const { return double{*this} == double{other}; }
 
  private:
+  template <class Formula>
+  ElementRef& update(Formula formula, const Operand& value);
+
   Tensor tensor_;
   Dims index_;
 };
