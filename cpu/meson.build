@@ -72,7 +72,8 @@ foreach level : levels
   if level == 'x86-64' and levels.length() > 1 and get_option('optimization') == '3'
     arguments += '-O2'
   endif
-  kernels = {'cpp_args': arguments + coverage, 'dependencies': kernels_dep}
+  # A fuzzer is guided by the code that parses and validates, so the kernels get no `coverage`.
+  kernels = {'cpp_args': arguments, 'dependencies': kernels_dep}
   check = static_library('wick-check-' + level, 'kernels/processor.cpp', kwargs: kernels,
                          override_options: ['b_lto=false', 'unity=off'])
   archive = static_library('wick-kernels-' + level, kernel_sources, kwargs: kernels,

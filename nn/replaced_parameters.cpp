@@ -37,15 +37,16 @@ void for_each_parameter(const ModuleState& module,
 }
 
 // A parameter that joins a module after its optimizer was made would be just as untrained, but it
-// replaces nothing. So its slot is listed by a stand-in: any parameter of that module that an
-// optimizer has. The result is undefined if there is none.
+// replaces nothing. So its slot is listed by a stand-in: a parameter that an optimizer has, of that
+// module or else of the nearest module above it. The result is undefined if there is none.
 Tensor stand_in(const ModuleState& module) {
   Tensor found;
   if (!module.was_listed) return found;
   for_each_parameter(module, [&](const ModuleState& /*its_module*/, const Tensor& parameter) {
     if (!parameter.impl().claim.expired()) found = parameter;
   });
-  return found;
+  const auto parent = module.parent.lock();
+  return found.defined() || !parent ? found : stand_in(*parent);
 }
 
 }  // namespace
@@ -62,7 +63,9 @@ void ModuleState::watch(const Slot& slot) const {
   if (was_empty) add_slot(stand_in(*this), *this, slot.value);
 }
 
+// The part counts as listed too, so that what joins it later is noticed.
 void ModuleState::take_in(const ModuleState& part) const {
+  if (was_listed) part.was_listed = true;
   for_each_parameter(part, std::bind_front(add_slot, stand_in(*this)));
 }
 

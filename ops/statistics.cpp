@@ -33,9 +33,11 @@ Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
 // derivative of x^2 is 2x. For c = x - mean(x), the mean adds a term in sum(c), which is 0.
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool centers) {
   const ReducedShape reduction(x, dims, keepdim);
-  const auto terms = [dims, centers](const Tensor& t) { return centers ? centered(t, dims) : t; };
+  const auto terms = [dims, centers](const Tensor& t) {
+    return centers ? centered(t.to(DType::float64), dims) : t.to(DType::float64);
+  };
   if (x.numel() == 0 || reduction.count == 1 || !has_kernel(Opcode::map_reduce, x)) {
-    return terms(x.to(DType::float64)).square().sum(dims, keepdim);
+    return terms(x).square().sum(dims, keepdim);
   }
   const Op op("sum_of_squares", x);
   // A view moves the reduced dimensions last, so the formula depends only on how many there are.
@@ -59,11 +61,11 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool cent
       formulas[2 * (reduced.size() - 1) + (centers ? 1 : 0)], DType::float64,
       {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
       {{view_of(x).with(layout_of(x).permuted(order)), view_of(x).with(firsts.permuted(order))}});
-  const auto backward = [reduction, terms](const Tensor& dy, const Tensor& input) {
+  const auto backward = [reduction, terms, centers](const Tensor& dy, const Tensor& input) {
     const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
     const Tensor g = reduction.unreduced(dy);
-    if (is_grad_enabled()) return formula(g, terms(input.to(DType::float64)));
-    return evaluate(formula, DType::float64, input.dtype(), g, terms(widened(input)));
+    if (is_grad_enabled()) return formula(g, terms(input));
+    return evaluate(formula, DType::float64, input.dtype(), g, centers ? terms(input) : input);
   };
   return op.record(y, wrt(x, backward, x));
 }

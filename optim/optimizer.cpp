@@ -73,6 +73,9 @@ void all_or_nothing(std::span<const Group> groups) {
 // After `layer.weight = w`, the optimizer still has the old tensor, and w would never be trained.
 // This throws in that case, unless another optimizer has w, or w is frozen, or w is recomputed from
 // parameters at every step, as in weight normalization.
+//
+// The module may also be another model that only shared the parameter, such as a target network.
+// The old tensor then still gets a gradient, and w gets none.
 void require_in_use(const Entry& entry) {
   const Parameter& parameter = entry.parameter;
   const std::vector<uint64_t> computed_before = std::exchange(entry.computed_ids, {});
@@ -81,6 +84,7 @@ void require_in_use(const Entry& entry) {
     if (!now || !now->defined() || !now->impl().claim.expired() || now->impl().frozen_leaf)
       continue;
     if (!now->requires_grad() && !parameter.requires_grad()) continue;
+    if (entry.takes_part() && now->is_leaf() && !now->impl().grad.defined()) continue;
     if (!now->is_leaf()) {
       entry.computed_ids.push_back(now->impl().id);
       if (std::ranges::count(computed_before, now->impl().id) == 0) continue;
@@ -134,6 +138,13 @@ void Optimizer::add_group(const Parameters& parameters, double lr,
     TensorImpl& impl = entry.parameter.impl();
     impl.claim = entry.claim = impl.claim.expired() ? std::make_shared<char>() : impl.claim.lock();
     impl.has_optimizer = true;
+    // If a module still holds the parameter, any change before now was the user's choice.
+    const auto holds_another = [&](const std::weak_ptr<const Tensor>& slot) {
+      const std::shared_ptr<const Tensor> now = slot.lock();
+      return !now || !now->defined() || !now->is_same(entry.parameter);
+    };
+    if (!std::ranges::all_of(impl.module_slots, holds_another))
+      std::erase_if(impl.module_slots, holds_another);
   }
   tensors_.insert(seen.begin(), seen.end());
   names_.merge(names);

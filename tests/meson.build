@@ -1,10 +1,11 @@
 # The folders here mirror the source's. Test code runs once, so it is built for a quick compile
 # rather than for speed.
 quick_build = ['optimization=0']
+is_sanitized = get_option('b_sanitize') != 'none'
 support = declare_dependency(include_directories: ['.', 'support'], dependencies: wick_dep)
 
 # Only glibc's allocator can be wrapped, and not if a sanitizer has done so.
-counts_calls = is_linux and get_option('b_sanitize') == 'none' ? ['-DWICK_COUNTS_CALLS'] : []
+counts_calls = is_linux and not is_sanitized ? ['-DWICK_COUNTS_CALLS'] : []
 counting = declare_dependency(
   link_whole: static_library('wick-counting', 'support/counting.cpp', override_options: quick_build,
     cpp_args: counts_calls),
@@ -26,7 +27,7 @@ subdir('fuzz')
 
 # Under a sanitizer the emulator would be too slow to be of use.
 emulator = []
-if has_cuda and get_option('b_sanitize') == 'none'
+if has_cuda and not is_sanitized
   subdir('emulator')
 endif
 
@@ -186,7 +187,7 @@ foreach device : ['cpu', 'cuda']
        env: env_of[device], depends: emulator, suite: suites_of[device])
 endforeach
 
-if isa_objects.length() > 0 and get_option('b_sanitize') == 'none'
+if isa_objects.length() > 0 and not is_sanitized
   test('levels are kept apart', find_program('cpu/levels_apart'), args: isa_objects, suite: 'cpu')
 endif
 
@@ -234,7 +235,7 @@ if cli11.found()
                         override_options: quick_build + ['unity=off'])
   test('every op has a benchmark', find_program('sh'), suite: 'cpu',
        args: ['-c', 'python3 "$0" | "$1" --check', files('../bench/op_cases.py'), every_op])
-  if 'plots' not in left_out
+  if 'plots' not in left_out and not is_sanitized  # they repeat a few ops thousands of times
     test('physics', examples['physics'], args: ['--device', 'cpu'], suite: 'cpu', is_parallel: false)
     test('sweep', examples['sweep'], args: ['--epochs', '20'], suite: 'cpu', is_parallel: false)
     test('ppo', examples['ppo'], suite: 'cpu', timeout: 120, is_parallel: false)

@@ -5,8 +5,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "spaces.hpp"
-
 namespace wick::data {
 namespace {
 

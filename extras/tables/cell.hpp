@@ -10,6 +10,12 @@
 
 namespace wick::data {
 
+// Removes the spaces at both ends, including no-break and zero-width spaces.
+std::string_view trim(std::string_view text);
+
+// Replaces every kind of space with an ASCII space.
+std::string plain_spaces(std::string_view text);
+
 // Parses all of `text` as a number, whatever the locale. NaN and infinity are rejected.
 std::optional<double> parse_number(std::string_view text, char decimal);
 

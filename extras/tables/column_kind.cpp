@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 #include <ranges>
 
@@ -18,32 +17,38 @@
 namespace wick::data {
 namespace {
 
-// The last word of a name, in lower case: "id" for "order_id", "Order ID" and "OrderId".
-std::string last_word(std::string_view name) {
-  name = name.substr(0, name.find_last_not_of(".#") + 1);
-  size_t start = name.size();
-  while (start > 0 && name[start - 1] >= 'a' && name[start - 1] <= 'z') --start;
-  while (start > 0 && name[start - 1] >= 'A' && name[start - 1] <= 'Z') --start;
-  return fold(name.substr(start));
+// A name in lower case, with an underscore on each side of every word: "_order_id_" for "order_id",
+// "Order ID", "OrderId" and "orderID2".
+std::string words_of(const std::string& name) {
+  const auto is_lower = [&](size_t i) { return name[i] >= 'a' && name[i] <= 'z'; };
+  std::string words = "_";
+  for (size_t i = 0; i <= name.size(); ++i) {
+    const bool is_upper = name[i] >= 'A' && name[i] <= 'Z';
+    const bool starts_word = is_upper && i > 0 && (is_lower(i - 1) || is_lower(i + 1));
+    if ((starts_word || !(is_upper || is_lower(i))) && words.back() != '_') words += '_';
+    if (is_upper || is_lower(i)) words += name[i];
+  }
+  return fold(words);
 }
 
-constexpr std::string_view kIdWords[] = {"id",  "no",  "nr",  "key", "row",
-                                         "idx", "pid", "uid", "uuid"};
-constexpr std::string_view kOrdinalWords[] = {"index", "number", "num"};
-constexpr std::string_view kNotIds[] = {"acid",   "paid",  "fluid", "lipid",
-                                        "liquid", "solid", "humid", "oid"};
-constexpr std::string_view kTimes[] = {"year", "month", "week", "day", "hour", "time", "age"};
+// These end "patientid" and "row_index", but also "covid" and "uv_index". So they count only if
+// each value's rows lie together, and never if the name has an ending of the second list.
+constexpr std::string_view kIdEndings[] = {"id_",   "idx_",    "index_",      "number_",
+                                           "_num_", "_no_",    "_nr_",        "_key_",
+                                           "_row_", "rownum_", "identifier_", "_unnamed_"};
+constexpr std::string_view kNotIds[] = {"acid_",  "paid_",  "fluid_", "lipid_", "liquid_",
+                                        "solid_", "humid_", "roid_",  "valid_"};
+constexpr std::string_view kTimes[] = {"_year", "_month",  "_week",   "_day",  "_hour",
+                                       "_age",  "_minute", "_second", "_time", "_timestamp"};
 
-// Matches "patientid" and pandas' "Unnamed: 0", for example, but not "uric_acid". The last words of
-// "row_index" and "patient_number" also end "uv_index" and "atomic_number", which are measurements.
-// So those words count only if no value repeats.
-bool is_named_like_id(const std::string& name, bool has_repeats) {
-  const std::string word = last_word(name);
-  const auto ends_it = [&](std::string_view end) { return word.ends_with(end); };
-  if (('_' + fold(name)).find("_id_") != name.npos) return true;
-  if (!has_repeats && std::ranges::count(kOrdinalWords, word) > 0) return true;
-  if (word.size() > 4 && ends_it("id")) return std::ranges::none_of(kNotIds, ends_it);
-  return std::ranges::count(kIdWords, word) > 0 || name == "Unnamed: 0" || fold(name) == "index";
+bool is_named_like_id(const std::string& words, const Spellings& spellings) {
+  if (words.find("_id_") != words.npos || words.find("_ids_") != words.npos) return true;
+  const auto ends_it = [&](std::string_view end) { return words.ends_with(end); };
+  const auto lie_together = [](auto& lines) {
+    return std::ranges::max(lines) - std::ranges::min(lines) < 12;
+  };
+  return std::ranges::any_of(kIdEndings, ends_it) && std::ranges::none_of(kNotIds, ends_it) &&
+         std::ranges::all_of(std::views::values(spellings), lie_together);
 }
 
 // Whether these integers came from a counter, which may count up or down, in steps or in blocks,
@@ -59,13 +64,13 @@ bool is_named_like_id(const std::string& name, bool has_repeats) {
 // times the count then takes only k values. In sorted measurements it would drift, since their runs
 // have unequal lengths.
 //
-// An experiment's settings also go in steps. They are recognized by starting at 0 or, if there are
-// few of them, by starting within a few steps of 0, as in 5, 10, 15.
+// An experiment's settings also go in steps. They are recognized by being few, and by starting
+// within a few steps of 0, as in 5, 10, 15.
 bool is_counter(const std::map<int64_t, std::vector<int64_t>>& lines, size_t repeats) {
   const int64_t low = lines.begin()->first;
   int64_t step = 0;
   for (const auto& [value, at] : lines) step = std::gcd(step, value - low);
-  if (step > 1 && low <= (lines.size() < 100 ? 5 * step : 0)) return false;
+  if (step > 1 && lines.size() < 100 && low <= 5 * step) return false;
   const size_t neighbours =
       std::ranges::count_if(lines, [&](auto& entry) { return lines.contains(entry.first + step); });
   if (neighbours >= 12 * (1 + repeats)) return true;
@@ -123,7 +128,8 @@ std::pair<Encoder::Kind, const char*> kind_of_column(const Spellings& spellings,
 const char* why_id_like(const std::string& name, Encoder::Kind kind, const Spellings& spellings,
                         size_t rows, bool is_only_column) {
   if (spellings.size() <= rows / 10) return nullptr;
-  const bool has_id_name = spellings.size() > 10 && is_named_like_id(name, spellings.size() < rows);
+  const std::string words = words_of(name);
+  const bool has_id_name = spellings.size() > 10 && is_named_like_id(words, spellings);
   const char* by_name = has_id_name ? "is named like an id, and has many values" : nullptr;
   if (kind == Encoder::Kind::category) {
     // The fraction of rows whose value occurs once estimates the chance that a new row has an
@@ -139,9 +145,9 @@ const char* why_id_like(const std::string& name, Encoder::Kind kind, const Spell
   }
   // Two kinds of counter are real features: the year of a time series, and a table's only input
   // column, as when x = 1, 2, 3, ... samples a function.
-  std::string word = last_word(name);
-  if (word.ends_with('s')) word.pop_back();
-  if (std::ranges::count(kTimes, word) > 0 || is_only_column) return by_name;
+  const std::string_view singular(words.data(), words.find_last_not_of("s_") + 1);
+  const auto ends_it = [&](std::string_view end) { return singular.ends_with(end); };
+  if (std::ranges::any_of(kTimes, ends_it) || is_only_column) return by_name;
   return is_counter(lines, rows - lines.size()) ? "numbers the rows" : by_name;
 }
 

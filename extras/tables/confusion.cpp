@@ -3,8 +3,8 @@
 #include <map>
 #include <wick/confusion.hpp>
 
+#include "cell.hpp"
 #include "check.hpp"
-#include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {

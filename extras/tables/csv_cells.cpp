@@ -10,7 +10,6 @@
 #include <map>
 
 #include "cell.hpp"
-#include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {

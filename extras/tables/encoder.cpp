@@ -13,7 +13,6 @@
 #include "cell.hpp"
 #include "check.hpp"
 #include "column_kind.hpp"
-#include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {

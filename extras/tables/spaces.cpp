@@ -1,7 +1,7 @@
 // The Unicode spaces that occur in tables. A spreadsheet writes "1 000" with a no-break space.
-#include "spaces.hpp"
-
 #include <algorithm>
+
+#include "cell.hpp"
 
 namespace wick::data {
 namespace {

@@ -17,7 +17,6 @@
 #include "cell.hpp"
 #include "csv_dialect.hpp"
 #include "date.hpp"
-#include "spaces.hpp"
 #include "text.hpp"
 
 namespace wick::data {

@@ -1,9 +1,11 @@
 fmt_headers = '-I' + fmt.get_variable(pkgconfig: 'includedir', default_value: '.')
 eigen_headers = '-isystem' + eigen.get_variable(pkgconfig: 'prefix', default_value: '.') / 'include/eigen3'
-test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers, eigen_headers],
-     suite: 'cpu', timeout: 600, is_parallel: false)
-test('readable errors', python, args: [files('errors.py'), cpp.cmd_array(), fmt_headers],
-     suite: 'cpu', timeout: 120)
+if not is_sanitized  # these two only run the compiler
+  test('docs', python, args: [pages, 'check', cpp.cmd_array(), fmt_headers, eigen_headers],
+       suite: 'cpu', timeout: 600, is_parallel: false)
+  test('readable errors', python, args: [files('errors.py'), cpp.cmd_array(), fmt_headers],
+       suite: 'cpu', timeout: 120)
+endif
 
 # The classes and functions that end the tour, cut out of their page and run.
 foreach device : ['cpu', 'cuda']
@@ -13,7 +15,7 @@ endforeach
 
 # What the tour says that its programs print, and how much it says there is to read. .ci/run checks
 # the same for the course's chapters, whose programs are not part of this build.
-if cli11.found() and get_option('b_sanitize') == 'none'
+if cli11.found() and not is_sanitized
   lessons = []
   foreach page : ['tour', 'tour-speed']
     lessons += files('../../docs' / page + '.md')

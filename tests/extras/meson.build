@@ -14,7 +14,9 @@ if has_remote
                      'peak memory is no more']
     not_here += '~"@0@*"'.format(opening)
   endforeach
-  foreach path : device_suites
+  # The sanitizers see each suite's kernels on the CPU. These few show them the protocol.
+  sanitized_suites = ['core/failure', 'ops/fused', 'optim/fit', 'tensor/tensor']
+  foreach path : is_sanitized ? sanitized_suites : device_suites
     suite = fs.name(path)
     filter = '[#' + suite + '_test]' + (suite == 'compile' ? not_here : '~[gpu]')
     test(suite, with_server,

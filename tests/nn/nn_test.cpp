@@ -668,6 +668,48 @@ TEST_CASE("a step refuses a parameter that joined the model after its optimizer 
   }
 }
 
+TEST_CASE("a step refuses a late parameter, however deep and whatever it replaces") {
+  const int way = GENERATE(range(0, 5));
+  CAPTURE(way);
+  nn::Sequential net{nn::Linear(1, 1), nn::Linear(1, 1), nn::Sequential{nn::Tanh(), nn::Tanh()},
+                     nn::LayerNorm({1}, {.elementwise_affine = false})};
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  auto& inner = net.at<nn::Sequential>(2);
+  if (way == 0) inner.replace(0, nn::Linear(1, 1));
+  if (way == 1) inner.append(nn::Linear(1, 1));
+  if (way == 2) inner = nn::Sequential{nn::Linear(1, 1)};
+  if (way == 3) net.at<nn::LayerNorm>(3).bias = zeros({1}).requires_grad_();
+  if (way == 4) net.replace(1, nn::Tanh());
+  if (way == 4) net.replace(1, nn::Linear(1, 1));
+  net(ones({1, 1})).sum().backward();
+  CHECK_THROWS_WITH(sgd.step(), Mentions("no optimizer has"));
+}
+
+TEST_CASE("a step allows changes to other models that share its parameters, and earlier ones") {
+  nn::Sequential net{nn::Linear(1, 1), nn::Linear(1, 1)};
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  const auto train = [&](optim::SGD& optimizer) {
+    optimizer.zero_grad();
+    net(ones({1, 1})).sum().backward();
+    optimizer.step();
+  };
+  nn::Sequential student{net.at<nn::Linear>(0), net.at<nn::Linear>(1)};
+  student.replace(1, nn::Linear(1, 1));
+  CHECK(student.parameters().size() == 4);
+  student.append(nn::Linear(1, 1));
+  CHECK_NOTHROW(train(sgd));
+
+  nn::Linear target(1, 1);
+  target.weight = net.at<nn::Linear>(0).weight;
+  target(ones({1, 1}));
+  target.weight = target.weight.detach().clone();
+  CHECK_NOTHROW(train(sgd));
+
+  net.append(nn::Linear(1, 1));
+  optim::SGD only_one_layer(net[1].parameters(), {.lr = 0.1});
+  CHECK_NOTHROW(train(only_one_layer));
+}
+
 TEST_CASE("a weight may be computed anew for each step, and models may be swapped") {
   nn::Sequential net{nn::Linear(1, 1, {.bias = false})};
   nn::Sequential other{nn::Linear(1, 1)};

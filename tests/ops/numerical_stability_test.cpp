@@ -258,3 +258,10 @@ TEST_CASE("keeping a draw in its range moves no other, and an impossible range i
   CHECK_THROWS_WITH(randperm(4096, half), Mentions("2048"));
   CHECK_THAT(randint(2048, 2049, {1}, half), Equals({2048}));
 }
+
+TEST_CASE("the gradient of a spread neither overflows nor loses its small terms") {
+  const Tensor huge = tensor({2e38, -2e38, 0.0}).requires_grad_();
+  CHECK_THAT(grad(huge.std(), {huge})[0], AllClose({0.5, -0.5, 0.0}));
+  const Tensor mixed = tensor({1e8, 1.0, 2.0, -1e8}).requires_grad_();
+  CHECK_THAT(grad(mixed.var(), {mixed})[0].narrow(0, 1, 2), AllClose({1.0 / 6, 5.0 / 6}));
+}

@@ -319,7 +319,7 @@ TEST_CASE("a step refuses to train a weight that its module no longer has") {
   CHECK_NOTHROW(sgd.step());  // the new weight has an optimizer now
 
   layer.weight = zeros({1, 1}).requires_grad_();
-  CHECK_THROWS_AS(renewed.step(), ValueError);
+  CHECK_THROWS_AS(train(renewed), ValueError);
   layer.weight.requires_grad_(false);  // frozen on purpose
   CHECK_NOTHROW(renewed.step());
 }

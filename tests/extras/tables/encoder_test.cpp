@@ -112,6 +112,12 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"index", [](int row) { return std::to_string(row * row * 31); }},
       {"row_index", [](int row) { return std::to_string(row * row * 31); }},
       {"PatientNumber", [](int row) { return std::to_string(row * row * 31); }},
+      {"videoid", [](int row) { return std::to_string(row * row * 31); }},
+      {"IDNumber", [](int row) { return std::to_string(row * row * 31); }},
+      {"idPatient", [](int row) { return std::to_string(row * row * 31); }},
+      {"id2", [](int row) { return std::to_string(row * row * 31); }},
+      {"rowindex", [](int row) { return std::to_string(row * row * 31); }},
+      {"case_number", [](int row) { return std::to_string(row / 3 * (row / 3) * 31); }},
       {"patient", [](int row) { return std::to_string(row / 3); }},
       {"pair", [](int row) { return std::to_string(7000 - 4 * ((row + 1) / 2)); }},
       {"code", [](int row) { return "A-" + std::to_string(row); }},
@@ -130,7 +136,7 @@ TEST_CASE("ids are left out, unless they are to be kept") {
 TEST_CASE("a long counter in steps is left out, but the settings of a repeated experiment stay") {
   std::string text = "tens,down,dose,angle,seat\n";
   for (int row = 0; row < 300; ++row) {
-    for (const int cell : {10 + 10 * row, 1200 - 4 * row, 5 + 5 * (row / 6), 5 + 5 * (row % 72)})
+    for (const int cell : {10 * row, 600 - 4 * row, 5 + 5 * (row / 6), 5 + 5 * (row % 72)})
       text += std::to_string(cell) + ',';
     text += std::to_string(row % 50) + '\n';
   }
@@ -168,6 +174,9 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
        [](int row) { return row == 9 ? "065" : std::to_string(row * 1.1); }},
       {"uv_index", ColumnKind::number, [](int row) { return std::to_string(row * row % 97); }},
       {"platinum", ColumnKind::number, [](int row) { return std::to_string(row * row); }},
+      {"covid", ColumnKind::number, [](int row) { return std::to_string(row * row % 97); }},
+      {"NO", ColumnKind::number, [](int row) { return std::to_string(row * row % 97); }},
+      {"seconds", ColumnKind::number, [](int row) { return std::to_string(row); }},
       {"mass_index", ColumnKind::number, [](int row) { return std::to_string(row * 1.1); }},
       {"postcode", ColumnKind::category, [](int row) { return row % 2 == 0 ? "02139" : "94305"; }},
       {"shop_id", ColumnKind::number, [](int row) { return std::to_string(row % 5); }},
