@@ -59,7 +59,7 @@ class PlanningBudget {
 
  private:
   static constexpr int64_t kCallsToRepay = 64;
-  static constexpr int64_t kMostInstructions = 1000;
+  static constexpr int64_t kMostInstructions = 500;
   static constexpr int64_t kMostDebt = 3 * kMostInstructions * kCallsToRepay;
 
   std::vector<uint64_t> recent_;  // fingerprints, the latest last
