@@ -176,7 +176,7 @@ Tensor Tensor::nan_to_num(double nan, std::optional<double> posinf,
   require_floating(*this);
   const double largest = Scalar::highest(dtype()).real();
   const auto replaced = [](auto x, auto for_nan, auto high, auto low) {
-    return where(x - x == 0, x, where(x > 0, high, where(x < 0, low, for_nan)));
+    return where(x == INFINITY, high, where(x == -INFINITY, low, where(x == x, x, for_nan)));
   };
   const Tensor y = evaluate(replaced, dtype(), *this, Scalar(nan), Scalar(posinf.value_or(largest)),
                             Scalar(neginf.value_or(-largest)));
