@@ -1,7 +1,7 @@
 // backward(): a backward pass over the whole tape, which adds each leaf's gradient to its grad().
 //
 // `run_backward` has the main steps: give the loss a gradient of 1, run the engine, and add each
-// gradient to the grad() of the node's tensor. The other functions handle the adding.
+// gradient to the grad() of the node's tensor. The other functions accumulate the gradients.
 //
 // Read next: nn/include/wick/module.hpp, for the modules that own the leaves.
 #include <wick/autograd.hpp>

@@ -50,12 +50,13 @@ bool gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs
       fail<DTypeError>("gradcheck: input {} is {}, but finite differences need float64.", i,
                        at[i].dtype());
     }
+    // Both sides are flattened, since together they may have more dimensions than a tensor can.
     const auto of_this_input = [&](const Tensor& x) {
       std::vector<Tensor> arguments = at;
-      arguments[i] = x;
-      return function(arguments);
+      arguments[i] = x.view(at[i].shape());
+      return function(arguments).flatten();
     };
-    const std::vector<double> rows = jacobian(of_this_input, at[i]).to_vector<double>();
+    const std::vector<double> rows = jacobian(of_this_input, at[i].flatten()).to_vector<double>();
     for (int64_t j = 0; j < at[i].numel(); ++j) {
       const std::vector<double> above = perturbed(function, at, i, j, options.eps);
       const std::vector<double> below = perturbed(function, at, i, j, -options.eps);

@@ -66,7 +66,7 @@ const Tensor& GradientSum::add_slice(const Dims& shape, const Layout& region,
     regions_.push_back(region);
   }
   const NoGradGuard no_grad;  // `take` records all the additions as one op
-  // The buffer is a result that is filled piece by piece, and no use with a term missing. An
+  // The buffer is a result that is filled piece by piece, and is useless if a term is missing. An
   // in-place target, by contrast, keeps its old values if a write to it fails.
   view_of(buffer_).storage->set_made_by_this_op();
   if (gradient.numel() > 0) add_in_place(buffer_, region, gradient);

@@ -129,9 +129,9 @@ MemoryPlan place_temporaries(const Graph& graph, std::span<const TiledRun> runs,
   // Drop the arena if it would raise peak memory, but only on the CPU. There, an allocation costs
   // almost nothing beside the work on a large tensor. A GPU's plan needs fixed addresses.
   //
-  // A long chain of small tasks, as in an LSTM, gains the most from an arena, and packs it the
-  // least tightly. So an excess is accepted that is smaller than the plan's own description of the
-  // tasks.
+  // But a long chain of small tasks, as in an LSTM, gains the most from an arena, and packs it the
+  // least tightly. So allow 2 KiB a task over eager mode's peak, which is less than the plan itself
+  // takes.
   constexpr int64_t kBytesPerTask = 2 << 10;
   constexpr int64_t kHeldByTiles = 1 << 20;  // roughly, whatever the batch size
   int64_t peak = allocated(plan.arena_bytes) + std::min(in_tiles, kHeldByTiles);

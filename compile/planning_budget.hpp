@@ -13,8 +13,9 @@
 //   call    1  2  3  4  5  6  7 ...
 //           P  P  P  P  e  e  e            P makes a plan, and e is eager
 //
-// Once the sizes do repeat, about 64 calls repay the debt, and the next call is planned. If a
-// planned call finds its plan in the cache, it adds no debt, and the call after it is planned too.
+// Once the calls keep to a few sizes, about 64 calls repay the debt, and the next call is planned.
+// If a planned call finds its plan in the cache, it adds no debt, and the call after it is planned
+// too.
 #pragma once
 
 #include <algorithm>

@@ -82,7 +82,7 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
       fail<ValueError>("a module cannot be a part of itself.");
     }
     other.state_->take_place_of(*state_);
-    state_->take_in(*other.state_);
+    state_->watch_added_part(*other.state_);
     replaced_states_.push_back(state_);
     other.state_->parent = holder_;
     other.state_->name_in_parent = name_;
@@ -98,7 +98,7 @@ ModuleBase& ModuleBase::operator=(const ModuleBase& other) {
 void ModuleBase::add_shared_part(const std::string& name, std::shared_ptr<ModuleBase> part) {
   state_->require_unused_name(name);
   state_->become_parent_of(*part, name);
-  state_->take_in(ModuleState::of(*part));
+  state_->watch_added_part(ModuleState::of(*part));
   state_->parts.emplace_back(name, std::move(part));
 }
 
@@ -256,7 +256,7 @@ void Sequential::replace(size_t index, const Item& item) {
   auto& [name, layer] = state.parts[index];
   state.become_parent_of(*item.module, name);
   ModuleState::of(*item.module).take_place_of(old);
-  state.take_in(ModuleState::of(*item.module));
+  state.watch_added_part(ModuleState::of(*item.module));
   state.replaced_parts.push_back(std::exchange(layer, item.module));
   old.leave_parent();  // so that calling the old layer is reported as using an unadded layer
 }

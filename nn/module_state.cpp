@@ -23,6 +23,22 @@ namespace {
 // A module keeps each tensor in a named slot, whose role says whether it is trained or only stored.
 using Role = ModuleState::Role;
 
+void collect(const ModuleState& module, const std::string& prefix, std::optional<Role> role,
+             std::vector<Parameter>& found) {
+  for (const ModuleState::Slot& slot : module.slots) {
+    if (!slot.value.defined() || role.value_or(slot.role) != slot.role) continue;
+    if (slot.role == Role::parameter) require_parameter(slot.value, prefix + slot.name);
+    module.watch(slot);
+    found.emplace_back(slot.value, prefix + slot.name);
+  }
+  if (role == Role::parameter) module.parameters_were_listed = true;
+  for (const auto& [name, part] : module.parts) {
+    collect(ModuleState::of(*part), prefix + name + '.', role, found);
+  }
+}
+
+}  // namespace
+
 // After `layer.weight = ones({2, 2})`, the weight would never get a gradient, so that is an error.
 // A frozen parameter gets no gradient either, but on purpose. It is recognised by `frozen_leaf`,
 // the node that it had before it was frozen.
@@ -33,22 +49,6 @@ void require_parameter(const Tensor& x, const std::string& name) {
       "on which requires_grad_() was called last, or copy_ the values in under a NoGradGuard.",
       name);
 }
-
-void collect(const ModuleState& module, const std::string& prefix, std::optional<Role> role,
-             std::vector<Parameter>& found) {
-  for (const ModuleState::Slot& slot : module.slots) {
-    if (!slot.value.defined() || role.value_or(slot.role) != slot.role) continue;
-    if (slot.role == Role::parameter) require_parameter(slot.value, prefix + slot.name);
-    module.watch(slot);
-    found.emplace_back(slot.value, prefix + slot.name);
-  }
-  if (role == Role::parameter) module.was_listed = true;
-  for (const auto& [name, part] : module.parts) {
-    collect(ModuleState::of(*part), prefix + name + '.', role, found);
-  }
-}
-
-}  // namespace
 
 void require_same_class(const std::type_info& actual, const std::type_info& given_as) {
   if (actual == given_as) return;

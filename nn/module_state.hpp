@@ -7,6 +7,8 @@
 
 namespace wick::detail {
 
+void require_parameter(const Tensor& x, const std::string& name);  // throws if x cannot be trained
+
 struct ModuleState : std::enable_shared_from_this<ModuleState> {
   enum class Role : std::uint8_t { parameter, buffer };
   struct Slot {
@@ -37,10 +39,12 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   std::vector<Parameter> all(std::optional<Role> role = {}) const;
   std::vector<Parameter> distinct(std::optional<Role> role = {}) const;
 
-  // These let an optimizer notice that a parameter has been replaced (replaced_parameters.cpp).
+  // These let an optimizer notice that a parameter has been replaced or added
+  // (replaced_parameters.cpp).
   void watch(const Slot& slot) const;
   void take_place_of(const ModuleState& old) const;  // this module replaces `old`
-  void take_in(const ModuleState& part) const;       // `part` is about to be added to this module
+  void watch_added_part(
+      const ModuleState& part) const;  // `part` is about to be added to this module
 
   // The path from `caller`, which may be null, down to `module`, such as "blocks.0".
   static std::string path(const nn::ModuleBase* caller, const nn::ModuleBase& module);
@@ -49,7 +53,7 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   std::weak_ptr<const ModuleState> parent;
   std::string name_in_parent;
 
-  mutable std::atomic<bool> was_listed = false;  // so an optimizer may have been made from it
+  mutable std::atomic<bool> parameters_were_listed = false;  // perhaps for an optimizer
   bool training = true;
   int parents = 0;         // how many modules it has been added to
   std::deque<Slot> slots;  // a deque never moves its elements, so references stay valid

@@ -1,4 +1,4 @@
-// Letting an optimizer notice that a module no longer has one of its parameters.
+// Letting an optimizer notice that a module has replaced one of its parameters, or gained one.
 //
 // `layer.weight = w` makes the member a handle to another tensor. An optimizer that was made
 // earlier keeps the old tensor, so the layer would silently stop learning. So each parameter lists
@@ -37,16 +37,16 @@ void for_each_parameter(const ModuleState& module,
 }
 
 // A parameter that joins a module after its optimizer was made would be just as untrained, but it
-// replaces nothing. So its slot is listed by a stand-in: a parameter that an optimizer has, of that
-// module or else of the nearest module above it. The result is undefined if there is none.
-Tensor stand_in(const ModuleState& module) {
+// replaces nothing. So its slot is listed by a *watcher*: a parameter that an optimizer has, of
+// that module or else of the nearest module above it. The result is undefined if there is none.
+Tensor watcher_for(const ModuleState& module) {
   Tensor found;
-  if (!module.was_listed) return found;
+  if (!module.parameters_were_listed) return found;
   for_each_parameter(module, [&](const ModuleState& /*its_module*/, const Tensor& parameter) {
     if (!parameter.impl().claim.expired()) found = parameter;
   });
   const auto parent = module.parent.lock();
-  return found.defined() || !parent ? found : stand_in(*parent);
+  return found.defined() || !parent ? found : watcher_for(*parent);
 }
 
 }  // namespace
@@ -58,15 +58,18 @@ void ModuleState::watch(const Slot& slot) const {
   const TensorImpl* now = &slot.value.impl();
   const std::atomic_ref listed(slot.listed);
   if (listed == now) return;
+  // The slot may have been empty, like the bias of a layer that was made without one.
+  const Tensor watcher = listed == nullptr ? watcher_for(*this) : Tensor();
+  if (watcher.defined() && !slot.value.requires_grad()) require_parameter(slot.value, slot.name);
+  add_slot(watcher, *this, slot.value);
   add_slot(slot.value, *this, slot.value);
-  const bool was_empty = listed.exchange(now) == nullptr;  // as a bias that was left out is
-  if (was_empty) add_slot(stand_in(*this), *this, slot.value);
+  listed = now;
 }
 
 // The part counts as listed too, so that what joins it later is noticed.
-void ModuleState::take_in(const ModuleState& part) const {
-  if (was_listed) part.was_listed = true;
-  for_each_parameter(part, std::bind_front(add_slot, stand_in(*this)));
+void ModuleState::watch_added_part(const ModuleState& part) const {
+  if (parameters_were_listed) part.parameters_were_listed = true;
+  for_each_parameter(part, std::bind_front(add_slot, watcher_for(*this)));
 }
 
 // The old module's slots still hold the old tensors, so an optimizer would notice no change. The

@@ -45,7 +45,8 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool cent
   const auto reduced = std::ranges::stable_partition(
       order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
   static const auto& formulas = *[] {
-    auto* all = new std::vector<Program>;  // for each count, without centring and then with it
+    // For each number of reduced dimensions, one formula without centring and then one with it.
+    auto* all = new std::vector<Program>;
     for (int i = 0; i < 2 * kMaxRank; ++i) {
       all->push_back(Program::of<2>([i](Expr v, Expr first) {
         const DimSet last = (2 << i / 2) - 1;

@@ -72,7 +72,8 @@ void all_or_nothing(std::span<const Group> groups) {
 
 // After `layer.weight = w`, the optimizer still has the old tensor, and w would never be trained.
 // This throws in that case, unless another optimizer has w, or w is frozen, or w is recomputed from
-// parameters at every step, as in weight normalization.
+// parameters at every step, as in weight normalization. A w that is added to the model is found
+// likewise.
 //
 // The module may also be another model that only shared the parameter, such as a target network.
 // The old tensor then still gets a gradient, and w gets none.
@@ -90,10 +91,13 @@ void require_in_use(const Entry& entry) {
       if (std::ranges::count(computed_before, now->impl().id) == 0) continue;
     }
     fail<ValueError>(
-        "'{}' has been replaced in its module, or joined there, by a tensor that no optimizer has, "
-        "so that would not be trained. Make the optimizer after the change, or freeze the new "
-        "tensor, or keep the parameter and copy_ the new values into it under a NoGradGuard.",
-        parameter.name);
+        "'{}' has been replaced in its module, or its model has gained a parameter. The new tensor "
+        "is "
+        "{}, and no optimizer has it, so it would not be trained. Make the optimizer after the "
+        "change, "
+        "or freeze the new tensor, or keep the old one and copy_ the new values into it under a "
+        "NoGradGuard.",
+        parameter.name, now->shape());
   }
 }
 
@@ -138,7 +142,7 @@ void Optimizer::add_group(const Parameters& parameters, double lr,
     TensorImpl& impl = entry.parameter.impl();
     impl.claim = entry.claim = impl.claim.expired() ? std::make_shared<char>() : impl.claim.lock();
     impl.has_optimizer = true;
-    // If a module still holds the parameter, any change before now was the user's choice.
+    // Forget the replacements and additions before now, unless no module holds the parameter.
     const auto holds_another = [&](const std::weak_ptr<const Tensor>& slot) {
       const std::shared_ptr<const Tensor> now = slot.lock();
       return !now || !now->defined() || !now->is_same(entry.parameter);

@@ -36,8 +36,9 @@ struct TensorImpl {
   bool has_optimizer = false;         // whether it was ever given to an optimizer
   bool is_off_tape = false;           // see autograd/off_tape.hpp
 
-  // For a parameter: the module members that have held it. If such a member now holds another
-  // tensor, an optimizer that still has this parameter would be training an unused weight.
+  // For a parameter: the module members that have held it, or that were added beside it later. If
+  // such a member now holds another tensor, an optimizer that still has this parameter would be
+  // training an unused weight.
   std::vector<std::weak_ptr<const Tensor>> module_slots;
   std::weak_ptr<void> claim;  // expires when no optimizer holds this parameter any more
 

@@ -1,4 +1,5 @@
-// What one cell of a table looks like, judged by its text alone.
+// What one cell of a table looks like, judged by its text alone. Its spaces are normalized first,
+// so that cells which look alike compare equal.
 //
 // Only `parse_number` produces a value. The looser tests distinguish a malformed number from a
 // word, so that a column of prices such as $12 is reported, and not mistaken for a column of names.

@@ -31,13 +31,16 @@ std::string words_of(const std::string& name) {
   return fold(words);
 }
 
-// These end "patientid" and "row_index", but also "covid" and "uv_index". So they count only if
-// each value's rows lie together, and never if the name has an ending of the second list.
+constexpr int64_t kMostLines = 12;  // over which the rows of one id may be spread
+
+// These suffixes match "patientid" and "row_index", but also "covid" and "uv_index". So they count
+// only if nearly every value has its rows close together, and never with a suffix of the second
+// list.
 constexpr std::string_view kIdEndings[] = {"id_",   "idx_",    "index_",      "number_",
                                            "_num_", "_no_",    "_nr_",        "_key_",
                                            "_row_", "rownum_", "identifier_", "_unnamed_"};
-constexpr std::string_view kNotIds[] = {"acid_",  "paid_",  "fluid_", "lipid_", "liquid_",
-                                        "solid_", "humid_", "roid_",  "valid_"};
+constexpr std::string_view kNotIds[] = {"acid_",  "paid_", "fluid_", "lipid_", "liquid_", "solid_",
+                                        "humid_", "roid_", "noid_",  "valid_", "_bid_"};
 constexpr std::string_view kTimes[] = {"_year", "_month",  "_week",   "_day",  "_hour",
                                        "_age",  "_minute", "_second", "_time", "_timestamp"};
 
@@ -45,10 +48,11 @@ bool is_named_like_id(const std::string& words, const Spellings& spellings) {
   if (words.find("_id_") != words.npos || words.find("_ids_") != words.npos) return true;
   const auto ends_it = [&](std::string_view end) { return words.ends_with(end); };
   const auto lie_together = [](auto& lines) {
-    return std::ranges::max(lines) - std::ranges::min(lines) < 12;
+    return std::ranges::max(lines) - std::ranges::min(lines) < kMostLines;
   };
+  const size_t together = std::ranges::count_if(std::views::values(spellings), lie_together);
   return std::ranges::any_of(kIdEndings, ends_it) && std::ranges::none_of(kNotIds, ends_it) &&
-         std::ranges::all_of(std::views::values(spellings), lie_together);
+         10 * together >= 9 * spellings.size();
 }
 
 // Whether these integers came from a counter, which may count up or down, in steps or in blocks,
@@ -60,9 +64,9 @@ bool is_named_like_id(const std::string& words, const Spellings& spellings) {
 // row may have been entered twice, so a repeat does not rule out a counter, but each requires 12
 // more pairs.
 //
-// A counter may also give each value to k rows in turn, as in 7 7 7 8 8 8 9 9 9. The line minus k
-// times the count then takes only k values. In sorted measurements it would drift, since their runs
-// have unequal lengths.
+// A counter may also give each value to k rows in turn, as in 7 7 7 8 8 8 9 9 9. Then
+// line - k (value - low) / step takes only |k| values, where k is negative if the counter falls. In
+// sorted measurements it would drift, since their runs have unequal lengths.
 //
 // An experiment's settings also go in steps. They are recognized by being few, and by starting
 // within a few steps of 0, as in 5, 10, 15.
@@ -74,12 +78,12 @@ bool is_counter(const std::map<int64_t, std::vector<int64_t>>& lines, size_t rep
   const size_t neighbours =
       std::ranges::count_if(lines, [&](auto& entry) { return lines.contains(entry.first + step); });
   if (neighbours >= 12 * (1 + repeats)) return true;
-  for (int64_t k = -12; k <= 12 && neighbours >= 12; ++k) {  // negative for a counter that falls
-    std::vector<int64_t> places;
+  for (int64_t k = -kMostLines; k <= kMostLines && neighbours >= 16; ++k) {
+    std::vector<int64_t> offsets;
     for (const auto& [value, at] : lines) {
-      for (const int64_t line : at) places.push_back(line - k * ((value - low) / step));
+      for (const int64_t line : at) offsets.push_back(line - k * ((value - low) / step));
     }
-    if (std::ranges::max(places) - std::ranges::min(places) < std::abs(k)) return true;
+    if (std::ranges::max(offsets) - std::ranges::min(offsets) < std::abs(k)) return true;
   }
   return false;
 }

@@ -25,7 +25,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
 
 int64_t Table::rows() const { return std::ssize(contents_->rows); }
 
-int64_t Table::line(int64_t row) const { return contents_->row_at(row).line; }
+int64_t Table::line(int64_t row) const { return contents_->row_at("line", row).line; }
 
 const CsvOptions& Table::options() const { return contents_->options; }
 
@@ -152,7 +152,7 @@ std::optional<bool> Table::is_day_first(const std::string& name) const {
 Table Table::select(const std::vector<int64_t>& rows) const {
   auto selection = std::make_shared<Contents>(*contents_);
   selection->rows.clear();
-  for (const int64_t row : rows) selection->rows.push_back(contents_->row_at(row));
+  for (const int64_t row : rows) selection->rows.push_back(contents_->row_at("select", row));
   return Table(std::move(selection));
 }
 

@@ -219,9 +219,9 @@ struct Table::Contents {
     return found[0];
   }
 
-  const Record& row_at(int64_t row) const {
+  const Record& row_at(const char* method, int64_t row) const {
     if (row >= 0 && row < std::ssize(rows)) return rows[row];
-    fail<IndexError>("there is no row {} among {}.", row, rows.size());
+    fail<IndexError>("{}: there is no row {} among {}.", method, row, rows.size());
   }
 
   std::string_view cell(const Record& row, size_t name) const {

@@ -657,7 +657,7 @@ TEST_CASE("a step refuses a parameter that joined the model after its optimizer 
   } else {
     net.append(nn::Linear(1, 1, {.bias = false}));
   }
-  CHECK_THROWS_WITH(train(), Mentions("0.weight", "joined"));
+  CHECK_THROWS_WITH(train(), Mentions("0.weight", "gained a parameter"));
   const Tensor added = net.parameters().back();
   if (GENERATE(true, false)) {
     added.requires_grad_(false);
@@ -683,6 +683,13 @@ TEST_CASE("a step refuses a late parameter, however deep and whatever it replace
   if (way == 4) net.replace(1, nn::Linear(1, 1));
   net(ones({1, 1})).sum().backward();
   CHECK_THROWS_WITH(sgd.step(), Mentions("no optimizer has"));
+}
+
+TEST_CASE("a late bias that could get no gradient is refused") {
+  nn::Linear layer(1, 1, {.bias = false});
+  const optim::SGD sgd(layer.parameters());
+  layer.bias = zeros({1});
+  CHECK_THROWS_WITH(layer(ones({1, 1})), Mentions("bias", "would not be trained"));
 }
 
 TEST_CASE("a step allows changes to other models that share its parameters, and earlier ones") {

@@ -247,3 +247,8 @@ TEST_CASE("derivatives of the layers that resize, gate or recur") {
        CASE(lstm, nn::lstm(x[0], {x[1], -x[1]}, {x.begin() + 2, x.end()}).output),
        CASE(gru, nn::gru(x[0], x[1], {x.begin() + 2, x.end()}).output)});
 }
+
+TEST_CASE("gradcheck takes inputs and results of any rank") {
+  const Tensor x = randn({1, 2, 1, 1, 1, 1, 1, 2}, {.dtype = DType::float64}).requires_grad_();
+  CHECK(gradcheck([](const std::vector<Tensor>& xs) { return xs[0].sin(); }, {x}));
+}

@@ -84,8 +84,8 @@ class Optimizer {
   virtual void load_state_dict(const StateDict& state);
 
  protected:
-  // Throws if a module has replaced a parameter with a tensor that no optimizer trains. Every step
-  // makes this check.
+  // Throws if a module has replaced or added a parameter, and no optimizer trains the new one.
+  // Every step makes this check.
   void require_parameters_in_use() const;
   // Under a DataParallel, throws unless the ranks agree on the rates, the gradients and `also`.
   void require_same_step(const std::string& also = "") const;

@@ -112,6 +112,7 @@ TEST_CASE("ids are left out, unless they are to be kept") {
       {"index", [](int row) { return std::to_string(row * row * 31); }},
       {"row_index", [](int row) { return std::to_string(row * row * 31); }},
       {"PatientNumber", [](int row) { return std::to_string(row * row * 31); }},
+      {"userid", [](int row) { return std::to_string(row % 59 * (row % 59) * 31); }},
       {"videoid", [](int row) { return std::to_string(row * row * 31); }},
       {"IDNumber", [](int row) { return std::to_string(row * row * 31); }},
       {"idPatient", [](int row) { return std::to_string(row * row * 31); }},
