@@ -151,6 +151,7 @@ Encoder Encoder::fit(const Table& table, const Names& names, const Names& keep,
 
     if (kind == Kind::category) {
       for (const auto& [category, count] : rows) feature.categories.push_back(category);
+      if (10 * rows.size() > filled) note += " If they are ids, leave it out.";
       const auto rare = std::ranges::find(rows, 1, &decltype(rows)::value_type::second);
       if (rare != rows.end())
         note += fmt::format(" {} has one training row: check its spelling.", quote(rare->first));

@@ -193,6 +193,13 @@ TEST_CASE("a feature is not mistaken for an id, nor for another kind") {
   CHECK(encoder.features()[0].kind == kind);
 }
 
+TEST_CASE("text with few rows to a value may be ids or categories, and the note says so") {
+  const data::Table many = beside_z("a", [](int row) { return "S" + std::to_string(row / 3); });
+  CHECK_THAT(data::Encoder::fit(many, {"a"}).notes().at(0), Mentions("If they are ids"));
+  const data::Table few = beside_z("a", [](int row) { return "S" + std::to_string(row % 3); });
+  CHECK_THAT(data::Encoder::fit(few, {"a"}).notes().at(0), !Mentions("ids"));
+}
+
 TEST_CASE("a slip among numbers is reported, and does not turn them into categories") {
   const data::Table table =
       beside_z("a", [](int row) { return row == 7 ? "1O" : std::to_string(row % 3); });
