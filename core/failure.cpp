@@ -24,6 +24,7 @@ namespace wick {
 namespace {
 
 constexpr size_t kMaxUnreported = 1024;
+constexpr int64_t kEveryUpdate = int64_t{1} << 62;  // more than any program has counted
 constexpr const char* kNoHostMemory = "the host is out of memory.";
 constexpr std::string_view kNeverComputed = "a tensor was never computed, after this error: ";
 
@@ -90,7 +91,7 @@ ErrorState& FailureLog::refreshed_state(Storage& storage) {
   ErrorState& state = storage.error_state();
   if (storage.take_abandoned()) {
     state.error = {Failure::Type::out_of_memory, std::string(kNeverComputed).append(kNoHostMemory)};
-    state.skipped_updates = 1;  // it may be an optimizer's new state, whose first step never ran
+    state.skipped_updates = kEveryUpdate;  // it may be an optimizer's new state
   }
   const bool has_open_check = open_checks_ > 0 && oldest_open_ <= state.pending.newest;
   const auto is_covered = [&](const Entry& entry) { return entry.numbers.overlaps(state.pending); };

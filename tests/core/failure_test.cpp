@@ -4,6 +4,7 @@
 
 #include "one_of.hpp"
 #include "scratch.hpp"
+#include "tensor_impl.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -130,6 +131,21 @@ TEST_CASE("a step is all or nothing, and one that is skipped does not count") {
     return cat({a, b}).detach();
   };
   CHECK_THAT(train(3), Equals(train(0)));
+}
+
+TEST_CASE("an optimizer starts afresh if the host had no memory to compute its first steps") {
+  const DeviceGuard guard(Device::cpu());
+  const Tensor p = ones({2}).requires_grad_();
+  optim::Adam adam({Parameter(p, "p")}, {.lr = 0.1});
+  p.sum().backward();
+  adam.step();
+  adam.step();
+  // This is what a compiled call that held both steps does to its new storages after a bad_alloc.
+  const StateDict state = adam.state_dict();
+  for (const char* name : {"p.exp_avg", "p.exp_avg_sq"}) view_of(state[name]).storage->abandon();
+  adam.step();
+  CHECK(steps_of(adam, "p") == 1);
+  CHECK_THAT(p, AllClose({0.7, 0.7}));
 }
 
 TEST_CASE("a step whose state does not fit leaves no trace") {
