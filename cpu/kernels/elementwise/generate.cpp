@@ -73,22 +73,6 @@ template <class T>
   }
 }
 
-// philox::integer, which is the random bits modulo `range`. A division takes as long as the rest of
-// the draw, so this multiplies by the reciprocal 2^64 / range instead. The quotient may come out 1
-// too small, and then `rest - range` is the true remainder. Otherwise that subtraction wraps round
-// to a larger number, so the minimum of the two is always right.
-void draw_integers(const PhiloxBatch& batch, int64_t* values, uint64_t range) {
-  const uint64_t reciprocal = range == 0 ? 0 : ~uint64_t{0} / range;
-  for (int i = 0; i < kBatch; ++i) {
-    for (int lane = 0; lane < 2; ++lane) {
-      const uint64_t bits = batch[i].wide(lane);
-      const auto quotient = static_cast<uint64_t>(__uint128_t{bits} * reciprocal >> 64);
-      const uint64_t rest = bits - quotient * range;
-      values[2 * i + lane] = static_cast<int64_t>(std::min(rest, rest - range));
-    }
-  }
-}
-
 }  // namespace
 
 void run_generator(Context& context, const Instruction& instruction) {
@@ -101,7 +85,7 @@ void run_generator(Context& context, const Instruction& instruction) {
   } else if (instruction.opcode == Opcode::integers) {
     const auto range = static_cast<uint64_t>(instruction.scalar(2).integer());
     fill_random<int64_t>(context, instruction, [range](const PhiloxBatch& batch, int64_t* values) {
-      draw_integers(batch, values, range);
+      for (int i = 0; i < 2 * kBatch; ++i) values[i] = philox::integer(batch[i / 2], i % 2, range);
     });
   } else {
     with_float_type(y.dtype, [&]<class T>(T) {

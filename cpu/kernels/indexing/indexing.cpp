@@ -49,33 +49,6 @@ void gather_whole_rows(Block to, Block from, Block index, const Loop2d& part, in
   }
 }
 
-// When an image is padded, all rows share one index, which is mostly consecutive runs like 7, 8, 9.
-// Each run is a plain copy. Returns false, having done nothing, if the index is not of this kind.
-template <class T>
-bool gather_runs(Context& context, Block to, Block from, Block index, const Loop2d& part,
-                 int64_t length) {
-  if (index.row_stride != 0 || to.stride != 1 || from.stride != 0 || part.rows < 8) return false;
-  const Scratch<int64_t> starts(context, part.columns / 6 + 1);
-  int64_t runs = 0;
-  for (int64_t j = 0; j < part.columns; ++j) {
-    if (!is_within(index_at(index, j), length)) return false;
-    if (j > 0 && index_at(index, j) == index_at(index, j - 1) + 1) continue;
-    if (runs + 1 >= std::ssize(starts)) return false;
-    starts[runs++] = j;
-  }
-  starts[runs] = part.columns;
-  for (int64_t row = 0; row < part.rows; ++row) {
-    T* y = reinterpret_cast<T*>(to.data) + row * to.row_stride;
-    const T* x = reinterpret_cast<const T*>(from.data) + row * from.row_stride;
-    for (int64_t k = 0; k < runs; ++k) {
-      const int64_t count = starts[k + 1] - starts[k];
-      const T* source = x + index_at(index, starts[k]);
-      count == 1 ? void(y[starts[k]] = *source) : copy_row(y + starts[k], source, count);
-    }
-  }
-  return true;
-}
-
 // Computes one target position of a sorted scatter, for `width` neighbouring rows that share an
 // index. It assigns the last of source[order[begin]], ..., source[order[end - 1]] to y, or adds
 // them all. The Blocks are strips (loops_2d.hpp): a Block's column is one of those rows, and its
@@ -118,14 +91,13 @@ class Gatherer {
 
   void operator()(Context& caller) const {
     with_type_of_size(size_of(y_.dtype), [&]<class T>(T) {
-      for_each_loop_2d(caller, loop_, 1,
-                       [&](Context& context, const Loop2d& part) { gather<T>(context, part); });
+      for_each_loop_2d(caller, loop_, 1, [&](Context&, const Loop2d& part) { gather<T>(part); });
     });
   }
 
  private:
   template <class T>
-  void gather(Context& context, const Loop2d& part) const {
+  void gather(const Loop2d& part) const {
     const Block to = block_of(y_, loop_, 0, part);
     const Block from = block_of(x_, loop_, 1, part);
     const Block places = block_of(index_, loop_, 2, part);
@@ -134,7 +106,6 @@ class Gatherer {
     if (places.stride == 0 && to.stride == 1 && from.stride == 1) {
       return gather_whole_rows<T>(to, from, places, part, length, jump);
     }
-    if (jump == 1 && gather_runs<T>(context, to, from, places, part, length)) return;
     for (int64_t row = 0; row < part.rows; ++row) {
       gather_row<T>(to.at(row, 0), from.at(row, 0), places.at(row, 0), part.columns, length, jump);
     }

@@ -143,15 +143,6 @@ class Reducer {
   }
 
   static void add_run(const Block& run, int64_t length, Result& result) {
-    if (run.dtype == dtype_for<T>() && run.stride == 1) {  // no buffer, so longer stretches
-      constexpr int64_t kLongStretch = 4 * kStretch;
-      const T* x = reinterpret_cast<const T*>(run.data);
-      for (int64_t i = 0; i < length; i += kLongStretch) {
-        result = combine(result, scalar::convert<Result>(
-                                     reduce_array(x + i, std::min(kLongStretch, length - i))));
-      }
-      return;
-    }
     for_each_stretch<T>(run, length, [&](const T* x, int64_t count, int64_t) {
       result = combine(result, scalar::convert<Result>(reduce_array(x, count)));
     });
