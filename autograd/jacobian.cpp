@@ -34,7 +34,7 @@ Tensor jacobian(const UnaryFunction& function, const Tensor& x, DerivativeOption
   const GradModeGuard recording(true);
   const Tensor input = as_variable(x, options.create_graph);
   const Tensor y = function(input);
-  const Dims shape = joined(y.shape(), x.shape());
+  const Dims shape = concatenated(y.shape(), x.shape());
 
   std::vector<Tensor> rows;
   for (int64_t i = 0; i < y.numel(); ++i) {

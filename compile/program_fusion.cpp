@@ -1,4 +1,4 @@
-// When two tasks may be fused, and how their programs are joined. program_fusion.hpp has the idea.
+// When two tasks may be fused, and how their programs are merged. program_fusion.hpp has the idea.
 #include "program_fusion.hpp"
 
 #include <algorithm>
@@ -56,7 +56,7 @@ bool survives_storing(const Task& task, size_t k) {
 //
 //   producer   t = a + b        inputs a, b       steps  0: a   1: b   2: add 0 1
 //   consumer   y = t * a        inputs t, a       steps  0: t   1: a   2: mul 0 1
-//   joined     y = (a + b) a    inputs a, b       steps  0: a   1: b   2: add 0 1   3: mul 2 0
+//   merged     y = (a + b) a    inputs a, b       steps  0: a   1: b   2: add 0 1   3: mul 2 0
 //
 // A matmul's first two inputs are its matrices. Its program, the epilogue, does not read them.
 // Instead, the epilogue's input 0 is an element of the matmul's result.
@@ -94,7 +94,7 @@ class ProgramFusion {
     }
     std::vector<Expr> results = (*consumer_.head.program)(arguments);
 
-    // If other code reads t, the joined task must store t as well as y, unless y overwrites it.
+    // If other code reads t, the fused task must store t as well as y, unless y overwrites it.
     Task task = producer_;
     task.head.in_place |= consumer_.head.in_place;
     task.outputs = consumer_.outputs;

@@ -77,7 +77,8 @@ inline Dims with_length(Dims shape, int64_t dim, int64_t length) {
   return shape;
 }
 
-inline Dims joined(Dims front, const Dims& back) {
+// [2, 3] and [4] give [2, 3, 4].
+inline Dims concatenated(Dims front, const Dims& back) {
   for (const int64_t size : back) front.push_back(size);
   return front;
 }

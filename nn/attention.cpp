@@ -88,7 +88,7 @@ Tensor nan_for_bad_queries(const Tensor& q, const Tensor& k, const Tensor& v, co
 
 Dims shape_of_scores(const Tensor& q, const Tensor& k) {
   const Dims batch = broadcast_shapes(q.shape().first(q.dim() - 2), k.shape().first(k.dim() - 2));
-  return joined(batch, {q.size(-2), k.size(-2)});
+  return concatenated(batch, {q.size(-2), k.size(-2)});
 }
 
 }  // namespace
@@ -286,7 +286,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Dims batch =
       broadcast_shapes(scores.first(scores.size() - 2), value.shape().first(value.dim() - 2));
   const auto prepared = [&](const Tensor& x) {
-    const Dims shape = joined(batch, x.shape().last(2));
+    const Dims shape = concatenated(batch, x.shape().last(2));
     return shape == x.shape() ? widened(x) : widened(x).expand(shape);
   };
   if (in_chunks) {

@@ -17,28 +17,28 @@ namespace {
 template <class Formula, class... Operands>
 std::vector<Tensor> fused_many(std::initializer_list<int64_t> groups, Formula formula,
                                const Operands&... operands) {
-  std::vector<Tensor> joined;
+  std::vector<Tensor> packed;
   if ((detail::is_tracked(operands) || ...)) {
     const auto results = formula(operands...);
     for (auto next = results.begin(); const int64_t count : groups) {
-      joined.push_back(cat(std::vector<Tensor>(next, next + count), 1));
+      packed.push_back(cat(std::vector<Tensor>(next, next + count), 1));
       next += count;
     }
-    return joined;
+    return packed;
   }
   const std::array inputs = {argument(operands)...};
   const DType dtype = result_type(inputs);
   const Dims& shape = inputs[0].view->shape();
   detail::PooledVector<View> targets;
   for (const int64_t count : groups) {
-    const View& y = view_of(joined.emplace_back(
+    const View& y = view_of(packed.emplace_back(
         make_tensor({shape[0], count * shape[1]}, dtype, common_device(inputs))));
     for (int64_t i = 0; i < count; ++i)
       targets.push_back(y.with({shape, y.layout.strides, i * shape[1]}));
   }
   map_into(Program::cached<sizeof...(Operands)>(formula), dtype,
            detail::PooledVector<Argument>(targets.begin(), targets.end()), inputs);
-  return joined;
+  return packed;
 }
 
 // The gradient with respect to z of a gate s = sigmoid(z).

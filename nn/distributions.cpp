@@ -44,14 +44,15 @@ Categorical Categorical::from_logits(const Tensor& logits) {
 Tensor Categorical::sample(const Dims& sample_shape) const {
   const Tensor rows = log_probs_.detach().exp().reshape({-1, log_probs_.size(-1)});
   const Tensor draws = multinomial(rows, sample_shape.product(), /*replacement=*/true);
-  return draws.t().reshape(joined(sample_shape, log_probs_.shape().first(log_probs_.dim() - 1)));
+  return draws.t().reshape(
+      concatenated(sample_shape, log_probs_.shape().first(log_probs_.dim() - 1)));
 }
 
 Tensor Categorical::log_prob(const Tensor& classes) const {
   const Op op("log_prob", classes);
   const Dims batch =
       broadcast_shapes(classes.shape(), log_probs_.shape().first(log_probs_.dim() - 1));
-  const Tensor rows = log_probs_.expand(joined(batch, log_probs_.size(-1)));
+  const Tensor rows = log_probs_.expand(concatenated(batch, log_probs_.size(-1)));
   return op.result(rows.gather(-1, classes.expand(batch).unsqueeze(-1)).squeeze(-1));
 }
 
@@ -80,7 +81,7 @@ Normal::Normal(const Operand& loc, const Operand& scale) {
 }
 
 Tensor Normal::rsample(const Dims& sample_shape) const {
-  return loc_ + scale_ * randn(joined(sample_shape, loc_.shape()), options_of(loc_));
+  return loc_ + scale_ * randn(concatenated(sample_shape, loc_.shape()), options_of(loc_));
 }
 
 // The density is e^(-z^2 / 2) / (scale sqrt(2π)), where z = (value - loc) / scale.

@@ -74,7 +74,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   if (padding_idx && (*padding_idx < -count || *padding_idx >= count)) {
     fail<IndexError>("padding_idx {} is out of range for {} rows.", *padding_idx, count);
   }
-  const Dims shape = joined(indices.shape(), weight.size(1));
+  const Dims shape = concatenated(indices.shape(), weight.size(1));
   const Tensor rows = weight.index_select(0, indices.flatten()).view(shape);
   if (!padding_idx) return op.result(rows);
   const Tensor is_padding = indices.unsqueeze(-1) == (*padding_idx + count) % count;

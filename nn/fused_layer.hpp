@@ -14,7 +14,7 @@ inline void emit_fused(Opcode opcode, std::initializer_list<Argument> outputs,
 
 // `values` [channels], if defined, in a shape that broadcasts to x [batch, channels, ...].
 inline Tensor per_channel(const Tensor& values, const Tensor& x) {
-  const Dims column = joined(x.size(1), Dims::filled(x.dim() - 2, 1));
+  const Dims column = concatenated(x.size(1), Dims::filled(x.dim() - 2, 1));
   return values.defined() ? values.reshape(column) : values;
 }
 

@@ -238,13 +238,13 @@ LSTMResult through_layers(const char* name, CellKind kind, const Tensor& x, cons
     }
     y = directions == 1 ? outputs[0] : cat(outputs, 2);
   }
-  const auto joined = [&](const std::vector<Tensor>& parts) {
+  const auto stacked = [&](const std::vector<Tensor>& parts) {
     return parts.empty() ? Tensor() : op.result(has_batch ? stack(parts) : cat(parts));
   };
   return {op.result(!has_batch ? y.squeeze(1)
                     : swaps    ? y.transpose(0, 1)
                                : y),
-          {joined(last_h), joined(last_c)}};
+          {stacked(last_h), stacked(last_c)}};
 }
 
 // ---- What the modules share ----

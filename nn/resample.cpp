@@ -48,7 +48,9 @@ Tensor for_every_plane(const Tensor& x, int64_t rank, Rearrange rearrange) {
   const Dims plane = x.shape().last(rank);
   if (shape.product() < 16 || x.numel() == 0) return rearrange(x);
   const Tensor sources = rearrange(arange(plane.product(), {.device = x.device()}).view(plane));
-  return x.flatten(-rank).index_select(-1, sources.flatten()).view(joined(shape, sources.shape()));
+  return x.flatten(-rank)
+      .index_select(-1, sources.flatten())
+      .view(concatenated(shape, sources.shape()));
 }
 
 // The `count` elements that go before x along `dim`, or after it.

@@ -61,8 +61,8 @@ Tensor Sliding::unpad(const Tensor& x) const {
 Tensor Sliding::windows(const Tensor& x) const {
   const Dims taps = resized(Layout::contiguous(x.shape()).strides,
                             {dilation.height * padded.width, dilation.width});
-  return x.as_strided(joined(resized(x.shape(), kernel), {output.height, output.width}),
-                      joined(taps, {stride.height * padded.width, stride.width}));
+  return x.as_strided(concatenated(resized(x.shape(), kernel), {output.height, output.width}),
+                      concatenated(taps, {stride.height * padded.width, stride.width}));
 }
 
 Tensor Sliding::tap(const Tensor& x, int64_t index) const {

@@ -212,7 +212,7 @@ Tensor rows_under(const Tensor& x, const Tensor& mask) {
 // The shape of x[index].
 Dims picked_shape(const Tensor& x, const Tensor& index) {
   if (x.dim() == 0) fail<IndexError>("a 0-dim tensor has no dimension to index.");
-  return joined(index.shape(), x.shape().last(x.dim() - 1));
+  return concatenated(index.shape(), x.shape().last(x.dim() - 1));
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ Tensor summed_matmul(const Factors& factors, const Dims& wanted) {
 
   // x [batch..., size, k] as [kept batch, size, summed batch * k]
   const auto folded = [&](const Tensor& x, int64_t size) {
-    const Dims full = joined(batch, {size, k});
+    const Dims full = concatenated(batch, {size, k});
     Dims order;
     Dims summed;
     for (int64_t d = 0; d < batch.size(); ++d) {

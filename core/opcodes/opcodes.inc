@@ -141,19 +141,19 @@ WICK_OPCODE(avg_pool2d_input,
             "kh:int, kw:int, sh:int, sw:int, ph:int, pw:int", pooling, kFused)
 
 // y = softmax(scale q k' + mask) v, where k' is k transposed. A bool mask is true where a query may
-// attend to a key. `top` is each row's largest score. `total` is the row's sum of e^(score - top),
-// or 0 if all its keys are masked. With `confines_nan`, a NaN or an infinity counts as 0, and only
-// the queries that attend to it give NaN. The check tests the signature, and that f and g are at
-// most kMaxHeadFeatures.
+// attend to a key. `row_max` is each row's largest score. `sum_exp` is the row's sum of
+// e^(score - row_max), or 0 if all its keys are masked. With `confines_nan`, a NaN or an infinity
+// counts as 0, and only the queries that attend to it give NaN. The check tests the signature, and
+// that f and g are at most kMaxHeadFeatures.
 WICK_OPCODE(attention,
-            "y:Wide[*mg], top:Wide[*m1], total:Wide[*m1] <- "
+            "y:Wide[*mg], row_max:Wide[*m1], sum_exp:Wide[*m1] <- "
             "q:Wide[*mf], k:Wide[*nf], v:Wide[*ng], "
             "scale:number, is_causal:int, confines_nan:int, mask:real[*mn]?",
             attention, kFused)
 WICK_OPCODE(attention_backward,
             "dq:Wide[*mf], dk:Wide[*nf], dv:Wide[*ng] <- "
             "q:Wide[*mf], k:Wide[*nf], v:Wide[*ng], "
-            "y:Wide[*mg], top:Wide[*m1], total:Wide[*m1], dy:Wide[*mg], "
+            "y:Wide[*mg], row_max:Wide[*m1], sum_exp:Wide[*m1], dy:Wide[*mg], "
             "scale:number, is_causal:int, confines_nan:int, mask:real[*mn]?",
             attention, kFused)
 

@@ -7,13 +7,13 @@
 // A softmax seems to need its whole row first, to find the maximum. The *online softmax* avoids
 // that by keeping three running values for each query:
 //
-//   top   = the largest score so far
-//   total = the sum of e^(score - top), which is the softmax's denominator
-//   y     = the sum of e^(score - top) v
+//   row_max = the largest score so far
+//   sum_exp = the sum of e^(score - row_max), which is the softmax's denominator
+//   y       = the sum of e^(score - row_max) v
 //
-// When a tile raises top by d, multiply total and y by e^-d. The result is y / total.
+// When a tile raises row_max by d, multiply sum_exp and y by e^-d. The result is y / sum_exp.
 //
-// The backward pass recomputes each tile's weights p from the final top and total. Then
+// The backward pass recomputes each tile's weights p from the final row_max and sum_exp. Then
 //
 //   dv += p' dy       ds = p (dy v' - delta)       dq += scale ds k       dk += scale ds' q
 //
@@ -70,19 +70,20 @@ struct WorkSplit {
 
 // A query whose keys are all masked has a denominator of 0, and its weights are defined as 0.
 template <class T>
-T inverse_of(T total) {
-  return total == 0 ? 0 : 1 / total;
+T inverse_of(T sum_exp) {
+  return sum_exp == 0 ? 0 : 1 / sum_exp;
 }
 
 template <class T>
 struct Forward {
-  // Computes y, top and total for a chunk of queries. `store_results` puts back any confined NaN.
+  // Computes y, row_max and sum_exp for a chunk of queries. `store_results` puts back any confined
+  // NaN.
   void attend(const Problem& problem, int64_t head, Range chunk) {
     scores.take_chunk(problem, head, chunk);
     y.clear(chunk.count, problem.value_features);
-    // If top began at -inf, a fully masked first tile would give e^(-inf + inf), which is NaN.
-    std::fill_n(top, round_up(chunk.count, kLanes), std::numeric_limits<T>::lowest());
-    std::fill_n(total, round_up(chunk.count, kLanes), T{0});
+    // If row_max began at -inf, a fully masked first tile would give e^(-inf + inf) = NaN.
+    std::fill_n(row_max, round_up(chunk.count, kLanes), std::numeric_limits<T>::lowest());
+    std::fill_n(sum_exp, round_up(chunk.count, kLanes), T{0});
 
     const Range keys = scores.keys();
     for (int64_t first = 0; first < keys.count; first += kBlock) {
@@ -95,19 +96,19 @@ struct Forward {
     }
     for (int64_t i = 0; i < chunk.count; ++i) {
       // If a query's scores are all -inf without being masked, its softmax is NaN.
-      if (total[i] == 0 && scores.sees_a_key(i)) total[i] = NAN;
-      const T factor = inverse_of(total[i]);
+      if (sum_exp[i] == 0 && scores.sees_a_key(i)) sum_exp[i] = NAN;
+      const T factor = inverse_of(sum_exp[i]);
       for (T& value : y[i]) value *= factor;
     }
   }
 
   // One step of the online softmax, for kLanes queries. It replaces their scores with
-  // e^(score - top), updates top and total, and rescales y.
+  // e^(score - row_max), updates row_max and sum_exp, and rescales y.
   void exponentiate(const ScoreTile& tile, int64_t lane, bool has_sums) {
     const int64_t first = tile.first + lane;
     using Queries = Eigen::Array<T, kLanes, 1>;
     const auto scores_of = [&](int64_t key) { return Queries::Map(&scores.values[key][lane]); };
-    Queries largest = Queries::Map(top + first);
+    Queries largest = Queries::Map(row_max + first);
     for (int64_t j = 0; j < tile.keys; ++j) largest = largest.max(scores_of(j));
 
     Queries sum = Queries::Zero();
@@ -121,9 +122,9 @@ struct Forward {
     T rescale[kLanes];
 #pragma omp simd
     for (int i = 0; i < kLanes; ++i) {
-      rescale[i] = exponential(top[first + i] - largest[i]);
-      total[first + i] = total[first + i] * rescale[i] + sum[i];
-      top[first + i] = largest[i];
+      rescale[i] = exponential(row_max[first + i] - largest[i]);
+      sum_exp[first + i] = sum_exp[first + i] * rescale[i] + sum[i];
+      row_max[first + i] = largest[i];
     }
     for (int64_t i = 0; i < std::min<int64_t>(kLanes, tile.queries - lane) && has_sums; ++i) {
       const T factor = rescale[i];
@@ -139,14 +140,14 @@ struct Forward {
       return head_of(instruction.output(i), head).at(chunk.first, 0);
     };
     y.store_to(output(0));
-    store(output(1), top, 1, chunk.count);
-    store(output(2), total, 1, chunk.count);
+    store(output(1), row_max, 1, chunk.count);
+    store(output(2), sum_exp, 1, chunk.count);
   }
 
   Scores<T> scores;
   Rows<T, kChunk> y;
-  alignas(64) T top[kChunk];
-  alignas(64) T total[kChunk];
+  alignas(64) T row_max[kChunk];
+  alignas(64) T sum_exp[kChunk];
 };
 
 template <class T>
@@ -183,26 +184,26 @@ class Backward {
  private:
   void take_chunk(const Instruction& instruction, const Problem& problem, int64_t head,
                   Range chunk) {
-    auto& [scores, y, top, total] = forward_;
+    auto& [scores, y, row_max, sum_exp] = forward_;
     const auto input = [&](size_t i) { return head_of(instruction.input(i), head); };
     y.take(input(3), chunk, problem.value_features);
     // The gradient is taken at the finite y that the forward pass replaced with NaN. Recompute it.
     if (problem.confines_nan && !y.is_finite()) forward_.attend(problem, head, chunk);
     scores.take_chunk(problem, head, chunk);
-    load(top, input(4).at(chunk.first, 0), 1, chunk.count);
-    load(total, input(5).at(chunk.first, 0), 1, chunk.count);
+    load(row_max, input(4).at(chunk.first, 0), 1, chunk.count);
+    load(sum_exp, input(5).at(chunk.first, 0), 1, chunk.count);
     dy_.take(input(6), chunk, problem.value_features);
 
     for (int64_t i = 0; i < chunk.count; ++i) {
-      if (total[i] == 0) std::ranges::fill(dy_[i], T{0});
+      if (sum_exp[i] == 0) std::ranges::fill(dy_[i], T{0});
       const std::span<T> terms = y[i];
       const std::span<T> dy = dy_[i];
       for (size_t j = 0; j < terms.size(); ++j) terms[j] *= dy[j];
       delta_[i] = sum_of(terms.data(), problem.value_features);
-      inverse_total_[i] = inverse_of(total[i]);
+      inverse_sum_[i] = inverse_of(sum_exp[i]);
     }
     for (int64_t i = chunk.count; i < round_up(chunk.count, kLanes); ++i) {
-      top[i] = delta_[i] = inverse_total_[i] = 0;
+      row_max[i] = delta_[i] = inverse_sum_[i] = 0;
     }
     dy_.transpose_panels(dy_panels_, 1);
   }
@@ -218,15 +219,15 @@ class Backward {
                       false);
 
     const auto scale = static_cast<T>(problem.scale);
-    const T* top = forward_.top + first;
-    const T* inverse_total = inverse_total_ + first;
+    const T* row_max = forward_.row_max + first;
+    const T* inverse_sum = inverse_sum_ + first;
     const T* delta = delta_ + first;
     for (int64_t j = 0; j < keys; ++j) {
       T* weights = scores.values[j];
       T* ds = ds_[j];
 #pragma omp simd
       for (int64_t i = 0; i < lanes; ++i) {
-        const T weight = exponential(weights[i] - top[i]) * inverse_total[i];
+        const T weight = exponential(weights[i] - row_max[i]) * inverse_sum[i];
         weights[i] = weight;
         ds[i] = scalar::weigh(weight, scale * (ds[i] - delta[i]));
       }
@@ -249,7 +250,7 @@ class Backward {
   Rows<T, kBlock> dv_;
   alignas(64) T dy_panels_[kChunk * kMaxHeadFeatures];
   alignas(64) T ds_[kBlock][kPanel];
-  alignas(64) T inverse_total_[kChunk];
+  alignas(64) T inverse_sum_[kChunk];
   alignas(64) T delta_[kChunk];
 };
 
