@@ -38,10 +38,13 @@ inline Range piece_of(int64_t total, int64_t size, int64_t index) {
   return {index * size, std::min(size, total - index * size)};
 }
 
-// How many threads `work` can keep busy. Its unit is one cheap operation on one element.
+// The unit of work is one cheap operation on one element.
+inline constexpr int64_t kWorthAThread = 24576;
+constexpr bool is_worth_threads(int64_t work) { return work >= 2 * kWorthAThread; }
+
+// How many threads `work` can keep busy.
 inline int64_t threads_for(const Context& context, int64_t work) {
-  constexpr int64_t kWorthAThread = 24576;
-  if (work < 2 * kWorthAThread || context.is_real_time()) return 1;
+  if (!is_worth_threads(work) || context.is_real_time()) return 1;
   return std::min<int64_t>(work / kWorthAThread, get_num_threads());
 }
 

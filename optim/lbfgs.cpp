@@ -22,10 +22,10 @@ class Flat {
       : parameters_(parameters.begin(), parameters.end()) {}
 
   Tensor values() const {
-    return joined([](const Tensor& p) { return p.detach(); });
+    return concatenated([](const Tensor& p) { return p.detach(); });
   }
   Tensor gradient() const {
-    return joined([](const Tensor& p) {
+    return concatenated([](const Tensor& p) {
       return p.requires_grad() && p.grad().defined() ? p.grad().detach() : zeros_like(p);
     });
   }
@@ -40,7 +40,7 @@ class Flat {
 
  private:
   template <class Part>
-  Tensor joined(Part part) const {
+  Tensor concatenated(Part part) const {
     std::vector<Tensor> parts;
     parts.reserve(parameters_.size());
     for (const Tensor& p : parameters_) parts.push_back(part(p).flatten());

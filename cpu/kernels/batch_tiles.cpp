@@ -117,9 +117,11 @@ class TiledCopy {
       view.layout.shape[dim] = rows;
       if (slides) view.layout.offset = first_offset + first_row * view.layout.strides[dim];
     }
-    for (const Instruction& instruction : instructions_) {
-      const KernelTimer timer(instruction.elapsed_us);
-      run_kernel(context, instruction);
+    std::vector<Prepared>& kernels = kernels_[rows];
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      if (i == kernels.size()) kernels.push_back(prepare_kernel(instructions_[i], false));
+      const KernelTimer timer(instructions_[i].elapsed_us);
+      kernels[i](context);
     }
 
     for (const Sum& sum : sums_) {
@@ -136,6 +138,7 @@ class TiledCopy {
   }
 
   std::vector<Instruction> instructions_;
+  std::map<int64_t, std::vector<Prepared>> kernels_;  // by a tile's rows; the last tile has fewer
   int64_t all_rows_;
   std::vector<std::pair<std::shared_ptr<Storage>, int64_t>> locals_;  // with scratch offsets
   int64_t local_bytes_ = 0;

@@ -54,8 +54,6 @@ void run_kernel(Context& context, const Instruction& instruction) {
   }
 }
 
-namespace {
-
 Prepared prepare_kernel(const Instruction& instruction, bool is_frozen) {
   const OpcodeInfo::Check kind = info(instruction.opcode).check;
   Prepared prepared;
@@ -67,6 +65,8 @@ Prepared prepare_kernel(const Instruction& instruction, bool is_frozen) {
   if (instruction.opcode == Opcode::gather) prepared = prepare_gather(instruction);
   return prepared ? prepared : [&](Context& context) { run_kernel(context, instruction); };
 }
+
+namespace {
 
 bool has_pair_dot() {
 #ifdef __AVX512F__

@@ -22,6 +22,7 @@ void run_matmul(Context& context, const Instruction& instruction);       // matm
 void run_generator(Context& context, const Instruction& instruction);    // generate.cpp
 
 // Each does a kernel's setup in advance, for a plan (see Prepared in isa_target.hpp).
+Prepared prepare_kernel(const Instruction& instruction, bool is_frozen);  // any opcode (entry.cpp)
 Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen);
 Prepared prepare_gather(const Instruction& instruction);
 Prepared prepare_foreach(const Instruction& instruction);

@@ -34,11 +34,12 @@ class Mapper {
     });
   }
 
-  // For a frozen plan. Returns null unless a single 2-d loop covers the whole instruction.
-  Prepared bind() const {
+  // Returns null unless a single 2-d loop, on a single thread, covers the whole instruction.
+  Prepared prepare(bool is_frozen) const {
     if (loop_.rank > 2 || (is_copy() && in_.output().dtype != in_.compute)) return nullptr;
+    if (!is_frozen && (is_copy() || is_worth_threads(loop_.numel * work_))) return nullptr;
     const Loop2d whole{0, 0, loop_.rows(), loop_.row_length()};
-    return interpreter_for(whole).bind(whole.rows, whole.columns);
+    return interpreter_for(whole).prepare(whole.rows, whole.columns, is_frozen);
   }
 
  private:
@@ -69,7 +70,7 @@ class Mapper {
     int views = 0;
     for (const auto list : {in_.outputs, in_.inputs}) {
       for (const auto [view, scalar] : list) {
-        view != nullptr ? interpreter.add(block_of(*view, loop_, views++, part))
+        view != nullptr ? interpreter.add(block_of(*view, loop_, views++, part), view)
                         : interpreter.add(*scalar);
       }
     }
@@ -147,8 +148,8 @@ void run_elementwise(Context& context, const Instruction& instruction) {
 
 Prepared prepare_elementwise(const Instruction& instruction, bool is_frozen) {
   const Mapper mapper(instruction);
-  const Prepared bound = is_frozen ? mapper.bind() : nullptr;
-  return bound ? bound : mapper;
+  const Prepared whole = mapper.prepare(is_frozen);
+  return whole ? whole : mapper;
 }
 
 void run_foreach(Context& caller, const Instruction& instruction) {

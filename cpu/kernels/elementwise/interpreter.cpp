@@ -21,7 +21,77 @@ namespace {
 constexpr int64_t kTileBytes = 4096;
 using Operand = Interpreter::Operand;
 
-// A program's slots, bound to the operands of one 2-d loop, and the loop over the tiles.
+// An output that aliases an input must be staged if the program reads that input after writing
+// the output.
+bool must_stage(const Program& program, std::span<const Operand> operands, size_t k) {
+  const size_t outputs = program.outputs().size();
+  for (unsigned inputs = k < outputs ? program.bytecode().read_later[k] : 0; inputs != 0;
+       inputs &= inputs - 1) {
+    if (operands[outputs + std::countr_zero(inputs)].block.data == operands[k].block.data)
+      return true;
+  }
+  return false;
+}
+
+// The shape of a tile, and how each operand is reached. These follow from the strides and dtypes,
+// so a plan works them out once, however its addresses and scalars change.
+template <class T>
+struct Tiling {
+  static constexpr int64_t kTile = kTileBytes / sizeof(T);
+
+  Tiling(const Program& program, std::span<const Operand> operands, int64_t all_rows,
+         int64_t all_columns)
+      : rows(all_rows), columns(all_columns), width(all_columns) {
+    if (rows > 1) choose_tile(operands);
+    for (size_t k = 0; k < operands.size(); ++k) {
+      const Block& x = operands[k].block;
+      const bool is_input = k >= program.outputs().size();
+      const bool is_one_row =
+          height == 1 || (width == columns && x.row_stride == columns * x.stride);
+      if (is_one_row && x.stride == 1 && x.dtype == dtype_for<T>() &&
+          !must_stage(program, operands, k)) {
+        in_place |= 1U << k;
+      } else if (operands[k].scalar == nullptr) {
+        (!is_input                     ? staged_outputs
+         : is_one_row && x.stride == 0 ? repeated
+                                       : staged_inputs) |= 1U << k;
+      }
+    }
+    is_conversion = program.is_identity() && in_place == 1 && staged_inputs != 0;
+    set_columns(columns, width);
+  }
+
+  void set_columns(int64_t all_columns, int64_t widest) {
+    columns = all_columns;
+    width = (staged_inputs | staged_outputs) != 0 ? std::min(widest, kTile) : widest;
+  }
+
+  void choose_tile(std::span<const Operand> operands) {
+    const bool has_transposed = std::ranges::any_of(operands, [](const Operand& x) {
+      return x.block.row_stride != 0 && std::abs(x.block.row_stride) < std::abs(x.block.stride);
+    });
+    if (has_transposed) width = std::min(columns, kTile / std::min<int64_t>(rows, 16));
+    // Short rows are joined into one tile. That pays for longer rows if joining needs no copy.
+    const bool has_gaps = std::ranges::any_of(operands, [this](const Operand& x) {
+      return x.block.stride == 1 && x.block.row_stride != 0 && x.block.row_stride != columns;
+    });
+    if (has_transposed || columns < (has_gaps ? 64 : kTile / 4)) height = kTile / width;
+    // With a multiple of 8 rows, a tile often fills a whole number of accumulators.
+    if (height > 16) height -= height % 8;
+  }
+
+  int64_t rows;
+  int64_t columns;
+  int64_t height = 1;  // of a tile
+  int64_t width;
+  bool is_conversion;     // the program only converts, so load straight into the output
+  unsigned in_place = 0;  // these four have a bit for each operand
+  unsigned repeated = 0;  // inputs that have one value for the whole tile
+  unsigned staged_inputs = 0;
+  unsigned staged_outputs = 0;
+};
+
+// A program's slots, bound to the operands' addresses and scalars, and the loop over the tiles.
 template <class T>
 class BoundProgram {
  public:
@@ -32,38 +102,23 @@ class BoundProgram {
   }
 
   // The operands and the memory must outlive this object.
-  BoundProgram(const Program& program, std::span<const Operand> operands, int64_t rows,
-               int64_t columns, Vector* memory)
-      : code_(program.bytecode()),
-        operands_(operands),
-        outputs_(program.outputs().size()),
-        rows_(rows),
-        columns_(columns),
-        width_(columns) {
-    if (rows > 1) choose_tile();
+  BoundProgram(const Program& program, std::span<const Operand> operands, const Tiling<T>& tiling,
+               Vector* memory)
+      : program_(program), code_(program.bytecode()), operands_(operands), tiling_(tiling) {
     const auto take = [&memory](int64_t vectors, int64_t mask) {
       return Slot{reinterpret_cast<std::byte*>(std::exchange(memory, memory + vectors)), mask};
     };
     Slot* slot = slots_;
     for (size_t k = 0; k < operands.size(); ++k, ++slot) {
-      const auto& [x, scalar] = operands[k];
-      const bool is_one_row =
-          height_ == 1 || (width_ == columns && x.row_stride == columns * x.stride);
-      if (is_one_row && x.stride == 1 && x.dtype == dtype_for<T>() && !must_stage(k)) {
-        *slot = {x.data, Slot::kRow};
-        in_place_ |= 1U << k;
-      } else if (scalar != nullptr) {
-        repeat(*slot = take(kMostVectors, Slot::kLocal), scalar_as<T>(*scalar));
-      } else if (is_one_row && x.stride == 0 && k >= outputs_) {
-        *slot = take(kMostVectors, Slot::kLocal);
-        repeated_ |= 1U << k;
-      } else {
+      if ((tiling.in_place >> k & 1) != 0) {
+        *slot = {operands[k].block.data, Slot::kRow};
+      } else if (((tiling.staged_inputs | tiling.staged_outputs) >> k & 1) != 0) {
         *slot = take(kBufferVectors, Slot::kRow);
-        (k < outputs_ ? staged_outputs_ : staged_inputs_) |= 1U << k;
+      } else {
+        *slot = take(kMostVectors, Slot::kLocal);
+        if (operands[k].scalar != nullptr) repeat(*slot, scalar_as<T>(*operands[k].scalar));
       }
     }
-    is_conversion_ = program.is_identity() && in_place_ == 1 && staged_inputs_ != 0;
-    if ((staged_inputs_ | staged_outputs_) != 0) width_ = std::min(width_, kTile);
     for (const double constant : code_.constants) {
       repeat(*slot++ = take(kMostVectors, Slot::kLocal), scalar::convert<T>(constant));
     }
@@ -72,54 +127,29 @@ class BoundProgram {
 
   // Rebinds to a new row after the operands have moved. Returns false if the slots must be rebuilt.
   bool move_to_row(int64_t columns) {
-    for (size_t k = 0; k < outputs_; ++k) {
-      if ((in_place_ >> k & 1) != 0 && must_stage(k)) return false;
+    for (size_t k = 0; k < program_.outputs().size(); ++k) {
+      if ((tiling_.in_place >> k & 1) != 0 && must_stage(program_, operands_, k)) return false;
     }
-    columns_ = columns;
-    width_ = (staged_inputs_ | staged_outputs_) != 0 ? std::min(columns, kTile) : columns;
-    for_each_in(in_place_, [](const Block& x, Slot& slot) { slot.data = x.data; });
+    tiling_.set_columns(columns, columns);
+    for_each_in(tiling_.in_place, [](const Block& x, Slot& slot) { slot.data = x.data; });
     return true;
   }
 
   void run() {
-    if (height_ >= rows_ && width_ == columns_) return run_tile(0, 0, rows_, columns_);
-    for (int64_t row = 0; row < rows_; row += height_) {
-      for (int64_t column = 0; column < columns_; column += width_) {
-        for_each_in(in_place_,
+    const auto [rows, columns] = std::pair(tiling_.rows, tiling_.columns);
+    const auto [height, width] = std::pair(tiling_.height, tiling_.width);
+    if (height >= rows && width == columns) return run_tile(0, 0, rows, columns);
+    for (int64_t row = 0; row < rows; row += height) {
+      for (int64_t column = 0; column < columns; column += width) {
+        for_each_in(tiling_.in_place,
                     [&](const Block& x, Slot& slot) { slot.data = x.at(row, column).data; });
-        run_tile(row, column, std::min(height_, rows_ - row), std::min(width_, columns_ - column));
+        run_tile(row, column, std::min(height, rows - row), std::min(width, columns - column));
       }
     }
   }
 
  private:
-  static constexpr int64_t kTile = kTileBytes / sizeof(T);
   static constexpr int64_t kBufferVectors = (kTileBytes + 64) / sizeof(Vector);
-
-  void choose_tile() {
-    const bool has_transposed = std::ranges::any_of(operands_, [](const Operand& x) {
-      return x.block.row_stride != 0 && std::abs(x.block.row_stride) < std::abs(x.block.stride);
-    });
-    if (has_transposed) width_ = std::min(columns_, kTile / std::min<int64_t>(rows_, 16));
-    // Short rows are joined into one tile. That pays for longer rows if joining needs no copy.
-    const bool has_gaps = std::ranges::any_of(operands_, [this](const Operand& x) {
-      return x.block.stride == 1 && x.block.row_stride != 0 && x.block.row_stride != columns_;
-    });
-    if (has_transposed || columns_ < (has_gaps ? 64 : kTile / 4)) height_ = kTile / width_;
-    // With a multiple of 8 rows, a tile often fills a whole number of accumulators.
-    if (height_ > 16) height_ -= height_ % 8;
-  }
-
-  // An output that aliases an input must be staged if the program reads that input after writing
-  // the output.
-  bool must_stage(size_t k) const {
-    for (unsigned inputs = k < outputs_ ? code_.read_later[k] : 0; inputs != 0;
-         inputs &= inputs - 1) {
-      if (operands_[outputs_ + std::countr_zero(inputs)].block.data == operands_[k].block.data)
-        return true;
-    }
-    return false;
-  }
 
   static void repeat(const Slot& slot, T value) {
     std::fill_n(reinterpret_cast<T*>(slot.data), kMostVectors * kLanesOf<T>, value);
@@ -133,38 +163,38 @@ class BoundProgram {
 
   // An input that is broadcast along the rows keeps its buffer from one tile to the next.
   [[gnu::always_inline]] void run_tile(int64_t row, int64_t column, int64_t rows, int64_t columns) {
-    if (is_conversion_)
+    if (tiling_.is_conversion)
       return load(reinterpret_cast<T*>(slots_[0].data), operands_[1].block.at(row, column), columns,
                   rows);
-    for_each_in(repeated_, [&](const Block& x, const Slot& slot) {
+    for_each_in(tiling_.repeated, [&](const Block& x, const Slot& slot) {
       T value;
       if (column > 0 || (row > 0 && x.row_stride == 0)) return;
       repeat(slot, *fetch(&value, {x.at(row, 0).data, x.dtype, 1}, 1));
     });
-    for_each_in(staged_inputs_, [&](const Block& x, const Slot& slot) {
-      if (row > 0 && x.row_stride == 0 && width_ == columns_) return;
+    for_each_in(tiling_.staged_inputs, [&](const Block& x, const Slot& slot) {
+      if (row > 0 && x.row_stride == 0 && tiling_.width == tiling_.columns) return;
       load(reinterpret_cast<T*>(slot.data), x.at(row, column), columns, rows);
     });
     run_bytecode<T>(code_, slots_, rows * columns);
-    for_each_in(staged_outputs_, [&](const Block& y, const Slot& slot) {
+    for_each_in(tiling_.staged_outputs, [&](const Block& y, const Slot& slot) {
       store(y.at(row, column), reinterpret_cast<T*>(slot.data), columns, rows);
     });
   }
 
+  const Program& program_;
   const Bytecode& code_;
   std::span<const Operand> operands_;
-  size_t outputs_;
-  int64_t rows_;
-  int64_t columns_;
-  int64_t height_ = 1;  // of a tile
-  int64_t width_;
-  bool is_conversion_;     // the program only converts, so load straight into the output
-  unsigned in_place_ = 0;  // these four have a bit for each operand
-  unsigned repeated_ = 0;  // inputs that have one value for the whole tile
-  unsigned staged_inputs_ = 0;
-  unsigned staged_outputs_ = 0;
+  Tiling<T> tiling_;
   Slot slots_[Program::kMaxOutputs + Program::kMaxSteps];
 };
+
+template <class T>
+void bind_and_run(Context& context, const Program& program, std::span<const Operand> operands,
+                  const Tiling<T>& tiling) {
+  const Scratch<Vector> memory(
+      context, BoundProgram<T>::vectors_needed(program.bytecode(), operands.size()));
+  BoundProgram<T>(program, operands, tiling, memory.data()).run();
+}
 
 // Integer arithmetic is defined in int64, but a vector holds eight times as many uint8s. A narrower
 // type T gives the same results if every input fits in T, and one of two things holds. Either the
@@ -175,7 +205,7 @@ bool can_run_as(const Program& program, std::span<const Operand> operands) {
   const auto holds = [](double x) {
     return x >= std::numeric_limits<T>::min() && x <= std::numeric_limits<T>::max();
   };
-  for (const auto& [block, scalar] : operands.last(program.inputs())) {
+  for (const auto& [block, scalar, view] : operands.last(program.inputs())) {
     // Each dtype that comes before uint8 or int32 fits in it.
     if (scalar != nullptr ? !holds(scalar->real()) : block.dtype > dtype_of<T>()) return false;
   }
@@ -194,10 +224,10 @@ bool can_run_as(const Program& program, std::span<const Operand> operands) {
 
 }  // namespace
 
-// Calls use(T{}, rows, columns), with T the narrowest type that the program can run in. If the rows
-// are adjacent in every operand, they are merged into one long row.
+// Calls `use` with the Tiling<T>, where T is the narrowest type that the program can run in. If the
+// rows are adjacent in every operand, they are merged into one long row.
 template <class Use>
-void Interpreter::simplified(int64_t rows, int64_t columns, const Use& use) {
+void Interpreter::with_tiling(int64_t rows, int64_t columns, const Use& use) {
   const std::span operands(operands_, count_);
   if (rows > 1) {
     for (Operand& x : operands.first(columns == 1 ? count_ : 0))
@@ -207,18 +237,17 @@ void Interpreter::simplified(int64_t rows, int64_t columns, const Use& use) {
     };
     if (std::ranges::all_of(operands, has_no_gaps)) columns *= std::exchange(rows, 1);
   }
+  const auto use_as = [&]<class T>(T) { use(Tiling<T>(program_, operands, rows, columns)); };
   if (compute_ == DType::int64) {
-    if (can_run_as<std::uint8_t>(program_, operands)) return use(std::uint8_t{}, rows, columns);
-    if (can_run_as<std::int32_t>(program_, operands)) return use(std::int32_t{}, rows, columns);
+    if (can_run_as<std::uint8_t>(program_, operands)) return use_as(std::uint8_t{});
+    if (can_run_as<std::int32_t>(program_, operands)) return use_as(std::int32_t{});
   }
-  with_compute_type(compute_, [&](auto type) { use(type, rows, columns); });
+  with_compute_type(compute_, use_as);
 }
 
-void Interpreter::run(Context& context, int64_t all_rows, int64_t all_columns) {
-  simplified(all_rows, all_columns, [&]<class T>(T, int64_t rows, int64_t columns) {
-    const Scratch<Vector> memory(context,
-                                 BoundProgram<T>::vectors_needed(program_.bytecode(), count_));
-    BoundProgram<T>(program_, {operands_, count_}, rows, columns, memory.data()).run();
+void Interpreter::run(Context& context, int64_t rows, int64_t columns) {
+  with_tiling(rows, columns, [&](const auto& tiling) {
+    bind_and_run(context, program_, {operands_, count_}, tiling);
   });
 }
 
@@ -227,7 +256,8 @@ void Interpreter::run_rows(Context& context, const std::function<int64_t()>& nex
     const Scratch<Vector> memory(context,
                                  BoundProgram<T>::vectors_needed(program_.bytecode(), count_));
     for (int64_t columns = next(); columns > 0;) {
-      BoundProgram<T> bound(program_, {operands_, count_}, 1, columns, memory.data());
+      const Tiling<T> tiling(program_, {operands_, count_}, 1, columns);
+      BoundProgram<T> bound(program_, {operands_, count_}, tiling, memory.data());
       do {
         bound.run();
         columns = next();
@@ -236,14 +266,22 @@ void Interpreter::run_rows(Context& context, const std::function<int64_t()>& nex
   });
 }
 
-Prepared Interpreter::bind(int64_t all_rows, int64_t all_columns) {
+Prepared Interpreter::prepare(int64_t rows, int64_t columns, bool is_frozen) {
+  if (compute_ == DType::int64 && !is_frozen) return nullptr;  // a new scalar may need a wider T
   Prepared prepared;
-  simplified(all_rows, all_columns, [&]<class T>(T, int64_t rows, int64_t columns) {
+  with_tiling(rows, columns, [&]<class T>(const Tiling<T>& tiling) {
     const auto operands = std::make_shared<std::vector<Operand>>(operands_, operands_ + count_);
+    if (!is_frozen) {
+      prepared = [&program = program_, operands, tiling](Context& context) {
+        for (Operand& x : *operands) x.block.data = x.view != nullptr ? x.view->data() : nullptr;
+        bind_and_run(context, program, *operands, tiling);
+      };
+      return;
+    }
     const std::shared_ptr<Vector[]> memory(
         new Vector[BoundProgram<T>::vectors_needed(program_.bytecode(), count_)]);
     prepared = [operands, memory,
-                bound = BoundProgram<T>(program_, *operands, rows, columns, memory.get())](
+                bound = BoundProgram<T>(program_, *operands, tiling, memory.get())](
                    Context&) mutable { bound.run(); };
   });
   return prepared;

@@ -28,7 +28,9 @@ class Interpreter {
 
   Interpreter(const Program& program, DType compute) : program_(program), compute_(compute) {}
 
-  [[gnu::always_inline]] void add(const Block& block) { operands_[count_++] = {block}; }
+  [[gnu::always_inline]] void add(const Block& block, const View* view = nullptr) {
+    operands_[count_++] = {block, nullptr, view};
+  }
   void add(const Scalar& value) { operands_[count_++] = {{nullptr, compute_, 0, 0}, &value}; }
   Block& operator[](size_t i) { return operands_[i].block; }
 
@@ -39,18 +41,20 @@ class Interpreter {
   // change the strides.
   void run_rows(Context& context, const std::function<int64_t()>& next);
 
-  // For a frozen plan, whose addresses and scalars never change. It does all the setup now, and
-  // returns a kernel that does only the arithmetic.
-  Prepared bind(int64_t rows, int64_t columns);
+  // For a plan. It resolves the tiles and the operands now, and returns a kernel that only binds
+  // addresses and scalars. Each block must start at the first element of its view. A frozen plan's
+  // addresses and scalars never change, so those are bound now as well. It may return null.
+  Prepared prepare(int64_t rows, int64_t columns, bool is_frozen);
 
   struct Operand {
     Block block;
     const Scalar* scalar = nullptr;  // in place of the block's data
+    const View* view = nullptr;      // from which a prepared kernel takes the block's new address
   };
 
  private:
   template <class Use>
-  void simplified(int64_t rows, int64_t columns, const Use& use);
+  void with_tiling(int64_t rows, int64_t columns, const Use& use);
 
   const Program& program_;
   DType compute_;

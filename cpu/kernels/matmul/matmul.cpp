@@ -87,21 +87,24 @@ class Multiplier {
         });
   }
 
-  // For a frozen plan. One sample through one layer is about 100 ns of arithmetic, and looking up
-  // the operands at each run would double that. Returns null for any other kind of matmul.
-  Prepared bind() const {
+  // For a plan. A small matmul runs its epilogue once, on the whole result, so that can be
+  // prepared. And in a frozen plan, one sample through one layer is about 100 ns of arithmetic.
+  // Looking up the operands at each run would double that, so they are bound now.
+  Prepared prepare(bool is_frozen) {
+    if (matrices_ != 1 || in_.output().dtype != dtype_for<T>()) return *this;
+    const Block y{in_.output().data(), dtype_for<T>(), 1, n_};
+    if (needs_epilogue()) whole_epilogue_ = epilogue_for(y, 0, 0, 0).prepare(m_, n_, is_frozen);
     if constexpr (scalar::kIsFloat<T>) {
-      if (m_ > 1 || matrices_ > 1 || k_ == 0 || in_.input().dtype != dtype_for<T>()) return nullptr;
-      const Block y{in_.output().data(), dtype_for<T>(), 1};
+      if (!is_frozen || m_ > 1 || k_ == 0 || in_.input().dtype != dtype_for<T>()) return *this;
       Prepared multiply = bind_gemv(reinterpret_cast<T*>(y.data), matrix_of(in_.input(0), 0),
                                     matrix_of(in_.input(1), 0), k_, n_);
       if (!needs_epilogue()) return multiply;
-      return [multiply, finish = epilogue_for(y, 0, 0, 0).bind(1, n_)](Context& context) {
+      return [multiply, finish = whole_epilogue_](Context& context) {
         multiply(context);
         finish(context);
       };
     }
-    return nullptr;
+    return *this;
   }
 
  private:
@@ -167,6 +170,7 @@ class Multiplier {
     const Block a = matrix_of(in_.input(0), index).at(row, 0);
     const Block b = matrix_of(in_.input(1), index).at(0, column);
     const auto finished = [&](int64_t i, int64_t j, int64_t rows, int64_t columns) {
+      if (whole_epilogue_ && rows == m_ && columns == n_) return whole_epilogue_(context);
       if (!needs_epilogue()) return;
       epilogue_for(c.at(i, j), index, piece.first_row + i, piece.first_column + j)
           .run(context, rows, columns);
@@ -195,11 +199,11 @@ class Multiplier {
     Interpreter interpreter(has_epilogue ? *in_.program : Program::identity(),
                             has_epilogue ? in_.compute : sums.dtype);
     const auto add = [&](const Argument& x) {
-      x.view != nullptr ? interpreter.add(matrix_of(*x.view, index).at(row, column))
+      x.view != nullptr ? interpreter.add(matrix_of(*x.view, index).at(row, column), x.view)
                         : interpreter.add(*x.scalar);
     };
     std::ranges::for_each(in_.outputs, add);
-    interpreter.add(sums);
+    interpreter.add(sums, &in_.output());
     std::ranges::for_each(in_.inputs.subspan(2), add);
     return interpreter;
   }
@@ -211,6 +215,7 @@ class Multiplier {
   int64_t n_;
   int64_t matrices_;
   int64_t work_;
+  Prepared whole_epilogue_;
 };
 
 }  // namespace
@@ -222,11 +227,8 @@ void run_matmul(Context& context, const Instruction& instruction) {
 
 Prepared prepare_matmul(const Instruction& instruction, bool is_frozen) {
   Prepared prepared;
-  with_compute_type(instruction.output().dtype, [&]<class T>(T) {
-    const Multiplier<T> multiplier(instruction);
-    if (is_frozen) prepared = multiplier.bind();
-    if (!prepared) prepared = multiplier;
-  });
+  with_compute_type(instruction.output().dtype,
+                    [&]<class T>(T) { prepared = Multiplier<T>(instruction).prepare(is_frozen); });
   return prepared;
 }
 
