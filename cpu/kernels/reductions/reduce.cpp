@@ -206,9 +206,9 @@ class Reducer {
 #pragma omp simd
         for (int64_t j = 0; j < width; ++j) partials[j] = combine(partials[j], x[j]);
       }
-      for (int64_t j = 0; j < outputs && outputs < width; ++j) {
-        for (int64_t i = 1; i < kStackedRows; ++i)
-          partials[j] = combine(partials[j], partials[i * outputs + j]);
+      for (int64_t half = width / 2; half >= outputs; half /= 2) {  // fold the stacked rows
+#pragma omp simd
+        for (int64_t j = 0; j < half; ++j) partials[j] = combine(partials[j], partials[half + j]);
       }
       for (int64_t j = 0; j < outputs; ++j) {
         results[j] = combine(results[j], scalar::convert<Result>(partials[j]));
