@@ -293,10 +293,11 @@ class Bench:
         cases = [c for c in op_cases.cases(self.args.seed) if re.search(self.args.only, c["id"])]
         if not cases:
             sys.exit(f"no row matches {self.args.only}")
-        # PyTorch's threads would spin for 0.2 s after a call, on the cores that Wick needs next.
+        # PyTorch's threads would spin long after a call, on the cores that Wick needs next.
         # And malloc is told to keep its memory, or page faults would be most of PyTorch's time on a
         # large result in one run, and none of it in the next.
-        settings = ["KMP_BLOCKTIME=1", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}"]
+        settings = ["KMP_BLOCKTIME=1", "GOMP_SPINCOUNT=20000"]  # for Intel's OpenMP, and for GNU's
+        settings += ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}"]
         torch: Command = ["env", *settings, self.args.torch_python, HERE / "torch_every_op.py"]
         threads = str(self.args.threads)
         times = measure_in_turn(
