@@ -46,29 +46,40 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool cent
       order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
   static const auto& formulas = *[] {
     // For each number of reduced dimensions, one formula without centring and then one with it.
+    // The second also gives the mean, for the backward pass.
     auto* all = new std::vector<Program>;
     for (int i = 0; i < 2 * kMaxRank; ++i) {
       all->push_back(Program::of<2>([i](Expr v, Expr first) {
         const DimSet last = (2 << i / 2) - 1;
-        const Expr c = i % 2 == 0 ? v : v - first - (v - first).mean_over(last);
-        return (c * c).sum_over(last);
+        if (i % 2 == 0) return std::vector{(v * v).sum_over(last)};
+        const Expr shift = (v - first).mean_over(last);
+        const Expr c = v - first - shift;
+        return std::vector{(c * c).sum_over(last), first + shift};
       }));
     }
     return all;
   }();
   const Tensor y = make_tensor(reduction.result, DType::float64, x.device());
+  const Tensor mean = centers ? make_tensor(reduction.kept, DType::float64, x.device()) : y;
+  const Layout rows = Layout::contiguous(reduction.kept).permuted(order);
+  const std::array results = {view_of(y).with(rows), view_of(mean).with(rows)};
+  const std::array<Argument, 2> outputs = {results[0], results[1]};
   const Layout firsts{reduction.kept, x.strides(), layout_of(x).offset};  // as in `centered`
   map_into(
       formulas[2 * (reduced.size() - 1) + (centers ? 1 : 0)], DType::float64,
-      {{view_of(y).with(Layout::contiguous(reduction.kept).permuted(order))}},
+      std::span(outputs).first(centers ? 2 : 1),
       {{view_of(x).with(layout_of(x).permuted(order)), view_of(x).with(firsts.permuted(order))}});
-  const auto backward = [reduction, terms, centers](const Tensor& dy, const Tensor& input) {
-    const auto formula = [](auto g, auto value) { return weigh(g, 2 * value); };
+  const auto backward = [reduction, terms, centers](const Tensor& dy, const Tensor& input,
+                                                    const Tensor& its_mean) {
+    const auto formula = [](auto g, auto value, auto center) {
+      return weigh(g, 2 * (value - center));
+    };
     const Tensor g = reduction.unreduced(dy);
-    if (is_grad_enabled()) return formula(g, terms(input));
-    return evaluate(formula, DType::float64, input.dtype(), g, centers ? terms(input) : input);
+    if (is_grad_enabled()) return formula(g, terms(input), 0);
+    return evaluate(formula, DType::float64, input.dtype(), g, input,
+                    centers ? Operand(its_mean) : 0);
   };
-  return op.record(y, wrt(x, backward, x));
+  return op.record(y, wrt(x, backward, x, centers ? mean : Tensor()));
 }
 
 // In float32, the mean of numbers near 10000 is only accurate to about 0.001, which may be more
