@@ -55,8 +55,6 @@ class Depthwise {
   }
 
   void input_gradient() const {
-    const Scratch<T> reversed_w(context_, channels_ * window_.taps());
-    if (is_reversible()) return convolve_in_reverse(reversed_w);
     // Neighbouring regions add to the same pixels, so a task is a block of whole planes.
     share_tasks<Workspace>(
         context_, regions_.along(0) * blocks_, threads_, [&](Workspace& work, int64_t task) {
@@ -104,28 +102,6 @@ class Depthwise {
     Blocked::Vectors y;
     Blocked::Vectors w;
   };
-
-  // With a stride of 1, dx is itself a convolution, of the padded dy with the flipped kernel. That
-  // form keeps each sum in a register, whereas `spread` loads and stores the sum for every tap. But
-  // it also multiplies the padding by w, and 0 times an infinite weight would be NaN.
-  bool is_reversible() const {
-    const auto suits = [](const Axis& axis) {
-      return axis.stride == 1 && axis.padding < axis.reach();
-    };
-    return suits(window_.down) && suits(window_.across) &&
-           Eigen::ArrayX<T>::Map(w_, channels_ * window_.taps()).allFinite();
-  }
-
-  void convolve_in_reverse(std::span<T> w) const {
-    for (int64_t first = 0; first < std::ssize(w); first += window_.taps()) {
-      std::reverse_copy(w_ + first, w_ + first + window_.taps(), &w[first]);
-    }
-    const auto reversed = [](const Axis& axis) -> Axis {
-      return {axis.outputs(), axis.taps, 1, axis.reach() - 1 - axis.padding, axis.dilation};
-    };
-    const Window window{reversed(window_.down), reversed(window_.across)};
-    Depthwise(context_, y_, w.data(), x_, regions_.whole[0], channels_, window).output(nullptr);
-  }
 
   // The sum of dy[output] x[output, tap] over a run. Four independent partial sums hide the latency
   // of the multiply-add.
