@@ -27,6 +27,11 @@ Tensor variance(const Tensor& x, const Dims& dims, VarianceOptions options) {
          std::max<int64_t>(count - options.correction, 0);
 }
 
+// The first element of each row that is reduced, as `centered` subtracts it.
+View firsts_of(const Tensor& x, const ReducedShape& reduction) {
+  return view_of(x).with({reduction.kept, x.strides(), layout_of(x).offset});
+}
+
 }  // namespace
 
 // One `map_reduce` instruction squares and sums, with no float64 copy of x or of its squares. The
@@ -46,7 +51,8 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool cent
       order, [&](int64_t d) { return reduction.kept[d] == x.size(d); });
   static const auto& formulas = *[] {
     // For each number of reduced dimensions, one formula without centring and then one with it.
-    // The second also gives the mean, for the backward pass.
+    // The second also gives `shift`, for the backward pass. The mean, first + shift, would not do:
+    // rounding that sum may lose all that tells the elements apart.
     auto* all = new std::vector<Program>;
     for (int i = 0; i < 2 * kMaxRank; ++i) {
       all->push_back(Program::of<2>([i](Expr v, Expr first) {
@@ -54,32 +60,33 @@ Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim, bool cent
         if (i % 2 == 0) return std::vector{(v * v).sum_over(last)};
         const Expr shift = (v - first).mean_over(last);
         const Expr c = v - first - shift;
-        return std::vector{(c * c).sum_over(last), first + shift};
+        return std::vector{(c * c).sum_over(last), shift};
       }));
     }
     return all;
   }();
   const Tensor y = make_tensor(reduction.result, DType::float64, x.device());
-  const Tensor mean = centers ? make_tensor(reduction.kept, DType::float64, x.device()) : y;
+  const Tensor shifts = centers ? make_tensor(reduction.kept, DType::float64, x.device()) : y;
   const Layout rows = Layout::contiguous(reduction.kept).permuted(order);
-  const std::array results = {view_of(y).with(rows), view_of(mean).with(rows)};
+  const std::array results = {view_of(y).with(rows), view_of(shifts).with(rows)};
   const std::array<Argument, 2> outputs = {results[0], results[1]};
-  const Layout firsts{reduction.kept, x.strides(), layout_of(x).offset};  // as in `centered`
-  map_into(
-      formulas[2 * (reduced.size() - 1) + (centers ? 1 : 0)], DType::float64,
-      std::span(outputs).first(centers ? 2 : 1),
-      {{view_of(x).with(layout_of(x).permuted(order)), view_of(x).with(firsts.permuted(order))}});
+  const View firsts = firsts_of(x, reduction);
+  map_into(formulas[2 * (reduced.size() - 1) + (centers ? 1 : 0)], DType::float64,
+           std::span(outputs).first(centers ? 2 : 1),
+           {{view_of(x).with(layout_of(x).permuted(order)),
+             firsts.with(firsts.layout.permuted(order))}});
   const auto backward = [reduction, terms, centers](const Tensor& dy, const Tensor& input,
-                                                    const Tensor& its_mean) {
-    const auto formula = [](auto g, auto value, auto center) {
-      return weigh(g, 2 * (value - center));
+                                                    const Tensor& shift) {
+    const auto formula = [](auto g, auto v, auto... offsets) {
+      return weigh(g, 2 * (v - ... - offsets));
     };
     const Tensor g = reduction.unreduced(dy);
-    if (is_grad_enabled()) return formula(g, terms(input), 0);
-    return evaluate(formula, DType::float64, input.dtype(), g, input,
-                    centers ? Operand(its_mean) : 0);
+    if (is_grad_enabled()) return formula(g, terms(input));
+    if (!centers) return evaluate(formula, DType::float64, input.dtype(), g, input);
+    const Tensor first = make_tensor(firsts_of(input, reduction));
+    return evaluate(formula, DType::float64, input.dtype(), g, input, first, shift);
   };
-  return op.record(y, wrt(x, backward, x, centers ? mean : Tensor()));
+  return op.record(y, wrt(x, backward, x, centers ? shifts : Tensor()));
 }
 
 // In float32, the mean of numbers near 10000 is only accurate to about 0.001, which may be more

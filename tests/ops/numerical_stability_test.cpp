@@ -262,6 +262,9 @@ TEST_CASE("keeping a draw in its range moves no other, and an impossible range i
 TEST_CASE("the gradient of a spread neither overflows nor loses its small terms") {
   const Tensor huge = tensor({2e38, -2e38, 0.0}).requires_grad_();
   CHECK_THAT(grad(huge.std(), {huge})[0], AllClose({0.5, -0.5, 0.0}));
+  // No float64 lies between these two, so their mean cannot be stored.
+  const Tensor close = tensor({1.0, 1 + 0x1p-52}, {.dtype = DType::float64}).requires_grad_();
+  CHECK_THAT(grad(close.std(), {close})[0], AllClose({-std::sqrt(0.5), std::sqrt(0.5)}));
   const Tensor mixed = tensor({1e8, 1.0, 2.0, -1e8}).requires_grad_();
   CHECK_THAT(grad(mixed.var(), {mixed})[0].narrow(0, 1, 2), AllClose({1.0 / 6, 5.0 / 6}));
 }
