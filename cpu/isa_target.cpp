@@ -6,9 +6,9 @@
 
 #include "check.hpp"
 
-// The build defines WICK_LEVELS as one WICK_ROW for each ISA target, the best first.
+// The build defines WICK_ISA_TARGETS as one WICK_ROW for each ISA target, the best first.
 #define WICK_ROW(symbol, name) extern "C" const wick::cpu::IsaTarget symbol;
-WICK_LEVELS
+WICK_ISA_TARGETS
 #undef WICK_ROW
 
 namespace wick::cpu {
@@ -22,7 +22,7 @@ struct Choice {
 
 Choice choose() {
 #define WICK_ROW(symbol, name) std::pair<const IsaTarget*, std::string>{&(symbol), name},
-  const std::array targets = {WICK_LEVELS};
+  const std::array targets = {WICK_ISA_TARGETS};
 #undef WICK_ROW
   constexpr std::array kEndings = {std::pair(BFloat16Dot::instruction, "+bf16"),
                                    std::pair(BFloat16Dot::none, ""),

@@ -57,7 +57,7 @@ foreach level : levels
   row = 'WICK_ROW(@0@, "@1@")'.format(symbol, level == '' ? 'default' : level)
   level_rows += row
   # A static initialiser would run on every processor, and Eigen has one without EIGEN_NO_IO.
-  arguments = kernel_args + ['-DWICK_LEVEL=' + symbol, '-DEIGEN_NO_IO']
+  arguments = kernel_args + ['-DWICK_ISA_TARGET=' + symbol, '-DEIGEN_NO_IO']
   if level != ''
     # objcopy cannot hide symbols in code that is left for link-time optimisation to compile.
     arguments += '-fno-lto'
@@ -100,14 +100,14 @@ foreach level : levels
                     'int main() { return wick::cpu::missing_extension() != nullptr; }',
                     args: '-march=' + level, name: 'a check for ' + level)
     if trial.compiled() and trial.returncode() == 0
-      local_level = {'sources': object, 'cpp_args': '-DWICK_LEVELS=' + row}
+      local_level = {'sources': object, 'cpp_args': '-DWICK_ISA_TARGETS=' + row}
     endif
   endif
 endforeach
 
 # The library has every ISA target. `./run EXAMPLE` links only the one that this machine will use.
 every_isa_target = static_library('wick-levels', 'isa_target.cpp', isa_objects, objects: plain_level,
-  cpp_args: '-DWICK_LEVELS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
+  cpp_args: '-DWICK_ISA_TARGETS=' + level_rows, dependencies: cpu_dep, override_options: 'unity=off')
 one_isa_target = every_isa_target
 if local_level != {}
   one_isa_target = static_library('wick-local-level', 'isa_target.cpp', kwargs: local_level,

@@ -82,8 +82,8 @@ bool accepts(Opcode fused) { return fused_kernel(fused) != nullptr; }
 
 }  // namespace
 
-// The build defines WICK_LEVEL as a different symbol for each ISA target.
-extern "C" constinit const IsaTarget WICK_LEVEL = {
+// The build defines WICK_ISA_TARGET as a different symbol for each ISA target.
+extern "C" constinit const IsaTarget WICK_ISA_TARGET = {
     missing_extension, has_pair_dot,     accepts,      run_kernel,
     prepare_kernel,    filter_for_tiles, prepare_tiles};
 
