@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FRAMEWORK = "core tensor autograd ops nn optim data compile cpu cuda".split()
-BUDGETS = [("The framework", FRAMEWORK, 31_155), ("The extras", ["extras"], 6_246)]
+BUDGETS = [("The framework", FRAMEWORK, 31_149), ("The extras", ["extras"], 6_246)]
 
 
 def sources_in(folder: str) -> list[Path]:
