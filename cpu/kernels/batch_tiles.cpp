@@ -117,6 +117,7 @@ class TiledCopy {
       view.layout.shape[dim] = rows;
       if (slides) view.layout.offset = first_offset + first_row * view.layout.strides[dim];
     }
+    // A prepared kernel has its shapes built in, so each height of tile has its own kernels.
     std::vector<Prepared>& kernels = kernels_[rows];
     for (size_t i = 0; i < instructions_.size(); ++i) {
       if (i == kernels.size()) kernels.push_back(prepare_kernel(instructions_[i], false));

@@ -33,8 +33,9 @@ bool must_stage(const Program& program, std::span<const Operand> operands, size_
   return false;
 }
 
-// The shape of a tile, and how each operand is reached. These follow from the strides and dtypes,
-// so a plan works them out once, however its addresses and scalars change.
+// The shape of a tile, and whether each operand is used in place, broadcast or staged. These follow
+// from the strides, the dtypes, and which outputs alias inputs. A plan's launches differ only in
+// addresses and scalars, so a plan works out its Tiling once.
 template <class T>
 struct Tiling {
   static constexpr int64_t kTile = kTileBytes / sizeof(T);
@@ -45,22 +46,22 @@ struct Tiling {
     if (rows > 1) choose_tile(operands);
     for (size_t k = 0; k < operands.size(); ++k) {
       const Block& x = operands[k].block;
-      const bool is_input = k >= program.outputs().size();
       const bool is_one_row =
           height == 1 || (width == columns && x.row_stride == columns * x.stride);
       if (is_one_row && x.stride == 1 && x.dtype == dtype_for<T>() &&
           !must_stage(program, operands, k)) {
         in_place |= 1U << k;
+      } else if (k < program.outputs().size()) {
+        staged_outputs |= 1U << k;
       } else if (operands[k].scalar == nullptr) {
-        (!is_input                     ? staged_outputs
-         : is_one_row && x.stride == 0 ? repeated
-                                       : staged_inputs) |= 1U << k;
+        (is_one_row && x.stride == 0 ? repeated : staged_inputs) |= 1U << k;
       }
     }
     is_conversion = program.is_identity() && in_place == 1 && staged_inputs != 0;
     set_columns(columns, width);
   }
 
+  // A staged operand's buffer holds kTile elements, so then no tile may be wider.
   void set_columns(int64_t all_columns, int64_t widest) {
     columns = all_columns;
     width = (staged_inputs | staged_outputs) != 0 ? std::min(widest, kTile) : widest;
@@ -188,6 +189,7 @@ class BoundProgram {
   Slot slots_[Program::kMaxOutputs + Program::kMaxSteps];
 };
 
+// One launch. The buffers and the broadcast scalars live in the context's scratch memory.
 template <class T>
 void bind_and_run(Context& context, const Program& program, std::span<const Operand> operands,
                   const Tiling<T>& tiling) {
@@ -267,7 +269,7 @@ void Interpreter::run_rows(Context& context, const std::function<int64_t()>& nex
 }
 
 Prepared Interpreter::prepare(int64_t rows, int64_t columns, bool is_frozen) {
-  if (compute_ == DType::int64 && !is_frozen) return nullptr;  // a new scalar may need a wider T
+  if (compute_ == DType::int64 && !is_frozen) return nullptr;
   Prepared prepared;
   with_tiling(rows, columns, [&]<class T>(const Tiling<T>& tiling) {
     const auto operands = std::make_shared<std::vector<Operand>>(operands_, operands_ + count_);

@@ -43,7 +43,8 @@ class Interpreter {
 
   // For a plan. It resolves the tiles and the operands now, and returns a kernel that only binds
   // addresses and scalars. Each block must start at the first element of its view. A frozen plan's
-  // addresses and scalars never change, so those are bound now as well. It may return null.
+  // addresses and scalars never change, so those are bound now as well. Returns null for an
+  // integer program in any other plan, where a later scalar may need a wider type.
   Prepared prepare(int64_t rows, int64_t columns, bool is_frozen);
 
   struct Operand {
